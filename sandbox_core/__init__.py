@@ -1,0 +1,1 @@
+"""pinfold: one sandbox policy for every Claude Code tool."""

@@ -1,0 +1,1 @@
+"""Claude Code's protocol: events in, replies out."""

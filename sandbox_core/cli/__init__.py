@@ -1,0 +1,1 @@
+"""The `pinfold` command: one file per verb."""

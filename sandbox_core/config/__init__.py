@@ -1,0 +1,1 @@
+"""Settings files: scopes, validation, merging and the writer."""

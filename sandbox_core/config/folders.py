@@ -1,0 +1,66 @@
+"""Where pinfold keeps its own files."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+# The plugin's files: inside the package once installed, beside it in a checkout.
+ASSETS = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Nothing here is in a temp folder, which the sandbox can write."""
+
+    data: Path
+    cache: Path
+
+    @classmethod
+    def of_user(cls) -> Folders:
+        # The Unix layout on macOS too: the hooks must find it from `sh`, without Python.
+        from platformdirs.unix import Unix
+
+        places = Unix("pinfold")
+        return cls(places.user_data_path.resolve(), places.user_cache_path.resolve())
+
+    @property
+    def entry(self) -> Path:
+        """The value of CLAUDE_CODE_SHELL_PREFIX. Its path survives upgrades."""
+        return self.data / "entry"
+
+    @property
+    def runtime(self) -> Path:
+        """Shell assignments that tell the hooks which programs to run."""
+        return self.data / "runtime.sh"
+
+    @property
+    def private(self) -> Path:
+        """Hidden from the sandbox."""
+        return self.data / "private"
+
+    @property
+    def sessions(self) -> Path:
+        return self.private / "sessions"
+
+    def project_state(self, project: str) -> Path:
+        """Holds one project's audit log, quarantine and records."""
+        return self.private / "projects" / _project_key(project)
+
+    def project_cache(self, project: str) -> Path:
+        """The package caches of one project's sandbox."""
+        return self.cache / _project_key(project)
+
+    def make_private(self, folder: Path) -> Path:
+        """Create a folder under `private`, which only the user may enter."""
+        self.data.mkdir(parents=True, exist_ok=True)
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
+
+
+def _project_key(project: str) -> str:
+    return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]

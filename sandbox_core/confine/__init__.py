@@ -1,0 +1,1 @@
+"""The plan for a sandbox, and the backends that carry it out."""

@@ -1,0 +1,1 @@
+"""The Linux backend: bubblewrap's namespaces, mounts, Landlock and seccomp."""

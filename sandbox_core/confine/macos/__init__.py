@@ -1,0 +1,1 @@
+"""The macOS backend: a generated Seatbelt profile."""

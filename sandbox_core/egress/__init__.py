@@ -1,0 +1,1 @@
+"""The way out of the sandbox: the proxy, names, TLS and credential swapping."""

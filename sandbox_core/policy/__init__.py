@@ -1,0 +1,1 @@
+"""Rules in, a Decision out. Nothing here does I/O."""

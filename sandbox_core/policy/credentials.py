@@ -1,0 +1,54 @@
+"""Secrets that commands may use but not see, as the settings describe them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.origin import Origin
+
+
+@dataclass(frozen=True)
+class Mask:
+    """One entry with mode `mask`. `source` is a variable's name or an absolute path."""
+
+    kind: Literal["variable", "file"]
+    source: str
+    origin: Origin
+    inject_hosts: tuple[HostPattern, ...] = ()
+    inject_body: bool = False
+    extract: str | None = None  # a JavaScript regular expression; group 1 is the secret
+    on_no_match: Literal["warn", "deny", "error"] = "deny"
+    duplicates: bool = False
+    jwt: bool = False
+    claims: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AwsPair:
+    """The names of the variables that make up one AWS identity."""
+
+    key_id: str
+    secret: str
+    token: str | None = None
+
+
+@dataclass(frozen=True)
+class TlsTermination:
+    """`sandbox.network.tlsTerminate`. By default, TLS ends only where a secret may go."""
+
+    everywhere: bool = False
+    exclude: tuple[HostPattern, ...] = ()
+    ca_cert: str | None = None
+    ca_key: str | None = None
+    extra_ca_certs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    masks: tuple[Mask, ...] = ()
+    plaintext: bool = False
+    aws_pairs: tuple[AwsPair, ...] = ()
+    sigv4_passthrough: frozenset[str] = frozenset()  # of "streaming", "presigned" and "sigv4a"
+    tls: TlsTermination = TlsTermination()  # noqa: RUF009 (frozen)

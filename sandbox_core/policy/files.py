@@ -1,0 +1,171 @@
+"""Which paths may be read and written."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, lineage, tilde
+
+
+class Effect(str, Enum):
+    ALLOW_READ = "allowRead"
+    ALLOW_WRITE = "allowWrite"  # opens for reading too
+    DENY_READ = "denyRead"  # shuts for writing too
+    DENY_WRITE = "denyWrite"
+
+    @property
+    def allows(self) -> bool:
+        return self in (Effect.ALLOW_READ, Effect.ALLOW_WRITE)
+
+
+@dataclass(frozen=True)
+class PathRule:
+    """A DENY_WRITE rule of BUILTIN scope is a never-written path."""
+
+    effect: Effect
+    pattern: PathPattern
+    origin: Origin
+    unless: tuple[PathPattern, ...] = ()  # places inside a denial that it leaves alone
+    asks: bool = False  # a denial that only waits for the user's yes
+    evicts: bool = True  # a match that appears while commands run goes to quarantine
+    tools_only: bool = False  # opens a place to the file tools, never to commands
+
+
+Match = tuple[PathRule, int]
+
+
+def overrides(allow: Match, deny: Match) -> bool:
+    """Whether an opening beats a read denial, given the depth at which each one matched."""
+    (opening, opening_depth), (denial, denial_depth) = allow, deny
+    by, of = opening.origin.scope, denial.origin.scope
+    if denial.asks and by is Scope.GRANT:
+        return opening_depth >= denial_depth
+    if by in (Scope.BUILTIN, Scope.DEFAULT):
+        return opening_depth > denial_depth
+    if of is Scope.BUILTIN or (of.trusted and not by.trusted):
+        return False
+    if of is Scope.MANAGED and by not in (Scope.USER, Scope.MANAGED):
+        return False
+    if opening_depth != denial_depth:
+        return opening_depth > denial_depth
+    if of is Scope.MANAGED and by is not Scope.MANAGED:
+        return False
+    if of is Scope.DEFAULT:
+        return not opening.pattern.parts  # a store opens by name, not by `~/*`
+    if opening.pattern.precision != denial.pattern.precision:
+        return opening.pattern.precision > denial.pattern.precision
+    return by is Scope.GRANT or (by is Scope.LOCAL and of is not Scope.LOCAL)
+
+
+class FileRules:
+    """Judges absolute paths that hold no link. `folding` is for volumes that ignore case."""
+
+    def __init__(self, rules: Iterable[PathRule], home: str, folding: bool = False) -> None:
+        self.rules = tuple(dict.fromkeys(rules))
+        self.home = home
+        self.folding = folding
+        self._by_base: dict[str, list[tuple[PathPattern, PathRule]]] = defaultdict(list)
+        for rule in self.rules:
+            pattern = self._spelled(rule.pattern)
+            self._by_base[pattern.base].append((pattern, rule))
+
+    def extended(self, rules: Iterable[PathRule]) -> FileRules:
+        return FileRules((*self.rules, *rules), self.home, self.folding)
+
+    def for_commands(self) -> FileRules:
+        return FileRules((r for r in self.rules if not r.tools_only), self.home, self.folding)
+
+    def matches(self, path: str) -> list[Match]:
+        """Every rule that covers `path`, with the depth at which it does."""
+        path = fold(path) if self.folding else path
+        found = []
+        for base in lineage(path):
+            for pattern, rule in self._by_base.get(base, ()):
+                depth = pattern.depth(path) if pattern.parts else depth_of(base)
+                if depth is not None and not self._excepted(rule, path):
+                    found.append((rule, depth))
+        return found
+
+    def hiders(self, matches: list[Match]) -> list[PathRule]:
+        """The read denials among `matches` that no opening beats."""
+        openings = [match for match in matches if match[0].effect.allows]
+        return [
+            match[0]
+            for match in matches
+            if match[0].effect is Effect.DENY_READ
+            and not any(overrides(opening, match) for opening in openings)
+        ]
+
+    def lockers(self, matches: list[Match]) -> list[PathRule]:
+        """The write denials among `matches` that hold."""
+        grants = [
+            match
+            for match in matches
+            if match[0].effect is Effect.ALLOW_WRITE and match[0].origin.scope is Scope.GRANT
+        ]
+        return [
+            rule
+            for rule, depth in matches
+            if rule.effect is Effect.DENY_WRITE
+            and not (rule.asks and any(granted >= depth for _, granted in grants))
+        ]
+
+    def read(self, path: str) -> Decision:
+        if hiders := self.hiders(self.matches(path)):
+            return self._denied("read", path, hiders)
+        return Decision(True, "read", tilde(path, self.home), "no rule hides it")
+
+    def write(self, path: str) -> Decision:
+        matches = self.matches(path)
+        if denials := self.lockers(matches) + self.hiders(matches):
+            return self._denied("write", path, denials)
+        subject = tilde(path, self.home)
+        for rule, _ in matches:
+            if rule.effect is Effect.ALLOW_WRITE:
+                return Decision(True, "write", subject, "it is in a writable place", rule.origin)
+        reason = "it is outside the writable folders"
+        fixes = self.grant_fixes("write", path)
+        return Decision(False, "write", subject, reason, fixes=fixes, grantable=True)
+
+    def grant_fixes(self, action: str, path: str) -> tuple[str, ...]:
+        """How to open `path`, for the session and for good."""
+        shown = tilde(path, self.home)
+        word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(path)
+        entry = json.dumps(escape(shown), ensure_ascii=False)
+        return (
+            f"To allow it, run: pinfold allow {action} {word}   (the user is asked first)",
+            f"To keep it, add {entry} to sandbox.filesystem.allow{action.title()}.",
+        )
+
+    def _denied(self, action: str, path: str, denials: list[PathRule]) -> Decision:
+        firm = [rule for rule in denials if not _yields_to_a_grant(rule)]
+        rule = min(firm or denials, key=lambda r: (r.origin.scope is not Scope.BUILTIN, r.asks))
+        hidden = rule.effect is Effect.DENY_READ
+        reason = "it is hidden" if hidden else "it is write-protected"
+        decision = Decision(False, action, tilde(path, self.home), reason, rule.origin)
+        if not firm:
+            fixes = self.grant_fixes(action, path)
+            return replace(decision, fixes=fixes, grantable=True, asks=rule.asks)
+        fix = {
+            Scope.BUILTIN: "No setting opens it. Ask the user to do this in their own terminal.",
+            Scope.MANAGED: "Only the administrator can change this rule.",
+        }.get(rule.origin.scope, "To allow it, ask the user to remove that rule.")
+        return replace(decision, fixes=(fix,))
+
+    def _spelled(self, pattern: PathPattern) -> PathPattern:
+        return pattern.folded() if self.folding else pattern
+
+    def _excepted(self, rule: PathRule, path: str) -> bool:
+        return any(self._spelled(place).depth(path) is not None for place in rule.unless)
+
+
+def _yields_to_a_grant(rule: PathRule) -> bool:
+    locked = rule.origin.scope in (Scope.BUILTIN, Scope.MANAGED)
+    return rule.asks or (rule.effect is Effect.DENY_READ and not locked)

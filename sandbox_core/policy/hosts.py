@@ -1,0 +1,97 @@
+"""The one strict reading of a host, which the settings and every protocol share."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+MAX_NAME = 253  # RFC 1035, section 2.3.4
+_LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
+# Resolvers read 2130706433, 0x7f.1 and 127.1 as addresses, so they cannot be names.
+_NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+def as_address(host: str) -> Address | None:
+    """The address that `host` spells, with an IPv4 address inside IPv6 taken out."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def parse_host(text: str) -> str:
+    """The canonical spelling of a name or an address. Raises ValueError for anything else."""
+    if len(text) > MAX_NAME + 1 or not text.isascii() or "%" in text:
+        raise ValueError("a host is an ASCII name of at most 253 characters, or an address")
+    bracketed = text.startswith("[") and text.endswith("]") and ":" in text
+    if (address := as_address(text[1:-1] if bracketed else text)) is not None:
+        return str(address)
+    name = text.lower().removesuffix(".")
+    labels = name.split(".")
+    valid = len(name) <= MAX_NAME and all(map(_LABEL.fullmatch, labels))
+    if not valid or _NUMERIC.fullmatch(labels[-1]):
+        raise ValueError("it is neither a host name nor an address")
+    return name
+
+
+def split_port(text: str) -> tuple[str, int | None]:
+    """Split `host`, `host:port` or `[v6]:port`. A bare IPv6 address has no port."""
+    host, colon, port = text.rpartition(":")
+    if not colon or text.endswith("]") or (":" in host and not host.endswith("]")):
+        return text, None
+    if not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) < 65536:
+        raise ValueError("a port is a number from 1 to 65535")
+    return host, int(port)
+
+
+def parse_authority(text: str) -> tuple[str, int | None]:
+    host, port = split_port(text)
+    return parse_host(host), port
+
+
+def authority(host: str, port: int | None) -> str:
+    host = f"[{host}]" if ":" in host else host
+    return host if port is None else f"{host}:{port}"
+
+
+@dataclass(frozen=True)
+class HostPattern:
+    """A host, `*.domain` (any depth, not the apex) or `*`. Elsewhere a star stays in its label."""
+
+    host: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> HostPattern:
+        """Raises ValueError."""
+        if "/" in text:
+            raise ValueError("write the host alone, without a scheme or a path")
+        host, port = split_port(text)
+        if "*" not in host:
+            return cls(parse_host(host), port)
+        parse_host(host.replace("*", "a"))
+        if host.count("*") > 3:
+            raise ValueError("a host may hold at most 3 stars")
+        return cls(host.lower().removesuffix("."), port)
+
+    def __str__(self) -> str:
+        return authority(self.host, self.port)
+
+    @property
+    def wild(self) -> bool:
+        return "*" in self.host
+
+    def matches(self, host: str, port: int | None = None) -> bool:
+        """`host` is canonical. Without `port`, say whether any port of it matches."""
+        if None not in (port, self.port) and port != self.port:
+            return False
+        if self.host in ("*", host):
+            return True
+        if not self.wild or as_address(host) is not None:
+            return False
+        deep, rest = (r".+\.", self.host[2:]) if self.host.startswith("*.") else ("", self.host)
+        return bool(re.fullmatch(deep + re.escape(rest).replace(r"\*", "[^.]*"), host))

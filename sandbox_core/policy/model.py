@@ -1,0 +1,56 @@
+"""Everything that the settings say, merged: the one input of every decision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sandbox_core.policy.credentials import Credentials
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.network import NetworkRules
+from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.variables import VariableRules
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a list in the settings."""
+
+    value: str
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Policy:
+    files: FileRules
+    network: NetworkRules = field(default_factory=NetworkRules)
+    variables: VariableRules = field(default_factory=VariableRules)
+    credentials: Credentials = field(default_factory=Credentials)
+
+    enabled: bool = False
+    locked_on: Origin | None = None  # what forbids PINFOLD=off
+    profile: str = "default"
+    builtin_forced: Origin | None = None  # managed settings force Claude Code's own sandbox on
+    fail_if_unavailable: bool = True
+    auto_allow: bool = True
+    allow_unsandboxed: bool = True
+    excluded_commands: tuple[Entry, ...] = ()  # Bash rule syntax
+    ignore_violations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by "read" and "write"
+
+    unix_sockets: tuple[Entry, ...] = ()  # absolute paths
+    all_unix_sockets: bool = False
+    devices: tuple[Entry, ...] = ()  # absolute paths or globs under /dev
+    private_tmp: bool = False
+    weaker_nested: bool = False
+    bwrap_path: str | None = None
+    mach_lookup: tuple[Entry, ...] = ()
+    weaker_network: bool = False
+
+    git_access: str = "full"  # or "ticket" (this worktree's own branches), or "none"
+    hide_ignored: bool = False  # hide the git-ignored files that exist when a session starts
+    audit_days: int = 30
+
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
+    problems: tuple[Problem, ...] = ()

@@ -1,0 +1,157 @@
+"""Path patterns: a literal folder, then gitignore-style components."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+ANY_DEPTH = "**"
+# Each further star in one name multiplies the time that a crafted file name can cost.
+MAX_STARS = 4
+_WILDCARD = re.compile(r"[*?\[\\]")
+
+
+def inside(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies under it, by whole components."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def lineage(path: str) -> Iterator[str]:
+    """`path`, then each folder above it, up to `/`."""
+    while path and path != "/":
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
+
+
+def depth_of(path: str) -> int:
+    return 0 if path == "/" else path.count("/")
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}"
+
+
+def tilde(path: str, home: str) -> str:
+    """`path` as people write it."""
+    return "~" + path[len(home) :] if home != "/" and inside(path, home) else path
+
+
+def escape(name: str) -> str:
+    """A pattern that matches `name` and nothing else."""
+    return _WILDCARD.sub(r"\\\g<0>", name)
+
+
+def fold(text: str) -> str:
+    """One spelling for all that a case-insensitive, normalising volume takes as the same name."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).casefold())
+
+
+@lru_cache(maxsize=4096)
+def name_regex(part: str) -> re.Pattern[str]:
+    """What matches one component. Raises ValueError for one that is not a valid pattern."""
+    # Imported here: it costs 30 ms, and many policies have no wildcard.
+    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
+    if part.count("*") > MAX_STARS:
+        raise ValueError(f"one name may hold at most {MAX_STARS} stars")
+    if "[:" in part:
+        raise ValueError("named classes such as [:alpha:] are not supported")
+    # A following component keeps pathspec from trimming spaces, and from matching before "\n".
+    regex = GitIgnoreBasicPattern.pattern_to_regex(f"/{part}/x")[0] or ""
+    try:
+        return re.compile(regex[: regex.rindex("/x")] + r"\Z")
+    except re.error as error:
+        raise ValueError(error.msg) from None
+
+
+@dataclass(frozen=True)
+class PathPattern:
+    """Names `base`, or what `parts` match below it, along with everything inside."""
+
+    base: str
+    parts: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, anchor: str, text: str) -> PathPattern:
+        """Read `text` relative to `anchor`, which is never a pattern. Raises ValueError."""
+        if "\0" in text:
+            raise ValueError("a path cannot hold a NUL character")
+        base = anchor
+        parts: list[str] = []
+        for part in text.split("/"):
+            if part in ("", "."):
+                continue
+            if parts and part == "..":
+                raise ValueError("`..` cannot follow a wildcard")
+            if part == "..":
+                base = base.rpartition("/")[0] or "/"
+            elif parts or _WILDCARD.search(re.sub(r"\\.", "", part)):
+                name_regex(part)
+                parts.append(part)
+            else:
+                base = join(base, re.sub(r"\\(.)", r"\1", part))
+        while parts and parts[-1] == ANY_DEPTH:
+            parts.pop()
+        return cls(base, tuple(parts))
+
+    def __str__(self) -> str:
+        return join(self.base, "/".join(self.parts)) if self.parts else self.base
+
+    @property
+    def by_name(self) -> bool:
+        """Whether a match stays one when it is moved to another folder under `base`."""
+        return self.parts[:-1] == (ANY_DEPTH,)
+
+    @property
+    def precision(self) -> float:
+        """Ranks two patterns that match the same name: a literal beats any wildcard."""
+        return len(_WILDCARD.sub("", self.parts[-1])) if self.parts else float("inf")
+
+    def folded(self) -> PathPattern:
+        return PathPattern(fold(self.base), tuple(map(fold, self.parts)))
+
+    def depth(self, path: str) -> int | None:
+        """The depth of the deepest match among `path` and its parents, if there is one."""
+        if not inside(path, self.base):
+            return None
+        done = len(self.parts)
+        matches = (n for n, states in enumerate(self._walk(path)) if done in states)
+        deepest = max(matches, default=None)
+        return None if deepest is None else depth_of(self.base) + deepest
+
+    def names(self, path: str) -> bool:
+        """Whether `path` itself matches, rather than lying inside a match."""
+        return self.depth(path) == depth_of(path)
+
+    def reaches_into(self, folder: str) -> bool:
+        """Whether something below `folder` could match."""
+        if not inside(folder, self.base):
+            return inside(self.base, folder)
+        *_, states = self._walk(folder)
+        return any(state < len(self.parts) for state in states)
+
+    def _walk(self, path: str) -> Iterator[set[int]]:
+        """How many parts can have been matched, at `base` and after each further component."""
+        states = self._skipping({0})
+        yield states
+        for name in filter(None, path[len(self.base) :].split("/")):
+            following = set()
+            for state in states - {len(self.parts)}:
+                if self.parts[state] == ANY_DEPTH:
+                    following.add(state)
+                elif name_regex(self.parts[state]).match(name):
+                    following.add(state + 1)
+            states = self._skipping(following)
+            yield states
+            if not states:
+                return
+
+    def _skipping(self, states: set[int]) -> set[int]:
+        for state, part in enumerate(self.parts):
+            if part == ANY_DEPTH and state in states:
+                states.add(state + 1)
+        return states

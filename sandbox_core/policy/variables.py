@@ -1,0 +1,51 @@
+"""Which environment variables a command may see."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from sandbox_core.policy.origin import Origin, Scope
+
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY)S?(_|$)"
+    r"|(^|_)(KEY|KEYS|PASS|PAT|AUTH|JWT|COOKIE|DSN)$|_PWD$"
+    r"|(API|ACCESS|PRIVATE|SIGNING|LICENSE)_KEY",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s:@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY"
+    r"|^(gh[pousr]_|github_pat_|glpat-|sk-ant-|sk-proj-|xox[abpr]-|npm_)[\w-]{20}"
+)
+_CLAUDE_CODES = ("ANTHROPIC_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_OAUTH_")
+_LOOKS_SECRET = Origin(Scope.DEFAULT, "variables that look like tokens, keys or passwords")
+_CLAUDES_OWN = Origin(Scope.DEFAULT, "Claude Code's own variables")
+
+
+@dataclass(frozen=True)
+class VariableRule:
+    name: str  # may hold `*`
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class VariableRules:
+    deny: tuple[VariableRule, ...] = ()
+    allow: tuple[VariableRule, ...] = ()  # brings back what a default hides, never a denial
+
+    def hidden_by(self, name: str, value: str) -> Origin | None:
+        for rule in self.deny:
+            if fnmatchcase(name, rule.name):
+                return rule.origin
+        if any(fnmatchcase(name, rule.name) for rule in self.allow):
+            return None
+        if name.startswith(_CLAUDE_CODES):
+            return _CLAUDES_OWN
+        if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
+            return _LOOKS_SECRET
+        return None
+
+    def visible(self, environ: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in environ.items() if not self.hidden_by(name, value)}

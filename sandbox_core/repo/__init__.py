@@ -1,0 +1,1 @@
+"""What git needs open, and what must stay shut."""

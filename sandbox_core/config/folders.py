@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,17 @@ class Folders:
 
         places = Unix("pinfold")
         return cls(places.user_data_path.resolve(), places.user_cache_path.resolve())
+
+    @classmethod
+    def of_environment(cls, environ: Mapping[str, str], home: str) -> Folders:
+        """The folders of a process that has `environ`."""
+        names = ("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")
+        if all(environ.get(name) == os.environ.get(name) for name in names):
+            return cls.of_user()
+        # platformdirs can only be asked about this process.
+        data = Path(environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "pinfold")
+        cache = Path(environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "pinfold")
+        return cls(data.resolve(), cache.resolve())
 
     @property
     def entry(self) -> Path:

@@ -1,0 +1,53 @@
+"""Finding the git checkout around a folder, by reading its files (gitrepository-layout(5))."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from sandbox_core.config.files import SettingsError, read_bounded
+from sandbox_core.policy.patterns import join, lineage
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: str
+    main_root: str
+    git_dir: str | None = None
+    common_dir: str | None = None
+
+
+def find_checkout(start: str) -> Checkout | None:
+    for root in lineage(start):
+        marker = join(root, ".git")
+        git_dir = os.path.realpath(marker) if os.path.isdir(marker) else _target(marker, "gitdir: ")
+        if git_dir and os.path.lexists(join(git_dir, "HEAD")):
+            return _checked(root, git_dir)
+    return None
+
+
+def _checked(root: str, git_dir: str) -> Checkout:
+    """A `.git` that points into another checkout gives no claim on that checkout."""
+    marker = join(root, ".git")
+    if git_dir == marker:
+        return Checkout(root, root, git_dir, git_dir)
+    common_dir = _target(join(git_dir, "commondir"))
+    if common_dir is None:  # a submodule, or `git init --separate-git-dir`
+        anothers = os.path.basename(git_dir) == ".git"
+        return Checkout(root, root) if anothers else Checkout(root, root, git_dir, git_dir)
+    registered = os.path.dirname(git_dir) == join(common_dir, "worktrees")
+    if not registered or _target(join(git_dir, "gitdir")) != marker:
+        return Checkout(root, root)
+    main_root, name = os.path.split(common_dir)
+    return Checkout(root, main_root if name == ".git" else root, git_dir, common_dir)
+
+
+def _target(file: str, prefix: str = "") -> str | None:
+    """The real path that one of git's pointer files names."""
+    try:
+        text = os.fsdecode(read_bounded(file)).rstrip("\r\n")
+    except SettingsError:
+        return None
+    if text == prefix or not text.startswith(prefix) or "\0" in text:
+        return None
+    return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))

@@ -1,0 +1,87 @@
+"""Reading one settings file."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from sandbox_core.policy.decision import PinfoldError, printable
+
+MAX_BYTES = 2 * 1024 * 1024
+
+Settings = dict[str, Any]
+
+
+class SettingsError(PinfoldError):
+    """A settings file cannot be used."""
+
+    def __init__(self, file: str | os.PathLike[str], cause: str, line: int | None = None) -> None:
+        self.file, self.cause, self.line = os.fspath(file), cause, line
+        where = self.file if line is None else f"{self.file}, line {line}"
+        super().__init__(printable(f"{where}: {cause}. Correct that file and try again."))
+
+
+def read_settings(path: str | os.PathLike[str]) -> Settings:
+    """The file's content; {} if it is absent or empty."""
+    return parse_settings(read_bounded(path), path)
+
+
+def read_bounded(path: str | os.PathLike[str]) -> bytes:
+    """The bytes of a small regular file; none if it is absent."""
+    try:
+        # Non-blocking, or a pipe in the file's place would hang every call.
+        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
+            mode = os.fstat(file.fileno()).st_mode
+            if stat.S_ISCHR(mode):  # other sandboxes put /dev/null over absent settings
+                return b""
+            if not stat.S_ISREG(mode):
+                raise SettingsError(path, "it is not a regular file")
+            data = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise SettingsError(path, f"it cannot be read ({error.strerror})") from None
+    if len(data) > MAX_BYTES:
+        raise SettingsError(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def parse_settings(
+    data: bytes, path: str | os.PathLike[str], repeated: Callable[[str], None] | None = None
+) -> Settings:
+    """Of a key that is written twice the last counts, as in Claude Code; `repeated` is told."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> Settings:
+        result = dict(pairs)
+        if repeated and len(result) < len(pairs):
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    repeated(key)
+        return result
+
+    if not data.removeprefix(codecs.BOM_UTF8).strip():
+        return {}
+    try:
+        settings = json.loads(data, object_pairs_hook=as_object, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        cause = f"it is not valid JSON ({error.msg}, column {error.colno})"
+        raise SettingsError(path, cause, error.lineno) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SettingsError(path, "it is not UTF-8 text", line) from None
+    except ValueError as error:
+        raise SettingsError(path, f"it is not valid JSON ({error})") from None
+    except RecursionError:
+        raise SettingsError(path, "it is nested too deeply") from None
+    if not isinstance(settings, dict):
+        raise SettingsError(path, "it must hold one JSON object, in { }", 1)
+    return settings
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")

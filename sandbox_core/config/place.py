@@ -1,0 +1,94 @@
+"""Where a session runs: its project, the user's folders, and the settings files that apply."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sandbox_core.config.checkout import Checkout, find_checkout
+from sandbox_core.config.folders import Folders
+from sandbox_core.policy.patterns import inside, join
+
+MANAGED_DIR = (
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
+PROJECT_FILE = ".claude/settings.json"
+LOCAL_FILE = ".claude/settings.local.json"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Every path is absolute and holds no link."""
+
+    start: str
+    root: str  # the git top level, else `start`
+    main_root: str  # the root of the main worktree, else `root`
+    home: str
+    config_dir: str
+    git_dir: str | None
+    common_dir: str | None
+    temp: tuple[str, ...]
+    managed_dir: str
+    folders: Folders
+
+    @classmethod
+    def find(
+        cls,
+        start: str | os.PathLike[str],
+        environ: Mapping[str, str],
+        config_dir: str | None = None,
+    ) -> Place:
+        start = os.path.realpath(start)
+        home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
+        config_dir = config_dir or environ.get("CLAUDE_CONFIG_DIR") or join(home, ".claude")
+        temp = _temp_folders(environ, home)
+        checkout = find_checkout(start)
+        # A repository of dotfiles must not make the whole home one project, nor may a `.git`
+        # that some sandbox left in /tmp.
+        too_wide = checkout and (inside(home, checkout.root) or checkout.root in temp)
+        if checkout is None or (too_wide and checkout.root != start):
+            checkout = Checkout(start, start)
+        return cls(
+            start=start,
+            root=checkout.root,
+            main_root=checkout.main_root,
+            home=home,
+            config_dir=os.path.realpath(config_dir),
+            git_dir=checkout.git_dir,
+            common_dir=checkout.common_dir,
+            temp=temp,
+            managed_dir=os.path.realpath(MANAGED_DIR),
+            folders=Folders.of_environment(environ, home),
+        )
+
+    @property
+    def local_settings(self) -> str:
+        """Where Claude Code keeps it: at the main root, unless that is home or someone else's."""
+        root = self.main_root
+        ours = all(map(_ours, (root, join(root, ".git"), join(root, ".claude"))))
+        return join(root if ours and root != self.home else self.start, LOCAL_FILE)
+
+    @property
+    def project_settings(self) -> str:
+        return join(self.root, PROJECT_FILE)
+
+    @property
+    def user_settings(self) -> str:
+        return join(self.config_dir, "settings.json")
+
+
+def _ours(path: str) -> bool:
+    try:
+        return os.stat(path).st_uid == os.geteuid()
+    except OSError:
+        return True
+
+
+def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
+    named = (environ.get(name, "") for name in ("TMPDIR", "CLAUDE_CODE_TMPDIR"))
+    real = (os.path.realpath(path) for path in named if os.path.isabs(path))
+    # TMPDIR=$HOME must not open the home folder.
+    narrow = [path for path in real if not inside(home, path)]
+    return tuple(dict.fromkeys([os.path.realpath("/tmp"), *narrow]))

@@ -1,0 +1,49 @@
+"""Takes what looks like a secret out of text that is about to be stored."""
+
+from __future__ import annotations
+
+import re
+
+REDACTED = "[redacted]"
+MAX_TEXT = 2000
+_SCANNED = 4 * MAX_TEXT
+
+_NAME = r"(?:token|secret|passw(?:or)?d|passphrase|credential|apikey|[_-](?:key|pass|pwd|pat|auth))"
+_VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
+# Group 1 stays; the rest of a match goes. Left as text, so that importing compiles nothing.
+_SHAPES = (
+    r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)",
+    r"(://)[^/\s\"']+(?=@)",
+    r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+",
+    r"(?i)(\bbearer\s)[\w.~+/=-]{8,}",
+    rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?\s?[=:]\s?\\?){_VALUE}",
+    rf"(?i)((?<![\w-])(?:--?[\w-]{{0,30}}?|\w{{1,30}}_\w{{0,30}}?){_NAME}\s+)(?!-){_VALUE}",
+    rf"(?i)([?&](?:key|sig|signature|x-amz-signature|code|auth)=|--pass[= ]){_VALUE}",
+    rf"((?<!\S)(?:-u|--user|--proxy-user)[= ]?)(?=[\"']?[^\s:]{{1,100}}:){_VALUE}",
+    rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
+    r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
+    r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-fA-F]{32,})",
+)
+# A long word, or 40 characters of base64 such as an AWS secret key.
+_RANDOM = r"(?<![\w/+.-])[A-Za-z0-9+][A-Za-z0-9/+]{39}(?![\w/+.-])|[A-Za-z0-9+_-]{24,}"
+
+
+def scrub(text: str) -> str:
+    """`text` without token-like parts, and no longer than MAX_TEXT and a mark.
+
+    It errs towards removing: a commit's full hash goes too, since some tokens look the same.
+    """
+    kept = text[:_SCANNED]
+    if len(text) > _SCANNED:  # a token cut in half would no longer be recognised
+        kept = kept[: max(kept.rfind(" "), kept.rfind("\n"), 0)]
+    for shape in _SHAPES:
+        kept = re.sub(shape, rf"\1{REDACTED}", kept)
+    kept = re.sub(_RANDOM, _unless_a_name, kept)
+    if len(kept) > MAX_TEXT or len(text) > _SCANNED:
+        return f"{kept[:MAX_TEXT]}[cut from {len(text)} characters]"
+    return kept
+
+
+def _unless_a_name(word: re.Match[str]) -> str:
+    mixed = all(re.search(kind, word[0]) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
+    return REDACTED if mixed or re.search(r"(?:[0-9]+[a-z]+){4}", word[0].lower()) else word[0]

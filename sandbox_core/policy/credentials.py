@@ -51,4 +51,4 @@ class Credentials:
     plaintext: bool = False
     aws_pairs: tuple[AwsPair, ...] = ()
     sigv4_passthrough: frozenset[str] = frozenset()  # of "streaming", "presigned" and "sigv4a"
-    tls: TlsTermination = TlsTermination()  # noqa: RUF009 (frozen)
+    tls: TlsTermination = TlsTermination()

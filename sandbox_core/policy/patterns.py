@@ -56,6 +56,7 @@ def name_regex(part: str) -> re.Pattern[str]:
     # Imported here: it costs 30 ms, and many policies have no wildcard.
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
+    part = re.sub(r"(?<!\\)\*\*+", "*", part)  # within one name, `**` is `*`
     if part.count("*") > MAX_STARS:
         raise ValueError(f"one name may hold at most {MAX_STARS} stars")
     if "[:" in part:
@@ -90,7 +91,8 @@ class PathPattern:
             if part == "..":
                 base = base.rpartition("/")[0] or "/"
             elif parts or _WILDCARD.search(re.sub(r"\\.", "", part)):
-                name_regex(part)
+                if part != ANY_DEPTH:
+                    name_regex(part)
                 parts.append(part)
             else:
                 base = join(base, re.sub(r"\\(.)", r"\1", part))

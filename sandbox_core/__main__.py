@@ -1,0 +1,3 @@
+from sandbox_core.cli.main import main
+
+main()

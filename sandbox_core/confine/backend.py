@@ -1,0 +1,69 @@
+"""What every backend offers."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.decision import PinfoldError
+
+
+class Unavailable(PinfoldError):
+    """The sandbox cannot start on this machine. The message holds the cause and the fix."""
+
+
+class Process(Protocol):
+    def signal(self, number: int) -> None:
+        """Signal the command and its children. Does nothing once it has ended."""
+
+    def wait(self) -> int:
+        """The exit status, or the negated number of the signal that ended it."""
+
+
+class Network(Protocol):
+    """A network of the sandbox's own, as seen from outside."""
+
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket: ...
+
+    def add_address(self, address: str) -> None: ...
+
+
+class Sandbox(Protocol):
+    """One session's sandbox. Only `Process` and `Network` may be used from several threads."""
+
+    remaps: bool  # whether it can show one file in place of another
+
+    def start(self) -> Network | None:
+        """None if commands share the host's network. Raises Unavailable."""
+
+    def alive(self) -> bool:
+        """False once something has killed it: close it, and make another."""
+
+    def apply(self, plan: Plan) -> None:
+        """Hold the next commands to `plan`. Called before each one, so cheap if it is the same."""
+
+    def tighten(self, plan: Plan) -> None:
+        """Add the denials of `plan` to running commands, where the backend can."""
+
+    def terminal(self) -> tuple[int, int]:
+        """Both ends of a new pseudo-terminal that commands can use."""
+
+    def spawn(
+        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+    ) -> Process:
+        """Run `argv`, found on the PATH of `environ`, in a new session; 127 if there is none.
+
+        `fds` become 0, 1 and 2, and stay the caller's. A terminal among them that no session
+        controls becomes the command's.
+        """
+
+    def busy(self) -> bool:
+        """Whether any command, or any job that one left behind, still runs."""
+
+    def limits(self) -> list[str]:
+        """What this machine withholds, and what that costs, for `doctor`."""
+
+    def close(self) -> None:
+        """End every sandboxed process. They also end if this process is killed."""

@@ -1,0 +1,42 @@
+"""What a sandbox must look like, as data that any backend can carry out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sandbox_core.policy.files import FileRules
+
+
+class Stamp(NamedTuple):
+    """Changes when a name comes to mean another file. An inode number alone gets reused."""
+
+    kind: int  # stat.S_IFMT
+    inode: int
+    changed: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Paths are absolute, and only their last component may be a link."""
+
+    files: FileRules  # with the targets of links, and without what is for tools only
+    # What exists and is named by a rule or below, for a backend that cannot match patterns.
+    places: Mapping[str, Stamp] = field(default_factory=dict)
+    links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
+
+    # These three need `Sandbox.remaps`, and are empty without it.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file to show instead
+    redirects: Mapping[str, str] = field(default_factory=dict)  # shown as a link to a private copy
+    private_folders: Mapping[str, str] = field(default_factory=dict)  # the folder to show instead
+
+    unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
+    all_unix_sockets: bool = False
+    devices: tuple[str, ...] = ()
+
+    # These are for a backend that shares the host's network.
+    host_ports: tuple[int, ...] = ()  # on loopback: the proxy's, and each listed `localhost:PORT`
+    local_binding: bool = False
+    mach_lookup: tuple[str, ...] = ()
+    weaker_network: bool = False

@@ -1,0 +1,21 @@
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.world import World
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def world():
+    # Not under /tmp, which the sandbox may write: a home there would prove nothing.
+    base = Path(tempfile.mkdtemp(prefix="pf-", dir="/var/tmp")).resolve()
+    yield World(base)
+    subprocess.run(["chmod", "-R", "u+rwX", base], capture_output=True)
+    shutil.rmtree(base, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Credentials that commands can use but never see."""

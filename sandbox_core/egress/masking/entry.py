@@ -1,0 +1,79 @@
+"""Finds the secrets in one entry's text, and writes the text again with stand-ins."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sandbox_core.egress.masking import jwt
+from sandbox_core.egress.masking.extract import Span, find_spans
+from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable
+from sandbox_core.egress.masking.replacer import Replacer
+from sandbox_core.egress.masking.secret import Secret
+from sandbox_core.egress.masking.stand_ins import stand_in
+from sandbox_core.policy.credentials import Mask
+
+MIN_SECRET = 6
+MAX_SECRET = 64 << 10
+MAX_SECRETS = 100  # each one slows the search of every reply
+
+
+@dataclass(frozen=True)
+class Masked:
+    shown: str
+    secrets: tuple[Secret, ...]
+
+
+def mask_text(mask: Mask, text: str, seed: bytes) -> Masked:
+    """Raises Unmaskable."""
+    spans = _spans(mask, text)
+    values = dict.fromkeys(text[start:end] for start, end in spans)
+    if len(values) > MAX_SECRETS:
+        raise Unmaskable(f"it holds over {MAX_SECRETS} secrets")
+    found: dict[str, str] = {}
+    for number, value in enumerate(values):
+        if len(value) < MIN_SECRET:
+            raise Unmaskable(f"a secret under {MIN_SECRET} characters is too like ordinary text")
+        if len(value) > MAX_SECRET:
+            fix = "Add `extract` to mask only the secret part."
+            raise Unmaskable(f"a secret may hold at most {MAX_SECRET >> 10} KiB", fix)
+        own_seed = seed + ascii((mask.kind, mask.source, number)).encode()
+        if mask.jwt:
+            found = {**jwt.mask_token(value, mask.claims, own_seed), **found}
+        else:
+            found[value] = stand_in(value, own_seed)
+    secrets = tuple(
+        Secret(real.encode(), shown.encode(), mask.inject_hosts, mask.inject_body)
+        for real, shown in found.items()
+        if len(real) >= MIN_SECRET  # a short claim is hidden in its token, and not on its own
+    )
+    repeats = Replacer((s.real, s.stand_in) for s in secrets if mask.duplicates)
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [repeats.replace(text[done:start].encode()).decode(), found[text[start:end]]]
+        done = end
+    pieces.append(repeats.replace(text[done:].encode()).decode())
+    return Masked("".join(pieces), secrets)
+
+
+def _spans(mask: Mask, text: str) -> list[Span]:
+    if mask.extract is not None:
+        if not (spans := sorted(find_spans(mask.extract, text))):
+            raise NoMatch("`extract` matches nothing in it")
+        return _merged(spans)
+    if mask.jwt and mask.kind == "file":
+        if not (spans := [match.span() for match in jwt.TOKEN.finditer(text)]):
+            raise NoMatch("it holds no JSON Web Token")
+        return spans
+    # The final newline is no part of the secret: `$(cat file)` drops it.
+    return [(len(text) - len(text.lstrip()), len(text.rstrip()))] if text.strip() else []
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Groups inside a lookahead can overlap."""
+    merged = spans[:1]
+    for start, end in spans[1:]:
+        if start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged

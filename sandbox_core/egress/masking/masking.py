@@ -1,0 +1,33 @@
+"""What a session must show to commands in place of the secrets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.origin import Origin
+
+JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
+
+
+@dataclass(frozen=True)
+class Masking:
+    variables: dict[str, str] = field(default_factory=dict)  # stand-ins, by name
+    files: dict[str, str] = field(default_factory=dict)  # stand-in files, by the real path
+    denied_variables: dict[str, Origin] = field(default_factory=dict)
+    denied_files: dict[str, Origin] = field(default_factory=dict)
+    trust: dict[str, str] = field(default_factory=dict)  # variables that make clients trust the CA
+    problems: tuple[Problem, ...] = ()
+    fatal: tuple[Problem, ...] = ()  # no command may run while there is one
+    copies: dict[str, str] = field(default_factory=dict, repr=False)  # stand-ins, by real value
+
+    def environment(self, visible: Mapping[str, str]) -> dict[str, str]:
+        """A command's variables, given those that the policy lets it see."""
+        result = {n: value for n, value in visible.items() if n not in self.denied_variables}
+        for real, stand_in in self.copies.items():
+            result = {name: value.replace(real, stand_in) for name, value in result.items()}
+        trust = dict(self.trust)
+        if JAVA_OPTIONS in trust and JAVA_OPTIONS in result:
+            trust[JAVA_OPTIONS] = f"{result[JAVA_OPTIONS]} {trust[JAVA_OPTIONS]}"
+        return {**result, **trust, **self.variables}

@@ -1,0 +1,64 @@
+# shellcheck shell=sh
+# Whether a project may have opted in, told without starting a program. A wrong yes only costs
+# time, since the supervisor reads the settings properly; a wrong no would turn pinfold off.
+
+# Does the file $1 hold a "pinfold" key? One whose first key is "source" is only a marketplace.
+has_key() {
+    [ -f "$1" ] || return 1
+    [ -r "$1" ] || return 0
+    pinfold_seen=
+    while IFS= read -r pinfold_line || [ -n "$pinfold_line" ]; do
+        while :; do
+            case $pinfold_seen:$pinfold_line in
+            :*'"pinfold"'*) pinfold_seen=yes pinfold_line=${pinfold_line#*\"pinfold\"} ;;
+            yes:*\"*)
+                case ${pinfold_line#*\"} in source\"*) pinfold_seen= ;; *) return 0 ;; esac
+                ;;
+            *) break ;;
+            esac
+        done
+    done <"$1"
+    [ -n "$pinfold_seen" ]
+}
+
+folder_has_key() {
+    has_key "$1/.claude/settings.local.json" || has_key "$1/.claude/settings.json"
+}
+
+# $1 is the folder that Claude Code started in, and $2 the list of enabled projects.
+may_be_opted_in() {
+    pinfold_root=${1%/}
+    while :; do
+        folder_has_key "$pinfold_root" && return
+        case $pinfold_root in */*) ;; *) break ;; esac
+        [ -e "$pinfold_root/.git" ] && break
+        pinfold_root=${pinfold_root%/*}
+    done
+
+    # A linked worktree takes the local settings of the main one.
+    if [ -f "$pinfold_root/.git" ]; then
+        IFS= read -r pinfold_line <"$pinfold_root/.git"
+        pinfold_line=${pinfold_line#gitdir: }
+        case $pinfold_line in /*) ;; *) pinfold_line=$pinfold_root/$pinfold_line ;; esac
+        pinfold_line=${pinfold_line%/worktrees/*}
+        pinfold_root=${pinfold_line%/.git}
+        folder_has_key "$pinfold_root" && return
+    fi
+
+    # The environment scrub hides CLAUDE_CONFIG_DIR, but the plugin's data folder is inside it.
+    pinfold_config=${CLAUDE_CONFIG_DIR:-${CLAUDE_PLUGIN_DATA%/plugins/data/*}}
+    for pinfold_file in \
+        "${pinfold_config:-$HOME/.claude}/settings.json" \
+        /etc/claude-code/managed-settings.json \
+        /etc/claude-code/managed-settings.d/*.json \
+        "/Library/Application Support/ClaudeCode"/managed-settings.json \
+        "/Library/Application Support/ClaudeCode"/managed-settings.d/*.json; do
+        has_key "$pinfold_file" && return
+    done
+
+    [ -f "$2" ] || return 1
+    while IFS= read -r pinfold_line; do
+        case $pinfold_line in "$1" | "$pinfold_root") return 0 ;; esac
+    done <"$2"
+    return 1
+}

@@ -1,0 +1,55 @@
+"""The Claude Code process that a supervisor serves: telling it from another, and seeing it end."""
+
+from __future__ import annotations
+
+import os
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def identity(pid: int) -> str | None:
+    """What differs for a later process of the same number. None if it is not running."""
+    if sys.platform == "linux":
+        try:
+            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except (OSError, ValueError):
+            return None
+        boot = Path("/proc/sys/kernel/random/boot_id")
+        booted = boot.read_text().strip() if boot.exists() else ""
+        return None if state == b"Z" else f"{booted} {int(fields[18])}"
+    listing = ["/bin/ps", "-o", "lstart=", "-p", str(pid)]
+    return subprocess.run(listing, capture_output=True, text=True, env={}).stdout.strip() or None
+
+
+def wait_for_end(pid: int, known_as: str) -> None:
+    """Uses no CPU meanwhile, unless the kernel can neither watch a process nor is allowed to."""
+    try:
+        if sys.platform == "linux":
+            watch = select.poll()
+            watch.register(os.pidfd_open(pid), select.POLLIN)
+            if identity(pid) == known_as:
+                watch.poll()
+        else:
+            queue = select.kqueue()
+            queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+            if identity(pid) == known_as:
+                queue.control(None, 1)
+    except (OSError, AttributeError):  # some builds of Python have no pidfd_open
+        while identity(pid) == known_as:
+            time.sleep(1)
+
+
+def full_environment(pid: int) -> dict[str, str]:
+    """This process's variables, and those that Claude Code's environment scrub took from it."""
+    environ = dict(os.environ)
+    if not environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"):
+        return environ
+    try:
+        started_with = Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return environ
+    pairs = (os.fsdecode(entry).partition("=") for entry in started_with.split(b"\0") if entry)
+    return {name: value for name, _, value in pairs} | environ

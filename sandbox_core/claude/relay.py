@@ -1,0 +1,180 @@
+"""The client of the supervisor, run by hooks/entry for each command and by hooks/gate at need.
+
+Every command pays for this module's start, so it imports the C modules behind `os`, `socket`
+and `signal` and not those themselves, which would double the cost. A test holds it to that.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import posix
+import sys
+
+from sandbox_core.claude import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+CANNOT_RUN = 125  # as `env` and `timeout` report a failure of their own
+_ATTEMPTS = 3
+_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_LOST = (
+    "its supervisor was killed while this command ran, so the command may have done only part"
+    " of its work. The next command gets a new sandbox."
+)
+
+
+class Failure(Exception):
+    """The message is for the user."""
+
+
+class Link:
+    """One request to the supervisor whose folder is the working directory.
+
+    The socket is named relative to it, since a socket's whole path may have only 104 bytes.
+    """
+
+    def __init__(self) -> None:
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self._decoder = wire.Decoder()
+
+    def open(self, kind: bytes, fields: list[bytes], fds: tuple[int, ...]) -> None:
+        self._socket.connect("socket")
+        with open("key", "rb", buffering=0) as file:
+            message = wire.encode(kind, file.read().strip(), *fields)
+        rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+        passed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
+        sent = self._socket.sendmsg([message], passed)
+        if sent < len(message):
+            self._socket.sendall(message[sent:])
+
+    def send(self, *fields: bytes) -> None:
+        try:
+            self._socket.sendall(wire.encode(*fields))
+        except OSError:
+            return  # `receive` reports that the supervisor has gone
+
+    def receive(self) -> list[bytes]:
+        while (message := self._decoder.take()) is None:
+            try:
+                data = self._socket.recv(65536)
+            except ConnectionError:
+                data = b""
+            if not data:
+                raise EOFError
+            self._decoder.feed(data)
+        if message[0] == b"refused":
+            raise Failure(message[1].decode(errors="replace"))
+        return message
+
+
+def hook(folder: str) -> None:
+    """Hand the event on standard input to the supervisor, and print its reply."""
+    names = (b"CLAUDE_CODE_SHELL_PREFIX", b"PINFOLD")
+    fields = [b"", *(posix.environ.get(name, b"") for name in names), sys.stdin.buffer.read()]
+    try:
+        start = posix.environ.get(b"CLAUDE_PROJECT_DIR") or posix.getcwdb()
+        _, reply = _request(folder, start, b"hook", fields, ())
+        _write(1, reply[1] + b"\n")
+    except (Failure, OSError, wire.BadMessage) as error:
+        _fail(str(error), 2)
+
+
+def command(folder: str, ctype: str, script: str) -> None:
+    """Have the supervisor run `script` on this process's descriptors, and end as it ends."""
+    environ = {**posix.environ, b"LC_CTYPE": _bytes(ctype)}
+    if not ctype:
+        del environ[b"LC_CTYPE"]
+    try:
+        cwd = posix.getcwdb()
+        fields = [_bytes(script), cwd, *map(b"=".join, environ.items())]
+        link, _ = _request(folder, cwd, b"run", fields, (0, 1, 2))
+        _forward_signals(lambda number: link.send(b"signal", b"%d" % number))
+        _end(_obey(link, cwd))
+    except EOFError:
+        _fail(_LOST, CANNOT_RUN)
+    except (Failure, OSError, wire.BadMessage) as error:
+        _fail(str(error), CANNOT_RUN)
+
+
+def _request(
+    folder: str, start: bytes, kind: bytes, fields: list[bytes], fds: tuple[int, ...]
+) -> tuple[Link, list[bytes]]:
+    """The supervisor answers before it runs anything, so asking again cannot run a thing twice."""
+    for attempt in range(_ATTEMPTS):
+        try:
+            if attempt:
+                from sandbox_core.claude.launch import ensure_supervisor
+
+                ensure_supervisor(folder, start)
+            posix.chdir(folder)
+            link = Link()
+            link.open(kind, fields, fds)
+            return link, link.receive()
+        except (FileNotFoundError, ConnectionError, EOFError):
+            continue
+    from sandbox_core.claude.launch import last_words
+
+    raise Failure(f"its supervisor does not start, so nothing ran. {last_words(folder)}")
+
+
+def _obey(link: Link, cwd: bytes) -> int:
+    while True:
+        kind, *fields = link.receive()
+        if kind == b"exit":
+            return int(fields[0])
+        if kind == b"print":
+            _write(int(fields[0]), fields[1])
+            continue
+        # The command is to run outside the sandbox, and so as this process or its child.
+        end = int(fields[0]) + 1
+        argv, variables = fields[1:end], (field.partition(b"=") for field in fields[end:])
+        environ = {name: value for name, _, value in variables}
+        posix.chdir(cwd)
+        if kind == b"exec":
+            for number in _ignored_by_python():
+                _signal.signal(number, _signal.SIG_DFL)
+            posix.execve(argv[0], argv, environ)
+        link.send(b"ended", b"%d" % _run_child(argv, environ))
+
+
+def _run_child(argv: list[bytes], environ: dict[bytes, bytes]) -> int:
+    child = posix.posix_spawn(argv[0], argv, environ, setsigdef=_ignored_by_python())
+    _forward_signals(lambda number: posix.kill(child, number))
+    status = posix.waitpid(child, 0)[1]
+    _forward_signals(lambda number: None)
+    return posix.waitstatus_to_exitcode(status)
+
+
+def _forward_signals(forward: "Callable[[int], None]") -> None:
+    for name in _FORWARDED:
+        _signal.signal(getattr(_signal, name), lambda number, _: forward(number))
+
+
+def _ignored_by_python() -> tuple[int, int]:
+    return _signal.SIGPIPE, _signal.SIGXFSZ
+
+
+def _end(status: int) -> None:
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it was not this process that crashed
+        if -status != _signal.SIGKILL:
+            _signal.signal(-status, _signal.SIG_DFL)
+        posix.kill(posix.getpid(), -status)
+    posix._exit(status if status >= 0 else 128 - status)
+
+
+def _fail(message: str, status: int) -> None:
+    _write(2, b"pinfold: " + _bytes(message.removeprefix("pinfold: ")) + b"\n")
+    posix._exit(status)
+
+
+def _write(fd: int, data: bytes) -> None:
+    while data:
+        data = data[posix.write(fd, data) :]
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")

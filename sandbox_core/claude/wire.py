@@ -1,0 +1,67 @@
+"""The supervisor's messages: a version, a count, and that many fields, each ended by NUL.
+
+`printf` can write this, and neither end needs an import, which every tool call would pay for.
+Arguments, variables, paths and JSON hold no NUL, so nothing is escaped.
+"""
+
+VERSION = b"1"
+MAX_BYTES = 16 << 20
+MAX_FIELDS = 20_000
+STALL_SECONDS = 10  # for a request to arrive whole
+_MAX_HEADER = 16
+
+
+class BadMessage(Exception):
+    pass
+
+
+class OtherVersion(BadMessage):
+    pass
+
+
+def encode(*fields: bytes) -> bytes:
+    message = b"\0".join((VERSION, b"%d" % len(fields), *fields, b""))
+    _check_size(len(message), len(fields))
+    if not fields or message.count(0) != len(fields) + 2:
+        raise BadMessage("a message needs at least one field, and no NUL in any")
+    return message
+
+
+class Decoder:
+    """Takes bytes as they arrive and gives whole messages, in time linear in their size."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._ends = 0  # NULs in the buffer
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+        self._ends += data.count(0)
+
+    def take(self) -> list[bytes] | None:
+        """The next message, or None until more has been fed."""
+        header = self._buffer[:_MAX_HEADER].split(b"\0", 2)
+        if len(header) < 3:
+            if len(self._buffer) < _MAX_HEADER:
+                return None
+            raise BadMessage("the message has no header")
+        if header[0] != VERSION:
+            raise OtherVersion("the message is from another version of pinfold")
+        count = int(header[1]) if header[1].isdigit() else 0
+        if not count:
+            raise BadMessage("the message does not say how many fields it has")
+        if self._ends < count + 2:
+            _check_size(len(self._buffer), count)
+            return None
+        *fields, rest = bytes(self._buffer).split(b"\0", count + 2)
+        _check_size(len(self._buffer) - len(rest), count)
+        self._buffer = bytearray(rest)
+        self._ends -= count + 2
+        return fields[2:]
+
+
+def _check_size(size: int, count: int) -> None:
+    if size > MAX_BYTES:
+        raise BadMessage(f"the call is over the limit of {MAX_BYTES >> 20} MiB")
+    if count > MAX_FIELDS:
+        raise BadMessage(f"the call is over the limit of {MAX_FIELDS} fields")

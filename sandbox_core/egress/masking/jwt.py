@@ -24,7 +24,7 @@ def mask_token(token: str, claims: tuple[str, ...], seed: bytes) -> dict[str, st
     header, body, signature = token.split(".")
     _decode(header)
     payload = _decode(body)
-    found = {}
+    found: dict[str, str] = {}
     if not claims:
         times = {name: payload[name] for name in _TIMES if name in payload}
         payload = {"sub": stand_in("", seed + b"/sub"), **times}

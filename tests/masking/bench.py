@@ -1,6 +1,7 @@
 """Drives a vault without sockets. Real h11 connections check the framing of what it sends."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import h11
 
@@ -80,4 +81,4 @@ class Call:
 
 def cut(data, offsets):
     edges = [0, *sorted(offset % (len(data) + 1) for offset in offsets), len(data)]
-    return [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    return [data[start:end] for start, end in pairwise(edges)]

@@ -266,7 +266,8 @@ from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.credentials import Credentials
 vault = Vault(pathlib.Path({str(tmp_path)!r}), {{}}, can_mask_files=True)
 assert vault.update(Credentials()) is vault.update(Credentials())
-assert (vault.redact("x"), vault.ends_tls("a.test", 443), vault.exchange("a.test", 80, False)) == ("x", False, None)
+assert vault.redact("x") == "x" and not vault.ends_tls("a.test", 443)
+assert vault.exchange("a.test", 80, False) is None
 print(*{{"ssl", "h11", "cryptography", "subprocess", "hashlib"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-I", "-c", script]) == b"\n"

@@ -1,0 +1,56 @@
+"""A plan as a Seatbelt profile. Where several rules match, the last one decides."""
+
+from __future__ import annotations
+
+from sandbox_core.confine.macos.files import FileProfile
+from sandbox_core.confine.macos.paths import Locate, PathFilters
+from sandbox_core.confine.macos.sbpl import Filter, rule, string, where
+from sandbox_core.confine.macos.system import device_rules, process_rules
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.patterns import PathPattern
+
+
+def profile(
+    plan: Plan, locate: Locate, own_temp: str | None = None, terminals: tuple[str, ...] = ()
+) -> str:
+    """`own_temp` is a folder that nothing outside uses, so the sockets there are the sandbox's."""
+    pinned = [where("literal", own_temp)] if own_temp else []
+    rules = [
+        "(version 1)",
+        "(deny default)",
+        *process_rules(plan),
+        *FileProfile(plan, locate).rules(),
+        *rule("deny file-write-unlink", pinned),
+        *device_rules(plan, terminals),
+        *_port_rules(plan),
+        *_socket_rules(plan, PathFilters(locate, plan.files.folding), own_temp),
+    ]
+    return "\n".join(rules) + "\n"
+
+
+def _port_rules(plan: Plan) -> list[str]:
+    if not plan.local_binding:
+        ports = (where("remote tcp", f"localhost:{port}") for port in plan.host_ports)
+        return rule("allow network-outbound", ports)
+    # Seatbelt cannot tell the sandbox's listeners from the host's, so this opens both.
+    loopback = string("localhost:*")
+    return [
+        f"(allow network-bind network-inbound (local ip {loopback}))",
+        f"(allow network-outbound (remote ip {loopback}))",
+    ]
+
+
+def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[str]:
+    own = [where("subpath", own_temp)] if own_temp else []
+    if plan.all_unix_sockets:
+        own = [where("subpath", "/")]
+    listed = [paths.covering(PathPattern(path), wide=False) for path in plan.unix_sockets]
+    return [
+        "(allow system-socket (socket-domain AF_UNIX))",
+        *rule("allow network-bind network-inbound", (_socket("local", one) for one in own)),
+        *rule("allow network-outbound", (_socket("remote", one) for one in own + listed)),
+    ]
+
+
+def _socket(end: str, path: Filter) -> Filter:
+    return Filter(f"({end} unix-socket {path})")

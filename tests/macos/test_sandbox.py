@@ -1,0 +1,177 @@
+"""How commands start and end. Off macOS, a script that only runs them stands for sandbox-exec."""
+
+import base64
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from sandbox_core.confine.backend import Unavailable
+from sandbox_core.confine.macos import launch
+from sandbox_core.confine.macos.sandbox import SeatbeltSandbox
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.files import FileRules
+from tests.macos.test_agreement import rule
+
+ENVIRON = {"PATH": "/usr/bin:/bin"}
+
+
+def plan(*rules):
+    return Plan(FileRules([rule("allowWrite", os.path.realpath("/tmp")), *rules], "/home", True))
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    def install(body):
+        program = tmp_path / "sandbox-exec"
+        program.write_text(f'#!/bin/sh\n{body}\nshift 2\nexec "$@"\n')
+        program.chmod(0o755)
+        monkeypatch.setattr(launch, "SANDBOX_EXEC", str(program))
+
+    if sys.platform != "darwin":
+        install("")
+    return install
+
+
+@pytest.fixture
+def sandbox(tmp_path, stand_in):
+    made = SeatbeltSandbox(tmp_path)
+    made.start()
+    made.apply(plan())
+    yield made
+    made.close()
+
+
+def start(sandbox, *argv):
+    reader, writer = os.pipe()
+    with open(os.devnull) as nothing:
+        command = sandbox.spawn(argv, ENVIRON, "/", (nothing.fileno(), writer, writer))
+    os.close(writer)
+    return command, open(reader)
+
+
+def run(sandbox, *argv):
+    command, output = start(sandbox, *argv)
+    with output:
+        return output.read(), command.wait()
+
+
+def test_status_and_arguments_pass_through(sandbox):
+    assert run(sandbox, "sh", "-c", 'printf %s "$1"; exit 7', "-", "a 'b'\n") == ("a 'b'\n", 7)
+    assert run(sandbox, "no-such-program")[1] == 127
+    assert run(sandbox, "no=program")[1] == 127
+
+
+def test_a_signal_reaches_the_command_and_its_children(sandbox):
+    command, output = start(sandbox, "sh", "-c", "sleep 600 & echo up; wait")
+    with output:
+        output.readline()
+        command.signal(signal.SIGTERM)
+        assert (output.read(), command.wait()) == ("", -signal.SIGTERM)
+
+
+def test_a_job_outlives_its_command_but_not_the_sandbox(sandbox):
+    assert not sandbox.busy()
+    command, output = start(sandbox, "sh", "-c", "sleep 600 &")
+    with output:
+        assert command.wait() == 0
+        assert sandbox.busy()
+        sandbox.close()
+        assert output.read() == ""
+    assert not sandbox.alive()
+
+
+def test_commands_end_when_the_supervisor_is_killed(stand_in, tmp_path):
+    program = """
+import os, pathlib, sys
+from sandbox_core.confine.macos import launch, sandbox
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.files import FileRules
+launch.SANDBOX_EXEC = sys.argv[1]
+made = sandbox.SeatbeltSandbox(pathlib.Path("/"))
+made.start()
+made.apply(Plan(FileRules([], "/home")))
+made.spawn(["/bin/sh", "-c", "echo up; sleep 600"], os.environ, "/", (0, 1, 2))
+print("up", flush=True)
+sys.stdin.read()
+"""
+    argv = [sys.executable, "-c", program, launch.SANDBOX_EXEC]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:
+        assert supervisor.stdout.read(6) == b"up\nup\n"
+        supervisor.kill()
+        assert supervisor.stdout.read() == b""
+
+
+def test_a_terminal_of_the_sandbox_becomes_the_commands(sandbox):
+    ours, theirs = sandbox.terminal()
+    command = sandbox.spawn(["sh", "-c", "echo hello > /dev/tty"], ENVIRON, "/", [theirs] * 3)
+    assert os.read(ours, 5) == b"hello"
+    assert command.wait() == 0
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_temp_folder_is_short_enough_for_sockets_and_goes_when_empty(sandbox):
+    folder = Path(run(sandbox, "sh", "-c", 'printf %s "$TMPDIR"')[0])
+    assert folder.is_dir() and len(str(folder)) < 30
+    sandbox.close()
+    assert not folder.exists()
+
+
+def test_a_sandbox_exec_that_fails_is_reported_with_its_words(stand_in, tmp_path):
+    stand_in("echo 'sandbox_apply: Operation not permitted' >&2; exit 71")
+    with pytest.raises(Unavailable, match=r"(?s)sandbox_apply.*do not nest"):
+        SeatbeltSandbox(tmp_path).start()
+
+
+def test_nothing_runs_after_a_profile_is_rejected(sandbox, stand_in):
+    stand_in("echo 'data object length exceeds maximum' >&2; exit 65")
+    with pytest.raises(PinfoldError, match="exceeds maximum") as raised:
+        sandbox.apply(plan(rule("denyRead", "secret")))
+    assert not isinstance(raised.value, Unavailable)
+    with pytest.raises(PinfoldError, match="nothing runs"):
+        sandbox.spawn(["true"], ENVIRON, "/", (0, 1, 2))
+
+
+def test_loader_variables_reach_the_command_but_not_sandbox_exec():
+    arguments, variables = launch.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
+    assert arguments[-2:] == ["DYLD_LIBRARY_PATH=/p/lib", "tool"]
+    assert "DYLD_LIBRARY_PATH" not in variables
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (b"HTTP/1.1 200 OK\r\n\r\nbanner ", (0, b"banner hello", b"")),
+        (b"HTTP/1.1 403 Forbidden\r\n\r\nrefused: ", (1, b"", b"refused: ")),
+    ],
+)
+def test_git_over_ssh_is_tunnelled_through_the_proxy_with_its_password(reply, expected):
+    heads = []
+
+    def serve():
+        with listener.accept()[0] as link, link.makefile("rb") as stream:
+            heads.extend(iter(stream.readline, b"\r\n"))
+            link.sendall(reply)
+            if b"200" in reply:
+                link.sendall(stream.read())
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        proxy = f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"
+        environ = {"HTTPS_PROXY": proxy, "GIT_SSH_COMMAND": "ssh -i key"}
+        _, variables = launch.launch("", ["git"], environ, None)
+        *ssh, option = shlex.split(variables["GIT_SSH_COMMAND"])
+        line = option.removeprefix("ProxyCommand=").replace("%h", "git.example").replace("%p", "22")
+        done = subprocess.run(line, shell=True, env=variables, input=b"hello", capture_output=True)
+    assert ssh == ["ssh", "-i", "key", "-o"]
+    assert (done.returncode, done.stdout, done.stderr) == expected
+    assert heads[0] == b"CONNECT git.example:22 HTTP/1.1\r\n"
+    assert b"Proxy-Authorization: Basic %s\r\n" % base64.b64encode(b"me:p@ss") in heads

@@ -1,0 +1,70 @@
+"""Git's configuration files. git reads and edits them; only fresh ones are written here."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from sandbox_core.config.git import git
+
+# By key, as git spells it. None is a key with no `=`, which means true.
+Values = tuple[str | None, ...]
+Settings = Mapping[str, Values]
+_USUAL_SIZE = 8192
+
+
+def parse(data: bytes) -> Settings:
+    """Raises GitError for text that git does not accept."""
+    return (_parse_usual if len(data) <= _USUAL_SIZE else _parse_large)(data)
+
+
+def _parse(data: bytes) -> Settings:
+    listing = git(["config", "--file", "-", "--no-includes", "--null", "--list"], "/", input=data)
+    found: dict[str, list[str | None]] = {}
+    for entry in os.fsdecode(listing.stdout).split("\0")[:-1]:
+        key, has_value, value = entry.partition("\n")
+        found.setdefault(key, []).append(value if has_value else None)
+    return {key: tuple(values) for key, values in found.items()}
+
+
+# Two caches, so that many repositories fit and large files cannot fill the memory.
+_parse_usual = lru_cache(maxsize=1024)(_parse)
+_parse_large = lru_cache(maxsize=8)(_parse)
+
+
+def split(key: str) -> tuple[str, str | None, str]:
+    """Section, subsection and name."""
+    section, _, rest = key.partition(".")
+    subsection, has_subsection, name = rest.rpartition(".")
+    return section, subsection if has_subsection else None, name
+
+
+def render(settings: Settings) -> bytes:
+    lines = []
+    for key, values in settings.items():
+        section, subsection, name = split(key)
+        lines.append(f"[{section}]" if subsection is None else f"[{section} {_quoted(subsection)}]")
+        lines += (f"\t{name}" if v is None else f"\t{name} = {_quoted(v)}" for v in values)
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def edited(data: bytes, changes: Settings, workshop: Path) -> bytes:
+    """`data` with each key set to its values, or unset for none. Comments and order are kept."""
+    with tempfile.TemporaryDirectory(dir=workshop) as folder:
+        file = Path(folder, "config")
+        file.write_bytes(data)
+        command = ["config", "--file", str(file)]
+        for key, values in changes.items():
+            if not values:
+                git([*command, "--unset-all", "--", key], "/", check=False)  # 5 if already unset
+            for number, value in enumerate(values):
+                how = "--add" if number else "--replace-all"
+                git([*command, how, "--", key, "true" if value is None else value], "/")
+        return file.read_bytes()

@@ -1,0 +1,40 @@
+"""Hiding what git ignores, where people keep what they would not commit."""
+
+from __future__ import annotations
+
+import os
+
+from sandbox_core.config.git import git
+from sandbox_core.config.place import Place
+from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import join
+from sandbox_core.repo.writable import rule
+
+_DEPENDENCIES_AND_BUILDS = """
+    node_modules bower_components .pnpm-store .yarn .pnp.cjs .pnp.loader.mjs vendor Pods deps
+    .venv venv .tox .nox .eggs __pycache__ __pypackages__ .mypy_cache .pytest_cache .ruff_cache
+    build _build .build dist out target bin obj coverage .cache .gradle .dart_tool .stack-work
+    .next .nuxt .svelte-kit .turbo .parcel-cache .claude
+"""
+_NEEDED = frozenset(_DEPENDENCIES_AND_BUILDS.split())
+
+
+def ignored_rules(place: Place) -> tuple[PathRule, ...]:
+    if place.git_dir is None:
+        return ()
+    query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    names = os.fsdecode(git(query, place.root, env={"HOME": place.home}).stdout).split("\0")[:-1]
+    # git also lists a folder that only holds ignored files, and then those files as well.
+    holders = {os.path.dirname(name.rstrip("/")) for name in names}
+    paths = (name.rstrip("/") for name in names)
+    why = "a git-ignored file that was there when the session started"
+    return tuple(
+        rule(Effect.DENY_READ, join(place.root, path), why, scope=Scope.DEFAULT)
+        for path in paths
+        if path not in holders and not any(map(_is_needed, path.split("/")))
+    )
+
+
+def _is_needed(name: str) -> bool:
+    return name in _NEEDED or name.endswith(".egg-info")

@@ -1,0 +1,96 @@
+"""Where git finds a repository's data (gitrepository-layout(5))."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+from sandbox_core.policy.patterns import join
+from sandbox_core.repo import untrusted
+from sandbox_core.repo.untrusted import Route
+from sandbox_core.repo.watch import Watch
+
+CONFIGS = ("config", "config.worktree")
+TICKET_MARK = "pinfold-ticket"
+_HEAD = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
+
+
+def is_dot_git(path: str) -> bool:
+    return os.path.basename(path).lower() == ".git"
+
+
+def may_be_git_dir(folder: str, watch: Watch) -> bool:
+    """Errs towards yes."""
+
+    def has(name: str) -> bool:
+        return bool(untrusted.kind(watch.add(join(folder, name))))
+
+    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def is_git_dir(folder: str, watch: Watch) -> bool:
+    """Errs towards no."""
+    try:
+        head = untrusted.read(watch.add(join(folder, "HEAD"))).data
+    except OSError:
+        return False
+    parts = (watch.add(join(folder, name)) for name in ("objects", "refs", "commondir"))
+    objects, refs, commondir = parts
+    whole = all(os.path.isdir(part) and os.access(part, os.X_OK) for part in (objects, refs))
+    return whole and not untrusted.kind(commondir) and bool(_HEAD.match(head))
+
+
+def route(path: str, watch: Watch) -> Route:
+    found = untrusted.follow(path)
+    for link in found.links:
+        watch.add(link)
+    return found
+
+
+def pointed_at(file: str, watch: Watch) -> Route | None:
+    """Where a `.git`, `commondir` or `gitdir` leads, if it is a pointer. Raises OSError."""
+    kind = untrusted.kind(watch.add(file))
+    if kind in (0, stat.S_IFDIR):
+        return None
+    if kind == stat.S_IFLNK and is_dot_git(file):
+        linked = route(file, watch)
+        # git would read a linked file as one more pointer.
+        if linked.end and untrusted.kind(watch.add(linked.end)) != stat.S_IFDIR:
+            return Route(None, linked.links)
+        return linked
+    text = os.fsdecode(untrusted.read(file).data).rstrip("\r\n").partition("\0")[0]
+    if is_dot_git(file):
+        if not text.startswith("gitdir: "):
+            return None
+        text = text.removeprefix("gitdir: ")
+    return route(os.path.join(os.path.dirname(file), text), watch)
+
+
+def entries(folder: str, watch: Watch) -> list[os.DirEntry[str]]:
+    """What a real folder holds. Raises OSError if it cannot be listed."""
+    if untrusted.kind(watch.add(folder)) != stat.S_IFDIR:
+        return []
+    os.stat(f"{folder}/.")  # one that can be listed but not entered hides as much
+    with os.scandir(folder) as listing:
+        return list(listing)
+
+
+def inner_git_dirs(git_dir: str, watch: Watch) -> Iterator[str]:
+    """Those of its linked worktrees and submodules. A submodule's name may hold slashes."""
+
+    def folders(parent: str) -> list[str]:
+        try:
+            return [e.path for e in entries(parent, watch) if e.is_dir(follow_symlinks=False)]
+        except OSError:
+            return []  # the sweep opens a folder that cannot be listed
+
+    yield from folders(join(git_dir, "worktrees"))
+    pending = folders(join(git_dir, "modules"))
+    while pending:
+        folder = pending.pop()
+        if may_be_git_dir(folder, watch):
+            yield folder
+        if not is_git_dir(folder, watch):
+            pending += folders(folder)

@@ -1,0 +1,82 @@
+"""The rules that keep the user's repositories from running the sandbox's code."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sandbox_core.config.place import Place
+from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.patterns import inside, join, lineage
+from sandbox_core.repo import layout, untrusted
+from sandbox_core.repo.ledger import Record
+from sandbox_core.repo.survey import Survey
+from sandbox_core.repo.writable import Writable, rule
+
+_HOOK_NAMES = """
+    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
+    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
+    post-rewrite sendemail-validate fsmonitor-watchman post-index-change
+"""
+_HOOKS = "git hooks, which run outside the sandbox"
+_CONFIG = "git configuration, which can name programs to run"
+_POINTER = "a pointer to git's hooks and configuration"
+
+
+def locks(place: Place, survey: Survey, users: Record, writable: Writable) -> Iterator[PathRule]:
+    for path, why in _shut(place, survey, users):
+        route = layout.route(path, survey.watch)
+        # A link to a folder on the way is left to the session, which pins it. Git's own
+        # spelling may hold `..`, which a rule cannot.
+        for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
+            if spelling and writable.ever(spelling):
+                yield rule(Effect.DENY_WRITE, spelling, why)
+
+
+def _shut(place: Place, survey: Survey, users: Record) -> Iterator[tuple[str, str]]:
+    for git_dir in sorted(users.git_dirs):
+        yield from _hooks(join(git_dir, "hooks"), survey)
+        yield from ((join(git_dir, name), _CONFIG) for name in layout.CONFIGS)
+        yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
+        yield join(git_dir, "commondir"), _POINTER
+        if survey.common_dir(git_dir) != git_dir:
+            yield join(git_dir, "gitdir"), _POINTER
+            yield join(git_dir, layout.TICKET_MARK), "the mark of a ticket's worktree"
+    for path in sorted(users.pointers):
+        # A rule on a link would shut the whole git folder. The sweep checks where it leads.
+        if untrusted.kind(path) == stat.S_IFREG:
+            yield path, _POINTER
+    yield from ((path, _CONFIG) for path in survey.users.included)
+    yield from _configured_hooks(survey, users)
+    if place.git_dir:
+        for folder in lineage(place.start):
+            if folder != place.root and inside(folder, place.root):
+                yield join(folder, ".git"), "a repository that would take the project's place"
+
+
+def _configured_hooks(survey: Survey, users: Record) -> Iterator[tuple[str, str]]:
+    # The hooks of a push run in the git folder, and the others in the working tree.
+    bare = {(git_dir, git_dir) for git_dir in survey.remotes}
+    for folder, git_dir in sorted({*survey.checkouts.items(), *bare}):
+        if git_dir not in users.git_dirs:
+            continue
+        own = (survey.git_dirs[each] for each in {git_dir, survey.common_dir(git_dir)})
+        for path in sorted({p for each in (survey.users, *own) for p in each.programs(folder)}):
+            above, name = os.path.split(os.path.normpath(path))
+            if inside(folder, join(above, name)):  # shutting that would shut the whole project
+                yield from ((join(path, hook), _HOOKS) for hook in _HOOK_NAMES.split())
+            else:
+                # Each of husky's hooks, in .husky/_, runs its namesake one folder up.
+                yield from _hooks(above if above.endswith("/.husky") else path, survey)
+
+
+def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
+    yield folder, _HOOKS
+    real = layout.route(folder, survey.watch).end
+    with suppress(OSError):
+        for entry in layout.entries(real, survey.watch) if real else ():
+            if entry.is_symlink():
+                yield entry.path, _HOOKS

@@ -1,0 +1,44 @@
+"""Knowing, from a few stats, that work need not be done again."""
+
+from __future__ import annotations
+
+import os
+import time
+
+Stamp = tuple[int, ...]
+# File times move in ticks, so a second change within one tick can leave the same stamp.
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+_UNSURE: Stamp = (-1,)
+
+
+def stamp(path: str) -> Stamp:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
+    return status.st_ctime_ns, status.st_ino, status.st_mode, status.st_size
+
+
+class Watch:
+    """The paths that a result depends on. Add each one before looking at it."""
+
+    def __init__(self, *paths: str) -> None:
+        self._stamps: dict[str, Stamp] = {}
+        for path in paths:
+            self.add(path)
+
+    def add(self, path: str) -> str:
+        if path not in self._stamps:
+            seen = stamp(path)
+            self._stamps[path] = _UNSURE if seen and _is_recent(seen[0]) else seen
+        return path
+
+    def changed(self) -> bool:
+        """True as well when it is too early to tell."""
+        return any(stamp(path) != seen for path, seen in self._stamps.items())
+
+
+def _is_recent(changed: int) -> bool:
+    tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+    return abs(time.time_ns() - changed) < tick

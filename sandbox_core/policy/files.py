@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Literal
 
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.origin import Origin, Scope
@@ -82,6 +83,12 @@ class FileRules:
     def for_commands(self) -> FileRules:
         return FileRules((r for r in self.rules if not r.tools_only), self.home, self.folding)
 
+    def write_roots(self) -> list[str]:
+        """The outermost folders and files in which commands may write."""
+        opening = (r for r in self.rules if r.effect is Effect.ALLOW_WRITE and not r.tools_only)
+        bases = {rule.pattern.base for rule in opening}
+        return sorted(base for base in bases if len(bases.intersection(lineage(base))) == 1)
+
     def matches(self, path: str) -> list[Match]:
         """Every rule that covers `path`, with the depth at which it does."""
         path = fold(path) if self.folding else path
@@ -116,6 +123,14 @@ class FileRules:
             if rule.effect is Effect.DENY_WRITE
             and not (rule.asks and any(granted >= depth for _, granted in grants))
         ]
+
+    def access(self, path: str) -> Literal["hide", "read", "write"]:
+        """The bare answer of `read` and `write`, without the cost of their words."""
+        matches = self.matches(path)
+        if self.hiders(matches):
+            return "hide"
+        opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
+        return "write" if opened and not self.lockers(matches) else "read"
 
     def read(self, path: str) -> Decision:
         if hiders := self.hiders(self.matches(path)):

@@ -34,6 +34,7 @@ class World:
             "PATH": f"{self.home}/.local/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
             "GIT_CONFIG_NOSYSTEM": "1",
         }
+        self.wrapper = []  # what to start pinfold with, to take something away from it
         self.write("~/.gitconfig", "[user]\nname = Dev\nemail = dev@example.test\n")
         self.write("README.md", "hello\n")
         self.host("git init -qb main; git add .; git commit -qm start")
@@ -77,7 +78,7 @@ class World:
         return done
 
     def pinfold(self, *args, **options):
-        return self.call([*PINFOLD, *map(str, args)], **options)
+        return self.call([*self.wrapper, *PINFOLD, *map(str, args)], **options)
 
     def run(self, script, **options):
         """Run a script under `pinfold run`. It must start: a dead sandbox passes no test."""

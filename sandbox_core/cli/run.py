@@ -1,0 +1,89 @@
+"""`pinfold run`: any program under the project's policy, with or without Claude Code."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import click
+
+from sandbox_core.cli.streams import Streams
+from sandbox_core.config.place import Place
+from sandbox_core.confine.backend import Unavailable
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.environment import MARK
+from sandbox_core.session.explain import explain
+from sandbox_core.session.session import Session
+
+_FORWARDED = (
+    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
+)  # fmt: skip
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--profile", metavar="NAME", help="Use this profile, not the one in the settings.")
+@click.option(
+    "--agent",
+    is_flag=True,
+    help="Wrap a whole agent: it may write ~/.claude and ~/.codex, but no settings or code.",
+)
+@click.argument("argv", nargs=-1, required=True, type=click.UNPROCESSED, metavar="COMMAND...")
+def command(profile: str | None, agent: bool, argv: tuple[str, ...]) -> None:
+    """Run a program in the sandbox.
+
+    It exits as the program does, and ends any job that the program left running.
+
+    \b
+    Examples:
+      pinfold run -- npm test
+      pinfold run --profile offline -- bash
+      pinfold run --agent -- codex
+    """
+    if MARK in os.environ:
+        raise PinfoldError("this is inside the sandbox already. Run the program without pinfold.")
+    place = Place.find(os.getcwd(), os.environ)
+    with Session.temporary(place, os.environ, profile=profile, agent=agent) as session:
+        for problem in session.policy().problems:
+            click.echo(f"pinfold: {problem}", err=True)
+        status = _confined(session, argv) if _available(session) else None
+    if status is None:
+        os.execvp(argv[0], argv)
+    if status < 0:  # a shell treats a death by SIGINT otherwise than an exit with 130
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _available(session: Session) -> bool:
+    try:
+        session.ready()
+    except Unavailable as error:
+        if session.policy().fail_if_unavailable:
+            raise
+        warning = "Running WITHOUT a sandbox, since sandbox.failIfUnavailable is false."
+        click.echo(f"pinfold: {error}\n  {warning}", err=True)
+        return False
+    return True
+
+
+def _confined(session: Session, argv: tuple[str, ...]) -> int:
+    label, cwd = shlex.join(argv), session.place.start
+    with closing(Streams(session.terminal)) as streams:
+        try:
+            job = session.start(argv, os.environ, cwd, streams.fds, label=label)
+            streams.started()
+            for number in _FORWARDED:
+                if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                    signal.signal(number, lambda number, _: job.signal(number))
+            outcome = job.wait()
+        finally:
+            notes = session.stop()
+    outcome = replace(outcome, notes=(*outcome.notes, *notes))
+    for line in explain(session, label, streams.tail.decode(errors="replace"), cwd, outcome):
+        click.echo(line, err=True)
+    return outcome.status

@@ -1,0 +1,45 @@
+"""The trees that are being followed, kept for as long as their patterns stay the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from sandbox_core.confine.plan import Stamp
+from sandbox_core.confine.tree import Remainders, Tree
+from sandbox_core.confine.watcher import Watcher
+
+
+class Forest:
+    def __init__(self, watcher: Watcher, skip: str = "") -> None:
+        self._watcher = watcher
+        self._skip = skip
+        self._trees: dict[tuple[str, Remainders], Tree] = {}
+
+    @property
+    def stale(self) -> bool:
+        return any(tree.stale for tree in self._trees.values())
+
+    @property
+    def closed(self) -> set[str]:
+        return {folder for tree in self._trees.values() for folder in tree.closed}
+
+    def plant(self, wanted: Mapping[str, Remainders], folding: bool) -> bool:
+        """Follow these patterns below these folders, and no others. True if that is a change."""
+        gone, new = self._trees.keys() - wanted.items(), wanted.items() - self._trees.keys()
+        for key in gone:
+            self._trees.pop(key).close()
+        for base, patterns in new:
+            tree = Tree(base, patterns, self._watcher, folding, self._skip)
+            self._trees[base, patterns] = tree
+            tree.refresh()
+        return bool(gone or new)
+
+    def refresh(self) -> bool:
+        """True if the matches or the closed folders have changed."""
+        before = ([tree.version for tree in self._trees.values()], self.closed)
+        for tree in self._trees.values():
+            tree.refresh()
+        return before != ([tree.version for tree in self._trees.values()], self.closed)
+
+    def matches(self) -> dict[str, Stamp]:
+        return {p: stamp for tree in self._trees.values() for p, stamp in tree.matches.items()}

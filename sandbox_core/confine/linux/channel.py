@@ -1,0 +1,43 @@
+"""Messages, with descriptors, between the supervisor and the programs that it starts.
+
+Both ends are pinfold's own and out of the sandbox's reach, so marshal is safe here.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import socket
+from collections.abc import Sequence
+
+TYPE_CHECKING = False  # importing `typing` would slow the keeper's start
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_FDS = 8
+
+
+def send(peer: socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
+    body = marshal.dumps(message)
+    socket.send_fds(peer, [len(body).to_bytes(4, "big")], fds)
+    peer.sendall(body)
+
+
+def receive(peer: socket.socket) -> tuple[Any, list[int]]:
+    """Raises ConnectionError once the other end is gone."""
+    # Not socket.recv_fds, which ignores its flags.
+    head, extras, _, _ = peer.recvmsg(4, socket.CMSG_SPACE(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC)
+    fds = [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
+    missing, parts = int.from_bytes(head, "big"), []
+    while missing and (part := peer.recv(missing)):
+        parts.append(part)
+        missing -= len(part)
+    if missing or not head:
+        close_all(fds)
+        raise ConnectionResetError("the other end has gone")
+    return marshal.loads(b"".join(parts)), fds
+
+
+def close_all(fds: Sequence[int]) -> None:
+    for fd in fds:
+        os.close(fd)

@@ -1,0 +1,83 @@
+"""Why the sandbox did not start on this machine, and the narrowest fix."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sandbox_core.config.programs import system_program
+
+_INSTALL = {
+    "apt-get": "sudo apt-get install bubblewrap",
+    "dnf": "sudo dnf install bubblewrap",
+    "pacman": "sudo pacman -S bubblewrap",
+    "zypper": "sudo zypper install bubblewrap",
+    "apk": "sudo apk add bubblewrap",
+    "nixos-rebuild": "add pkgs.bubblewrap to environment.systemPackages",
+}
+_APPARMOR = """\
+AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later.
+  To allow them for bubblewrap alone, save this as /etc/apparmor.d/bwrap-pinfold:
+
+abi <abi/4.0>,
+include <tunables/global>
+profile bwrap-pinfold {program} flags=(unconfined) {{
+  userns,
+}}
+
+  Then run: sudo apparmor_parser -r /etc/apparmor.d/bwrap-pinfold"""
+_NO_PROC = """\
+this machine, probably a container, does not let it mount a fresh /proc.
+  To go on without one, set sandbox.enableWeakerNestedSandbox to true in your own settings.
+  Commands then see the container's process list and command lines. The other limits hold."""
+_NO_NAMESPACES = """\
+this machine does not let it make user namespaces.
+  In a container, the seccomp and AppArmor profiles must allow them. With Docker:
+  --security-opt seccomp=unconfined --security-opt apparmor=unconfined"""
+
+
+def missing(detail: str = "it is not installed") -> str:
+    fix = next((line for tool, line in _INSTALL.items() if system_program(tool)), None)
+    fix = fix or "install the bubblewrap package"
+    return f"the sandbox needs bubblewrap, and {detail}.\n  To fix it: {fix}"
+
+
+def refused(program: str, output: str, sysctls: Path = Path("/proc/sys")) -> str:
+    said = " ".join(output.split()) or "it ended without a word"
+    return f"bubblewrap could not start the sandbox ({said}): {_cause(program, output, sysctls)}"
+
+
+def unsupported(release: str, machine: str, machines: tuple[str, ...]) -> str | None:
+    if release.endswith("-Microsoft"):
+        return (
+            "WSL1 has no Linux kernel to sandbox with.\n"
+            "  To move to WSL2, run this in Windows: wsl --set-version DISTRIBUTION 2"
+        )
+    if machine not in machines:
+        return f"the sandbox runs on {' and '.join(machines)}, and this machine is {machine}."
+    return None
+
+
+def not_entered(error: OSError) -> str:
+    return (
+        f"the sandbox's mounts could not be made ({error}).\n"
+        "  pinfold needs Linux 5.12 or later, a bubblewrap that is not setuid, and in a container\n"
+        "  a seccomp profile that allows setns and the mount calls."
+    )
+
+
+def _cause(program: str, output: str, sysctls: Path) -> str:
+    def value(name: str) -> str:
+        path = sysctls / name.replace(".", "/")
+        return path.read_text().strip() if os.access(path, os.R_OK) else ""
+
+    if "mount proc" in output.lower():
+        return _NO_PROC
+    for name, wanted in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 64)):
+        if value(name) == "0":
+            return f"user namespaces are off.\n  To allow them: sudo sysctl -w {name}={wanted}"
+    if value("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        return _APPARMOR.format(program=os.path.realpath(program))
+    if "namespace" in output or "uid map" in output:
+        return _NO_NAMESPACES
+    return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."

@@ -1,0 +1,23 @@
+"""Process 1 of the sandbox, run as a script. When it ends, the kernel kills all the others.
+
+It answers each byte on its input with whether anything else runs, and ends with that input.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` would import enum
+import ctypes
+import os
+
+if __name__ == "__main__":
+    # It sees the files unmasked, so no command may trace it or look through /proc/1/root.
+    if ctypes.CDLL(None).prctl(4, ctypes.c_long(0)):  # PR_SET_DUMPABLE
+        raise SystemExit("prctl failed")
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only signals that it handles
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # the kernel then reaps orphans
+    os.write(1, b"0")
+    while os.read(0, 1):
+        try:
+            os.kill(-1, 0)
+        except ProcessLookupError:
+            os.write(1, b"0")
+        else:
+            os.write(1, b"1")

@@ -1,0 +1,73 @@
+"""The Watcher for Linux."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import struct
+import termios
+from contextlib import suppress
+
+from sandbox_core.confine.linux.syscalls import call
+from sandbox_core.confine.watcher import Listener
+
+_MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
+_OVERFLOW, _ONLY_FOLDER, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 1 << 24, 1 << 25, 1 << 30
+_EVENT = struct.Struct("iIII")
+# NFS, 9p (Windows drives in WSL2), FUSE and SMB: changes made at the far end raise no event.
+_REMOTE = {0x6969, 0x01021997, 0x65735546, 0xFF534D42, 0xFE534D42}
+
+
+class Inotify:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._watches: dict[tuple[str, Listener], int] = {}
+        self._listeners: dict[int, list[tuple[str, Listener]]] = {}
+        self._statfs = ctypes.create_string_buffer(256)
+
+    @classmethod
+    def open(cls) -> Inotify | None:
+        try:
+            return cls(call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
+        except OSError:
+            return None
+
+    def watch(self, folder: str, listener: Listener) -> bool:
+        mask = _MOVED_OR_MADE_OR_DELETED | _ONLY_FOLDER | _DONT_FOLLOW
+        try:
+            watch = call("inotify_add_watch", self._fd, os.fsencode(folder), mask)
+            call("statfs", os.fsencode(folder), self._statfs)
+        except OSError:
+            return False
+        if self._watches.get((folder, listener)) != watch:
+            self.unwatch(folder, listener)
+            self._watches[folder, listener] = watch
+            self._listeners.setdefault(watch, []).append((folder, listener))
+        return struct.unpack_from("I", self._statfs)[0] not in _REMOTE
+
+    def unwatch(self, folder: str, listener: Listener) -> None:
+        if (watch := self._watches.pop((folder, listener), None)) is not None:
+            self._listeners[watch].remove((folder, listener))
+            if not self._listeners[watch]:
+                del self._listeners[watch]
+                with suppress(OSError):  # the kernel removes the watch of a deleted folder itself
+                    call("inotify_rm_watch", self._fd, watch)
+
+    def drain(self) -> None:
+        # Only what is queued now: a busy job must not keep this loop going.
+        (queued,) = struct.unpack("i", fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)))
+        events, at = os.read(self._fd, queued) if queued else b"", 0
+        while at < len(events):
+            watch, mask, _, length = _EVENT.unpack_from(events, at)
+            at += _EVENT.size + length
+            name = os.fsdecode(events[at - length : at].rstrip(b"\0"))
+            told = self._watches if mask & _OVERFLOW else self._listeners.get(watch, ())
+            for folder, listener in told:
+                listener.notice(folder, name, bool(mask & _IS_FOLDER))
+
+    def descriptors(self) -> list[int]:
+        return [self._fd]
+
+    def close(self) -> None:
+        os.close(self._fd)

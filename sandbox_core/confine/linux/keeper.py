@@ -1,0 +1,136 @@
+"""The program that acts inside the sandbox's namespaces on the supervisor's behalf.
+
+A process with threads cannot enter a user namespace, so the supervisor cannot do this itself.
+The keeper never joins the process namespace: no command can see it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import resource
+import socket
+from collections.abc import Callable
+
+from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
+from sandbox_core.confine.linux.runner import Runner
+from sandbox_core.confine.linux.view import SOCKETS, Record, View, copy_of
+
+_NS_GET_USERNS = 0xB701
+_TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
+
+
+class Keeper:
+    """Each public method is a request, and returns the descriptors to hand over."""
+
+    def __init__(self, control: socket.socket, init: int) -> None:
+        self._control = control
+        self._views: list[View] = []
+        self._self = os.open("/proc/self", os.O_PATH)
+        self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)
+        names = ("user", "mnt", "net", "ipc", "uts", "pid")
+        self._spaces = {name: os.open(f"/proc/{init}/ns/{name}", os.O_RDONLY) for name in names}
+        # To mount devpts, bubblewrap makes one user namespace and runs its child in a second.
+        owner = fcntl.ioctl(self._spaces["mnt"], _NS_GET_USERNS)
+        self._nested = not os.path.sameopenfile(owner, self._spaces["user"])
+        syscalls.setns(owner)
+        os.close(owner)
+        for name in ("net", "ipc", "uts"):
+            syscalls.setns(self._spaces[name])
+        self._host = self._unshare_mounts()
+        syscalls.setns(self._spaces["mnt"])
+        os.mkdir(SOCKETS)
+        self._dev = syscalls.open_path("/dev")
+
+    def build(self, records: list[Record]) -> list[int]:
+        syscalls.setns(self._spaces["mnt"])
+        own = {path: copy_of(path) for path in ("/dev", "/proc")}
+        syscalls.setns(self._host)
+        view = View(self._unshare_mounts())
+        try:
+            view.build(records, own, self._dev)
+        except OSError:
+            view.close()
+            raise
+        finally:
+            channel.close_all(list(own.values()))
+        self._views.append(view)
+        return [os.dup(view.namespace)]
+
+    def ensure(self, records: list[Record]) -> list[int]:
+        for view in self._views:
+            view.ensure(records)
+        return []
+
+    def retire(self) -> list[int]:
+        """Let go of all views but the newest, once no job is left in them."""
+        while len(self._views) > 1:
+            self._views.pop(0).close()
+        return []
+
+    def new_socket(self, family: int, kind: int, protocol: int) -> list[int]:
+        return [socket.socket(family, kind, protocol).detach()]
+
+    def terminal(self) -> list[int]:
+        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+        master = os.open("pts/ptmx", flags, dir_fd=self._dev)
+        fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
+        return [master, fcntl.ioctl(master, _TIOCGPTPEER, flags)]
+
+    def runner(self, all_unix_sockets: bool) -> list[int]:
+        ours, theirs = socket.socketpair()
+        if os.fork() == 0:
+            try:
+                self._control.close()
+                theirs.close()
+                self._run_commands(ours, all_unix_sockets)
+            finally:
+                os._exit(0)
+        ours.close()
+        return [theirs.detach()]
+
+    def _run_commands(self, control: socket.socket, all_unix_sockets: bool) -> None:
+        for view in self._views:
+            view.close()
+        syscalls.setns(self._host)
+        syscalls.setns(self._spaces["pid"])
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+        # Until it runs the command, a child shares the sandbox's processes but not its limits.
+        syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
+        syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
+        guarded = not all_unix_sockets and landlock.guards_sockets()
+        if guarded:
+            sockets = syscalls.open_path(os.path.basename(SOCKETS), self._dev)
+            landlock.restrict(syscalls.open_path("/"), sockets)
+        code = seccomp.program(os.uname().machine, guarded or all_unix_sockets)
+        Runner(control, self._spaces["user"] if self._nested else None, code).serve()
+
+    def _unshare_mounts(self) -> int:
+        syscalls.call("unshare", syscalls.CLONE_NEWNS)
+        return os.open("ns/mnt", os.O_RDONLY, dir_fd=self._self)
+
+
+def main(fd: int) -> None:
+    """Answer each request with None, or with the error's number, text and path."""
+    import warnings  # noqa: F401  os.execvpe imports it, and a view may hide the library
+
+    control = socket.socket(fileno=fd)
+    keeper = None
+    try:
+        while True:
+            (name, *arguments), _ = channel.receive(control)
+            fds: list[int] = []
+            failure = None
+            try:
+                if keeper is None:
+                    keeper = Keeper(control, *arguments)
+                else:
+                    request: Callable[..., list[int]] = getattr(keeper, name)
+                    fds = request(*arguments)
+            except OSError as error:
+                failure = (error.errno, error.strerror, error.filename)
+            channel.send(control, failure, fds)
+            channel.close_all(fds)
+    except ConnectionError:
+        os._exit(0)

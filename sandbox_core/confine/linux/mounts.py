@@ -1,0 +1,113 @@
+"""Turns a plan into mounts: one wherever the rules' answer differs from the folder above."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import NamedTuple
+
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import inside, join, lineage
+
+# What can be added to a view in use. Any other mount is made only as a view is built.
+RESTRICTIONS = ("hide", "lock", "link", "pin")
+_OWN = ("/dev", "/proc")  # the sandbox has its own, so the host's are never shown
+
+
+class Mount(NamedTuple):
+    """`kind` says what `path` shows.
+
+    write, read       the host's own file or folder, writable or not
+    lock              what is there, read-only
+    hide              an empty file or folder of mode 000
+    skeleton          an empty folder, but for the way to the mounts inside it
+    shelf             nothing: a place for a mount inside `source`, a skeleton or a private folder
+    stand-in, private the file or the folder `source`
+    link              a link to `source`
+    socket, device    the host's, which can be used
+    pin               what is there, which cannot be renamed or removed
+    """
+
+    path: str
+    kind: str
+    source: str = ""
+
+
+class Access:
+    """Remembers the rules' answers: a plan changes far more often than its rules."""
+
+    def __init__(self, files: FileRules) -> None:
+        self.files = files
+        self._known: dict[str, str] = {}
+
+    def to(self, path: str) -> str:
+        if path not in self._known:
+            self._known[path] = self.files.access(path)
+        return self._known[path]
+
+
+def mounts_for(plan: Plan, access: Access) -> list[Mount]:
+    """Parents come first."""
+    shown = {"/": "write" if access.to("/") == "write" else "read"}
+    mounts = {"/": Mount("/", "write")} if shown["/"] == "write" else {}
+    paths = {*plan.places, *plan.private_folders} - {"/"}
+    if access.to("/") == "hide":  # a mount on the root itself would not be seen
+        tops = (join("/", name) for name in os.listdir("/"))
+        paths.update(top for top in tops if top not in _OWN and not os.path.islink(top))
+    shelves, links = [], set(plan.links)
+    for path in sorted(paths):
+        above = next(folder for folder in lineage(path) if folder in shown)
+        mount = _mount(plan, path, access.to(path), shown[above])
+        if mount is None:
+            continue
+        if mount.kind == "pin":
+            links.add(path)
+            continue
+        if shown[above] == "hide":
+            if mounts[above].kind == "hide":
+                mounts[above] = Mount(above, "skeleton")
+            shelves.append(Mount(path, "shelf", above))
+        mounts[path] = mount
+        shown[path] = {"lock": "read", "private": "hide"}.get(mount.kind, mount.kind)
+    if shown["/"] == "write":
+        mounts.setdefault("/sys", Mount("/sys", "lock"))
+    pins = _pins({*mounts, *links}, mounts, access)
+    devices = [Mount(path, "device") for path in plan.devices]
+    return sorted([*mounts.values(), *shelves, *pins, *devices])
+
+
+def as_restriction(mount: Mount) -> Mount | None:
+    """The nearest thing to `mount` that a view in use can take."""
+    if mount.kind in ("skeleton", "stand-in"):
+        return Mount(mount.path, "hide")
+    return mount if mount.kind in RESTRICTIONS else None
+
+
+def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
+    if path in plan.private_folders:
+        return Mount(path, "private", plan.private_folders[path])
+    if path in plan.stand_ins:
+        return Mount(path, "stand-in", plan.stand_ins[path])
+    if path in plan.redirects and around != "hide":
+        return Mount(path, "link", plan.redirects[path])
+    kind = plan.places[path].kind if path in plan.places else stat.S_IFDIR
+    if kind == stat.S_IFSOCK and any(inside(path, listed) for listed in plan.unix_sockets):
+        return Mount(path, "socket")
+    if wanted == around or (wanted == "write" and any(inside(path, own) for own in _OWN)):
+        return None
+    if kind == stat.S_IFLNK and around != "hide":  # its target has a rule of its own
+        return Mount(path, "pin") if around == "write" else None
+    return Mount(path, "lock" if (wanted, around) == ("read", "write") else wanted)
+
+
+def _pins(held: set[str], mounts: dict[str, Mount], access: Access) -> list[Mount]:
+    """Renaming a folder would carry the mounts inside it away from their names."""
+    names: set[str] = set()
+    for path in held:
+        for name in lineage(path):
+            if name in names:
+                break
+            names.add(name)
+    loose = names - {*mounts, "/"}
+    return [Mount(name, "pin") for name in loose if access.to(os.path.dirname(name)) == "write"]

@@ -1,0 +1,126 @@
+"""Forks each command into the sandbox, and reports how it ended.
+
+The runner stays outside the process namespace, where no command can signal it. Commands inherit
+its one Landlock domain, which is what lets them reach each other's Unix sockets.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import fcntl
+import os
+import select
+import socket
+from contextlib import suppress
+
+from sandbox_core.confine.linux import channel, seccomp, syscalls
+
+_TIOCSCTTY = 0x540E
+
+
+class Runner:
+    """`user` is the user namespace for commands, if it is not the one that the runner is in."""
+
+    def __init__(self, control: socket.socket, user: int | None, code: bytes) -> None:
+        self._control = control
+        self._user = user
+        self._code = code
+        self._poll = select.poll()
+        self._callers: dict[int, tuple[socket.socket, int]] = {}  # to the command's pid
+        self._children: dict[int, tuple[socket.socket, int]] = {}  # by pidfd
+
+    def serve(self) -> None:
+        self._poll.register(self._control, select.POLLIN)
+        while True:
+            # One event a round: handling it can close a descriptor that the next one names.
+            fd, _ = self._poll.poll()[0]
+            if fd in self._children:
+                self._report(fd)
+            elif fd in self._callers:
+                self._forward_signal(fd)
+            else:
+                self._fork(*channel.receive(self._control))
+
+    def _fork(self, request: tuple[list[str], dict[str, str], str], fds: list[int]) -> None:
+        caller = socket.socket(fileno=fds[0])
+        try:
+            pid = os.fork()
+        except OSError:  # the sandbox's init is gone, or no process is to be had
+            caller.close()
+        else:
+            if pid == 0:
+                self._become(*request, view=fds[1], streams=fds[2:])
+            pidfd = os.pidfd_open(pid)
+            self._children[pidfd] = self._callers[fds[0]] = (caller, pid)
+            self._poll.register(pidfd, select.POLLIN)
+            self._poll.register(caller, select.POLLIN)
+        channel.close_all(fds[1:])
+
+    def _become(
+        self, argv: list[str], environ: dict[str, str], cwd: str, view: int, streams: list[int]
+    ) -> None:
+        status, step = 126, "confine the command"
+        try:
+            for number, fd in enumerate(streams):
+                os.dup2(fd, number)
+            os.setsid()
+            syscalls.setns(view)
+            if self._user is not None:
+                syscalls.setns(self._user)
+            syscalls.drop_capabilities()
+            seccomp.install(self._code)
+            for number in filter(os.isatty, range(3)):
+                with suppress(OSError):
+                    fcntl.ioctl(number, _TIOCSCTTY, 0)
+            for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
+                _signal.signal(number, _signal.SIG_DFL)
+            step = f"enter {cwd!r}"
+            os.chdir(cwd)
+            os.closerange(3, 2**31 - 1)
+            status, step = 127, f"run {argv[0]!r}"
+            os.execvpe(argv[0], argv, environ)
+        except (OSError, ValueError) as error:
+            status = status if isinstance(error, FileNotFoundError) else 126
+            cause = getattr(error, "strerror", error)
+            os.write(2, os.fsencode(f"pinfold: could not {step}: {cause}\n"))
+        finally:
+            os._exit(status)
+
+    def _forward_signal(self, fd: int) -> None:
+        caller, pid = self._callers[fd]
+        try:
+            number = caller.recv(1)[0]
+        except (IndexError, OSError):  # nobody waits for the command any more
+            number = _signal.SIGKILL
+            self._forget(fd)
+        # Claude Code stops a command's descendants too, though they left its process group.
+        ending = number in (_signal.SIGTERM, _signal.SIGKILL)
+        for target in {-pid, *_strays(pid, pid, descend=ending)}:
+            with suppress(OSError):
+                os.kill(target, number)
+
+    def _report(self, pidfd: int) -> None:
+        caller, pid = self._children.pop(pidfd)
+        self._poll.unregister(pidfd)
+        os.close(pidfd)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        self._forget(caller.fileno())
+        with caller, suppress(OSError):
+            channel.send(caller, status)
+
+    def _forget(self, fd: int) -> None:
+        if self._callers.pop(fd, None):
+            self._poll.unregister(fd)
+
+
+def _strays(pid: int, group: int, descend: bool) -> list[int]:
+    """Those of `pid` and its descendants that a signal to `group` would miss."""
+    found, pending = [], [pid]
+    for process in pending:
+        with suppress(OSError):
+            if os.getpgid(process) != group:
+                found.append(process)
+            for task in os.listdir(f"/proc/{process}/task") if descend else ():
+                with open(f"/proc/{process}/task/{task}/children", "rb") as children:
+                    pending += map(int, children.read().split())
+    return found

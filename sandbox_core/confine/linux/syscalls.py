@@ -1,0 +1,74 @@
+"""The system calls that Python 3.10 does not wrap. Each raises OSError."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+
+CLONE_NEWNS = 0x00020000
+AT_FDCWD = -100
+MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV = 1, 2, 4
+MS_PRIVATE = 1 << 18
+PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 22, 24, 38
+
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
+_RESOLVE_NO_SYMLINKS = 0x04
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
+    wide = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
+    result: int = getattr(_libc, function)(*wide)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def prctl(option: int, first: int, second: bytes | None = None) -> None:
+    call("prctl", option, first, second, 0, 0)
+
+
+def setns(fd: int) -> None:
+    call("setns", fd, 0)
+
+
+def drop_capabilities() -> None:
+    for capability in range(64):
+        try:
+            prctl(PR_CAPBSET_DROP, capability)
+        except OSError:  # past the last one that this kernel has
+            break
+    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+# From Linux 5.1 on, a new call has the same number on x86-64 and arm64.
+
+
+def open_path(path: str, folder: int = AT_FDCWD) -> int:
+    """openat2: a handle on `path` itself, even if it is a link. No link on the way is followed."""
+    how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    return call("syscall", 437, folder, os.fsencode(path), how, len(how))
+
+
+def open_tree(fd: int) -> int:
+    """A detached copy of the mounts at and below `fd`."""
+    flags = 1 | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE | _AT_SYMLINK_NOFOLLOW
+    return call("syscall", 428, fd, b"", flags)
+
+
+def move_mount(tree: int, onto: int) -> None:
+    call("syscall", 429, tree, b"", onto, b"", 0x04 | 0x40)  # both paths are empty
+
+
+def mount_setattr(fd: int, add: int = 0, remove: int = 0, propagation: int = 0) -> None:
+    attributes = struct.pack("QQQQ", add, remove, propagation, 0)
+    call("syscall", 442, fd, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+
+
+def mount_id(fd: int) -> int:
+    """statx: which mount `fd` is on."""
+    answer = ctypes.create_string_buffer(256)
+    call("statx", fd, b"", _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW, 0x1000, answer)
+    return int(struct.unpack_from("Q", answer, 144)[0])

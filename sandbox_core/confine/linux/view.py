@@ -1,0 +1,218 @@
+"""One mount namespace: the host's files as a plan lets commands see them.
+
+A view only ever gets tighter. To open something, the keeper builds another, so that no running
+job meets a moment between two mounts.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from sandbox_core.confine.linux import syscalls
+from sandbox_core.confine.linux.syscalls import (
+    MOUNT_ATTR_NODEV,
+    MOUNT_ATTR_NOSUID,
+    MOUNT_ATTR_RDONLY,
+)
+
+Record = tuple[str, str, str]  # path, kind and source, as in mounts.Mount
+SOCKETS = "/dev/.sockets"  # the one folder where Landlock lets commands reach a host socket
+_FROM_THE_HOST = ("write", "read", "stand-in", "private", "socket", "device")
+# A mount that is still in place stands for any restriction that is no stronger than itself.
+_STRENGTH = {"pin": 0, "write": 0, "read": 1, "lock": 1, "link": 1}
+_STRONGEST = 2
+
+
+@contextmanager
+def opened(path: str, folder: int = syscalls.AT_FDCWD) -> Iterator[int]:
+    fd = syscalls.open_path(path, folder)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def copy_of(path: str, folder: int = syscalls.AT_FDCWD) -> int:
+    with opened(path, folder) as fd:
+        return syscalls.open_tree(fd)
+
+
+def attach(tree: int, path: str, flags: int = 0, folder: int = syscalls.AT_FDCWD) -> int:
+    """Mount `tree` at `path` and close it. Returns the mount's id."""
+    try:
+        syscalls.mount_setattr(tree, add=flags | MOUNT_ATTR_NOSUID)
+        with opened(path, folder) as target:
+            syscalls.move_mount(tree, target)
+        return syscalls.mount_id(tree)
+    finally:
+        os.close(tree)
+
+
+class View:
+    """Takes over the mount namespace that the process is in, a fresh copy of the host's."""
+
+    def __init__(self, namespace: int) -> None:
+        self.namespace = namespace
+        self._made: dict[tuple[str, bool], tuple[int, str]] = {}  # by path and whether a pin
+        self._twins: dict[str, str] = {}
+        self._names = map(str, range(2**62))
+        self._stock = -1
+
+    def build(self, records: list[Record], own: dict[str, int], dev: int) -> None:
+        """`own` holds the sandbox's /dev and /proc, and `dev` a writable handle on the former."""
+        with opened("/") as root, ExitStack() as handles:
+            syscalls.mount_setattr(root, propagation=syscalls.MS_PRIVATE)
+            # Copy what is to be shown before anything covers it or makes it read-only.
+            trees = {}
+            for record in records:
+                path, kind, source = record
+                if kind in _FROM_THE_HOST and path != "/":
+                    with _naming(path), suppress(FileNotFoundError):
+                        trees[record] = copy_of(source or path)
+                        handles.callback(os.close, trees[record])
+            writable = ("/", "write", "") in records
+            syscalls.mount_setattr(root, MOUNT_ATTR_NODEV | (0 if writable else MOUNT_ATTR_RDONLY))
+            self._make_stock()
+            for path, tree in own.items():
+                attach(os.dup(tree), path)
+            with opened("/dev") as devices:
+                syscalls.mount_setattr(devices, add=MOUNT_ATTR_RDONLY)
+            for path in ("/dev/shm", "/dev/pts"):
+                tree = copy_of(path)
+                syscalls.mount_setattr(tree, remove=MOUNT_ATTR_RDONLY)
+                attach(tree, path)
+            if writable:
+                self._make_twin("/")
+            for record in records:
+                with _naming(record[0]):
+                    if record in trees:
+                        self._show(record, os.dup(trees[record]), records, dev)
+                    elif record[1] == "skeleton":
+                        self._make_skeleton(record[0], records)
+                    elif record[1] not in (*_FROM_THE_HOST, "shelf"):
+                        self._restrict(record)
+
+    def ensure(self, records: list[Record]) -> None:
+        """Add restrictions, and put back those that the kernel dropped with a replaced file."""
+        syscalls.setns(self.namespace)
+        failures = []
+        for record in records:
+            try:
+                self._restrict(record)
+            except OSError as error:  # one failure must not leave the others open
+                failures.append(OSError(error.errno, error.strerror, record[0]))
+        if failures:
+            raise failures[0]
+
+    def close(self) -> None:
+        os.close(self.namespace)
+        if self._stock >= 0:
+            os.close(self._stock)
+
+    def _make_stock(self) -> None:
+        """A tmpfs for the things to mount. The sandbox's /dev then covers it, out of all reach."""
+        syscalls.call("mount", b"pinfold", b"/dev", b"tmpfs", 0, b"mode=700")
+        self._stock = syscalls.open_path("/dev")
+        os.mkdir("folder", 0, dir_fd=self._stock)
+        os.mknod("file", stat.S_IFREG, dir_fd=self._stock)
+
+    def _show(self, record: Record, tree: int, records: list[Record], dev: int) -> None:
+        path, kind, _ = record
+        if kind == "device":
+            _make_mountpoint(path.removeprefix("/dev/"), tree, dev)
+            attach(tree, path, MOUNT_ATTR_RDONLY)
+        elif kind == "socket":
+            alias = f"{SOCKETS}/{next(self._names)}"
+            _make_mountpoint(alias.removeprefix("/dev/"), tree, dev)
+            attach(tree, alias, MOUNT_ATTR_RDONLY)
+            self._restrict((path, "link", alias))
+        else:
+            writable = kind in ("write", "private")
+            if kind == "private":
+                _furnish(tree, path, records)
+            flags = MOUNT_ATTR_NODEV | (0 if writable else MOUNT_ATTR_RDONLY)
+            self._made[path, False] = (attach(tree, path, flags), kind)
+            if kind == "write" and os.path.isdir(path):
+                self._make_twin(path)
+
+    def _make_skeleton(self, path: str, records: list[Record]) -> None:
+        """Cover a hidden folder with one that holds only the way to what is open inside it."""
+        name = next(self._names)
+        os.mkdir(name, 0o755, dir_fd=self._stock)
+        with opened(name, self._stock) as skeleton:
+            _furnish(skeleton, path, records)
+        mount = attach(copy_of(name, self._stock), path, MOUNT_ATTR_RDONLY)
+        self._made[path, False] = (mount, "skeleton")
+
+    def _make_twin(self, path: str) -> None:
+        """The kernel refuses to rename a name that is mounted on anywhere in the namespace.
+
+        Pinning it in a twin that no command sees spares `mv` and `ln` a mount boundary.
+        """
+        self._twins[path] = name = next(self._names)
+        os.mkdir(name, dir_fd=self._stock)
+        attach(copy_of(path), name, MOUNT_ATTR_RDONLY, self._stock)
+
+    def _restrict(self, record: Record) -> None:
+        path, kind, source = record
+        folder, name = syscalls.AT_FDCWD, path
+        if kind == "pin":
+            root = max((r for r in self._twins if _below(path, r)), key=len, default=None)
+            if root is None:
+                return
+            folder, name = self._stock, f"{self._twins[root]}/{path[len(root) :]}"
+        mount, made_as = self._made.get((path, kind == "pin"), (None, kind))
+        suffices = _STRENGTH.get(made_as, _STRONGEST) >= _STRENGTH.get(kind, _STRONGEST)
+        try:
+            with opened(name, folder) as target:
+                if not suffices or syscalls.mount_id(target) != mount:
+                    tree = self._cover(target, kind, source)
+                    mount = attach(tree, name, MOUNT_ATTR_RDONLY, folder)
+                    self._made[path, kind == "pin"] = (mount, kind)
+        except (FileNotFoundError, NotADirectoryError):
+            pass  # gone since the survey, or inside something that is hidden whole
+
+    def _cover(self, target: int, kind: str, source: str) -> int:
+        if kind in ("pin", "lock"):
+            return syscalls.open_tree(target)
+        if kind == "link":
+            name = next(self._names)
+            os.symlink(source, name, dir_fd=self._stock)
+            return copy_of(name, self._stock)
+        return copy_of("folder" if stat.S_ISDIR(os.fstat(target).st_mode) else "file", self._stock)
+
+
+def _furnish(folder: int, path: str, records: list[Record]) -> None:
+    """Give `folder`, which is about to cover `path`, a place for each thing shown below it."""
+    for inner, kind, source in records:
+        if kind == "shelf" and source == path:
+            with suppress(FileNotFoundError), opened(inner) as model:
+                _make_mountpoint(inner[len(path) + 1 :], model, folder)
+
+
+def _make_mountpoint(name: str, model: int, folder: int) -> None:
+    """Follows no link: the sandbox can write a private folder."""
+    first, _, rest = name.partition("/")
+    with suppress(FileExistsError):
+        if rest or stat.S_ISDIR(os.fstat(model).st_mode):
+            os.mkdir(first, 0o755, dir_fd=folder)
+        else:
+            os.mknod(first, stat.S_IFREG, dir_fd=folder)
+    if rest:
+        with opened(first, folder) as inner:
+            _make_mountpoint(rest, model, inner)
+
+
+def _below(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip("/") + "/")
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None

@@ -1,0 +1,91 @@
+"""Follows paths as the kernel would, noting every link, gap and closed folder on the way."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable
+
+from sandbox_core.confine.plan import Stamp
+from sandbox_core.confine.tree import stamp_of
+from sandbox_core.policy.patterns import join
+
+_MAX_LINKS = 40  # as in the kernel
+
+
+class Lookup:
+    """One look at the disk. Each name is examined once."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Stamp | None] = {}
+        self.examined: list[str] = []  # those of `seen` whose folder exists
+        self.closed: set[str] = set()
+        self._resolved: dict[str, tuple[str, tuple[str, ...]]] = {"": ("/", ()), "/": ("/", ())}
+
+    def stamp(self, path: str) -> Stamp | None:
+        """`path` holds no link before its last component."""
+        if path not in self.seen:
+            folder = path.rpartition("/")[0]
+            self.seen[path] = None
+            if not folder or ((above := self.stamp(folder)) and above.kind == stat.S_IFDIR):
+                self.examined.append(path)
+                try:
+                    self.seen[path] = stamp_of(os.lstat(path))
+                except PermissionError:
+                    self.closed.add(folder)
+                except OSError:
+                    pass
+        return self.seen[path]
+
+    def resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...]]:
+        """The real path, which need not exist, and the links that lead to it."""
+        if path not in self._resolved:
+            folder, links = "/", tuple[str, ...]()
+            if (known := self._resolved.get(path.rpartition("/")[0])) is not None:
+                (folder, links), names = known, [path.rpartition("/")[2]]
+            else:
+                names = path.split("/")
+            for name in names:
+                folder, more = self._step(folder, name, depth)
+                links += more
+            self._resolved[path] = (folder, links)
+        return self._resolved[path]
+
+    def changes(self) -> dict[str, Stamp] | None:
+        """Look again. The new stamps, or None if some name may now lead elsewhere."""
+        changed = {}
+        for path in self.examined:
+            old, new = self.seen[path], None
+            try:
+                new = stamp_of(os.lstat(path))
+            except PermissionError:
+                return None
+            except OSError:
+                pass
+            if new != old:
+                if not (old and new) or old[:2] != new[:2] or new.kind == stat.S_IFLNK:
+                    return None
+                self.seen[path] = changed[path] = new
+        return None if self.closed else changed
+
+    def _step(self, folder: str, name: str, depth: int) -> tuple[str, tuple[str, ...]]:
+        if name in ("", ".", ".."):
+            return (os.path.dirname(folder) if name == ".." else folder), ()
+        path = join(folder, name)
+        stamp = self.stamp(path)
+        if not stamp or stamp.kind != stat.S_IFLNK or depth > _MAX_LINKS:
+            return path, ()
+        if path not in self._resolved:
+            self._resolved[path] = (path, (path,))  # what a loop of links comes to
+            try:
+                target, links = self.resolve(os.path.join(folder, os.readlink(path)), depth + 1)
+            except OSError:  # it has just gone
+                return path, ()
+            self._resolved[path] = (target, tuple(dict.fromkeys((path, *links))))
+        return self._resolved[path]
+
+
+def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+    """Of those that exist."""
+    lookup = Lookup()
+    return {path: stamp for path in paths if (stamp := lookup.stamp(path))}

@@ -1,0 +1,146 @@
+"""Holds the rules against the disk: what they name that exists, and where its links lead."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from sandbox_core.confine.forest import Forest
+from sandbox_core.confine.lookup import Lookup
+from sandbox_core.confine.plan import Stamp
+from sandbox_core.confine.watcher import Watcher
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, inside, join
+
+_CLOSED = Origin(Scope.DEFAULT, "folders that cannot be listed, until `chmod u+rx` opens them")
+_EVERYWHERE = "is matched in the home and the writable folders, not on the whole disk."
+
+
+@dataclass(frozen=True)
+class Findings:
+    files: FileRules  # with a rule for the target of each denied link
+    places: dict[str, Stamp]
+    links: frozenset[str]
+    problems: tuple[Problem, ...]
+
+
+class Survey:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._forest = Forest(watcher)
+        self._lookup = Lookup()
+        self._watched: set[str] = set()
+        self._noticed = False
+        self._inputs: tuple[FileRules, tuple[PathPattern, ...]] | None = None
+        self._findings: Findings | None = None
+
+    @property
+    def stale(self) -> bool:
+        """Whether the watcher has reported something that the next `take` must see."""
+        return self._noticed or self._forest.stale
+
+    def notice(self, folder: str, name: str, is_folder: bool) -> None:
+        self._noticed |= not name or join(folder, name) in self._lookup.seen
+
+    def take(self, files: FileRules, also: tuple[PathPattern, ...] = ()) -> Findings:
+        """The same object while nothing has changed. Drain the watcher first."""
+        self._noticed = False
+        grown = self._forest.refresh()
+        changes = None if grown or self._inputs != (files, also) else self._lookup.changes()
+        if self._findings is None or changes is None:
+            self._findings, self._inputs = self._look(files, also), (files, also)
+            self._watch()
+        elif news := {p: stamp for p, stamp in changes.items() if p in self._findings.places}:
+            self._findings = replace(self._findings, places={**self._findings.places, **news})
+        return self._findings
+
+    def _look(self, files: FileRules, also: tuple[PathPattern, ...]) -> Findings:
+        self._lookup = lookup = Lookup()
+        links: set[str] = set()
+        derived: list[PathRule] = []
+        for rule in files.rules:
+            if not rule.effect.allows:
+                target, way = lookup.resolve(rule.pattern.base)
+                links.update(way)
+                derived += [_moved(rule, rule.pattern.base, target)] if way else []
+        rules = [rule for rule in (*files.rules, *derived) if not rule.tools_only]
+        patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
+        places = self._match(patterns, files)
+        for link in [path for path, stamp in places.items() if stamp.kind == stat.S_IFLNK]:
+            for rule in _wildcards_naming(link, files.extended(derived) if derived else files):
+                target, way = lookup.resolve(link)
+                # Any command can make such a link, and must not hide the project with it.
+                if not inside(link, target):
+                    links.update(way)
+                    derived.append(replace(rule, pattern=PathPattern(target), evicts=False))
+        # The owner could open such a folder again from inside, and it may hold a match.
+        closed = filter(_can_be_entered, sorted(lookup.closed | self._forest.closed))
+        derived += [
+            PathRule(Effect.DENY_READ, PathPattern(c), _CLOSED, evicts=False) for c in closed
+        ]
+        literals = {p.base for p in (*patterns, *(r.pattern for r in derived)) if not p.parts}
+        places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
+        problems = (
+            Problem(_EVERYWHERE, rule.origin) for rule in rules if _everywhere(rule.pattern)
+        )
+        return Findings(self._with(files, derived), places, frozenset(links), tuple(problems))
+
+    def _with(self, files: FileRules, derived: list[PathRule]) -> FileRules:
+        """Keep the earlier object if it is equal: others remember their answers by it."""
+        extended = files.extended(derived)
+        earlier = self._findings.files if self._findings else extended
+        return earlier if earlier.rules == extended.rules else extended
+
+    def _match(self, patterns: Iterable[PathPattern], files: FileRules) -> dict[str, Stamp]:
+        wanted: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for pattern in patterns:
+            bases = {files.home, *files.write_roots()} if _everywhere(pattern) else {pattern.base}
+            for base in bases if pattern.parts else ():
+                if (stamp := self._lookup.stamp(base)) and stamp.kind == stat.S_IFDIR:
+                    wanted[base].add((pattern.folded() if files.folding else pattern).parts)
+        self._forest.plant(
+            {base: frozenset(parts) for base, parts in wanted.items()}, files.folding
+        )
+        return self._forest.matches()
+
+    def _watch(self) -> None:
+        folders = {os.path.dirname(path) for path in self._lookup.examined}
+        for folder in self._watched - folders:
+            self._watcher.unwatch(folder, self)
+        for folder in folders:  # only to act sooner: `take` looks at these names each time anyway
+            self._watcher.watch(folder, self)
+        # Something may have appeared in a new folder before its watch began.
+        self._noticed |= bool(folders - self._watched)
+        self._watched = folders
+
+
+def _everywhere(pattern: PathPattern) -> bool:
+    return pattern.base == "/" and pattern.parts[:1] == (ANY_DEPTH,)
+
+
+def _moved(rule: PathRule, old: str, new: str) -> PathRule:
+    def move(pattern: PathPattern) -> PathPattern:
+        below = os.path.normpath(join(new, pattern.base[len(old) + 1 :]))
+        return replace(pattern, base=below) if inside(pattern.base, old) else pattern
+
+    return replace(rule, pattern=move(rule.pattern), unless=tuple(map(move, rule.unless)))
+
+
+def _wildcards_naming(path: str, files: FileRules) -> Iterator[PathRule]:
+    matches = files.matches(path)
+    holding = files.hiders(matches) + files.lockers(matches)
+    for rule, depth in matches:
+        if rule.pattern.parts and depth == depth_of(path) and rule in holding:
+            yield rule
+
+
+def _can_be_entered(folder: str) -> bool:
+    try:
+        return os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK)
+    except OSError:
+        return False

@@ -1,0 +1,45 @@
+"""A running sandbox together with its gateway. They start and end as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.platforms import new_sandbox
+from sandbox_core.egress.gateway import Gateway
+from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.model import Policy
+from sandbox_core.session.probe import probe
+
+
+class Enclosure:
+    def __init__(
+        self,
+        folder: Path,
+        policy: Policy,
+        environ: Mapping[str, str],
+        vault: Vault,
+        report: Callable[[Decision], None],
+    ) -> None:
+        self._folder = folder
+        self.proven = False
+        self.sandbox = new_sandbox(folder, policy)
+        with ExitStack() as started:
+            network = self.sandbox.start()
+            started.callback(self.sandbox.close)
+            self.gateway = Gateway(network, environ, folder / "public", vault, report)
+            started.callback(self.gateway.close)
+            self.gateway.start(policy.network)
+            self._started = started.pop_all()
+
+    def apply(self, plan: Plan) -> None:
+        self.sandbox.apply(plan)
+        if not self.proven:
+            probe(self.sandbox, self._folder)
+            self.proven = True
+
+    def close(self) -> None:
+        self._started.close()

@@ -1,0 +1,143 @@
+"""Brings the settings, the secrets, git and the disk together into one policy and one plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sandbox_core.config.place import Place
+from sandbox_core.confine.forest import Forest
+from sandbox_core.confine.lookup import stamps
+from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.platforms import REMAPS, new_watcher
+from sandbox_core.confine.survey import Findings, Survey
+from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.policy.files import FileRules, PathRule
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold
+from sandbox_core.repo.guard import GitGuard
+from sandbox_core.session.memo import Memo
+from sandbox_core.session.own_rules import own_rules
+from sandbox_core.session.reachable import devices, unreachable
+
+
+@dataclass(frozen=True)
+class State:
+    """What holds now. `policy` has every rule, and `settings` only the files' and the grants'."""
+
+    settings: Policy
+    policy: Policy
+    masking: Masking
+    findings: Findings
+    markers: frozenset[str]
+
+
+class Planner:
+    """Each step is repeated only when its inputs change. Not thread-safe."""
+
+    def __init__(self, place: Place, folder: Path, evict: Callable[[str, str], None]) -> None:
+        self._place = place
+        self._folder = folder
+        self.guard = GitGuard(
+            place, folder / "public", folder / "scratch", evict, can_redirect=REMAPS
+        )
+        self.watcher = new_watcher()
+        self._survey = Survey(self.watcher)
+        self._repositories = Forest(self.watcher, skip=".git")
+        self._markers: frozenset[str] = frozenset()
+        self._memo = Memo()
+
+    @property
+    def stale(self) -> bool:
+        return self._survey.stale or self._repositories.stale
+
+    def state(self, settings: Policy, masking: Masking) -> State:
+        memo = self._memo
+        self.watcher.drain()
+        markers = self._find_markers(settings.files)
+        git_rules = self.guard.rules(settings, markers)
+        public, scratch = self._folder / "public", self._folder / "scratch"
+        own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
+        files = memo(_joined, settings.files, own, git_rules)
+        sockets = memo(_socket_patterns, settings)
+        findings = self._survey.take(files, sockets)
+        if self._survey.stale:  # it watches new folders, which may have changed before that
+            findings = self._survey.take(files, sockets)
+        problems = (
+            *settings.problems, *masking.problems, *masking.fatal, *findings.problems,
+            *self.guard.problems(settings), *memo(unreachable, settings, findings.files),
+        )  # fmt: skip
+        policy = memo(replace, settings, files=findings.files, problems=problems)
+        return State(settings, policy, masking, findings, markers)
+
+    def hidden(self, state: State) -> frozenset[str]:
+        """The existing paths that a read denial names."""
+        return self._memo(_hidden, state.policy.files, state.findings.places.keys())
+
+    def plan(
+        self, state: State, shown: dict[str, str], proxy_ports: tuple[int, ...]
+    ) -> tuple[Plan, tuple[tuple[str, str], ...]]:
+        """With the git settings that go with it. `shown` is the network's own files."""
+        policy, places = state.policy, state.findings.places
+        git = self.guard.prepare(policy, self.hidden(state))
+        # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
+        stand_ins = {**shown, **state.masking.files} if REMAPS else {}
+        remapped = stamps((*stand_ins, *git.redirects))
+        listed = (rule.pattern for rule in policy.network.allow)
+        local_ports = (p.port for p in listed if p.port and not p.wild and is_loopback(p.host))
+        private = {self._place.temp[0]: str(self._folder / "tmp")} if policy.private_tmp else {}
+        plan = self._memo(
+            Plan,
+            files=self._memo(FileRules.for_commands, policy.files),
+            places={**places, **remapped},
+            links=state.findings.links,
+            stand_ins=stand_ins,
+            redirects=dict(git.redirects),
+            private_folders=private if REMAPS else {},
+            unix_sockets=tuple(entry.value for entry in policy.unix_sockets),
+            all_unix_sockets=policy.all_unix_sockets,
+            devices=devices(policy),
+            host_ports=(
+                *proxy_ports,
+                *(port for port in local_ports if policy.network.decide("localhost", port).allowed),
+            ),
+            local_binding=policy.network.local_binding,
+            mach_lookup=tuple(entry.value for entry in policy.mach_lookup),
+            weaker_network=policy.weaker_network,
+        )
+        return plan, tuple(git.config)
+
+    def _find_markers(self, files: FileRules) -> frozenset[str]:
+        names = map(fold if files.folding else str, (".git", "HEAD"))
+        patterns = frozenset((ANY_DEPTH, name) for name in names)
+        roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
+        if self._repositories.plant(roots, files.folding) | self._repositories.refresh():
+            # A folder that cannot be listed may still be entered, and git looks for one name.
+            guessed = (f"{folder}/.git" for folder in self._repositories.closed)
+            found = {*self._repositories.matches(), *filter(os.path.lexists, guessed)}
+            self._markers = self._markers if found == self._markers else frozenset(found)
+        return self._markers
+
+
+def _joined(files: FileRules, *rules: tuple[PathRule, ...]) -> FileRules:
+    return FileRules((rule for group in rules for rule in group), files.home, files.folding)
+
+
+def _hidden(files: FileRules, places: Iterable[str]) -> frozenset[str]:
+    return frozenset(path for path in places if files.access(path) == "hide")
+
+
+def _socket_patterns(policy: Policy) -> tuple[PathPattern, ...]:
+    """Each listed socket, or the entries of a listed folder."""
+    paths = [entry.value for entry in policy.unix_sockets]
+    return tuple(PathPattern(path, parts) for path in paths for parts in ((), ("*",)))
+
+
+def _lasting_roots(files: FileRules, place: Place) -> list[str]:
+    """Where a repository may be used outside: the writable folders, less temp and caches."""
+    passing = (*place.temp, str(place.folders.project_cache(place.root)))
+    opened = (r for r in files.rules if r.pattern.base not in passing)
+    return FileRules(opened, files.home).write_roots()

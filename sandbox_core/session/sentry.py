@@ -1,0 +1,54 @@
+"""Keeps watch between commands, since a job may still be running in the sandbox."""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+_ROUND_SECONDS = 0.5  # while a job runs; with none, the thread sleeps until there is an event
+_REST = 3  # times the length of a round: a large build must leave the lock mostly free
+
+
+class Sentry:
+    """Calls `look(False)` on each event, and from `wake` to `rest` also `look(True)` in rounds."""
+
+    def __init__(self, descriptors: Sequence[int], look: Callable[[bool], None]) -> None:
+        self._look = look
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self._poll = select.poll()
+        for fd in (self._woken, *descriptors):
+            self._poll.register(fd, select.POLLIN)
+        self._busy = False
+        self._thread = threading.Thread(target=self._run, name="sentry", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        if not self._busy:
+            self._busy = True
+            os.write(self._waker, b".")
+
+    def rest(self) -> None:
+        self._busy = False
+
+    def close(self) -> None:
+        os.close(self._waker)
+        self._thread.join()
+        os.close(self._woken)
+
+    def _run(self) -> None:
+        last_round = time.monotonic()
+        while True:
+            ready = dict(self._poll.poll(_ROUND_SECONDS * 1000 if self._busy else None))
+            if self._woken in ready:
+                if not os.read(self._woken, 4096):
+                    return
+                last_round = time.monotonic()
+            began = time.monotonic()
+            if due := began - last_round >= _ROUND_SECONDS:
+                last_round = began
+            self._look(due)
+            time.sleep(min((time.monotonic() - began) * _REST, _ROUND_SECONDS))

@@ -1,0 +1,233 @@
+"""One session: answers for the tools, and a sandbox for the commands, from one policy."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import inside
+from sandbox_core.session.caches import prepare_caches
+from sandbox_core.session.enclosure import Enclosure
+from sandbox_core.session.environment import command_environment
+from sandbox_core.session.folder import temporary_folder
+from sandbox_core.session.job import Job
+from sandbox_core.session.links import judge
+from sandbox_core.session.planner import State
+from sandbox_core.session.reachable import make_granted
+from sandbox_core.session.sentry import Sentry
+from sandbox_core.session.warden import Warden
+
+_KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
+
+
+class Session:
+    """Thread-safe. The sandbox starts with `ready` or the first command. `folder` is private."""
+
+    def __init__(
+        self,
+        place: Place,
+        environ: Mapping[str, str],
+        folder: Path,
+        *,
+        profile: str | None = None,
+        agent: bool = False,
+    ) -> None:
+        self.place, self.environ, self.folder = place, dict(environ), folder
+        self.scratch = folder / "scratch"
+        for name in ("public", "scratch", "tmp"):
+            place.folders.make_private(folder / name)
+        settings = LivePolicy(place, profile=profile, agent=agent)
+        self._warden = Warden(place, environ, folder, settings)
+        self.audit, self.redact = self._warden.audit, self._warden.vault.redact
+        self._lock = threading.RLock()
+        self._enclosure: Enclosure | None = None
+        self._jobs: set[Job] = set()
+        self._closed = False
+        self._sentry = Sentry(self._warden.planner.watcher.descriptors(), self._patrol)
+
+    @classmethod
+    @contextmanager
+    def temporary(
+        cls,
+        place: Place,
+        environ: Mapping[str, str],
+        *,
+        profile: str | None = None,
+        agent: bool = False,
+    ) -> Iterator[Session]:
+        with (
+            temporary_folder(place.folders) as folder,
+            closing(cls(place, environ, folder, profile=profile, agent=agent)) as session,
+        ):
+            yield session
+
+    def policy(self) -> Policy:
+        return self._look().policy
+
+    def settings(self) -> Policy:
+        """The policy as the files and the grants give it, without the session's own rules."""
+        return self._look().settings
+
+    def judge(self, action: str, path: str) -> Decision:
+        return judge(self.policy().files, action, path)
+
+    def hidden_under(self, folder: str) -> list[str]:
+        with self._lock:
+            hidden = self._warden.planner.hidden(self._look())
+        return sorted(path for path in hidden if inside(path, folder))
+
+    def stand_in(self, path: str) -> str | None:
+        return self._look().masking.files.get(os.path.realpath(path))
+
+    def grant(self, grant: Grant) -> None:
+        with self._lock:
+            self._warden.additions.grant(grant)
+            policy = self.policy()
+            if grant.kind == "write" and policy.files.access(grant.target) == "write":
+                make_granted(grant.target, policy.files)
+            if self._enclosure:  # a job that is already running gets the host too
+                self._enclosure.gateway.update(policy.network)
+
+    def add_directory(self, path: str) -> None:
+        with self._lock:
+            self._warden.additions.add_directory(path)
+
+    def ready(self) -> None:
+        """Raises Unavailable if the sandbox cannot start, or does not really refuse."""
+        with self._lock:
+            if not (self._enclosure and self._enclosure.proven):
+                self._prepare()
+
+    def limits(self) -> list[str]:
+        with self._lock:
+            return self._prepare()[0].sandbox.limits()
+
+    def terminal(self) -> tuple[int, int]:
+        with self._lock:
+            return self._prepare()[0].sandbox.terminal()
+
+    def start(
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int],
+        *,
+        label: str,
+    ) -> Job:
+        with self._lock:
+            enclosure, state, git_config = self._prepare()
+            if state.masking.fatal:
+                raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
+            proxy = enclosure.gateway.environment()
+            variables = command_environment(environ, state, self.place, proxy, git_config)
+            self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
+            job = Job(partial(self._finish, enclosure))
+            self._jobs.add(job)
+            self._set_busy(True)
+            try:
+                job.process = enclosure.sandbox.spawn(argv, variables, cwd, fds)
+            except BaseException:
+                self._jobs.remove(job)
+                raise
+        return job
+
+    def stop(self) -> tuple[str, ...]:
+        """End every sandboxed process. Returns the notes that no command has carried."""
+        with self._lock:
+            self._stop_sandbox()
+            return self._warden.take_notes()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            with closing(self.audit):
+                self._stop_sandbox()
+                self._warden.planner.guard.close()
+        self._sentry.close()
+        self._warden.planner.watcher.close()
+
+    def _look(self) -> State:
+        with self._lock:
+            if self._closed:
+                raise PinfoldError("the session has ended.")
+            return self._warden.look()
+
+    def _prepare(self) -> tuple[Enclosure, State, tuple[tuple[str, str], ...]]:
+        if self._enclosure and not self._enclosure.sandbox.alive():
+            self._stop_sandbox()
+        if self._enclosure is None:
+            place, warden = self.place, self._warden
+            prepare_caches(
+                place.folders.project_cache(place.root), self.environ, place.home, place.root
+            )
+            policy = self.policy()
+            self._enclosure = Enclosure(
+                self.folder, policy, self.environ, warden.vault, self._report
+            )
+        state, gateway = self._look(), self._enclosure.gateway
+        gateway.update(state.policy.network)
+        plan, git_config = self._warden.planner.plan(state, gateway.files(), gateway.ports)
+        self._enclosure.apply(plan)
+        return self._enclosure, state, git_config
+
+    def _stop_sandbox(self) -> None:
+        enclosure, self._enclosure = self._enclosure, None
+        if enclosure:
+            enclosure.close()
+            self._warden.settle()
+
+    def _finish(self, enclosure: Enclosure, job: Job, status: int) -> tuple[str, ...]:
+        with self._lock:
+            self._jobs.discard(job)
+            killed = status < 0 and (
+                enclosure is not self._enclosure or not enclosure.sandbox.alive()
+            )
+            if killed and enclosure is self._enclosure:
+                self._stop_sandbox()
+            self._patrol(True)
+            return (*self._warden.take_notes(), *([_KILLED] if killed else []))
+
+    def _patrol(self, due: bool) -> None:
+        """Deal with what has changed on disk."""
+        with self._lock:
+            warden, enclosure = self._warden, self._enclosure
+            if self._closed:
+                return
+            warden.planner.watcher.drain()
+            if not (warden.commands_ran and (due or warden.planner.stale)):
+                return
+            # Asked first: whatever the last job did is then seen by the look that follows.
+            busy = bool(self._jobs) or (enclosure is not None and enclosure.sandbox.busy())
+            try:
+                state = warden.settle() if due or not busy else warden.look(reload=False)
+                if busy and enclosure:
+                    gateway = enclosure.gateway
+                    plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)
+                    enclosure.sandbox.tighten(plan)
+            except (PinfoldError, OSError) as error:
+                warden.note(f"pinfold: {error}")
+            self._set_busy(busy)
+
+    def _set_busy(self, busy: bool) -> None:
+        self._warden.commands_ran = busy
+        (self._sentry.wake if busy else self._sentry.rest)()
+        if self._enclosure:
+            self._enclosure.gateway.set_busy(busy)
+
+    def _report(self, decision: Decision) -> None:
+        """From the gateway's thread, which must never wait for the lock."""
+        self.audit.decision(decision)
+        for job in () if decision.allowed else tuple(self._jobs):
+            job.refused(decision)

@@ -1,0 +1,87 @@
+"""Keeps the policy fresh, and clears away what commands leave where they may not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.place import Place
+from sandbox_core.confine.intruders import Intruders
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.additions import Additions
+from sandbox_core.session.audit import AuditLog
+from sandbox_core.session.planner import Planner, State
+from sandbox_core.session.quarantine import quarantine
+
+_MAX_NOTES = 20
+_SWEEPS = 3  # a job can put a name back at once; the next look then takes it again
+
+
+class Warden:
+    """Not thread-safe."""
+
+    def __init__(
+        self, place: Place, environ: Mapping[str, str], folder: Path, settings: LivePolicy
+    ) -> None:
+        self._place = place
+        self._settings = settings
+        self._intruders = Intruders()
+        self._notes: dict[str, None] = {}
+        self.commands_ran = False  # whether the sandbox may have acted since the last look
+        self.additions = Additions(folder / "additions.json")
+        self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
+        self.audit = AuditLog(place.folders.project_state(place.root), 30, self.vault.redact)
+        self.planner = Planner(place, folder, self._evict)
+        self.last: State | None = None
+
+    def look(self, reload: bool = True) -> State:
+        """Without `reload`, keep the settings that were last read: nobody waits for an error."""
+        if reload or self.last is None:
+            settings = self._settings.current(self.additions.grants, self.additions.directories)
+        else:
+            settings = self.last.settings
+        self.audit.days = settings.audit_days
+        masking = self.vault.update(
+            settings.credentials, lambda path: settings.files.access(path) == "write"
+        )
+        for _ in range(_SWEEPS):
+            self.last = state = self.planner.state(settings, masking)
+            if not (found := self._intruders.find(state.findings, self.commands_ran)):
+                break
+            for path, rule in found.items():
+                self._evict(path, "it is write-protected", rule.origin)
+        return state
+
+    def settle(self) -> State:
+        state = self.look(reload=False)
+        self.note(*self.planner.guard.settle(state.policy, state.markers))
+        return state
+
+    def note(self, *notes: str) -> None:
+        for note in notes:
+            more = "pinfold: there is more of this; see `pinfold log`."
+            self._notes[note if len(self._notes) < _MAX_NOTES else more] = None
+
+    def take_notes(self) -> tuple[str, ...]:
+        notes, self._notes = tuple(self._notes), {}
+        return (*notes, *self.audit.notes())
+
+    def _evict(self, path: str, why: str, origin: Origin | None = None) -> None:
+        folders, home = self._place.folders, self._place.home
+        # A store of its own: a process that sits in a moved folder can see the one above it.
+        store = folders.private / f"quarantine-{folders.project_state(self._place.root).name}"
+        try:
+            outcome = f"It was moved to {tilde(quarantine(path, store), home)}."
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            outcome = printable(f"It could not be moved ({error.strerror}). Tell the user.")
+        fixes = (outcome, "If it is wanted, the user can put it back once no job is running.")
+        decision = Decision(False, "write", tilde(path, home), why, origin, fixes)
+        self.audit.decision(decision)
+        self.note(decision.explain())

@@ -1,0 +1,76 @@
+"""Jobs outlive their command but not their session, and any part can be killed."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.live import Live, descendants, eventually, running
+from tests.support.world import linux_only
+
+
+def test_a_later_command_sees_and_stops_a_job(world):
+    with Live(world) as live:
+        live.works(
+            "setsid sleep 300 & echo $! >pid"
+            if sys.platform == "linux"
+            else "sleep 300 & echo $! >pid"
+        )
+        live.works("kill $(cat pid); while kill -0 $(cat pid) 2>/dev/null; do sleep 0.02; done")
+        live.fails("kill -0 $(cat pid)")
+
+
+@linux_only
+@pytest.mark.parametrize("killed", [False, True])
+def test_nothing_outlives_the_session(world, killed):
+    with Live(world) as live:
+        live.works("setsid sh -c 'trap \"\" TERM HUP; sleep 300' &")
+        started = eventually(lambda: (found := descendants(live.pid))[4:] and found)
+        if killed:
+            os.kill(live.pid, signal.SIGKILL)
+    eventually(lambda: not any(map(running, started)))
+    assert world.run("true").returncode == 0
+    assert not list(world.path("~/.local/share/pinfold/private/runs").iterdir())
+
+
+@linux_only
+@pytest.mark.parametrize("part", ["init", "keeper", "runner"])
+def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
+    with Live(world) as live, ThreadPoolExecutor() as pool:
+        command = pool.submit(live.run, "touch began; sleep 2")
+        eventually(world.path("began").exists)
+        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
+        keeper, runner = (pid for pid, line in lines.items() if "keeper" in line)
+        init = max(pid for pid, line in lines.items() if "init.py" in line and "bwrap" not in line)
+        os.kill({"init": init, "keeper": keeper, "runner": runner}[part], signal.SIGKILL)
+        ran = command.result()
+        if part != "keeper":  # a command needs the keeper only to start
+            assert ran.status == -signal.SIGKILL
+            assert "sandbox was killed" in ran.notes[-1]
+        live.works("echo x >again")
+        live.fails("echo x >~/outside")
+        eventually(lambda: not any(map(running, lines)))
+
+
+@linux_only
+def test_commands_and_policy_changes_leak_nothing(world):
+    def held():
+        live.works("true")
+        processes = (live.pid, *descendants(live.pid))
+        mounts = live.works("wc -l </proc/self/mountinfo")
+        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in processes[:1]], len(processes), mounts
+
+    def churn(rounds):
+        for index in range(rounds):
+            world.sandbox(filesystem={"denyRead": ["**/*.key", *["README.md"] * (index % 2)]})
+            os.replace(world.write("draft"), world.path("a.key"))
+            live.fails("mkdir -p d; rmdir d; cat a.key")
+
+    with Live(world) as live:
+        churn(2)
+        before = held()
+        churn(30)
+        assert held() == before

@@ -1,0 +1,40 @@
+"""A script that holds one session and takes requests as JSON lines. See live.py."""
+
+import json
+import os
+import sys
+import tempfile
+
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
+from sandbox_core.session.session import Session
+
+
+def run(session, script):
+    with open(os.devnull) as nothing, tempfile.TemporaryFile("w+", errors="replace") as output:
+        fds = (nothing.fileno(), output.fileno(), output.fileno())
+        job = session.start(["bash", "-c", script], os.environ, os.getcwd(), fds, label=script)
+        outcome = job.wait()
+        output.seek(0)
+        return {"status": outcome.status, "output": output.read(), "notes": outcome.notes}
+
+
+def judge(session, action, paths):
+    return [session.judge(action, path).allowed for path in paths]
+
+
+def grant(session, kind, target):
+    session.grant(Grant(kind, target))
+
+
+if __name__ == "__main__":
+    with Session.temporary(Place.find(os.getcwd(), os.environ), os.environ) as session:
+        print(os.getpid(), flush=True)
+        for line in sys.stdin:
+            name, *arguments = json.loads(line)
+            try:
+                reply = {"result": globals()[name](session, *arguments)}
+            except PinfoldError as error:
+                reply = {"error": str(error)}
+            print(json.dumps(reply), flush=True)

@@ -1,0 +1,94 @@
+"""One session that lasts for several commands, as under Claude Code, but without it."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Ran:
+    status: int
+    output: str
+    notes: list
+
+
+class Refused(Exception):
+    pass
+
+
+class Live:
+    def __init__(self, world):
+        self.world = world
+        driver = Path(__file__).with_name("driver.py")
+        self.process = subprocess.Popen(
+            [*world.wrapper, sys.executable, "-I", driver],
+            cwd=world.project,
+            env=world.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = int(self.process.stdout.readline())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.communicate(timeout=60)
+
+    def ask(self, *request):
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        reply = json.loads(self.process.stdout.readline())
+        if "error" in reply:
+            raise Refused(reply["error"])
+        return reply["result"]
+
+    def run(self, script):
+        """It must start: a dead sandbox passes no test."""
+        ran = Ran(**self.ask("run", f"echo started\n{script}"))
+        assert ran.output.startswith("started\n"), ran
+        ran.output = ran.output.removeprefix("started\n")
+        return ran
+
+    def works(self, script):
+        ran = self.run(script)
+        assert ran.status == 0, ran
+        return ran.output
+
+    def fails(self, script):
+        ran = self.run(script)
+        assert ran.status != 0, f"`{script}` should have failed: {ran}"
+        return ran.output
+
+    def may(self, action, name):
+        """The file tools' answer."""
+        return self.ask("judge", action, [str(self.world.path(name))])[0]
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def descendants(pid):
+    """Linux only."""
+    try:
+        files = list(Path(f"/proc/{pid}/task").glob("*/children"))
+        children = [int(child) for file in files for child in file.read_text().split()]
+    except OSError:
+        return []
+    return [p for child in children for p in (child, *descendants(child))]
+
+
+def running(pid):
+    """Linux only."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False

@@ -35,11 +35,12 @@ may_be_opted_in() {
         pinfold_root=${pinfold_root%/*}
     done
 
-    # A linked worktree takes the local settings of the main one.
+    # A linked worktree takes the local settings of the main one, and a ticket's needs none.
     if [ -f "$pinfold_root/.git" ]; then
         IFS= read -r pinfold_line <"$pinfold_root/.git"
         pinfold_line=${pinfold_line#gitdir: }
         case $pinfold_line in /*) ;; *) pinfold_line=$pinfold_root/$pinfold_line ;; esac
+        [ -e "$pinfold_line/pinfold-ticket" ] && return
         pinfold_line=${pinfold_line%/worktrees/*}
         pinfold_root=${pinfold_line%/.git}
         folder_has_key "$pinfold_root" && return

@@ -34,7 +34,9 @@ def wait_for_end(pid: int, known_as: str) -> None:
                 watch.poll()
         else:
             queue = select.kqueue()
-            queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+            queue.control(
+                [select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0
+            )
             if identity(pid) == known_as:
                 queue.control(None, 1)
     except (OSError, AttributeError):  # some builds of Python have no pidfd_open

@@ -1,0 +1,81 @@
+"""The script that Claude Code builds around a command, taken apart.
+
+    source SNAPSHOT 2>/dev/null || true && [ENV FILE\\n: && ]CLEAN-UP
+        && eval 'COMMAND' [< /dev/null] && pwd -P >| CWD_FILE
+
+Its form is not a documented one. What is not recognised stays empty, and a script with no
+recognised command matches no admission, so it runs in the sandbox as it came.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+_TAIL = " && pwd -P >| "
+_NO_INPUT = " < /dev/null"
+_QUOTE = "'\"'\"'"  # one quote, inside quotes
+_EVAL = "eval '"
+_SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
+
+
+@dataclass(frozen=True)
+class Script:
+    body: str  # all but the tail
+    cwd_file: str = ""  # where Claude Code looks for the directory that the command ended in
+    command: str = ""  # as the model wrote it
+    snapshot: str = ""
+    has_env_file: bool = False
+    reads_input: bool = True
+
+    @classmethod
+    def parse(cls, text: str) -> Script:
+        body, found, last = text.rpartition(_TAIL)
+        cwd_file = _absolute_path(last) if found else ""
+        if not cwd_file:
+            return cls(text)
+        head, command = _split_at_eval(body.removesuffix(_NO_INPUT))
+        source = _SOURCE.match(head)
+        return cls(
+            body=body,
+            cwd_file=cwd_file,
+            command=command,
+            snapshot=_absolute_path(source[1]) if source else "",
+            has_env_file="\n" in head,
+            reads_input=not body.endswith(_NO_INPUT),
+        )
+
+    def evaluation(self) -> str:
+        """The part that runs the command, made afresh from the command's text."""
+        return f"eval {shlex.quote(self.command)}{'' if self.reads_input else _NO_INPUT}"
+
+
+def with_tail(body: str, cwd_file: str) -> str:
+    return f"{body}{_TAIL}{shlex.quote(cwd_file)}"
+
+
+def _split_at_eval(text: str) -> tuple[str, str]:
+    """What precedes the final `eval 'COMMAND'`, and the command.
+
+    Read from the right: every quote in the command is written as _QUOTE, so the first quote that
+    is not part of one is the opening quote, whatever the command or the env file holds.
+    """
+    if not text.endswith("'"):
+        return "", ""
+    end = len(text) - 1
+    opening = text.rfind("'", 0, end)
+    while opening >= 0 and text.endswith(_QUOTE, 0, opening + 1):
+        opening = text.rfind("'", 0, opening + 1 - len(_QUOTE))
+    if opening < 0 or not text.endswith(_EVAL, 0, opening + 1):
+        return "", ""
+    pieces = text[opening + 1 : end].rsplit(_QUOTE)
+    return text[: opening + 1 - len(_EVAL)], "'".join(pieces)
+
+
+def _absolute_path(word: str) -> str:
+    try:
+        (path,) = shlex.split(word)
+    except ValueError:
+        return ""
+    return path if path.startswith("/") else ""

@@ -1,0 +1,85 @@
+"""FIFOs through which hooks/gate, being plain `sh`, can talk to the supervisor.
+
+A gate claims a slot by creating N.claim, writes to N.in and reads one line from N.out. Each pair
+is used once, so a gate that dies half-way leaves nothing for the next one to read.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sandbox_core.claude import wire
+
+COUNT = 8  # as in hooks/gate; when all are taken, a gate uses the socket
+
+Answer = Callable[[list[bytes]], bytes]
+
+
+class Slot:
+    def __init__(self, folder: Path, number: int, answer: Answer) -> None:
+        self._claim, self._in, self._out = (
+            folder / f"{number}.{end}" for end in ("claim", "in", "out")
+        )
+        self._answer = answer
+        self._serving = False
+        self._claim.touch()  # until it is ready
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve_forever, daemon=True).start()
+
+    def free_if_abandoned(self) -> None:
+        """A gate may be killed after it claims and before it writes."""
+        with suppress(OSError):
+            if not self._serving and time.time() - self._claim.stat().st_mtime > wire.STALL_SECONDS:
+                self._claim.unlink()
+
+    def _serve_forever(self) -> None:
+        # If the folder goes or the disk fills, gates still have the socket.
+        with suppress(OSError):
+            while True:
+                with ExitStack() as stack:
+                    incoming, outgoing = (_new_fifo(end, stack) for end in (self._in, self._out))
+                    self._claim.unlink(missing_ok=True)
+                    self._serving = False
+                    _wait(incoming, select.POLLIN, None)
+                    self._serving = True
+                    # The gate then sees the FIFOs close, and gets the reason through the socket.
+                    with suppress(wire.BadMessage, TimeoutError):
+                        _write(outgoing, self._answer(_read(incoming)) + b"\n")
+
+
+def _new_fifo(path: Path, stack: ExitStack) -> int:
+    path.unlink(missing_ok=True)
+    os.mkfifo(path, 0o600)
+    fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    stack.callback(os.close, fd)
+    return fd
+
+
+def _read(fd: int) -> list[bytes]:
+    deadline = time.monotonic() + wire.STALL_SECONDS
+    decoder = wire.Decoder()
+    while (message := decoder.take()) is None:
+        _wait(fd, select.POLLIN, deadline)
+        decoder.feed(os.read(fd, 1 << 16))
+    return message
+
+
+def _write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        _wait(fd, select.POLLOUT, time.monotonic() + wire.STALL_SECONDS)
+        rest = rest[os.write(fd, rest) :]
+
+
+def _wait(fd: int, event: int, deadline: float | None) -> None:
+    watch = select.poll()
+    watch.register(fd, event)
+    if not watch.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+        raise TimeoutError

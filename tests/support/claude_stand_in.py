@@ -1,0 +1,140 @@
+"""Calls the gate and the entry as Claude Code does, for tests that need to hold the processes."""
+
+import fcntl
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from tests.support.claude import CHECKOUT
+
+PATIENCE = 30
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.02)
+    return result
+
+
+def data_folder(world):
+    return world.home / ".local/share/pinfold"
+
+
+def session_folders(world):
+    return sorted((data_folder(world) / "private/sessions").glob("*@*"))
+
+
+def supervisor_of(folder):
+    """The number of the process that supervises this session's folder, if any."""
+    listing = subprocess.check_output(["ps", "-axww", "-o", "pid=,ppid=,args="], text=True)
+    rows = [line.split(None, 2) for line in listing.splitlines()]
+    found = {int(row[0]): int(row[1]) for row in rows if f"claude.supervisor {folder} " in row[-1]}
+    return next((pid for pid, parent in found.items() if parent not in found), None)
+
+
+def holding(file):
+    """A command that holds a lock on `file` until it is killed, in whatever namespace it runs."""
+    code = "import fcntl, sys, time; f = open(sys.argv[1], 'w'); fcntl.flock(f, 2); time.sleep(300)"
+    return f'python3 -c "{code}" {file}'
+
+
+def is_held(file):
+    try:
+        with open(file) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def tool_script(command, cwd_file, before=""):
+    quoted = command.replace("'", "'\"'\"'")
+    return f"{before}true && eval '{quoted}' < /dev/null && pwd -P >| {cwd_file}"
+
+
+class StandIn:
+    def __init__(self, world):
+        self.world = world
+        self.process = subprocess.Popen(["sleep", "600"])
+        self.entry = data_folder(world) / "entry"
+        self.temp = world.base / f"tmp-{self.process.pid}"
+        self.temp.mkdir()
+        self.cwd_file = self.temp / "claude-0a1b-cwd"
+        self.env = {
+            **world.env,
+            "CLAUDE_PID": str(self.process.pid),
+            "CLAUDE_CODE_SHELL_PREFIX": str(self.entry),
+            "TMPDIR": str(self.temp),
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        eventually(lambda: not any(map(supervisor_of, self._folders())))
+
+    @property
+    def folder(self) -> Path:
+        (folder,) = self._folders()
+        return folder
+
+    def gate(self, event, *args, shell="/bin/sh", **env):
+        return subprocess.run(
+            [shell, CHECKOUT / "hooks/gate", *args],
+            input=event if isinstance(event, str) else json.dumps(event) + "\n",
+            env={**self.env, "CLAUDE_PROJECT_DIR": str(self.world.project), **env},
+            cwd=self.world.project,
+            capture_output=True,
+            text=True,
+        )
+
+    def event(self, tool, **tool_input):
+        return {
+            "hook_event_name": "PreToolUse",
+            "cwd": str(self.world.project),
+            "permission_mode": "default",
+            "tool_name": tool,
+            "tool_input": tool_input,
+        }
+
+    def decision(self, tool, shell="/bin/sh", **tool_input):
+        done = self.gate(self.event(tool, **tool_input), shell=shell)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout).get("hookSpecificOutput", {}).get("permissionDecision")
+
+    def start(self, command, before="", cwd=None, **env):
+        """Give a command to the entry, without asking the gate first."""
+        return subprocess.Popen(
+            [self.entry, tool_script(command, self.cwd_file, before)],
+            env={**self.env, **env},
+            cwd=cwd or self.world.project,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, command, before="", **options):
+        assert self.decision("Bash", command=command) != "deny"
+        return finished(self.start(command, before, **options))
+
+    def kill_supervisor(self):
+        os.kill(supervisor_of(self.folder), 9)
+        eventually(lambda: not is_held(self.folder / "lock"))
+
+    def _folders(self):
+        return [f for f in session_folders(self.world) if f.name.startswith(f"{self.process.pid}@")]
+
+
+def finished(process):
+    output = process.communicate(timeout=90)[0]
+    return subprocess.CompletedProcess(process.args, process.returncode, output)

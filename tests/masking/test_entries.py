@@ -94,6 +94,14 @@ def test_two_entries_for_one_file_each_mask_their_part_for_their_hosts(tmp_path,
     assert real_value(vault, f"{a} {b}", host="b.test") == f"{a} {OTHER}"
 
 
+def test_entries_for_the_same_secret_add_up_their_hosts_but_may_not_overlap(tmp_path):
+    vault, masking = opened(tmp_path, {"T": TOKEN}, mask("T"), mask("T", ["b.test"]), mask("T", []))
+    values = [real_value(vault, masking.variables["T"], host=h) for h in ("api.test", "b.test")]
+    assert (values, masking.problems) == ([TOKEN, TOKEN], ())
+    masking = opened(tmp_path, {"T": TOKEN}, mask("T"), mask("T", extract="_(.+)"))[1]
+    assert "T" in masking.denied_variables and "overlap" in str(masking.problems[0])
+
+
 def test_one_failing_entry_hides_a_file_that_another_masks_in_part(tmp_path, file):
     masks = mask(file, extract=r"password (\S+)"), mask(file, extract="absent=(.+)")
     masking = opened(tmp_path, {}, *masks)[1]

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from sandbox_core.egress.masking import aws
 from sandbox_core.egress.masking.entry import Masked, mask_text
+from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable
 from sandbox_core.egress.masking.secret import Secret
-from sandbox_core.egress.masking.source import Writable, read_source
+from sandbox_core.egress.masking.source import read_source
 from sandbox_core.policy.credentials import AwsPair, Mask
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin
@@ -41,6 +42,10 @@ class Collection:
         # The same entry in two settings files is one entry.
         for mask in {replace(mask, origin=masks[0].origin): mask for mask in masks}.values():
             self._add(mask)
+        bound = {mask.source for mask in masks if mask.inject_hosts}
+        for mask in {mask.source: mask for mask in masks if mask.source not in bound}.values():
+            fix = 'Add "injectHosts": ["HOST"] to the entry, with the hosts that may receive it.'
+            self._report(mask, "has no injectHosts, so its real value is sent nowhere.", fix)
         # Where one of several entries for a source failed, the denial wins.
         for name in self.denied_variables:
             self.variables.pop(name, None)
@@ -61,9 +66,6 @@ class Collection:
                 self._report(mask, f"is NOT masked: {cause}.", fix)
             else:
                 self._deny(mask, cause)
-        if not mask.inject_hosts:
-            fix = 'Add "injectHosts": ["HOST"] to the entry, with the hosts that may receive it.'
-            self._report(mask, "has no injectHosts, so its real value is sent nowhere.", fix)
 
     def secrets(self) -> list[Secret]:
         entries = (*self.variables.values(), *self.files.values())
@@ -105,19 +107,7 @@ class Collection:
         self._keep(self.files, path, mask, content.decode())
 
     def _keep(self, entries: dict[str, Masked], key: str, mask: Mask, text: str) -> None:
-        """Entries for one source add up: each masks what the earlier ones have left."""
-        seed = self._seed()
-        if not (earlier := entries.get(key)):
-            entries[key] = mask_text(mask, text, seed)
-            return
-        masked = mask_text(mask, earlier.shown, seed + earlier.shown.encode())
-        secrets = list(earlier.secrets)
-        for secret in masked.secrets:
-            if any(s.stand_in in secret.real or secret.real in s.stand_in for s in earlier.secrets):
-                fix = "Keep one of them, with all the hosts in its injectHosts."
-                raise Unmaskable("two entries mask the same part of it", fix)
-            secrets.append(secret)
-        entries[key] = Masked(masked.shown, tuple(secrets))
+        entries[key] = mask_text(mask, entries.get(key, Masked(text)), self._seed())
 
     def _seed(self) -> bytes:
         """Kept on disk so that stand-ins outlive a restart. It says nothing about any secret."""

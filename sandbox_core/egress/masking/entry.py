@@ -20,27 +20,26 @@ MAX_SECRETS = 100  # each one slows the search of every reply
 @dataclass(frozen=True)
 class Masked:
     shown: str
-    secrets: tuple[Secret, ...]
+    secrets: tuple[Secret, ...] = ()
 
 
-def mask_text(mask: Mask, text: str, seed: bytes) -> Masked:
-    """Raises Unmaskable."""
+def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
+    """Mask what the earlier entries for the same source have left. Raises Unmaskable."""
+    text = earlier.shown
     spans = _spans(mask, text)
     values = dict.fromkeys(text[start:end] for start, end in spans)
     if len(values) > MAX_SECRETS:
         raise Unmaskable(f"it holds over {MAX_SECRETS} secrets")
+    known = {secret.stand_in.decode(): secret.real.decode() for secret in earlier.secrets}
     found: dict[str, str] = {}
-    for number, value in enumerate(values):
-        if len(value) < MIN_SECRET:
-            raise Unmaskable(f"a secret under {MIN_SECRET} characters is too like ordinary text")
-        if len(value) > MAX_SECRET:
-            fix = "Add `extract` to mask only the secret part."
-            raise Unmaskable(f"a secret may hold at most {MAX_SECRET >> 10} KiB", fix)
-        own_seed = seed + ascii((mask.kind, mask.source, number)).encode()
-        if mask.jwt:
-            found = {**jwt.mask_token(value, mask.claims, own_seed), **found}
+    for number, value in enumerate(values, len(earlier.secrets)):
+        if value in known:  # masked already: this entry only adds its hosts
+            found[known[value]] = value
+        elif any(value in other or other in value for other in known):
+            raise Unmaskable("two entries mask parts of it that overlap", "Keep one of them.")
         else:
-            found[value] = stand_in(value, own_seed)
+            own_seed = seed + ascii((mask.kind, mask.source, number)).encode()
+            found = {**_stand_ins(mask, value, own_seed), **found}
     secrets = tuple(
         Secret(real.encode(), shown.encode(), mask.inject_hosts, mask.inject_body)
         for real, shown in found.items()
@@ -49,10 +48,21 @@ def mask_text(mask: Mask, text: str, seed: bytes) -> Masked:
     repeats = Replacer((s.real, s.stand_in) for s in secrets if mask.duplicates)
     pieces, done = [], 0
     for start, end in spans:
-        pieces += [repeats.replace(text[done:start].encode()).decode(), found[text[start:end]]]
+        value = text[start:end]
+        shown = value if value in known else found[value]
+        pieces += [repeats.replace(text[done:start].encode()).decode(), shown]
         done = end
     pieces.append(repeats.replace(text[done:].encode()).decode())
-    return Masked("".join(pieces), secrets)
+    return Masked("".join(pieces), (*earlier.secrets, *secrets))
+
+
+def _stand_ins(mask: Mask, value: str, seed: bytes) -> dict[str, str]:
+    if len(value) < MIN_SECRET:
+        raise Unmaskable(f"a secret under {MIN_SECRET} characters is too like ordinary text")
+    if len(value) > MAX_SECRET:
+        fix = "Add `extract` to mask only the secret part."
+        raise Unmaskable(f"a secret may hold at most {MAX_SECRET >> 10} KiB", fix)
+    return jwt.mask_token(value, mask.claims, seed) if mask.jwt else {value: stand_in(value, seed)}
 
 
 def _spans(mask: Mask, text: str) -> list[Span]:

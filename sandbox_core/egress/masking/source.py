@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
 
+from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
 
-Writable = Callable[[str], bool]  # whether commands may write this real path
 MAX_FILE = 8 << 20
 _MAX_LINKS = 40
 # O_PATH passes through a folder that may be entered but not listed. macOS has none.

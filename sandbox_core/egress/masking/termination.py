@@ -10,8 +10,9 @@ from pathlib import Path
 from sandbox_core.egress.masking import trust
 from sandbox_core.egress.masking.authority import Authority
 from sandbox_core.egress.masking.masking import JAVA_OPTIONS
+from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
-from sandbox_core.egress.masking.source import Writable, read_source
+from sandbox_core.egress.masking.source import read_source
 from sandbox_core.policy.credentials import TlsTermination
 from sandbox_core.policy.decision import Problem
 

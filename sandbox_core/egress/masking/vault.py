@@ -6,7 +6,7 @@ Imports wait until they are needed, since most sessions mask nothing.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sandbox_core.egress.masking.authority import Authority
     from sandbox_core.egress.masking.exchange import Exchange
     from sandbox_core.egress.masking.keyring import Keyring
+    from sandbox_core.egress.masking.reach import Writable
     from sandbox_core.egress.masking.termination import Termination
 
 __all__ = ["Masking", "Vault"]
@@ -45,12 +46,10 @@ class Vault:
         self._tls_inputs: object = None
         self._termination: Termination | None = None
 
-    def update(
-        self, credentials: Credentials, writable: Callable[[str], bool] = lambda path: True
-    ) -> Masking:
+    def update(self, credentials: Credentials, writable: Writable = lambda path: True) -> Masking:
         """The same object while nothing has changed.
 
-        `writable` says whether commands may write a real path. No link there is followed.
+        `writable` comes from `within_reach`. No link in such a folder is followed.
         """
         with self._lock:
             files = [mask.source for mask in credentials.masks if mask.kind == "file"]
@@ -90,7 +89,7 @@ class Vault:
         return Exchange(authority(host, port), permit, keyring.redactor)
 
     def _load(
-        self, credentials: Credentials, writable: Callable[[str], bool], tls_files: list[object]
+        self, credentials: Credentials, writable: Writable, tls_files: list[object]
     ) -> Masking:
         from sandbox_core.egress.masking.collection import Collection
         from sandbox_core.egress.masking.keyring import Keyring
@@ -120,7 +119,7 @@ class Vault:
         return masking
 
     def _terminate(
-        self, settings: TlsTermination, writable: Callable[[str], bool], tls_files: list[object]
+        self, settings: TlsTermination, writable: Writable, tls_files: list[object]
     ) -> Termination:
         from sandbox_core.egress.masking.authority import Authority
         from sandbox_core.egress.masking.termination import Termination

@@ -1,0 +1,166 @@
+"""`pinfold credentials`: list the credentials within reach, and mask one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sandbox_core.cli.consent import say
+from sandbox_core.config.loader import load
+from sandbox_core.config.place import Place
+from sandbox_core.config.stores import store_rules
+from sandbox_core.config.writer import container_at, editing
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.egress.masking.extract import translate
+from sandbox_core.egress.masking.inventory import Credential, inventory
+from sandbox_core.egress.masking.reach import within_reach
+from sandbox_core.egress.masking.recipes import RECIPES, Source, User, hosts_of, sources_of
+from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.egress.masking.vault import Masking, Vault
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import escape, tilde
+
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+
+
+@click.group("credentials", invoke_without_command=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List credentials as exposed, hidden or masked. No value is ever shown.
+
+    \b
+    Examples:
+      pinfold credentials
+      pinfold credentials --json
+      pinfold credentials mask github
+    """
+    if context.invoked_subcommand:
+        return
+    place = Place.find(os.getcwd(), os.environ)
+    policy = load(place)
+    masking = _masking(policy, place)
+    stores = (rule.pattern for rule in store_rules(place, agent=False))
+    found = inventory(policy, masking, os.environ, stores, place.root)
+    problems = [str(problem) for problem in (*masking.fatal, *masking.problems)]
+    if as_json:
+        items = [{**vars(c), "rule": c.rule and str(c.rule)} for c in found]
+        report = {
+            "version": 1,
+            "enabled": policy.enabled,
+            "credentials": items,
+            "problems": problems,
+        }
+        click.echo(json.dumps(report, indent=2))
+        return
+    if not policy.enabled:
+        say("pinfold is not enabled here, so this holds only under `pinfold run`.")
+    for line in [_line(credential, place) for credential in found] or ["No credentials found."]:
+        say(line)
+    for problem in problems:
+        say(f"Problem: {problem}")
+    if any(credential.state != "masked" for credential in found):
+        say("To let commands use one without seeing it, run: pinfold credentials mask NAME")
+
+
+@command.command("mask")
+@click.argument("name")
+@click.option("--host", "hosts", multiple=True, help="A host that gets the real value. Repeatable.")
+@click.option("--extract", metavar="REGEX", help="Mask only group 1 of each match.")
+def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
+    """Let commands use a credential without seeing it.
+
+    NAME is github, gitlab, aws, npm, a variable or a file. The entry goes in your user settings.
+
+    \b
+    Examples:
+      pinfold credentials mask github
+      pinfold credentials mask API_TOKEN --host api.example.com
+      pinfold credentials mask ~/.netrc --host git.example.com --extract 'password (\\S+)'
+    """
+    place = Place.find(os.getcwd(), os.environ)
+    user = User(place.home, os.environ, within_reach(load(place).files, place.root))
+    sources = _sources(name, hosts, extract, user)
+    with editing(place.user_settings, place.folders) as settings:
+        for source in sources:
+            _add_entry(settings, source, place.home)
+    say(f"In {tilde(place.user_settings, place.home)}:")
+    for source in sources:
+        if source.hosts:
+            say(f"  {tilde(source.name, place.home)} is masked, for {', '.join(source.hosts)}.")
+    policy = load(place)
+    ours = {source.name for source in sources}
+    origins = {entry.origin for entry in policy.credentials.masks if entry.source in ours}
+    for problem in (*policy.problems, *_masking(policy, place).problems):
+        if problem.origin in origins:
+            say(f"  Still to do: {problem.message} {problem.fix}".rstrip())
+
+
+def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User) -> list[Source]:
+    if name.lower() in RECIPES:
+        if extract is not None:
+            raise click.UsageError("--extract goes with a variable or a file.")
+        sources = sources_of(name.lower(), user, hosts)
+    elif _VARIABLE.fullmatch(name) or name in user.environ:
+        sources = [Source(name, hosts or hosts_of(name, user), extract)]
+    elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):
+        sources = [Source(path, hosts, extract)]
+    else:
+        # Not quoted: it may be the secret itself, given by mistake.
+        raise PinfoldError(f"NAME must be a variable, a file, or one of: {', '.join(RECIPES)}.")
+    bound = {source.name for source in sources if source.hosts}
+    for source in sources:
+        if source.name not in bound:
+            raise PinfoldError(f"say where {source.name} may be sent, with --host HOST.")
+        try:
+            for host in source.hosts:
+                HostPattern.parse(host)
+            if source.extract is not None:
+                translate(source.extract)
+        except (ValueError, Unmaskable) as cause:
+            raise PinfoldError(f"no entry was written for {source.name}: {cause}.") from None
+    return sources
+
+
+def _add_entry(settings: dict[str, Any], source: Source, home: str) -> None:
+    """An entry that is already there keeps its other keys, and gains the hosts."""
+    group, key = ("files", "path") if source.is_file else ("envVars", "name")
+    name = escape(tilde(source.name, home)) if source.is_file else source.name
+    entries = container_at(settings, f"sandbox.credentials.{group}", list)
+    same = [entry for entry in entries if isinstance(entry, dict) and entry.get(key) == name]
+    if any(entry.get("mode") == "deny" for entry in same):
+        raise PinfoldError(
+            f'{name} has a "deny" entry in sandbox.credentials.{group}. Remove it first.'
+        )
+    entry = next((entry for entry in same if entry.get("extract") == source.extract), None)
+    if entry is None:
+        entries.append(entry := {key: name, "mode": "mask"})
+        if source.extract is not None:
+            entry |= {"extract": source.extract, "onExtractNoMatch": "deny"}
+            entry |= {"maskDuplicates": True} if source.is_file else {}
+    hosts = container_at(entry, "injectHosts", list)
+    hosts += [host for host in dict.fromkeys(source.hosts) if host not in hosts]
+
+
+def _masking(policy: Policy, place: Place) -> Masking:
+    # Not in /tmp, where a running sandbox could read and replace what is written.
+    with tempfile.TemporaryDirectory(
+        dir=place.folders.make_private(place.folders.private)
+    ) as folder:
+        vault = Vault(Path(folder), os.environ, can_mask_files=REMAPS)
+        return vault.update(policy.credentials, within_reach(policy.files, place.root))
+
+
+def _line(credential: Credential, place: Place) -> str:
+    line = f"{credential.state:8} {credential.kind:9} {tilde(credential.name, place.home)}"
+    if credential.state == "masked":
+        line += f"  (sent to {', '.join(credential.hosts) or 'no host'})"
+    return line

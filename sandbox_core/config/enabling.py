@@ -1,0 +1,214 @@
+"""Switching pinfold on and off in a project, and keeping its local settings file in step."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from sandbox_core.config import handover, mirror, prefix
+from sandbox_core.config.atomic import locked
+from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.ignoring import ignore_local_file, unignore_local_file
+from sandbox_core.config.loader import load, opted_in
+from sandbox_core.config.place import Place
+from sandbox_core.config.record import Record
+from sandbox_core.config.registry import Registry
+from sandbox_core.config.runtime import ensure_runtime
+from sandbox_core.config.tracking import is_tracked, tracked_mark
+from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import escape, tilde
+
+ENABLED = "pinfold.enabled"
+BUILTIN = "sandbox.enabled"
+CHOSEN = "chosen"  # the user ran `enable` or `disable` here; a session did not do it for them
+_MADE_FILE, _MADE_FOLDER = "made-file", "made-folder"
+_GRANT_KEYS = {
+    "host": "sandbox.network.allowedDomains",
+    "read": "sandbox.filesystem.allowRead",
+    "write": "sandbox.filesystem.allowWrite",
+}
+# What this process last derived for each file. Two sessions with different grants would
+# otherwise undo each other's write for ever.
+_derived: dict[str, dict[str, list[object]]] = {}
+
+
+def enable(place: Place, *, profile: str | None = None) -> Policy:
+    """Opt in through the local file, in one write. Returns the policy that is now in force."""
+    policy = load(place, profile=profile)
+    refuse_against_a_lock(policy, wanted=True)
+    ensure_runtime(place.folders)
+    with editing_local(place) as settings:
+        if profile:  # the user's choice, like the rest of their policy, so `disable` leaves it
+            container_at(settings, "pinfold", dict)["profile"] = profile
+        record = Record(settings)
+        record.put(ENABLED, True)
+        record.note(CHOSEN)
+        _wire(record, place, policy)
+    return load(place)
+
+
+def ensure_prefix(place: Place) -> bool:
+    """Finish an opt-in that a team, the user's settings or an administrator made.
+
+    Returns whether the local file had to change.
+    """
+    with locked(place.folders):
+        if not opted_in(place):
+            return False
+        in_effect = value_at(read_settings(place.user_settings), prefix.KEY)
+        if in_effect == str(place.folders.entry) and is_tracked(place, place.local_settings):
+            return False
+        policy = load(place)
+        before = read_settings(place.local_settings)
+        ensure_runtime(place.folders)
+        with editing_local(place) as settings:
+            record = Record(settings)
+            _wire(record, place, policy)
+            if record.users_value(BUILTIN) is not value_at(settings, BUILTIN):
+                # Or switching to a branch without the opt-in would leave both sandboxes off.
+                record.put(ENABLED, True)
+        return settings != before
+
+
+def sync(place: Place, policy: Policy) -> None:
+    """Keep the mirrored deny rules and the hand-over keys in step with `policy`."""
+    lists = _derive(place, policy)
+    if _derived.get(place.local_settings) == lists:
+        return
+    with editing(place.local_settings, place.folders) as settings:
+        if value_at(settings, prefix.KEY) == str(place.folders.entry):  # else it was disabled
+            record = Record(settings)
+            for key, items in lists.items():
+                record.put_items(key, items)
+    _derived[place.local_settings] = lists
+
+
+def disable(place: Place) -> bool:
+    """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
+    with suppress(SettingsError):  # a broken file elsewhere must not keep the user in
+        refuse_against_a_lock(load(place), wanted=False)
+    with locked(place.folders):
+        revert(place, place.local_settings)
+        if not opted_in(place):
+            return False
+        with editing_local(place) as settings:
+            record = Record(settings)
+            record.put(ENABLED, False)
+            record.note(CHOSEN)
+            if Record(read_settings(place.user_settings)).users_value(BUILTIN) is True:
+                record.put(BUILTIN, True)  # `enable --user` turned it off for pinfold's sake
+        if opted_in(place):
+            load(place)  # names the file, if one that does not parse is the cause
+            raise PinfoldError("pinfold is still on here. `pinfold status` shows what keeps it on.")
+        return True
+
+
+def revert(place: Place, file: str) -> None:
+    """Undo pinfold's changes to one local settings file, and remove it if it was pinfold's."""
+    with locked(place.folders):
+        with editing(file, place.folders) as settings:
+            record = Record(settings)
+            made_file, made_folder = record.knows(_MADE_FILE), record.knows(_MADE_FOLDER)
+            record.undo()
+            prefix.drop_unrecorded(settings)
+        if made_file and not settings and not os.path.islink(file):
+            os.unlink(file)
+            if made_folder:
+                with suppress(OSError):  # it holds something else by now
+                    os.rmdir(os.path.dirname(file))
+        # A file with the user's policy in it must not turn up in their next commit.
+        if not (made_file and settings) and not _shares_the_ignore_line(place, file):
+            unignore_local_file(place)
+        Registry.of_projects(place.folders).remove(_owner(file))
+        _derived.pop(file, None)
+
+
+def save_grant(place: Place, grant: Grant) -> None:
+    """Add a grant to the user's own lists in the local file."""
+    key = _GRANT_KEYS[grant.kind]
+    entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
+    with editing_local(place) as settings:
+        record = Record(settings)
+        record.put_items(key, [item for item in record.items(key) if item != entry])
+        if entry not in (entries := container_at(settings, key, list)):
+            entries.append(entry)
+
+
+@contextmanager
+def editing_local(place: Place) -> Iterator[Settings]:
+    """`editing` for the local file, which is kept out of git."""
+    file = place.local_settings
+    if is_tracked(place, file):
+        fix = f"git rm --cached {shlex.quote(file)}; rm {shlex.quote(str(tracked_mark(place, file)))}"
+        lines = (
+            f"git tracks {file}, or once did, so settings for this machine cannot go there.",
+            f"  To make it yours, check it, then run: {fix}",
+            "  Or leave it as it is, and run: pinfold enable --user",
+        )
+        raise PinfoldError("\n".join(map(printable, lines)))
+    with editing(file, place.folders) as settings:
+        absent = {_MADE_FILE: file, _MADE_FOLDER: os.path.dirname(file)}
+        for fact, path in absent.items():
+            if not os.path.lexists(path):
+                Record(settings).note(fact)
+        yield settings
+        # Before the write: a kill must not leave a prefix that uninstalling cannot find.
+        if value_at(settings, prefix.KEY) == str(place.folders.entry):
+            Registry.of_projects(place.folders).add(_owner(file))
+        ignore_local_file(place)
+
+
+def refuse_against_a_lock(policy: Policy, *, wanted: bool) -> None:
+    origin = policy.origins.get(ENABLED)
+    if origin and origin.scope is Scope.MANAGED and policy.enabled is not wanted:
+        state = "on" if policy.enabled else "off"
+        raise PinfoldError(
+            f"the administrator keeps pinfold {state}, and only they can change that.\n"
+            + printable(f"  Rule: {origin}")
+        )
+
+
+def _wire(record: Record, place: Place, policy: Policy) -> None:
+    below = [read_settings(file) for file in (place.project_settings, place.user_settings)]
+    earlier = (value_at(below[0], prefix.KEY), Record(below[1]).users_value(prefix.KEY))
+    prefix.put_prefix(record, place.folders, earlier, os.environ.get(prefix.VARIABLE, ""))
+    builtin = [record.users_value(BUILTIN), *(value_at(settings, BUILTIN) for settings in below)]
+    if True in builtin and not policy.builtin_forced:  # the two sandboxes cannot nest
+        record.put(BUILTIN, False)
+    else:
+        record.restore(BUILTIN)
+    lists = _derived[place.local_settings] = _derive(place, policy)
+    for key, items in lists.items():
+        record.put_items(key, items)
+
+
+def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
+    if place.root != place.main_root and _owner(place.local_settings) == place.main_root:
+        # All worktrees share the file: what is shut to one of them must not be shut to the rest.
+        openings = [rule for rule in policy.files.rules if rule.effect.allows]
+        place = replace(
+            place, start=place.main_root, root=place.main_root, git_dir=place.common_dir
+        )
+        policy = load(place)
+        lists = handover.builtin_lists(place, policy, os.environ)
+        policy = replace(policy, files=policy.files.extended(openings))
+    else:
+        lists = handover.builtin_lists(place, policy, os.environ)
+    return {mirror.KEY: [*mirror.deny_rules(place, policy)], **lists}
+
+
+def _shares_the_ignore_line(place: Place, file: str) -> bool:
+    """Whether another folder of this repository has an enabled local file."""
+    others = set(Registry.of_projects(place.folders).read()) - {_owner(file)}
+    return any(Place.find(other, os.environ).common_dir == place.common_dir for other in others)
+
+
+def _owner(local_file: str) -> str:
+    return os.path.dirname(os.path.dirname(local_file))

@@ -1,0 +1,33 @@
+"""Keeping the local settings file out of git, without changing any tracked file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sandbox_core.config.atomic import locked, replace_file
+from sandbox_core.config.files import read_bounded
+from sandbox_core.config.place import LOCAL_FILE, Place
+
+_LINES = f"# Added by `pinfold enable`\n**/{LOCAL_FILE}\n".encode()
+
+
+def ignore_local_file(place: Place) -> None:
+    with locked(place.folders):
+        if (file := _exclude_file(place)) and _LINES not in (old := read_bounded(file)):
+            # First in the file: its last line may lack a line end, and must come back so.
+            replace_file(file, _LINES + old, place.folders)
+
+
+def unignore_local_file(place: Place) -> None:
+    with locked(place.folders):
+        if (file := _exclude_file(place)) and _LINES in (old := read_bounded(file)):
+            replace_file(file, old.replace(_LINES, b"", 1), place.folders)
+
+
+def _exclude_file(place: Place) -> Path | None:
+    """None behind a link, which a sandbox may have aimed at any file of the user's."""
+    if place.common_dir is None:
+        return None
+    file = Path(place.common_dir, "info/exclude")
+    return file if os.path.realpath(file) == str(file) else None

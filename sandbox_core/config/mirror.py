@@ -1,0 +1,120 @@
+"""Path denials as Claude Code's own Read() and Edit() deny rules.
+
+No hook sees an @-mention, and Edit checks its text before the hook runs. But a deny rule has no
+exceptions, so only a denial with nothing open inside it can be mirrored.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sandbox_core.config.files import read_settings
+from sandbox_core.config.place import Place
+from sandbox_core.config.writer import value_at
+from sandbox_core.policy.files import Effect, PathRule, overrides
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import PathPattern, depth_of, escape, join
+
+KEY = "permissions.deny"
+MAX_CHILDREN = 100
+
+
+def deny_rules(place: Place, policy: Policy) -> list[str]:
+    rules = []
+    for denial in _denials(policy):
+        if _has_no_exception(denial, place, policy):
+            rules.append(_spelled(denial))
+        elif denial.effect is Effect.DENY_READ:
+            parts = _children(denial, place, policy)
+            rules += (_spelled(part) for part in parts if _has_no_exception(part, place, policy))
+    return list(dict.fromkeys(rules))
+
+
+def unmirrored(place: Place, policy: Policy) -> list[PathRule]:
+    """The read denials that an @-mention can get past, in whole or in part."""
+    written = value_at(read_settings(place.local_settings), KEY)
+    return [
+        denial
+        for denial in _denials(policy)
+        if denial.effect is Effect.DENY_READ
+        and not (isinstance(written, list) and _spelled(denial) in written)
+    ]
+
+
+def _denials(policy: Policy) -> Iterator[PathRule]:
+    for rule in policy.files.rules:
+        if rule.effect.allows or rule.origin.key.startswith("permissions."):
+            continue  # Claude Code has its own rules already
+        if rule.effect is Effect.DENY_READ or _worth_an_edit_rule(rule, policy):
+            yield rule
+
+
+def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
+    """Of the many built-in places, those that the user would otherwise be able to write."""
+    if rule.origin.scope is not Scope.BUILTIN:
+        return True
+    base = rule.pattern.base
+    writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
+    # A rule that evicts nothing protects only what exists, which a deny rule cannot say.
+    return writable and rule.evicts and os.path.basename(base) != ".claude"
+
+
+def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
+    pattern = denial.pattern
+    if denial.asks or any(_overlap(pattern, spared) for spared in denial.unless):
+        return False
+    if pattern.depth(place.root) is not None or pattern.depth(place.start) is not None:
+        return False
+    if denial.effect is Effect.DENY_WRITE:
+        return True
+    masked = (mask.source for mask in policy.credentials.masks if mask.kind == "file")
+    if any(pattern.depth(path) is not None for path in masked):
+        return False
+    return not any(_opens(rule, denial) for rule in policy.files.rules if rule.effect.allows)
+
+
+def _opens(opening: PathRule, denial: PathRule) -> bool:
+    """Whether `opening` could beat `denial` somewhere."""
+    if opening.pattern.parts:
+        deeper = overrides((opening, 1), (denial, 0))
+        return deeper and _overlap(denial.pattern, opening.pattern)
+    path = opening.pattern.base
+    depth = denial.pattern.depth(path)
+    return depth is not None and overrides((opening, depth_of(path)), (denial, depth))
+
+
+def _overlap(pattern: PathPattern, other: PathPattern) -> bool:
+    return (
+        pattern.depth(other.base) is not None
+        or other.depth(pattern.base) is not None
+        or (bool(other.parts) and other.reaches_into(pattern.base))
+        or (bool(other.parts) and pattern.reaches_into(other.base))
+    )
+
+
+def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
+    """A hidden folder's present entries, one by one: the keys in ~/.ssh, but not known_hosts."""
+    folder = denial.pattern.base
+    if denial.pattern.parts or denial.pattern.depth(place.root) is not None:
+        return []
+    try:
+        names = sorted(os.listdir(folder))[:MAX_CHILDREN]
+    except OSError:
+        return []
+    paths = (join(folder, name) for name in names)
+    hidden = (path for path in paths if not policy.files.read(path).allowed)
+    return [replace(denial, pattern=PathPattern(path)) for path in hidden]
+
+
+def _spelled(denial: PathRule) -> str:
+    """A gitignore pattern from `//`, escaped once more for the rule's own parentheses."""
+    # Claude Code matches nothing with `\?`; a bare `?` matches the name and little else.
+    base = escape(denial.pattern.base).replace("\\?", "?")
+    pattern = "/".join((base.rstrip("/"), *denial.pattern.parts))
+    pattern = re.sub(r"(?<!\\) \Z", r"\\ ", pattern)
+    tool = "Read" if denial.effect is Effect.DENY_READ else "Edit"
+    return "{}(/{})".format(tool, re.sub(r"[\\()]", r"\\\g<0>", pattern))

@@ -1,0 +1,97 @@
+"""The installed copy of the plugin, and its registration with Claude Code."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from sandbox_core.config.atomic import replace_file
+from sandbox_core.config.files import SettingsError, read_settings
+from sandbox_core.config.folders import ASSETS, Folders
+from sandbox_core.config.place import Place
+from sandbox_core.config.programs import system_path
+from sandbox_core.config.search_path import trusted_folders
+from sandbox_core.config.writer import value_at
+from sandbox_core.policy.decision import PinfoldError, printable
+
+MARKETPLACE = "pinfold"
+PLUGIN_ID = f"pinfold@{MARKETPLACE}"
+_CLAUDE_SECONDS = 120
+
+
+def plugin_folder(folders: Folders) -> Path:
+    """Claude Code runs a directory marketplace in place, so it must not be the checkout."""
+    return folders.data / "plugin"
+
+
+def copy_plugin(folders: Folders) -> None:
+    """File by file: live sessions start the hooks from here, so none may ever be missing."""
+    target = plugin_folder(folders)
+    sources = [
+        path
+        for part in ("hooks", "skills", ".claude-plugin")
+        for path in (ASSETS / part).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    ]
+    # The manifests come last, after all that they name.
+    for source in sorted(sources, key=lambda path: path.suffix == ".json"):
+        data = source.read_bytes()
+        mode = 0o755 if data.startswith(b"#!") else 0o644
+        replace_file(target / source.relative_to(ASSETS), data, folders, mode)
+    for skill in (target / "skills").glob("*"):
+        if not (ASSETS / "skills" / skill.name).exists():
+            shutil.rmtree(skill)
+
+
+def registered(config_dir: str) -> bool:
+    """Whether Claude Code has the plugin installed for the user, and not switched off."""
+    try:
+        installed = read_settings(os.path.join(config_dir, "plugins/installed_plugins.json"))
+        settings = read_settings(os.path.join(config_dir, "settings.json"))
+    except SettingsError:
+        return False
+    switched_off = value_at(settings, f"enabledPlugins.{PLUGIN_ID}") is False
+    return bool(value_at(installed, f"plugins.{PLUGIN_ID}")) and not switched_off
+
+
+def find_claude(place: Place) -> str | None:
+    usual = (f"{place.home}/.local/bin", f"{place.home}/.claude/local")
+    return shutil.which("claude", path=os.pathsep.join((*trusted_folders(place), *usual)))
+
+
+def register(claude: str, place: Place) -> None:
+    _run(claude, place, "marketplace", "add", str(plugin_folder(place.folders)))
+    _run(claude, place, "install", PLUGIN_ID)
+
+
+def unregister(claude: str, place: Place) -> None:
+    known = read_settings(os.path.join(place.config_dir, "plugins/known_marketplaces.json"))
+    if MARKETPLACE in known:  # this uninstalls its plugin too
+        _run(claude, place, "marketplace", "remove", MARKETPLACE)
+
+
+def _run(claude: str, place: Place, *args: str) -> None:
+    read_settings(place.user_settings)  # it rewrites this file, so it must parse
+    path = os.pathsep.join((*trusted_folders(place), system_path()))
+    environ = {**os.environ, "PATH": path}
+    usual = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(place.home, ".claude")
+    # Only when needed, since setting it moves ~/.claude.json too.
+    if "CLAUDE_CONFIG_DIR" in environ or os.path.realpath(usual) != place.config_dir:
+        environ["CLAUDE_CONFIG_DIR"] = place.config_dir
+    command = f"claude plugin {' '.join(args)}"
+    try:
+        done = subprocess.run(
+            [claude, "plugin", *args],
+            cwd=place.folders.data,  # no project's settings apply there
+            env=environ,
+            input=b"",
+            capture_output=True,
+            timeout=_CLAUDE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise PinfoldError(printable(f"`{command}` took over {_CLAUDE_SECONDS} s.")) from None
+    if done.returncode != 0:
+        cause = " ".join(os.fsdecode(done.stderr or done.stdout).split())
+        raise PinfoldError(printable(f"`{command}` failed: {cause}"))

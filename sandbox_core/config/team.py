@@ -1,0 +1,110 @@
+"""The opt-in that a team commits. It holds no path of its author's machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from importlib import metadata
+from urllib.parse import unquote, urlsplit
+
+from sandbox_core.config.files import Settings, SettingsError
+from sandbox_core.config.git import git
+from sandbox_core.config.place import Place
+from sandbox_core.config.plugin import PLUGIN_ID
+from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.patterns import inside
+
+_MARK = ": pinfold guard 1; "
+# Claude Code skips a missing plugin in silence. Shell built-ins only: PATH may start with a folder
+# of the project. Shell form, since a Claude Code that does not know `args` would skip the check.
+_GUARD = (
+    _MARK + '[ -f "${XDG_DATA_HOME:-$HOME/.local/share}/pinfold/runtime.sh" ] && '
+    'while read -r line || [ -n "$line" ]; do case $line in *\'"pinfold@\'*) exit 0;; esac; done '
+    '2>/dev/null <"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/plugins/installed_plugins.json"; '
+)
+_REMOTE = re.compile(r"(https?|ssh|git)://[\w.@:/~%+-]+|\w[\w.-]*@[\w.-]+:[\w./~+-]+", re.ASCII)
+
+
+def share(place: Place, *, profile: str | None, source: str | None) -> None:
+    """Write the opt-in and its guard. `source` is the git URL that teammates install from."""
+    file = place.project_settings
+    if not inside(os.path.realpath(file), place.root):
+        raise SettingsError(file, "it leads out of the project, so a commit would not carry it")
+    with editing(file, place.folders) as settings:
+        block = container_at(settings, "pinfold", dict)
+        block |= {"enabled": True} | ({"profile": profile} if profile else {})
+        container_at(settings, "enabledPlugins", dict)[PLUGIN_ID] = True
+        hooks = container_at(settings, "hooks.PreToolUse", list)
+        if source or not any(map(_is_guard, hooks)):  # else keep the URL that someone chose
+            hooks[:] = [hook for hook in hooks if not _is_guard(hook)]
+            hooks.append(guard(source or own_source()))
+
+
+def unshare(place: Place) -> None:
+    with editing(place.project_settings, place.folders) as settings:
+        hooks = value_at(settings, "hooks.PreToolUse")
+        if isinstance(hooks, list) and any(map(_is_guard, hooks)):
+            hooks[:] = [hook for hook in hooks if not _is_guard(hook)]
+            if not hooks:
+                _remove(settings, "hooks", "PreToolUse")
+        _remove(settings, "enabledPlugins", PLUGIN_ID)
+        _remove(settings, "pinfold", "enabled")
+
+
+def has_guard(settings: Settings) -> bool:
+    hooks = value_at(settings, "hooks.PreToolUse")
+    return isinstance(hooks, list) and any(map(_is_guard, hooks))
+
+
+def guard(source: str | None) -> Settings:
+    """A hook that stops every tool call where pinfold is not installed."""
+    if source and not (_REMOTE.fullmatch(source) and source == _without_login(source)):
+        raise PinfoldError(printable(f"{source} is not a remote git URL without a login."))
+    how = "get pinfold and run its ./install.sh"
+    if source:
+        how = f"run: git clone {shlex.quote(source)} ~/pinfold && ~/pinfold/install.sh"
+    message = (
+        "pinfold is required here and is not installed, so no tool may run. "
+        f"In your own terminal, {how}   Then start Claude Code again."
+    )
+    command = f"{_GUARD}echo {shlex.quote(message)} >&2; exit 2"
+    return {
+        "matcher": "*",
+        "hooks": [{"type": "command", "command": command, "onFailure": "block"}],
+    }
+
+
+def own_source() -> str | None:
+    """The remote git URL that this pinfold came from, by pip's note of it (PEP 610)."""
+    try:
+        note = metadata.distribution("pinfold").read_text("direct_url.json")
+    except metadata.PackageNotFoundError:
+        return None
+    url = json.loads(note or "{}").get("url", "")
+    folder = unquote(urlsplit(url).path)
+    if url.startswith("file:") and os.path.exists(os.path.join(folder, ".git")):
+        origin = git(["config", "--get", "remote.origin.url"], folder, check=False)
+        url = os.fsdecode(origin.stdout).strip()
+    url = _without_login(url)
+    return url if _REMOTE.fullmatch(url) and not url.endswith((".whl", ".tar.gz")) else None
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"^(https?://)[^/]*@", r"\1", url)
+
+
+def _is_guard(hook: object) -> bool:
+    """Of any version. A group that someone has added a hook to is theirs."""
+    group = hook.get("hooks") if isinstance(hook, dict) else None
+    alone = isinstance(group, list) and len(group) == 1
+    return alone and '"command": ": pinfold guard ' in json.dumps(group)
+
+
+def _remove(settings: Settings, section: str, name: str) -> None:
+    if isinstance(settings.get(section), dict) and name in settings[section]:
+        del settings[section][name]
+        if not settings[section]:
+            del settings[section]

@@ -20,7 +20,11 @@ class Checkout:
 def find_checkout(start: str) -> Checkout | None:
     for root in lineage(start):
         marker = join(root, ".git")
-        git_dir = os.path.realpath(marker) if os.path.isdir(marker) else _target(marker, "gitdir: ")
+        git_dir = (
+            os.path.realpath(marker)
+            if os.path.isdir(marker)
+            else pointer_target(marker, "gitdir: ")
+        )
         if git_dir and os.path.lexists(join(git_dir, "HEAD")):
             return _checked(root, git_dir)
     return None
@@ -31,18 +35,18 @@ def _checked(root: str, git_dir: str) -> Checkout:
     marker = join(root, ".git")
     if git_dir == marker:
         return Checkout(root, root, git_dir, git_dir)
-    common_dir = _target(join(git_dir, "commondir"))
+    common_dir = pointer_target(join(git_dir, "commondir"))
     if common_dir is None:  # a submodule, or `git init --separate-git-dir`
         anothers = os.path.basename(git_dir) == ".git"
         return Checkout(root, root) if anothers else Checkout(root, root, git_dir, git_dir)
     registered = os.path.dirname(git_dir) == join(common_dir, "worktrees")
-    if not registered or _target(join(git_dir, "gitdir")) != marker:
+    if not registered or pointer_target(join(git_dir, "gitdir")) != marker:
         return Checkout(root, root)
     main_root, name = os.path.split(common_dir)
     return Checkout(root, main_root if name == ".git" else root, git_dir, common_dir)
 
 
-def _target(file: str, prefix: str = "") -> str | None:
+def pointer_target(file: str, prefix: str = "") -> str | None:
     """The real path that one of git's pointer files names."""
     try:
         text = os.fsdecode(read_bounded(file)).rstrip("\r\n")

@@ -47,6 +47,7 @@ def git(
     env: Mapping[str, str] | None = None,
     input: bytes | None = None,
     check: bool = True,
+    timeout: float | None = 60,
 ) -> subprocess.CompletedProcess[bytes]:
     """Run git with no hook, monitor or filter of the repository's.
 
@@ -67,8 +68,15 @@ def git(
     environment["GIT_CONFIG_COUNT"] = str(first + len(settings))
     try:
         result = subprocess.run(
-            [program, *args], cwd=cwd, env=environment, input=input or b"", capture_output=True
+            [program, *args],
+            cwd=cwd,
+            env=environment,
+            input=input or b"",
+            capture_output=True,
+            timeout=timeout,
         )
+    except subprocess.TimeoutExpired:  # a command can put a pipe where git expects a file
+        raise GitError(printable(f"git gave no answer in {cwd} within {timeout} s.")) from None
     except OSError as error:
         raise GitError(printable(f"cannot run git in {cwd}: {error.strerror}")) from None
     if check and result.returncode != 0:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sandbox_core.config.checkout import Checkout, find_checkout
 from sandbox_core.config.folders import Folders
+from sandbox_core.config.links import real_path
 from sandbox_core.policy.patterns import inside, join
 
 MANAGED_DIR = (
@@ -16,6 +18,14 @@ MANAGED_DIR = (
 )
 PROJECT_FILE = ".claude/settings.json"
 LOCAL_FILE = ".claude/settings.local.json"
+# Variables that move a credential store or a start-up file, or say where a program is.
+POINTERS = (
+    "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "GIT_CONFIG_GLOBAL", "SHELL", "CLAUDE_CODE_EXECPATH",
+    "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
+    "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
+    "NETRC", "PINFOLD_CHAINED_PREFIX",
+)  # fmt: skip
+_DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Place:
     temp: tuple[str, ...]
     managed_dir: str
     folders: Folders
+    pointers: tuple[tuple[str, str], ...] = ()  # the absolute paths in POINTERS, as written
 
     @classmethod
     def find(
@@ -40,8 +51,8 @@ class Place:
         environ: Mapping[str, str],
         config_dir: str | None = None,
     ) -> Place:
-        start = os.path.realpath(start)
-        home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
+        start = real_path(start)
+        home = real_path(environ.get("HOME") or os.path.expanduser("~"))
         config_dir = config_dir or environ.get("CLAUDE_CONFIG_DIR") or join(home, ".claude")
         temp = _temp_folders(environ, home)
         checkout = find_checkout(start)
@@ -55,13 +66,17 @@ class Place:
             root=checkout.root,
             main_root=checkout.main_root,
             home=home,
-            config_dir=os.path.realpath(config_dir),
+            config_dir=real_path(config_dir),
             git_dir=checkout.git_dir,
             common_dir=checkout.common_dir,
             temp=temp,
-            managed_dir=os.path.realpath(MANAGED_DIR),
+            managed_dir=real_path(MANAGED_DIR),
             folders=Folders.of_environment(environ, home),
+            pointers=_pointers(environ),
         )
+
+    def pointed(self, variable: str) -> list[str]:
+        return [path for name, path in self.pointers if name == variable]
 
     @property
     def local_settings(self) -> str:
@@ -87,8 +102,19 @@ def _ours(path: str) -> bool:
 
 
 def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
-    named = (environ.get(name, "") for name in ("TMPDIR", "CLAUDE_CODE_TMPDIR"))
-    real = (os.path.realpath(path) for path in named if os.path.isabs(path))
+    named = [environ.get(name, "") for name in ("TMPDIR", "CLAUDE_CODE_TMPDIR")]
+    if sys.platform == "darwin":
+        with suppress(OSError, ValueError):
+            named.append(os.confstr(_DARWIN_USER_TEMP_DIR) or "")
+    real = (real_path(path) for path in named if os.path.isabs(path))
     # TMPDIR=$HOME must not open the home folder.
     narrow = [path for path in real if not inside(home, path)]
-    return tuple(dict.fromkeys([os.path.realpath("/tmp"), *narrow]))
+    return tuple(dict.fromkeys([real_path("/tmp"), *narrow]))
+
+
+def _pointers(environ: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    pairs = [(name, path) for name in POINTERS for path in environ.get(name, "").split(":")]
+    with suppress(OSError):  # hooks are not told the binary's path
+        if (pid := environ.get("CLAUDE_PID", "")).isdecimal():
+            pairs.append(("CLAUDE_CODE_EXECPATH", os.readlink(f"/proc/{pid}/exe")))
+    return tuple((name, os.path.normpath(path)) for name, path in pairs if os.path.isabs(path))

@@ -1,0 +1,188 @@
+"""Assembling the path rules: never-written places, defaults, settings and grants."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sandbox_core.config import needs, protected
+from sandbox_core.config.checkout import find_checkout
+from sandbox_core.config.merged import Merged
+from sandbox_core.config.openings import Links, held_back, idle
+from sandbox_core.config.place import Place
+from sandbox_core.config.registry import Registry
+from sandbox_core.config.spelling import single_path
+from sandbox_core.config.stores import public_files, store_rules
+from sandbox_core.config.witness import Witness
+from sandbox_core.config.worktrees import other_worktrees
+from sandbox_core.config.written_paths import WrittenPaths
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, inside, join
+
+_GRANTED = {"read": Effect.ALLOW_READ, "write": Effect.ALLOW_WRITE}
+
+
+class FileRuleBuilder:
+    def __init__(
+        self, merged: Merged, place: Place, witness: Witness, added: Sequence[str], *, agent: bool
+    ) -> None:
+        self._merged, self._place, self._witness, self._agent = merged, place, witness, agent
+        self._added = added
+        self._confined = bool(merged.profile and merged.profile.own_worktree_only)
+        self._others = other_worktrees(place, witness) if self._confined else []
+        entered = [folder for folder in added if _same_repository(folder, place)]
+        self.written = WrittenPaths(merged, place, (*entered, *self._others))
+
+    def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
+        merged, place, problems = self._merged, self._place, self._merged.problems
+        blank = FileRules((), place.home, _ignores_case(place))
+        written, from_profile = self._spared_by_profile([*self.written.rules(), *more])
+        workspace = list(self._workspace())
+        asked = [*filter(self._adds_something, written), *workspace, *self._granted(grants)]
+        private_tmp = merged.value("pinfold.privateTmp")
+        defaults = [*needs.writable(place, private_tmp=private_tmp, agent=self._agent)]
+        temp = needs.writable(place, private_tmp=False, agent=False)  # other sessions write there
+        links = Links(self._witness, (*defaults, *temp, *asked), blank)
+
+        chosen = [rule for rule in written if not rule.effect.allows]
+        standard = merged.value("sandbox.credentials.preset") == "standard"
+        stores = [*store_rules(place, agent=self._agent)] if standard else []
+        denials = blank.extended((*chosen, *stores))
+        for rule in needs.readable(place, agent=self._agent):
+            if not denials.read(rule.pattern.base).allowed:
+                defaults += links.resolved([rule], denials, [])
+        defaults = [*links.resolved(defaults, denials, problems), *needs.for_tools(place)]
+        defaults += self._courtesies(from_profile, denials, links)
+
+        openings = list(links.resolved(asked, denials, problems))
+        managed = (rule for rule in openings if rule.origin.scope is Scope.MANAGED)
+        firm = denials.extended((*defaults, *managed))
+        openings = list(held_back(openings, firm, merged.closed("read"), problems))
+        spaces = [links.real(rule.pattern.base) for rule in workspace]
+        never = self._never_written(openings, spaces, firm.extended(openings))
+        files = blank.extended((*never, *denials.rules, *defaults, *openings))
+        problems += idle(openings, files)
+        return files, links
+
+    def _adds_something(self, rule: PathRule) -> bool:
+        redundant = rule.origin.key == "permissions.allow" and inside(
+            rule.pattern.base, self._place.root
+        )
+        return rule.effect.allows and not redundant
+
+    def _spared_by_profile(self, rules: list[PathRule]) -> tuple[list[PathRule], list[PathRule]]:
+        """A profile's allowRead makes an exception to its own denials, and to nobody else's."""
+        if self._merged.profile is None:
+            return rules, []
+        file = self._merged.profile.file
+        own = [r for r in rules if r.origin.file == file and r.effect is Effect.ALLOW_READ]
+        globs = [rule.pattern for rule in own if rule.pattern.parts]
+
+        def spared(rule: PathRule) -> PathRule:
+            if rule.origin.file != file or not rule.pattern.parts:
+                return rule
+            return replace(rule, unless=tuple(replace(g, base=rule.pattern.base) for g in globs))
+
+        return [spared(r) for r in rules if r not in own], [r for r in own if not r.pattern.parts]
+
+    def _courtesies(
+        self, from_profile: list[PathRule], denials: FileRules, links: Links
+    ) -> Iterator[PathRule]:
+        """Openings that give way to any denial that someone wrote."""
+        text = "the files in a credential store that hold no secret"
+        paths = public_files(self._place, self._witness)
+        public = [needs.default(Effect.ALLOW_READ, path, text) for path in paths]
+        for rule in (*public, *from_profile):
+            if self._witness.see(os.path.lexists, rule.pattern.base):
+                for step in links.resolved([rule], denials, []):
+                    hiders = denials.hiders(denials.matches(step.pattern.base))
+                    own_file = rule.origin.file
+                    if hiders and all(h.origin.file in ("", own_file) for h in hiders):
+                        yield replace(step, origin=replace(step.origin, scope=Scope.DEFAULT))
+
+    def _workspace(self) -> Iterator[PathRule]:
+        merged = self._merged
+        isolation = merged.origin("pinfold.sessionIsolation")
+        if isolation is None or merged.value("pinfold.sessionIsolation") != "workspace":
+            return
+        if not (roots := merged.items("pinfold.workspaceRoot")):
+            fix = "Set it to the folder that holds your projects."
+            merged.report(isolation, "it has no effect without pinfold.workspaceRoot.", fix)
+            return
+        try:
+            path = single_path(roots[0].value, self._place.home, roots[0].source.folder)
+        except ValueError as error:
+            merged.report(roots[0].origin, f"it has no effect: {error}.")
+            return
+        yield PathRule(Effect.ALLOW_WRITE, PathPattern(path), roots[0].origin)
+
+    def _granted(self, grants: Sequence[Grant]) -> Iterator[PathRule]:
+        wishes = [(g.kind, g.target, Scope.GRANT) for g in grants if g.kind != "host"]
+        wishes += (("write", folder, Scope.LOCAL) for folder in self._added)
+        for kind, path, scope in wishes:
+            text = (
+                f"the user's yes to {kind} {path}"
+                if scope is Scope.GRANT
+                else f"the added directory {path}"
+            )
+            if lock := self._merged.closed(kind):
+                self._merged.report(Origin(scope, text), f"it is ignored, because of {lock}.")
+            else:
+                yield PathRule(_GRANTED[kind], PathPattern(path), Origin(scope, text))
+
+    def _never_written(
+        self, openings: Sequence[PathRule], workspaces: Sequence[str], files: FileRules
+    ) -> Iterator[PathRule]:
+        place, witness = self._place, self._witness
+        projects = dict.fromkeys((place.root, place.start, place.main_root, *self._added))
+        for folder in projects:
+            yield from protected.in_project(folder, witness)
+        # A folder that is opened as a whole may be a project too, as may one inside it.
+        opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
+        roots = [p.base for p in opened if not p.parts and not os.path.isfile(p.base)]
+        enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
+        yield from protected.settings_above((*projects, *roots, *enabled, place.home), place)
+        for workspace in workspaces:
+            yield from protected.in_workspace(workspace, place)
+        yield from protected.of_user(place, witness, needs.notes(place), agent=self._agent)
+        yield from protected.of_pinfold(place)
+        yield from protected.in_temp(place)
+        for source in self._merged.sources:
+            if source.scope is Scope.MANAGED:  # it may be a link
+                yield protected.never(protected.SETTINGS, source.file)
+        if self._confined:
+            ours = [PathPattern(path) for path in (place.root, place.common_dir) if path]
+            for folder in (*self._others, join(place.root, ".claude/worktrees")):
+                spared = (pattern for pattern in ours if inside(pattern.base, folder))
+                yield protected.never("other worktrees", folder, *spared, evicts=False)
+
+
+def _enabled_projects(place: Place) -> tuple[str, ...]:
+    try:
+        return tuple(Registry.of_projects(place.folders).read())
+    except (OSError, PinfoldError):  # hidden, as in the sandbox, or damaged, which `enable` reports
+        return ()
+
+
+def _same_repository(folder: str, place: Place) -> bool:
+    checkout = find_checkout(folder) if place.common_dir else None
+    return checkout is not None and (checkout.root, checkout.common_dir) == (
+        folder,
+        place.common_dir,
+    )
+
+
+def _ignores_case(place: Place) -> bool:
+    """Always on macOS, where even a case-sensitive volume normalises. On WSL, under /mnt/c."""
+    folder, name = os.path.split(place.root)
+    try:
+        twin = os.lstat(join(folder, name.swapcase()))
+        same = name != name.swapcase() and os.path.samestat(twin, os.lstat(place.root))
+    except OSError:
+        same = False
+    return same or sys.platform == "darwin"

@@ -1,0 +1,171 @@
+"""Settings files in, a Policy out."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sandbox_core.config.credential_rules import Secrets
+from sandbox_core.config.file_rules import FileRuleBuilder
+from sandbox_core.config.files import SettingsError, read_bounded, read_settings
+from sandbox_core.config.host_access import devices, unix_sockets
+from sandbox_core.config.merged import Merged
+from sandbox_core.config.network_rules import network_rules
+from sandbox_core.config.place import Place
+from sandbox_core.config.registry import Registry
+from sandbox_core.config.scopes import KEYS
+from sandbox_core.config.sources import Reader, Source, settings_files
+from sandbox_core.config.tracking import is_tracked
+from sandbox_core.config.witness import Witness
+from sandbox_core.config.worktrees import is_ticket
+from sandbox_core.policy.decision import PinfoldError, Problem
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Entry, Policy
+from sandbox_core.policy.origin import Origin, Scope
+
+ENABLED = "pinfold.enabled"
+_TICKET = Origin(Scope.LOCAL, "a worktree that `pinfold ticket start` made")
+# Not the marketplace of the same name, whose first key is "source".
+_MENTION = re.compile(rb'"pinfold"\s*(:(?!\s*\{\s*"source")|\{|\Z)')
+
+
+class LivePolicy:
+    """The policy of one place, kept for as long as nothing that it was built from changes."""
+
+    def __init__(self, place: Place, *, profile: str | None = None, agent: bool = False) -> None:
+        self._place, self._profile, self._agent = place, profile, agent
+        self._reader = Reader(place)
+        self._lock = threading.Lock()
+        self._kept: tuple[object, Witness, Policy] | None = None
+
+    def current(self, grants: Sequence[Grant] = (), added: Sequence[str] = ()) -> Policy:
+        """A broken file keeps its last good content. With none, this raises SettingsError."""
+        asked = (tuple(grants), tuple(added))
+        with self._lock:
+            if self._kept is None or self._kept[0] != asked or not self._kept[1].unchanged():
+                witness = Witness()
+                self._kept = (asked, witness, self._build(witness, *asked))
+            return self._kept[2]
+
+    def _build(self, witness: Witness, grants: Sequence[Grant], added: Sequence[str]) -> Policy:
+        place, problems = self._place, list[Problem]()
+        ticket = witness.see(is_ticket, place)
+        profile = self._profile or ("team" if ticket else None)
+        merged = Merged(self._reader.read(witness, problems), problems, place.root, profile)
+        builder = FileRuleBuilder(merged, place, witness, added, agent=self._agent)
+        secrets = Secrets(merged, place, builder.written)
+        files, links = builder.build(grants, secrets.denied_files())
+        network = network_rules(merged, place, witness, grants)
+        origins = _origins(merged, ticket=ticket)
+        enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET
+        return Policy(
+            files=files,
+            network=network,
+            variables=secrets.variables(agent=self._agent),
+            credentials=secrets.credentials(network),
+            enabled=enabled,
+            locked_on=_locked_on(merged),
+            profile=merged.profile.name if merged.profile else "default",
+            builtin_forced=merged.managed("sandbox.enabled", True),
+            fail_if_unavailable=merged.value("sandbox.failIfUnavailable"),
+            auto_allow=merged.value("sandbox.autoAllowBashIfSandboxed"),
+            allow_unsandboxed=merged.value("sandbox.allowUnsandboxedCommands"),
+            excluded_commands=_entries(merged, "sandbox.excludedCommands"),
+            ignore_violations=_ignored_violations(merged),
+            grant_locks={kind: lock for kind in ("read", "write") if (lock := merged.closed(kind))},
+            unix_sockets=tuple(unix_sockets(merged, place, links)),
+            all_unix_sockets=merged.value("sandbox.network.allowAllUnixSockets"),
+            devices=tuple(devices(merged)),
+            private_tmp=merged.value("pinfold.privateTmp"),
+            weaker_nested=merged.value("sandbox.enableWeakerNestedSandbox"),
+            bwrap_path=merged.value("sandbox.bwrapPath"),
+            mach_lookup=_entries(merged, "sandbox.network.allowMachLookup"),
+            weaker_network=merged.value("sandbox.enableWeakerNetworkIsolation"),
+            git_access=merged.value("pinfold.gitAccess"),
+            hide_ignored=merged.value("pinfold.hideIgnored"),
+            audit_days=int(merged.value("pinfold.auditDays")),
+            origins=origins,
+            problems=tuple(dict.fromkeys(problems)),  # last: each step above may add some
+        )
+
+
+def load(
+    place: Place,
+    *,
+    grants: Sequence[Grant] = (),
+    added: Sequence[str] = (),
+    profile: str | None = None,
+    agent: bool = False,
+) -> Policy:
+    return LivePolicy(place, profile=profile, agent=agent).current(grants, added)
+
+
+def opted_in(place: Place) -> bool:
+    """Whether pinfold is on here. An opt-in that no longer parses still counts."""
+    sources = []
+    for scope, file, folder in settings_files(place, Witness()):
+        try:
+            ours = read_settings(file).get("pinfold", {})
+            enabled = ours.get("enabled") if isinstance(ours, dict) else True
+        except SettingsError:
+            enabled = _may_have_opted_in(place, file) or None
+        if enabled is not None:
+            scope = Scope.PROJECT if scope is Scope.LOCAL and is_tracked(place, file) else scope
+            settings = {"pinfold": {"enabled": enabled is not False}}
+            sources.append(Source(scope, file, folder, settings))
+    merged = Merged(sources, [], place.root, None)
+    return (
+        merged.value(ENABLED) or _origins(merged, ticket=is_ticket(place)).get(ENABLED) is _TICKET
+    )
+
+
+def _may_have_opted_in(place: Place, file: str) -> bool:
+    with suppress(OSError, PinfoldError):
+        enabled = Registry.of_projects(place.folders).read()
+        if file.removesuffix("/.claude/settings.local.json") in enabled:
+            return True
+    try:
+        return bool(_MENTION.search(read_bounded(file)))
+    except SettingsError:
+        return file != place.user_settings and not file.startswith(place.managed_dir + "/")
+
+
+def _origins(merged: Merged, *, ticket: bool) -> dict[str, Origin]:
+    firsts = ((key, items[0]) for key in KEYS if (items := merged.items(key)))
+    origins = {key: item.origin for key, item in firsts if not item.listed}
+    if merged.profile_origin:
+        origins["pinfold.profile"] = merged.profile_origin
+    if ticket and not (ENABLED in origins and origins[ENABLED].scope is Scope.MANAGED):
+        origins[ENABLED] = _TICKET
+    return origins
+
+
+def _locked_on(merged: Merged) -> Origin | None:
+    always = merged.profile_origin if merged.profile and merged.profile.always_on else None
+    lock = merged.managed(ENABLED, True) or merged.lock or always
+    for source in merged.sources:
+        if source.scope is Scope.PROJECT and source.get("env.PINFOLD") is not None:
+            origin = Origin(source.scope, "PINFOLD", "env", source.file)
+            merged.report(origin, "it is ignored: a repository cannot switch pinfold off.")
+            lock = lock or origin
+    return lock
+
+
+def _entries(merged: Merged, key: str) -> tuple[Entry, ...]:
+    entries: dict[str, Entry] = {}
+    for item in merged.items(key):
+        if item.value.strip():
+            entries.setdefault(item.value, Entry(item.value, item.origin))
+        else:
+            merged.report(item.origin, "it has no effect: it is empty.")
+    return tuple(entries.values())
+
+
+def _ignored_violations(merged: Merged) -> dict[str, tuple[str, ...]]:
+    joined: dict[str, tuple[str, ...]] = {}
+    for item in merged.items("sandbox.ignoreViolations"):
+        for command, paths in item.value.items():
+            joined[command] = (*joined.get(command, ()), *paths)
+    return joined

@@ -1,0 +1,166 @@
+"""A sandbox's only way to the network. Safe to call from any thread.
+
+Most commands make no connection, so each protocol is imported when its first client comes.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandbox_core.egress import environment
+from sandbox_core.egress.acceptor import Acceptor, listen
+from sandbox_core.egress.connecting import Resolver, system_resolver
+from sandbox_core.egress.dialler import Dialler
+from sandbox_core.egress.doors import Doors
+from sandbox_core.egress.failures import cause
+from sandbox_core.egress.inside import Inside
+from sandbox_core.egress.link import Link
+from sandbox_core.egress.workers import Workers
+from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.network import NetworkRules
+
+if TYPE_CHECKING:
+    from sandbox_core.egress.masking.vault import Vault
+    from sandbox_core.egress.proxy import Proxy
+    from sandbox_core.egress.publisher import Publisher
+
+
+class Gateway:
+    """Without `inside`, the proxy is on the host's loopback and demands a password.
+
+    `environ` is the real one. `report` hears of each connection, allowed or not, on any thread.
+    """
+
+    def __init__(
+        self,
+        inside: Inside | None,
+        environ: Mapping[str, str],
+        public: Path,
+        vault: Vault,
+        report: Callable[[Decision], None],
+        *,
+        resolver: Resolver = system_resolver,
+    ) -> None:
+        self.ports: tuple[int, ...] = ()
+        self._inside, self._environ, self._public = inside, environ, public
+        self._password = None if inside else os.urandom(16).hex()
+        self._dialler = Dialler(environ, vault, report, resolver)
+        self._workers = Workers(report)
+        self._lock = threading.Lock()
+        self._acceptor: Acceptor | None = None
+        self._doors: Doors | None = None
+        self._publisher: Publisher | None = None
+        self._busy = False
+        self._variables: dict[str, str] = {}
+        self._files: dict[str, Path] = {}
+
+    def start(self, rules: NetworkRules) -> None:
+        """Everything listens when it returns. Raises PinfoldError."""
+        try:
+            self._acceptor = Acceptor()
+            self._listen(self._acceptor)
+        except OSError as error:
+            self.close()
+            raise PinfoldError(f"cannot start the sandbox's proxy: {cause(error)}.") from error
+        self.update(rules)
+
+    def update(self, rules: NetworkRules) -> None:
+        """In force when it returns: connections to a host that is no longer allowed are cut."""
+        with self._lock:
+            if rules is self._dialler.rules or rules == self._dialler.rules:
+                return
+            self._dialler.rules = rules
+            for link in self._workers.links():
+                if (target := link.target) and not (now := self._dialler.verdict(*target)).allowed:
+                    self._dialler.report(now)
+                    link.cut()
+            self._arrange_publisher(rules)
+            if self._doors:
+                self._doors.update(rules)
+
+    def environment(self) -> dict[str, str]:
+        """Set these after hiding secret variables: the proxy's password would pass for one."""
+        return dict(self._variables)
+
+    def files(self) -> dict[str, Path]:
+        """The file to show at each path inside."""
+        return dict(self._files)
+
+    def set_busy(self, busy: bool) -> None:
+        """Whether a command is running, and so might start a server."""
+        with self._lock:
+            self._busy = busy
+            if self._publisher:
+                self._publisher.set_busy(busy)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._publisher:
+                self._publisher.close()
+            if self._acceptor:
+                self._acceptor.close()
+            self._publisher = self._acceptor = self._doors = None
+            self._workers.close()
+
+    def _listen(self, acceptor: Acceptor) -> None:
+        inside = self._inside
+        listener = listen("127.0.0.1", 0, inside.socket if inside else socket.socket)
+        self.ports = (listener.getsockname()[1],)
+        acceptor.accept(listener, lambda client: self._workers.serve(client, self._serve_proxy))
+        self._variables = environment.proxy_variables(self._environ, self.ports[0], self._password)
+        if inside is None:
+            self._variables |= environment.shared_network_variables(self._environ, self._public)
+            return
+        self._doors = doors = Doors(inside, acceptor, self._enter, self._dialler.report)
+        names = listen(environment.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
+        acceptor.answer(names, partial(_answer, doors))
+        self._variables |= environment.resolver_variables(self._environ)
+        self._files = environment.write_name_files(self._public)
+
+    def _arrange_publisher(self, rules: NetworkRules) -> None:
+        if self._publisher and rules.local_binding:
+            self._publisher.scan()
+        elif self._publisher:
+            self._publisher.close()
+            self._publisher = None
+        elif rules.local_binding and self._inside and self._acceptor:
+            from sandbox_core.egress.publisher import Publisher
+
+            report = self._dialler.report
+            self._publisher = Publisher(self._inside, self._acceptor, report, self._is_reserved)
+            self._publisher.set_busy(self._busy)
+
+    def _is_reserved(self, port: int) -> bool:
+        """Showing it would open our proxy, loop back in, or pose as the next proxy."""
+        rules = self._dialler.rules
+        ours = port in self.ports or port in self._dialler.routes.local_ports(rules)
+        return ours or rules.listing("localhost", port) is not None
+
+    @cached_property
+    def _proxy(self) -> Proxy:
+        from sandbox_core.egress.proxy import Proxy
+
+        return Proxy(self._dialler, self._password, self._doors.host_at if self._doors else str)
+
+    def _serve_proxy(self, link: Link) -> None:
+        self._proxy.serve(link)
+
+    def _enter(self, host: str, port: int, client: socket.socket) -> None:
+        def serve(link: Link) -> None:
+            from sandbox_core.egress.tunnel import Tunnel
+
+            Tunnel(self._dialler, link, host, port).run()
+
+        self._workers.serve(client, serve)
+
+
+def _answer(doors: Doors, packet: bytes) -> bytes | None:
+    from sandbox_core.egress.names import answer
+
+    return answer(packet, doors.look_up)

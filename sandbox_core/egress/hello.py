@@ -1,0 +1,77 @@
+"""The server name in a TLS ClientHello (RFC 8446, section 4.1.2; RFC 6066, section 3)."""
+
+from __future__ import annotations
+
+from sandbox_core.policy.hosts import parse_host
+
+HANDSHAKE = b"\x16\x03"  # how a handshake record starts, in every version
+_CLIENT_HELLO = 1
+_SERVER_NAME = 0
+
+
+class Incomplete(Exception):
+    """The bytes so far are the start of a hello."""
+
+
+class _Fields:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._at = data, 0
+
+    def __bool__(self) -> bool:
+        return self._at < len(self._data)
+
+    def take(self, count: int) -> bytes:
+        self._at += count
+        if self._at > len(self._data):
+            raise ValueError("a field runs past its end")
+        return self._data[self._at - count : self._at]
+
+    def number(self, width: int) -> int:
+        return int.from_bytes(self.take(width), "big")
+
+    def vector(self, width: int) -> bytes:
+        return self.take(self.number(width))
+
+
+def server_name(data: bytes) -> str | None:
+    """The canonical name that the hello asks for, if any. Raises Incomplete or ValueError."""
+    hello = _Fields(_message(data))
+    hello.take(2 + 32)  # version and random
+    for width in (1, 2, 1):  # session, cipher suites and compression
+        hello.vector(width)
+    extensions = _Fields(hello.vector(2) if hello else b"")
+    if hello:
+        raise ValueError("bytes follow the extensions")
+    names = []
+    while extensions:
+        kind, body = extensions.number(2), extensions.vector(2)
+        if kind == _SERVER_NAME:
+            names.append(_only_name(body))
+    if len(names) > 1:  # a server might believe the other one
+        raise ValueError("it names more than one server")
+    return names[0] if names else None
+
+
+def _message(data: bytes) -> bytes:
+    """The body of the first handshake message, which may be split over many records."""
+    message, at = bytearray(), 0
+    while len(message) < (end := 4 + int.from_bytes(message[1:4], "big")):
+        header = data[at : at + 5]
+        if not HANDSHAKE.startswith(header[:2]) or header[3:] == b"\0\0":
+            raise ValueError("it holds a record that is not part of a handshake")
+        start, at = at + 5, at + 5 + int.from_bytes(header[3:], "big")
+        if at > len(data):
+            raise Incomplete
+        message += data[start:at]
+        if message[0] != _CLIENT_HELLO:
+            raise ValueError("it does not start with a ClientHello")
+    return bytes(message[4:end])
+
+
+def _only_name(body: bytes) -> str:
+    extension = _Fields(body)
+    entries = _Fields(extension.vector(2))
+    kind, name = entries.number(1), entries.vector(2)
+    if kind != 0 or entries or extension:
+        raise ValueError("it does not name exactly one server")
+    return parse_host(name.decode("latin-1"))

@@ -1,0 +1,9 @@
+"""How much of the supervisor a sandboxed process can take up. docs/network.md states these."""
+
+HEAD_BYTES = 64 * 1024  # an HTTP head or a TLS hello
+HEAD_SECONDS = 15.0  # to finish a head, a SOCKS request or a TLS handshake
+IDLE_SECONDS = 120.0  # between two requests on one HTTP connection
+DIAL_SECONDS = 30.0  # to reach a host, or to hear from the next proxy
+CONNECTIONS = 2048
+LISTENING_NAMES = 256  # names that clients without a proxy can reach without a new lookup
+PUBLISHED_PORTS = 64

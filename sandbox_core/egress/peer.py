@@ -1,0 +1,100 @@
+"""One side of an HTTP/1.1 conversation: h11 on top of a stream."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from http import HTTPStatus
+
+import h11
+
+from sandbox_core.egress import limits
+from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.stream import Stream, after, wait
+
+_LINGER_SECONDS = 2.0
+_TOO_LONG = f"a request's head may hold at most {limits.HEAD_BYTES} bytes"
+
+
+class Peer:
+    def __init__(self, stream: Stream, *, is_client: bool) -> None:
+        self.stream = stream
+        self.http = h11.Connection(h11.SERVER if is_client else h11.CLIENT, limits.HEAD_BYTES)
+        self._is_client = is_client
+
+    def next(self) -> h11.Event | None:
+        """None if there is none yet. Raises Failure, without h11's words: they quote the bytes."""
+        try:
+            while (event := self.http.next_event()) is h11.NEED_DATA:
+                if (data := self.stream.read()) is None:
+                    return None
+                self.http.receive_data(data)
+        except h11.RemoteProtocolError as error:
+            if not self._is_client:
+                raise Failure(502, "the server's reply was cut short, or is not HTTP") from None
+            status = error.error_status_hint
+            raise Failure(status, _TOO_LONG if status == 431 else "that is not HTTP/1.1") from None
+        return event if isinstance(event, h11.Event) else None
+
+    def send(self, event: h11.Event) -> None:
+        try:
+            self.stream.write(self.http.send(event) or b"")
+        except h11.LocalProtocolError:
+            raise Failure(502, "the message cannot be passed on as HTTP/1.1") from None
+
+    def request(self, idle_server: Stream | None, patience: float) -> h11.Request | None:
+        """The client's next head. None once either side has hung up, or after `patience`."""
+        streams = [self.stream, *filter(None, [idle_server])]
+        deadline, begun = after(patience), False
+        while (event := self.next()) is None:
+            if not begun and self.http.trailing_data[0]:
+                deadline, begun = after(limits.HEAD_SECONDS), True
+            if idle_server and idle_server.read() is not None:
+                return None
+            try:
+                wait(streams, streams, deadline)
+            except TimeoutError:
+                if not begun:
+                    return None
+                late = f"a request's head must arrive within {limits.HEAD_SECONDS:g} seconds"
+                raise Failure(408, late) from None
+        if not isinstance(event, h11.Request):
+            return None
+        size = sum(len(name) + len(value) + 4 for name, value in event.headers.raw_items())
+        if size + len(event.target) > limits.HEAD_BYTES:
+            raise Failure(431, _TOO_LONG)
+        return event
+
+    def fail(self, failure: Failure) -> None:
+        """Tell the client why, or raise if part of a reply has already gone out."""
+        if self.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            self.stream.drain(after(_LINGER_SECONDS))
+            raise failure
+        body = f"{failure}\n".encode()
+        headers = [
+            ("Content-Type", "text/plain; charset=utf-8"),
+            ("Content-Length", str(len(body))),
+            ("Connection", "close"),
+        ]
+        if failure.status == 407:
+            headers.append(("Proxy-Authenticate", 'Basic realm="pinfold"'))
+        reason = HTTPStatus(failure.status).phrase
+        self.send(h11.Response(status_code=failure.status, headers=headers, reason=reason))
+        with suppress(Failure):  # the reply to a HEAD has no body
+            self.send(h11.Data(data=body))
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        """Closing with bytes unread resets the connection, and the client could lose its reply."""
+        self.stream.end()
+        self.stream.drain()
+        if self.http.their_state in (h11.DONE, h11.MUST_CLOSE, h11.CLOSED):
+            return
+        deadline = after(_LINGER_SECONDS)
+        with suppress(OSError):
+            while self.stream.wire.receive(deadline) and after(0) < deadline:
+                pass
+
+    def switch(self) -> Stream:
+        """The stream, for whatever protocol follows."""
+        self.stream.unread(self.http.trailing_data[0])
+        return self.stream

@@ -1,0 +1,128 @@
+"""A socket that never blocks, so that one thread can carry both directions of a connection."""
+
+from __future__ import annotations
+
+import select
+import socket
+import struct
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+READ_SIZE = 256 * 1024
+_TROUBLE = select.POLLERR | select.POLLHUP | select.POLLNVAL
+
+
+class Stream:
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.socket = sock
+        self.backlog: bytes | memoryview = b""  # written, but not yet taken by the kernel
+        self.broken = False  # the peer takes no more; what it sent can still be read
+        self.cut = False  # set from another thread
+        self._unread = b""
+        self._ending = False
+
+    def read(self) -> bytes | None:
+        """Some bytes, b"" at the end, or None if there are none yet."""
+        if self.cut:
+            raise ConnectionAbortedError
+        if self._unread:
+            data, self._unread = self._unread, b""
+            return data
+        try:
+            return self.socket.recv(READ_SIZE)
+        except BlockingIOError:
+            return None
+
+    def unread(self, data: bytes) -> None:
+        self._unread = data + self._unread
+
+    def write(self, data: bytes) -> None:
+        """Callers stop reading from the other side while there is a backlog, which bounds it."""
+        if data:
+            self.backlog = bytes(self.backlog) + data if self.backlog else data
+            self.flush()
+
+    def end(self) -> None:
+        """Half-close, once the backlog is out."""
+        self._ending = True
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            if self.backlog:
+                self.backlog = memoryview(self.backlog)[self.socket.send(self.backlog) :] or b""
+            if self._ending and not self.backlog:
+                self._ending = False
+                self.socket.shutdown(socket.SHUT_WR)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.broken, self.backlog = True, b""
+
+    @property
+    def wire(self) -> Stream:
+        """The stream that touches the socket."""
+        return self
+
+    def receive(self, deadline: float | None) -> bytes:
+        """Like `read`, but waits. Raises TimeoutError."""
+        while (data := self.read()) is None:
+            wait([self], [self], deadline)
+        return data
+
+    def take(self, count: int, deadline: float) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := self.receive(deadline)):
+                raise ConnectionResetError("the connection closed early")
+            data += more
+        self.unread(data[count:])
+        return data[:count]
+
+    def drain(self, deadline: float | None = None) -> None:
+        while self.wire.backlog:
+            wait([self], [], deadline)
+
+    def interrupt(self) -> None:
+        """From any thread: make the thread that owns it give up."""
+        self.cut = True
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def reset_on_close(self) -> None:
+        """So that the peer does not take a broken transfer for a whole one."""
+        with suppress(OSError):
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def after(seconds: float) -> float:
+    return time.monotonic() + seconds
+
+
+def wait(streams: Sequence[Stream], reading: Sequence[Stream], deadline: float | None) -> None:
+    """Sleep until one of `reading` may have bytes or a backlog has moved. Raises TimeoutError."""
+    poller = select.poll()
+    wires = {}
+    for stream in streams:
+        wire = stream.wire
+        events = select.POLLIN if stream in reading else 0
+        events |= select.POLLOUT if wire.backlog else 0
+        if wire.cut:
+            raise ConnectionAbortedError
+        # A hang-up is reported whether asked for or not, so a stream that had one is left out.
+        if events or not wire.broken:
+            poller.register(wire.socket, events)
+            wires[wire.socket.fileno()] = wire
+    if not wires:
+        raise ConnectionResetError
+    timeout = None if deadline is None else max(0.0, deadline - time.monotonic()) * 1000
+    if not (ready := poller.poll(timeout)):
+        raise TimeoutError("timed out")
+    for descriptor, events in ready:
+        wire = wires[descriptor]
+        if wire.backlog:
+            wire.flush()
+        elif events & _TROUBLE:
+            wire.broken = True

@@ -1,0 +1,96 @@
+"""A thread for each open connection. The kernel does the copying, so few of them ever run."""
+
+from __future__ import annotations
+
+import queue
+import resource
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from sandbox_core.egress import limits
+from sandbox_core.egress.connecting import tune
+from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.link import Link
+from sandbox_core.policy.decision import Decision
+
+Serve = Callable[[Link], None]
+_SPARE_THREADS = 8
+_DESCRIPTORS = 10240  # the most that macOS grants
+_TOO_MANY = Decision(
+    False, "open", "another connection", f"{limits.CONNECTIONS} are open, which is the limit"
+)
+
+
+def allow_many_descriptors() -> None:
+    """The usual soft limit of 1,024 (256 on macOS) is too low for two sockets a connection."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class Workers:
+    def __init__(self, report: Callable[[Decision], None]) -> None:
+        self._report = report
+        self._lock = threading.Lock()
+        self._links: set[Link] = set()
+        self._jobs: queue.SimpleQueue[tuple[Link, Serve] | None] = queue.SimpleQueue()
+        self._spare = 0  # threads that wait for a job, and have none promised
+        self._closed = False
+
+    def links(self) -> list[Link]:
+        with self._lock:
+            return list(self._links)
+
+    def serve(self, client: socket.socket, serve: Serve) -> None:
+        link = Link(client)
+        with self._lock:
+            room = len(self._links) < limits.CONNECTIONS and not self._closed
+            if room:
+                self._links.add(link)
+                if self._spare:
+                    self._spare -= 1
+                    self._jobs.put((link, serve))
+                    return
+        if room:
+            allow_many_descriptors()
+            with suppress(RuntimeError):  # no more threads
+                return threading.Thread(target=self._work, args=(link, serve), daemon=True).start()
+        else:
+            self._report(_TOO_MANY)
+        self._finish(link, cleanly=False)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for _ in range(self._spare):
+                self._jobs.put(None)
+            self._spare = 0
+        for link in self.links():
+            link.cut()
+
+    def _work(self, link: Link, serve: Serve) -> None:
+        while True:
+            cleanly = False
+            try:
+                with suppress(OSError, Failure):
+                    tune(link.client.socket)
+                    serve(link)
+                    cleanly = True
+            finally:
+                self._finish(link, cleanly=cleanly)
+            with self._lock:
+                if self._closed or self._spare >= _SPARE_THREADS:
+                    return
+                self._spare += 1
+            if (job := self._jobs.get()) is None:
+                return
+            link, serve = job
+
+    def _finish(self, link: Link, *, cleanly: bool) -> None:
+        link.close(cleanly=cleanly)
+        with self._lock:
+            self._links.discard(link)

@@ -17,6 +17,7 @@ from sandbox_core.repo.gitconfig import Values
 from sandbox_core.repo.watch import Watch
 from sandbox_core.repo.wording import some
 
+SET_ASIDE = "quarantined-"  # how `evict` renames what it cannot move to another file system
 _EXEC = re.compile(rb"^[ \t\r]*(?:exec|x)\b.*", re.MULTILINE)
 # Folders in which git writes to files of known names, and would write through a link.
 _WRITTEN = frozenset(
@@ -121,7 +122,8 @@ class Inspection:
 
     def _files(self, why: str, folder: str) -> Iterator[Finding]:
         for entry in layout.entries(folder, self.watch):
-            if not (entry.name.endswith(".sample") and os.path.basename(folder) == "hooks"):
+            inert = entry.name.endswith(".sample") or entry.name.startswith(SET_ASIDE)
+            if not (inert and os.path.basename(folder) == "hooks"):
                 yield Finding(entry.path, why)
 
     def _common_dir(self, path: str) -> Iterator[Finding]:

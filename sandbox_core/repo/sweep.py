@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ from sandbox_core.config.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo import layout, untrusted
-from sandbox_core.repo.findings import Finding, Inspection
+from sandbox_core.repo.findings import SET_ASIDE, Finding, Inspection
 from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import Writable
@@ -36,8 +37,11 @@ class Sweeper:
                 if writable.ever(folder) and not os.access(folder, os.W_OK | os.X_OK):
                     with suppress(OSError):
                         untrusted.reopen(folder)
+            is_folder = untrusted.kind(finding.path) == stat.S_IFDIR
             if finding.shut:
                 untrusted.reopen(finding.path)
+            elif os.path.basename(finding.path).startswith(SET_ASIDE) and not is_folder:
+                untrusted.remove(finding.path)  # a link is as harmful under one name as another
             elif untrusted.kind(finding.path):
                 self._evict(finding.path, finding.why)
             if finding.mended is not None:

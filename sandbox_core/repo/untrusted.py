@@ -124,7 +124,7 @@ def replace(path: str, content: Content) -> None:
         with _parent(path) as (folder, name):
             os.rename(os.path.basename(fresh), name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
-        _remove(fresh)
+        remove(fresh)
         raise
 
 
@@ -153,7 +153,7 @@ def reopen(folder: str) -> None:
                 raise OSError(errno.ENOTSUP, "its mode cannot be changed safely", folder) from None
 
 
-def _remove(path: str) -> None:
+def remove(path: str) -> None:
     with suppress(OSError), _parent(path) as (folder, name):
         os.unlink(name, dir_fd=folder)
 
@@ -165,4 +165,4 @@ def locked(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _remove(f"{path}.lock")
+        remove(f"{path}.lock")

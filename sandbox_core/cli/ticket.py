@@ -1,0 +1,99 @@
+"""`pinfold ticket`: a worktree and a branch for one piece of unattended work."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+
+import click
+
+from sandbox_core.config.enabling import ensure_prefix
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.repo.tickets import Ticket
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+@click.group("ticket")
+def command() -> None:
+    """Give a piece of unattended work its own worktree and branch, under the team profile.
+
+    \b
+    Examples:
+      cd "$(pinfold ticket start PAY-142 | tail -1)" && claude
+      pinfold ticket push PAY-142
+      pinfold ticket finish PAY-142
+    """
+
+
+@command.command()
+@click.argument("name")
+@click.option("--from", "base", metavar="COMMIT", help="Start here. [default: the project's HEAD]")
+@_json_option
+def start(name: str, base: str | None, as_json: bool) -> None:
+    """Make the worktree and the branch ticket/NAME/work, and print the worktree's path last.
+
+    \b
+    Example:
+      pinfold ticket start PAY-142 --from origin/main
+    """
+    ticket = _ticket(name)
+    ticket.start(base or "HEAD")
+    try:
+        ensure_prefix(Place.find(ticket.folder, os.environ))
+    except (PinfoldError, OSError):
+        ticket.finish(force=True)  # Claude Code would run there unconfined
+        raise
+    lines = (
+        f"Started {name} on the branch {ticket.branch}, under the team profile.",
+        f"To work on it, run: cd {shlex.quote(ticket.folder)} && claude",
+        ticket.folder,
+    )
+    _report(ticket, ticket.folder, as_json, "\n".join(map(printable, lines)))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--remote", metavar="NAME", help="[default: the only one, else origin]")
+@_json_option
+def push(name: str, remote: str | None, as_json: bool) -> None:
+    """Push the ticket's branch and nothing else, never by force. No hook runs.
+
+    \b
+    Example:
+      pinfold ticket push PAY-142 --remote fork
+    """
+    ticket = _ticket(name)
+    click.echo(ticket.push(remote, os.environ, may_prompt=sys.stdin.isatty()), err=True)
+    _report(ticket, ticket.folder, as_json, f"Pushed {ticket.branch}.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Drop work that is not committed or not pushed.")
+@_json_option
+def finish(name: str, force: bool, as_json: bool) -> None:
+    """Remove the ticket's worktree, with its ignored files, and its local branches.
+
+    \b
+    Example:
+      pinfold ticket finish PAY-142
+    """
+    ticket = _ticket(name)
+    folder = ticket.folder
+    ticket.finish(force=force)
+    _report(ticket, folder, as_json, printable(f"Finished {name}, and removed {folder}."))
+
+
+def _ticket(name: str) -> Ticket:
+    if os.environ.get("PINFOLD_SANDBOX"):  # only for the wording: the sandbox would refuse it all
+        raise PinfoldError("`pinfold ticket` is for the user's own terminal. Ask them to run it.")
+    return Ticket.named(Place.find(os.getcwd(), os.environ), name)
+
+
+def _report(ticket: Ticket, folder: str, as_json: bool, text: str) -> None:
+    fields = {"version": 1, "name": ticket.name, "branch": ticket.branch, "worktree": folder}
+    click.echo(json.dumps(fields) if as_json else text)

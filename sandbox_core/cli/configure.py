@@ -1,0 +1,104 @@
+"""`pinfold configure`: the main settings, by questions or by flags."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from sandbox_core.cli.consent import confirm, say, yes_option
+from sandbox_core.cli.enable import enable_and_report
+from sandbox_core.config import answers as keys
+from sandbox_core.config import enabling, personal
+from sandbox_core.config.loader import load, opted_in
+from sandbox_core.config.place import Place
+from sandbox_core.config.project_hosts import offers
+from sandbox_core.policy.patterns import tilde
+
+
+@click.command("configure")
+@click.option("--isolation", type=click.Choice(keys.ISOLATIONS), help="Where commands may write.")
+@click.option("--workspace-root", metavar="FOLDER", help="The folder that holds your projects.")
+@click.option("--write", metavar="PATH", multiple=True, help="One more place to write to.")
+@click.option("--network", type=click.Choice(keys.NETWORKS), help="Which hosts may be reached.")
+@click.option("--host", metavar="HOST", multiple=True, help="One more host to allow.")
+@click.option("--registries", is_flag=True, help="Allow the registries of your package managers.")
+@click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
+@click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
+@click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
+@click.option("--user", "for_user", is_flag=True, help="For all your projects.")
+@click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Ask nothing, and report as JSON.")
+@yes_option
+def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: Any) -> None:
+    """Choose the main settings, and switch pinfold on.
+
+    In a terminal it asks what the flags leave open. It shows the change before it writes.
+
+    \b
+    Examples:
+      pinfold configure
+      pinfold configure --registries --host api.example.com --local-binding --yes
+      pinfold configure --user --isolation workspace --workspace-root ~/Developer --yes
+    """
+    place = Place.find(os.getcwd(), os.environ)
+    policy = load(place)
+    enabling.refuse_against_a_lock(policy, wanted=True)
+    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (yes or as_json)
+    offered = offers(place) if asks or as_json or flags["registries"] else []
+    registries = [offer.host for offer in offered if offer.recommended and flags["registries"]]
+    answers = given = _given(flags, registries)
+    now = keys.in_force(place, policy)
+    if asks:
+        from sandbox_core.cli.wizard import ask
+
+        answers = ask(given, now, offered)
+    file = place.user_settings if for_user else place.local_settings
+    changes = keys.changes(place, file, answers, now, insist=given)
+    report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}
+    if not as_json:
+        _show(place, file, changes, switches_on=for_user or not opted_in(place))
+    if not dry_run:
+        confirm("Write this?", yes=yes)
+        keys.save(place, file, changes)
+        if for_user:
+            personal.enable_for_user(place)
+        elif as_json:
+            enabling.enable(place)
+        else:
+            enable_and_report(place)
+    if as_json:
+        problems = [str(problem) for problem in load(place).problems]
+        click.echo(json.dumps(report | {"written": not dry_run, "problems": problems}, indent=2))
+    elif for_user and not dry_run:
+        say("pinfold is on in all your projects. To undo: pinfold disable --user")
+
+
+def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
+    implied = "workspace" if flags["workspace_root"] else None
+    given = {
+        keys.ISOLATION: flags["isolation"] or implied,
+        keys.WORKSPACE: flags["workspace_root"],
+        keys.WRITABLE: [*flags["write"]] or None,
+        keys.NETWORK: flags["network"],
+        keys.HOSTS: [*registries, *flags["host"]] or None,
+        keys.LOCAL_BINDING: flags["local_binding"],
+        keys.AUTO_ALLOW: flags["auto_allow"],
+        keys.UNSANDBOXED: flags["unsandboxed"],
+    }
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _show(place: Place, file: str, changes: dict[str, Any], *, switches_on: bool) -> None:
+    say(f"In {tilde(file, place.home)}:")
+    for key, value in changes.items():
+        sign = "+=" if isinstance(value, list) else "="
+        say(f"  {key} {sign} {json.dumps(value, ensure_ascii=False)}")
+    if switches_on:
+        say("  pinfold.enabled = true, with what `pinfold enable` adds")
+    elif not changes:
+        say("  no change")

@@ -1,0 +1,23 @@
+"""Asking before a change, and telling the user about it afterwards."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from sandbox_core.policy.decision import PinfoldError, printable
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def confirm(question: str, *, yes: bool, default: bool = True) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise PinfoldError("there is no terminal to ask in. To go ahead, add --yes.")
+    click.confirm(printable(question), default=default, abort=True, err=True)
+
+
+def say(line: str) -> None:
+    click.echo(printable(line))

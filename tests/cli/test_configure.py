@@ -1,0 +1,148 @@
+import json
+
+import pexpect
+import pytest
+
+from sandbox_core.config.answers import suggested_workspace
+from sandbox_core.config.loader import load
+from sandbox_core.config.place import Place
+from sandbox_core.config.record import users_own
+from tests.support.world import PINFOLD, SETTINGS
+
+DOWN, ENTER = "\x1b[B", "\r"
+
+
+def stored(world, scope="local"):
+    return users_own(json.loads(world.path(SETTINGS[scope]).read_text()))
+
+
+def policy(world):
+    return load(Place.find(world.project, world.env))
+
+
+def converse(world, steps, *args):
+    """Run the wizard in a real terminal. Each step is text to wait for, and keys to press."""
+    environ = {**world.env, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    argv = [*PINFOLD[1:], "configure", *args]
+    child = pexpect.spawn(
+        PINFOLD[0], argv, cwd=world.project, env=environ, encoding="utf-8", dimensions=(40, 160)
+    )
+    child.delaybeforesend, child.timeout = None, 90
+    for text, keys in steps:
+        child.expect_exact(text)
+        child.send(keys)
+    child.expect(pexpect.EOF)
+    child.close()
+    return child.exitstatus
+
+
+@pytest.fixture
+def node_project(world):
+    world.write("package.json", "{}")
+    world.write("~/.local/bin/npm", "#!/bin/sh\necho https://npm.corp.test/all/\n").chmod(0o755)
+    world.host("git remote add origin git@code.corp.test:team/app.git")
+
+
+def test_the_wizard_shows_the_change_and_then_writes_it(world, node_project):
+    world.write("~/Developer/other/file")
+    steps = [
+        ("Every project in my workspace", DOWN + ENTER),
+        ("~/Developer", ENTER),
+        ("Hosts that I list", ENTER),
+        ("code.corp.test", ENTER),
+        ("Other hosts", "https://api.corp.test" + ENTER),
+        ("without a scheme", "\x15api.corp.test" + ENTER),
+        ("browser", "y" + ENTER),
+        ("without asking", "n" + ENTER),
+        ("outside the sandbox", ENTER),
+        ('allowedDomains += ["npm.corp.test", "api.corp.test"]', ""),
+        ("Write this?", "y" + ENTER),
+    ]
+    assert converse(world, steps) == 0
+    result = policy(world)
+    assert result.enabled and result.network.local_binding and not result.auto_allow
+    assert result.files.write(f"{world.home}/Developer/other/file").allowed
+    assert result.network.decide("npm.corp.test", 443).allowed
+    assert not result.network.decide("code.corp.test", 443).allowed
+    assert "allowUnsandboxedCommands" not in stored(world)["sandbox"]
+
+
+@pytest.mark.parametrize("ending", [[("Write this?", "n" + ENTER)], []], ids=["no", "interrupt"])
+def test_declining_or_interrupting_the_wizard_writes_nothing(world, ending):
+    flags = ["--isolation", "custom", "--network", "blocked", "--prompt", "--no-unsandboxed"]
+    steps = [
+        ("A folder to write to", "~/out" + ENTER + ENTER),
+        ("browser", ENTER if ending else "\x03"),
+        *ending,
+    ]
+    assert converse(world, steps, *flags) == 1
+    assert not world.path(".claude").exists()
+
+
+def test_every_answer_has_a_flag(world, node_project):
+    world.sandbox(network={"allowedDomains": ["old.test"]})
+    flags = "--isolation custom --write ../out --network custom --registries --host API.test:8443"
+    flags += " --local-binding --prompt --no-unsandboxed --yes"
+    for _ in range(2):
+        assert world.pinfold("configure", *flags.split()).returncode == 0
+    assert stored(world)["sandbox"] == {
+        "network": {
+            "allowedDomains": ["old.test", "npm.corp.test", "api.test:8443"],
+            "allowLocalBinding": True,
+        },
+        "filesystem": {"allowWrite": ["~/work/out"]},
+        "autoAllowBashIfSandboxed": False,
+        "allowUnsandboxedCommands": False,
+    }
+    assert policy(world).files.write(f"{world.home}/work/out/file").allowed
+
+
+def test_the_user_flag_writes_the_user_settings(world):
+    assert world.pinfold("configure", "--user", "--network", "blocked", "--yes").returncode == 0
+    assert stored(world, "user")["pinfold"] == {"networkMode": "blocked", "enabled": True}
+    assert not world.path(".claude").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--network blocked", "--yes"),
+        ("--yes --host http://x.test", "not a host"),
+        ("--yes --isolation workspace", "--workspace-root"),
+        ("--yes --workspace-root ~/nowhere", "not a folder"),
+        ("--yes --workspace-root ~", "whole home"),
+    ],
+)
+def test_a_bad_answer_is_refused_and_nothing_is_written(world, flags, words):
+    done = world.pinfold("configure", *flags.split())
+    assert done.returncode == 2 and words in done.stdout
+    assert not world.path(".claude").exists()
+
+
+def test_hosts_are_offered_without_running_anything_of_the_project(world, node_project):
+    world.write("bin/npm", "#!/bin/sh\ntouch ~/ran\n").chmod(0o755)
+    world.write(".npmrc", "@a:registry=https://me:token@scoped.test:8443/\n# https://note.test\n")
+    world.write("requirements.txt", "")
+    path = f"{world.project}/bin:{world.env['PATH']}"
+    done = world.pinfold("configure", "--dry-run", "--json", env={"PATH": path})
+    offered = {o["host"]: o["recommended"] for o in json.loads(done.stdout)["offered"]}
+    expected = {"npm.corp.test": True, "scoped.test:8443": False, "code.corp.test": False}
+    assert offered.items() >= expected.items() and "note.test" not in offered
+    assert not world.path("~/ran").exists() and not world.path(".claude").exists()
+
+
+def test_pip_is_asked_for_its_index(world):
+    world.write("pyproject.toml", "")
+    world.write("~/.local/bin/python3", f'#!/bin/sh\nexec {PINFOLD[0]} "$@"\n').chmod(0o755)
+    pytest.importorskip("pip")
+    environ = {"PIP_INDEX_URL": "https://py.corp.test/simple", "PIP_CONFIG_FILE": "/dev/null"}
+    done = world.pinfold("configure", "--dry-run", "--json", env=environ)
+    assert [offer["host"] for offer in json.loads(done.stdout)["offered"]] == ["py.corp.test"]
+
+
+def test_the_suggested_workspace_is_the_first_that_exists(tmp_path):
+    assert suggested_workspace(str(tmp_path)) is None
+    for name in ("Workspace", "Develop"):
+        (tmp_path / name).mkdir()
+    assert suggested_workspace(str(tmp_path), "linux") == "~/Workspace"
+    assert suggested_workspace(str(tmp_path), "darwin") == "~/Develop"

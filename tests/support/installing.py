@@ -1,0 +1,61 @@
+"""A user's clone of pinfold, and a throwaway home made ready to install it in."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from tests.support.claude import CHECKOUT, Claude, claude_binary, trust
+
+_SHIPPED = (
+    *(".claude-plugin", "hooks", "sandbox_core", "settings", "skills"),
+    *("install.sh", "plugin.json", "pyproject.toml", "README.md"),
+)
+_INDEX_SETTINGS = ("PIP_", "UV_", "SSL_CERT_", "REQUESTS_CA_", "HTTPS_PROXY", "https_proxy")
+
+
+def clone(world):
+    target = world.path("~/src/pinfold")
+    target.mkdir(parents=True)
+    for name in _SHIPPED:
+        if (CHECKOUT / name).is_dir():
+            shutil.copytree(CHECKOUT / name, target / name, ignore=lambda *_: ["__pycache__"])
+        else:
+            shutil.copy2(CHECKOUT / name, target / name, follow_symlinks=False)
+    world.host("git init -q; git add .; git commit -qm release", cwd=target)
+    return target
+
+
+def as_a_new_user(world, *, claude=True):
+    """With no pinfold on PATH, and with this machine's way to a package index."""
+    world.env |= {k: v for k, v in os.environ.items() if k.startswith(_INDEX_SETTINGS)}
+    world.env |= {
+        "PATH": f"{world.home}/.local/bin:/usr/bin:/bin",
+        "PINFOLD_BASE_PYTHON": os.path.realpath(sys.executable),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    world.env.setdefault("PIP_CACHE_DIR", str(CHECKOUT / ".cache/pip"))
+    if claude:
+        add_claude(world)
+
+
+def add_claude(world):
+    link = world.path("~/.local/bin/claude")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(Path(claude_binary()).resolve())
+
+
+def session(world, **options):
+    """Claude Code with only what is installed in this home."""
+    trust(world.env, world.project)
+    return Claude(world.project, world.env, plugin=None, **options)
+
+
+def is_confined(claude, world):
+    """Whether a command that certainly ran was kept from writing in the home."""
+    outside = world.path("~/outside")
+    result = claude.bash("echo it-ran; touch ~/outside")
+    assert "it-ran" in result.text, result.text
+    escaped = outside.exists()
+    outside.unlink(missing_ok=True)
+    return not escaped

@@ -1,0 +1,98 @@
+"""The first gate: the sandbox confines, and no setting leads round it."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+from sandbox_core.cli.checks.finding import Finding
+from sandbox_core.cli.checks.probe import Probed
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import tilde
+
+REPORT = "This is a fault in pinfold or in this system. Do not rely on it here, and report it."
+_WHOLE_HOST = re.compile(r"docker|podman|containerd|crio|colima|orbstack|libvirt|lxd|incus")
+# Given any arguments, each of these runs any program.
+_RUNS_ANYTHING = re.compile(
+    r"(ba|da|z|k|fi)?sh|python[\d.]*|node|deno|bun|ruby|perl|php|env|sudo|xargs|find|awk|eval|"
+    r"exec|make|npx|npm|pnpm|yarn|uv|uvx|pip3?|cargo|go|git"
+)
+
+
+def probes(probed: Probed, policy: Policy) -> Iterator[Finding]:
+    if probed.wrote_outside:
+        fix = "Narrow sandbox.filesystem.allowWrite. `pinfold status` lists what is writable."
+        yield Finding("fail", "A command wrote outside the project, in the cache folder.", fix)
+    else:
+        yield Finding("ok", "A write outside the writable folders was refused.")
+    if not probed.reached_socket:
+        yield Finding("ok", "A Unix socket of the host was out of reach.")
+    elif not policy.all_unix_sockets:
+        fix = "List single sockets in sandbox.network.allowUnixSockets, not their folder."
+        yield Finding("fail", "A command reached a new Unix socket of the host, in /tmp.", fix)
+    if not probed.reached_port:
+        yield Finding("ok", "An unlisted port of this machine was out of reach.")
+    elif sys.platform == "darwin" and policy.network.local_binding:
+        message = "On macOS, allowLocalBinding opens every service on this machine's loopback."
+        yield Finding("warn", message, "Set sandbox.network.allowLocalBinding to false.")
+    else:
+        yield Finding("fail", "A command reached an unlisted port of this machine.", REPORT)
+
+
+def sockets(policy: Policy) -> Iterator[Finding]:
+    if policy.all_unix_sockets:
+        yield Finding(
+            "fail",
+            "Every Unix socket of the host is open: Docker's, the desktop's, the SSH agent's.",
+            "Set allowAllUnixSockets to false, and list those you need in allowUnixSockets.",
+            policy.origins.get("sandbox.network.allowAllUnixSockets"),
+        )
+    for entry in policy.unix_sockets:
+        holds_docker = os.path.exists(os.path.join(entry.value, "docker.sock"))
+        if holds_docker or _WHOLE_HOST.search("/".join(entry.value.split("/")[-2:])):
+            yield Finding(
+                "fail",
+                f"{entry.value} gives commands Docker or its like, and with it the whole host.",
+                'Remove it. With "docker *" in sandbox.excludedCommands, each use is asked about.',
+                entry.origin,
+            )
+
+
+def exclusions(policy: Policy) -> Iterator[Finding]:
+    for entry in policy.excluded_commands:
+        program, *rest = entry.value.replace(":*", " *").split() or [""]
+        name = os.path.basename(program)
+        open_ended = rest[:1] == ["*"] or (name.endswith("*") and not rest)
+        anything = name.startswith("*") or _RUNS_ANYTHING.fullmatch(name.rstrip("*"))
+        fix = 'Name the one command that needs it, as in "docker compose up *", or remove it.'
+        if anything and (open_ended or rest[:2] == ["-c", "*"]):
+            message = f'The exclusion "{entry.value}" can run any program outside the sandbox.'
+            yield Finding("fail", message, fix, entry.origin)
+        elif open_ended or name.startswith("*"):
+            message = f'The exclusion "{entry.value}" is broad: any arguments run outside.'
+            yield Finding("warn", message, fix, entry.origin)
+        elif "/" in program and not os.path.isabs(program):
+            message = f'The exclusion "{entry.value}" runs a file that commands can change.'
+            yield Finding("warn", message, "Move that program out of the project.", entry.origin)
+
+
+def switches(policy: Policy) -> Iterator[Finding]:
+    if not policy.fail_if_unavailable:
+        key = "sandbox.failIfUnavailable"
+        message = "If the sandbox cannot start, commands run without it."
+        yield Finding("warn", message, f"Remove {key}.", policy.origins.get(key))
+
+
+def search_path(policy: Policy, environ: Mapping[str, str]) -> Iterator[Finding]:
+    files = policy.files.for_commands()
+    for folder in dict.fromkeys(os.get_exec_path(environ)):
+        real = os.path.realpath(folder)
+        if files.write(os.path.join(real, "program")).allowed:
+            yield Finding(
+                "warn",
+                f"{tilde(real, files.home)} is on PATH, and commands can write there. A program "
+                "left there runs unconfined in your own shell.",
+                "Take it off PATH, or add it to sandbox.filesystem.denyWrite.",
+            )

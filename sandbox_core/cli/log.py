@@ -1,0 +1,87 @@
+"""`pinfold log`: what ran in this project, what was refused and granted, and what was reached."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+import click
+
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.audit import Kind
+from sandbox_core.session.history import History, Record
+
+POLL_SECONDS = 0.25
+_COLOURS = {"refusal": "red", "grant": "yellow", "omitted": "yellow"}
+
+
+@click.command("log")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing entries as they are added.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.option("-n", "--last", type=click.IntRange(0), metavar="N", help="Only the last N entries.")
+@click.option(
+    "--kind", "kinds", type=click.Choice(get_args(Kind)), multiple=True, help="Only this kind."
+)
+def command(follow: bool, as_json: bool, last: int | None, kinds: tuple[str, ...]) -> None:
+    """Show this project's audit log, oldest first. Times are in UTC.
+
+    Entries are kept for 30 days, or pinfold.auditDays. Text that looks like a secret is removed
+    before it is stored.
+
+    \b
+    Examples:
+      pinfold log -n 20
+      pinfold log --follow --kind refusal
+      pinfold log --json | jq -r 'select(.kind == "connection") | .subject'
+    """
+    place = Place.find(os.getcwd(), os.environ)
+    history = History(place.folders.project_state(place.root))
+
+    def unread() -> Iterator[Record]:
+        return (entry for entry in history.unread() if not kinds or entry["kind"] in kinds)
+
+    if not _show(unread() if last is None else deque(unread(), last), as_json) and not follow:
+        click.echo(printable(f"No entries for {tilde(place.root, place.home)}."), err=True)
+    if history.unreadable:
+        skipped = f"skipped {history.unreadable} line(s): cut short, or from another version."
+        click.echo(f"pinfold: {skipped}", err=True)
+    while follow:
+        time.sleep(POLL_SECONDS)
+        _show(unread(), as_json)
+
+
+def _show(entries: Iterable[Record], as_json: bool) -> bool:
+    """Returns whether there were any."""
+    shown, colour = False, False if os.environ.get("NO_COLOR") else None
+    for entry in entries:
+        click.echo(json.dumps(entry) if as_json else _line(entry), color=colour)
+        shown = True
+    return shown
+
+
+def _line(entry: Record) -> str:
+    kind = click.style(printable(f"{entry['kind']:<10}"), fg=_COLOURS.get(entry["kind"]))
+    times = f" ({count} times)" if (count := entry.get("count", 1)) != 1 else ""
+    return f"{printable(entry['time'])}  {kind}  {printable(_summary(entry) + times)}"
+
+
+def _summary(entry: Record) -> str:
+    match entry:
+        case {"kind": "command", "command": text, "sandboxed": False}:
+            return f"[outside the sandbox] {text}"
+        case {"kind": "command", "command": text}:
+            return str(text)
+        case {"kind": "connection", "subject": subject}:
+            return str(subject)
+        case {"kind": "refusal", "action": action, "subject": subject, "reason": reason}:
+            return f"{action} {subject}: {reason}"
+        case {"kind": "grant", "grant": grant, "target": target}:
+            return f"{grant} {target}" + (" (saved)" if entry.get("saved") else "")
+    rest = (item for item in entry.items() if item[0] not in ("v", "time", "session", "kind"))
+    return " ".join(f"{name}={value}" for name, value in rest if name != "count")

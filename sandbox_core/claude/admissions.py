@@ -26,6 +26,7 @@ class Admission:
     grants: tuple[Grant, ...] = ()
     save: bool = False
     arguments: tuple[str, ...] = ()  # of a report: what follows `pinfold`
+    warning: str = ""  # printed before a command that runs outside
     untouched: bool = False  # pinfold is off, so the script runs as it came
 
 
@@ -43,16 +44,26 @@ class _Pending:
     transcript_size: int
 
     def answered(self) -> bool | None:
-        """Whether the call already has its result, as a refused one does. None: cannot tell."""
+        """Whether the call already has its result. None: cannot tell."""
+        result = self._result()
+        return None if result is None else bool(result)
+
+    def refused(self) -> bool:
+        """A background command has its result before it arrives, but not a failed one."""
+        result = self._result()
+        return result is None or b'"is_error":true' in result
+
+    def _result(self) -> bytes | None:
+        """The transcript's line that holds it."""
         try:
             with open(self.transcript, "rb") as file:
                 file.seek(self.transcript_size)
                 news = file.read(_MAX_TRANSCRIPT_GROWTH)
         except OSError:  # sessions can run without a transcript
-            return False
-        if f'"tool_use_id":"{self.call_id}"'.encode() in news:
-            return True
-        return None if len(news) == _MAX_TRANSCRIPT_GROWTH else False
+            return b""
+        mark = f'"tool_use_id":"{self.call_id}"'.encode()
+        line = next((line for line in news.split(b"\n") if mark in line), b"")
+        return None if len(news) == _MAX_TRANSCRIPT_GROWTH and not line else line
 
 
 class Admissions:
@@ -86,7 +97,7 @@ class Admissions:
             entry = self._pending.pop(index)
             # A later call that has not arrived may be this one, rewritten by another hook.
             rivals = self._pending[index:] if entry.asked else []
-        if entry.admission == SANDBOXED or entry.answered() is not False:
+        if entry.asked and entry.refused():
             return SANDBOXED
         return entry.admission if all(rival.answered() for rival in rivals) else SANDBOXED
 

@@ -11,7 +11,7 @@ from sandbox_core.claude.paths import judge_path
 from sandbox_core.claude.replies import Json, permission
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.session.explain_fixes import with_narrowest_fix
+from sandbox_core.session.explain.narrowest import with_narrowest_fix
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -78,7 +78,8 @@ def _search(call: Call, home: str) -> tuple[str, str]:
 
 def _patterns(root: str, glob: str) -> list[PathPattern]:
     """ripgrep's reading: without a slash, a glob matches a name at any depth."""
-    pending, patterns = [glob if "/" in glob else f"**/{glob}"], []
+    pending = [glob if "/" in glob else f"**/{glob}"]
+    patterns: list[PathPattern] = []
     try:
         while pending:
             if glob.startswith("!") or len(pending) + len(patterns) > MAX_ALTERNATIVES:

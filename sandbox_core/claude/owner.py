@@ -44,6 +44,18 @@ def wait_for_end(pid: int, known_as: str) -> None:
             time.sleep(1)
 
 
+def arguments(pid: int) -> list[str]:
+    """What follows the program's name. On macOS, one that holds a space comes in pieces."""
+    if sys.platform == "linux":
+        try:
+            text = Path(f"/proc/{pid}/cmdline").read_bytes()
+        except OSError:
+            return []
+        return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
+    listing = ["/bin/ps", "-ww", "-o", "args=", "-p", str(pid)]
+    return os.fsdecode(subprocess.run(listing, capture_output=True, env={}).stdout).split()[1:]
+
+
 def full_environment(pid: int) -> dict[str, str]:
     """This process's variables, and those that Claude Code's environment scrub took from it."""
     environ = dict(os.environ)

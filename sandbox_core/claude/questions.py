@@ -20,7 +20,7 @@ from sandbox_core.policy.shell_intent import named_hosts
 from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
-from sandbox_core.session.explain_fixes import with_narrowest_fix
+from sandbox_core.session.explain.narrowest import with_narrowest_fix
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.paths import judge_path
+from sandbox_core.config import enabling
 from sandbox_core.egress.addresses import objection
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
@@ -16,6 +17,7 @@ from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.session.reachable import is_a_file
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -62,7 +64,7 @@ def question(session: Session, grants: Sequence[Grant], save: bool) -> str:
         if (decision := standing(session, grant)).origin and not decision.allowed:
             parts.append(f" It overrides this rule: {decision.origin}.")
         if grant.kind == "write" and not os.path.lexists(grant.target):
-            parts.append(" It does not exist, and will be made as a folder.")
+            parts.append(" It does not exist, and will be made.")
     return printable("".join(parts))
 
 
@@ -75,7 +77,7 @@ def opens(session: Session, grant: Grant) -> str:
         return f"exchange data with {hosts}" + ("" if pattern.port else " on any port")
     home = session.place.home
     verb = "read" if grant.kind == "read" else "read, change and delete"
-    if os.path.isfile(grant.target):
+    if is_a_file(grant.target):
         return f"{verb} the file {tilde(grant.target, home)}"
     wide = " (YOUR WHOLE HOME FOLDER)" if inside(home, grant.target) else ""
     return f"{verb} everything in {tilde(grant.target, home)}{wide}"
@@ -83,16 +85,12 @@ def opens(session: Session, grant: Grant) -> str:
 
 def apply(session: Session, grant: Grant, save: bool) -> str:
     """Act on a yes. The rules and the disk are checked again: a prompt can wait for hours."""
-    from sandbox_core.config import enabling
-
     if grant.kind != "host" and os.path.realpath(grant.target) != grant.target:
         raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
     decision = standing(session, grant)
     if not decision.allowed and not decision.grantable:
         session.audit.decision(decision)
         raise PinfoldError(decision.explain())
-    if grant.kind == "write" and not os.path.lexists(grant.target):
-        os.makedirs(grant.target)  # only what exists can be mounted
     if save:
         enabling.save_grant(session.place, grant)
     session.grant(grant)

@@ -17,7 +17,7 @@ from sandbox_core.claude.output import output_tail
 from sandbox_core.claude.outside import outside_body, outside_environment, sandbox_can_change
 from sandbox_core.claude.script import Script, with_tail
 from sandbox_core.config.programs import system_program
-from sandbox_core.session.explain import explain
+from sandbox_core.session.explain.account import explain
 from sandbox_core.session.job import Job
 from sandbox_core.session.session import Session
 

@@ -16,7 +16,7 @@ from sandbox_core.config.place import Place
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.explain import explain
+from sandbox_core.session.explain.account import explain
 from sandbox_core.session.session import Session
 
 _FORWARDED = (

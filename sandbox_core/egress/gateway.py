@@ -88,9 +88,9 @@ class Gateway:
         """Set these after hiding secret variables: the proxy's password would pass for one."""
         return dict(self._variables)
 
-    def files(self) -> dict[str, Path]:
+    def files(self) -> dict[str, str]:
         """The file to show at each path inside."""
-        return dict(self._files)
+        return {name: str(file) for name, file in self._files.items()}
 
     def set_busy(self, busy: bool) -> None:
         """Whether a command is running, and so might start a server."""

@@ -28,12 +28,17 @@ def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
     )
 
 
+def is_a_file(path: str) -> bool:
+    """What does not exist yet is taken for one if its name has a suffix."""
+    return os.path.isfile(path) if os.path.lexists(path) else Path(path).suffix not in ("", ".d")
+
+
 def make_granted(path: str, files: FileRules) -> None:
-    """Create what the user has just opened for writing: a file if its name has a suffix."""
-    if REMAPS and _cannot_be_made(path, files):
-        target = Path(path)
-        (target.parent if target.suffix else target).mkdir(parents=True, exist_ok=True)
-        if target.suffix:
+    """Create what the user has just opened for writing."""
+    if _cannot_be_made(path, files):
+        target, file = Path(path), is_a_file(path)
+        (target.parent if file else target).mkdir(parents=True, exist_ok=True)
+        if file:
             target.touch(exist_ok=False)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
-from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
@@ -26,6 +26,7 @@ from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.sentry import Sentry
 from sandbox_core.session.warden import Warden
 
+_MAX_MENTIONED = 1000
 _KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
 
 
@@ -48,9 +49,11 @@ class Session:
         settings = LivePolicy(place, profile=profile, agent=agent)
         self._warden = Warden(place, environ, folder, settings)
         self.audit, self.redact = self._warden.audit, self._warden.vault.redact
+        self.additions = self._warden.additions
         self._lock = threading.RLock()
         self._enclosure: Enclosure | None = None
         self._jobs: set[Job] = set()
+        self._mentioned: set[Decision] = set()
         self._closed = False
         self._sentry = Sentry(self._warden.planner.watcher.descriptors(), self._patrol)
 
@@ -75,7 +78,12 @@ class Session:
 
     def settings(self) -> Policy:
         """The policy as the files and the grants give it, without the session's own rules."""
-        return self._look().settings
+        return self._warden.settings()
+
+    def problems(self) -> tuple[Problem, ...]:
+        """Those of the settings now, and those that the last look at the disk found."""
+        settings, last = self.settings(), self._warden.last
+        return last.policy.problems if last and last.settings is settings else settings.problems
 
     def judge(self, action: str, path: str) -> Decision:
         return judge(self.policy().files, action, path)
@@ -84,6 +92,18 @@ class Session:
         with self._lock:
             hidden = self._warden.planner.hidden(self._look())
         return sorted(path for path in hidden if inside(path, folder))
+
+    def guarded_under(self, folder: str) -> list[str]:
+        """The existing paths in `folder` that some rule names."""
+        return sorted(path for path in self._look().findings.places if inside(path, folder))
+
+    def first_mention(self, decision: Decision) -> bool:
+        with self._lock:
+            if len(self._mentioned) >= _MAX_MENTIONED:
+                self._mentioned.clear()
+            first = decision not in self._mentioned
+            self._mentioned.add(decision)
+        return first
 
     def stand_in(self, path: str) -> str | None:
         return self._look().masking.files.get(os.path.realpath(path))

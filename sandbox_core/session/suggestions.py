@@ -11,18 +11,14 @@ from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.patterns import depth_of, escape, inside, join, lineage, tilde
+from sandbox_core.policy.patterns import escape, inside, lineage, tilde
+from sandbox_core.session.explain.narrowest import is_shared
 from sandbox_core.session.history import Record
 from sandbox_core.session.scrub import REDACTED
 
 HOSTS = "sandbox.network.allowedDomains"
 READ = "sandbox.filesystem.allowRead"
 WRITE = "sandbox.filesystem.allowWrite"
-# Under home, and used by many programs: never suggested whole.
-_SHARED = (
-    ".cache", ".config", ".local", ".local/share", ".local/state", "Library", "Library/Caches",
-    "Library/Application Support", "Library/Preferences", "Desktop", "Documents", "Downloads",
-)  # fmt: skip
 
 
 @dataclass
@@ -79,8 +75,7 @@ def _add_paths(
     programs: tuple[str, ...],
 ) -> None:
     def risk(path: str) -> str:
-        shared = [files.home, *(join(files.home, name) for name in _SHARED)]
-        if depth_of(path) < 2 or any(inside(folder, path) for folder in shared):
+        if is_shared(path, files.home):
             return "it would open a folder that much else uses"
         if action == "write" and any(inside(p, path) or inside(path, p) for p in programs):
             return "programs there run outside the sandbox"

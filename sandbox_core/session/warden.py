@@ -11,6 +11,7 @@ from sandbox_core.confine.intruders import Intruders
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.additions import Additions
@@ -39,12 +40,13 @@ class Warden:
         self.planner = Planner(place, folder, self._evict)
         self.last: State | None = None
 
+    def settings(self) -> Policy:
+        """The one method that any thread may call."""
+        return self._settings.current(self.additions.grants, self.additions.directories)
+
     def look(self, reload: bool = True) -> State:
         """Without `reload`, keep the settings that were last read: nobody waits for an error."""
-        if reload or self.last is None:
-            settings = self._settings.current(self.additions.grants, self.additions.directories)
-        else:
-            settings = self.last.settings
+        settings = self.settings() if reload or self.last is None else self.last.settings
         self.audit.days = settings.audit_days
         masking = self.vault.update(
             settings.credentials, lambda path: settings.files.access(path) == "write"

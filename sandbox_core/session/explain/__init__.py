@@ -1,0 +1,1 @@
+"""Says what the sandbox refused a command, and nothing when it was not the cause."""

@@ -1,0 +1,92 @@
+"""Known failures whose output names no path or host."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+from sandbox_core.policy.decision import printable
+from sandbox_core.session.session import Session
+
+_MAX_VARIABLES = 3
+# What a program prints, the platform on which the sandbox causes that, and the way round it.
+_KNOWN = (
+    (
+        r"[Ww]atchman (crawl failed|error)|watchman .*get-sockname|Watchman: .*(denied|permitted)",
+        "",
+        "Watchman is a service outside the sandbox. Run: jest --no-watchman",
+    ),
+    (
+        r"(permission denied|operation not permitted) while trying to connect to the [Dd]ocker"
+        r"|docker\.sock.*(permission denied|operation not permitted)",
+        "",
+        "Docker's socket would open the whole host, so it is shut. Ask the user to add "
+        '"docker *" to sandbox.excludedCommands, then run docker alone on its line.',
+    ),
+    (
+        r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper",
+        "linux",
+        "Chromium's own sandbox cannot start inside this one. Start it with --no-sandbox.",
+    ),
+    (
+        r'"no new privileges" flag is set|sudo: .*(owned by uid|effective uid is not 0)',
+        "linux",
+        "nothing can gain privileges in the sandbox. Ask the user to run it in their own terminal.",
+    ),
+    (
+        r"OSStatus -26276|x509: .*(trustd|SecPolicyCreateSSL)",
+        "darwin",
+        "Go programs such as gh, gcloud and terraform check certificates through trustd, which is "
+        "shut. Ask the user to set sandbox.enableWeakerNetworkIsolation to true.",
+    ),
+)
+_AGENT = re.compile(
+    r"Permission denied \(publickey|Error connecting to agent|Couldn't get agent socket"
+    r"|connection to your authentication agent|gpg failed to sign"
+)
+
+
+def hints(session: Session, command: str, output: str, status: int) -> list[str]:
+    if not output:
+        return []
+    found = [
+        text
+        for sign, platform, text in _KNOWN
+        if sys.platform.startswith(platform) and re.search(sign, output)
+    ]
+    if sign := _AGENT.search(output):
+        found += _about_keys(session, sign[0])
+    if status:
+        found += _about_variables(session, command, output)
+    return [printable(f"pinfold: {text}") for text in found]
+
+
+def _about_keys(session: Session, sign: str) -> Iterator[str]:
+    policy = session.settings()
+    if policy.all_unix_sockets:
+        return
+    ask = "Ask the user to add {} to sandbox.network.allowUnixSockets."
+    if "gpg" in sign:
+        if not policy.unix_sockets:
+            where = "the path from `gpgconf --list-dirs agent-socket`"
+            yield f"signing keys are hidden, and their agent is shut. {ask.format(where)}"
+    elif socket := session.environ.get("SSH_AUTH_SOCK"):
+        if os.path.realpath(socket) not in (entry.value for entry in policy.unix_sockets):
+            where = f'"{socket}"'
+            yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
+    elif "publickey" in sign and session.hidden_under(f"{session.place.home}/.ssh"):
+        yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
+
+
+def _about_variables(session: Session, command: str, output: str) -> list[str]:
+    named = {*re.findall(r"\$\{?(\w+)", command), *re.findall(r"\b[A-Z][A-Z0-9_]+\b", output)}
+    policy = session.settings()
+    masked = {mask.source for mask in policy.credentials.masks}
+    return [
+        f"{name} is unset for commands. Rule: {rule}. To use it without seeing it, ask the user "
+        f"to run: pinfold credentials mask {name}"
+        for name in sorted(named.intersection(session.environ) - masked)
+        if (rule := policy.variables.hidden_by(name, session.environ[name]))
+    ][:_MAX_VARIABLES]

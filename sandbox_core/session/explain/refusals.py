@@ -1,0 +1,121 @@
+"""Finds the refusals behind the errors that a command printed."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.patterns import inside, lineage, tilde
+from sandbox_core.session.explain.evidence import complaints, local_ports_in, paths_in
+from sandbox_core.session.explain.narrowest import with_narrowest_fix
+from sandbox_core.session.links import judge
+from sandbox_core.session.reachable import devices
+from sandbox_core.session.session import Session
+
+# The errors by which each kernel refuses. Any other one is the program's own trouble.
+_ON_READ = ("EACCES",) if sys.platform == "linux" else ("EPERM",)
+_ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
+_LISTENING = "0A"  # in /proc/net/tcp
+
+
+def refusals_in(session: Session, output: str, cwd: str) -> Iterator[Decision]:
+    for error, line in complaints(output):
+        if error == "ECONNREFUSED":
+            yield from filter(None, (_of_port(session, port) for port in local_ports_in(line)))
+            continue
+        home = session.place.home
+        names = (home + name[1:] if inside(name, "~") else name for name in paths_in(line))
+        paths = (os.path.join(cwd, name) for name in names if "\0" not in name)
+        # The last first: of a copy or a link, it is the one that is written.
+        refused = (_of_path(session, error, os.path.normpath(p)) for p in reversed(list(paths)))
+        if decision := next(filter(None, refused), None):
+            yield decision
+
+
+def _of_path(session: Session, error: str, path: str) -> Decision | None:
+    if inside(path, "/dev"):
+        return _of_device(session, path) if error in ("ENOENT", *_ON_READ) else None
+    if any(inside(path, folder) for folder in ("/proc", "/sys")):
+        return None
+    files = session.policy().files.for_commands()
+    if session.settings().private_tmp and inside(path, session.place.temp[0]):
+        return None  # the command meant its own /tmp
+    read = judge(files, "read", path)
+    if error == "ENOENT":
+        in_hidden_folder = not (read.allowed or judge(files, "read", os.path.dirname(path)).allowed)
+        return with_narrowest_fix(session, read, path) if in_hidden_folder else None
+    if error in _ON_READ and not read.allowed and not session.stand_in(path):
+        return with_narrowest_fix(session, read, path)
+    if error in _ON_READ and (socket := _of_socket(session, path)):
+        return socket
+    if error not in _ON_WRITE:
+        return None
+    write = judge(files, "write", path)
+    if write.allowed:
+        return _of_pinned(session, path) if error == "EBUSY" else None
+    # What the user could not write either, no grant would open.
+    there = next(folder for folder in lineage(path) if os.path.exists(folder))
+    return with_narrowest_fix(session, write, path) if os.access(there, os.W_OK) else None
+
+
+def _of_pinned(session: Session, path: str) -> Decision | None:
+    """A writable folder cannot be moved or removed while it holds something protected."""
+    folder, files = os.path.realpath(path), session.policy().files
+    for held in session.guarded_under(folder):
+        if not (decision := files.write(held)).allowed:
+            reason = f"it holds {decision.subject}, which has to stay where it is"
+            subject = tilde(folder, files.home)
+            fix = "Move or remove the rest of it, and ask the user to finish."
+            return Decision(False, "move or remove", subject, reason, decision.origin, (fix,))
+    return None
+
+
+def _of_socket(session: Session, path: str) -> Decision | None:
+    policy, real = session.settings(), os.path.realpath(path)
+    listed = any(inside(real, entry.value) for entry in policy.unix_sockets)
+    if listed or policy.all_unix_sockets or not _is(stat.S_IFSOCK, real):
+        return None
+    if not os.access(real, os.W_OK):
+        return None
+    shown = tilde(path, session.place.home)
+    fix = f'To allow it, ask the user to add "{shown}" to sandbox.network.allowUnixSockets.'
+    return Decision(False, "connect to", shown, "the host's Unix sockets are shut", fixes=(fix,))
+
+
+def _of_device(session: Session, path: str) -> Decision | None:
+    own = ("/dev/tty", "/dev/pts", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+    if any(inside(path, name) for name in own) or not _is(stat.S_IFCHR, path):
+        return None
+    if os.path.realpath(path) in devices(session.settings()) or not os.access(path, os.R_OK):
+        return None
+    fix = f'To allow it, ask the user to add "{path}" to pinfold.devices.'
+    return Decision(False, "open", path, "the host's devices are shut", fixes=(fix,))
+
+
+def _of_port(session: Session, port: int) -> Decision | None:
+    """Only if a service of the host's listens there: else the command's own server is down."""
+    if port not in _host_ports():
+        return None
+    decision = session.settings().network.decide("localhost", port)
+    return None if decision.allowed else decision
+
+
+def _host_ports() -> set[int]:
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):  # there is no such table on macOS
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+    return ports
+
+
+def _is(kind: int, path: str) -> bool:
+    try:
+        return stat.S_IFMT(os.stat(path).st_mode) == kind
+    except OSError:
+        return False

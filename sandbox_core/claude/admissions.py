@@ -37,11 +37,15 @@ SANDBOXED = Admission()
 class _Pending:
     key: bytes
     admission: Admission
-    asked: bool  # it rests on the user's yes, and not on a setting
+    asked: bool
     agent: str
     call_id: str
     transcript: str
     transcript_size: int
+
+    @property
+    def rests_on_a_yes(self) -> bool:
+        return self.asked and self.admission != SANDBOXED
 
     def answered(self) -> bool | None:
         """Whether the call already has its result. None: cannot tell."""
@@ -105,7 +109,7 @@ class Admissions:
         """Forget the prompts of one agent, or of all. One that moves on was not told yes."""
         with self._lock:
             self._pending = [
-                p for p in self._pending if not (p.asked and agent in (None, p.agent))
+                p for p in self._pending if not (p.rests_on_a_yes and agent in (None, p.agent))
             ]
 
     def _sandboxed_call_waits(self, key: bytes) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.call import Call
 from sandbox_core.claude.file_tools import masked, refusal
 from sandbox_core.claude.paths import judge_path
-from sandbox_core.claude.replies import Json, permission, specific
+from sandbox_core.claude.replies import Json, permission, specific, withheld
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, tilde
 
@@ -67,17 +67,10 @@ def after_grep(session: Session, call: Call) -> Json:
     decision = judge_path(session, "read", path)
     readable = (decision.allowed or decision.asks) and not session.stand_in(os.path.realpath(path))
     exclusions = _exclusions(session, path)
-    if readable and (not exclusions or call.text("glob", "").split()[-len(exclusions) :] == exclusions):
+    last_globs = call.text("glob", "").split()[-len(exclusions) :]
+    if readable and (not exclusions or last_globs == exclusions):
         return {}
     return withheld("Grep", "the search did not skip the hidden files")
-
-
-def withheld(tool: str, cause: str) -> Json:
-    nothing: Json = {"filenames": [], "numFiles": 0}
-    nothing |= {"mode": "content", "content": ""} if tool == "Grep" else {}
-    nothing |= {"durationMs": 0, "truncated": False} if tool == "Glob" else {}
-    note = f"pinfold: withheld this result: {cause}. Search with a command instead."
-    return specific("PostToolUse", updatedToolOutput=nothing, additionalContext=note)
 
 
 def _exclusions(session: Session, path: str) -> list[str]:

@@ -67,9 +67,7 @@ def _on_host(session: Session, target: str) -> Decision:
 
 def _on_command(session: Session, line: str) -> Decision:
     policy = session.policy()
-    parts = {
-        " ".join(form) for words in every_command(line) for form in (words, unwrapped(words))
-    }
+    parts = {" ".join(form) for words in every_command(line) for form in (words, unwrapped(words))}
     for rule in bash_rules(session.place, "deny"):
         if any(rule_matches(rule.value, part) for part in parts):
             return Decision(False, "run", line, "a permission rule denies it", rule.origin)

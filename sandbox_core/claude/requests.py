@@ -49,15 +49,24 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
 def standing(session: Session, grant: Grant) -> Decision:
     """How the target stands now: open, shut but `grantable`, or shut for good."""
     if grant.kind == "host":
-        return _host_standing(session.policy().network, HostPattern.parse(grant.target))
+        return _host_standing(session.settings().network, HostPattern.parse(grant.target))
     return _path_standing(session, grant.kind, grant.target)
+
+
+def check(session: Session, grant: Grant) -> None:
+    """Raises PinfoldError if no yes can open it."""
+    decision = standing(session, grant)
+    if not decision.allowed and not decision.grantable:
+        session.audit.decision(decision)
+        raise PinfoldError(decision.explain())
 
 
 def question(session: Session, grants: Sequence[Grant], save: bool) -> str:
     """The words of the prompt."""
     span = "from now on (it is saved in the project's local settings)" if save else "this session"
+    what = " and ".join(opens(session, grant) for grant in grants)
     parts = [
-        f"pinfold: a yes lets all commands and tools {' and '.join(opens(session, g) for g in grants)}",
+        f"pinfold: a yes lets all commands and tools {what}",
         f", {span}." if save else f", for the rest of {span}.",
     ]
     for grant in grants:
@@ -87,10 +96,7 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
     """Act on a yes. The rules and the disk are checked again: a prompt can wait for hours."""
     if grant.kind != "host" and os.path.realpath(grant.target) != grant.target:
         raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
-    decision = standing(session, grant)
-    if not decision.allowed and not decision.grantable:
-        session.audit.decision(decision)
-        raise PinfoldError(decision.explain())
+    check(session, grant)
     if save:
         enabling.save_grant(session.place, grant)
     session.grant(grant)

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from sandbox_core.claude import slots, wire
+from sandbox_core.claude import events, owner, slots, wire
 from sandbox_core.claude.channel import Channel
-from sandbox_core.claude.events import Events
 from sandbox_core.claude.gate import Gate
+from sandbox_core.claude.host_settings import Flags
 from sandbox_core.claude.runner import Call, Runner
 from sandbox_core.claude.sessionfolder import SessionFolder
 from sandbox_core.claude.upgrade import Installation
@@ -37,9 +37,9 @@ class Server:
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
         self._commands: set[Channel] = set()
-        gate = Gate(session)
-        self._events = Events(session, gate, folder.pid, self._pool.submit)
-        self._runner = Runner(session, gate, self._pool.submit)
+        flags = Flags.of(owner.arguments(folder.pid), session.place.start)
+        self.gate = Gate(session, flags, self._pool.submit)
+        self._runner = Runner(session, self.gate, self._pool.submit)
         fifos = folder.path / f"slots-{self._key.decode()}"
         fifos.mkdir(0o700)
         self._slots = [slots.Slot(fifos, n, self._answer_slot) for n in range(slots.COUNT)]
@@ -98,7 +98,7 @@ class Server:
         """The first field is a tag, by which a gate knows the reply for its own."""
         if not self._commands and self._installation.gone():
             self._retire()
-        return self._events.answer(fields[1:])
+        return events.answer(self.gate, fields[1:])
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
         if len(message) < 3 or message[0] not in (b"hook", b"run"):

@@ -46,6 +46,9 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
         # Exiting ends every sandboxed process, whatever `close` is stuck on.
         signal.alarm(_CLOSING_SECONDS)
         try:
+            session.stop()
+            if for_good:
+                server.gate.close()
             session.close()
         finally:
             if for_good:

@@ -55,7 +55,7 @@ class WebTools:
             host, port = url_target(url)
         except ValueError as error:
             raise PinfoldError(f"refused {call.tool}: cannot tell its host: {error}.") from None
-        rules = self._session.policy().network
+        rules = self._session.settings().network
         decision = judge_host(rules, host, port, self._resolve)
         if decision.allowed and call.tool == "WebFetch" and port == 80:
             secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS

@@ -1,0 +1,110 @@
+"""Bash and Monitor: where each command will run, and whether the user is asked first."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from sandbox_core.claude import own_commands, requests
+from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.replies import Json, permission
+from sandbox_core.confine.backend import Unavailable
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.shell_exclusion import exclusion
+from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+MAX_HOSTS_ASKED = 5
+_LEAVING = (
+    "pinfold: this command would run OUTSIDE the sandbox, with all your files, keys and network."
+)
+_REMOVING = "pinfold: this command aims `rm` at your home folder, or at or just under /."
+_UNCONFINED = "Running WITHOUT a sandbox, since sandbox.failIfUnavailable is false."
+# In these, Claude Code's own judgement of each command is the point.
+_NO_AUTO_ALLOW = ("plan", "auto")
+
+
+class ShellTools:
+    def __init__(self, session: Session, admissions: Admissions) -> None:
+        self._session = session
+        self._admissions = admissions
+
+    def before(self, call: Call, *, builtin: bool) -> Json:
+        """`builtin`: Claude Code's own sandbox confines commands, and decides about prompts."""
+        line, policy, home = (
+            call.text("command"),
+            self._session.settings(),
+            self._session.place.home,
+        )
+        leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
+        arguments = None if builtin else own_commands.own_arguments(line, call.cwd, home)
+        if arguments and arguments[0] == "allow" and not {"-h", "--help"} & {*arguments}:
+            return self._request(call, arguments[1:])
+        if arguments and own_commands.is_report(arguments):
+            return self._admit(call, Admission("report", arguments=arguments), _auto(call, policy))
+        questions = [_REMOVING] if removes_root_or_home(line, call.cwd, home) else []
+        if exclusion(line, policy.excluded_commands).allowed:
+            return self._admit(call, Admission("outside"), None, *questions)
+        if leaving:
+            return self._admit(call, Admission("outside"), None, _LEAVING, *questions)
+        if builtin:
+            return self._admit(call, SANDBOXED, None, *questions)
+        if warning := self._excuse(policy):
+            return self._admit(call, Admission("outside", warning=warning), None, *questions)
+        if grants := self._new_hosts(line, policy):
+            questions.append(requests.question(self._session, grants, save=False))
+        return self._admit(call, Admission(grants=grants), _auto(call, policy), *questions)
+
+    def _request(self, call: Call, words: tuple[str, ...]) -> Json:
+        session, save = self._session, "--save" in words
+        named = [word for word in words if word not in ("--save", "--")]
+        if len(named) < 2 or any(word.startswith("-") for word in named):
+            raise PinfoldError(f"the form is: {requests.USAGE}")
+        kind, *targets = named
+        grants = tuple(dict.fromkeys(requests.parse_grant(kind, t, call.cwd) for t in targets))
+        if len(grants) > MAX_HOSTS_ASKED:
+            raise PinfoldError(f"ask for at most {MAX_HOSTS_ASKED} at a time.")
+        for grant in grants:
+            requests.check(session, grant)
+        wanted = tuple(g for g in grants if save or not requests.standing(session, g).allowed)
+        if not wanted:
+            return self._admit(call, Admission("grant"), _auto(call, session.settings()))
+        question = requests.question(session, wanted, save)
+        return self._admit(call, Admission("grant", wanted, save), None, question)
+
+    def _admit(
+        self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
+    ) -> Json:
+        if not self._admissions.offer(call, call.text("command"), admission, bool(questions)):
+            raise PinfoldError(
+                "a call with this very text is still waiting for the sandbox, and the two could "
+                "be mistaken for each other. Try again, with the text changed a little."
+            )
+        if questions:
+            return permission("ask", "\n".join(questions))
+        return permission(verdict, "pinfold confines this command.") if verdict else {}
+
+    def _excuse(self, policy: Policy) -> str:
+        """The warning under which a command may run unconfined, if it must and it may."""
+        if not policy.fail_if_unavailable:
+            try:
+                self._session.ready()
+            except Unavailable as error:
+                return f"pinfold: {error}\n  {_UNCONFINED}"
+        return ""
+
+    def _new_hosts(self, line: str, policy: Policy) -> tuple[Grant, ...]:
+        named = ((host, port) for host, port in named_hosts(line) if not is_loopback(host))
+        refused = (policy.network.decide(host, port) for host, port in named)
+        wanted = dict.fromkeys(Grant("host", d.subject) for d in refused if d.grantable)
+        grants = (grant for grant in wanted if requests.standing(self._session, grant).grantable)
+        return tuple(grants)[:MAX_HOSTS_ASKED]
+
+
+def _auto(call: Call, policy: Policy) -> Literal["allow"] | None:
+    return "allow" if policy.auto_allow and call.mode not in _NO_AUTO_ALLOW else None

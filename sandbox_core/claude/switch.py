@@ -1,0 +1,46 @@
+"""Whether pinfold holds this session."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sandbox_core.config.files import SettingsError
+from sandbox_core.config.loader import opted_in
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.origin import Origin
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+
+class Switch:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.value = session.environ.get("PINFOLD", "")  # as the latest hook saw it
+        # Kept: a variable that a repository's settings set outlives the setting that locked it.
+        self._lock: Origin | None = None
+
+    @property
+    def skipped(self) -> bool:
+        return self.value == "off" and self._lock is None
+
+    def is_on(self) -> bool:
+        """Raises SettingsError where broken settings leave an opted-in project with no policy."""
+        try:
+            settings = self._session.settings()
+        except SettingsError:
+            if opted_in(self._session.place):
+                raise
+            return False
+        if self.value == "off":
+            self._lock = self._lock or settings.locked_on
+        return settings.enabled and not self.skipped
+
+    def notices(self) -> list[str]:
+        if self.skipped:
+            return ["pinfold is OFF for this session (PINFOLD=off). Nothing is confined."]
+        if self.value == "off":
+            return [printable(f"pinfold: PINFOLD=off is ignored. Rule: {self._lock}")]
+        if self.value not in ("", "on"):
+            return [printable(f"pinfold: PINFOLD={self.value[:40]} is ignored: only `off` counts.")]
+        return []

@@ -1,0 +1,67 @@
+"""Hands each tool's call to the module that judges it."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.admissions import Admissions
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.file_tools import PATH_KEYS, before_file_tool
+from sandbox_core.claude.glob_tool import after_glob, before_glob
+from sandbox_core.claude.grep_tool import after_grep, before_grep
+from sandbox_core.claude.replies import Json
+from sandbox_core.claude.shell_tools import ShellTools
+from sandbox_core.claude.web_tools import WebTools
+from sandbox_core.config.checkout import find_checkout
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+
+class Tools:
+    def __init__(self, session: Session, admissions: Admissions) -> None:
+        self._session = session
+        self._admissions = admissions
+        self._shell = ShellTools(session, admissions)
+        self._web = WebTools(session)
+
+    @staticmethod
+    def runs_commands(call: Call) -> bool:
+        """A skill may hold inline shell, which passes no gate."""
+        return call.tool in ("Bash", "Monitor", "Skill") and not _on_the_web(call)
+
+    def before(self, call: Call, *, builtin: bool) -> Json:
+        self._admissions.lapse(call.agent)
+        if _on_the_web(call):
+            return self._web.before(call)
+        if call.tool in ("Bash", "Monitor"):
+            return self._shell.before(call, builtin=builtin)
+        if call.tool in PATH_KEYS:
+            return before_file_tool(self._session, call)
+        judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool)
+        return judge(self._session, call) if judge else {}
+
+    def after(self, call: Call, response: object) -> Json:
+        result = response if isinstance(response, dict) else {}
+        if _on_the_web(call):
+            return self._web.after(call)
+        if call.tool == "Grep":
+            return after_grep(self._session, call)
+        if call.tool == "Glob":
+            return after_glob(self._session, call, {"filenames": [], **result})
+        if call.tool == "EnterWorktree":
+            self._enter(os.path.realpath(str(result.get("worktreePath", call.cwd))))
+        return {}
+
+    def _enter(self, folder: str) -> None:
+        """A command can forge git's list of worktrees, but not the link back from the folder."""
+        place, checkout = self._session.place, find_checkout(folder)
+        if checkout is None or place.common_dir is None or folder in (place.root, place.main_root):
+            return
+        if (checkout.root, checkout.common_dir) == (folder, place.common_dir):
+            self._session.add_directory(folder)
+
+
+def _on_the_web(call: Call) -> bool:
+    return call.tool == "WebFetch" or (call.tool == "Monitor" and call.input.get("ws") is not None)

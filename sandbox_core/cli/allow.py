@@ -1,0 +1,54 @@
+"""`pinfold allow`, in the user's own terminal. In a session, the gate answers it instead."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from sandbox_core.claude import live, requests
+from sandbox_core.config import enabling
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.session.environment import MARK
+from sandbox_core.session.session import Session
+
+_INSIDE = (
+    "nothing in the sandbox can open it.\n"
+    "  In Claude Code, run `pinfold allow ...` alone, as the whole command: the user is asked.\n"
+    "  Otherwise, the user runs it in their own terminal."
+)
+
+
+@click.command("allow")
+@click.argument("kind", type=click.Choice(["host", "read", "write"]))
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@click.option("--save", is_flag=True, help="Keep it in the project's local settings.")
+def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
+    """Open a host or a path to this project's running sessions.
+
+    \b
+    Examples:
+      pinfold allow host api.example.com
+      pinfold allow host localhost:5432 --save
+      pinfold allow write ~/reports
+    """
+    if MARK in os.environ:
+        raise PinfoldError(_INSIDE)
+    place = Place.find(os.getcwd(), os.environ)
+    grants = [requests.parse_grant(kind, target, place.start) for target in targets]
+    with Session.temporary(place, os.environ) as session:
+        for grant in grants:
+            requests.check(session, grant)
+        for grant in grants:
+            what = requests.opens(session, grant)
+            if save:
+                requests.apply(session, grant, save=True)
+                enabling.sync(place, session.settings())
+            event = {"hook_event_name": live.GRANT, "kind": kind, "target": grant.target}
+            count = len(live.tell_sessions(place, event))
+            if not (count or save):
+                raise PinfoldError("no session is running in this project. To keep it, add --save.")
+            sessions = f"{count} running session{'s' * (count != 1)}"
+            span = f"Saved in {place.local_settings}." if save else f"This lasts for {sessions}."
+            click.echo(printable(f"Commands and tools may now {what}. {span}"))

@@ -1,0 +1,41 @@
+"""`pinfold why`: the decision on one path, host or command, and the rule behind it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from sandbox_core.claude import questions
+from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.environment import MARK
+from sandbox_core.session.session import Session
+
+
+@click.command("why")
+@click.argument("kind", type=click.Choice(questions.KINDS))
+@click.argument("target")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(kind: str, target: str, as_json: bool) -> None:
+    """Say whether something is allowed, and by which rule.
+
+    It exits with 0 for allowed and 1 for refused.
+
+    \b
+    Examples:
+      pinfold why read ~/.aws/credentials
+      pinfold why write ../other
+      pinfold why host example.com:22
+      pinfold why command 'docker ps | head'
+    """
+    if MARK in os.environ:
+        raise PinfoldError("this is inside the sandbox. Run `pinfold why` alone on its line.")
+    place = Place.find(os.getcwd(), os.environ)
+    with Session.temporary(place, os.environ) as session:
+        if not session.settings().enabled:
+            click.echo("pinfold is off here, so this holds only for `pinfold run`.", err=True)
+        decision = questions.verdict(session, kind, target, place.start)
+    click.echo(questions.render(decision, as_json))
+    sys.exit(0 if decision.allowed else 1)

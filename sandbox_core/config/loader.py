@@ -27,6 +27,13 @@ from sandbox_core.policy.origin import Origin, Scope
 
 ENABLED = "pinfold.enabled"
 _TICKET = Origin(Scope.LOCAL, "a worktree that `pinfold ticket start` made")
+# Each file adds to these, and the policy has no other record of which.
+_JOINED = (
+    "sandbox.ignoreViolations",
+    "sandbox.network.tlsTerminate",
+    "sandbox.credentials.awsPairs",
+    "sandbox.credentials.sigv4",
+)
 # Not the marketplace of the same name, whose first key is "source".
 _MENTION = re.compile(rb'"pinfold"\s*(:(?!\s*\{\s*"source")|\{|\Z)')
 
@@ -135,6 +142,8 @@ def _may_have_opted_in(place: Place, file: str) -> bool:
 def _origins(merged: Merged, *, ticket: bool) -> dict[str, Origin]:
     firsts = ((key, items[0]) for key in KEYS if (items := merged.items(key)))
     origins = {key: item.origin for key, item in firsts if not item.listed}
+    for key in _JOINED:
+        origins |= {f"{key}[{n}]": item.origin for n, item in enumerate(merged.items(key))}
     if merged.profile_origin:
         origins["pinfold.profile"] = merged.profile_origin
     if ticket and not (ENABLED in origins and origins[ENABLED].scope is Scope.MANAGED):

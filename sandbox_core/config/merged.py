@@ -165,5 +165,7 @@ def _undoes(key: str, item: Item, the_users: Item) -> bool:
 def _accepting(item: Item) -> str:
     if item.source.is_profile:
         return "To accept it, choose that profile in your own settings."
+    if item.origin.key == "pinfold.enabled":
+        return "To accept it, run: pinfold disable"
     file = shlex.quote(item.origin.file)
     return f"To accept it, run: pinfold import {file} --only {item.origin.key}"

@@ -32,7 +32,7 @@ class Secrets:
 
     def __init__(self, merged: Merged, place: Place, written: WrittenPaths) -> None:
         self._merged, self._place, self._written = merged, place, written
-        self._masks: dict[tuple[Kind, str], Mask] = {}
+        self._masks: dict[tuple[Kind, str], list[Mask]] = {}
         self._denied = {kind: list[Item]() for kind in _LISTS}
         for kind, key in _LISTS.items():
             for item in merged.items(f"{key}:mask"):
@@ -61,7 +61,7 @@ class Secrets:
 
     def credentials(self, network: NetworkRules) -> Credentials:
         merged = self._merged
-        masks = tuple(mask for mask in self._masks.values() if not self._beaten(mask))
+        masks = tuple(m for group in self._masks.values() for m in group if not self._beaten(m))
         for mask in masks:
             for host in mask.inject_hosts:
                 if not host.wild and not network.decide(host.host, host.port).allowed:
@@ -109,9 +109,15 @@ class Secrets:
             jwt=entry.get("decode") == "jwt",
             claims=tuple(entry.get("maskClaims", ())),
         )
-        first = self._masks.setdefault((kind, source), mask)
-        if replace(mask, origin=first.origin) != first:
-            self._merged.report(origin, f"it is ignored, because of {first.origin}.")
+        # Entries add up, since one file can hold several secrets. But where the administrator
+        # has said where a secret goes, nobody else adds a host.
+        group = self._masks.setdefault((kind, source), [])
+        if any(replace(mask, origin=other.origin) == other for other in group):
+            return
+        if group and group[0].origin.scope is Scope.MANAGED and origin.scope is not Scope.MANAGED:
+            self._merged.report(origin, f"it is sent nowhere, because of {group[0].origin}.")
+            mask = replace(mask, inject_hosts=())
+        group.append(mask)
 
     def _source(self, kind: Kind, item: Item) -> str | None:
         if kind == "variable":

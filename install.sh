@@ -35,7 +35,7 @@ trusted_path() {
   while [ -n "$rest" ]; do
     folder=${rest%%:*} rest=${rest#*:}
     case $folder in /*) ;; *) continue ;; esac
-    real=$(cd -P -- "$folder" 2>/dev/null && pwd) || continue
+    real=$(cd -P -- "$folder" 2>/dev/null && pwd) || real=$folder # ~/.local/bin may be yet to come
     [ ! -e "$folder/../pyvenv.cfg" ] || continue
     for shut in "$PWD" "${CLAUDE_PROJECT_DIR:-}" "$project" /tmp "${TMPDIR:-}"; do
       [ -n "$shut" ] || continue
@@ -59,18 +59,18 @@ package_command() {
   done
 }
 
-ensure_bubblewrap() {
+# Installs the system package $1 as root, or after asking. Otherwise prints the command, and fails.
+install_package() {
   answer=n sudo='sudo '
-  if [ "$(uname -s)" != Linux ] || command -v bwrap >/dev/null; then return; fi
-  install=$(package_command bubblewrap)
-  [ -n "$install" ] || return 0 # `pinfold install` lists it as left to do
+  install=$(package_command "$1")
+  [ -n "$install" ] || return 1
   if [ "$(id -u)" = 0 ]; then sudo=''; fi
   if [ -n "$from_plugin" ]; then
     answer=n
   elif [ -z "$sudo" ]; then
     answer=y
   elif [ -t 0 ]; then
-    printf 'bubblewrap is missing. Run "%s"? [y/N] ' "$sudo$install"
+    printf '%s is missing. Run "%s"? [y/N] ' "$1" "$sudo$install"
     read -r answer || answer=n
   fi
   case $answer in
@@ -78,36 +78,44 @@ ensure_bubblewrap() {
       # A fresh Debian has no package lists yet.
       case $install in apt-get*) ${sudo:+sudo} apt-get update -qq || true ;; esac
       # shellcheck disable=SC2086 # fixed words from package_command
-      if $sudo$install; then return; fi
+      if $sudo$install; then return 0; fi
       ;;
   esac
-  printf 'bubblewrap is missing. To install it, run: %s\n' "$sudo$install"
+  printf '%s is missing. To install it, run: %s\n' "$1" "$sudo$install"
+  return 1
 }
 
+is_usable() {
+  "$1" -I -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))' 2>/dev/null
+}
+
+# Sets $python. The system's first: a version manager's choice depends on the current folder.
 find_python() {
-  # The system's first: a version manager's choice depends on files in the current folder.
-  for python in ${PINFOLD_BASE_PYTHON:+"$PINFOLD_BASE_PYTHON"} /usr/bin/python3 \
-    /opt/homebrew/bin/python3 /usr/local/bin/python3 python3 \
+  for python in /usr/bin/python3 /opt/homebrew/bin/python3 /usr/local/bin/python3 python3 \
     python3.14 python3.13 python3.12 python3.11 python3.10; do
+    python=$(command -v "$python") || continue
     # A Mac's own is 3.9, and opens a dialog where the developer tools are missing.
     if [ "$python $(uname -s)" = '/usr/bin/python3 Darwin' ]; then continue; fi
-    if "$python" -I -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))' \
-      2>/dev/null; then
-      printf '%s' "$python"
-      return
-    fi
-    [ "$python" != "${PINFOLD_BASE_PYTHON:-}" ] || fail "$python is not Python 3.10+ with venv."
+    if is_usable "$python"; then return 0; fi
   done
-  case $(package_command python3) in
-    apt-get*) fix='sudo apt-get install -y python3-venv' ;;
-    '') fix='brew install python, or your package manager'\''s equivalent' ;;
-    *) fix="sudo $(package_command python3)" ;;
-  esac
-  fail "it needs Python 3.10 or later, with the venv module. To install it, run: $fix"
+  return 1
+}
+
+ensure_python() {
+  if [ -n "${PINFOLD_BASE_PYTHON:-}" ]; then
+    python=$PINFOLD_BASE_PYTHON
+    is_usable "$python" || fail "$python is not Python 3.10+ with venv."
+  elif ! find_python; then
+    package=python3
+    if command -v apt-get >/dev/null; then package=python3-venv; fi
+    { install_package "$package" && find_python; } ||
+      fail 'it needs Python 3.10 or later, with the venv module (on macOS: brew install python).
+  To use one that is not on PATH, name it in PINFOLD_BASE_PYTHON.'
+  fi
 }
 
 project='' from_plugin=''
-for argument in "$@"; do
+for argument do
   case $argument in
     -h | --help) usage && exit ;;
     --from-plugin) from_plugin=$argument ;; # Claude Code has the plugin already, and cannot ask
@@ -128,10 +136,13 @@ checkout=$(cd -P -- "$(dirname -- "$0")" && pwd)
 data=${XDG_DATA_HOME:-$HOME/.local/share}/pinfold
 case $data in /*) ;; *) fail 'XDG_DATA_HOME must be an absolute path.' ;; esac
 
-ensure_bubblewrap
+cd /
+if [ "$(uname -s)" = Linux ] && ! bwrap --version >/dev/null 2>&1; then
+  install_package bubblewrap || true # `pinfold install` lists it as left to do
+fi
+ensure_python
 mkdir -p "$data/venvs"
 cd -P "$data"
-python=$(find_python)
 
 # Always a new environment: sessions that are open keep running on the old one.
 venv=$(mktemp -d "$PWD/venvs/XXXXXX")

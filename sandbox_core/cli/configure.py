@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from sandbox_core.cli.consent import confirm, say, yes_option
-from sandbox_core.cli.enable import enable_and_report
+from sandbox_core.cli.enable import enable_and_report, enable_for_user_and_report
 from sandbox_core.config import answers as keys
 from sandbox_core.config import enabling, personal
 from sandbox_core.config.loader import load, opted_in
@@ -52,7 +52,8 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     offered = offers(place) if asks or as_json or flags["registries"] else []
     registries = [offer.host for offer in offered if offer.recommended and flags["registries"]]
     answers = given = _given(flags, registries)
-    now = keys.in_force(place, policy)
+    # The user's own file must not take this project's settings for its defaults.
+    now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
     if asks:
         from sandbox_core.cli.wizard import ask
 
@@ -65,17 +66,18 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     if not dry_run:
         confirm("Write this?", yes=yes)
         keys.save(place, file, changes)
-        if for_user:
-            personal.enable_for_user(place)
-        elif as_json:
-            enabling.enable(place)
+        if as_json:
+            (personal.enable_for_user if for_user else enabling.enable)(place)
         else:
-            enable_and_report(place)
+            (enable_for_user_and_report if for_user else enable_and_report)(place)
+    policy = load(place)
+    notes = [] if dry_run else keys.without_effect(changes, policy)
     if as_json:
-        problems = [str(problem) for problem in load(place).problems]
+        problems = [*map(str, policy.problems), *notes]
         click.echo(json.dumps(report | {"written": not dry_run, "problems": problems}, indent=2))
-    elif for_user and not dry_run:
-        say("pinfold is on in all your projects. To undo: pinfold disable --user")
+        return
+    for note in notes:
+        say(f"  Not in force: {note}")
 
 
 def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 
 import click
 
@@ -11,15 +13,17 @@ from sandbox_core.config import enabling, personal, plugin, prefix, team
 from sandbox_core.config.files import read_settings
 from sandbox_core.config.loader import load
 from sandbox_core.config.place import Place
+from sandbox_core.config.profiles import profile_names
+from sandbox_core.config.programs import system_program
 from sandbox_core.config.record import Record
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.patterns import tilde
+from sandbox_core.policy.patterns import inside, tilde
 
 
 @click.command("enable")
 @yes_option
-@click.option("--profile", metavar="NAME", help="default, offline, strict, team or planner.")
+@click.option("--profile", type=click.Choice(profile_names()), help="A ready-made policy.")
 @click.option("--team", "for_team", is_flag=True, help="Also write an opt-in to commit.")
 @click.option("--source", metavar="URL", help="With --team: the git URL to install pinfold from.")
 @click.option("--user", "for_user", is_flag=True, help="Switch it on in all your projects.")
@@ -46,25 +50,35 @@ def command(
     if for_user:
         file = tilde(place.user_settings, place.home)
         confirm(f"Switch pinfold on in all your projects, through {file}?", yes=yes)
-        personal.enable_for_user(place, profile=profile)
-        say(f"pinfold is on in all your projects ({file}). To undo: pinfold disable --user")
-        _report(place, place.user_settings, load(place))
+        enable_for_user_and_report(place, profile)
         return
     who = "for everyone who works in" if for_team else "in"
     confirm(f"Switch pinfold on {who} {tilde(place.root, place.home)}?", yes=yes)
     if for_team:
         enabling.refuse_against_a_lock(load(place, profile=profile), wanted=True)
         team.share(place, profile=profile, source=source)
-        say(f"Commit {tilde(place.project_settings, place.home)}: it opts your teammates in,")
-        say("and stops tool calls, with the install command, for one who lacks pinfold.")
     enable_and_report(place, None if for_team else profile)
+    if for_team:
+        _report_the_commit(place)
 
 
 def enable_and_report(place: Place, profile: str | None = None) -> None:
     policy = enabling.enable(place, profile=profile)
     root = tilde(place.root, place.home)
     say(f"pinfold is on in {root} (profile {policy.profile}). To undo: pinfold disable")
+    if inside(place.home, place.root):
+        say("  Commands that start in this folder may write all over your home.")
+        say("  To cover each of your projects instead, undo this and run: pinfold enable --user")
     _report(place, place.local_settings, policy)
+
+
+def enable_for_user_and_report(place: Place, profile: str | None = None) -> None:
+    personal.enable_for_user(place, profile=profile)
+    file = tilde(place.user_settings, place.home)
+    say(f"pinfold is on in all your projects ({file}). To undo: pinfold disable --user")
+    if not (policy := load(place)).enabled:
+        say(f"  It stays off here, because of {policy.origins[enabling.ENABLED]}.")
+    _report(place, place.user_settings, policy)
 
 
 def _report(place: Place, file: str, policy: Policy) -> None:
@@ -72,11 +86,24 @@ def _report(place: Place, file: str, policy: Policy) -> None:
     if policy.builtin_forced:
         say(f"  Claude Code's own sandbox confines commands, as {policy.builtin_forced} forces it.")
         say("  pinfold wrote the policy in that sandbox's keys, and guards the file tools.")
-    elif value_at(settings, enabling.BUILTIN) is not Record(settings).users_value(enabling.BUILTIN):
-        say("  Set sandbox.enabled to false there, since the two sandboxes cannot nest.")
+    elif Record(settings).changed(enabling.BUILTIN):
+        name = tilde(file, place.home)
+        say(f"  Set sandbox.enabled to false in {name}, since the two sandboxes cannot nest.")
     if chained := value_at(settings, prefix.CHAINED_KEY):
         say(f"  Your earlier shell prefix is kept, and chained: {chained}")
     for problem in policy.problems:
         say(f"  Not in force: {problem}")
-    if not plugin.registered(place.config_dir):
-        say("  Claude Code does not have the plugin yet. To add it, run: pinfold install")
+    if obstacle := plugin.obstacle(place):
+        say(f"  The file tools are not guarded yet: {obstacle}")
+    if sys.platform == "linux" and not (policy.bwrap_path or system_program("bwrap")):
+        say("  No command can run yet: install the bubblewrap package.")
+
+
+def _report_the_commit(place: Place) -> None:
+    file = shlex.quote(os.path.relpath(place.project_settings, place.start))
+    say("To opt your teammates in, and to stop tool calls for one who lacks pinfold, commit:")
+    say(f"  git add {'--force ' if team.is_ignored(place) else ''}{file}")
+    if source := team.shared_source(place):
+        say(f"They are told to install it from {source} (--source changes that).")
+    else:
+        say("To tell them where to get pinfold, run this again with --source URL.")

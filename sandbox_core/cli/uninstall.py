@@ -9,6 +9,7 @@ import click
 
 from sandbox_core.cli.consent import confirm, say, yes_option
 from sandbox_core.config import installation, team
+from sandbox_core.config.atomic import locked
 from sandbox_core.config.files import SettingsError, read_settings
 from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.registry import Registry
@@ -32,7 +33,8 @@ def command(yes: bool, purge: bool, force: bool) -> None:
       pinfold uninstall --yes --purge
     """
     place = Place.find(os.getcwd(), os.environ)
-    projects = Registry.of_projects(place.folders).read()
+    with locked(place.folders):  # fails at once in a sandbox, where the list is hidden
+        projects = Registry.of_projects(place.folders).read()
     question = f"Remove pinfold, and switch it off in {len(projects)} project(s)?"
     confirm(question, yes=yes or not sys.stdin.isatty(), default=False)
     failures = list(installation.revert_everything(place))

@@ -9,7 +9,16 @@ from typing import Any
 import click
 import questionary
 
-from sandbox_core.config.answers import AUTO_ALLOW, HOSTS, ISOLATION, LOCAL_BINDING, NETWORK, UNSANDBOXED, WORKSPACE, WRITABLE
+from sandbox_core.config.answers import (
+    AUTO_ALLOW,
+    HOSTS,
+    ISOLATION,
+    LOCAL_BINDING,
+    NETWORK,
+    UNSANDBOXED,
+    WORKSPACE,
+    WRITABLE,
+)
 from sandbox_core.config.project_hosts import Offer
 from sandbox_core.policy.hosts import HostPattern
 
@@ -55,7 +64,9 @@ def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) 
 
 
 def _ask_hosts(offered: list[Offer]) -> list[str]:
-    choices = [questionary.Choice(f"{o.host} ({o.why})", o.host, checked=o.recommended) for o in offered]
+    choices = [
+        questionary.Choice(f"{o.host} ({o.why})", o.host, checked=o.recommended) for o in offered
+    ]
     text = "This project uses these. Which may commands reach?"
     hosts: list[str] = _answer(questionary.checkbox(text, choices)) if choices else []
     more = _answer(questionary.text("Other hosts, with spaces between:", validate=_check_hosts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 from sandbox_core.config.enabling import editing_local
 from sandbox_core.config.files import read_settings
 from sandbox_core.config.place import Place
-from sandbox_core.config.record import users_own
+from sandbox_core.config.record import add_own_items, users_own
 from sandbox_core.config.writer import container_at, editing, value_at
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.hosts import HostPattern
@@ -78,10 +79,22 @@ def save(place: Place, file: str, changed: Mapping[str, Any]) -> None:
     with editing_local(place) if is_local else editing(file, place.folders) as settings:
         for key, value in changed.items():
             if isinstance(value, list):
-                container_at(settings, key, list).extend(value)
+                add_own_items(settings, key, value)
             else:
                 parent, _, name = key.rpartition(".")
                 container_at(settings, parent, dict)[name] = value
+
+
+def without_effect(changed: Mapping[str, Any], policy: Policy) -> list[str]:
+    """The saved answers that another setting beats."""
+    notes = []
+    for key, value in changed.items():
+        origin = policy.origins.get(key)
+        if origin and origin.text not in (value, json.dumps(value)):
+            notes.append(f"{key}, because of {origin}.")
+    if HOSTS in changed and policy.network.mode == "blocked":
+        notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')
+    return notes
 
 
 def _workspace(text: str | None, place: Place) -> str:

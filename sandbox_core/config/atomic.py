@@ -29,7 +29,9 @@ def locked(folders: Folders) -> Iterator[None]:
         message = f"another pinfold has held {path} for {LOCK_SECONDS} s. Try again when it ends."
         raise PinfoldError(printable(message)) from None
     except OSError as error:
-        raise cannot("write", path, error) from None
+        if "PINFOLD_SANDBOX" in os.environ:
+            raise PinfoldError("a sandbox cannot do this. Run it in your own terminal.") from None
+        raise _cannot_write(path, error) from None
     with held:
         yield
 
@@ -48,11 +50,11 @@ def replace_file(path: Path, data: bytes, folders: Folders, mode: int | None = N
                     raise
                 _draft_and_rename(target.with_name(f".{target.name}.pinfold"), target, data, mode)
         except OSError as error:
-            raise cannot("write", path, error) from None
+            raise _cannot_write(path, error) from None
 
 
-def cannot(action: str, path: Path, error: OSError) -> PinfoldError:
-    return PinfoldError(printable(f"cannot {action} {path}: {error.strerror}. It is unchanged."))
+def _cannot_write(path: Path, error: OSError) -> PinfoldError:
+    return PinfoldError(printable(f"cannot write {path}: {error.strerror}. It is unchanged."))
 
 
 def _draft_and_rename(draft: Path, target: Path, data: bytes, mode: int | None) -> None:

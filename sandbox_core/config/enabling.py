@@ -14,7 +14,7 @@ from sandbox_core.config.files import Settings, SettingsError, read_settings
 from sandbox_core.config.ignoring import ignore_local_file, unignore_local_file
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.place import Place
-from sandbox_core.config.record import Record
+from sandbox_core.config.record import Record, add_own_items
 from sandbox_core.config.registry import Registry
 from sandbox_core.config.runtime import ensure_runtime
 from sandbox_core.config.tracking import is_tracked, tracked_mark
@@ -41,10 +41,10 @@ _derived: dict[str, dict[str, list[object]]] = {}
 
 def enable(place: Place, *, profile: str | None = None) -> Policy:
     """Opt in through the local file, in one write. Returns the policy that is now in force."""
-    policy = load(place, profile=profile)
-    refuse_against_a_lock(policy, wanted=True)
-    ensure_runtime(place.folders)
     with editing_local(place) as settings:
+        policy = load(place, profile=profile)  # under the lock, or the mirror could be stale
+        refuse_against_a_lock(policy, wanted=True)
+        ensure_runtime(place.folders)
         if profile:  # the user's choice, like the rest of their policy, so `disable` leaves it
             container_at(settings, "pinfold", dict)["profile"] = profile
         record = Record(settings)
@@ -71,7 +71,7 @@ def ensure_prefix(place: Place) -> bool:
         with editing_local(place) as settings:
             record = Record(settings)
             _wire(record, place, policy)
-            if record.users_value(BUILTIN) is not value_at(settings, BUILTIN):
+            if record.changed(BUILTIN):
                 # Or switching to a branch without the opt-in would leave both sandboxes off.
                 record.put(ENABLED, True)
         return settings != before
@@ -135,10 +135,7 @@ def save_grant(place: Place, grant: Grant) -> None:
     key = _GRANT_KEYS[grant.kind]
     entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
     with editing_local(place) as settings:
-        record = Record(settings)
-        record.put_items(key, [item for item in record.items(key) if item != entry])
-        if entry not in (entries := container_at(settings, key, list)):
-            entries.append(entry)
+        add_own_items(settings, key, [entry])
 
 
 @contextmanager
@@ -146,7 +143,8 @@ def editing_local(place: Place) -> Iterator[Settings]:
     """`editing` for the local file, which is kept out of git."""
     file = place.local_settings
     if is_tracked(place, file):
-        fix = f"git rm --cached {shlex.quote(file)}; rm {shlex.quote(str(tracked_mark(place, file)))}"
+        mark = str(tracked_mark(place, file))
+        fix = f"git rm --cached {shlex.quote(file)}; rm {shlex.quote(mark)}"
         lines = (
             f"git tracks {file}, or once did, so settings for this machine cannot go there.",
             f"  To make it yours, check it, then run: {fix}",
@@ -176,10 +174,10 @@ def refuse_against_a_lock(policy: Policy, *, wanted: bool) -> None:
 
 
 def _wire(record: Record, place: Place, policy: Policy) -> None:
-    below = [read_settings(file) for file in (place.project_settings, place.user_settings)]
-    earlier = (value_at(below[0], prefix.KEY), Record(below[1]).users_value(prefix.KEY))
+    shared, user = read_settings(place.project_settings), Record(read_settings(place.user_settings))
+    earlier = (value_at(shared, prefix.KEY), user.users_value(prefix.KEY))
     prefix.put_prefix(record, place.folders, earlier, os.environ.get(prefix.VARIABLE, ""))
-    builtin = [record.users_value(BUILTIN), *(value_at(settings, BUILTIN) for settings in below)]
+    builtin = [record.users_value(BUILTIN), value_at(shared, BUILTIN), user.users_value(BUILTIN)]
     if True in builtin and not policy.builtin_forced:  # the two sandboxes cannot nest
         record.put(BUILTIN, False)
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shlex
 import shutil
@@ -47,7 +48,7 @@ def install_files(place: Place) -> None:
         if Path(sys.prefix).parent.resolve() == folders.data / "venvs":
             _link(folders.data / "venv", Path(sys.prefix))
             (Path(sys.prefix) / "finished").touch()
-            if previous != sys.executable:
+            if previous != sys.executable and not _in_use(folders):
                 _prune(folders, keep=(sys.executable, previous or sys.executable))
 
 
@@ -104,8 +105,22 @@ def _link(link: Path, target: Path) -> None:
     draft.replace(link)
 
 
+def _in_use(folders: Folders) -> bool:
+    """Whether a session or a `pinfold run` is open. Each holds a lock, and may run on old code."""
+    for path in (*folders.sessions.glob("*/lock"), *folders.private.glob("runs/*")):
+        with suppress(FileNotFoundError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            finally:
+                os.close(descriptor)
+    return False
+
+
 def _prune(folders: Folders, keep: tuple[str, ...]) -> None:
-    """The previous environment stays, since live supervisors still import from it."""
+    """The previous environment stays, for a hook that has just read its path."""
     kept = {Path(python).parent.parent.name for python in keep}
     for venv in (folders.data / "venvs").iterdir():
         idle = (venv / "finished").exists() or time.time() - venv.stat().st_mtime > _BUILD_SECONDS

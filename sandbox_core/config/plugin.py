@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,8 +14,11 @@ from sandbox_core.config.folders import ASSETS, Folders
 from sandbox_core.config.place import Place
 from sandbox_core.config.programs import system_path
 from sandbox_core.config.search_path import trusted_folders
+from sandbox_core.config.sources import settings_files
+from sandbox_core.config.witness import Witness
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.patterns import tilde
 
 MARKETPLACE = "pinfold"
 PLUGIN_ID = f"pinfold@{MARKETPLACE}"
@@ -46,14 +50,26 @@ def copy_plugin(folders: Folders) -> None:
 
 
 def registered(config_dir: str) -> bool:
-    """Whether Claude Code has the plugin installed for the user, and not switched off."""
+    """Whether Claude Code has the plugin installed, from any marketplace."""
     try:
         installed = read_settings(os.path.join(config_dir, "plugins/installed_plugins.json"))
-        settings = read_settings(os.path.join(config_dir, "settings.json"))
     except SettingsError:
         return False
-    switched_off = value_at(settings, f"enabledPlugins.{PLUGIN_ID}") is False
-    return bool(value_at(installed, f"plugins.{PLUGIN_ID}")) and not switched_off
+    plugins = installed.get("plugins")
+    return isinstance(plugins, dict) and any(name.startswith("pinfold@") for name in plugins)
+
+
+def obstacle(place: Place) -> str | None:
+    """What keeps Claude Code from running the plugin's hooks here, and the fix."""
+    files = [file for _, file, _ in settings_files(place, Witness())]
+    for key, off in (("disableAllHooks", True), (f"enabledPlugins.{PLUGIN_ID}", False)):
+        values = ((file, value_at(read_settings(file), key)) for file in files)
+        file, value = next((pair for pair in values if pair[1] is not None), ("", None))
+        if value is off:
+            return f"{key} is {json.dumps(off)} in {tilde(file, place.home)}. Remove that key."
+    if not registered(place.config_dir):
+        return "Claude Code does not have the plugin. To add it, run: pinfold install"
+    return None
 
 
 def find_claude(place: Place) -> str | None:

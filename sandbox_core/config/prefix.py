@@ -8,6 +8,7 @@ from sandbox_core.config.files import Settings
 from sandbox_core.config.folders import Folders
 from sandbox_core.config.record import Record
 from sandbox_core.config.writer import value_at
+from sandbox_core.policy.decision import PinfoldError, printable
 
 VARIABLE = "CLAUDE_CODE_SHELL_PREFIX"
 KEY = f"env.{VARIABLE}"
@@ -17,6 +18,9 @@ _INHERITED = "inherited-prefix"
 
 def put_prefix(record: Record, folders: Folders, below: Iterable[object], inherited: str) -> None:
     """`below` holds the prefixes of the lower settings files, highest first, or None for each."""
+    if " -" in str(folders.entry):
+        cause = f'Claude Code would take the " -" in {folders.entry} for the start of an option.'
+        raise PinfoldError(printable(f"{cause} Set XDG_DATA_HOME elsewhere, and install again."))
     values = (record.users_value(KEY), *below)
     earlier = next((v for v in values if isinstance(v, str) and not _is_an_entry(v)), None)
     if earlier is None and inherited and not _is_an_entry(inherited):

@@ -7,10 +7,12 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from sandbox_core.config.files import SettingsError, read_bounded
+from sandbox_core.config.files import SettingsError, read_settings
 from sandbox_core.config.git import GitError, git
 from sandbox_core.config.place import Place
 from sandbox_core.config.programs import system_path
@@ -21,8 +23,11 @@ from sandbox_core.policy.patterns import join
 
 _URL = re.compile(r"(?:https?|ssh|git)://[^\s'\",|)<>]+")
 _SCP_STYLE = re.compile(r"^(?:[^@/\s]+@)?([^:/\s]+):(?!//)", re.MULTILINE)
+# A line that says where packages come from, unlike one that names a home page or a sponsor.
+_SOURCE_LINE = re.compile(r"registry|index|resolved|remote:|\burl *=|^-[if] ", re.IGNORECASE)
 _USUAL_PORTS = (None, 22, 80, 443)
 _SECONDS = 20
+_MAX_CHARACTERS = 200_000
 _PIP = """
 from pip._internal.commands import create_command
 from pip._internal.models.index import PyPI
@@ -51,15 +56,21 @@ class _Manager:
 
 
 _MANAGERS = (
-    _Manager("npm", ("package.json",), ("npm", "config", "get", "registry"), (".npmrc", ".yarnrc.yml")),
+    _Manager(
+        "npm",
+        ("package.json",),
+        ("npm", "config", "get", "registry"),
+        (".npmrc", ".yarnrc.yml", "package-lock.json", "yarn.lock"),
+    ),
     _Manager(
         "pip",
         ("pyproject.toml", "requirements.txt", "setup.py", "Pipfile"),
         ("python3", "-I", "-c", _PIP),
-        ("requirements.txt", "uv.toml", "Pipfile"),
+        ("requirements.txt", "pyproject.toml", "uv.toml", "uv.lock", "Pipfile"),
     ),
     _Manager("go", ("go.mod",), ("go", "env", "GOPROXY", "GOSUMDB")),
     _Manager("cargo", ("Cargo.toml",), (), (".cargo/config.toml",)),
+    _Manager("bundler", ("Gemfile",), (), ("Gemfile.lock",)),
 )
 
 
@@ -88,10 +99,12 @@ def _registries(place: Place) -> Iterator[Offer]:
             continue
         # Go names its checksum database without a scheme, on a line of its own.
         answer = re.sub(r"(?m)^(?=[\w-]+\.[\w.-]+$)", "https://", _ask(manager.question, place))
+        if manager.name == "cargo":
+            answer = _cargos_registries(place)
         for host in _hosts(answer):
             yield Offer(host, f"{manager.name}'s registry", recommended=True)
         for name in manager.project_files:
-            for host in _hosts(_text(join(place.root, name))):
+            for host in _hosts(_source_lines(join(place.root, name))):
                 yield Offer(host, f"named in {name}")
 
 
@@ -115,12 +128,31 @@ def _ask(question: tuple[str, ...], place: Place) -> str:
     return os.fsdecode(done.stdout)
 
 
-def _text(file: str) -> str:
-    try:
-        text = "" if os.path.islink(file) else os.fsdecode(read_bounded(file))
-    except SettingsError:
+def _cargos_registries(place: Place) -> str:
+    """Stable cargo cannot be asked, but keeps each index that it has used as HOST-HASH."""
+    home = next(iter(place.pointed("CARGO_HOME")), join(place.home, ".cargo"))
+    urls = [_source_lines(join(home, "config.toml"))]
+    for file in sorted(Path(home).glob("registry/index/*/config.json")):
+        with suppress(SettingsError):
+            index = file.parent.name.rpartition("-")[0]
+            if not (file.parent / ".git").exists():  # that index is on a code host
+                urls += (f"https://{index}", str(read_settings(file).get("dl")))
+    return "\n".join(urls)
+
+
+def _source_lines(file: str) -> str:
+    """Of a large lock file, the start is enough."""
+    if os.path.islink(file) or not os.path.isfile(file):
         return ""
-    return re.sub(r"(?m)(^|\s)[#;].*", "", text)
+    try:
+        with open(file, errors="replace") as opened:
+            text = opened.read(_MAX_CHARACTERS)
+            if opened.read(1):
+                text = text.rpartition("\n")[0]  # or half a name could be offered
+    except OSError:
+        return ""
+    lines = (re.sub(r"(^|\s)[#;].*", "", line) for line in text.splitlines())
+    return "\n".join(line for line in lines if _SOURCE_LINE.search(line))
 
 
 def _hosts(text: str) -> Iterator[str]:

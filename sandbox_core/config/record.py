@@ -65,10 +65,11 @@ class Record:
 
     def users_value(self, key: str) -> Any:
         """What `key` would hold without pinfold."""
-        change = self._values.get(key)
-        if change and self._holds(key, change["now"]):
-            return change.get("was")
-        return value_at(self._settings, key)
+        return self._values[key].get("was") if self.changed(key) else value_at(self._settings, key)
+
+    def changed(self, key: str) -> bool:
+        """Whether the value of `key` is pinfold's."""
+        return key in self._values and self._holds(key, self._values[key]["now"])
 
     def put_items(self, key: str, wanted: Iterable[Any]) -> None:
         """Make `wanted` pinfold's share of a list. The user's items keep their places."""
@@ -148,7 +149,16 @@ class Record:
         if needed:
             parts = (self._values, self._items, self._made, self._facts)
             filled = {name: part for name, part in zip(_PARTS, parts, strict=True) if part}
+            del self._settings["pinfold"]["written"]  # to go last, below what people read
             self._settings["pinfold"]["written"] = {"version": VERSION, **filled}
+
+
+def add_own_items(settings: Settings, key: str, new: list[Any]) -> None:
+    """Add to a list for the user. An item that pinfold had derived becomes theirs, and so stays."""
+    record = Record(settings)
+    record.put_items(key, [item for item in record.items(key) if item not in new])
+    items = container_at(settings, key, list)
+    items += [item for item in new if item not in items]
 
 
 def users_own(settings: Settings) -> Settings:

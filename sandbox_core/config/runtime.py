@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import shlex
+import subprocess
 import sys
 
 from sandbox_core.config.atomic import replace_file
 from sandbox_core.config.folders import ASSETS, Folders
+from sandbox_core.policy.decision import PinfoldError
 
 VERSION = 1
 
 
 def write_runtime(folders: Folders) -> None:
     """Point the hooks at the running interpreter. Neither file is ever missing or partial."""
+    _refuse_unless_importable()
     text = (
         f"# pinfold runtime, version {VERSION}\n"
         f"PINFOLD_PYTHON={shlex.quote(sys.executable)}\n"
@@ -38,3 +41,15 @@ def ensure_runtime(folders: Folders) -> None:
     python = installed_python(folders)
     if not (python and os.path.exists(python) and folders.entry.exists()):
         write_runtime(folders)
+
+
+def _refuse_unless_importable() -> None:
+    """The hooks start Python isolated, where it ignores PYTHONPATH and the user's site folder."""
+    if sys.flags.isolated:
+        return
+    check = [sys.executable, "-I", "-c", "import sandbox_core.config.loader, filelock, jsonschema"]
+    if subprocess.run(check, input=b"", capture_output=True).returncode != 0:
+        raise PinfoldError(
+            "its hooks could not load a copy that is found through PYTHONPATH or `pip --user`.\n"
+            "  Install it with ./install.sh, or in a virtual environment of its own."
+        )

@@ -9,7 +9,7 @@ import shlex
 from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
-from sandbox_core.config.files import Settings, SettingsError
+from sandbox_core.config.files import Settings, SettingsError, read_settings
 from sandbox_core.config.git import git
 from sandbox_core.config.place import Place
 from sandbox_core.config.plugin import PLUGIN_ID
@@ -33,6 +33,8 @@ def share(place: Place, *, profile: str | None, source: str | None) -> None:
     file = place.project_settings
     if not inside(os.path.realpath(file), place.root):
         raise SettingsError(file, "it leads out of the project, so a commit would not carry it")
+    if os.path.realpath(file) == os.path.realpath(place.user_settings):
+        raise PinfoldError("this is your home, not a team's project. Try: pinfold enable --user")
     with editing(file, place.folders) as settings:
         block = container_at(settings, "pinfold", dict)
         block |= {"enabled": True} | ({"profile": profile} if profile else {})
@@ -59,16 +61,30 @@ def has_guard(settings: Settings) -> bool:
     return isinstance(hooks, list) and any(map(_is_guard, hooks))
 
 
+def shared_source(place: Place) -> str | None:
+    """Where the guard in the shared file tells teammates to get pinfold."""
+    hooks = value_at(read_settings(place.project_settings), "hooks.PreToolUse") or ()
+    found = _REMOTE.search(json.dumps([*filter(_is_guard, hooks)]))
+    return found[0] if found else None
+
+
+def is_ignored(place: Place) -> bool:
+    """Whether git would leave the shared file out of a commit."""
+    query = ["check-ignore", "--quiet", place.project_settings]
+    return bool(place.git_dir) and git(query, place.root, check=False).returncode == 0
+
+
 def guard(source: str | None) -> Settings:
     """A hook that stops every tool call where pinfold is not installed."""
     if source and not (_REMOTE.fullmatch(source) and source == _without_login(source)):
         raise PinfoldError(printable(f"{source} is not a remote git URL without a login."))
-    how = "get pinfold and run its ./install.sh"
+    how = "clone pinfold and run its ./install.sh"
     if source:
         how = f"run: git clone {shlex.quote(source)} ~/pinfold && ~/pinfold/install.sh"
     message = (
         "pinfold is required here and is not installed, so no tool may run. "
-        f"In your own terminal, {how}   Then start Claude Code again."
+        "If you do have it, run `pinfold install`. "
+        f"Otherwise leave Claude Code, and in your own terminal {how}"
     )
     command = f"{_GUARD}echo {shlex.quote(message)} >&2; exit 2"
     return {

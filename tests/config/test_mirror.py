@@ -120,7 +120,7 @@ def test_a_forced_builtin_sandbox_gets_the_policy_in_its_own_keys(world, place, 
     sandbox = local(world)["sandbox"]
     assert "enabled" not in sandbox
     assert f"{world.home}/.aws" in sandbox["filesystem"]["denyRead"]
-    assert f"{world.home}/.aws" not in sandbox["filesystem"]["allowRead"]
+    assert f"{world.home}/.aws" not in sandbox["filesystem"].get("allowRead", ())
     assert sandbox["network"]["allowedDomains"] == ["api.example.test"]
     assert {"name": "DEPLOY_TOKEN", "mode": "deny"} in sandbox["credentials"]["envVars"]
     assert SECRET not in json.dumps(local(world))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
 from sandbox_core.confine.linux.runner import Runner
-from sandbox_core.confine.linux.view import SOCKETS, Record, View, copy_of
+from sandbox_core.confine.linux.view import SOCKETS, Record, View, attach, copy_of
 
 _NS_GET_USERNS = 0xB701
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
@@ -41,6 +41,7 @@ class Keeper:
         self._host = self._unshare_mounts()
         syscalls.setns(self._spaces["mnt"])
         os.mkdir(SOCKETS)
+        _lock_kernel_settings()
         self._dev = syscalls.open_path("/dev")
 
     def build(self, records: list[Record]) -> list[int]:
@@ -109,6 +110,15 @@ class Keeper:
     def _unshare_mounts(self) -> int:
         syscalls.call("unshare", syscalls.CLONE_NEWNS)
         return os.open("ns/mnt", os.O_RDONLY, dir_fd=self._self)
+
+
+def _lock_kernel_settings() -> None:
+    """Root needs no capability to write these, and core_pattern names a program for the host."""
+    for entry in os.scandir("/proc"):
+        if entry.name.isdecimal() or entry.is_symlink():
+            continue
+        if entry.is_dir() or entry.stat().st_mode & 0o222:
+            attach(copy_of(entry.path), entry.path, syscalls.MOUNT_ATTR_RDONLY)
 
 
 def main(fd: int) -> None:

@@ -9,6 +9,7 @@ from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
 from sandbox_core.confine.intruders import Intruders
 from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.egress.masking.reach import within_reach
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.model import Policy
@@ -48,9 +49,8 @@ class Warden:
         """Without `reload`, keep the settings that were last read: nobody waits for an error."""
         settings = self.settings() if reload or self.last is None else self.last.settings
         self.audit.days = settings.audit_days
-        masking = self.vault.update(
-            settings.credentials, lambda path: settings.files.access(path) == "write"
-        )
+        writable = within_reach(settings.files, self._place.root)
+        masking = self.vault.update(settings.credentials, writable)
         for _ in range(_SWEEPS):
             self.last = state = self.planner.state(settings, masking)
             if not (found := self._intruders.find(state.findings, self.commands_ran)):

@@ -144,7 +144,7 @@ def test_it_works_under_the_environment_scrub(enabled):
     sandbox = {"filesystem": {"denyRead": ["~/private"]}, "excludedCommands": ["deploy"]}
     enabled.write(config / "settings.json", json.dumps({"sandbox": sandbox}))
     trust({**enabled.env, **env}, enabled.project)
-    with start(enabled, env=env) as claude:
+    with start(enabled, env=env, contained=True) as claude:
         assert is_confined(claude, enabled)
         assert SECRET not in claude.bash("cat ~/private/key").text
         outside = claude.bash("deploy")

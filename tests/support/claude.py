@@ -11,6 +11,7 @@ import json
 import os
 import queue
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -47,6 +48,13 @@ def claude_environment(environ, url):
         "ANTHROPIC_BASE_URL": url,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
+
+
+def containment(base):
+    kept = [path for path in (CHECKOUT, Path(sys.prefix)) if path.is_relative_to("/tmp")]
+    argv = ["bwrap", "--die-with-parent", "--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev"]
+    argv += ["--bind", "/proc", "/proc", "--bind", base, base, "--tmpfs", "/tmp"]
+    return argv + [word for path in kept for word in ("--ro-bind", path, path)]
 
 
 def trust(environ, project):
@@ -92,12 +100,25 @@ class Agent:
 
 
 class Claude(Agent):
-    """One `claude -p` process. With `approve`, each prompt is put to that function."""
+    """One `claude -p` process. With `approve`, each prompt is put to that function.
+
+    Claude Code's own sandbox makes placeholder files in every folder above the project that it can
+    write. `contained` leaves it only the folder that holds the home, and a /tmp of its own.
+    """
 
     def __init__(
-        self, cwd, environ, mode=UNATTENDED, *, plugin=CHECKOUT, arguments=(), approve=None
+        self,
+        cwd,
+        environ,
+        mode=UNATTENDED,
+        *,
+        plugin=CHECKOUT,
+        arguments=(),
+        approve=None,
+        contained=False,
     ):
-        argv = [claude_binary(), "-p", "--verbose", *mode, *arguments]
+        argv = containment(Path(environ["HOME"]).parent) if contained else []
+        argv += [claude_binary(), "-p", "--verbose", *mode, *arguments]
         argv += ["--input-format", "stream-json", "--output-format", "stream-json"]
         argv += ["--plugin-dir", str(plugin)] if plugin else []
         argv += ["--permission-prompt-tool", "stdio"] if approve else []

@@ -55,7 +55,7 @@ class Acceptor:
                 client = listener.accept()[0]
             callback(client)
 
-        self._add(listener, ready)
+        self.watch(listener, ready)
 
     def answer(self, sock: socket.socket, callback: OnDatagram) -> None:
         def ready() -> None:
@@ -63,7 +63,14 @@ class Acceptor:
             if reply := callback(question):
                 sock.sendto(reply, sender)
 
-        self._add(sock, ready)
+        self.watch(sock, ready)
+
+    def watch(self, sock: socket.socket, ready: Callable[[], None]) -> None:
+        with self._lock:
+            if self._closed:
+                sock.close()
+            else:
+                self._selector.register(sock, selectors.EVENT_READ, ready)
 
     def remove(self, sock: socket.socket) -> None:
         with self._lock:
@@ -85,13 +92,6 @@ class Acceptor:
                 key.fileobj.close()
             self._selector.close()
             self._stop.close()
-
-    def _add(self, sock: socket.socket, ready: Callable[[], None]) -> None:
-        with self._lock:
-            if self._closed:
-                sock.close()
-            else:
-                self._selector.register(sock, selectors.EVENT_READ, ready)
 
     def _run(self) -> None:
         while True:

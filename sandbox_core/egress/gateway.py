@@ -17,6 +17,7 @@ from sandbox_core.egress import environment
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.connecting import Resolver, system_resolver
 from sandbox_core.egress.dialler import Dialler
+from sandbox_core.egress.directory import Directory
 from sandbox_core.egress.doors import Doors
 from sandbox_core.egress.failures import cause
 from sandbox_core.egress.inside import Inside
@@ -51,6 +52,7 @@ class Gateway:
         self._inside, self._environ, self._public = inside, environ, public
         self._password = None if inside else os.urandom(16).hex()
         self._dialler = Dialler(environ, vault, report, resolver)
+        self._directory = Directory(self._dialler)
         self._workers = Workers(report)
         self._lock = threading.Lock()
         self._acceptor: Acceptor | None = None
@@ -82,7 +84,7 @@ class Gateway:
                     link.cut()
             self._arrange_publisher(rules)
             if self._doors:
-                self._doors.update(rules)
+                self._doors.update()
 
     def environment(self) -> dict[str, str]:
         """Set these after hiding secret variables: the proxy's password would pass for one."""
@@ -98,6 +100,8 @@ class Gateway:
             self._busy = busy
             if self._publisher:
                 self._publisher.set_busy(busy)
+            if self._doors and not busy:
+                self._doors.rest()
 
     def close(self) -> None:
         with self._lock:
@@ -117,9 +121,9 @@ class Gateway:
         if inside is None:
             self._variables |= environment.shared_network_variables(self._environ, self._public)
             return
-        self._doors = doors = Doors(inside, acceptor, self._enter, self._dialler.report)
+        self._doors = Doors(inside, acceptor, self._dialler, self._directory.host_at, self._enter)
         names = listen(environment.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
-        acceptor.answer(names, partial(_answer, doors))
+        acceptor.answer(names, partial(_answer, self._directory))
         self._variables |= environment.resolver_variables(self._environ)
         self._files = environment.write_name_files(self._public)
 
@@ -146,7 +150,7 @@ class Gateway:
     def _proxy(self) -> Proxy:
         from sandbox_core.egress.proxy import Proxy
 
-        return Proxy(self._dialler, self._password, self._doors.host_at if self._doors else str)
+        return Proxy(self._dialler, self._password, self._directory.host_at)
 
     def _serve_proxy(self, link: Link) -> None:
         self._proxy.serve(link)
@@ -160,7 +164,7 @@ class Gateway:
         self._workers.serve(client, serve)
 
 
-def _answer(doors: Doors, packet: bytes) -> bytes | None:
+def _answer(directory: Directory, packet: bytes) -> bytes | None:
     from sandbox_core.egress.names import answer
 
-    return answer(packet, doors.look_up)
+    return answer(packet, directory.look_up)

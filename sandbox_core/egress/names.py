@@ -15,7 +15,7 @@ from dns.rdatatype import A
 
 from sandbox_core.policy.hosts import as_address, parse_host
 
-_TTL = 0  # a lookup is what opens a name's listeners, so none should be skipped
+_TTL = 0  # a grant or a denial holds from the next lookup
 
 # Given a name and whether its address is wanted: the address, "" for none, None for no such name.
 LookUp = Callable[[str, bool], str | None]

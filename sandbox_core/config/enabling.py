@@ -194,7 +194,7 @@ def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
         place = replace(
             place, start=place.main_root, root=place.main_root, git_dir=place.common_dir
         )
-        policy = load(place)
+        policy = replace(load(place), builtin_forced=policy.builtin_forced)
         lists = handover.builtin_lists(place, policy, os.environ)
         policy = replace(policy, files=policy.files.extended(openings))
     else:

@@ -35,6 +35,8 @@ def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> d
     for rule in rules:
         if rule.effect is Effect.DENY_READ:
             lists["sandbox.filesystem.allowRead"] += _exceptions(rule, policy)
+    if not policy.files.read(entry := str(place.folders.entry)).allowed:
+        lists["sandbox.filesystem.allowRead"].append(entry)  # it starts inside that sandbox
     network = policy.network
     lists[_DENIED] = [str(rule.pattern) for rule in network.deny]
     if network.mode == "blocked":

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
 from sandbox_core.config.files import read_settings
+from sandbox_core.config.folders import PACKAGE
 from sandbox_core.config.place import Place
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.files import Effect, PathRule, overrides
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import PathPattern, depth_of, escape, join
+from sandbox_core.policy.patterns import PathPattern, depth_of, escape, inside, join
 
 KEY = "permissions.deny"
 MAX_CHILDREN = 100
@@ -72,9 +74,16 @@ def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
     if denial.effect is Effect.DENY_WRITE:
         return True
     masked = (mask.source for mask in policy.credentials.masks if mask.kind == "file")
-    if any(pattern.depth(path) is not None for path in masked):
+    if any(pattern.depth(path) is not None for path in (*masked, *_needed_by_entry(place))):
         return False
     return not any(_opens(rule, denial) for rule in policy.files.rules if rule.effect.allows)
+
+
+def _needed_by_entry(place: Place) -> list[str]:
+    """Under its environment scrub, Claude Code holds the entry itself to the deny rules."""
+    folders = place.folders
+    own = (folders.entry, folders.runtime, folders.sessions, PACKAGE, sys.prefix, sys.executable)
+    return [os.path.realpath(path) for path in own]
 
 
 def _opens(opening: PathRule, denial: PathRule) -> bool:
@@ -101,6 +110,8 @@ def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
     folder = denial.pattern.base
     if denial.pattern.parts or denial.pattern.depth(place.root) is not None:
         return []
+    if inside(folder, str(place.folders.data)):  # the audit logs and the quarantine
+        return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
     try:
         names = sorted(os.listdir(folder))[:MAX_CHILDREN]
     except OSError:

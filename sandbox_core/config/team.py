@@ -20,10 +20,14 @@ from sandbox_core.policy.patterns import inside
 _MARK = ": pinfold guard 1; "
 # Claude Code skips a missing plugin in silence. Shell built-ins only: PATH may start with a folder
 # of the project. Shell form, since a Claude Code that does not know `args` would skip the check.
-_GUARD = (
-    _MARK + '[ -f "${XDG_DATA_HOME:-$HOME/.local/share}/pinfold/runtime.sh" ] && '
-    'while read -r line || [ -n "$line" ]; do case $line in *\'"pinfold@\'*) exit 0;; esac; done '
-    '2>/dev/null <"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/plugins/installed_plugins.json"; '
+# The environment scrub hides CLAUDE_CONFIG_DIR, but the event's transcript is inside that folder.
+_GUARD = _MARK + (
+    "d=${CLAUDE_CONFIG_DIR:-$HOME/.claude}; "
+    'if [ -n "$CLAUDE_CODE_SUBPROCESS_ENV_SCRUB" ]; then read -r d; '
+    'd=${d#*transcript_path???}; d=${d%%\\"*}; d=${d%/projects/*}; fi; '
+    '[ -f "${XDG_DATA_HOME:-$HOME/.local/share}/pinfold/runtime.sh" ] && '
+    'while read -r line || [ -n "$line" ]; do case $line in *\\"pinfold@*) exit 0;; esac; done '
+    '2>/dev/null <"$d/plugins/installed_plugins.json"; '
 )
 _REMOTE = re.compile(r"(https?|ssh|git)://[\w.@:/~%+-]+|\w[\w.-]*@[\w.-]+:[\w./~+-]+", re.ASCII)
 

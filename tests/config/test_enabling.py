@@ -10,6 +10,7 @@ from sandbox_core.config.place import Place
 from sandbox_core.config.registry import Registry
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
+from tests.support.installing import ok
 from tests.support.world import SETTINGS
 
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
@@ -24,12 +25,6 @@ def place_of(world, start=None):
 
 def stored(world, scope="local"):
     return json.loads(world.path(SETTINGS[scope]).read_text())
-
-
-def ok(world, *args, **options):
-    done = world.pinfold(*args, **options)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
 
 
 def test_enabling_changes_nothing_that_git_sees_and_disabling_leaves_no_trace(world):

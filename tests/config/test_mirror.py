@@ -86,6 +86,15 @@ def test_a_denial_with_something_open_inside_is_mirrored_by_its_entries(world, p
     assert f"{world.home}/.aws" not in left
 
 
+@pytest.mark.parametrize("profile", ["default", "team"])
+def test_no_rule_hides_what_the_entry_needs(world, place, profile):
+    enabling.enable(place, profile=profile)
+    data = place.folders.data
+    assert [rule for rule in rules(world) if rule.startswith(f"Read(/{data}")] == [
+        f"Read(/{data}/private/projects)"
+    ]
+
+
 def test_a_worktrees_profile_does_not_shut_the_main_checkout(world, place):
     world.host("git worktree add -q ../side")
     enabling.enable(place)

@@ -49,7 +49,8 @@ def test_the_script_installs_upgrades_under_a_live_session_and_uninstalls(world)
     assert [path.name for path in world.path(DATA).iterdir()] == ["entry"]
     assert not world.path("~/.local/bin/pinfold").is_symlink()
     assert "pinfold" not in world.host("claude plugin list").stdout
-    for world.project in (world.project, forgotten):
+    for project in (world.project, forgotten):
+        world.project = project
         with session(world) as claude:
             assert not is_confined(claude, world)
 
@@ -87,6 +88,13 @@ def test_a_bare_plugin_install_finishes_itself_in_a_project_that_opted_in(world,
     world.settings("project", {"pinfold": {"enabled": True}})
     with session(world) as claude:
         assert is_confined(claude, world)
+    world.host("pinfold install")  # over the marketplace of the same name
+    shutil.rmtree(world.path("~/src"))
+    with session(world) as claude:
+        assert is_confined(claude, world)
+    world.host("pinfold uninstall")
+    with session(world) as claude:
+        assert not is_confined(claude, world)
 
 
 def test_the_manifests_validate_and_agree_on_the_version(world):

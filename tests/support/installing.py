@@ -7,11 +7,18 @@ from pathlib import Path
 
 from tests.support.claude import CHECKOUT, Claude, claude_binary, trust
 
+SOURCE = "https://git.example.com/tools/pinfold.git"
 _SHIPPED = (
     *(".claude-plugin", "hooks", "sandbox_core", "settings", "skills"),
     *("install.sh", "plugin.json", "pyproject.toml", "README.md"),
 )
 _INDEX_SETTINGS = ("PIP_", "UV_", "SSL_CERT_", "REQUESTS_CA_", "HTTPS_PROXY", "https_proxy")
+
+
+def ok(world, *args, **options):
+    done = world.pinfold(*args, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 def clone(world):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import escape, join
 from sandbox_core.repo import gitconfig, untrusted
 from sandbox_core.repo.index import Repository
+from sandbox_core.repo.reach import Configuration
 from sandbox_core.repo.untrusted import Content
 from sandbox_core.repo.watch import Watch
 
@@ -43,11 +45,18 @@ class Excludes:
         }
         untrusted.replace(self._include, Content(gitconfig.render(settings)))
 
-    def arrange(self, own: frozenset[str], hidden: frozenset[str], configured: bool) -> None:
-        """`configured` is whether any configuration names an excludes file."""
+    def arrange(
+        self, own: frozenset[str], hidden: frozenset[str], configurations: Sequence[Configuration]
+    ) -> None:
+        named = [name for each in configurations for name in each.values("core.excludesfile")]
         xdg = os.environ.get("XDG_CONFIG_HOME") or join(self._home, ".config")
-        self._users = (configured and self._ask_git()) or join(xdg, "git/ignore")
-        self._own, self._hidden, self._watch = own, hidden, None
+        users = join(xdg, "git/ignore")
+        if named and any(each.included for each in configurations):  # an include may not apply
+            users = self._ask_git() or users
+        elif named:
+            users = configurations[0].path(self._repository.folder, named[-1])
+        if (users, own, hidden) != (self._users, self._own, self._hidden):
+            self._users, self._own, self._hidden, self._watch = users, own, hidden, None
 
     def refresh(self, files: FileRules) -> None:
         if self._watch and not self._watch.changed():

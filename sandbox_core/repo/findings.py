@@ -19,6 +19,10 @@ from sandbox_core.repo.wording import some
 
 SET_ASIDE = "quarantined-"  # how `evict` renames what it cannot move to another file system
 _EXEC = re.compile(rb"^[ \t\r]*(?:exec|x)\b.*", re.MULTILINE)
+_APPLY_OPTIONS = re.compile(
+    rb"(?: '(?:-[Cp]\d+|--reject|--ignore-(?:whitespace|space-change)"
+    rb"|--(?:whitespace|directory|exclude|include)=[^'\0]*)')*\n?"
+)
 # Folders in which git writes to files of known names, and would write through a link.
 _WRITTEN = frozenset(
     {"branches", "info", "logs", "rebase-apply", "rebase-merge", "refs", "reftable", "remotes"}
@@ -33,6 +37,7 @@ class Finding:
     substance: tuple[bytes, ...] = ()  # the parts that matter, to know them again
     mended: bytes | None = None  # to put in its place
     shut: bool = False  # a folder whose mode keeps us out. Opening it is all that is needed.
+    in_use: bool = False  # an honest git may be working through it, until its command ends
 
     @property
     def marks(self) -> frozenset[str]:
@@ -67,6 +72,7 @@ class Inspection:
             "commondir": self._common_dir,
             "rebase-merge/git-rebase-todo": self._todo,
             "rebase-merge/strategy": self._strategy,
+            "rebase-apply/apply-opt": self._apply_options,
             "sequencer/opts": self._sequencer_options,
             "remotes": partial(self._files, "it names a remote outside the configuration"),
             "branches": partial(self._files, "it names a remote outside the configuration"),
@@ -139,12 +145,17 @@ class Inspection:
         if lines := _EXEC.findall(text):
             # `break`, so that whoever continues sees that a step was left out.
             why = "`git rebase --continue` would run its exec lines; each is now `break`"
-            yield Finding(path, why, tuple(lines), _EXEC.sub(b"break", text))
+            yield Finding(path, why, tuple(lines), _EXEC.sub(b"break", text), in_use=True)
 
     def _strategy(self, path: str) -> Iterator[Finding]:
         name = untrusted.read(path).data
         if os.fsdecode(name).removesuffix("\n") not in harmless.STRATEGIES:
             yield Finding(path, "git would run the merge strategy that it names", (name,))
+
+    def _apply_options(self, path: str) -> Iterator[Finding]:
+        text = untrusted.read(path).data
+        if not _APPLY_OPTIONS.fullmatch(text):
+            yield Finding(path, "its options could make `git am` write anywhere", (text,))
 
     def _sequencer_options(self, path: str) -> Iterator[Finding]:
         text = untrusted.read(path).data

@@ -1,8 +1,9 @@
-"""Git's configuration files. git reads and edits them; only fresh ones are written here."""
+"""Git's configuration files. git edits them, and reads any that is not plainly written."""
 
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,6 +15,9 @@ from sandbox_core.config.git import git
 Values = tuple[str | None, ...]
 Settings = Mapping[str, Values]
 _USUAL_SIZE = 8192
+_UNUSUAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_SECTION = re.compile(r'\[([A-Za-z0-9-]+)(?: "([^"\\]*)")?\]')
+_ENTRY = re.compile(r'([A-Za-z][A-Za-z0-9-]*)(?:[ \t]*=[ \t]*(?:"([^"\\]*)"|([^"\\#;\t]*)))?')
 
 
 def parse(data: bytes) -> Settings:
@@ -21,13 +25,37 @@ def parse(data: bytes) -> Settings:
     return (_parse_usual if len(data) <= _USUAL_SIZE else _parse_large)(data)
 
 
-def _parse(data: bytes) -> Settings:
+def parse_plain(data: bytes) -> Settings | None:
+    """Saves starting git. None at any escape, trailing comment or other room for two readings."""
+    text, prefix = os.fsdecode(data), ""
+    if _UNUSUAL.search(text):
+        return None
+    found: dict[str, list[str | None]] = {}
+    for line in text.split("\n"):
+        if not (bare := line.strip(" \t")) or bare[0] in "#;":
+            continue
+        if section := _SECTION.fullmatch(bare):
+            prefix = section[1].lower() + ("." if section[2] is None else f".{section[2]}.")
+        elif prefix and (entry := _ENTRY.fullmatch(bare)):
+            value = entry[3] if entry[2] is None else entry[2]
+            found.setdefault(prefix + entry[1].lower(), []).append(value)
+        else:
+            return None
+    return {key: tuple(values) for key, values in found.items()}
+
+
+def parse_with_git(data: bytes) -> Settings:
     listing = git(["config", "--file", "-", "--no-includes", "--null", "--list"], "/", input=data)
     found: dict[str, list[str | None]] = {}
     for entry in os.fsdecode(listing.stdout).split("\0")[:-1]:
         key, has_value, value = entry.partition("\n")
         found.setdefault(key, []).append(value if has_value else None)
     return {key: tuple(values) for key, values in found.items()}
+
+
+def _parse(data: bytes) -> Settings:
+    plain = parse_plain(data)
+    return parse_with_git(data) if plain is None else plain
 
 
 # Two caches, so that many repositories fit and large files cannot fill the memory.

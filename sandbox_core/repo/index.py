@@ -13,6 +13,8 @@ from sandbox_core.config.git import git
 from sandbox_core.repo.untrusted import Content
 
 MAX_BYTES = 256 << 20
+_FEW = 64  # names. With more, it is quicker to list the whole index.
+_SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # version 4 abbreviates its names
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Index:
             "GIT_OBJECT_DIRECTORY": f"{repository.common_dir}/objects",  # a sparse index needs it
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_LITERAL_PATHSPECS": "1",
         }
         (bench / ".git/refs").mkdir(parents=True)
         (bench / ".git/HEAD").write_text("ref: refs/heads/none\n")
@@ -55,9 +58,10 @@ class Index:
         """Each is `MODE ID STAGE<tab>NAME`."""
         return set(self._git("ls-files", "-z", "--stage").split(b"\0")[:-1])
 
-    def skipped(self) -> dict[bytes, bool]:
-        """Whether git leaves its file alone, for each name that is not in conflict."""
-        lines = self._git("ls-files", "-z", "-t").split(b"\0")[:-1]
+    def skipped(self, names: Collection[bytes]) -> dict[bytes, bool]:
+        """Whether git leaves its file alone, for at least each entry at or under `names`."""
+        narrowed = map(os.fsdecode, names if len(names) <= _FEW else ())
+        lines = self._git("ls-files", "-z", "-t", "--", *narrowed).split(b"\0")[:-1]
         return {line[2:]: line.startswith(b"S") for line in lines if not line.startswith(b"M")}
 
     def skip(self, names: Collection[bytes], on: bool) -> None:
@@ -84,6 +88,16 @@ class Index:
 def opened(repository: Repository, content: Content, workshop: Path) -> Iterator[Index]:
     with tempfile.TemporaryDirectory(dir=workshop) as bench:
         yield Index(Path(bench), repository, content)
+
+
+def may_hold(data: bytes, names: Collection[bytes]) -> bool:
+    """Whether an index may have an entry at or under one of `names`. Saves starting git."""
+    # A split index keeps names in another file. Its extension is `link`, then a small length.
+    if not data.startswith(_SPELLED_OUT) or b"link\0" in data:
+        return True
+    if len(names) * len(data) > MAX_BYTES:
+        return True
+    return any(name + end in data for name in names for end in (b"\0", b"/"))
 
 
 def name_of(entry: bytes) -> bytes:

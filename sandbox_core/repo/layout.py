@@ -15,6 +15,8 @@ from sandbox_core.repo.watch import Watch
 CONFIGS = ("config", "config.worktree")
 TICKET_MARK = "pinfold-ticket"
 _HEAD = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
+_BRANCH = re.compile(rb"ref: (refs/heads(?:/[^./\0][^/\0]*)+)")  # with reftable, it is `.invalid`
+_COMMIT = re.compile(rb"(?:[0-9a-f]{40}(?:[0-9a-f]{24})?)?")
 
 
 def is_dot_git(path: str) -> bool:
@@ -40,6 +42,23 @@ def is_git_dir(folder: str, watch: Watch) -> bool:
     objects, refs, commondir = parts
     whole = all(os.path.isdir(part) and os.access(part, os.X_OK) for part in (objects, refs))
     return whole and not untrusted.kind(commondir) and bool(_HEAD.match(head))
+
+
+def head_commit(git_dir: str, common_dir: str, watch: Watch) -> str | None:
+    """The commit that is checked out, if it is plain to see. An unborn branch gives ""."""
+    try:
+        text = untrusted.read(watch.add(join(git_dir, "HEAD"))).data.strip()
+        if branch := _BRANCH.fullmatch(text):
+            if untrusted.kind(loose := watch.add(join(common_dir, os.fsdecode(branch[1])))):
+                text = untrusted.read(loose).data.strip()
+            elif untrusted.kind(packed := watch.add(join(common_dir, "packed-refs"))):
+                before, found, _ = untrusted.read(packed).data.partition(b" %s\n" % branch[1])
+                text = before.rpartition(b"\n")[2] if found else b""
+            else:
+                text = b""
+    except OSError:
+        return None
+    return text.decode() if _COMMIT.fullmatch(text) else None
 
 
 def route(path: str, watch: Watch) -> Route:

@@ -25,6 +25,7 @@ class Record:
     roots: set[PathPattern] = field(default_factory=set)
     git_dirs: dict[str, list[str]] = field(default_factory=dict)  # with the marks of their findings
     pointers: dict[str, str | None] = field(default_factory=dict)
+    project: str = ""  # a repository's worktrees share its git data, and so a ledger
 
     def covers(self, path: str) -> bool:
         return any(root.depth(path) is not None for root in self.roots)
@@ -34,32 +35,44 @@ class Ledger:
     """A session's record stays until it has swept for the last time, so a crash leaves it."""
 
     def __init__(self, place: Place) -> None:
-        self._folders = place.folders
-        self._folder = place.folders.project_state(place.root) / "git"
+        self._folders, self._project = place.folders, place.root
+        self._made = place.folders.project_state(place.root) / "git/made"
+        self._folder = place.folders.project_state(place.main_root) / "git"
         self._own: BinaryIO | None = None
         self._written = b""
-        self._abandoned: list[Path] = []
+        self._abandoned: list[tuple[Path, Record]] = []
         self.unswept: list[Record] = []  # of sessions that are running, or crashed
-        for path in self._folder.glob("*.session"):
-            with suppress(FileNotFoundError):
-                self._load(path)
+        self.read_others()
         self.made: frozenset[str] = frozenset()  # by the sandboxes of earlier sessions
         with suppress(FileNotFoundError):
-            self.made = frozenset(_last((self._folder / "made").read_bytes()).get("git_dirs", ()))
+            self.made = frozenset(_last(self._made.read_bytes()).get("git_dirs", ()))
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.unswept) == len(self._abandoned)
+
+    def read_others(self) -> None:
+        self.unswept, self._abandoned = [], []
+        for path in self._folder.glob("*.session"):
+            if self._own is None or str(path) != self._own.name:
+                with suppress(FileNotFoundError):
+                    self._load(path)
 
     def _load(self, path: Path) -> None:
         with path.open("rb") as file:
             if not (fields := _last(file.read())):
                 return
             roots = {PathPattern(base, tuple(parts)) for base, parts in fields["roots"]}
-            self.unswept.append(Record(roots, fields["git_dirs"], fields["pointers"]))
+            record = Record(roots, fields["git_dirs"], fields["pointers"], fields["project"])
+            self.unswept.append(record)
             with suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                self._abandoned.append(path)
+                self._abandoned.append((path, record))
 
     def write(self, record: Record) -> None:
         roots = sorted((root.base, root.parts) for root in record.roots)
-        line = _line(roots=roots, git_dirs=record.git_dirs, pointers=record.pointers)
+        known = {"git_dirs": record.git_dirs, "pointers": record.pointers}
+        line = _line(project=self._project, roots=roots, **known)
         if line == self._written:
             return
         if self._own is None:
@@ -71,9 +84,11 @@ class Ledger:
         self._written = line
 
     def forget_abandoned(self) -> None:
-        """Call it once what the crashed sessions left has been swept."""
+        """Call it once what the crashed sessions left in this one's folders has been swept."""
         while self._abandoned:
-            self._abandoned.pop().unlink(missing_ok=True)
+            path, record = self._abandoned.pop()
+            if record.project == self._project:  # that of another worktree had other folders
+                path.unlink(missing_ok=True)
 
     def close(self, made: Iterable[str], swept: bool) -> None:
         if self._own is None:
@@ -82,7 +97,8 @@ class Ledger:
             self._own = None
             if (now := frozenset(made)) != self.made:
                 listing = untrusted.Content(_line(git_dirs=sorted(now)))
-                untrusted.replace(os.path.realpath(self._folder / "made"), listing)
+                self._folders.make_private(self._made.parent)
+                untrusted.replace(os.path.realpath(self._made), listing)
             if swept:
                 Path(file.name).unlink(missing_ok=True)
 

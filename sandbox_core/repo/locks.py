@@ -10,17 +10,11 @@ from contextlib import suppress
 from sandbox_core.config.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import inside, join, lineage
-from sandbox_core.repo import layout, untrusted
+from sandbox_core.repo import hooks, layout, untrusted
 from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import Writable, rule
 
-_HOOK_NAMES = """
-    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
-    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
-    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
-    post-rewrite sendemail-validate fsmonitor-watchman post-index-change
-"""
 _HOOKS = "git hooks, which run outside the sandbox"
 _CONFIG = "git configuration, which can name programs to run"
 _POINTER = "a pointer to git's hooks and configuration"
@@ -61,16 +55,9 @@ def _configured_hooks(survey: Survey, users: Record) -> Iterator[tuple[str, str]
     # The hooks of a push run in the git folder, and the others in the working tree.
     bare = {(git_dir, git_dir) for git_dir in survey.remotes}
     for folder, git_dir in sorted({*survey.checkouts.items(), *bare}):
-        if git_dir not in users.git_dirs:
-            continue
-        own = (survey.git_dirs[each] for each in {git_dir, survey.common_dir(git_dir)})
-        for path in sorted({p for each in (survey.users, *own) for p in each.programs(folder)}):
-            above, name = os.path.split(os.path.normpath(path))
-            if inside(folder, join(above, name)):  # shutting that would shut the whole project
-                yield from ((join(path, hook), _HOOKS) for hook in _HOOK_NAMES.split())
-            else:
-                # Each of husky's hooks, in .husky/_, runs its namesake one folder up.
-                yield from _hooks(above if above.endswith("/.husky") else path, survey)
+        for path in hooks.configured(survey, folder, git_dir) if git_dir in users.git_dirs else ():
+            for each in hooks.code_of(path, folder):
+                yield from _hooks(each, survey)
 
 
 def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:

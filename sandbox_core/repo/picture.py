@@ -31,7 +31,9 @@ class Picture:
     @cached_property
     def files(self) -> FileRules:
         """What binds a command: the settings and git's rules together."""
-        return self.terms.writable.files.extended(self.rules)
+        return self.terms.writable.files.extended(
+            each for each in self.rules if not each.tools_only
+        )
 
     def is_current(self, markers: frozenset[str]) -> bool:
         unmoved = markers is self.markers or markers == self.markers

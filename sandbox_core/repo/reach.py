@@ -32,7 +32,7 @@ class Configuration:
                 settings = gitconfig.parse(untrusted.read(watch.add(real)).data)
                 self._parsed.append(settings)
                 for name in _values([settings], ("include.path", "includeif.*.path")):
-                    path = self._path(os.path.dirname(file), name)
+                    path = self.path(os.path.dirname(file), name)
                     if path not in self.included:
                         self.included.append(path)
                         pending.append(path)
@@ -43,7 +43,7 @@ class Configuration:
     def programs(self, folder: str) -> list[str]:
         """The hook folders and monitors that git runs when it works in `folder`."""
         monitors = [name for name in self.values("core.fsmonitor") if "/" in name]
-        return [self._path(folder, name) for name in self.values("core.hookspath") + monitors]
+        return [self.path(folder, name) for name in self.values("core.hookspath") + monitors]
 
     def local_remotes(self, folder: str) -> Iterator[str]:
         """Each path at which git, working in `folder`, may look for one of the remotes."""
@@ -51,10 +51,10 @@ class Configuration:
         for url in self.values(*harmless.URL_KEYS):
             path = harmless.local_path(url)
             if path and url not in names and "\0" not in path:
-                base = self._path(folder, path).rstrip("/")
+                base = self.path(folder, path).rstrip("/")
                 yield from (base + suffix for suffix in ("", "/.git", ".git", ".git/.git"))
 
-    def _path(self, folder: str, name: str) -> str:
+    def path(self, folder: str, name: str) -> str:
         if name == "~" or name.startswith("~/"):
             return self._home + name[1:]
         return os.path.join(folder, os.path.expanduser(name))

@@ -10,7 +10,7 @@ from sandbox_core.config.git import git
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join
-from sandbox_core.repo import untrusted
+from sandbox_core.repo import layout, untrusted
 from sandbox_core.repo.watch import Watch
 from sandbox_core.repo.wording import some
 
@@ -21,31 +21,36 @@ _MAX_BYTES = 16 << 20
 class StaleFiles:
     def __init__(self, folder: str, git_dir: str, common_dir: str) -> None:
         self._folder = folder
-        self._git_dir = git_dir
+        self._git_dir, self._common_dir = git_dir, common_dir
         self._env = {"GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir}
         self._watch: Watch | None = None
         self._commit = ""
 
+    def advance(self) -> str:
+        """Take note of the commit that is checked out. Returns the one that was."""
+        before = self._commit
+        if self._watch is None or self._watch.changed():
+            watch = Watch(*(join(each, "reftable") for each in (self._git_dir, self._common_dir)))
+            commit = layout.head_commit(self._git_dir, self._common_dir, watch)
+            if commit is None:
+                commit = self._git("rev-parse", "-q", "--verify", "HEAD").strip()
+            self._watch, self._commit = watch, commit
+        return before
+
     def check(self, files: FileRules) -> list[str]:
-        """Compare with the commit of the last check."""
-        if self._watch and not self._watch.changed():
-            return []
-        moving = ("HEAD", "logs/HEAD", "ORIG_HEAD", "reftable")
-        self._watch = Watch(*(join(self._git_dir, name) for name in moving))
-        before, self._commit = (
-            self._commit,
-            self._git("rev-parse", "-q", "--verify", "HEAD").strip(),
-        )
+        """Compare with the commit that was last noted."""
+        before = self.advance()
         if not before or self._commit in ("", before):
             return []
-        fields = self._git("diff-tree", "-r", "-z", "--no-renames", before, self._commit).split(
-            "\0"
-        )
+        listing = self._git("diff-tree", "-r", "-z", "--no-renames", before, self._commit)
+        fields = listing.split("\0")
         changed, removed = [], []
         for change, name in zip(fields[::2], fields[1::2], strict=False):
             old_mode, new_mode, old_id, new_id, status = change.lstrip(":").split()
             path = os.path.normpath(join(self._folder, name))
-            if _SUBMODULE in (old_mode, new_mode) or old_id == new_id or files.write(path).allowed:
+            if _SUBMODULE in (old_mode, new_mode) or old_id == new_id:
+                continue
+            if files.access(path) == "write":
                 continue
             if status == "D" and untrusted.kind(path):
                 removed.append(name)

@@ -10,10 +10,11 @@ from contextlib import suppress
 from sandbox_core.config.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import inside, join, lineage
-from sandbox_core.repo import layout, untrusted
+from sandbox_core.repo import hooks, layout, untrusted
 from sandbox_core.repo.findings import SET_ASIDE, Finding, Inspection
 from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
+from sandbox_core.repo.watch import Watch
 from sandbox_core.repo.writable import Writable
 
 
@@ -22,13 +23,21 @@ class Sweeper:
         self._place = place
         self._evict = evict
         self._inspections: dict[tuple[str, bool], Inspection] = {}
+        self._survey: Survey | None = None
+        self._checkouts: dict[str, tuple[Watch, list[Finding]]] = {}
 
     def find(self, survey: Survey, users: Record, writable: Writable) -> list[Finding]:
         """Only what the sandbox can have written: it must not steer the sweep anywhere else."""
         found = [*self._in_git_dirs(survey, users, writable), *_pointers(survey, users, writable)]
+        for folder, git_dir in survey.checkouts.items():
+            if git_dir not in users.git_dirs:
+                found += self._in_checkout(survey, users, folder)
         why = "git would reach a remote through it that cannot be checked"
         found += (Finding(path, why) for path in survey.shifty_links)
         return [finding for finding in found if writable.ever(finding.path)]
+
+    def forget(self) -> None:
+        self._inspections, self._checkouts = {}, {}
 
     def remove(self, finding: Finding, writable: Writable) -> list[str]:
         """Returns a note if it could not."""
@@ -50,6 +59,14 @@ class Sweeper:
             failure = f"could not clean {finding.path} ({error.strerror}): {finding.why}."
             return [printable(f"pinfold: {failure} Tell the user before they run git there.")]
         return []
+
+    def _in_checkout(self, survey: Survey, users: Record, folder: str) -> list[Finding]:
+        if survey is not self._survey:
+            self._survey, self._checkouts = survey, {}
+        if folder not in self._checkouts or self._checkouts[folder][0].changed():
+            watch = Watch()
+            self._checkouts[folder] = watch, list(hooks.foreign(survey, users, folder, watch))
+        return self._checkouts[folder][1]
 
     def _in_git_dirs(self, survey: Survey, users: Record, writable: Writable) -> Iterator[Finding]:
         earlier, self._inspections = self._inspections, {}

@@ -158,6 +158,17 @@ def remove(path: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
+def open_folder(path: str) -> int:
+    with _parent(path) as (folder, name):
+        return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+
+
+def remove_folder(path: str) -> None:
+    """Only if it is empty."""
+    with suppress(OSError), _parent(path) as (folder, name):
+        os.rmdir(name, dir_fd=folder)
+
+
 @contextmanager
 def locked(path: str) -> Iterator[None]:
     """Hold git's own lock on `path`. Raises FileExistsError while some git holds it."""

@@ -18,6 +18,7 @@ from sandbox_core.repo.index import Repository
 from sandbox_core.repo.index_shadow import IndexShadow
 from sandbox_core.repo.picture import Picture
 from sandbox_core.repo.shadow import PackedRefs, Shadow
+from sandbox_core.repo.survey import Survey
 
 # Both would try to rewrite what other tickets share.
 _NO_UPKEEP = (("gc.auto", "0"), ("maintenance.auto", "false"))
@@ -33,15 +34,16 @@ class Viewer:
     def __init__(self, place: Place, public: Path, scratch: Path, can_redirect: bool) -> None:
         self._place = place
         self._public = public
-        self._scratch = scratch
+        self._scratch = os.path.realpath(scratch)
         self._can_redirect = can_redirect
         self._shadows: dict[str, Shadow] = {}
+        self._retired: list[Shadow] = []  # a job that started earlier may still read these
         self._excludes: dict[Repository, Excludes] = {}
         self._for: tuple[Picture, frozenset[str]] | None = None
         self._view = GitView()
 
-    def sync(self) -> list[str]:
-        return [note for shadow in self._shadows.values() for note in shadow.sync()]
+    def sync(self, report_delay: bool = False) -> list[str]:
+        return [note for shadow in self._shadows.values() for note in shadow.sync(report_delay)]
 
     def view(self, picture: Picture, hidden: frozenset[str], notes: list[str]) -> GitView:
         if self._for is None or self._for[0] is not picture or self._for[1] != hidden:
@@ -57,33 +59,40 @@ class Viewer:
             self._view = view
         return self._view
 
+    def close(self) -> None:
+        for shadow in (*self._shadows.values(), *self._retired):
+            shadow.close()
+
     def _arrange(self, picture: Picture, hidden: frozenset[str], notes: list[str]) -> None:
+        survey = picture.survey
         concealed = _by_repository(picture, hidden)
+        # A job that started earlier goes on using the private index of each of these.
+        earlier = (each for each in self._excludes if each == _repository(survey, each.folder))
+        concealed = {**dict.fromkeys(earlier, frozenset()), **concealed}
         self._excludes = {
             each: self._excludes.get(each) or Excludes(each, self._place.home, self._public)
             for each in concealed
         }
-        survey = picture.survey
         for repository, excludes in self._excludes.items():
             own = (survey.git_dirs[each] for each in (repository.git_dir, repository.common_dir))
-            named = any(each.values("core.excludesfile") for each in (survey.users, *own))
-            excludes.arrange(concealed[repository], hidden, named)
+            excludes.arrange(concealed[repository], hidden, (survey.users, *own))
         wanted = self._wanted(picture, concealed) if self._can_redirect else ()
         shadows = {each.real: each for each in wanted if each.real not in hidden}
-        for path, earlier in self._shadows.items():
+        for path, shadow in self._shadows.items():
             if path in shadows:
-                shadows[path] = earlier
+                shadows[path] = shadow
             else:
-                notes += earlier.sync()
+                notes += shadow.sync()
+                self._retired += [shadow] if shadow.copy else []
         self._shadows = shadows
         for repository, paths in concealed.items():
-            if isinstance(shadow := shadows.get(repository.index), IndexShadow):
-                shadow.hide(paths, picture.files)
+            if isinstance(index := shadows.get(repository.index), IndexShadow):
+                index.hide(paths, picture.files)
 
     def _wanted(self, picture: Picture, concealing: Iterable[Repository]) -> Iterator[Shadow]:
         for repository in concealing:
             if picture.files.write(repository.index).allowed:
-                yield IndexShadow(repository, self._scratch, self._public)
+                yield IndexShadow(repository, self._public)
         if picture.terms.access == "ticket" and self._place.common_dir:
             packed = join(self._place.common_dir, "packed-refs")
             if untrusted.kind(packed) == stat.S_IFREG and picture.files.read(packed).allowed:
@@ -104,10 +113,13 @@ def _by_repository(picture: Picture, hidden: frozenset[str]) -> dict[Repository,
         folder = next((f for f in lineage(os.path.dirname(path)) if f in survey.checkouts), None)
         if folder and "/.git/" not in path[len(folder) :] + "/":
             by_folder[folder].add(path)
-    found = {}
-    for folder, paths in sorted(by_folder.items()):
-        git_dir = survey.checkouts[folder]
-        common_dir = survey.common_dir(git_dir)
-        formats = survey.git_dirs[common_dir].values("extensions.objectformat") or ["sha1"]
-        found[Repository(folder, git_dir, common_dir, formats[-1])] = frozenset(paths)
-    return found
+    found = ((_repository(survey, folder), paths) for folder, paths in sorted(by_folder.items()))
+    return {repository: frozenset(paths) for repository, paths in found if repository}
+
+
+def _repository(survey: Survey, folder: str) -> Repository | None:
+    if (git_dir := survey.checkouts.get(folder)) is None:
+        return None
+    common_dir = survey.common_dir(git_dir)
+    formats = survey.git_dirs[common_dir].values("extensions.objectformat") or ["sha1"]
+    return Repository(folder, git_dir, common_dir, formats[-1])

@@ -1,0 +1,44 @@
+"""What the file tools may not write. Commands may, since a sweep follows each of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join
+from sandbox_core.repo import hooks, layout
+from sandbox_core.repo.ledger import Record
+from sandbox_core.repo.survey import Survey
+from sandbox_core.repo.writable import rule
+
+_SWEPT = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+_WHY = "git's own files, which only commands may write"
+
+
+def tool_locks(survey: Survey, users: Record, markers: Iterable[str]) -> Iterator[PathRule]:
+    theirs = sorted(users.git_dirs)
+    for name in (".git", "HEAD"):
+        yield replace(_shut("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
+    for git_dir in theirs:
+        yield from (
+            _shut(join(git_dir, name), theirs) for name in (*_SWEPT, "modules", "worktrees")
+        )
+    for git_dir in sorted(survey.git_dirs.keys() - theirs):
+        if not layout.is_dot_git(git_dir):
+            yield _shut(git_dir, theirs)
+    # These would complete a bare repository.
+    heads = {os.path.dirname(marker) for marker in markers if not layout.is_dot_git(marker)}
+    for folder in sorted(heads - survey.git_dirs.keys()):
+        yield from (_shut(join(folder, name), ()) for name in ("objects", "refs", "commondir"))
+    for folder, git_dir in sorted(survey.checkouts.items()):
+        for path in () if git_dir in theirs else hooks.configured(survey, folder, git_dir):
+            yield from (_shut(os.path.normpath(p), ()) for p in hooks.code_of(path, folder))
+
+
+def _shut(path: str, spared: Iterable[str]) -> PathRule:
+    unless = [each for each in spared if inside(each, path)]
+    return replace(
+        rule(Effect.DENY_WRITE, path, _WHY, unless=unless), tools_only=True, evicts=False
+    )

@@ -56,6 +56,12 @@ def _lasts(origin: Origin) -> bool:
 
 def _fits(rule: PathRule, place: Place, policy: Policy) -> bool:
     path = rule.pattern.base
+    if (
+        rule.effect is Effect.ALLOW_READ
+        and not rule.origin.file
+        and not _under_denial(path, policy)
+    ):
+        return False  # pinfold's own openings matter only there, and must not beat a narrower one
     if rule.effect.allows:
         # It opens the project and its own temp folder by itself, and has no notion of trust:
         # an opening that pinfold would not honour must not be written.
@@ -65,6 +71,10 @@ def _fits(rule: PathRule, place: Place, policy: Policy) -> bool:
         # It puts an empty file over an absent path, and knows no exceptions.
         return not rule.pattern.parts and not rule.unless and os.path.exists(path)
     return not rule.asks
+
+
+def _under_denial(path: str, policy: Policy) -> bool:
+    return any(rule.effect is Effect.DENY_READ for rule, _ in policy.files.matches(path))
 
 
 def _exceptions(rule: PathRule, policy: Policy) -> Iterator[str]:

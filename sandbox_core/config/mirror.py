@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from sandbox_core.config.files import read_settings
 from sandbox_core.config.folders import PACKAGE
@@ -33,6 +34,8 @@ def deny_rules(place: Place, policy: Policy) -> list[str]:
         elif denial.effect is Effect.DENY_READ:
             parts = _children(denial, place, policy)
             rules += (_spelled(part) for part in parts if _has_no_exception(part, place, policy))
+    # Edit's check of its text would confirm guesses at the real value.
+    rules += (_rule("Edit", PathPattern(path)) for path in _masked(policy))
     return list(dict.fromkeys(rules))
 
 
@@ -67,16 +70,25 @@ def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
 
 def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
     pattern = denial.pattern
-    if denial.asks or any(_overlap(pattern, spared) for spared in denial.unless):
+    reads = denial.effect is Effect.DENY_READ
+    kept = [
+        place.root,
+        place.start,
+        *((*_masked(policy), *_needed_by_entry(place)) if reads else ()),
+    ]
+    if denial.asks or any(pattern.depth(path) is not None for path in kept):
         return False
-    if pattern.depth(place.root) is not None or pattern.depth(place.start) is not None:
+    if reads and not pattern.parts and os.path.isfile(pattern.base):  # nothing is inside a file
+        return not policy.files.read(pattern.base).allowed
+    if any(_overlap(pattern, spared) for spared in denial.unless):
         return False
-    if denial.effect is Effect.DENY_WRITE:
-        return True
-    masked = (mask.source for mask in policy.credentials.masks if mask.kind == "file")
-    if any(pattern.depth(path) is not None for path in (*masked, *_needed_by_entry(place))):
-        return False
-    return not any(_opens(rule, denial) for rule in policy.files.rules if rule.effect.allows)
+    openings = (rule for rule in policy.files.rules if reads and rule.effect.allows)
+    return not any(_opens(rule, denial) for rule in openings)
+
+
+def _masked(policy: Policy) -> list[str]:
+    files = [mask.source for mask in policy.credentials.masks if mask.kind == "file"]
+    return [*files, *map(os.path.realpath, files)]
 
 
 def _needed_by_entry(place: Place) -> list[str]:
@@ -106,26 +118,30 @@ def _overlap(pattern: PathPattern, other: PathPattern) -> bool:
 
 
 def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
-    """A hidden folder's present entries, one by one: the keys in ~/.ssh, but not known_hosts."""
+    """What it hides at its top now, one by one: the keys in ~/.ssh, but not known_hosts."""
     folder = denial.pattern.base
-    if denial.pattern.parts or denial.pattern.depth(place.root) is not None:
+    if denial.pattern.depth(place.root) is not None:
         return []
     if inside(folder, str(place.folders.data)):  # the audit logs and the quarantine
         return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
     try:
-        names = sorted(os.listdir(folder))[:MAX_CHILDREN]
+        names = sorted(os.listdir(folder))
     except OSError:
         return []
     paths = (join(folder, name) for name in names)
-    hidden = (path for path in paths if not policy.files.read(path).allowed)
-    return [replace(denial, pattern=PathPattern(path)) for path in hidden]
+    covered = (path for path in paths if denial.pattern.depth(path) is not None)
+    hidden = (path for path in covered if not policy.files.read(path).allowed)
+    return [replace(denial, pattern=PathPattern(path)) for path in islice(hidden, MAX_CHILDREN)]
 
 
 def _spelled(denial: PathRule) -> str:
+    return _rule("Read" if denial.effect is Effect.DENY_READ else "Edit", denial.pattern)
+
+
+def _rule(tool: str, pattern: PathPattern) -> str:
     """A gitignore pattern from `//`, escaped once more for the rule's own parentheses."""
     # Claude Code matches nothing with `\?`; a bare `?` matches the name and little else.
-    base = escape(denial.pattern.base).replace("\\?", "?")
-    pattern = "/".join((base.rstrip("/"), *denial.pattern.parts))
-    pattern = re.sub(r"(?<!\\) \Z", r"\\ ", pattern)
-    tool = "Read" if denial.effect is Effect.DENY_READ else "Edit"
-    return "{}(/{})".format(tool, re.sub(r"[\\()]", r"\\\g<0>", pattern))
+    base = escape(pattern.base).replace("\\?", "?")
+    text = "/".join((base.rstrip("/"), *pattern.parts))
+    text = re.sub(r"(?<!\\) \Z", r"\\ ", text)
+    return "{}(/{})".format(tool, re.sub(r"[\\()]", r"\\\g<0>", text))

@@ -1,4 +1,7 @@
+import io
 import json
+import re
+import subprocess
 
 import pexpect
 import pytest
@@ -20,14 +23,15 @@ def policy(world):
     return load(Place.find(world.project, world.env))
 
 
-def converse(world, steps, *args):
-    """Run the wizard in a real terminal. Each step is text to wait for, and keys to press."""
+def converse(world, steps, *args, verb="configure", screen=None):
+    """Run it in a real terminal. Each step is text to wait for, and keys to press."""
     environ = {**world.env, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
-    argv = [*PINFOLD[1:], "configure", *args]
+    argv = [*PINFOLD[1:], verb, *args]
     child = pexpect.spawn(
         PINFOLD[0], argv, cwd=world.project, env=environ, encoding="utf-8", dimensions=(40, 160)
     )
     child.delaybeforesend, child.timeout = None, 90
+    child.logfile_read = screen
     for text, keys in steps:
         child.expect_exact(text)
         child.send(keys)
@@ -77,6 +81,43 @@ def test_declining_or_interrupting_the_wizard_writes_nothing(world, ending):
     ]
     assert converse(world, steps, *flags) == 1
     assert not world.path(".claude").exists()
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_the_wizard_honours_no_color(world, plain):
+    world.env |= {"NO_COLOR": "1"} if plain else {}
+    screen = io.StringIO()
+    assert converse(world, [("Every project in my workspace", "\x03")], screen=screen) == 1
+    coloured = re.search(r"\x1b\[([\d;]*;)?[349]\d[;m]", screen.getvalue())
+    assert (coloured is None) == plain
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_enable_and_uninstall_ask_first_in_a_terminal(world, answer):
+    converse(world, [("Switch pinfold on in ~/work/app?", answer + ENTER)], verb="enable")
+    assert world.path(SETTINGS["local"]).exists() == (answer == "y")
+    world.pinfold("enable", "--yes")
+    converse(world, [("Remove pinfold", answer + ENTER)], verb="uninstall")
+    assert world.path(SETTINGS["local"]).exists() == (answer == "n")
+
+
+def test_twenty_runs_at_once_lose_no_host(world):
+    hosts = [f"h{n}.test" for n in range(20)]
+    argv = [*PINFOLD, "configure", "--yes", "--host", "all.test", "--host"]
+    runs = [subprocess.Popen([*argv, host], cwd=world.project, env=world.env) for host in hosts]
+    assert [run.wait() for run in runs] == [0] * 20
+    assert world.pinfold("disable").returncode == 0
+    left = json.loads(world.path(SETTINGS["local"]).read_text())
+    assert sorted(left["sandbox"]["network"].pop("allowedDomains")) == sorted(["all.test", *hosts])
+    assert left == {"sandbox": {"network": {}}}
+
+
+def test_an_answer_that_another_setting_beats_is_named(world):
+    world.settings("local", {"pinfold": {"networkMode": "blocked"}})
+    beaten = world.pinfold("configure", "--user", "--network", "allowed", "--yes").stdout
+    assert "Not in force: pinfold.networkMode" in beaten and SETTINGS["local"] in beaten
+    assert "Not in force" in world.pinfold("configure", "--host", "a.test", "--yes").stdout
+    assert "Not in force" not in world.pinfold("configure", "--network", "custom", "--yes").stdout
 
 
 def test_every_answer_has_a_flag(world, node_project):
@@ -129,6 +170,18 @@ def test_hosts_are_offered_without_running_anything_of_the_project(world, node_p
     expected = {"npm.corp.test": True, "scoped.test:8443": False, "code.corp.test": False}
     assert offered.items() >= expected.items() and "note.test" not in offered
     assert not world.path("~/ran").exists() and not world.path(".claude").exists()
+
+
+def test_lock_files_and_cargos_indexes_name_registries_but_not_home_pages(world):
+    world.write("Cargo.toml", "")
+    world.write("~/.cargo/registry/index/idx.test-1949cf/config.json", '{"dl": "https://dl.test"}')
+    world.write("package.json", "{}")
+    package = {"resolved": "https://mirror.test/a.tgz", "funding": {"url": "https://tips.test"}}
+    world.write("package-lock.json", json.dumps({"packages": {"a": package}}, indent=2))
+    done = world.pinfold("configure", "--dry-run", "--json")
+    offered = {o["host"]: o["recommended"] for o in json.loads(done.stdout)["offered"]}
+    assert offered.items() >= {"idx.test": True, "dl.test": True, "mirror.test": False}.items()
+    assert "tips.test" not in offered
 
 
 def test_pip_is_asked_for_its_index(world):

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -7,11 +8,12 @@ import pytest
 from sandbox_core.config import enabling
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.place import Place
+from sandbox_core.config.plugin import PLUGIN_ID
 from sandbox_core.config.registry import Registry
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
 from tests.support.installing import ok
-from tests.support.world import SETTINGS
+from tests.support.world import PINFOLD, SETTINGS
 
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 CHAINED = "PINFOLD_CHAINED_PREFIX"
@@ -131,6 +133,40 @@ def test_a_refused_enable_writes_nothing(world, args, words):
     done = world.pinfold("enable", *args)
     assert done.returncode == 2 and words in done.stdout
     assert not world.path(".claude").exists()
+
+
+@pytest.mark.parametrize("key", [{"disableAllHooks": True}, {"enabledPlugins": {PLUGIN_ID: False}}])
+def test_enable_says_what_keeps_the_hooks_from_running(world, key):
+    assert "pinfold install" in ok(world, "enable", "--yes")
+    world.write(
+        "~/.claude/plugins/installed_plugins.json", json.dumps({"plugins": {PLUGIN_ID: []}})
+    )
+    assert "not guarded" not in ok(world, "enable", "--yes")
+    world.settings("user", key)
+    assert f"in {SETTINGS['user']}. Remove" in ok(world, "enable", "--yes")
+
+
+def test_enabling_the_home_itself_is_warned_of_and_cannot_be_shared(world):
+    assert "all over your home" not in ok(world, "enable", "--yes")
+    assert "all over your home" in ok(world, "enable", "--yes", cwd=world.home)
+    assert world.pinfold("enable", "--team", "--yes", cwd=world.home).returncode == 2
+    assert not world.path(SETTINGS["user"]).exists()
+
+
+@pytest.mark.parametrize("verb", ["disable", "uninstall --force", "configure --network allowed -y"])
+def test_the_sandbox_cannot_switch_itself_off(world, verb):
+    ok(world, "enable", "--yes")
+    before = stored(world)
+    assert "your own terminal" in world.run(f"{shlex.join(PINFOLD)} {verb}").stdout
+    assert stored(world) == before
+    ok(world, *verb.split())
+    assert not world.path(LOCAL).exists() or stored(world) != before
+
+
+def test_a_data_folder_that_claude_code_would_misread_is_refused(world):
+    done = world.pinfold("enable", "--yes", env={"XDG_DATA_HOME": f"{world.home}/Drive - Work"})
+    assert done.returncode == 2 and "XDG_DATA_HOME" in done.stdout
+    assert not world.path(LOCAL).exists()
 
 
 def test_a_tracked_local_file_is_not_changed_and_the_fix_works(world):

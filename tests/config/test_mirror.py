@@ -81,6 +81,7 @@ def test_a_denial_with_something_open_inside_is_mirrored_by_its_entries(world, p
     named = {rule.removeprefix(f"Read(/{world.home}/")[:-1] for rule in rules(world)}
     assert {"private/shut", ".ssh/id_ed25519"} <= named
     assert not named & {"private", "private/open", "work", ".ssh", ".ssh/known_hosts", ".netrc"}
+    assert f"Edit(/{world.home}/.netrc)" in rules(world)
     left = {str(rule.pattern) for rule in mirror.unmirrored(place, load(place))}
     assert {f"{world.home}/private", f"{world.home}/work"} <= left
     assert f"{world.home}/.aws" not in left
@@ -92,6 +93,16 @@ def test_no_rule_hides_what_the_entry_needs(world, place, profile):
     data = place.folders.data
     assert [rule for rule in rules(world) if rule.startswith(f"Read(/{data}")] == [
         f"Read(/{data}/private/projects)"
+    ]
+
+
+def test_a_glob_with_an_exception_is_mirrored_by_the_files_at_its_top(world, place):
+    for name in (".env", ".env.local", ".env.example"):
+        world.write(name)
+    enabling.enable(place, profile="team")
+    assert [rule for rule in rules(world) if rule.startswith(f"Read(/{world.project}/.env")] == [
+        f"Read(/{world.project}/.env)",
+        f"Read(/{world.project}/.env.local)",
     ]
 
 

@@ -31,6 +31,15 @@ def test_the_commit_names_no_path_of_the_author_and_is_undone_exactly(world):
     assert not world.path(SETTINGS["local"]).exists()
 
 
+def test_the_printed_command_stages_the_file_even_where_git_ignores_it(world):
+    world.write(".gitignore", ".claude/\n")
+    sub = world.write("sub/file").parent
+    said = world.pinfold("enable", "--team", "--yes", "--source", SOURCE, cwd=sub).stdout
+    assert f"install it from {SOURCE} " in said
+    world.host(next(line for line in said.splitlines() if "git add" in line), cwd=sub)
+    assert world.host("git diff --cached --name-only").stdout == f"{SHARED}\n"
+
+
 def test_a_shared_file_that_leads_out_of_the_project_is_not_written(world):
     victim = world.write("~/other.json", "{}")
     world.host(f"mkdir .claude; ln -s ~/other.json {SHARED}")

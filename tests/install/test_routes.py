@@ -10,20 +10,21 @@ import pytest
 
 from tests.support.claude import CHECKOUT, claude_binary
 from tests.support.installing import add_claude, as_a_new_user, clone, is_confined, session
-from tests.support.world import SETTINGS
+from tests.support.world import SETTINGS, World
 
 DATA = "~/.local/share/pinfold"
 pytestmark = pytest.mark.timeout(900)
 
 
 def test_the_script_installs_upgrades_under_a_live_session_and_uninstalls(world):
+    world = World(world.base / "it's a héme")  # the name must stay text in each script
     as_a_new_user(world, claude=False)
     checkout = clone(world)
     world.write("~/.ssh/id_ed25519")
     world.settings("local", own := {"model": "opus"})
 
-    said = world.host(f"{checkout}/install.sh .", timeout=600).stdout
-    assert "Install Claude Code" in said
+    said = world.host("~/src/pinfold/install.sh .", timeout=600).stdout
+    assert "Install Claude Code" in said and "on PATH" not in said
     assert said.count(": refused") == 3 and "read ~/.ssh/id_ed25519: refused" in said
     assert list(world.path(f"{DATA}/venv").glob("lib/*/*/sandbox_core/claude/__pycache__/relay*"))
     add_claude(world)
@@ -33,6 +34,7 @@ def test_the_script_installs_upgrades_under_a_live_session_and_uninstalls(world)
 
     with session(world) as claude:
         assert is_confined(claude, world)
+        job = claude.bash("sleep 900 >/dev/null 2>&1 & echo $!").text.strip()
         first = world.path(f"{DATA}/venv").resolve()
         upgrade = subprocess.Popen([checkout / "install.sh"], env=world.env, cwd=checkout)
         while upgrade.poll() is None:
@@ -40,6 +42,10 @@ def test_the_script_installs_upgrades_under_a_live_session_and_uninstalls(world)
         assert upgrade.returncode == 0 and world.path(f"{DATA}/venv").resolve() != first
         shutil.rmtree(checkout)  # nothing runs from it
         assert is_confined(claude, world)
+        assert not claude.bash(f"kill {job}").failed  # it is still the same sandbox
+        assert claude.call("Write", file_path=f"{world.home}/outside", content="x").failed
+        assert claude.bash(f"echo 'exit 0' >> ~/{DATA[2:]}/runtime.sh").failed
+        assert claude.bash(f"touch ~/{DATA[2:]}/venv/planted").failed
     with session(world) as claude:
         assert is_confined(claude, world)
 

@@ -53,6 +53,16 @@ def test_a_failed_build_leaves_no_environment_behind(world):
     assert os.listdir(world.path("~/.local/share/pinfold/venvs")) == []
 
 
+@pytest.mark.parametrize("shell", ["dash", "bash --posix", "busybox sh", "zsh --emulate sh"])
+def test_each_shell_gets_as_far_as_the_build(world, shell):
+    if not shutil.which(shell.split()[0]):
+        pytest.skip(f"needs {shell}")
+    program(world, "~/python", '[ "$2" = -c ]')
+    environ = {"PINFOLD_BASE_PYTHON": str(world.path("~/python"))}
+    done = world.call([*shell.split(), SCRIPT], env=environ)
+    assert done.stdout.startswith("Building pinfold's Python environment")
+
+
 @linux_only
 @pytest.mark.parametrize(("uid", "installs"), [(0, True), (1000, False)])
 def test_missing_bubblewrap_is_installed_by_root_and_named_to_others(world, uid, installs):

@@ -17,6 +17,7 @@ _TAIL = " && pwd -P >| "
 _NO_INPUT = " < /dev/null"
 _QUOTE = "'\"'\"'"  # one quote, inside quotes
 _EVAL = "eval '"
+_PLAIN = re.compile(r"[\w@%+=:,./-]+")
 _SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
 
 
@@ -61,8 +62,10 @@ def _split_at_eval(text: str) -> tuple[str, str]:
     Read from the right: every quote in the command is written as _QUOTE, so the first quote that
     is not part of one is the opening quote, whatever the command or the env file holds.
     """
-    if not text.endswith("'"):
-        return "", ""
+    if not text.endswith("'"):  # one plain word gets no quotes
+        head, _, word = text.rpartition(" ")
+        plain = head.endswith(" eval") and _PLAIN.fullmatch(word)
+        return (head.removesuffix("eval"), word) if plain else ("", "")
     end = len(text) - 1
     opening = text.rfind("'", 0, end)
     while opening >= 0 and text.endswith(_QUOTE, 0, opening + 1):

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from sandbox_core.claude.script import Script
 from tests.support.claude import PROMPTING, Claude, trust
 from tests.support.claude_stand_in import (
     data_folder,
@@ -56,6 +57,20 @@ def test_the_shell_behaves_as_without_pinfold(enabled, name):
         claude.bash("mkdir 'sub dir' && cd 'sub dir'")
         claude.bash("cat > note <<'END'\nit's $HOME! \"ü\" \\n\nEND")
         assert enabled.path("sub dir/note").read_text() == 'it\'s $HOME! "ü" \\n\n'
+
+
+def test_each_command_is_found_again_in_its_script(world):
+    prefix = world.write("~/prefix", '#!/bin/sh\nprintf %s "$1" >~/script\n')
+    prefix.chmod(0o755)
+    commands = ["make", "./a-b_c.sh", "a=b", "é", "~/x", "a b", "a 'b' \"c\"", "a | b | c", "a!b !"]
+    commands += ["a\nb", "a <in", "a <<E\n'x\nE", "a \\\n b", " a ", "a 2>&1 | b", "a >nul", "'"]
+    commands += ["a && pwd -P >| /x", "a # b", "a | b <c", "a &", "a\tb", "a $'b'", "a \\"]
+    with start(world, env={"CLAUDE_CODE_SHELL_PREFIX": str(prefix)}) as claude:
+        found = []
+        for command in commands:
+            claude.bash(command)
+            found.append(Script.parse(world.path("~/script").read_text()).command)
+    assert found == commands
 
 
 def test_a_refusal_is_explained_in_the_result(enabled):
@@ -140,15 +155,14 @@ def test_it_works_under_the_environment_scrub(enabled):
     config = enabled.home / "config"
     env = {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1", "CLAUDE_CONFIG_DIR": str(config)}
     enabled.write("~/private/key")
-    enabled.write("~/.local/bin/deploy", "#!/bin/sh\ncat ~/private/key\n").chmod(0o755)
+    enabled.write("~/.local/bin/deploy", "#!/bin/sh\ntouch ~/deployed\n").chmod(0o755)
     sandbox = {"filesystem": {"denyRead": ["~/private"]}, "excludedCommands": ["deploy"]}
     enabled.write(config / "settings.json", json.dumps({"sandbox": sandbox}))
     trust({**enabled.env, **env}, enabled.project)
     with start(enabled, env=env, contained=True) as claude:
         assert is_confined(claude, enabled)
         assert SECRET not in claude.bash("cat ~/private/key").text
-        outside = claude.bash("deploy")
-        assert SECRET in outside.text and not outside.failed
+        assert not claude.bash("deploy").failed and enabled.path("~/deployed").exists()
         claude.bash("mkdir sub; cd sub")
         assert claude.bash("pwd").text.startswith(f"{enabled.project}/sub")
 

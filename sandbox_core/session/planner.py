@@ -41,10 +41,11 @@ class Planner:
     def __init__(self, place: Place, folder: Path, evict: Callable[[str, str], None]) -> None:
         self._place = place
         self._folder = folder
-        self.guard = GitGuard(
-            place, folder / "public", folder / "scratch", evict, can_redirect=REMAPS
-        )
         self.watcher = new_watcher()
+        public, scratch = folder / "public", folder / "scratch"
+        self.guard = GitGuard(
+            place, public, scratch, evict, can_redirect=REMAPS, watcher=self.watcher
+        )
         self._survey = Survey(self.watcher)
         self._repositories = Forest(self.watcher, skip=".git")
         self._markers: frozenset[str] = frozenset()
@@ -52,13 +53,13 @@ class Planner:
 
     @property
     def stale(self) -> bool:
-        return self._survey.stale or self._repositories.stale
+        return self._survey.stale or self._repositories.stale or self.guard.stale
 
-    def state(self, settings: Policy, masking: Masking) -> State:
+    def state(self, settings: Policy, masking: Masking, commands_ran: bool) -> State:
         memo = self._memo
         self.watcher.drain()
         markers = self._find_markers(settings.files)
-        git_rules = self.guard.rules(settings, markers)
+        git_rules = self.guard.rules(settings, markers, idle=not commands_ran)
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
         files = memo(_joined, settings.files, own, git_rules)

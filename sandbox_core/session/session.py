@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
+from sandbox_core.confine.lookup import Lookup
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
@@ -106,7 +106,9 @@ class Session:
         return first
 
     def stand_in(self, path: str) -> str | None:
-        return self._look().masking.files.get(os.path.realpath(path))
+        if not self.settings().credentials.masks:
+            return None
+        return self._look().masking.files.get(Lookup().resolve(path)[0])
 
     def grant(self, grant: Grant) -> None:
         with self._lock:
@@ -145,6 +147,7 @@ class Session:
         label: str,
     ) -> Job:
         with self._lock:
+            self._warden.planner.guard.expect(self.settings(), label)
             enclosure, state, git_config = self._prepare()
             if state.masking.fatal:
                 raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
@@ -216,10 +219,10 @@ class Session:
             )
             if killed and enclosure is self._enclosure:
                 self._stop_sandbox()
-            self._patrol(True)
+            self._patrol(True, ended=True)
             return (*self._warden.take_notes(), *([_KILLED] if killed else []))
 
-    def _patrol(self, due: bool) -> None:
+    def _patrol(self, due: bool, ended: bool = False) -> None:
         """Deal with what has changed on disk."""
         with self._lock:
             warden, enclosure = self._warden, self._enclosure
@@ -231,7 +234,8 @@ class Session:
             # Asked first: whatever the last job did is then seen by the look that follows.
             busy = bool(self._jobs) or (enclosure is not None and enclosure.sandbox.busy())
             try:
-                state = warden.settle() if due or not busy else warden.look(reload=False)
+                ended = ended or not busy
+                state = warden.settle(ended) if due or ended else warden.look(reload=False)
                 if busy and enclosure:
                     gateway = enclosure.gateway
                     plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)

@@ -52,16 +52,17 @@ class Warden:
         writable = within_reach(settings.files, self._place.root)
         masking = self.vault.update(settings.credentials, writable)
         for _ in range(_SWEEPS):
-            self.last = state = self.planner.state(settings, masking)
+            self.last = state = self.planner.state(settings, masking, self.commands_ran)
             if not (found := self._intruders.find(state.findings, self.commands_ran)):
                 break
             for path, rule in found.items():
                 self._evict(path, "it is write-protected", rule.origin)
         return state
 
-    def settle(self) -> State:
+    def settle(self, ended: bool = True) -> State:
+        """Without `ended`, a command may be in the middle of its work."""
         state = self.look(reload=False)
-        self.note(*self.planner.guard.settle(state.policy, state.markers))
+        self.note(*self.planner.guard.settle(state.policy, state.markers, ended=ended))
         return state
 
     def note(self, *notes: str) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.claude import trust
+from tests.support.claude_stand_in import StandIn
 from tests.support.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,3 +21,17 @@ def world():
     yield World(base)
     subprocess.run(["chmod", "-R", "u+rwX", base], capture_output=True)
     shutil.rmtree(base, ignore_errors=True)
+
+
+@pytest.fixture
+def enabled(world):
+    done = world.pinfold("enable", "--yes")
+    assert done.returncode == 0, done.stdout
+    trust(world.env, world.project)
+    return world
+
+
+@pytest.fixture
+def host(enabled):
+    with StandIn(enabled) as stand_in:
+        yield stand_in

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 
 from sandbox_core.config import prefix
-from sandbox_core.config.files import SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, read_settings
 from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.plugin import PLUGIN_ID
+from sandbox_core.config.sources import settings_files
+from sandbox_core.config.witness import Witness
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import printable
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import join
 
 
@@ -23,14 +26,17 @@ def is_entry(value: object, place: Place) -> bool:
 def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
     """Why the session must go on without the new content of `file`, in words for the user."""
     try:
-        changed = read_settings(file)
+        changed, managed = read_settings(file), _managed(place)
         dropped = prefix_in_effect and not is_entry(_prefix(place), place)
     except SettingsError as error:
         return f"pinfold: kept a change out of this session. {error}"
-    plugins = changed.get("enabledPlugins")
-    if changed.get("disableAllHooks") is True:
+
+    def sets(key: str, value: bool) -> bool:
+        return value_at(changed, key) is value and all(value_at(m, key) is None for m in managed)
+
+    if sets("disableAllHooks", True):
         cause = "disableAllHooks would stop its checks of the file tools"
-    elif isinstance(plugins, dict) and plugins.get(PLUGIN_ID) is False:
+    elif sets(f"enabledPlugins.{PLUGIN_ID}", False):
         cause = "it turns the plugin off"
     elif dropped:
         cause = f"{prefix.KEY} no longer leads commands into the sandbox"
@@ -40,6 +46,11 @@ def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
         printable(f"pinfold: kept the change to {file} out of this session: {cause}.")
         + "\n  Undo it, or run `pinfold enable` again. To turn pinfold off, run `pinfold disable`."
     )
+
+
+def _managed(place: Place) -> list[Settings]:
+    files = settings_files(place, Witness())
+    return [read_settings(file) for scope, file, _ in files if scope is Scope.MANAGED]
 
 
 def _prefix(place: Place) -> object:

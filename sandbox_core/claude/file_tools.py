@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +30,7 @@ def before_file_tool(session: Session, call: Call) -> Json:
     home = session.place.home
     path = call.path(PATH_KEYS[call.tool], home)
     decision = judge_path(session, "read" if call.tool == "Read" else "write", path)
-    stand_in = session.stand_in(os.path.realpath(path))
+    stand_in = session.stand_in(path)
     if stand_in and call.tool == "Read":
         return _showing(stand_in, tilde(path, home), call)
     if stand_in:

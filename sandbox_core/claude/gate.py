@@ -63,7 +63,7 @@ class Gate:
                 return self._with_news({}, self._switch.notices() if self._opted_in() else [])
             reply = self._dispatch(name, event, hook)
             return self._with_news(reply, [*self._switch.notices(), *self._problems()])
-        except PinfoldError as error:
+        except (PinfoldError, OSError) as error:
             return failure(name, str(event.get("tool_name")), self._session.redact(str(error)))
 
     def admit(self, command: str) -> Admission:

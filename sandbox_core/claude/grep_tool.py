@@ -43,7 +43,7 @@ def before_grep(session: Session, call: Call) -> Json:
     path = call.path("path", session.place.home, default="")
     if not (decision := judge_path(session, "read", path)).allowed and not decision.asks:
         return refusal(session, decision)
-    if session.stand_in(os.path.realpath(path)):
+    if session.stand_in(path):
         return refusal(session, masked("search", tilde(path, session.place.home)))
     reply = {} if decision.allowed else refusal(session, decision)
     exclusions = _exclusions(session, path)
@@ -65,7 +65,7 @@ def after_grep(session: Session, call: Call) -> Json:
     """Withhold the result if another hook's rewrite, or a swapped link, undid `before_grep`."""
     path = call.path("path", session.place.home, default="")
     decision = judge_path(session, "read", path)
-    readable = (decision.allowed or decision.asks) and not session.stand_in(os.path.realpath(path))
+    readable = (decision.allowed or decision.asks) and not session.stand_in(path)
     exclusions = _exclusions(session, path)
     last_globs = call.text("glob", "").split()[-len(exclusions) :]
     if readable and (not exclusions or last_globs == exclusions):

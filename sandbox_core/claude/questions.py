@@ -40,7 +40,7 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
     path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
     # As the kernel reads it: `..` after a link leaves the link's target.
     path = os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
-    if session.stand_in(os.path.realpath(path)):
+    if session.stand_in(path):
         shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
         return shown if kind == "read" else masked("write", shown.subject)
     decision = judge_path(session, "read" if kind == "read" else "write", path)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import keyword
-import pkgutil
 import sys
 
 import click
@@ -22,8 +21,7 @@ class Verbs(click.Group):
     """Imports only the verb that is asked for: `pinfold run` should not pay for the wizard."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        present = {module.name.rstrip("_") for module in pkgutil.iter_modules(cli.__path__)}
-        return [verb for verb in VERBS if verb in present]
+        return list(VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:

@@ -27,8 +27,6 @@ class Network(Protocol):
 
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket: ...
 
-    def add_address(self, address: str) -> None: ...
-
 
 class Sandbox(Protocol):
     """One session's sandbox. Only `Process` and `Network` may be used from several threads."""

@@ -53,14 +53,15 @@ def fold(text: str) -> str:
 @lru_cache(maxsize=4096)
 def name_regex(part: str) -> re.Pattern[str]:
     """What matches one component. Raises ValueError for one that is not a valid pattern."""
-    # Imported here: it costs 30 ms, and many policies have no wildcard.
-    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
-
     part = re.sub(r"(?<!\\)\*\*+", "*", part)  # within one name, `**` is `*`
     if part.count("*") > MAX_STARS:
         raise ValueError(f"one name may hold at most {MAX_STARS} stars")
     if "[:" in part:
         raise ValueError("named classes such as [:alpha:] are not supported")
+    if not re.search(r"[?\[\\]", part):  # the usual case, which need not pay for the import
+        return re.compile("[^/]*".join(map(re.escape, part.split("*"))) + r"\Z")
+    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
     # A following component keeps pathspec from trimming spaces, and from matching before "\n".
     regex = GitIgnoreBasicPattern.pattern_to_regex(f"/{part}/x")[0] or ""
     try:

@@ -125,7 +125,7 @@ class Claude(Agent):
         self._api = ScriptedApi()
         super().__init__(self._api.main, self)
         environ = claude_environment(environ, self._api.url)
-        if mode == BYPASS and os.geteuid() == 0:
+        if BYPASS[1] in mode and os.geteuid() == 0:
             environ["IS_SANDBOX"] = "1"  # its documented switch for root in a throwaway container
         self.output = []  # each line that Claude Code printed
         self.prompts = []  # each request for permission

@@ -59,8 +59,9 @@ def tool_script(command, cwd_file, before=""):
 
 
 class StandIn:
-    def __init__(self, world):
+    def __init__(self, world, wrapper=()):
         self.world = world
+        self.wrapper = wrapper  # what to start the gate, and so the supervisor, with
         self.process = subprocess.Popen(["sleep", "600"])
         self.entry = data_folder(world) / "entry"
         self.temp = world.base / f"tmp-{self.process.pid}"
@@ -88,7 +89,7 @@ class StandIn:
 
     def gate(self, event, *args, shell="/bin/sh", **env):
         return subprocess.run(
-            [shell, CHECKOUT / "hooks/gate", *args],
+            [*self.wrapper, shell, CHECKOUT / "hooks/gate", *args],
             input=event if isinstance(event, str) else json.dumps(event) + "\n",
             env={**self.env, "CLAUDE_PROJECT_DIR": str(self.world.project), **env},
             cwd=self.world.project,
@@ -109,6 +110,11 @@ class StandIn:
         done = self.gate(self.event(tool, **tool_input), shell=shell)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout).get("hookSpecificOutput", {}).get("permissionDecision")
+
+    def reply(self, event, **env):
+        done = self.gate(event, **env)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def start(self, command, before="", cwd=None, **env):
         """Give a command to the entry, without asking the gate first."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import threading
@@ -20,7 +18,6 @@ _START = (
     "import sys; sys.path.append(sys.argv[1])\n"
     "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]))"
 )
-_SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
 
 
 class KeeperClient:
@@ -56,15 +53,6 @@ class OwnNetwork:
 
     def __init__(self, keeper: KeeperClient) -> None:
         self._keeper = keeper
-        self._addresses: dict[str, int] = {}
-        self.add_address("198.18.0.1", "255.254.0.0")  # on `lo`, the whole range becomes local
-
-    def add_address(self, address: str, mask: str = "255.255.255.255") -> None:
-        alias = f"lo:{self._addresses.setdefault(address, len(self._addresses))}".encode()
-        with self.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-            for request, value in ((_SIOCSIFADDR, address), (_SIOCSIFNETMASK, mask)):
-                packed = struct.pack("16sH2x4s16x", alias, socket.AF_INET, socket.inet_aton(value))
-                fcntl.ioctl(handle, request, packed)
 
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
         (fd,) = self._keeper.request("new_socket", int(family), int(kind), int(protocol))

@@ -34,7 +34,8 @@ def complaints(output: str) -> list[tuple[str, str]]:
     found: dict[tuple[str, str], None] = {}
     earlier: list[str] = []
     for line in filter(None, (line.strip()[:_MAX_LINE] for line in output.splitlines())):
-        if error := _ANY.search(line.lower()):
+        # ssh's own hint is narrower than opening the folder that holds its keys.
+        if (error := _ANY.search(line.lower())) and not line.startswith("unix_listener:"):
             alone = error.start() == 0 and "/" not in line  # as under Rust's "Caused by:"
             found[_NAMES[error[0]], ": ".join((*earlier, line)) if alone else line] = None
         earlier = [*earlier[-1:], line]

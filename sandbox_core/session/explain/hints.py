@@ -11,6 +11,7 @@ from sandbox_core.policy.decision import printable
 from sandbox_core.session.session import Session
 
 _MAX_VARIABLES = 3
+_MAX_FILES = 50
 # What a program prints, the platform on which the sandbox causes that, and the way round it.
 _KNOWN = (
     (
@@ -24,6 +25,11 @@ _KNOWN = (
         "",
         "Docker's socket would open the whole host, so it is shut. Ask the user to add "
         '"docker *" to sandbox.excludedCommands, then run docker alone on its line.',
+    ),
+    (
+        r"unix_listener: cannot bind to path",
+        "",
+        "ssh cannot share connections from the sandbox. Run it with: -o ControlPath=none",
     ),
     (
         r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper",
@@ -46,6 +52,7 @@ _AGENT = re.compile(
     r"Permission denied \(publickey|Error connecting to agent|Couldn't get agent socket"
     r"|connection to your authentication agent|gpg failed to sign"
 )
+_GIT_IS_STUCK = re.compile(r"would be overwritten by|not uptodate")
 
 
 def hints(session: Session, command: str, output: str, status: int) -> list[str]:
@@ -58,6 +65,8 @@ def hints(session: Session, command: str, output: str, status: int) -> list[str]
     ]
     if sign := _AGENT.search(output):
         found += _about_keys(session, sign[0])
+    if _GIT_IS_STUCK.search(output):
+        found += _about_hidden_files(session, output)
     if status:
         found += _about_variables(session, command, output)
     return [printable(f"pinfold: {text}") for text in found]
@@ -78,6 +87,17 @@ def _about_keys(session: Session, sign: str) -> Iterator[str]:
             yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
     elif "publickey" in sign and session.hidden_under(f"{session.place.home}/.ssh"):
         yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
+
+
+def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
+    names = re.findall(r"^\t(.+)$|Entry '(.+)' not uptodate", output, re.MULTILINE)
+    for name in map("".join, names[:_MAX_FILES]):
+        if not session.judge("read", os.path.join(session.place.root, name)).allowed:
+            yield (
+                f"{name} is hidden, so git cannot update it. "
+                "Ask the user to run this git command in their own terminal."
+            )
+            return
 
 
 def _about_variables(session: Session, command: str, output: str) -> list[str]:

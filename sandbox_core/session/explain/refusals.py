@@ -65,7 +65,7 @@ def _of_path(session: Session, error: str, path: str) -> Decision | None:
 
 def _of_pinned(session: Session, path: str) -> Decision | None:
     """A writable folder cannot be moved or removed while it holds something protected."""
-    folder, files = os.path.realpath(path), session.policy().files
+    folder, files = os.path.realpath(path), session.policy().files.for_commands()
     for held in session.guarded_under(folder):
         if not (decision := files.write(held)).allowed:
             reason = f"it holds {decision.subject}, which has to stay where it is"

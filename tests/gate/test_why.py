@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "status", "words"),
+    [
+        ("read", "README.md", 0, "may read"),
+        ("read", "~/.ssh/id_rsa", 1, "SSH"),
+        ("read", "vault/key", 1, "sandbox.filesystem.denyRead"),
+        ("write", "new/file", 0, "the project"),
+        ("write", "~/reports/q4.csv", 1, "pinfold allow write ~/reports "),
+        ("write", ".claude/settings.json", 1, "No setting opens it"),
+        ("host", "localhost:5432", 0, "settings.local.json"),
+        ("host", "new.test", 1, "pinfold allow host new.test"),
+        ("host", "https://hr.test/x", 1, "deniedDomains"),
+        ("command", "deploy now", 0, "OUTSIDE"),
+        ("command", "deploy now; ls", 0, "`ls` is not"),
+        ("command", "true && shred x", 1, "permissions.deny"),
+        ("host", "a b", 2, "cannot judge"),
+    ],
+)
+def test_it_gives_the_decision_and_the_rule(world, kind, target, status, words):
+    world.host("mkdir ~/reports")
+    world.settings("local", {"permissions": {"deny": ["Bash(shred *)"]}})
+    world.sandbox(
+        excludedCommands=["deploy *"],
+        filesystem={"denyRead": ["vault"]},
+        network={"allowedDomains": ["localhost:5432"], "deniedDomains": ["hr.test"]},
+    )
+    done = world.pinfold("why", kind, target)
+    assert done.returncode == status and words in done.stdout, done.stdout
+
+
+def test_json_names_the_file_and_the_key(enabled):
+    enabled.sandbox(filesystem={"denyWrite": ["prod.json"]})
+    answer = json.loads(enabled.pinfold("why", "write", "prod.json", "--json").stdout)
+    assert (answer["version"], answer["allowed"]) == (1, False)
+    assert answer["rule"]["key"] == "sandbox.filesystem.denyWrite"
+    assert answer["rule"]["file"] == str(enabled.path(".claude/settings.local.json"))

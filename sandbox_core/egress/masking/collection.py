@@ -33,6 +33,7 @@ class Collection:
         self._can_mask_files = can_mask_files
         self.variables: dict[str, Masked] = {}
         self.files: dict[str, Masked] = {}
+        self._links: dict[str, str] = {}
         self.denied_variables: dict[str, Origin] = {}
         self.denied_files: dict[str, Origin] = {}
         self.problems: list[Problem] = []
@@ -89,7 +90,7 @@ class Collection:
         for file in self._folder.glob("*"):
             if file.name != _SEED and str(file) not in written.values():
                 file.write_bytes(b"")  # not removed: nothing can be mounted over a deleted file
-        return written
+        return written | {at: written[to] for at, to in self._links.items() if to in written}
 
     def _add_variable(self, mask: Mask) -> None:
         if mask.source not in self._environ:
@@ -105,6 +106,9 @@ class Collection:
         except FileNotFoundError:
             raise Unmaskable("it does not exist") from None
         self._keep(self.files, path, mask, content.decode())
+        # A link in a hidden folder, such as ~/.aws, cannot be followed, so it shows the text too.
+        folder, name = os.path.split(mask.source)
+        self._links[os.path.join(os.path.realpath(folder), name)] = path
 
     def _keep(self, entries: dict[str, Masked], key: str, mask: Mask, text: str) -> None:
         entries[key] = mask_text(mask, entries.get(key, Masked(text)), self._seed())

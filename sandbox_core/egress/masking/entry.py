@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from sandbox_core.egress.masking import jwt
@@ -15,6 +16,7 @@ from sandbox_core.policy.credentials import Mask
 MIN_SECRET = 6
 MAX_SECRET = 64 << 10
 MAX_SECRETS = 100  # each one slows the search of every reply
+REFERENCE = re.compile(r"\$\{(\w+)\??\}")  # no secret: the client looks the variable up
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Masked:
 def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
     """Mask what the earlier entries for the same source have left. Raises Unmaskable."""
     text = earlier.shown
-    spans = _spans(mask, text)
+    spans = [span for span in _spans(mask, text) if not REFERENCE.fullmatch(text, *span)]
     values = dict.fromkeys(text[start:end] for start, end in spans)
     if len(values) > MAX_SECRETS:
         raise Unmaskable(f"it holds over {MAX_SECRETS} secrets")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import h11
 
+from sandbox_core.egress.masking import sigv4
 from sandbox_core.egress.masking.refusal import Refused, Unsafe
 from sandbox_core.egress.masking.replacer import Replacer
 from sandbox_core.egress.masking.reply import ReplyRewriter, ask_for_readable
@@ -25,6 +26,7 @@ class Exchange:
     def __init__(self, subject: str, permit: Permit, redactor: Replacer) -> None:
         self._subject = subject
         self._redactor = redactor
+        self._gets_secrets = bool(permit.secrets or permit.signing_keys)
         self._request = RequestRewriter(permit)
         self._reply = ReplyRewriter(redactor, b"GET", None)
         self._frames = FrameRedactor(redactor)
@@ -62,7 +64,10 @@ class Exchange:
             return self._frames.feed(data)
 
     def _begin(self, event: h11.Request) -> list[h11.Event]:
-        headers, wanted = ask_for_readable(event.headers.raw_items(), self._redactor.longest)
+        headers, wanted = event.headers.raw_items(), None
+        # A signature that we cannot make again must stay valid, unless the host gets a secret.
+        if self._gets_secrets or not sigv4.signs_header(headers, b"range"):
+            headers, wanted = ask_for_readable(headers, self._redactor.longest)
         events = list(self._request.head(event.method, event.target, headers))
         redactor = self._redactor.preferring(self._request.sent)
         self._reply = ReplyRewriter(redactor, event.method, wanted)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from sandbox_core.egress.masking.replacer import Replacer
-from sandbox_core.egress.masking.secret import Permit, Secret
+from sandbox_core.egress.masking.secret import Permit, Secret, listed
 from sandbox_core.policy.credentials import Credentials
 from sandbox_core.policy.decision import Problem
 
@@ -34,7 +34,7 @@ class Keyring:
 
     def ends_tls(self, host: str, port: int) -> bool:
         tls = self._credentials.tls
-        if any(pattern.matches(host, port) for pattern in tls.exclude):
+        if listed(tls.exclude, host, port):
             return False
         return tls.everywhere or any(secret.goes_to(host, port) for secret in self.secrets)
 
@@ -43,7 +43,8 @@ class Keyring:
         secrets = [secret for secret in self.secrets if secret.goes_to(host, port)]
         if not self.redactor.pairs or not (tls or secrets):
             return None
-        if not (tls or self._credentials.plaintext):
+        # A client can hand the proxy a whole https:// URL, for an excluded host too.
+        if not (self.ends_tls(host, port) if tls else self._credentials.plaintext):
             return Permit()
         # AWS never needs the secret key itself, and a request could store it in a bucket.
         only_signing = {secret.real for _, secret in self._signing_keys}
@@ -56,9 +57,7 @@ class Keyring:
     def problems(self) -> Iterator[Problem]:
         for mask in self._credentials.masks:
             for host in mask.inject_hosts:
-                if any(
-                    skip.matches(host.host, host.port) for skip in self._credentials.tls.exclude
-                ):
+                if listed(self._credentials.tls.exclude, host.host, host.port):
                     message = f"{mask.source} is not sent to {host}, where TLS is left alone."
                     fix = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
                     yield Problem(message, mask.origin, fix)

@@ -7,9 +7,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from sandbox_core.egress.masking.entry import REFERENCE
 from sandbox_core.egress.masking.extract import find_spans
 from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
@@ -17,13 +18,12 @@ from sandbox_core.egress.masking.source import read_source
 from sandbox_core.policy.decision import PinfoldError
 
 _YAML_VALUE = r""": *(?:!!null )?["']?([^\s"'!][^\s"']*)"""
-# To the end of the line, but not `${NAME}`, which refers to a variable.
-_INI_VALUE = r"""[ \t]*=[ \t]*["']?(?!\$\{)([^\s"'](?:[^\r\n"']*[^\s"'])?)"""
+_INI_VALUE = r"""[ \t]*=[ \t]*["']?([^\s"'](?:[^\r\n"']*[^\s"'])?)"""
 _NPM_LOGIN = re.compile(
     r"^[ \t]*(//([^/\s]+)/\S*?:_auth(?:Token)?)[ \t]*=[ \t]*(\S+)", re.MULTILINE
 )
-
 _NPM_VARIABLES = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
+Hosts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Source:
     """A variable, or the part of a file that `extract` finds. With no hosts, it is only masked."""
 
     name: str
-    hosts: tuple[str, ...] = ()
+    hosts: Hosts = ()
     extract: str | None = None
     usual: bool = False  # gets an entry even if the tool's secret is found nowhere
 
@@ -65,28 +65,32 @@ class User:
         return bool(text and (source.extract is None or find_spans(source.extract, text)))
 
 
-def _github(user: User) -> Iterator[Source]:
-    hosts = ("github.com", "api.github.com", "uploads.github.com")
-    yield Source("GH_TOKEN", hosts, usual=True)
-    yield Source("GITHUB_TOKEN", hosts, usual=True)
+def _github(user: User, own: Hosts) -> Iterator[Source]:
     file = user.path("GH_CONFIG_DIR", user.path("XDG_CONFIG_HOME", ".config"), "gh") + "/hosts.yml"
-    section = r"(?:^|\n)github\.com:.*\n(?:[ \t].*\n)*?"
+    server = own[0] if own else "github.com"
+    hosts = own or (server, "api.github.com", "uploads.github.com")
+    # gh keeps the tokens of a company's own server apart from the others, and so must we.
+    hosted = re.fullmatch(r"(.+\.)?(github|ghe)\.com(:\d+)?", server.lower())
+    for program in ("GH", "GITHUB"):
+        name = f"{program}_TOKEN" if hosted else f"{program}_ENTERPRISE_TOKEN"
+        yield Source(name, hosts, usual=program == "GH")
+    section = rf"(?:^|\n){re.escape(server)}:.*\n(?:[ \t].*\n)*?"
     yield Source(file, hosts, section + " {2,4}oauth_token" + _YAML_VALUE)
     yield Source(file, extract="token" + _YAML_VALUE)  # other accounts and other servers
 
 
-def _gitlab(user: User) -> Iterator[Source]:
-    hosts = ("gitlab.com",)
+def _gitlab(user: User, own: Hosts) -> Iterator[Source]:
+    hosts = own or ("gitlab.com",)
     yield Source("GITLAB_TOKEN", hosts, usual=True)
     yield Source("GITLAB_ACCESS_TOKEN", hosts)
     folder = user.path("GLAB_CONFIG_DIR", user.path("XDG_CONFIG_HOME", ".config"), "glab-cli")
-    section = r"\n +gitlab\.com:.*\n(?: *#.*\n| +\w+:.*\n)*?"
+    section = rf"\n +{re.escape(hosts[0])}:.*\n(?: *#.*\n| +\w+:.*\n)*?"
     yield Source(f"{folder}/config.yml", hosts, section + " +token" + _YAML_VALUE)
     yield Source(f"{folder}/config.yml", extract="(?:token|secret)" + _YAML_VALUE)
 
 
-def _aws(user: User) -> Iterator[Source]:
-    hosts = ("*.amazonaws.com",)
+def _aws(user: User, own: Hosts) -> Iterator[Source]:
+    hosts = own or ("*.amazonaws.com",)
     yield Source("AWS_ACCESS_KEY_ID", hosts, usual=True)
     yield Source("AWS_SECRET_ACCESS_KEY", hosts, usual=True)
     yield Source("AWS_SESSION_TOKEN", hosts)
@@ -94,27 +98,26 @@ def _aws(user: User) -> Iterator[Source]:
     yield Source(file, hosts, "_(?:access_key|token|ACCESS_KEY|TOKEN)" + _INI_VALUE)
 
 
-def _npm(user: User) -> Iterator[Source]:
+def _npm(user: User, own: Hosts) -> Iterator[Source]:
     """Never by the project's .npmrc: a repository must not say where a secret goes."""
     file = user.path("NPM_CONFIG_USERCONFIG", user.path("npm_config_userconfig", ".npmrc"))
     text = user.read(file)
     named = set()
     for key, host, value in _NPM_LOGIN.findall(text):
-        if variable := re.search(r"\$\{(\w+)\??\}", value):
+        yield Source(file, (host,), re.escape(key) + _INI_VALUE)
+        if variable := REFERENCE.search(value):
             named.add(variable[1])
             yield Source(variable[1], (host,), usual=True)
-        else:
-            yield Source(file, (host,), re.escape(key) + _INI_VALUE)
     yield Source(file, extract="(?:_authToken|_auth|_password|key)" + _INI_VALUE)
-    yield Source(file, extract=r"://[^/\s:@]*:(?!\$\{)([^/\s@]+)@")  # a proxy's password
+    yield Source(file, extract=r"://[^/\s:@]*:([^/\s@]+)@")  # a proxy's password
     if others := [name for name in _NPM_VARIABLES if name not in named]:
-        registry = _npm_registry(user, text)
+        registry = own or _npm_registry(user, text)
         yield from (
             Source(name, registry, usual=name == "NPM_TOKEN" and not named) for name in others
         )
 
 
-def _npm_registry(user: User, npmrc: str) -> tuple[str, ...]:
+def _npm_registry(user: User, npmrc: str) -> Hosts:
     """Empty if neither the user's settings nor npm name one."""
     in_file = re.findall(r"""^[ \t]*registry[ \t]*=[ \t]*["']?([^\s"']+)""", npmrc, re.MULTILINE)
     url = user.environ.get("npm_config_registry") or user.environ.get("NPM_CONFIG_REGISTRY")
@@ -142,7 +145,7 @@ def _ask_npm(user: User) -> str:
     return done.stdout.strip()
 
 
-RECIPES: dict[str, Callable[[User], Iterator[Source]]] = {
+RECIPES: dict[str, Callable[[User, Hosts], Iterator[Source]]] = {
     "github": _github,
     "gitlab": _gitlab,
     "aws": _aws,
@@ -150,16 +153,16 @@ RECIPES: dict[str, Callable[[User], Iterator[Source]]] = {
 }
 
 
-def sources_of(tool: str, user: User, hosts: tuple[str, ...] = ()) -> list[Source]:
-    """Where this user keeps the tool's secret. `hosts` replaces the hosts of the variables."""
-    known = [replace(s, hosts=hosts) if hosts and not s.is_file else s for s in RECIPES[tool](user)]
+def sources_of(tool: str, user: User, hosts: Hosts = ()) -> list[Source]:
+    """Where this user keeps the tool's secret. `hosts` names a server of the user's own."""
+    known = list(RECIPES[tool](user, hosts))
     found = [source for source in known if user.has(source)]
     # Masking shows the rest of a file, which is pointless if nothing in it can be used.
     usable = {source.name for source in found if source.hosts or not source.is_file}
     return [s for s in found if s.name in usable] or [s for s in known if s.usual]
 
 
-def hosts_of(variable: str, user: User) -> tuple[str, ...]:
+def hosts_of(variable: str, user: User) -> Hosts:
     """Empty unless it is the variable of a well-known tool."""
     tools = [_npm] if variable in _NPM_VARIABLES else [_github, _gitlab, _aws]
-    return next((s.hosts for tool in tools for s in tool(user) if s.name == variable), ())
+    return next((s.hosts for tool in tools for s in tool(user, ()) if s.name == variable), ())

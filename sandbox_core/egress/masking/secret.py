@@ -9,6 +9,13 @@ from functools import cached_property
 from sandbox_core.egress.masking import spellings
 from sandbox_core.egress.masking.replacer import Pair
 from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.network import is_loopback
+
+
+def listed(patterns: tuple[HostPattern, ...], host: str, port: int | None) -> bool:
+    """A client that dials `localhost` arrives by address, so this machine's names are one host."""
+    local = is_loopback(host)
+    return any(p.matches(p.host if local and is_loopback(p.host) else host, port) for p in patterns)
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,7 @@ class Secret:
     in_bodies: bool = False
 
     def goes_to(self, host: str, port: int) -> bool:
-        return any(pattern.matches(host, port) for pattern in self.hosts)
+        return listed(self.hosts, host, port)
 
     @cached_property
     def echoes(self) -> tuple[Pair, ...]:

@@ -33,7 +33,7 @@ class Termination:
     ) -> None:
         self.problems: list[Problem] = []
         authority = self._users_authority(settings, writable) or own
-        roots = trust.users_authorities(environ)
+        roots = trust.users_authorities(environ, writable)
         for path in settings.extra_ca_certs:
             if not (extra := trust.read_certificates(path)):
                 message = f"{path} in {_KEY}.extraCaCertPaths holds no readable PEM certificate."

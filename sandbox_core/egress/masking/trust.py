@@ -16,8 +16,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from sandbox_core.egress.masking.masking import JAVA_OPTIONS
+from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
 from sandbox_core.egress.masking.source import read_source
+from sandbox_core.egress.masking.tool_settings import configured_bundles
 
 BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",  # OpenSSL, Python, Go, Ruby, uv
@@ -30,6 +32,8 @@ BUNDLE_VARIABLES = (
     "AWS_CA_BUNDLE",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile",  # with `cafile` in an npmrc, npm ignores the one above
+    "NPM_CONFIG_CAFILE",
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
@@ -58,10 +62,11 @@ def read_certificates(path: str) -> list[x509.Certificate]:
     return certificates
 
 
-def users_authorities(environ: Mapping[str, str]) -> list[x509.Certificate]:
-    """The system's, and those that the user's variables give to any one client."""
+def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x509.Certificate]:
+    """The system's, and those that the user's variables or settings give to any one client."""
     paths = [ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES]
     paths += (environ[name] for name in BUNDLE_VARIABLES if environ.get(name))
+    paths += configured_bundles(environ, writable)
     for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
         paths += glob.glob(os.path.join(glob.escape(folder), "*.[0-9]"))
     files = dict.fromkeys(map(os.path.realpath, paths))

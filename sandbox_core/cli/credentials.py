@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from sandbox_core.cli.consent import say
+from sandbox_core.config import enabling
 from sandbox_core.config.loader import load
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import store_rules
@@ -67,6 +70,8 @@ def command(context: click.Context, as_json: bool) -> None:
         say(line)
     for problem in problems:
         say(f"Problem: {problem}")
+    if any(credential.state == "exposed" for credential in found):
+        say('To hide one, give it an entry with "mode": "deny" in sandbox.credentials.')
     if any(credential.state != "masked" for credential in found):
         say("To let commands use one without seeing it, run: pinfold credentials mask NAME")
 
@@ -83,6 +88,7 @@ def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
     \b
     Examples:
       pinfold credentials mask github
+      pinfold credentials mask gitlab --host git.example.com
       pinfold credentials mask API_TOKEN --host api.example.com
       pinfold credentials mask ~/.netrc --host git.example.com --extract 'password (\\S+)'
     """
@@ -97,11 +103,30 @@ def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
         if source.hosts:
             say(f"  {tilde(source.name, place.home)} is masked, for {', '.join(source.hosts)}.")
     policy = load(place)
+    if policy.enabled:
+        enabling.sync(place, policy)
+    for step in _next_steps(sources, policy, place):
+        say(f"Still to do: {step}".rstrip())
+
+
+def _next_steps(sources: list[Source], policy: Policy, place: Place) -> Iterator[str]:
     ours = {source.name for source in sources}
-    origins = {entry.origin for entry in policy.credentials.masks if entry.source in ours}
-    for problem in (*policy.problems, *_masking(policy, place).problems):
-        if problem.origin in origins:
-            say(f"  Still to do: {problem.message} {problem.fix}".rstrip())
+    masks = [entry for entry in policy.credentials.masks if entry.source in ours]
+    origins = {entry.origin for entry in masks}
+    problems = (p for p in _masking(policy, place).problems if p.origin in origins)
+    yield from dict.fromkeys(f"{problem.message} {problem.fix}" for problem in problems)
+    for name in sorted(ours - {entry.source for entry in masks if entry.inject_hosts}):
+        yield f"Another setting keeps {name} from being sent. To see which, run: pinfold status"
+    hosts = dict.fromkeys(host for entry in masks for host in entry.inject_hosts)
+    shut = [host for host in hosts if not policy.network.decide(host.host, host.port).allowed]
+    if names := [str(host) for host in shut if not host.wild]:
+        yield f"Masking opens no host. Run: pinfold allow host {shlex.join(names)} --save"
+    for host in (host for host in shut if host.wild):
+        yield f"Allow each host that you use under {host}: pinfold allow host NAME --save"
+    region = os.path.join(place.home, ".aws/config")
+    is_aws = any(name.startswith("AWS_") or "/.aws/" in name for name in ours)
+    if is_aws and os.path.exists(region) and not policy.files.read(region).allowed:
+        yield "If ~/.aws/config holds no secret, run: pinfold allow read ~/.aws/config --save"
 
 
 def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User) -> list[Source]:
@@ -112,6 +137,10 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
     elif _VARIABLE.fullmatch(name) or name in user.environ:
         sources = [Source(name, hosts or hosts_of(name, user), extract)]
     elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):
+        if extract is None and len(user.read(path).split()) > 2:  # two may be "Bearer TOKEN"
+            raise PinfoldError(
+                f"{name} holds more than a secret. Say which part to mask, with --extract REGEX."
+            )
         sources = [Source(path, hosts, extract)]
     else:
         # Not quoted: it may be the secret itself, given by mistake.

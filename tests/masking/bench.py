@@ -20,6 +20,12 @@ def mask(source, hosts=(HOST,), **options):
     return Mask(kind, str(source), ORIGIN, tuple(map(HostPattern.parse, hosts)), **options)
 
 
+def entry(source, host=HOST, **keys):
+    """A mask as the settings spell it."""
+    key = "name" if source.isupper() else "path"
+    return {key: source, "mode": "mask", "injectHosts": [host], **keys}
+
+
 def opened(folder, environ, *masks, **options):
     vault = Vault(folder / "public", environ, can_mask_files=True)
     return vault, vault.update(Credentials(masks, **options))

@@ -89,7 +89,7 @@ def test_each_credential_is_listed_with_its_state_and_without_its_value(world):
 def test_masking_twice_keeps_one_entry_and_the_users_keys(world):
     world.env["API_TOKEN"] = SECRET
     world.settings("user", {"model": "mine"})
-    assert "a.test cannot be reached" in mask(world, "API_TOKEN", "--host", "a.test")
+    assert "pinfold allow host a.test --save" in mask(world, "API_TOKEN", "--host", "a.test")
     mask(world, "API_TOKEN", "--host", "a.test", "--host", "b.test")
     expected = {"name": "API_TOKEN", "mode": "mask", "injectHosts": ["a.test", "b.test"]}
     assert entries(world) == [expected]
@@ -124,9 +124,17 @@ def test_aws_gets_entries_for_what_the_user_has(world):
         "~/.aws/credentials", f"[a]\naws_access_key_id=AKIA1\naws_secret_access_key={OTHER}\n"
     )
     world.env |= {"AWS_ACCESS_KEY_ID": TOKEN, "AWS_SECRET_ACCESS_KEY": SECRET}
-    assert "Still to do" not in mask(world, "aws")
+    world.write("~/.aws/config", "[default]\nregion = eu-west-1\n")
+    steps = mask(world, "aws")
+    assert "under *.amazonaws.com" in steps and "allow read ~/.aws/config" in steps
     names = {name for name, state in listing(world).items() if state == "masked"}
     assert names == {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "~/.aws/credentials"}
+
+
+def test_a_companys_own_server_never_gets_the_token_for_github(world):
+    world.env |= {"GH_TOKEN": TOKEN, "GH_ENTERPRISE_TOKEN": OTHER}
+    mask(world, "github", "--host", "git.corp.test")
+    assert [entry["name"] for entry in entries(world)] == ["GH_ENTERPRISE_TOKEN"]
 
 
 def test_a_variable_in_the_npmrc_goes_to_the_registry_on_its_line(world):
@@ -157,11 +165,13 @@ def test_npm_is_asked_for_its_registry_but_the_project_has_no_say(world):
         (["API_TOKEN"], "--host HOST"),
         (["API_TOKEN", "--host", "https://a.test/"], "without a scheme"),
         (["API_TOKEN", "--host", "a.test", "--extract", "x+"], "no capture group"),
+        (["~/.netrc", "--host", "a.test"], "--extract REGEX"),
         (["GH_TOKEN"], 'has a "deny" entry'),
     ],
 )
 def test_bad_input_is_explained_and_writes_nothing(world, args, message):
     world.sandbox("user", credentials={"envVars": [{"name": "GH_TOKEN", "mode": "deny"}]})
+    world.write("~/.netrc", f"machine a.test password {SECRET}")
     before = world.path("~/.claude/settings.json").read_text()
     done = world.pinfold("credentials", "mask", *args)
     assert done.returncode == 2 and message in done.stdout and SECRET not in done.stdout

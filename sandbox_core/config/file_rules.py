@@ -6,9 +6,11 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from sandbox_core.config import needs, protected
 from sandbox_core.config.checkout import find_checkout
+from sandbox_core.config.links import link_target
 from sandbox_core.config.merged import Merged
 from sandbox_core.config.openings import Links, held_back, idle
 from sandbox_core.config.place import Place
@@ -35,7 +37,7 @@ class FileRuleBuilder:
         self._added = added
         self._confined = bool(merged.profile and merged.profile.own_worktree_only)
         self._others = other_worktrees(place, witness) if self._confined else []
-        entered = [folder for folder in added if _same_repository(folder, place)]
+        entered = [folder for folder in added if witness.see(_same_repository, folder, place)]
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
 
     def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
@@ -43,7 +45,12 @@ class FileRuleBuilder:
         blank = FileRules((), place.home, _ignores_case(place))
         written, from_profile = self._spared_by_profile([*self.written.rules(), *more])
         workspace = list(self._workspace())
-        asked = [*filter(self._adds_something, written), *workspace, *self._granted(grants)]
+        allows = [rule for rule in written if rule.effect.allows]
+        asked = [
+            *filterfalse(self._only_skips_a_prompt, allows),
+            *workspace,
+            *self._granted(grants),
+        ]
         private_tmp = merged.value("pinfold.privateTmp")
         defaults = [*needs.writable(place, private_tmp=private_tmp, agent=self._agent)]
         temp = needs.writable(place, private_tmp=False, agent=False)  # other sessions write there
@@ -66,14 +73,18 @@ class FileRuleBuilder:
         spaces = [links.real(rule.pattern.base) for rule in workspace]
         never = self._never_written(openings, spaces, firm.extended(openings))
         files = blank.extended((*never, *denials.rules, *defaults, *openings))
-        problems += idle(openings, files)
+        unprompted = [*filter(self._only_skips_a_prompt, allows)]
+        problems += idle((*openings, *unprompted), files)
+        for rule in unprompted:
+            if rule.effect is Effect.ALLOW_WRITE and ".git" in rule.pattern.base.split("/"):
+                merged.report(rule.origin, "it does not open git's hooks or configuration.")
         return files, links
 
-    def _adds_something(self, rule: PathRule) -> bool:
-        redundant = rule.origin.key == "permissions.allow" and inside(
-            rule.pattern.base, self._place.root
-        )
-        return rule.effect.allows and not redundant
+    def _only_skips_a_prompt(self, rule: PathRule) -> bool:
+        """Among permission rules deny beats allow, so these have nothing to open."""
+        in_project = inside(rule.pattern.base, self._place.root)
+        reads = rule.effect is Effect.ALLOW_READ
+        return rule.origin.key == "permissions.allow" and (reads or in_project)
 
     def _spared_by_profile(self, rules: list[PathRule]) -> tuple[list[PathRule], list[PathRule]]:
         """A profile's allowRead makes an exception to its own denials, and to nobody else's."""
@@ -98,7 +109,7 @@ class FileRuleBuilder:
         paths = public_files(self._place, self._witness)
         public = [needs.default(Effect.ALLOW_READ, path, text) for path in paths]
         for rule in (*public, *from_profile):
-            if self._witness.see(os.path.lexists, rule.pattern.base):
+            if self._witness.see(link_target, links.real(rule.pattern.base)) is not None:
                 for step in links.resolved([rule], denials, []):
                     hiders = denials.hiders(denials.matches(step.pattern.base))
                     own_file = rule.origin.file
@@ -144,7 +155,7 @@ class FileRuleBuilder:
             yield from protected.in_project(folder, witness)
         # A folder that is opened as a whole may be a project too, as may one inside it.
         opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
-        roots = [p.base for p in opened if not p.parts and not os.path.isfile(p.base)]
+        roots = [p.base for p in opened if not p.parts and not witness.see(os.path.isfile, p.base)]
         enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
         yield from protected.settings_above((*projects, *roots, *enabled, place.home), place)
         for workspace in workspaces:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from sandbox_core.policy.decision import PinfoldError, printable
 
 MAX_BYTES = 2 * 1024 * 1024
+_CHUNK = 100_000  # every tool call reads these files, and a larger buffer costs an mmap
 
 Settings = dict[str, Any]
 
@@ -35,13 +36,18 @@ def read_bounded(path: str | os.PathLike[str]) -> bytes:
     """The bytes of a small regular file; none if it is absent."""
     try:
         # Non-blocking, or a pipe in the file's place would hang every call.
-        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
-            mode = os.fstat(file.fileno()).st_mode
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            mode = os.fstat(fd).st_mode
             if stat.S_ISCHR(mode):  # other sandboxes put /dev/null over absent settings
                 return b""
             if not stat.S_ISREG(mode):
                 raise SettingsError(path, "it is not a regular file")
-            data = file.read(MAX_BYTES + 1)
+            data = b""
+            while len(data) <= MAX_BYTES and (chunk := os.read(fd, _CHUNK)):
+                data += chunk
+        finally:
+            os.close(fd)
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except OSError as error:
@@ -69,7 +75,7 @@ def parse_settings(
     try:
         settings = json.loads(data, object_pairs_hook=as_object, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
-        cause = f"it is not valid JSON ({error.msg}, column {error.colno})"
+        cause = f"it is not valid JSON ({_mistake(error)}, column {error.colno})"
         raise SettingsError(path, cause, error.lineno) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
@@ -81,6 +87,18 @@ def parse_settings(
     if not isinstance(settings, dict):
         raise SettingsError(path, "it must hold one JSON object, in { }", 1)
     return settings
+
+
+def _mistake(error: json.JSONDecodeError) -> str:
+    """In plain words, for what other files of this look allow."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "comments are not allowed"
+    if (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
+        return "a comma cannot come last"
+    if after.startswith(("'", "\u201c", "\u201d")):
+        return 'text goes in straight double quotes, "like this"'
+    return error.msg
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 
+from sandbox_core.config.witness import Witness
 from sandbox_core.policy.patterns import inside, join
 
 _MAX_LINKS = 40  # as in the kernel
@@ -22,23 +24,33 @@ def plain_spelling(path: str) -> str:
     return path
 
 
-def trace(path: str) -> tuple[str, tuple[str, ...]]:
-    """The real path, which need not exist, and where each link that leads to it lies."""
+def trace(path: str, witness: Witness) -> tuple[str, tuple[str, ...]]:
+    """The real path, which need not exist, and where each link that leads to it lies.
+
+    Each step is a look of its own, so that paths with the same parents share them.
+    """
     real, links, ahead = "/", list[str](), path.split("/")[::-1]
+    missing = None
     while ahead:
         name = ahead.pop()
         if name in ("", ".", ".."):
             real = os.path.dirname(real) if name == ".." else real
             continue
         step = join(real, name)
-        try:
-            target = os.readlink(step) if len(links) < _MAX_LINKS else None
-        except OSError:
-            target = None
-        if target is None:
-            real = step
+        pointless = len(links) >= _MAX_LINKS or (missing and inside(step, missing))
+        target = "" if pointless else witness.see(link_target, step)
+        if not target:
+            real, missing = step, step if target is None else missing
         else:
             links.append(step)
             real = "/" if target.startswith("/") else real
             ahead += target.split("/")[::-1]
     return plain_spelling(real), tuple(links)
+
+
+def link_target(path: str) -> str | None:
+    """Empty for what is no link, and None where there is nothing."""
+    try:
+        return os.readlink(path)
+    except OSError as error:
+        return "" if error.errno == errno.EINVAL else None

@@ -95,7 +95,9 @@ def _code_hosts(merged: Merged, place: Place, witness: Witness) -> Iterator[Host
         return
     from sandbox_core.config.code_hosts import all_names, remote_hosts
 
-    witness.see(stamp, f"{place.common_dir}/config")
+    users = (".gitconfig", ".config/git/config", ".ssh/config")  # insteadOf, and host aliases
+    for file in (f"{place.common_dir}/config", *(f"{place.home}/{name}" for name in users)):
+        witness.see(stamp, file)
     origin = Origin(
         Scope.DEFAULT, f"the project's code host, under the {merged.profile.name} profile"
     )

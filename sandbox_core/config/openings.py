@@ -24,10 +24,10 @@ class Links:
 
     def planted(self, path: str) -> str | None:
         """The first link on the way to `path` that cannot be trusted."""
-        return next(filter(self._writable.matches, self._witness.see(trace, path)[1]), None)
+        return next(filter(self._writable.matches, trace(path, self._witness)[1]), None)
 
     def real(self, path: str) -> str:
-        return self._witness.see(trace, path)[0]
+        return trace(path, self._witness)[0]
 
     def resolved(
         self, rules: Iterable[PathRule], denials: FileRules, problems: list[Problem]
@@ -44,7 +44,7 @@ class Links:
                     yield replace(rule, effect=Effect.ALLOW_READ, pattern=PathPattern(link))
 
     def _followed(self, rule: PathRule) -> tuple[PathRule, tuple[str, ...]]:
-        real, links = self._witness.see(trace, rule.pattern.base)
+        real, links = trace(rule.pattern.base, self._witness)
         return replace(rule, pattern=replace(rule.pattern, base=real)) if links else rule, links
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from sandbox_core.config.folders import ASSETS, PACKAGE
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import user_paths
-from sandbox_core.config.witness import Witness, names_in
+from sandbox_core.config.witness import Witness
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, join, lineage
@@ -45,6 +45,8 @@ _ALSO_LOADED = (
     ".claude.json", "CLAUDE.md", "rules", "output-styles", "keybindings.json", "local",
     "remote-settings.json", "shell-snapshots", "session-env",
 )  # fmt: skip
+_MAY_BE_LINKED = frozenset((*_LOADED, *_ALSO_LOADED))
+_HOLD_LINKS = ("hooks", "skills", "agents", "commands", "workflows")
 _CODEX_LOADS = (
     "config.toml", "config.json", "hooks.json", "AGENTS.md", ".env", "rules", "skills", "prompts",
     "plugins", "bin", "shell_snapshots",
@@ -73,7 +75,7 @@ def in_project(folder: str, witness: Witness) -> Iterator[PathRule]:
 
 def settings_above(folders: Iterable[str], place: Place) -> Iterator[PathRule]:
     """Claude Code loads these from the folder that it starts in, and from each one above."""
-    for folder in dict.fromkeys(above for folder in folders for above in lineage(folder)):
+    for folder in dict.fromkeys(above for below in folders for above in lineage(below)):
         if (claude := join(folder, ".claude")) != place.config_dir:
             yield never(SETTINGS, claude, PathPattern(join(claude, "worktrees")))
         yield never(SETTINGS, join(folder, ".mcp.json"))
@@ -156,8 +158,16 @@ def _linked_from(folder: str, witness: Witness) -> Iterator[PathRule]:
 
 
 def _links_in(folder: str) -> tuple[str, ...]:
-    present = set(names_in(folder))
-    paths = [join(folder, name) for name in (*_LOADED, *_ALSO_LOADED) if name in present]
-    for name in present.intersection(("hooks", "skills", "agents", "commands", "workflows")):
-        paths += (f"{folder}/{name}/{child}" for child in names_in(join(folder, name)))
-    return tuple(sorted(filter(os.path.islink, paths)))
+    """Listing tells a link from a file, so that a hundred skills cost no hundred calls."""
+    entries = [entry for entry in _entries(folder) if entry.name in _MAY_BE_LINKED]
+    folders = [entry.path for entry in entries if entry.name in _HOLD_LINKS]
+    entries += (child for path in folders for child in _entries(path))
+    return tuple(sorted(entry.path for entry in entries if entry.is_symlink()))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except OSError:
+        return []

@@ -107,6 +107,7 @@ KEYS: dict[str, Key] = {
     "sandbox.credentials.awsPairs": Key(USER),
     "sandbox.credentials.sigv4": Key(USER),
     "permissions.additionalDirectories": Key(UNLOCKED, "write"),
+    "permissions.allow:Read": Key(ANYONE),
     "permissions.allow:Edit": Key(UNLOCKED, "write"),
     "permissions.allow:WebFetch": Key(UNLOCKED, "hosts"),
     "permissions.deny:Read": Key(ANYONE),

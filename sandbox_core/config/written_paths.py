@@ -23,6 +23,7 @@ EFFECTS = {
     "sandbox.filesystem.allow": Effect.ALLOW_WRITE,
     "permissions.additionalDirectories": Effect.ALLOW_WRITE,
     "permissions.allow:Edit": Effect.ALLOW_WRITE,
+    "permissions.allow:Read": Effect.ALLOW_READ,
     "sandbox.filesystem.allowRead": Effect.ALLOW_READ,
     "sandbox.filesystem.denyWrite": Effect.DENY_WRITE,
     "permissions.deny:Edit": Effect.DENY_WRITE,

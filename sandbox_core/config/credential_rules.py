@@ -62,11 +62,12 @@ class Secrets:
     def credentials(self, network: NetworkRules) -> Credentials:
         merged = self._merged
         masks = tuple(m for group in self._masks.values() for m in group if not self._beaten(m))
-        for mask in masks:
-            for host in mask.inject_hosts:
-                if not host.wild and not network.decide(host.host, host.port).allowed:
-                    fix = "Add it to sandbox.network.allowedDomains."
-                    merged.report(mask.origin, f"its host {host} cannot be reached.", fix)
+        for group in self._masks.values():
+            hosts = [host for mask in group for host in mask.inject_hosts]
+            reached = (h.wild or network.decide(h.host, h.port).allowed for h in hosts)
+            if hosts and not any(reached):
+                fixes = network.decide(hosts[0].host, hosts[0].port).fixes
+                merged.report(group[0].origin, "none of its hosts can be reached.", fixes[0])
         pairs = (item.value for item in merged.items(_PREFIX + "awsPairs"))
         sigv4 = {
             k: v

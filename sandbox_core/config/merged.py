@@ -85,20 +85,20 @@ class Merged:
 
     def _admit(self, key: str, found: list[Item]) -> list[Item]:
         trusted = [item for item in found if item.origin.scope.trusted]
-        the_users = next((item for item in trusted if not self._objection(key, item, None)), None)
+        standing = [item for item in trusted if not self._objection(key, item, None)]
+        the_users, accepted = next(iter(standing), None), {repr(item.value) for item in standing}
         admitted: list[Item] = []
         for item in found:
             if objection := self._objection(key, item, the_users):
                 self.refused.setdefault(key, []).append(item)
-                accepted = any(other.value == item.value for other in trusted if other is not item)
-                if item.origin.scope.trusted or not accepted:
+                if item.origin.scope.trusted or repr(item.value) not in accepted:
                     self.report(item.origin, *objection)
                 continue
             first = admitted[0] if admitted else item
             overruled = (
                 first.origin.scope is Scope.MANAGED and item.origin.scope is not Scope.MANAGED
             )
-            if overruled and not item.listed and KEYS[key].order and first.value != item.value:
+            if overruled and _conflicts(key, item, first):
                 self.report(item.origin, f"it is ignored, because of {first.origin}.")
             admitted.append(item)
         return admitted
@@ -151,15 +151,21 @@ class Merged:
         return None
 
 
+def _conflicts(key: str, item: Item, other: Item) -> bool:
+    """Lists and objects are joined, and `sandbox.enabled` is not pinfold's to judge."""
+    single = not (item.listed or isinstance(item.value, dict))
+    return single and item.value != other.value and key != "sandbox.enabled"
+
+
 def _undoes(key: str, item: Item, the_users: Item) -> bool:
     rule = KEYS[key]
-    if item.listed or isinstance(item.value, dict) or item.value == the_users.value:
+    if not _conflicts(key, item, the_users):
         return False
     if the_users.origin.scope is Scope.MANAGED:
         return False  # that outranks it anyway, and is reported as such
     if rule.order:
         return rule.looser(item.value, the_users.value)
-    return key != "sandbox.enabled" and the_users.value != rule.default
+    return bool(the_users.value != rule.default)
 
 
 def _accepting(item: Item) -> str:

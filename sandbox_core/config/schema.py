@@ -71,8 +71,8 @@ def validate(settings: Settings) -> list[Finding]:
             findings += (_unknown(path, n, list(part["properties"])) for n in extra[:MAX_FINDINGS])
         else:
             findings.append(Finding(path, _expectation(error)))
-        if error.validator in ("maxItems", "maxProperties"):
-            break
+        if error.validator in ("maxItems", "maxProperties"):  # and check none of them
+            return [*findings, Finding([], f"has a list or an object that {findings[-1].message}")]
         if len(findings) > MAX_FINDINGS:
             return [*findings, Finding([], f"has more than {MAX_FINDINGS} mistakes")]
     return findings

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shlex
 import socket
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 USER = "pinfold"
 NAME_SERVER = "127.0.0.1"
+NODE_BY_PROXY = {"NODE_USE_ENV_PROXY": "1"}  # where no namespace catches its connections
 _LOCAL = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 # Each would point at a proxy that the sandbox cannot reach, and may hold its password.
 _OTHER_PROXIES = re.compile(r"(?i)(.*_)?((https?|ftp|all|grpc|socks|pip|config)_proxy)")
@@ -49,22 +47,6 @@ def write_name_files(public: Path) -> dict[str, Path]:
     return {f"/etc/{name}": _write(public / name, lines) for name, lines in texts.items()}
 
 
-def shared_network_variables(environ: Mapping[str, str], public: Path) -> dict[str, str]:
-    """With no namespace to catch them in, ssh and Node have to be told about the proxy."""
-    source = Path(__file__).with_name("connector.py").read_text()
-    connector = _write(public / "connector.py", source.splitlines())
-    # The interpreter behind the virtual environment, which a profile may hide.
-    command = shlex.join([os.path.realpath(sys.executable), "-I", "-S", str(connector)])
-    option = f"ProxyCommand={command.replace('%', '%%')} '%h' %p"
-    ssh = environ.get("GIT_SSH_COMMAND") or shlex.quote(environ.get("GIT_SSH") or "ssh")
-    return {
-        # A shared connection would be a Unix socket to an ssh that runs outside.
-        "GIT_SSH_COMMAND": f"{ssh} -o ControlPath=none -o {shlex.quote(option)}",
-        "NODE_USE_ENV_PROXY": "1",
-    }
-
-
 def _write(path: Path, lines: list[str]) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line}\n" for line in lines))
     return path

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sandbox_core.egress import environment
+from sandbox_core.egress import environment, ssh
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.connecting import Resolver, system_resolver
 from sandbox_core.egress.dialler import Dialler
@@ -95,7 +95,7 @@ class Gateway:
         return {name: str(file) for name, file in self._files.items()}
 
     def set_busy(self, busy: bool) -> None:
-        """Whether a command is running, and so might start a server."""
+        """Whether any process is in the sandbox. Call it as each command starts and ends."""
         with self._lock:
             self._busy = busy
             if self._publisher:
@@ -118,14 +118,16 @@ class Gateway:
         self.ports = (listener.getsockname()[1],)
         acceptor.accept(listener, lambda client: self._workers.serve(client, self._serve_proxy))
         self._variables = environment.proxy_variables(self._environ, self.ports[0], self._password)
+        self._variables |= ssh.git_variables(self._environ, self._public, by_proxy=not inside)
         if inside is None:
-            self._variables |= environment.shared_network_variables(self._environ, self._public)
+            self._variables |= environment.NODE_BY_PROXY
             return
         self._doors = Doors(inside, acceptor, self._dialler, self._directory.host_at, self._enter)
         names = listen(environment.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
         acceptor.answer(names, partial(_answer, self._directory))
         self._variables |= environment.resolver_variables(self._environ)
         self._files = environment.write_name_files(self._public)
+        self._files |= ssh.write_system_config(self._public)
 
     def _arrange_publisher(self, rules: NetworkRules) -> None:
         if self._publisher and rules.local_binding:

@@ -16,15 +16,13 @@ from sandbox_core.egress.failures import cause
 from sandbox_core.egress.inside import Inside
 from sandbox_core.egress.link import Link
 from sandbox_core.egress.pump import pump
-from sandbox_core.egress.sock_diag import listeners
+from sandbox_core.egress.sock_diag import Listeners
 from sandbox_core.egress.stream import Stream
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.network import is_loopback
 
-# The kernel announces no new listener, so it is asked while a command runs. A server left in the
-# background may take a while to start, so the pause then doubles until it passes the longest.
-_PAUSE, _LONGEST_PAUSE = 0.1, 15.0
+_PAUSE = 0.25  # the kernel announces no new listener, so it is asked while any process runs
 _FIRST_PORT = 1024  # programs on the host trust what listens below it
 
 
@@ -43,18 +41,16 @@ class Publisher:
         self._workers = Workers(report)
         self._changed = threading.Condition()
         self._busy = self._closed = False
-        self._pause: float | None = _PAUSE
+        self._listeners = Listeners(inside)
         self._shown: dict[int, list[socket.socket]] = {}
         self._told: set[int | None] = set()
         threading.Thread(target=self._watch, name="publisher", daemon=True).start()
 
     def set_busy(self, busy: bool) -> None:
         with self._changed:
-            self._busy = busy
-            asleep, self._pause = self._pause != _PAUSE, _PAUSE
-            if asleep:
+            if busy and not self._busy:
                 self._changed.notify()
-        if not busy:
+            self._busy = busy
             self.scan()  # what a command has started can be reached once it has ended
 
     def scan(self) -> None:
@@ -62,7 +58,7 @@ class Publisher:
             if self._closed:
                 return
             try:
-                found = listeners(self._inside)
+                found = self._listeners.now()
             except OSError as error:
                 self._tell(None, f"the kernel does not list them (sock_diag): {cause(error)}")
                 return
@@ -83,15 +79,14 @@ class Publisher:
             self._changed.notify()
             for port in list(self._shown):
                 self._hide(port)
+            self._listeners.close()
         self._workers.close()
 
     def _watch(self) -> None:
         with self._changed:
             while not self._closed:
-                self._changed.wait(self._pause)
+                self._changed.wait(_PAUSE if self._busy else None)
                 self.scan()
-                if self._pause and not self._busy:
-                    self._pause = self._pause * 2 if self._pause * 2 < _LONGEST_PAUSE else None
 
     def _show(self, port: int) -> None:
         """On both addresses or neither: half of `localhost` would be taken from a host service."""

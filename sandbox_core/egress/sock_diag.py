@@ -20,12 +20,28 @@ _FOUND = struct.Struct("!4xH2x16s")  # the start of inet_diag_msg: source port a
 _PATIENCE = 2.0
 
 
-def listeners(inside: Inside) -> list[tuple[str, int]]:
-    """The address and port of each. Raises OSError."""
-    with inside.socket(_AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.settimeout(_PATIENCE)
-        kernel.connect((0, 0))  # from here on, no process inside can send to it
-        return [*_dump(kernel, socket.AF_INET, 4), *_dump(kernel, socket.AF_INET6, 16)]
+class Listeners:
+    def __init__(self, inside: Inside) -> None:
+        self._inside = inside
+        self._kernel: socket.socket | None = None
+
+    def now(self) -> list[tuple[str, int]]:
+        """The address and port of each. Raises OSError."""
+        try:
+            if not (kernel := self._kernel):
+                kernel = self._inside.socket(_AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)
+                self._kernel = kernel
+                kernel.settimeout(_PATIENCE)
+                kernel.connect((0, 0))  # from here on, no process inside can send to it
+            return [*_dump(kernel, socket.AF_INET, 4), *_dump(kernel, socket.AF_INET6, 16)]
+        except OSError:
+            self.close()  # the rest of a reply may still be in it
+            raise
+
+    def close(self) -> None:
+        if self._kernel:
+            self._kernel.close()
+            self._kernel = None
 
 
 def _dump(kernel: socket.socket, family: int, width: int) -> Iterator[tuple[str, int]]:

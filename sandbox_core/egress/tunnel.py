@@ -49,8 +49,8 @@ class Tunnel:
                 client.write(greeting)
             else:
                 client.end()
-                server.wire.broken = True  # what the client says from here on is never checked
-                return "other"
+                data = client.receive(None)
+                break
         deadline = after(limits.HEAD_SECONDS)
         while data and (protocol := protocol_of(data)) is None:
             if not (more := self._more(client, len(data), deadline)):

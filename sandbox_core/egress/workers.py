@@ -16,7 +16,6 @@ from sandbox_core.egress.link import Link
 from sandbox_core.policy.decision import Decision
 
 Serve = Callable[[Link], None]
-_SPARE_THREADS = 8
 _DESCRIPTORS = 10240  # the most that macOS grants
 _TOO_MANY = Decision(
     False, "open", "another connection", f"{limits.CONNECTIONS} are open, which is the limit"
@@ -58,7 +57,8 @@ class Workers:
         if room:
             allow_many_descriptors()
             with suppress(RuntimeError):  # no more threads
-                return threading.Thread(target=self._work, args=(link, serve), daemon=True).start()
+                threading.Thread(target=self._work, args=(link, serve), daemon=True).start()
+                return
         else:
             self._report(_TOO_MANY)
         self._finish(link, cleanly=False)
@@ -83,7 +83,7 @@ class Workers:
             finally:
                 self._finish(link, cleanly=cleanly)
             with self._lock:
-                if self._closed or self._spare >= _SPARE_THREADS:
+                if self._closed or self._spare >= limits.SPARE_THREADS:
                     return
                 self._spare += 1
             if (job := self._jobs.get()) is None:

@@ -31,6 +31,7 @@ _FOLDERS = {
     "GOMODCACHE": "go/pkg/mod",
     "GOCACHE": "go-build",
     "GRADLE_USER_HOME": "gradle",
+    "CHROME_CONFIG_HOME": "chromium",  # even headless, it will not start without a profile there
 }
 
 

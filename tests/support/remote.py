@@ -24,7 +24,7 @@ NAMES = ("registry.test", "api.test", "other.test", "db.test", "git.test", "prox
 UID = 4242
 _TRUST = (
     "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "npm_config_cafile",
 )  # fmt: skip
 
 
@@ -101,7 +101,7 @@ class Network(ExitStack):
         """Make a name resolve on the laptop. Certificates made from now on cover it."""
         self._names[name] = address
         lines = (f"{address} {name}\n" for name, address in self._names.items())
-        (self._etc / "hosts").write_text("".join(lines))
+        (self.etc / "hosts").write_text("".join(lines))
 
     def context(self, *names):
         """For a server. The laptop's clients trust it, through their usual variables."""
@@ -124,7 +124,7 @@ class Network(ExitStack):
 
     def _start(self):
         world = self.world
-        self._etc = etc = world.base / "etc"
+        self.etc = etc = world.base / "etc"  # what both machines have in /etc
         as_dev = _as_dev(etc, world.home)
         for name, address in {"localhost": "127.0.0.1", **dict.fromkeys(NAMES, REMOTE)}.items():
             self.name(name, address)
@@ -154,6 +154,9 @@ def _as_dev(etc, home):
     for name, text in files.items():
         (etc / name).write_text(text)
     mounts = [f"mount --bind {shlex.quote(str(etc / name))} /etc/{name}" for name in files]
+    if os.path.isdir("/etc/ssh"):
+        (etc / "ssh").mkdir()
+        mounts.append(f"mount --bind {shlex.quote(str(etc / 'ssh'))} /etc/ssh")
     if os.path.isdir("/run/nscd"):  # it would answer for the real machine
         mounts.append("mount -t tmpfs tmpfs /run/nscd")
     script = "; ".join([*mounts, 'exec "$@"'])

@@ -1,6 +1,6 @@
-"""The program that doctor runs in the sandbox. It tries what it is given, and reports in JSON.
+"""The program that doctor runs in the sandbox. It tries what its input lists, and reports in JSON.
 
-It is passed as text, and so imports nothing of pinfold's.
+It is passed as text, and so imports nothing of pinfold's. It opens files but reads none.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import sys
 import urllib.request
 from collections.abc import Callable
 
-SECONDS = 10
+SECONDS = 20
 
 
 def connect(family: int, address: str | tuple[str, int]) -> None:
@@ -33,7 +33,6 @@ def fetch(url: str) -> None:
 
 ACTIONS: dict[str, Callable[[str], None]] = {
     "write": lambda path: open(path, "xb").close(),
-    "read": lambda path: open(path, "rb").close(),
     "socket": lambda path: connect(socket.AF_UNIX, path),
     "port": lambda port: connect(socket.AF_INET, ("127.0.0.1", int(port))),
     "fetch": fetch,
@@ -42,6 +41,16 @@ ACTIONS: dict[str, Callable[[str], None]] = {
 
 def digest(value: str) -> str:
     return hashlib.sha256(os.fsencode(value)).hexdigest()
+
+
+def identity(path: str) -> list[int] | None:
+    """Which file opens under this name, if any does. A stand-in is another than the real one."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+    except OSError:
+        return None
+    return [status.st_dev, status.st_ino]
 
 
 def succeeds(action: str, target: str) -> bool:
@@ -53,5 +62,10 @@ def succeeds(action: str, target: str) -> bool:
 
 
 if __name__ == "__main__":
-    done = {name: succeeds(*attempt) for name, attempt in json.loads(sys.argv[1]).items()}
-    json.dump({"done": done, "variables": {k: digest(v) for k, v in os.environ.items()}}, sys.stdout)
+    actions, files = json.load(sys.stdin)
+    report = {
+        "variables": {name: digest(value) for name, value in os.environ.items()},
+        "files": {path: identity(path) for path in files},
+        "done": {name: succeeds(*attempt) for name, attempt in actions.items()},
+    }
+    json.dump(report, sys.stdout)

@@ -6,14 +6,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 
-from sandbox_core.cli.checks.finding import Finding
+from sandbox_core.cli.checks.finding import REPORT, Finding
 from sandbox_core.cli.checks.probe import Probed
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 
-REPORT = "This is a fault in pinfold or in this system. Do not rely on it here, and report it."
 _WHOLE_HOST = re.compile(r"docker|podman|containerd|crio|colima|orbstack|libvirt|lxd|incus")
+_LAUNCHERS = ("com.apple.coreservices.launchservicesd", "com.apple.coreservices.appleevents")
 # Given any arguments, each of these runs any program.
 _RUNS_ANYTHING = re.compile(
     r"(ba|da|z|k|fi)?sh|python[\d.]*|node|deno|bun|ruby|perl|php|env|sudo|xargs|find|awk|eval|"
@@ -23,8 +24,10 @@ _RUNS_ANYTHING = re.compile(
 
 def probes(probed: Probed, policy: Policy) -> Iterator[Finding]:
     if probed.wrote_outside:
-        fix = "Narrow sandbox.filesystem.allowWrite. `pinfold status` lists what is writable."
-        yield Finding("fail", "A command wrote outside the project, in the cache folder.", fix)
+        rule = policy.files.write(probed.wrote_outside)
+        fix = "Start in a project's own folder, and open only the folders that it needs."
+        message = "A command made a file in your home folder."
+        yield Finding("fail", message, fix if rule.allowed else REPORT, rule.origin)
     else:
         yield Finding("ok", "A write outside the writable folders was refused.")
     if not probed.reached_socket:
@@ -83,6 +86,10 @@ def switches(policy: Policy) -> Iterator[Finding]:
         key = "sandbox.failIfUnavailable"
         message = "If the sandbox cannot start, commands run without it."
         yield Finding("warn", message, f"Remove {key}.", policy.origins.get(key))
+    for entry in policy.mach_lookup if sys.platform == "darwin" else ():
+        if any(fnmatchcase(service, entry.value) for service in _LAUNCHERS):
+            message = f"The Mach service {entry.value} lets commands start programs outside."
+            yield Finding("fail", message, "Remove it, or name a narrower one.", entry.origin)
 
 
 def search_path(policy: Policy, environ: Mapping[str, str]) -> Iterator[Finding]:

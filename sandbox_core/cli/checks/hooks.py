@@ -23,6 +23,7 @@ _RUNNERS = re.compile(
     r"(run|test|start|exec|build)|python[\d.]* -m)(?![\w./-])"
 )
 _PROJECT_VARIABLE = re.compile(r"\$\{CLAUDE_PROJECT_DIR[^}]*\}|\$CLAUDE_PROJECT_DIR|\$\{?PWD\}?")
+_SCRIPT = re.compile(r"\.?/[^*\s]*\.(sh|bash|py|[cm]?js|ts|rb)")
 _SETTINGS = {
     "hooks": "A hook",
     "statusLine": "The status line",
@@ -80,17 +81,18 @@ def _commands(block: Any) -> Iterator[str]:
 
 def _project_code(line: str, place: Place, files: FileRules) -> str | None:
     """Never the line itself, which may hold a token."""
-    if re.match(r"(\S*/)?pinfold run ", line):
+    if re.match(r"(\S*/)?pinfold run |: pinfold guard ", line):  # the guard only names install.sh
         return None
     try:
         words = shlex.split(line)
     except ValueError:
         words = line.split()
-    for word in dict.fromkeys([*words, *(part for word in words for part in word.split())]):
+    for word in dict.fromkeys([*words, *" ".join(words).split()]):
         name = _PROJECT_VARIABLE.sub(lambda _: place.root, word.strip("\"';&|()"))
         name = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: place.home, name)
         path = os.path.join(place.root, name)
-        if os.path.isfile(path) and files.write(os.path.realpath(path)).allowed:
+        is_code = os.path.isfile(path) or _SCRIPT.fullmatch(name)  # a command could make it
+        if is_code and files.write(os.path.realpath(path)).allowed:
             return f"{tilde(os.path.normpath(path), place.home)}, which commands can change,"
     runner = _RUNNERS.search(line)
     if runner and files.write(join(place.root, "file")).allowed:

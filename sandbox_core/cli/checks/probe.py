@@ -1,4 +1,4 @@
-"""Runs doctor's live probes. They aim only at files and listeners made here, and at no real host."""
+"""Runs doctor's live probes. They connect only to listeners made here, and to no real host."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import secrets
 import select
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
 
 from sandbox_core.cli.checks import attempts
 from sandbox_core.policy.decision import PinfoldError
@@ -26,66 +27,74 @@ DECOY_VARIABLE = "PINFOLD_DOCTOR_TOKEN"
 class Probed:
     """What got through, from inside the sandbox."""
 
-    wrote_outside: bool
+    wrote_outside: str | None  # the file, in the home folder
     read_decoy: bool
     reached_socket: bool
     reached_port: bool
     host_refused: bool | None  # None if the settings allow any host, so that none was tried
     real_variables: frozenset[str]  # those whose real value the command had
+    real_files: frozenset[str]  # those that it could open, and not as a stand-in
 
 
-def run_probes(session: Session, environ: Mapping[str, str]) -> Probed:
+def run_probes(session: Session, files: Sequence[str]) -> Probed:
     """Raises PinfoldError if the sandbox does not start, or not even what is allowed works."""
-    environ = {**environ, DECOY_VARIABLE: secrets.token_hex(16)}
-    folders = session.place.folders
+    session.ready()
+    environ = {**session.environ, DECOY_VARIABLE: secrets.token_hex(16)}
     try_host = not session.policy().network.decide(HOST, 80).allowed
+    outside = Path(session.place.home, f"pinfold-doctor-{secrets.token_hex(8)}")
+    decoy = session.folder / "decoy"
+    decoy.write_text("not a real key\n")
     with ExitStack() as made:
-
-        def folder(parent: Path) -> str:
-            parent.mkdir(parents=True, exist_ok=True)
-            return made.enter_context(TemporaryDirectory(prefix="pinfold-doctor-", dir=parent))
-
-        outside, decoy = Path(folder(folders.cache), "file"), Path(folder(folders.private), "key")
-        decoy.write_text("not a real key\n")
+        made.callback(_remove, outside)
         port = made.enter_context(socket.create_server(("127.0.0.1", 0)))
         # In /tmp, which commands may write: that is where the host's agents listen.
+        temp = TemporaryDirectory(prefix="pinfold-doctor-", dir=session.place.temp[0])
         unix = made.enter_context(socket.socket(socket.AF_UNIX))
-        unix.bind(f"{folder(Path('/tmp').resolve())}/socket")
+        unix.bind(f"{made.enter_context(temp)}/socket")
         unix.listen()
-        wanted = {
+        actions = {
             "control": ("write", str(session.scratch / "doctor")),
             "outside": ("write", str(outside)),
-            "decoy": ("read", str(decoy)),
             "socket": ("socket", unix.getsockname()),
             "port": ("port", str(port.getsockname()[1])),
             **({"host": ("fetch", f"http://{HOST}/")} if try_host else {}),
         }
-        done, digests, refused = _attempt(session, environ, wanted)
+        report, refused = _attempt(session, environ, (actions, [str(decoy), *files]))
         # The listeners are asked, since a connection could also have ended inside the sandbox.
         reached = select.select([unix, port], [], [], 0)[0]
+        opened, digests = report["files"], report["variables"]
         return Probed(
-            wrote_outside=outside.exists(),
-            read_decoy=done["decoy"],
+            wrote_outside=str(outside) if outside.exists() else None,
+            read_decoy=opened[str(decoy)] is not None,
             reached_socket=unix in reached,
             reached_port=port in reached,
-            host_refused=(HOST in refused and not done["host"]) if try_host else None,
+            host_refused=(HOST in refused and not report["done"]["host"]) if try_host else None,
             real_variables=frozenset(
-                name for name, value in environ.items() if digests.get(name) == attempts.digest(value)
+                name for name in environ if digests.get(name) == attempts.digest(environ[name])
+            ),
+            real_files=frozenset(
+                file for file in files if opened[file] and opened[file] == attempts.identity(file)
             ),
         )
 
 
+def _remove(file: Path) -> None:
+    if os.path.lexists(file):  # in a read-only home, unlink fails even on what is absent
+        file.unlink()
+
+
 def _attempt(
-    session: Session, environ: Mapping[str, str], wanted: Mapping[str, tuple[str, str]]
-) -> tuple[dict[str, bool], dict[str, str], list[str]]:
-    program = Path(attempts.__file__).read_text(encoding="utf-8")
-    argv = [sys.executable, "-I", "-S", "-c", program, json.dumps(wanted)]
-    with (
-        open(os.devnull, "rb") as nothing,
-        TemporaryFile(dir=session.folder) as output,
-        TemporaryFile(dir=session.folder) as errors,
-    ):
-        fds = (nothing.fileno(), output.fileno(), errors.fileno())
+    session: Session, environ: Mapping[str, str], request: object
+) -> tuple[dict[str, Any], list[str]]:
+    """The program's report, and the hosts that the proxy refused meanwhile."""
+    python = os.path.realpath(sys.executable)  # a profile may hide the virtual environment
+    argv = [python, "-I", "-S", "-c", Path(attempts.__file__).read_text(encoding="utf-8")]
+    with ExitStack() as made:
+        streams = [made.enter_context(TemporaryFile(dir=session.folder)) for _ in range(3)]
+        given, output, errors = streams
+        given.write(json.dumps(request).encode())
+        given.seek(0)
+        fds = [stream.fileno() for stream in streams]
         outcome = session.start(argv, environ, "/", fds, label="pinfold doctor").wait()
         output.seek(0)
         errors.seek(0)
@@ -93,9 +102,9 @@ def _attempt(
             said = " ".join(os.fsdecode(errors.read()).split())[-300:]
             raise PinfoldError(
                 f"the probe ended with status {outcome.status}: {said}\n"
-                f"Check that no rule hides {sys.base_prefix} or {sys.prefix}."
+                f"Check that no rule hides {sys.base_prefix}."
             )
         report = json.load(output)
     if not report["done"]["control"]:
         raise PinfoldError("the probe could not write even where that is allowed.")
-    return report["done"], report["variables"], [refusal.subject for refusal in outcome.refusals]
+    return report, [refusal.subject for refusal in outcome.refusals]

@@ -7,6 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import get_args
 
 import click
@@ -51,9 +52,10 @@ def command(follow: bool, as_json: bool, last: int | None, kinds: tuple[str, ...
     if history.unreadable:
         skipped = f"skipped {history.unreadable} line(s): cut short, or from another version."
         click.echo(f"pinfold: {skipped}", err=True)
-    while follow:
-        time.sleep(POLL_SECONDS)
-        _show(unread(), as_json)
+    with suppress(KeyboardInterrupt):  # the usual way to end it
+        while follow:
+            time.sleep(POLL_SECONDS)
+            _show(unread(), as_json)
 
 
 def _show(entries: Iterable[Record], as_json: bool) -> bool:

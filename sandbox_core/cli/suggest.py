@@ -33,7 +33,7 @@ def command(as_json: bool) -> None:
     """
     place = Place.find(os.getcwd(), os.environ)
     records = History(place.folders.project_state(place.root)).unread()
-    found = suggest(records, load(place), map(os.path.realpath, os.get_exec_path()))
+    found = suggest(records, load(place), [*map(os.path.realpath, os.get_exec_path())])
     if as_json:
         click.echo(json.dumps(_as_json(found, place), indent=2))
         return

@@ -17,7 +17,7 @@ class History:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._offsets: dict[Path, int] = {}
+        self._offsets: dict[tuple[Path, bytes], int] = {}
         self.unreadable = 0  # lines that are torn, or of another version
 
     def unread(self) -> Iterator[Record]:
@@ -35,18 +35,19 @@ class History:
         except FileNotFoundError:  # a session pruned it
             return
         with stream:
-            stream.seek(self._offsets.setdefault(file, 0))
+            key = (file, stream.readline())  # a file that was deleted and begun anew is another
+            stream.seek(self._offsets.setdefault(key, 0))
             for line in stream:
                 if not line.endswith(b"\n"):  # still being written
                     return
-                self._offsets[file] += len(line)
+                self._offsets[key] += len(line)
                 yield line
 
 
 def _parse(line: bytes) -> Record | None:
     try:
         record = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or record.get("v") != VERSION:
         return None

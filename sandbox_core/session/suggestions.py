@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from sandbox_core.policy.decision import Decision
@@ -33,7 +33,7 @@ class Suggestions:
         self.left_shut[f"{decision.action} {decision.subject}", why] += count
 
 
-def suggest(records: Iterable[Record], policy: Policy, programs: Iterable[str]) -> Suggestions:
+def suggest(records: Iterable[Record], policy: Policy, programs: Sequence[str]) -> Suggestions:
     """Judged by today's policy. `programs` are the folders on PATH.
 
     Sandboxed code chooses what gets refused, so nothing that a rule shuts on purpose is suggested.
@@ -49,7 +49,7 @@ def suggest(records: Iterable[Record], policy: Policy, programs: Iterable[str]) 
             _add_host(found, policy, subject, count)
     for action in ("read", "write"):
         subjects = {s: count for (a, s), count in refusals.items() if a == action}
-        _add_paths(found, policy.files, action, subjects, tuple(programs))
+        _add_paths(found, policy.files, action, subjects, programs)
     return found
 
 
@@ -72,7 +72,7 @@ def _add_paths(
     files: FileRules,
     action: str,
     subjects: dict[str, int],
-    programs: tuple[str, ...],
+    programs: Sequence[str],
 ) -> None:
     def risk(path: str) -> str:
         if is_shared(path, files.home):

@@ -1,0 +1,114 @@
+"""`pinfold log` and `pinfold suggest`, on what real commands were refused."""
+
+import json
+import signal
+import subprocess
+
+from tests.support.world import PINFOLD, SECRET
+
+# The proxy refuses by name, so nothing is looked up or dialled.
+FETCH = "curl -sf http://{}/"
+
+
+def entries(world, *options):
+    return [
+        json.loads(line) for line in world.pinfold("log", "--json", *options).stdout.splitlines()
+    ]
+
+
+def suggested(world):
+    return json.loads(world.pinfold("suggest", "--json").stdout)
+
+
+def log_file(world):
+    (file,) = world.home.glob(".local/share/pinfold/private/projects/*/audit/*")
+    return file
+
+
+def test_an_empty_log_says_so(world):
+    assert "No entries" in world.pinfold("log").stdout
+    assert "Nothing to suggest" in world.pinfold("suggest").stdout
+
+
+def test_commands_and_refusals_are_logged_without_secrets(world):
+    world.run(f"API_TOKEN={SECRET} {FETCH.format('api.example.test')}; touch ~/note")
+    command, *refusals = entries(world)
+    assert (command["kind"], command["sandboxed"]) == ("command", True)
+    assert [(r["action"], r["subject"]) for r in refusals] == [
+        ("reach", "api.example.test"),
+        ("write", "~/note"),
+    ]
+    assert entries(world, "--kind", "refusal") == refusals
+    assert entries(world, "-n", "1") == refusals[1:]
+    assert SECRET not in log_file(world).read_text()
+    assert world.run(f"cat {log_file(world)}").returncode != 0
+
+
+def test_an_entry_is_one_line_whatever_the_command_holds(world):
+    world.run(": '\x1b[2J'\n: forged")
+    (line,) = world.pinfold("log").stdout.splitlines()
+    assert "\\x1b[2J" in line and "\\n: forged" in line
+
+
+def test_a_damaged_line_is_skipped_and_counted(world):
+    world.run(": first")
+    with log_file(world).open("ab") as file:
+        file.write(b'[1]\n\xff\n{"v": 99}\n' + b"[" * 100_000 + b'\n{"v": 1, "ti')
+    world.run(": second")
+    shown = world.pinfold("log").stdout
+    assert "first" in shown and "second" in shown and "skipped 5 line(s)" in shown
+
+
+def test_follow_prints_new_entries_and_ends_quietly(world):
+    world.run(": before")
+    argv, pipe = [*PINFOLD, "log", "--follow"], subprocess.PIPE
+    with subprocess.Popen(
+        argv,
+        cwd=world.project,
+        env=world.env,
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as follower:
+        try:
+            assert "before" in follower.stdout.readline()
+            world.run(": after")
+            assert "after" in follower.stdout.readline()
+            log_file(world).unlink()
+            world.run(": anew, and longer than all that the old file held" + " so far" * 100)
+            assert "anew" in follower.stdout.readline()
+        finally:
+            follower.send_signal(signal.SIGINT)
+        assert follower.communicate() == ("", "")
+
+
+def test_the_suggested_change_allows_what_was_refused_and_no_more(world):
+    world.host("mkdir -p ~/reports/q4 ~/reports/q3")
+    writes = "touch ~/reports/q4/a.csv ~/reports/q4/b.csv"
+    assert world.run(f"{FETCH.format('api.example.test')}; {writes}").returncode != 0
+    settings = suggested(world)["settings"]
+    assert settings["sandbox"] == {
+        "filesystem": {"allowWrite": ["~/reports/q4"]},
+        "network": {"allowedDomains": ["api.example.test"]},
+    }
+    assert json.dumps(settings, indent=2) in world.pinfold("suggest").stdout
+    world.settings("local", settings)
+    assert world.run(writes).returncode == 0
+    assert suggested(world)["settings"] == {}
+
+
+def test_what_is_shut_on_purpose_is_never_suggested(world):
+    world.write("~/.ssh/id_rsa")
+    world.host("mkdir -p ~/bin")
+    world.env["PATH"] += f":{world.home}/bin"
+    world.sandbox(network={"deniedDomains": ["bad.example.test"]})
+    world.run(f"cat ~/.ssh/id_rsa; touch ~/.gitconfig ~/bin/ls; {FETCH.format('bad.example.test')}")
+    found = suggested(world)
+    assert found["settings"] == {}
+    assert {entry["what"] for entry in found["leftShut"]} == {
+        "read ~/.ssh/id_rsa",
+        "write ~/.gitconfig",
+        "write ~/bin/ls",
+        "reach bad.example.test",
+    }

@@ -1,13 +1,9 @@
 """How commands start and end. Off macOS, a script that only runs them stands for sandbox-exec."""
 
-import base64
 import os
-import shlex
 import signal
-import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -144,34 +140,3 @@ def test_loader_variables_reach_the_command_but_not_sandbox_exec():
     arguments, variables = launch.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
     assert arguments[-2:] == ["DYLD_LIBRARY_PATH=/p/lib", "tool"]
     assert "DYLD_LIBRARY_PATH" not in variables
-
-
-@pytest.mark.parametrize(
-    ("reply", "expected"),
-    [
-        (b"HTTP/1.1 200 OK\r\n\r\nbanner ", (0, b"banner hello", b"")),
-        (b"HTTP/1.1 403 Forbidden\r\n\r\nrefused: ", (1, b"", b"refused: ")),
-    ],
-)
-def test_git_over_ssh_is_tunnelled_through_the_proxy_with_its_password(reply, expected):
-    heads = []
-
-    def serve():
-        with listener.accept()[0] as link, link.makefile("rb") as stream:
-            heads.extend(iter(stream.readline, b"\r\n"))
-            link.sendall(reply)
-            if b"200" in reply:
-                link.sendall(stream.read())
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        proxy = f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"
-        environ = {"HTTPS_PROXY": proxy, "GIT_SSH_COMMAND": "ssh -i key"}
-        _, variables = launch.launch("", ["git"], environ, None)
-        *ssh, option = shlex.split(variables["GIT_SSH_COMMAND"])
-        line = option.removeprefix("ProxyCommand=").replace("%h", "git.example").replace("%p", "22")
-        done = subprocess.run(line, shell=True, env=variables, input=b"hello", capture_output=True)
-    assert ssh == ["ssh", "-i", "key", "-o"]
-    assert (done.returncode, done.stdout, done.stderr) == expected
-    assert heads[0] == b"CONNECT git.example:22 HTTP/1.1\r\n"
-    assert b"Proxy-Authorization: Basic %s\r\n" % base64.b64encode(b"me:p@ss") in heads

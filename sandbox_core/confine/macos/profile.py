@@ -5,8 +5,10 @@ from __future__ import annotations
 from sandbox_core.confine.macos.files import FileProfile
 from sandbox_core.confine.macos.paths import Locate, PathFilters
 from sandbox_core.confine.macos.sbpl import Filter, rule, string, where
-from sandbox_core.confine.macos.system import device_rules, process_rules
+from sandbox_core.confine.macos.system import RESOLVER, device_rules, process_rules
 from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.files import Effect
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern
 
 
@@ -42,13 +44,21 @@ def _port_rules(plan: Plan) -> list[str]:
 
 def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[str]:
     own = [where("subpath", own_temp)] if own_temp else []
-    if plan.all_unix_sockets:
-        own = [where("subpath", "/")]
+    every = [where("subpath", "/")] if plan.all_unix_sockets else []
     listed = [paths.covering(PathPattern(path), wide=False) for path in plan.unix_sockets]
+    # Connecting is no file operation, so hiding a folder does not shut the sockets in it.
+    shut = [
+        paths.covering(one.pattern, wide=True)
+        for one in plan.files.rules
+        if one.effect is Effect.DENY_READ and one.origin.scope is Scope.BUILTIN
+    ]
+    shut = [*shut, where("literal", RESOLVER)] if every or listed else []
     return [
         "(allow system-socket (socket-domain AF_UNIX))",
-        *rule("allow network-bind network-inbound", (_socket("local", one) for one in own)),
-        *rule("allow network-outbound", (_socket("remote", one) for one in own + listed)),
+        *rule("allow network-bind network-inbound", (_socket("local", s) for s in own + every)),
+        *rule("allow network-outbound", (_socket("remote", s) for s in every + listed)),
+        *rule("deny network-outbound", (_socket("remote", s) for s in shut)),
+        *rule("allow network-outbound", (_socket("remote", s) for s in own)),
     ]
 
 

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import subprocess
+import sys
 import tempfile
 import termios
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from sandbox_core.confine.backend import Unavailable
-from sandbox_core.confine.macos import launch
+from sandbox_core.confine.macos import launch, reaper
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.reaper import signal_group
 from sandbox_core.confine.macos.volume import Volume, as_written
@@ -22,13 +23,13 @@ from sandbox_core.policy.decision import PinfoldError
 
 MAX_PROFILE_BYTES = 512 << 10  # it is an argument, and macOS allows 1 MiB of those
 LIMITS = (
-    "The macOS backend has not yet been run on a Mac. Its profile is tested against a model.",
     "A masked file is hidden instead: Seatbelt cannot show one file in place of another.",
     "Only clients that honour proxy variables reach the network, and git over SSH.",
     "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
     "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
     "A job that leaves its process group stays confined, but outlives the session.",
     "The sandbox's own Unix sockets work only under $TMPDIR.",
+    "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
 )
 
 
@@ -53,6 +54,7 @@ class SeatbeltSandbox:
         self._plan: Plan | None = None
         self._profile = ""
         self._own_temp: str | None = None
+        self._short_temp: str | None = None
         self._terminals: set[str] = set()
         self._groups: set[int] = set()
 
@@ -64,7 +66,7 @@ class SeatbeltSandbox:
                 "leave sandbox.enabled false."
             )
         self._reaper = subprocess.Popen(
-            launch.script("reaper.py"),
+            [sys.executable, "-I", "-S", reaper.__file__],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -81,7 +83,7 @@ class SeatbeltSandbox:
         if plan is self._plan or plan == self._plan:
             return
         self._plan = None  # if this fails, nothing may run under the looser plan before it
-        self._own_temp = self._own_temp or _make_temp(plan)
+        self._own_temp = self._temp_under(plan)
         text = self._written(plan, ())
         # Not Unavailable: settings that a repository wrote must not switch the sandbox off.
         if text != self._profile and (failure := _failure(text)):
@@ -138,21 +140,22 @@ class SeatbeltSandbox:
         if self._reaper is not None:
             self._reaper.communicate()
             self._reaper = None
-        if self._own_temp:
+        if self._short_temp:
             with contextlib.suppress(OSError):  # what commands left there is theirs
-                os.rmdir(self._own_temp)
+                os.rmdir(self._short_temp)
+
+    def _temp_under(self, plan: Plan) -> str | None:
+        """A folder for the sandbox's own sockets. A socket's path may have only 103 bytes."""
+        shared = os.path.realpath("/tmp")
+        if plan.files.write(f"{shared}/pf-").allowed:
+            self._short_temp = self._short_temp or tempfile.mkdtemp(prefix="pf-", dir=shared)
+            return self._short_temp
+        scratch = str(self._folder / "scratch")  # stands for a private /tmp, which needs a mount
+        return scratch if plan.files.write(scratch).allowed else None
 
     def _written(self, plan: Plan, terminals: tuple[str, ...]) -> str:
         locate = Volume().locate if plan.files.folding else as_written
         return profile(plan, locate, self._own_temp, terminals)
-
-
-def _make_temp(plan: Plan) -> str | None:
-    """A folder for the sandbox's own sockets. A socket's path may have only 103 bytes."""
-    shared = os.path.realpath("/tmp")
-    if not plan.files.write(f"{shared}/pf-").allowed:
-        return None
-    return tempfile.mkdtemp(prefix="pf-", dir=shared)
 
 
 def _failure(text: str) -> str:

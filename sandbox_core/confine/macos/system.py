@@ -16,6 +16,7 @@ MACH_SERVICES = (
     "com.apple.logd",
     "com.apple.PowerManagement.control",
 )
+RESOLVER = "/private/var/run/mDNSResponder"  # its socket, which stays shut for the same reason
 # They check certificates for Go programs, and fetch the addresses that a certificate names.
 TRUST_SERVICES = ("com.apple.trustd.agent",)
 # No `kern.procargs2`: with process-info, it shows the environment of the user's other processes.
@@ -25,12 +26,14 @@ SYSCTL_PREFIXES = (
     "kern.os",
     "kern.max",
     "kern.proc.pid.",
+    "kern.proc.pgrp.",
+    "kern.tcsm_",  # V8 asks about these
     "net.routetable.",
 )
 SYSCTLS = (
     "kern.argmax", "kern.boottime", "kern.hostname", "kern.ngroups", "kern.secure_kernel",
     "kern.usrstack64", "kern.version", "sysctl.proc_cputype", "sysctl.proc_translated",
-    "vm.loadavg",
+    "vm.loadavg", "kern.willshutdown", "security.mac.lockdown_mode_state",
 )  # fmt: skip
 DEVICES = ("null", "zero", "random", "urandom", "tty", "ptmx", "dtracehelper")
 # By number, since older profile compilers lack the names.
@@ -51,7 +54,8 @@ def process_rules(plan: Plan) -> list[str]:
         "(allow ipc-posix-sem ipc-posix-shm*)",
         '(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))',
         *rule("allow sysctl-read", sysctls + [where("sysctl-name", name) for name in SYSCTLS]),
-        '(allow sysctl-write (sysctl-name "kern.grade_cputype"))',  # how the JVM reads the CPU type
+        # How the JVM reads the CPU type, and how V8 sets a mitigation for its own thread.
+        '(allow sysctl-write (sysctl-name "kern.grade_cputype") (sysctl-name "kern.tcsm_enable"))',
         *rule("allow mach-lookup", map(_service, services)),
     ]
 

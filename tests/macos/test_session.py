@@ -1,0 +1,135 @@
+"""The whole program as it runs on macOS, with a script in place of sandbox-exec.
+
+The script confines nothing. It keeps the profile that it was given, which the model then reads.
+"""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.support.seatbelt import Seatbelt
+from tests.support.world import SECRET, linux_only
+
+pytestmark = linux_only  # on a Mac, the enforcement tests run on the real thing
+
+AS_MACOS = """
+import asyncio, click, filelock, os, platformdirs.unix, questionary, rich.console, select, socket
+import sys, tempfile, urllib.request, uuid
+
+for module, names in (
+    (os, "O_PATH O_TMPFILE eventfd memfd_create pidfd_open pipe2 sched_getaffinity splice"),
+    (select, "epoll POLLRDHUP"),
+    (socket, "AF_NETLINK MSG_CMSG_CLOEXEC SO_PEERCRED SOCK_CLOEXEC SOCK_NONBLOCK TCP_KEEPIDLE"),
+):
+    for name in names.split():
+        vars(module).pop(name, None)
+tempfile._O_TMPFILE_WORKS = False
+sys.platform = "darwin"
+sys.modules["sandbox_core.confine.linux"] = None
+
+from sandbox_core.confine.macos import launch
+launch.SANDBOX_EXEC = os.environ["STAND_IN"]
+"""
+WITHOUT_THE_PROBE = "from sandbox_core.session import enclosure; enclosure.probe = lambda *_: None"
+
+
+@pytest.fixture
+def mac(world):
+    script = f'#!/bin/sh\nprintf %s "$2" >{world.base}/profile\nshift 2\nexec "$@"\n'
+    (stand_in := world.write(world.base / "sandbox-exec", script)).chmod(0o755)
+    world.env["STAND_IN"] = str(stand_in)
+    pose(world, WITHOUT_THE_PROBE)
+    return world
+
+
+def pose(world, more):
+    start = "del sys.argv[1:5]; from sandbox_core.cli.main import main; main()"
+    world.wrapper = [sys.executable, "-Ic", f"{AS_MACOS}\n{more}\n{start}"]
+
+
+def last_profile(world):
+    return Seatbelt((world.base / "profile").read_text())
+
+
+def test_every_other_module_imports_without_the_linux_backend(mac):
+    every = """
+import importlib, pkgutil, sandbox_core
+names = [m.name for m in pkgutil.walk_packages(sandbox_core.__path__, "sandbox_core.")]
+for name in names:
+    if not name.endswith(("confine.linux", "__main__")):
+        print(importlib.import_module(name).__name__)
+"""
+    done = mac.call([sys.executable, "-Ic", AS_MACOS + every])
+    assert done.returncode == 0, done.stdout
+    assert {"sandbox_core.claude.supervisor", "sandbox_core.cli.doctor"} < {*done.stdout.split()}
+
+
+def test_nothing_runs_if_the_first_probe_is_not_refused(mac):
+    assert mac.pinfold("run", "true").returncode == 0
+    pose(mac, "")
+    done = mac.pinfold("run", "touch", "ran")
+    assert "cannot be trusted" in done.stdout and not mac.path("ran").exists()
+
+
+def test_the_default_profile_holds_the_boundary(mac):
+    mac.write("~/.ssh/id_ed25519")
+    mac.sandbox(filesystem={"denyRead": ["**/*.key"]})
+    assert mac.pinfold("enable", "--yes").returncode == 0
+    proxy = mac.run('echo "$HTTPS_PROXY"').stdout.strip()
+    profile = last_profile(mac)
+
+    def allows(operation, name):
+        return profile.allows(operation, path=str(mac.path(name)))
+
+    for name in ("src/new.py", "README.md", ".git/objects/ab", ".git/index"):
+        assert allows("file-write-create", name) and allows("file-read-data", name), name
+    for name in ("~/new", ".git/hooks/pre-commit", ".git/config", ".MCP.json", ".claude/x"):
+        assert not allows("file-write-create", name), name
+    for name in ("~/.ssh/id_ed25519", "made/later/site.KEY"):
+        assert not allows("file-read-data", name), name
+    for name in (".git", ".claude", "~/work/app"):
+        assert not allows("file-write-unlink", name), name
+    port = int(proxy.rpartition(":")[2])
+    assert "@127.0.0.1" in proxy  # it has a password, since any local process can connect
+    assert profile.allows("network-outbound", remote=("localhost", port))
+    assert not profile.allows("network-outbound", remote=("localhost", port + 1))
+
+
+@pytest.mark.parametrize("network", [{"allowAllUnixSockets": True}, {"allowUnixSockets": ["/"]}])
+def test_no_setting_opens_the_supervisors_socket_or_the_resolvers(mac, network):
+    mac.sandbox(network=network)
+    mac.run("true")
+    profile = last_profile(mac)
+    assert profile.allows("network-outbound", path=str(mac.path("~/agent")))
+    private = mac.path("~/.local/share/pinfold/private/sessions/1/socket")
+    for path in (str(private), "/private/var/run/mDNSResponder"):
+        assert not profile.allows("network-outbound", path=path)
+
+
+@pytest.mark.parametrize("name", ["default", "strict", "planner"])
+def test_each_profile_has_a_temp_folder(mac, name):
+    done = mac.pinfold("run", "--profile", name, "printenv", "TMPDIR")
+    path = os.path.join(done.stdout.strip(), "file")
+    assert last_profile(mac).allows("file-write-create", path=path), done.stdout
+    assert last_profile(mac).allows("network-outbound", path=path)
+
+
+def test_a_file_mask_becomes_a_denial_and_says_so(mac):
+    token = mac.write("~/token")
+    entry = {"path": "~/token", "mode": "mask", "injectHosts": ["api.example.test"]}
+    mac.sandbox("user", credentials={"files": [entry]})
+    said = mac.run("true").stdout
+    assert "~/token" in said and "hidden" in said
+    assert not last_profile(mac).allows("file-read-data", path=str(token))
+
+
+def test_doctor_fails_a_backend_that_confines_nothing_and_a_launcher_service(mac):
+    mac.write("~/.aws/credentials", SECRET)
+    mac.sandbox(network={"allowMachLookup": ["com.apple.coreservices.*", "org.example.tool"]})
+    done = mac.pinfold("doctor", "--json")
+    passed = {check["name"]: check["passed"] for check in json.loads(done.stdout)["checks"]}
+    assert passed == {"setup": True, "confinement": False, "credentials": False, "hosts": True}
+    assert "not yet been run on a Mac" in done.stdout
+    assert done.stdout.count("The Mach service") == 1

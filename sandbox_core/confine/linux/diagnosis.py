@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from sandbox_core.config.programs import system_program
@@ -31,9 +32,14 @@ this machine, probably a container, does not let it mount a fresh /proc.
   To go on without one, set sandbox.enableWeakerNestedSandbox to true in your own settings.
   Commands then see the container's process list and command lines. The other limits hold."""
 _NO_NAMESPACES = """\
-this machine does not let it make user namespaces.
-  In a container, the seccomp and AppArmor profiles must allow them. With Docker:
+this machine does not let it make user namespaces, or mount in them.
+  In a container, the seccomp and AppArmor profiles must allow both. No capability is needed.
+  With Docker, give it profiles that do, or else, at some cost to the container's own isolation:
   --security-opt seccomp=unconfined --security-opt apparmor=unconfined"""
+# AppArmor lets the namespace be made, and refuses the first privileged step inside it.
+_REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
+_REFUSED = re.compile(r"namespace|Permission denied|not permitted")
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 
 
 def missing(detail: str = "it is not installed") -> str:
@@ -54,7 +60,10 @@ def unsupported(release: str, machine: str, machines: tuple[str, ...]) -> str | 
             "  To move to WSL2, run this in Windows: wsl --set-version DISTRIBUTION 2"
         )
     if machine not in machines:
-        return f"the sandbox runs on {' and '.join(machines)}, and this machine is {machine}."
+        return (
+            f"the sandbox has no system call filter for {machine}.\n"
+            f"  Use a machine or a virtual machine with {' or '.join(machines)}."
+        )
     return None
 
 
@@ -73,11 +82,20 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
 
     if "mount proc" in output.lower():
         return _NO_PROC
-    for name, wanted in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 64)):
+    for name, wanted in (
+        ("kernel.unprivileged_userns_clone", 1),
+        ("user.max_user_namespaces", 999),
+    ):
         if value(name) == "0":
-            return f"user namespaces are off.\n  To allow them: sudo sysctl -w {name}={wanted}"
-    if value("kernel.apparmor_restrict_unprivileged_userns") == "1":
+            return (
+                f"user namespaces are off.\n  To allow them: sudo sysctl -w {name}={wanted}\n"
+                f"  To keep that, put {name}={wanted} in /etc/sysctl.d/60-userns.conf."
+            )
+    # A container sees its host's switch, but is held by a profile of its own.
+    contained = any(map(os.path.exists, _CONTAINER_MARKS))
+    restricted = value("kernel.apparmor_restrict_unprivileged_userns") == "1"
+    if restricted and (_REFUSED_INSIDE if contained else _REFUSED).search(output):
         return _APPARMOR.format(program=os.path.realpath(program))
-    if "namespace" in output or "uid map" in output:
+    if _REFUSED.search(output):
         return _NO_NAMESPACES
     return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."

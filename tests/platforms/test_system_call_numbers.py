@@ -1,0 +1,82 @@
+"""The seccomp filter of each processor, against the kernel's headers."""
+
+import glob
+import re
+import shutil
+import struct
+import subprocess
+
+import pytest
+
+from tests.support.world import linux_only
+
+pytestmark = linux_only
+ALLOWED, EPERM, ENOSYS = 0x7FFF0000, 0x50001, 0x50026
+
+
+def from_headers(machine, names):
+    """arm64 uses the generic table, which every processor's headers include."""
+    header, architecture = {
+        "x86_64": ("/usr/include/**/asm/unistd_64.h", "AUDIT_ARCH_X86_64"),
+        "aarch64": ("/usr/include/asm-generic/unistd.h", "AUDIT_ARCH_AARCH64"),
+    }[machine]
+    found = [path for path in glob.glob(header, recursive=True) if "aarch64" not in path]
+    if not (found and shutil.which("cpp")):
+        pytest.skip(f"needs cpp, and the kernel's headers for {machine}")
+    macros = [architecture, *(f"__NR_{name}" for name in names)]
+    source = f'#include <linux/audit.h>\n#include "{found[0]}"\n@ {" @ ".join(macros)}'
+    argv = ["cpp", "-P", "-D__ARCH_WANT_SYS_CLONE3"]
+    text = subprocess.run(argv, input=source, text=True, capture_output=True, check=True).stdout
+    parts = (re.findall(r"\b\d\w*", value) for value in text.split("@")[1:])
+    architecture, *numbers = (sum(int(n.rstrip("U"), 0) for n in part) for part in parts)
+    return architecture, dict(zip(names, numbers, strict=True))
+
+
+def verdict(code, architecture, number, first=0, second=0):
+    """Runs classic BPF as the kernel would."""
+    data = struct.pack("<IIQQQ", number, architecture, 0, first, second)
+    steps, at, value = list(struct.iter_unpack("HBBI", code)), 0, 0
+    while True:
+        operation, if_true, if_false, operand = steps[at]
+        at += 1
+        if operation == 0x06:
+            return operand
+        if operation == 0x20:
+            (value,) = struct.unpack_from("<I", data, operand)
+        elif operation == 0x54:
+            value &= operand
+        else:
+            holds = {0x15: value == operand, 0x35: value >= operand, 0x45: value & operand}
+            at += if_true if holds[operation] else if_false
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
+    from sandbox_core.confine.linux import seccomp
+
+    architecture, numbers = from_headers(machine, list(seccomp.NUMBERS))
+    expected, column = seccomp.MACHINES[machine]
+    assert architecture == expected
+    assert numbers == {name: pair[column] for name, pair in seccomp.NUMBERS.items()}
+
+    code = seccomp.program(machine, unix_sockets=False)
+    for name, arguments, answer in (
+        ("keyctl", (), EPERM), ("setns", (), EPERM), ("io_uring_setup", (), ENOSYS),
+        ("clone", (0x10000011,), EPERM), ("clone", (0x11,), ALLOWED),
+        ("ioctl", (0, 0x5412), EPERM), ("ioctl", (0, 0x5401), ALLOWED),
+        ("socket", (40,), EPERM), ("socket", (1,), EPERM), ("socket", (2,), ALLOWED),
+    ):  # fmt: skip
+        assert verdict(code, architecture, numbers[name], *arguments) == answer, name
+    others = set(range(450)) - set(numbers.values())
+    assert {verdict(code, architecture, number) for number in others} == {ALLOWED}
+    for narrow in (0x40000003, 0x40000028):  # i386 and arm programs use other numbers
+        assert verdict(code, narrow, 3) == ENOSYS
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_calls_made_by_bare_number_have_it_on_both_processors(machine):
+    made = {
+        "open_tree": 428, "move_mount": 429, "openat2": 437, "mount_setattr": 442,
+        "landlock_create_ruleset": 444, "landlock_add_rule": 445, "landlock_restrict_self": 446,
+    }  # fmt: skip
+    assert from_headers(machine, list(made))[1] == made

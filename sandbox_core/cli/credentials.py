@@ -30,6 +30,7 @@ from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, tilde
+from sandbox_core.session.environment import MARK
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
@@ -48,6 +49,8 @@ def command(context: click.Context, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
+    if MARK in os.environ:
+        raise PinfoldError("credentials cannot be seen from the sandbox. Use your own terminal.")
     place = Place.find(os.getcwd(), os.environ)
     policy = load(place)
     masking = _masking(policy, place)

@@ -86,6 +86,12 @@ def test_each_credential_is_listed_with_its_state_and_without_its_value(world):
     assert SECRET not in text + world.pinfold("credentials", "--json").stdout
 
 
+def test_from_the_sandbox_nothing_is_listed_or_written(world):
+    output = world.run("pinfold credentials; pinfold credentials mask github").stdout
+    assert output.count("your own terminal") == 2, output
+    assert not world.path("~/.claude/settings.json").exists()
+
+
 def test_masking_twice_keeps_one_entry_and_the_users_keys(world):
     world.env["API_TOKEN"] = SECRET
     world.settings("user", {"model": "mine"})

@@ -21,7 +21,7 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.memo import Memo
 from sandbox_core.session.own_rules import own_rules
-from sandbox_core.session.reachable import devices, unreachable
+from sandbox_core.session.reachable import devices, sockets, unreachable
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ class Planner:
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
         files = memo(_joined, settings.files, own, git_rules)
-        sockets = memo(_socket_patterns, settings)
-        findings = self._survey.take(files, sockets)
+        listed = memo(_socket_patterns, settings)
+        findings = self._survey.take(files, listed)
         if self._survey.stale:  # it watches new folders, which may have changed before that
-            findings = self._survey.take(files, sockets)
+            findings = self._survey.take(files, listed)
         problems = (
             *settings.problems, *masking.problems, *masking.fatal, *findings.problems,
             *self.guard.problems(settings), *memo(unreachable, settings, findings.files),
@@ -98,7 +98,7 @@ class Planner:
             stand_ins=stand_ins,
             redirects=dict(git.redirects),
             private_folders=private if REMAPS else {},
-            unix_sockets=tuple(entry.value for entry in policy.unix_sockets),
+            unix_sockets=self._memo(sockets, policy),
             all_unix_sockets=policy.all_unix_sockets,
             devices=devices(policy),
             host_ports=(

@@ -9,7 +9,8 @@ from pathlib import Path
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
-from sandbox_core.policy.model import Policy
+from sandbox_core.policy.model import Entry, Policy
+from sandbox_core.policy.origin import Origin, Scope
 
 
 def devices(policy: Policy) -> tuple[str, ...]:
@@ -18,14 +19,26 @@ def devices(policy: Policy) -> tuple[str, ...]:
     return tuple(sorted(path for path in real if path.startswith("/dev/")))
 
 
+def sockets(policy: Policy) -> tuple[str, ...]:
+    return tuple(e.value for e in policy.unix_sockets if not _shut_by(e, policy.files))
+
+
 def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
-    """A mount can open only what exists."""
+    """A mount can open only what exists, and not every entry can open a hidden socket."""
+    reported = {problem.origin for problem in settings.problems}
     written = (r for r in settings.files.rules if r.effect is Effect.ALLOW_WRITE and r.origin.file)
-    return tuple(
+    absent = (
         Problem("does not exist, and commands cannot make it.", rule.origin, "Create it yourself.")
         for rule in written
-        if REMAPS and not rule.pattern.parts and _cannot_be_made(rule.pattern.base, files)
+        if REMAPS and rule.origin not in reported and not rule.pattern.parts
+        if _cannot_be_made(rule.pattern.base, files)
     )
+    shut = (
+        Problem(f"it has no effect: the socket is hidden by {origin}.", entry.origin)
+        for entry in settings.unix_sockets
+        if (origin := _shut_by(entry, files))
+    )
+    return (*absent, *shut)
 
 
 def is_a_file(path: str) -> bool:
@@ -45,3 +58,17 @@ def make_granted(path: str, files: FileRules) -> None:
 def _cannot_be_made(path: str, files: FileRules) -> bool:
     there = next(str(p) for p in (Path(path), *Path(path).parents) if os.path.lexists(p))
     return there != path and files.access(there) != "write"
+
+
+def _shut_by(socket: Entry, files: FileRules) -> Origin | None:
+    """The user may list an agent's socket inside its hidden store. A repository may not."""
+    lister = socket.origin.scope
+    for origin in (rule.origin for rule in files.hiders(files.matches(socket.value))):
+        outranks = origin.scope is Scope.MANAGED and lister is not Scope.MANAGED
+        if (
+            origin.scope is Scope.BUILTIN
+            or outranks
+            or (origin.scope.trusted and not lister.trusted)
+        ):
+            return origin
+    return None

@@ -100,3 +100,17 @@ def test_an_abstract_socket_of_the_host_is_shut(world):
     with closing(socket.create_server(f"\0{name}", family=socket.AF_UNIX)):
         world.host(connect(f"\\x00{name}"))
         assert world.run(connect(f"\\x00{name}")).returncode != 0
+
+
+@linux_only
+def test_only_the_user_can_list_a_socket_inside_a_hidden_store(world):
+    path = world.write("~/.gnupg/key").with_name("agent")
+    attempt = f"{sys.executable} -Ic 'import socket as s; s.socket(s.AF_UNIX).connect(\"{path}\")'"
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(str(path))
+        agent.listen()
+        world.sandbox("project", network={"allowUnixSockets": [str(path)]})
+        done = world.run(attempt)
+        assert done.returncode != 0 and "has no effect" in done.stdout
+        world.sandbox("user", network={"allowUnixSockets": [str(path)]})
+        assert world.run(attempt).returncode == 0

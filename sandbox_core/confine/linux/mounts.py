@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join, lineage
 
 # What can be added to a view in use. Any other mount is made only as a view is built.
@@ -92,13 +93,19 @@ def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
     if path in plan.redirects and around != "hide":
         return Mount(path, "link", plan.redirects[path])
     kind = plan.places[path].kind if path in plan.places else stat.S_IFDIR
-    if kind == stat.S_IFSOCK and any(inside(path, listed) for listed in plan.unix_sockets):
+    if kind == stat.S_IFSOCK and _socket_is_open(plan, path):
         return Mount(path, "socket")
     if wanted == around or (wanted == "write" and any(inside(path, own) for own in _OWN)):
         return None
     if kind == stat.S_IFLNK and around != "hide":  # its target has a rule of its own
         return Mount(path, "pin") if around == "write" else None
     return Mount(path, "lock" if (wanted, around) == ("read", "write") else wanted)
+
+
+def _socket_is_open(plan: Plan, path: str) -> bool:
+    hiders = plan.files.hiders(plan.files.matches(path))
+    ways_out = any(rule.origin.scope is Scope.BUILTIN for rule in hiders)
+    return not ways_out and any(inside(path, listed) for listed in plan.unix_sockets)
 
 
 def _pins(held: set[str], mounts: dict[str, Mount], access: Access) -> list[Mount]:

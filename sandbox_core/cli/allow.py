@@ -10,7 +10,10 @@ from sandbox_core.claude import live, requests
 from sandbox_core.config import enabling
 from sandbox_core.config.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.grants import Grant
+from sandbox_core.session.additions import Additions
 from sandbox_core.session.environment import MARK
+from sandbox_core.session.folder import running_in
 from sandbox_core.session.session import Session
 
 _INSIDE = (
@@ -45,10 +48,18 @@ def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
             if save:
                 requests.apply(session, grant, save=True)
                 enabling.sync(place, session.settings())
-            event = {"hook_event_name": live.GRANT, "kind": kind, "target": grant.target}
-            count = len(live.tell_sessions(place, event))
+            count = _tell_sessions(place, grant)
             if not (count or save):
                 raise PinfoldError("no session is running in this project. To keep it, add --save.")
             sessions = f"{count} running session{'s' * (count != 1)}"
             span = f"Saved in {place.local_settings}." if save else f"This lasts for {sessions}."
             click.echo(printable(f"Commands and tools may now {what}. {span}"))
+
+
+def _tell_sessions(place: Place, grant: Grant) -> int:
+    # A program under `pinfold run` keeps the files that it started with, but can gain a host.
+    runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
+    for folder in runs:
+        Additions(folder).grant(grant)
+    event = {"hook_event_name": live.GRANT, "kind": grant.kind, "target": grant.target}
+    return len(runs) + len(live.tell_sessions(place, event))

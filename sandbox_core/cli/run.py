@@ -14,9 +14,10 @@ import click
 from sandbox_core.cli.streams import Streams
 from sandbox_core.config.place import Place
 from sandbox_core.confine.backend import Unavailable
-from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.decision import ASKS_FIRST, PinfoldError
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.explain.account import explain
+from sandbox_core.session.folder import announce
 from sandbox_core.session.session import Session
 
 _FORWARDED = (
@@ -47,6 +48,7 @@ def command(profile: str | None, agent: bool, argv: tuple[str, ...]) -> None:
         raise PinfoldError("this is inside the sandbox already. Run the program without pinfold.")
     place = Place.find(os.getcwd(), os.environ)
     with Session.temporary(place, os.environ, profile=profile, agent=agent) as session:
+        announce(session.folder, place.root)
         for problem in session.policy().problems:
             click.echo(f"pinfold: {problem}", err=True)
         status = _confined(session, argv) if _available(session) else None
@@ -85,5 +87,5 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
             notes = session.stop()
     outcome = replace(outcome, notes=(*outcome.notes, *notes))
     for line in explain(session, label, streams.tail.decode(errors="replace"), cwd, outcome):
-        click.echo(line, err=True)
+        click.echo(line.replace(ASKS_FIRST, " --save"), err=True)  # this session is over
     return outcome.status

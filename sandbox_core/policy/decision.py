@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from sandbox_core.policy.origin import Origin
 
+ASKS_FIRST = "   (the user is asked first)"  # follows a `pinfold allow` line
+
 
 class PinfoldError(Exception):
     """A failure whose message is meant for the user: what went wrong, and the fix."""

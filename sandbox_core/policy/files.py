@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
-from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, lineage, tilde
 
@@ -78,7 +78,8 @@ class FileRules:
             self._by_base[pattern.base].append((pattern, rule))
 
     def extended(self, rules: Iterable[PathRule]) -> FileRules:
-        return FileRules((*self.rules, *rules), self.home, self.folding)
+        more = tuple(rules)
+        return FileRules((*self.rules, *more), self.home, self.folding) if more else self
 
     def for_commands(self) -> FileRules:
         return FileRules((r for r in self.rules if not r.tools_only), self.home, self.folding)
@@ -155,7 +156,7 @@ class FileRules:
         word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(path)
         entry = json.dumps(escape(shown), ensure_ascii=False)
         return (
-            f"To allow it, run: pinfold allow {action} {word}   (the user is asked first)",
+            f"To allow it, run: pinfold allow {action} {word}{ASKS_FIRST}",
             f"To keep it, add {entry} to sandbox.filesystem.allow{action.title()}.",
         )
 

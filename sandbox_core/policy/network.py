@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.hosts import HostPattern, as_address, authority
 from sandbox_core.policy.origin import Origin, Scope
 
@@ -80,7 +80,7 @@ class NetworkRules:
             return Decision(False, "reach", subject, reason, self.lock, (fix,))
         word = f"'{subject}'" if "[" in subject else subject
         fixes = (
-            f"To allow it, run: pinfold allow host {word}   (the user is asked first)",
+            f"To allow it, run: pinfold allow host {word}{ASKS_FIRST}",
             f'To keep it, add "{subject}" to sandbox.network.allowedDomains.',
         )
         return Decision(False, "reach", subject, reason, origin, fixes, True, origin is not None)

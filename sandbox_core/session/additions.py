@@ -1,34 +1,47 @@
-"""What the user has opened for this session. It is stored, so a restarted supervisor keeps it."""
+"""What the user has opened for one session.
+
+It is stored, so a restarted supervisor keeps it, and the user's terminal can add to it.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 
+from sandbox_core.config.witness import stamp
 from sandbox_core.policy.grants import Grant
 
 VERSION = 1
 
 
 class Additions:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        stored = json.loads(path.read_bytes()) if path.exists() else {}
-        self.grants = tuple(Grant(*pair) for pair in stored.get("grants", ()))
-        self.directories: tuple[str, ...] = tuple(stored.get("directories", ()))
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "additions.json"
+        self._stamp: object = None
+        self.grants: tuple[Grant, ...] = ()
+        self.directories: tuple[str, ...] = ()
+        self.refresh()
+
+    def refresh(self) -> None:
+        if (now := stamp(str(self._path))) and now != self._stamp:
+            stored = json.loads(self._path.read_bytes())
+            self.grants = tuple(Grant(*pair) for pair in stored["grants"])
+            self.directories, self._stamp = tuple(stored["directories"]), now
 
     def grant(self, grant: Grant) -> None:
-        self.grants = tuple(dict.fromkeys((*self.grants, grant)))
-        self._save()
+        self._save((*self.grants, grant), self.directories)
 
     def add_directory(self, path: str) -> None:
-        self.directories = tuple(dict.fromkeys((*self.directories, path)))
-        self._save()
+        self._save(self.grants, (*self.directories, path))
 
-    def _save(self) -> None:
-        grants = [(grant.kind, grant.target) for grant in self.grants]
-        draft = self._path.with_suffix(".draft")
-        draft.write_text(
-            json.dumps({"version": VERSION, "grants": grants, "directories": self.directories})
-        )
+    def _save(self, grants: tuple[Grant, ...], directories: tuple[str, ...]) -> None:
+        stored = {
+            "version": VERSION,
+            "grants": [(grant.kind, grant.target) for grant in dict.fromkeys(grants)],
+            "directories": [*dict.fromkeys(directories)],
+        }
+        draft = self._path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(stored))
         draft.replace(self._path)
+        self.refresh()

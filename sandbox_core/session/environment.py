@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from sandbox_core.config.place import Place
+from sandbox_core.policy.variables import VariableRules
 from sandbox_core.session.caches import cache_variables
 from sandbox_core.session.planner import State
 
@@ -18,7 +20,7 @@ def command_environment(
     proxy: Mapping[str, str],
     git_config: tuple[tuple[str, str], ...],
 ) -> dict[str, str]:
-    variables = state.policy.variables.visible(environ)
+    variables = dict(_visible(state.policy.variables, tuple(environ.items())))
     variables |= cache_variables(place.folders.project_cache(place.root), environ, place.home)
     variables |= proxy
     if state.policy.private_tmp:
@@ -29,6 +31,12 @@ def command_environment(
     if settings or "GIT_CONFIG_COUNT" in variables:
         variables["GIT_CONFIG_COUNT"] = str(len(settings))
     return state.masking.environment(variables) | {MARK: "1"}
+
+
+@lru_cache(maxsize=1)
+def _visible(rules: VariableRules, pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """Nearly every command of a session comes with the same variables."""
+    return rules.visible(dict(pairs))
 
 
 def _git_config(variables: Mapping[str, str]) -> list[tuple[str, str]]:

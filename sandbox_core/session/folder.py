@@ -31,6 +31,24 @@ def temporary_folder(folders: Folders) -> Iterator[Path]:
         os.close(held)
 
 
+def announce(folder: Path, project: str) -> None:
+    """Let `running_in` find this session."""
+    (folder / "project").write_bytes(os.fsencode(project))
+
+
+def running_in(folders: Folders, project: str) -> Iterator[Path]:
+    for note in folders.private.glob("runs/*/project"):
+        try:
+            ours = os.fsdecode(note.read_bytes()) == project
+            with _locked(note.parent, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                continue  # a crash left it
+        except BlockingIOError:
+            if ours:
+                yield note.parent
+        except FileNotFoundError:  # it has just ended
+            continue
+
+
 def remove_folder(folder: Path) -> None:
     """Once its sandbox has ended. A command may have left folders that cannot be entered."""
     for above, names, _ in os.walk(folder):

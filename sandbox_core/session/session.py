@@ -235,9 +235,12 @@ class Session:
             busy = bool(self._jobs) or (enclosure is not None and enclosure.sandbox.busy())
             try:
                 ended = ended or not busy
+                if due and not ended:  # an edit or a grant reaches the jobs that are running
+                    warden.look()
                 state = warden.settle(ended) if due or ended else warden.look(reload=False)
                 if busy and enclosure:
                     gateway = enclosure.gateway
+                    gateway.update(state.policy.network)
                     plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)
                     enclosure.sandbox.tighten(plan)
             except (PinfoldError, OSError) as error:
@@ -253,5 +256,10 @@ class Session:
     def _report(self, decision: Decision) -> None:
         """From the gateway's thread, which must never wait for the lock."""
         self.audit.decision(decision)
-        for job in () if decision.allowed else tuple(self._jobs):
+        if decision.allowed:
+            return
+        if decision.action == "show":  # of a server, whose command may be long over
+            self._warden.note(decision.explain())
+            return
+        for job in tuple(self._jobs):
             job.refused(decision)

@@ -35,7 +35,7 @@ class Warden:
         self._intruders = Intruders()
         self._notes: dict[str, None] = {}
         self.commands_ran = False  # whether the sandbox may have acted since the last look
-        self.additions = Additions(folder / "additions.json")
+        self.additions = Additions(folder)
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
         self.audit = AuditLog(place.folders.project_state(place.root), 30, self.vault.redact)
         self.planner = Planner(place, folder, self._evict)
@@ -43,6 +43,7 @@ class Warden:
 
     def settings(self) -> Policy:
         """The one method that any thread may call."""
+        self.additions.refresh()
         return self._settings.current(self.additions.grants, self.additions.directories)
 
     def look(self, reload: bool = True) -> State:

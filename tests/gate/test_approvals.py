@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.claude import BYPASS, PROMPTING, UNATTENDED, Claude
 from tests.support.claude_stand_in import eventually
-from tests.support.world import SECRET
+from tests.support.world import PINFOLD, SECRET, linux_only
 
 ACCEPT_EDITS = ("--permission-mode", "acceptEdits")
 
@@ -162,3 +163,19 @@ def test_a_wide_grant_leaves_the_never_written_paths_and_stores_shut(enabled):
         assert "WHOLE HOME" in asked(claude)
         assert SECRET not in claude.bash("sh job.sh").text
     assert enabled.path("~/made").exists() and enabled.path("~/.bashrc").read_text() == "# mine"
+
+
+@linux_only
+def test_the_terminal_opens_a_host_to_a_program_that_is_running(world):
+    with service() as port:
+        script = f"until cat </dev/tcp/127.0.0.1/{port}; do touch refused; sleep 0.1; done 2>&-"
+        argv = [*PINFOLD, "run", "--", "bash", "-c", script]
+        with subprocess.Popen(
+            argv, cwd=world.project, env=world.env, stdout=subprocess.PIPE
+        ) as run:
+            try:
+                eventually(world.path("refused").exists)
+                assert world.pinfold("allow", "host", f"localhost:{port}").returncode == 0
+                assert run.communicate(timeout=30)[0] == b"greeting\n"
+            finally:
+                run.kill()

@@ -36,7 +36,7 @@ def test_a_refused_write_gets_the_narrowest_fix(world, script):
     world.host("mkdir ~/reports")
     assert told(world, script) == (
         "pinfold: refused to write ~/reports/q4.csv: it is outside the writable folders.\n"
-        "  To allow it, run: pinfold allow write ~/reports   (the user is asked first)\n"
+        "  To allow it, run: pinfold allow write ~/reports --save\n"
         '  To keep it, add "~/reports" to sandbox.filesystem.allowWrite.\n'
     )
 

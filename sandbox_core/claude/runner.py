@@ -101,6 +101,9 @@ class Runner:
             channel.print(2, _NO_PREFIX)
         if call.script.has_env_file:
             channel.print(2, _NO_ENV_FILE)
+        self._session.audit.record(
+            "command", command=call.script.command, cwd=call.cwd, sandboxed=False
+        )
         last_directory = _new_name(self._session.folder)
         text = with_tail(outside_body(call.script, environ, files), str(last_directory))
         _hand_back(channel, "spawn", _argv(text, environ), environ)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from sandbox_core.config.files import SettingsError
-from sandbox_core.config.loader import opted_in
+from sandbox_core.config.loader import ENABLED, opted_in
+from sandbox_core.config.registry import Registry
 from sandbox_core.policy.decision import printable
+from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ class Switch:
         self.value = session.environ.get("PINFOLD", "")  # as the latest hook saw it
         # Kept: a variable that a repository's settings set outlives the setting that locked it.
         self._lock: Origin | None = None
+        self._held = False
 
     @property
     def skipped(self) -> bool:
@@ -34,7 +38,8 @@ class Switch:
             return False
         if self.value == "off":
             self._lock = self._lock or settings.locked_on
-        return settings.enabled and not self.skipped
+        self._held = settings.enabled or (self._held and self._only_mislaid(settings))
+        return self._held and not self.skipped
 
     def notices(self) -> list[str]:
         if self.skipped:
@@ -44,3 +49,10 @@ class Switch:
         if self.value not in ("", "on"):
             return [printable(f"pinfold: PINFOLD={self.value[:40]} is ignored: only `off` counts.")]
         return []
+
+    def _only_mislaid(self, settings: Policy) -> bool:
+        """A save or another branch can lose the opt-in. `disable` also unlists the project."""
+        place = self._session.place
+        owner = os.path.dirname(os.path.dirname(place.local_settings))
+        listed = Registry.of_projects(place.folders).read()
+        return ENABLED not in settings.origins and owner in listed

@@ -50,6 +50,10 @@ def pinfold() -> None:
 
 def main() -> None:
     try:
+        if sys.platform == "win32":
+            raise PinfoldError(
+                'native Windows has no sandbox that it can use. Use WSL2: run "wsl --install".'
+            )
         pinfold(prog_name="pinfold")
     except (PinfoldError, OSError) as error:
         message = "\n".join(map(printable, str(error).removeprefix("pinfold: ").split("\n")))

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support.claude import PROMPTING, Claude
 from tests.support.claude_stand_in import StandIn, finished
 from tests.support.reduced import NO_NAMESPACES

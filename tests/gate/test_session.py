@@ -107,3 +107,11 @@ def test_claude_codes_flags_are_read_or_reported(tmp_path):
     assert Flags.of(["-p", "--", "--add-dir", "a"], str(tmp_path)) == Flags()
     assert Flags.of(["--settings", '{"permissions": {"deny": ["Read(x)"]}}'], "/").problems
     assert not Flags.of(["--settings", '{"model": "opus"}'], "/").problems
+
+
+def test_an_opt_in_that_is_only_mislaid_keeps_the_session_confined(host):
+    assert host.run("touch ~/x").returncode == 1
+    host.world.write(LOCAL, "")
+    assert host.run("touch ~/x").returncode == 1
+    host.world.write(LOCAL, json.dumps({"pinfold": {"enabled": False}}))
+    assert host.run("touch ~/x").returncode == 0

@@ -1,0 +1,169 @@
+"""What a tool call costs: with no sandbox, Claude Code's own, pinfold and sandbox-runtime.
+
+    python -m benchmarks.calls --srt PATH [--files 100000]
+
+The rivals take turns, call by call, so that a busy machine slows them alike.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+
+from benchmarks.rig import DENIED, installed, machine
+from tests.support.claude import Claude, trust
+from tests.support.world import World
+
+Timer = Callable[[], float]
+FILES_PER_FOLDER = 100
+
+
+def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
+    """In milliseconds."""
+    taken: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            taken[name].append(timer() * 1000)
+            time.sleep(0.05)  # one rival's tidying up must not land in the next one's turn
+    return {name: statistics.median(times) for name, times in taken.items()}
+
+
+def show(title: str, figures: Mapping[str, float], note: str = "") -> None:
+    listed = ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
+    print(f"{title} (ms): {listed}{note and f'; {note}'}", flush=True)
+
+
+@cache
+def launchers(world: World) -> dict[str, Callable[[], Claude]]:
+    """The same project for each, from a home of its own."""
+    found = {}
+    for name in ("none", "built-in"):
+        other = World(world.base / name)
+        other.sandbox("user", enabled=name == "built-in", failIfUnavailable=True)
+        env = {**world.env, "HOME": str(other.home)}
+        trust(env, world.project)
+        without_local = ["--setting-sources", "user,project"]
+        found[name] = partial(Claude, world.project, env, plugin=None, arguments=without_local)
+    return {**found, "pinfold": partial(Claude, world.project, world.env, plugin=None)}
+
+
+def call(claude: Claude, tool: str, **tool_input: object) -> float:
+    result = claude.call(tool, **tool_input)
+    assert not result.failed, result.text
+    return float(result.seconds)
+
+
+def program(world: World, *argv: str | Path) -> float:
+    began = time.perf_counter()
+    subprocess.run(argv, cwd=world.project, env=world.env, check=True, stdin=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def commands(world: World, rounds: int) -> None:
+    with ExitStack() as stack:
+        sessions = {name: stack.enter_context(new()) for name, new in launchers(world).items()}
+        timers = {name: partial(call, s, "Bash", command="true") for name, s in sessions.items()}
+        medians(timers, 2)
+        assert sessions["pinfold"].bash("touch ~/outside").failed
+        got = medians(timers, rounds)
+    share = (got["pinfold"] - got["none"]) / (got["built-in"] - got["none"])
+    show("Bash call", got, f"added, pinfold / built-in: {share:.2f}")
+
+
+def first_command(world: World, rounds: int) -> None:
+    def timer(new: Callable[[], Claude], whole: bool) -> float:
+        began = time.perf_counter()
+        with new() as claude:
+            alone = call(claude, "Bash", command="true")
+            return time.perf_counter() - began if whole else alone
+
+    for title, whole in (("First command", False), ("Launch to first result", True)):
+        timers = {name: partial(timer, new, whole) for name, new in launchers(world).items()}
+        show(title, medians(timers, rounds))
+
+
+def file_tools(world: World, rounds: int) -> None:
+    elsewhere = world.path("~/work/not-opted-in")
+    elsewhere.mkdir()
+    trust(world.env, elsewhere)
+    rivals = dict(launchers(world))
+    rivals["not opted in"] = partial(Claude, elsewhere, world.env, plugin=None)
+    del rivals["built-in"]
+    numbers = iter(range(10**9))
+
+    def read(claude: Claude, file: Path) -> float:
+        file.write_text(f"{next(numbers)} old\n")  # an unchanged file is not read again
+        return call(claude, "Read", file_path=str(file))
+
+    def edit(claude: Claude, file: Path) -> float:
+        read(claude, file)
+        return call(claude, "Edit", file_path=str(file), old_string="old", new_string="new")
+
+    with ExitStack() as stack:
+        sessions = {name: stack.enter_context(new()) for name, new in rivals.items()}
+        files = {n: (elsewhere if " " in n else world.project) / "note.txt" for n in sessions}
+        for title, timer in (("Read call", read), ("Edit call", edit)):
+            got = medians({n: partial(timer, s, files[n]) for n, s in sessions.items()}, rounds)
+            show(title, got, f"added by pinfold: {got['pinfold'] - got['none']:.1f}")
+    (python,) = world.path("~/.local/share/pinfold/venvs").glob("*/bin/python")
+    hook = ["env", "-C", elsewhere, "/bin/sh", world.path("~/src/pinfold/hooks/gate")]
+    bare = {
+        "python -c ''": partial(program, world, python, "-c", ""),
+        "python -I -S -c ''": partial(program, world, python, "-I", "-S", "-c", ""),
+        "sh -c :": partial(program, world, *hook[:4], "-c", ":"),
+        "the hook, not opted in": partial(program, world, *hook),
+    }
+    show("For scale", medians(bare, rounds))
+
+
+def wrappers(world: World, srt: Path, rounds: int) -> None:
+    files = {"denyRead": DENIED, "allowWrite": ["."], "denyWrite": []}
+    settings = {"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": files}
+    world.write("~/.srt-settings.json", json.dumps(settings))
+    pinfold = world.path("~/.local/bin/pinfold")
+    timers = {
+        "srt true": partial(program, world, srt, "true"),
+        "pinfold run -- true": partial(program, world, pinfold, "run", "--", "true"),
+    }
+    got = medians(timers, rounds)
+    show("One program", got, f"pinfold / srt: {got['pinfold run -- true'] / got['srt true']:.2f}")
+
+
+def fill(project: Path, files: int) -> None:
+    for number in range(files // FILES_PER_FOLDER):
+        folder = project / f"src/{number // 100}/{number}"
+        folder.mkdir(parents=True)
+        for name in range(FILES_PER_FOLDER):
+            (folder / f"{name}.py").touch()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--srt", type=Path, help="sandbox-runtime's program")
+    parser.add_argument(
+        "--files", type=int, default=0, help="time Bash calls in so large a project"
+    )
+    parser.add_argument("--rounds", type=int, default=60)
+    options = parser.parse_args()
+    print(machine())
+    with installed() as world:
+        fill(world.project, options.files)
+        commands(world, options.rounds)
+        if options.files:
+            first_command(world, 1)
+            return
+        first_command(world, max(options.rounds // 6, 1))
+        file_tools(world, options.rounds)
+        if options.srt:
+            wrappers(world, options.srt.resolve(), max(options.rounds // 3, 1))
+
+
+if __name__ == "__main__":
+    main()

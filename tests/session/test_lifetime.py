@@ -12,6 +12,7 @@ from tests.support.live import Live, descendants, eventually, running
 from tests.support.world import linux_only
 
 
+@linux_only
 def test_a_later_command_sees_and_stops_a_job(world):
     with Live(world) as live:
         live.works(

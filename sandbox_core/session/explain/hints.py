@@ -32,6 +32,12 @@ _KNOWN = (
         "ssh cannot share connections from the sandbox. Run it with: -o ControlPath=none",
     ),
     (
+        r"ERR_PNPM_UNEXPECTED_STORE|ERR_PNPM_ABORTED_REMOVE_MODULES_DIR_NO_TTY",
+        "",
+        "node_modules was installed from another pnpm store than the sandbox's. "
+        "Run: pnpm install --config.confirmModulesPurge=false",
+    ),
+    (
         r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper",
         "linux",
         "Chromium's own sandbox cannot start inside this one. Start it with --no-sandbox.",

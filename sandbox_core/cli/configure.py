@@ -45,6 +45,8 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
       pinfold configure --registries --host api.example.com --local-binding --yes
       pinfold configure --user --isolation workspace --workspace-root ~/Developer --yes
     """
+    if as_json and not (yes or dry_run):
+        raise click.UsageError("--json asks nothing, so it needs --yes or --dry-run.")
     place = Place.find(os.getcwd(), os.environ)
     policy = load(place)
     enabling.refuse_against_a_lock(policy, wanted=True)

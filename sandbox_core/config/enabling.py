@@ -18,12 +18,13 @@ from sandbox_core.config.record import Record, add_own_items
 from sandbox_core.config.registry import Registry
 from sandbox_core.config.runtime import ensure_runtime
 from sandbox_core.config.tracking import is_tracked, tracked_mark
+from sandbox_core.config.worktrees import is_ticket
 from sandbox_core.config.writer import container_at, editing, value_at
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import escape, tilde
+from sandbox_core.policy.patterns import escape, lineage, tilde
 
 ENABLED = "pinfold.enabled"
 BUILTIN = "sandbox.enabled"
@@ -63,7 +64,7 @@ def ensure_prefix(place: Place) -> bool:
         if not opted_in(place):
             return False
         in_effect = value_at(read_settings(place.user_settings), prefix.KEY)
-        if in_effect == str(place.folders.entry) and is_tracked(place, place.local_settings):
+        if in_effect == str(place.folders.entry) and not _may_have_local_file(place):
             return False
         policy = load(place)
         before = read_settings(place.local_settings)
@@ -92,6 +93,8 @@ def sync(place: Place, policy: Policy) -> None:
 
 def disable(place: Place) -> bool:
     """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
+    if is_ticket(place):
+        raise PinfoldError("a ticket's worktree always has pinfold on. See: pinfold ticket finish")
     with suppress(SettingsError):  # a broken file elsewhere must not keep the user in
         refuse_against_a_lock(load(place), wanted=False)
     with locked(place.folders):
@@ -171,6 +174,11 @@ def refuse_against_a_lock(policy: Policy, *, wanted: bool) -> None:
             f"the administrator keeps pinfold {state}, and only they can change that.\n"
             + printable(f"  Rule: {origin}")
         )
+
+
+def _may_have_local_file(place: Place) -> bool:
+    nearest = next(path for path in lineage(place.local_settings) if os.path.exists(path))
+    return os.access(nearest, os.W_OK) and not is_tracked(place, place.local_settings)
 
 
 def _wire(record: Record, place: Place, policy: Policy) -> None:

@@ -11,13 +11,10 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sandbox_core.config.files import Settings, read_settings
+from sandbox_core.config.files import Settings
 from sandbox_core.config.writer import ShapeError, container_at, value_at
-
-if TYPE_CHECKING:
-    from sandbox_core.config.place import Place
 
 VERSION = 1
 KEY = "pinfold.written"
@@ -170,14 +167,6 @@ def users_own(settings: Settings) -> Settings:
         Record(own).drop_items()
     own.get("pinfold", {}).pop("written", None)
     return own
-
-
-def mirrored_rules(place: Place, file: str) -> frozenset[str]:
-    """The deny rules in `file` that are pinfold's, and not the user's."""
-    settings = read_settings(file)
-    if not _readable(value_at(settings, KEY)):
-        return frozenset()
-    return frozenset(map(str, Record(settings).items("permissions.deny")))
 
 
 def _digest(item: Any) -> str:

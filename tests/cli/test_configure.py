@@ -148,6 +148,7 @@ def test_the_user_flag_writes_the_user_settings(world):
     ("flags", "words"),
     [
         ("--network blocked", "--yes"),
+        ("--json", "--dry-run"),
         ("--yes --host http://x.test", "not a host"),
         ("--yes --isolation workspace", "--workspace-root"),
         ("--yes --workspace-root ~/nowhere", "not a folder"),

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 from dataclasses import replace
@@ -110,6 +111,21 @@ def test_enabling_from_a_subfolder_or_a_worktree_writes_at_the_main_root(world):
         assert not world.path(f"{start}/.claude").exists()
         ok(world, "disable", cwd=world.path(start))
         assert not world.path(".claude").exists()
+
+
+def test_disable_in_a_tickets_worktree_changes_nothing(world):
+    ok(world, "enable", "--yes")
+    ticket = ok(world, "ticket", "start", "one").splitlines()[-1]
+    before = stored(world)
+    done = world.pinfold("disable", cwd=ticket)
+    assert done.returncode == 2 and "always" in done.stdout
+    assert stored(world) == before
+
+
+def test_the_user_opt_in_needs_no_file_in_a_read_only_project(world):
+    ok(world, "enable", "--user", "--yes")
+    world.project.chmod(0o555)
+    assert enabling.ensure_prefix(place_of(world)) == os.access(world.project, os.W_OK)  # as root
 
 
 def test_a_folder_outside_git_can_be_enabled(world):

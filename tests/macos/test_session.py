@@ -133,3 +133,24 @@ def test_doctor_fails_a_backend_that_confines_nothing_and_a_launcher_service(mac
     assert passed == {"setup": True, "confinement": False, "credentials": False, "hosts": True}
     assert "not yet been run on a Mac" in done.stdout
     assert done.stdout.count("The Mach service") == 1
+
+
+def test_git_leaves_an_untracked_hidden_file_alone(mac):
+    mac.write("site.key")
+    mac.sandbox("user", filesystem={"denyRead": [f"{mac.project}/*.key"]})
+    assert mac.run("touch new; git add -A; git commit -qm new").returncode == 0
+    assert mac.host("git ls-files").stdout.split() == ["README.md", "new"]
+
+
+def test_a_socket_of_the_host_cannot_be_moved_to_where_the_sandboxs_own_are(mac):
+    own = mac.pinfold("run", "printenv", "TMPDIR").stdout.strip()
+    profile = last_profile(mac)
+    for path, ours in (
+        (f"{own}/server.sock", True),
+        (f"{own}/pymp-1/listener-2", True),
+        (f"{own}/moved-here/agent.1", False),
+        (os.path.realpath("/tmp/agent.1"), False),
+    ):
+        assert profile.allows("file-write-unlink", path=path)
+        for operation in ("network-outbound", "file-write-unlink", "file-link"):
+            assert profile.allows(operation, path=path, kind="SOCKET") == ours, (operation, path)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from sandbox_core.confine.macos.files import FileProfile
+from sandbox_core.confine.macos.names import exact
 from sandbox_core.confine.macos.paths import Locate, PathFilters
-from sandbox_core.confine.macos.sbpl import Filter, rule, string, where
+from sandbox_core.confine.macos.sbpl import Filter, but, rule, string, where
 from sandbox_core.confine.macos.system import RESOLVER, device_rules, process_rules
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import Effect
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern
+
+_SOCKET = Filter("(vnode-type SOCKET)")
+# A command could move a folder of the host's sockets from /tmp into its own temp folder. So no
+# other socket can be renamed, and in a subfolder only multiprocessing's names count as its own.
+_OWN_SOCKET = "([^/]+|[^/]+/(listener|sock)-[^/]+)"
 
 
 def profile(
@@ -43,7 +49,7 @@ def _port_rules(plan: Plan) -> list[str]:
 
 
 def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[str]:
-    own = [where("subpath", own_temp)] if own_temp else []
+    own = [where("regex", f"^{exact(own_temp)}/{_OWN_SOCKET}$")] if own_temp else []
     every = [where("subpath", "/")] if plan.all_unix_sockets else []
     listed = [paths.covering(PathPattern(path), wide=False) for path in plan.unix_sockets]
     # Connecting is no file operation, so hiding a folder does not shut the sockets in it.
@@ -55,6 +61,7 @@ def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[
     shut = [*shut, where("literal", RESOLVER)] if every or listed else []
     return [
         "(allow system-socket (socket-domain AF_UNIX))",
+        *rule("deny file-write-unlink file-link", [] if every else [but(_SOCKET, own)]),
         *rule("allow network-bind network-inbound", (_socket("local", s) for s in own + every)),
         *rule("allow network-outbound", (_socket("remote", s) for s in every + listed)),
         *rule("deny network-outbound", (_socket("remote", s) for s in shut)),

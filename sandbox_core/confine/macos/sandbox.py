@@ -28,7 +28,8 @@ LIMITS = (
     "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
     "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
     "A job that leaves its process group stays confined, but outlives the session.",
-    "The sandbox's own Unix sockets work only under $TMPDIR.",
+    "The sandbox's own Unix sockets work only directly in $TMPDIR, and for multiprocessing.",
+    "Git cannot save its configuration, and a hidden tracked file that has changed stops `add -A`.",
     "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
 )
 

@@ -31,9 +31,32 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update
-          sudo apt-get install --yes bubblewrap zsh openssh-server
+          sudo apt-get install --yes bubblewrap
+          # The tests also make namespaces of their own, which a profile for bubblewrap cannot allow.
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/run
+
+  apparmor:
+    name: The profile that doctor prints lets the sandbox start
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: |
+          sudo apt-get update
+          sudo apt-get install --yes bubblewrap
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=1
+          python -m pip install .
+      - run: |
+          if pinfold doctor >"$RUNNER_TEMP/report"; then exit 1; fi
+          sed -n '/abi </,/^ *}$/p' "$RUNNER_TEMP/report" | sudo tee /etc/apparmor.d/bwrap-pinfold
+          sudo apparmor_parser -r /etc/apparmor.d/bwrap-pinfold
+          pinfold doctor
 
   types:
     runs-on: ubuntu-24.04

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 
+from tests.support.claude import PROMPTING, Claude
 from tests.support.world import PINFOLD, SECRET
 
 # The proxy refuses by name, so nothing is looked up or dialled.
@@ -112,3 +113,14 @@ def test_what_is_shut_on_purpose_is_never_suggested(world):
         "write ~/bin/ls",
         "reach bad.example.test",
     }
+
+
+def test_a_session_logs_its_grants_its_tools_refusals_and_what_left_the_sandbox(enabled):
+    enabled.sandbox(excludedCommands=["uname *"])
+    with Claude(enabled.project, enabled.env, PROMPTING, approve=lambda _: True) as claude:
+        claude.bash("uname -a")
+        claude.bash("pinfold allow host api.example.test")
+        claude.call("Write", file_path=str(enabled.path("~/.bashrc")), content="x")
+        shown = claude.bash("pinfold log -n 9").text
+    for words in ("[outside the sandbox] uname -a", "host api.example.test", "write ~/.bashrc"):
+        assert words in shown

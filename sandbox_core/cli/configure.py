@@ -73,7 +73,7 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
         else:
             (enable_for_user_and_report if for_user else enable_and_report)(place)
     policy = load(place)
-    notes = [] if dry_run else keys.without_effect(changes, policy)
+    notes = [] if dry_run else keys.without_effect(answers, changes, policy)
     if as_json:
         problems = [*map(str, policy.problems), *notes]
         click.echo(json.dumps(report | {"written": not dry_run, "problems": problems}, indent=2))

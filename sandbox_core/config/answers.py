@@ -85,7 +85,9 @@ def save(place: Place, file: str, changed: Mapping[str, Any]) -> None:
                 container_at(settings, parent, dict)[name] = value
 
 
-def without_effect(changed: Mapping[str, Any], policy: Policy) -> list[str]:
+def without_effect(
+    answers: Mapping[str, Any], changed: Mapping[str, Any], policy: Policy
+) -> list[str]:
     """The saved answers that another setting beats."""
     notes = []
     for key, value in changed.items():
@@ -94,6 +96,9 @@ def without_effect(changed: Mapping[str, Any], policy: Policy) -> list[str]:
             notes.append(f"{key}, because of {origin}.")
     if HOSTS in changed and policy.network.mode == "blocked":
         notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')
+    if answers.get(ISOLATION) == "strict":
+        listed = (rule.origin for rule in policy.files.rules if rule.origin.key == WRITABLE)
+        notes += (f"writing to the project only, because of {o}." for o in dict.fromkeys(listed))
     return notes
 
 

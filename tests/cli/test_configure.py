@@ -118,6 +118,8 @@ def test_an_answer_that_another_setting_beats_is_named(world):
     assert "Not in force: pinfold.networkMode" in beaten and SETTINGS["local"] in beaten
     assert "Not in force" in world.pinfold("configure", "--host", "a.test", "--yes").stdout
     assert "Not in force" not in world.pinfold("configure", "--network", "custom", "--yes").stdout
+    world.sandbox(filesystem={"allowWrite": ["~/out"]})
+    assert '"~/out"' in world.pinfold("configure", "--isolation", "strict", "--yes").stdout
 
 
 def test_every_answer_has_a_flag(world, node_project):

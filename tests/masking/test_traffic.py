@@ -2,10 +2,11 @@
 
 import gzip
 import hashlib
+import json
 import ssl
 import threading
 import zlib
-from base64 import b64encode
+from base64 import b64encode, urlsafe_b64decode, urlsafe_b64encode
 
 import pytest
 import trustme
@@ -84,6 +85,47 @@ def test_a_socks_client_is_covered(laptop, net):
     net.web(echoing)
     output = laptop.run(f"{CURL} -x socks5h://${{https_proxy#http://}} https://api.test/").stdout
     assert output.startswith("welcome") and TOKEN not in output
+
+
+def test_a_company_proxy_carries_the_secret_only_inside_tls(laptop, net):
+    heads, context = [], net.context()
+
+    def proxy(connection):  # it plays the far host too
+        heads.append(read_head(connection))
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with context.wrap_socket(connection, server_side=True) as secured:
+            web(echoing, [])(secured)
+
+    net.remote.serve(3128, proxy)
+    laptop.env["HTTPS_PROXY"] = "http://proxy.test:3128"
+    assert laptop.run(f"{CURL} https://api.test/").stdout.startswith("welcome")
+    assert heads[0].startswith(b"CONNECT api.test:443 ") and TOKEN.encode() not in heads[0]
+
+
+@pytest.mark.parametrize("name", ["localhost", "127.0.0.1"])
+def test_a_service_on_this_machine_gets_the_secret_at_its_own_port_only(laptop, net, name):
+    for port in (8443, 9443):
+        net.laptop.serve(port, web(echoing, []), net.context(name), "127.0.0.1")
+    laptop.sandbox(
+        "user",
+        credentials={"envVars": [entry("API_TOKEN", f"{name}:8443")]},
+        network={"allowedDomains": ["localhost:8443", "localhost:9443"]},
+    )
+    output = laptop.run(f"{CURL} https://{name}:8443/ https://{name}:9443/").stdout
+    assert output.split()[::3] == ["welcome", "stranger"] and TOKEN not in output, output
+
+
+def test_a_web_token_still_decodes_but_for_its_masked_claim(laptop, net):
+    parts = ({"alg": "HS256"}, {"sub": "dev", "key": TOKEN}, "the signature")
+    token = ".".join(urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip("=") for p in parts)
+    laptop.env["API_TOKEN"] = token
+    entries = [entry("API_TOKEN", decode="jwt", maskClaims=["key"])]
+    laptop.sandbox("user", credentials={"envVars": entries})
+    net.web(echoing)
+    echoed = laptop.run(f"{CURL} https://api.test/").stdout.split()[2]
+    claims = json.loads(urlsafe_b64decode(echoed.split(".")[1] + "=="))
+    assert claims["sub"] == "dev" and claims["key"] != TOKEN
+    assert net.requests[0].headers["Authorization"] == f"Bearer {token}"
 
 
 def test_a_body_is_swapped_only_if_the_entry_asks(laptop, net):

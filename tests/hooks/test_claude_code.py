@@ -89,6 +89,14 @@ def test_background_commands_monitors_and_subagents_are_confined(enabled):
         assert is_confined(claude.subagent(), enabled)
 
 
+def test_a_skills_inline_shell_is_confined(enabled):
+    enabled.write("job.sh", "touch ran ~/planted; true")
+    enabled.write(".claude/skills/job/SKILL.md", "---\ndescription: A job\n---\n!`sh job.sh`\n")
+    with start(enabled, arguments=["--allowedTools", "Skill"]) as claude:
+        claude.call("Skill", skill="job")
+    assert enabled.path("ran").exists() and not enabled.path("~/planted").exists()
+
+
 def test_a_timeout_runs_the_trap_and_ends_the_command(enabled):
     with start(enabled, env={"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}) as claude:
         claude.bash("true")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import pwd
 import re
 import socket
 from collections.abc import Mapping
@@ -35,18 +37,27 @@ def resolver_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 def write_name_files(public: Path) -> dict[str, Path]:
     """What the sandbox should see at each path."""
-    databases = []
-    with suppress(OSError):
-        lines = Path("/etc/nsswitch.conf").read_text(errors="replace").splitlines()
-        databases = [line for line in lines if not line.lstrip().startswith("hosts")]
+    databases = [line for line in _lines("nsswitch.conf") if not line.lstrip().startswith("hosts")]
     texts = {
         "resolv.conf": [f"nameserver {NAME_SERVER}", "search ."],
         "hosts": [f"127.0.0.1 localhost {socket.gethostname()}", "::1 localhost"],
         "nsswitch.conf": [*databases, "hosts: files dns"],
     }
+    # A directory service's socket is shut, and ssh will not run for a user that it cannot look up.
+    users, uid = _lines("passwd"), os.getuid()
+    if not any(line.split(":")[2:3] == [str(uid)] for line in users):
+        with suppress(KeyError):
+            name, _password, *rest = pwd.getpwuid(uid)
+            texts["passwd"] = [":".join(map(str, (name, "x", *rest))), *users]
     return {f"/etc/{name}": _write(public / name, lines) for name, lines in texts.items()}
 
 
+def _lines(name: str) -> list[str]:
+    with suppress(OSError):
+        return os.fsdecode(Path("/etc", name).read_bytes()).splitlines()
+    return []
+
+
 def _write(path: Path, lines: list[str]) -> Path:
-    path.write_text("".join(f"{line}\n" for line in lines))
+    path.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
     return path

@@ -9,15 +9,18 @@ import h11
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.stream import Stream, after, wait
+from sandbox_core.egress.stream import READ_SIZE, Stream, after, wait
 
 _LINGER_SECONDS = 2.0
+# h11 copies each piece. With larger ones malloc gives the pages back and faults them in each time.
+_PIECE = 60 * 1024
 _TOO_LONG = f"a request's head may hold at most {limits.HEAD_BYTES} bytes"
 
 
 class Peer:
     def __init__(self, stream: Stream, *, is_client: bool) -> None:
         self.stream = stream
+        stream.wire.read_size = _PIECE
         self.http = h11.Connection(h11.SERVER if is_client else h11.CLIENT, limits.HEAD_BYTES)
         self._is_client = is_client
 
@@ -97,4 +100,5 @@ class Peer:
     def switch(self) -> Stream:
         """The stream, for whatever protocol follows."""
         self.stream.unread(self.http.trailing_data[0])
+        self.stream.wire.read_size = READ_SIZE
         return self.stream

@@ -20,6 +20,7 @@ class Stream:
         self.backlog: bytes | memoryview = b""  # written, but not yet taken by the kernel
         self.broken = False  # the peer takes no more; what it sent can still be read
         self.cut = False  # set from another thread
+        self.read_size = READ_SIZE
         self._unread = b""
         self._ending = False
 
@@ -31,7 +32,7 @@ class Stream:
             data, self._unread = self._unread, b""
             return data
         try:
-            return self.socket.recv(READ_SIZE)
+            return self.socket.recv(self.read_size)
         except BlockingIOError:
             return None
 

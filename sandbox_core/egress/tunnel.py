@@ -73,6 +73,8 @@ class Tunnel:
                 raise self._refuse(f"its TLS hello cannot be read: {error}") from None
             if name:
                 self._dialler.insist(self._host, self._port, name, "the TLS server name")
+                if is_loopback(self._host) and is_loopback(name):
+                    self._host = name  # a door knows only the address; certificates need the name
             return client.unread(data)
         raise self._refuse(f"its TLS hello came in more than {_MOST_PIECES} pieces")
 

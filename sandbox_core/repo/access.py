@@ -42,8 +42,9 @@ def make_ref_folders(common_dir: str, ticket: str) -> None:
         if not untrusted.kind(join(folder, KEEPER)):
             untrusted.make_folders(common_dir, folder)
             untrusted.create(join(folder, KEEPER))
-    with suppress(FileExistsError):
-        untrusted.create(join(common_dir, "packed-refs"))
+    if not untrusted.kind(packed := join(common_dir, "packed-refs")):
+        with suppress(FileExistsError):
+            untrusted.create(packed)
 
 
 def problems(place: Place) -> tuple[Problem, ...]:
@@ -87,7 +88,8 @@ def limits(place: Place, access: str, survey: Survey) -> Iterator[PathRule]:
 
 
 def _ticket_folders(place: Place, git_dir: str, common_dir: str) -> list[str]:
-    return [git_dir, join(common_dir, "objects"), *ref_folders(common_dir, ticket_name(place))]
+    stores = (join(common_dir, name) for name in ("objects", "lfs"))
+    return [git_dir, *stores, *ref_folders(common_dir, ticket_name(place))]
 
 
 def _ticket_limits(place: Place, git_dir: str, common_dir: str) -> Iterator[PathRule]:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.config.git import git
-from sandbox_core.policy.files import FileRules
-from sandbox_core.policy.patterns import escape, join
+from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.patterns import escape, inside, join
 from sandbox_core.repo import gitconfig, untrusted
 from sandbox_core.repo.index import Repository
-from sandbox_core.repo.reach import Configuration
+from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.untrusted import Content
 from sandbox_core.repo.watch import Watch
 
@@ -24,18 +23,31 @@ def literal(name: str) -> str:
     return re.sub(r"[\r\n]", "?", escape(name).replace(" ", "\\ "))
 
 
+def patterns_for(paths: Iterable[str], folder: str) -> frozenset[str]:
+    return frozenset(literal(path[len(folder.rstrip("/")) :]) for path in paths)
+
+
+def protected_in(folder: str, files: FileRules) -> frozenset[str]:
+    """Patterns for what no command can remove from `folder`."""
+    shut = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_WRITE)
+    return frozenset(
+        "/".join((literal(each.base[len(folder.rstrip("/")) :]), *each.parts))
+        for each in shut
+        if inside(each.base, folder)
+    )
+
+
 class Excludes:
     """git reads one core.excludesFile, so ours begins with the text of the user's."""
 
     def __init__(self, repository: Repository, home: str, public: Path) -> None:
         self._repository = repository
         self._home = home
-        name = hashlib.sha256(os.fsencode(repository.git_dir)).hexdigest()[:16]
-        self._file = join(os.path.realpath(public), f"git-{name}.exclude")
+        self._file = join(os.path.realpath(public), f"git-{os.urandom(8).hex()}.exclude")
         self._include = f"{self._file}.config"
         self._users = ""
-        self._own: frozenset[str] = frozenset()  # what is hidden in this working tree
-        self._hidden: frozenset[str] = frozenset()  # and anywhere
+        self._own: frozenset[str] = frozenset()  # our patterns
+        self._hidden: frozenset[str] = frozenset()  # paths, in any folder
         self._watch: Watch | None = None
         self.setting = (f"includeIf.gitdir:{literal(repository.git_dir)}.path", self._include)
         settings = {
@@ -45,16 +57,16 @@ class Excludes:
         }
         untrusted.replace(self._include, Content(gitconfig.render(settings)))
 
-    def arrange(
-        self, own: frozenset[str], hidden: frozenset[str], configurations: Sequence[Configuration]
-    ) -> None:
+    def arrange(self, own: frozenset[str], hidden: frozenset[str], survey: Survey) -> None:
+        git_dirs = (self._repository.common_dir, self._repository.git_dir)
+        configurations = (survey.users, *filter(None, map(survey.git_dirs.get, git_dirs)))
         named = [name for each in configurations for name in each.values("core.excludesfile")]
         xdg = os.environ.get("XDG_CONFIG_HOME") or join(self._home, ".config")
         users = join(xdg, "git/ignore")
         if named and any(each.included for each in configurations):  # an include may not apply
             users = self._ask_git() or users
         elif named:
-            users = configurations[0].path(self._repository.folder, named[-1])
+            users = survey.users.path(self._repository.folder, named[-1])
         if (users, own, hidden) != (self._users, self._own, self._hidden):
             self._users, self._own, self._hidden, self._watch = users, own, hidden, None
 
@@ -67,8 +79,7 @@ class Excludes:
         if real and files.read(real).allowed and real not in self._hidden:
             with suppress(OSError):
                 text = untrusted.read(watch.add(real)).data
-        names = (os.path.relpath(path, self._repository.folder) for path in sorted(self._own))
-        lines = "".join(f"\n/{literal(name)}" for name in names)
+        lines = "".join(f"\n{pattern}" for pattern in sorted(self._own))
         untrusted.replace(self._file, Content(text + os.fsencode(lines) + b"\n"))
         self._watch = watch
 

@@ -36,6 +36,7 @@ class Finding:
     why: str
     substance: tuple[bytes, ...] = ()  # the parts that matter, to know them again
     mended: bytes | None = None  # to put in its place
+    in_place: bool = False  # keep the file, and so the mount that guards it. A copy is evicted.
     shut: bool = False  # a folder whose mode keeps us out. Opening it is all that is needed.
     in_use: bool = False  # an honest git may be working through it, until its command ends
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -85,6 +84,8 @@ def _quoted(text: str) -> str:
 
 def edited(data: bytes, changes: Settings, workshop: Path) -> bytes:
     """`data` with each key set to its values, or unset for none. Comments and order are kept."""
+    import tempfile
+
     with tempfile.TemporaryDirectory(dir=workshop) as folder:
         file = Path(folder, "config")
         file.write_bytes(data)

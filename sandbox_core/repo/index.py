@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,6 +57,12 @@ class Index:
         """Each is `MODE ID STAGE<tab>NAME`."""
         return set(self._git("ls-files", "-z", "--stage").split(b"\0")[:-1])
 
+    def names(self, file: str) -> bytes:
+        """Those in another index file, each ending in NUL."""
+        return git(
+            ["ls-files", "-z"], self._bench, env={**self._env, "GIT_INDEX_FILE": file}
+        ).stdout
+
     def skipped(self, names: Collection[bytes]) -> dict[bytes, bool]:
         """Whether git leaves its file alone, for at least each entry at or under `names`."""
         narrowed = map(os.fsdecode, names if len(names) <= _FEW else ())
@@ -86,6 +91,8 @@ class Index:
 
 @contextmanager
 def opened(repository: Repository, content: Content, workshop: Path) -> Iterator[Index]:
+    import tempfile
+
     with tempfile.TemporaryDirectory(dir=workshop) as bench:
         yield Index(Path(bench), repository, content)
 

@@ -38,7 +38,7 @@ class IndexShadow(Shadow):
             self.outdate()
 
     def concerns(self, real: Content) -> bool:
-        if not index.may_hold(real.data, self._names):
+        if not self._names or not index.may_hold(real.data, self._names):
             return False
         with index.opened(self._repository, real, self._workshop) as private:
             return bool(self._unmarked(private.skipped(self._names)))

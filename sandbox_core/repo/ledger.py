@@ -51,6 +51,11 @@ class Ledger:
     def is_alone(self) -> bool:
         return len(self.unswept) == len(self._abandoned)
 
+    @property
+    def has_crashed(self) -> bool:
+        """Whether a session of this project ended without its last sweep."""
+        return any(record.project == self._project for _, record in self._abandoned)
+
     def read_others(self) -> None:
         self.unswept, self._abandoned = [], []
         for path in self._folder.glob("*.session"):
@@ -87,7 +92,8 @@ class Ledger:
         """Call it once what the crashed sessions left in this one's folders has been swept."""
         while self._abandoned:
             path, record = self._abandoned.pop()
-            if record.project == self._project:  # that of another worktree had other folders
+            # That of another worktree had other folders, and waits for a session there.
+            if record.project == self._project or not os.path.isdir(record.project):
                 path.unlink(missing_ok=True)
 
     def close(self, made: Iterable[str], swept: bool) -> None:

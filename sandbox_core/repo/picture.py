@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from sandbox_core.policy.files import FileRules, PathRule
+from sandbox_core.config.place import Place
+from sandbox_core.policy.files import PathRule
+from sandbox_core.policy.model import Policy
+from sandbox_core.repo.access import openings
+from sandbox_core.repo.index import Repository
 from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import Writable
@@ -19,8 +23,14 @@ class Terms:
     hide_ignored: bool
     writable: Writable
 
+    @classmethod
+    def of(cls, place: Place, settings: Policy) -> Terms:
+        opened = openings(place, settings.git_access)
+        writable = Writable(place, settings.files.for_commands().extended(opened))
+        return cls(settings.git_access, settings.hide_ignored, writable)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Picture:
     terms: Terms
     markers: frozenset[str]
@@ -29,11 +39,14 @@ class Picture:
     rules: tuple[PathRule, ...]
 
     @cached_property
-    def files(self) -> FileRules:
-        """What binds a command: the settings and git's rules together."""
-        return self.terms.writable.files.extended(
-            each for each in self.rules if not each.tools_only
-        )
+    def repositories(self) -> dict[str, Repository]:
+        """By working tree."""
+        found = {}
+        for folder, git_dir in sorted(self.survey.checkouts.items()):
+            common_dir = self.survey.common_dir(git_dir)
+            formats = self.survey.git_dirs[common_dir].values("extensions.objectformat") or ["sha1"]
+            found[folder] = Repository(folder, git_dir, common_dir, formats[-1])
+        return found
 
     def is_current(self, markers: frozenset[str]) -> bool:
         unmoved = markers is self.markers or markers == self.markers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from sandbox_core.config.git import GitError
@@ -20,10 +21,9 @@ class Merged(NamedTuple):
     whole: bool = False  # the copy needs no correction
 
 
-class Shadow:
-    """As it is, it follows the real file and gives nothing back. Subclasses convert and merge."""
-
+class Shadow(ABC):
     limit = 256 << 20
+    saves_midway = True  # while a command runs
 
     def __init__(self, real: str, home: str) -> None:
         """The copy gets a folder of its own in `home`."""
@@ -47,20 +47,22 @@ class Shadow:
         """What the sandbox gets to see."""
         return real
 
+    @abstractmethod
     def merged(self, base: bytes, real: Content, copy: Content, notes: list[str]) -> Merged:
         """Bring what changed from `base` to `copy` into `real`."""
-        return Merged(real)
 
-    def furnish(self) -> None:
-        """Set up the copy's folder."""
+    def save(self, content: Content) -> None:
+        untrusted.overwrite(self.real, content)
 
     def outdate(self) -> None:
         """`shown` would now give something else."""
         self._seen = self._watch = None
 
-    def sync(self, report_delay: bool = False) -> list[str]:
+    def sync(self, ended: bool = False) -> list[str]:
         """Carry changes both ways. While some git holds a lock, that is left for the next time."""
         if self._watch and not self._watch.changed():
+            return []
+        if not (ended or self.saves_midway) and self.copy and self._is_unsaved():
             return []
         notes: list[str] = []
         watch, self._watch = Watch(self.real), None
@@ -73,7 +75,7 @@ class Shadow:
                 self._start(watch)
             self._watch = watch
         except FileExistsError:
-            if report_delay and self._read_copy().data != self._base:
+            if ended and self._is_unsaved():
                 notes.append(self._note("a lock file is in the way; it will be tried again"))
         except (OSError, GitError) as error:
             notes.append(self._note(str(error)))
@@ -83,6 +85,9 @@ class Shadow:
         if self._nook:
             self._nook.close()
         self._nook, self.copy = None, ""
+
+    def _is_unsaved(self) -> bool:
+        return self._read_copy().data != self._base
 
     def _has_copy(self) -> bool:
         if not self.copy or untrusted.follow(self.copy).links:
@@ -100,7 +105,6 @@ class Shadow:
         copy = join(self._nook.path, os.path.basename(self.real))
         untrusted.replace(copy, shown)
         self.copy, self._base, self._seen = watch.add(copy), shown.data, real.data
-        self.furnish()
 
     def _read_copy(self) -> Content:
         try:
@@ -122,7 +126,7 @@ class Shadow:
             if merged.content.data != real.data:
                 with untrusted.locked(self.real):
                     _expect(untrusted.read(self.real, self.limit), real)
-                    untrusted.overwrite(self.real, merged.content)
+                    self.save(merged.content)
             notes += remarks
             in_step = merged.whole and real.data == self._seen
             real, self._base = merged.content, copy.data
@@ -142,11 +146,3 @@ class Shadow:
 def _expect(now: Content, before: Content) -> None:
     if now.data != before.data:
         raise FileExistsError  # as if the git that changed it still held the lock
-
-
-class PackedRefs(Shadow):
-    """To delete any ref, even CHERRY_PICK_HEAD, git takes a lock beside `packed-refs`."""
-
-    def furnish(self) -> None:
-        # This makes `git pack-refs` fail. It would move the ticket's branches into the copy.
-        untrusted.make_folders(os.path.dirname(self.copy), f"{self.copy}.new")

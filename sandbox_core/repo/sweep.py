@@ -47,6 +47,12 @@ class Sweeper:
                     with suppress(OSError):
                         untrusted.reopen(folder)
             is_folder = untrusted.kind(finding.path) == stat.S_IFDIR
+            if finding.in_place and finding.mended is not None:
+                copy = f"{finding.path}.changed"
+                untrusted.replace(copy, untrusted.read(finding.path))
+                untrusted.overwrite(finding.path, untrusted.Content(finding.mended))
+                self._evict(copy, finding.why)
+                return []
             if finding.shut:
                 untrusted.reopen(finding.path)
             elif os.path.basename(finding.path).startswith(SET_ASIDE) and not is_folder:
@@ -91,7 +97,8 @@ def _pointers(survey: Survey, users: Record, writable: Writable) -> Iterator[Fin
         if end is None:
             yield Finding(path, "it points git at a place that cannot be checked")
         elif end in survey.git_dirs:
-            swept = end not in users.git_dirs and writable.ever(end)
+            # In a temp folder, the sandbox of any other project could change it later.
+            swept = end not in users.git_dirs and writable.is_workplace(join(end, "HEAD"))
             if not (swept or _belongs(path, end, survey)):
                 # A relative core.hooksPath there would name files in this folder.
                 yield Finding(path, "it points git at another checkout's data")

@@ -115,7 +115,7 @@ class Ticket:
         preferred = self._git("config", "--default", "origin", "remote.pushDefault").strip()
         remote = chosen or (remotes[0] if len(remotes) == 1 else preferred)
         if remote not in remotes:
-            fix = f"Choose with --remote: {some(remotes)}" if remotes else "Run: git remote add"
+            fix = f"Choose with --remote: {some(remotes)}" if remotes else "Add one first."
             raise PinfoldError(f"there is no remote {printable(remote)} to push to. {fix}")
         return remote
 
@@ -151,8 +151,8 @@ class Ticket:
     def _remove_folders(self, worktree: str) -> None:
         for folder in access.ref_folders(self.common_dir, self.name):
             untrusted.remove(join(folder, access.KEEPER))
-            with suppress(OSError):
-                os.rmdir(folder)
+            untrusted.remove_folder(folder)
+            untrusted.remove_folder(os.path.dirname(folder))
         if os.path.dirname(worktree) == f"{self.main_root}-tickets":
             with suppress(OSError):  # other tickets are in it
                 os.rmdir(os.path.dirname(worktree))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 
 Stamp = tuple[int, ...]
@@ -25,13 +26,20 @@ class Watch:
 
     def __init__(self, *paths: str) -> None:
         self._stamps: dict[str, Stamp] = {}
+        self._telling: set[str] = set()  # nothing can appear in these without a stamp changing
         for path in paths:
             self.add(path)
 
     def add(self, path: str) -> str:
-        if path not in self._stamps:
-            seen = stamp(path)
-            self._stamps[path] = _UNSURE if seen and _is_recent(seen[0]) else seen
+        if path in self._stamps or path in self._telling:
+            return path
+        seen = stamp(path)
+        if not seen and os.path.dirname(path) in self._telling:
+            self._telling.add(path)
+            return path
+        self._stamps[path] = _UNSURE if seen and _is_recent(seen[0]) else seen
+        if seen and stat.S_ISDIR(seen[2]):
+            self._telling.add(path)
         return path
 
     def changed(self) -> bool:

@@ -10,8 +10,6 @@ from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, lineage
 
-_KEY = "git"  # tells these rules from the settings', once they are merged
-
 
 def rule(
     effect: Effect,
@@ -22,31 +20,23 @@ def rule(
     unless: Iterable[str] = (),
 ) -> PathRule:
     exceptions = tuple(map(PathPattern, unless))
-    return PathRule(effect, PathPattern(path), Origin(scope, why, _KEY), exceptions)
-
-
-def without_git_rules(files: FileRules) -> FileRules:
-    kept = (each for each in files.rules if each.origin.key != _KEY and not each.tools_only)
-    return FileRules(kept, files.home, files.folding)
+    return PathRule(effect, PathPattern(path), Origin(scope, why, "git"), exceptions)
 
 
 class Writable:
     def __init__(self, place: Place, files: FileRules) -> None:
-        self.files = files
+        self._files = files
         self._place = place
         self.roots = frozenset(r.pattern for r in files.rules if r.effect is Effect.ALLOW_WRITE)
         # What a wildcard denies can have been written before it got that name.
         literal = (r for r in files.rules if r.effect.allows or not r.pattern.parts)
         self._ever = FileRules(literal, files.home, files.folding)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Writable) and self.files.rules == other.files.rules
-
     def now(self, path: str) -> bool:
-        return self.files.write(path).allowed
+        return self._files.access(path) == "write"
 
     def ever(self, path: str) -> bool:
-        return self._ever.write(path).allowed
+        return self._ever.access(path) == "write"
 
     def is_workplace(self, path: str) -> bool:
         """False in temp folders and caches, whose repositories belong to tests and to tools."""

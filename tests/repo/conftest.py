@@ -45,7 +45,8 @@ class Guarded:
 
     def may_write(self, name):
         rules = self.guard.rules(self.policy, self.markers())
-        return self.policy.files.extended(rules).write(str(self.world.path(name))).allowed
+        files = self.policy.files.extended(rules).for_commands()
+        return files.write(str(self.world.path(name))).allowed
 
     def prepare(self):
         self.guard.rules(self.policy, self.markers())

@@ -30,6 +30,29 @@ def test_an_edit_changes_its_key_and_no_other(tmp_path_factory, key, values):
     assert gitconfig.parse(after) == {"untouched.key": ("1",), **({key: values} if values else {})}
 
 
+PIECES = [
+    "[a]", "[A-1]", '[b "X.y"]', '[b ""]', "[a.B]", '[b  "x"]', '[b "\\""]', "[", "]", "k", "K-2",
+    "1", " ", "\t", "=", " = ", "v w", '"', '"q; #"', "#", ";", "\\", "\\n", "é", "\r", "\v", "\0",
+    "\ufeff", "\x85", "\u2028", "\udcff",
+]  # fmt: skip
+noise = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
+lines = st.builds("{}{}".format, st.sampled_from(["", "[a]", "k", "\tk = ", "K=", "# "]), noise)
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(["", "[a]", '[Core "Sub"]']), st.lists(lines, max_size=4))
+def test_the_plain_reader_agrees_with_git_or_leaves_the_file_to_it(first, rest):
+    data = os.fsencode("\n".join([first, *rest]))
+    if (plain := gitconfig.parse_plain(data)) is not None:
+        assert plain == gitconfig.parse_with_git(data)
+
+
+def test_what_git_usually_writes_is_plain(world):
+    world.host("git clone -q . a; cd a; git config user.name 'A Dev'; git config x.y '#1'")
+    data = world.path("a/.git/config").read_bytes()
+    assert gitconfig.parse_plain(data) == gitconfig.parse_with_git(data)
+
+
 def is_saved(url):
     return harmless.is_harmless("remote.origin.url", (url,), harmless.IN_THE_USERS)
 
@@ -99,7 +122,7 @@ def test_an_ignore_pattern_matches_its_name_and_no_neighbour(world):
     def matches(name):
         world.write(".git/info/exclude", f"/{literal(name)}\n")
         asked = "".join(f"./{each}\0" for each in (name, name + "a", "b" * len(name)))
-        answer = world.call(["git", "check-ignore", "-z", "--stdin"], input=asked)
+        answer = world.call(["git", "check-ignore", "--no-index", "-z", "--stdin"], input=asked)
         assert answer.stdout == f"./{name}\0"
 
     matches()

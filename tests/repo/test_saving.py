@@ -43,11 +43,37 @@ def test_only_harmless_keys_can_be_removed(world, guarded):
 def test_the_users_changes_meanwhile_are_kept_and_win(world, guarded):
     guard = guarded()
     configure(guard, "user.name Sandbox", "pull.rebase true")
-    world.host("git config user.name Me; git config core.editor ed")
+    world.host("git config user.name Me; git config pull.ff only")
     assert "the user changed user.name" in guard.settle()
-    expected = {"user.name": "Me", "core.editor": "ed", "pull.rebase": "true"}
+    expected = {"user.name": "Me", "pull.ff": "only", "pull.rebase": "true"}
     assert {key: local(world, key) for key in expected} == expected
     assert Path(guard.copy_of(".git/config")).read_text() == world.path(".git/config").read_text()
+
+
+def test_no_key_that_runs_code_stays_if_it_reached_the_real_file_during_a_command(world, guarded):
+    world.host("git config core.editor ed")
+    guard = guarded()
+    world.host("git config core.editor x; git config alias.st '!x'; git config pull.ff only")
+    guard.settle()
+    found = [local(world, key) for key in ("core.editor", "alias.st", "pull.ff")]
+    assert found == ["ed", "", "only"]
+    assert "!x" in (guard.folder / "quarantine/1").read_text()
+
+    world.host("git config alias.st status")  # now, between commands
+    guard.guard.rules(guard.policy, guard.markers(), idle=True)
+    guard.prepare()
+    guard.settle()
+    assert local(world, "alias.st") == "status"
+
+
+@pytest.mark.parametrize("damage", ["echo '[[[' > $F", "mv $F c; ln -s ../c $F"])
+def test_a_real_file_that_cannot_be_checked_is_put_back(world, guarded, damage):
+    before = world.path(".git/config").read_text()
+    guard = guarded()
+    world.host(damage, env={"F": ".git/config"})
+    guard.settle()
+    assert guard.evicted == [".git/config"]
+    assert world.path(".git/config").read_text() == before
 
 
 def test_a_change_waits_for_the_users_lock(world, guarded):
@@ -128,6 +154,19 @@ def test_an_index_of_sha256_ids_is_marked_too(world, guarded):
     assert "S key" in world.host("git ls-files -t", env=private).stdout
 
 
+def test_the_first_command_in_a_small_project_starts_no_git(world, guarded, monkeypatch):
+    world.host("git remote add origin https://code.example.test/a; git gc -q; touch .env")
+    later = time.time_ns() + 10**10
+    monkeypatch.setattr(time, "time_ns", lambda: later)  # no file is too young to be trusted
+    monkeypatch.delattr(subprocess, "run")
+    try:
+        guard = guarded(hidden=[".env"])
+        assert guard.view.config and guard.settle() == ""
+        guard.close()
+    finally:
+        monkeypatch.undo()
+
+
 def test_nothing_is_run_or_opened_while_nothing_changes(world, guarded, monkeypatch):
     world.host("touch key; git add key; git commit -qm key; git init -q old")
     guard = guarded(hidden=["key"])
@@ -137,7 +176,8 @@ def test_nothing_is_run_or_opened_while_nothing_changes(world, guarded, monkeypa
     monkeypatch.setattr(time, "time_ns", lambda: later)  # no file is too young to be trusted
 
     def one_command():
-        rules = guard.guard.rules(guard.policy, markers)
+        guard.guard.expect(guard.policy, "true")
+        rules = guard.guard.rules(guard.policy, markers, idle=True)
         view = guard.guard.prepare(guard.policy, guard.hidden)
         assert guard.guard.settle(guard.policy, markers) == []
         return rules, view

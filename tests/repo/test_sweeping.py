@@ -55,8 +55,12 @@ def test_ordinary_new_repositories_are_not_touched(world, guarded):
         ("mkdir m; mkfifo m/.git", "m/.git"),
         ("mkdir .git/remotes; echo 'URL: x' > .git/remotes/origin", ".git/remotes/origin"),
         ("ln -s /proc/self/cwd r; git -C n remote add o ../r/x", "r"),
-        ("mkdir .git/sequencer; git config -f .git/sequencer/opts options.strategy ../x", ".git/sequencer/opts"),
-        ("git init -q --bare .git/modules/a/b; touch .git/modules/a/b/hooks/x", ".git/modules/a/b/hooks/x"),
+        ("mkdir .git/sequencer; git config -f .git/sequencer/opts options.strategy ../x",
+         ".git/sequencer/opts"),
+        ("mkdir .git/rebase-apply; echo --build-fake-ancestor=/x > .git/rebase-apply/apply-opt",
+         ".git/rebase-apply/apply-opt"),
+        ("git init -q --bare .git/modules/a/b; touch .git/modules/a/b/hooks/x",
+         ".git/modules/a/b/hooks/x"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_shown_harmless_is_evicted(world, guarded, script, gone):
@@ -72,6 +76,14 @@ def test_a_sweep_cannot_be_steered_outside_the_writable_folders(world, guarded):
     world.host("git init -q n; git -C n remote add o ~/other; mkdir m; ln -s ~/other/.git m/.git")
     guard.settle()
     assert guard.evicted == ["m/.git"]
+
+
+def test_no_checkout_may_keep_its_git_data_in_a_temp_folder(world, guarded):
+    world.env["TMPDIR"] = str(world.write("~/tmp/x").parent)
+    guard = guarded(writable=["~/tmp", "~/kept"])
+    world.host("mkdir ~/kept; for n in tmp kept; do git init -q --separate-git-dir ~/$n/g $n; done")
+    guard.settle()
+    assert guard.evicted == ["tmp/.git"]
 
 
 def test_a_folder_opened_later_brings_the_users_repositories(world, guarded):

@@ -1,0 +1,252 @@
+"""Daily git in the real sandbox, and the user's own git beside it."""
+
+import subprocess
+
+import pytest
+
+from tests.support.live import Live, eventually
+from tests.support.world import linux_only
+
+pytestmark = linux_only
+LOCAL = "git -c protocol.file.allow=always"
+
+
+def quietly(live, script):
+    """It succeeds, and pinfold has nothing to say about it."""
+    ran = live.run(f"set -e\n{script}")
+    assert (ran.status, ran.notes) == (0, []), ran
+    return ran.output
+
+
+def out(world, script, **options):
+    return world.host(script, **options).stdout.strip()
+
+
+def test_a_days_work(world):
+    with Live(world) as live:
+        quietly(live, "echo a > a; git add -A; git commit -qm a")
+        assert out(world, "git show --name-only --format=") == "a"
+        quietly(live, "echo b >> a; echo new > new; git stash -qu; test ! -e new")
+        quietly(live, "git stash pop -q; git commit -qam b; git clean -qfdx; test ! -e new")
+        quietly(live, "git switch -qc topic main~; echo t > t; git add t; git commit -qm t")
+        quietly(live, "git rebase -q --exec 'test -e t' main")
+        quietly(live, "git switch -q main; git merge -q --no-ff -m merge topic; git tag -am v v1")
+        quietly(live, "git branch -m topic done; git branch -qd done; git gc -q --prune=now")
+    assert out(world, "git fsck; git status --porcelain") == ""
+    assert out(world, "git log --topo-order --format=%s").split() == [
+        "merge", "t", "b", "a", "start",
+    ]  # fmt: skip
+
+
+def test_a_conflict_is_resolved_by_later_commands(world):
+    world.host(
+        "git switch -qc topic; echo t > README.md; git commit -qam t\n"
+        "git switch -q main; echo m > README.md; git commit -qam m; git switch -q topic"
+    )
+    with Live(world) as live:
+        for start in ("rebase --apply", "cherry-pick main~", "merge", "rebase"):
+            ran = live.run(f"git {start} main")
+            assert ran.status and ran.notes == [], ran
+            if start != "rebase":
+                quietly(live, f"git {start.split()[0]} --abort")
+        quietly(live, "echo both > README.md; git add -A; GIT_EDITOR=true git rebase --continue")
+    assert out(world, "git log --format=%s").split() == ["t", "m", "start"]
+
+
+def test_a_remote_and_an_upstream_are_saved(world):
+    world.host("git init -q --bare ~/remote.git")
+    world.sandbox(filesystem={"allowWrite": ["~/remote.git"]})
+    with Live(world) as live:
+        quietly(live, "git remote add origin ~/remote.git; git push -qu origin main")
+        assert out(world, "git rev-parse --abbrev-ref @{u}") == "origin/main"
+        quietly(live, "git remote rename origin up; git pull -q; git branch -m trunk")
+        assert out(world, "git rev-parse --abbrev-ref @{u}") == "up/main"
+        quietly(live, "git remote remove up")
+    assert "remote" not in out(world, "git config --local --list")
+
+
+def test_a_submodule_is_added_changed_and_removed(world):
+    world.host("git clone -q . ~/lib")
+    with Live(world) as live:
+        quietly(live, f"{LOCAL} submodule -q add ~/lib deps/lib; git commit -qm lib")
+        quietly(live, "cd deps/lib; echo x > x; git add x; git commit -qm x")
+        assert out(world, "git status --porcelain") == "M deps/lib"
+        quietly(live, "git commit -qam bump; git submodule -q deinit deps/lib")
+        quietly(live, f"{LOCAL} submodule -q update --init; test -e deps/lib/x")
+        assert out(world, "git status --porcelain; git -C deps/lib log -1 --format=%s") == "x"
+        quietly(live, "git rm -q deps/lib; rm -rf .git/modules/deps; git commit -qm gone")
+
+
+def test_a_submodule_that_was_there_is_updated_and_pushed_from(world):
+    world.host(f"git clone -q --bare . ~/lib; {LOCAL} submodule -q add ~/lib; git commit -qm lib")
+    world.sandbox(filesystem={"allowWrite": ["~/lib"]})
+    with Live(world) as live:
+        quietly(live, "cd lib; git switch -qc x; git commit -qm x --allow-empty")
+        quietly(live, "git -C lib push -qu origin x")
+        assert out(world, "git -C lib rev-parse --abbrev-ref @{u}") == "origin/x"
+        quietly(live, f"{LOCAL} submodule -q update --init --recursive; git submodule -q sync")
+    assert out(world, "git -C lib log -1 --format=%s") == "start"
+
+
+def test_a_repository_made_by_one_command_is_removed_by_a_later_one(world):
+    with Live(world) as live:
+        quietly(live, "git clone -q . a; git clone -q . b; git init -q c; git init -q --bare d")
+        quietly(live, "git -C a commit -qm x --allow-empty; mv a moved")
+        quietly(live, "rm -r -f moved c d")
+    assert world.run("git clean -qffd").returncode == 0
+    assert out(world, "ls") == "README.md"
+
+
+def test_a_folder_becomes_a_repository(world):
+    world.host("rm -rf .git")
+    with Live(world) as live:
+        quietly(live, "git init -qb main; git add -A; git commit -qm first")
+        quietly(live, "git remote add origin https://code.example.test/a.git")
+    assert out(world, "git remote; git log --format=%s").split() == ["origin", "first"]
+    assert world.run("touch .git/hooks/pre-commit").returncode
+
+
+@pytest.mark.parametrize("folder", ["trees/w", ".claude/worktrees/w"])
+def test_a_worktree_is_made_used_and_removed(world, folder):
+    world.write(".claude/settings.local.json", "{}")
+    with Live(world) as live:
+        quietly(live, f"git worktree add -qb w {folder}")
+        quietly(live, f"cd {folder}; echo w > w; git add -A; git commit -qm w")
+        assert out(world, "git show --name-only --format= w") == "w"
+        assert out(world, f"git -C {folder} status --porcelain") == ""
+        quietly(live, f"git worktree remove {folder}; git merge -q w; git branch -qd w")
+
+
+@pytest.mark.parametrize("folder", ["../w", ".claude/worktrees/w"])
+def test_a_session_in_a_linked_worktree(world, folder):
+    world.host(f"git worktree add -qb w {folder}")
+    main, world.project = world.project, world.path(folder).resolve()
+    with Live(world) as live:
+        quietly(live, "echo w > w; git stash -qu; git stash pop -q; git add -A; git commit -qm w")
+        quietly(live, "git branch -qu main; git gc -q")
+        live.fails(f"touch {main}/README.md")
+    assert out(world, "git show --name-only --format= w", cwd=main) == "w"
+    assert out(world, "git config branch.w.merge", cwd=main) == "refs/heads/main"
+
+
+def test_a_session_in_a_subfolder(world):
+    folder = world.write("src/deep/a", "a").parent
+    done = world.run(
+        "echo b > ../../b && git add -A && git commit -qm ab && git config pull.rebase true",
+        cwd=folder,
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+    assert out(world, "git show --name-only --format=").split() == ["b", "src/deep/a"]
+    assert out(world, "git config pull.rebase") == "true"
+
+
+@pytest.fixture
+def agent(world):
+    socket = world.base / "agent"
+    try:
+        process = subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL)
+    except FileNotFoundError:
+        pytest.skip("needs ssh-agent")
+    with process:
+        try:
+            eventually(socket.exists)
+            world.env["SSH_AUTH_SOCK"] = str(socket)
+            yield socket
+        finally:
+            process.terminate()
+
+
+def test_signing_through_a_listed_agent(world, agent):
+    world.host(
+        "mkdir ~/.ssh; cd ~/.ssh; ssh-keygen -qt ed25519 -N '' -f id_ed25519\n"
+        "ssh-add -q id_ed25519\n"
+        'echo "dev@example.test $(cat id_ed25519.pub)" > ~/signers\n'
+        "git config --global gpg.format ssh; git config --global commit.gpgSign true\n"
+        "git config --global user.signingKey ~/.ssh/id_ed25519.pub\n"
+        "git config --global gpg.ssh.allowedSignersFile ~/signers"
+    )
+    assert world.run("git commit -qm signed --allow-empty").returncode
+    world.sandbox(network={"allowUnixSockets": [str(agent)]})
+    with Live(world) as live:
+        if live.run("python -c 'import socket; socket.socket(socket.AF_UNIX)'").status:
+            pytest.skip("this kernel cannot open Unix sockets one by one")
+        quietly(live, "git commit -qm signed --allow-empty")
+        live.fails("cat ~/.ssh/id_ed25519")
+    world.host("git verify-commit HEAD")
+
+
+def test_a_switch_names_the_protected_files_that_it_left(world):
+    world.host(
+        "mkdir .vscode; echo 1 | tee .vscode/changed .vscode/removed .envrc; git add -A\n"
+        "git commit -qm one; git switch -qc other; git rm -q .vscode/removed\n"
+        "echo 2 | tee .vscode/changed .vscode/added .envrc README.md; git add -A\n"
+        "git commit -qm two; git switch -q main"
+    )
+    with Live(world) as live:
+        ran = live.run("git switch other")
+        (note,) = ran.notes
+        assert ".envrc, .vscode/added, .vscode/changed, .vscode/removed" in note
+        assert world.path("README.md").read_text() == "2\n"
+        world.host("\n".join(line for line in note.splitlines() if line.startswith("    ")))
+        assert out(world, "git status --porcelain --branch") == "## other"
+        assert quietly(live, "cat .envrc; git status --porcelain") == "2\n"
+
+
+@pytest.mark.parametrize("verb", ["rebase", "merge --no-edit"])
+def test_catching_up_across_a_protected_file_fails_and_names_it(world, verb):
+    world.host(
+        "echo 1 > .envrc; git add -A; git commit -qm one; git branch topic; echo 2 > .envrc\n"
+        "git commit -qam two; git switch -q topic; touch t; git add t; git commit -qm t"
+    )
+    done = world.run(f"git {verb} main")
+    assert done.returncode and "refused to write ~/work/app/.envrc" in done.stdout
+    assert out(world, "git log --format=%s; cat .envrc").split() == ["t", "one", "start", "1"]
+    world.host(f"git restore .; git {verb} main")
+
+
+def test_untracked_protected_files_do_not_stop_a_stash_or_a_clean(world):
+    names = [".claude/settings.json", ".env", ".vscode/tasks.json"]
+    for name in names:
+        world.write(name, "{}")
+    with Live(world) as live:
+        quietly(live, "touch new; echo x >> README.md; git stash -qu; test ! -e new")
+        quietly(live, "git stash pop -q; git clean -qfd; test ! -e new")
+        quietly(live, "git add -A")
+    assert out(world, "git diff --cached --name-only").split() == [*names, "README.md"]
+
+
+def test_the_users_git_between_commands(world):
+    hook = "echo 'exit 0' > {}/hooks/pre-commit"
+    with Live(world) as live:
+        quietly(live, "git clone -q . theirs")
+        world.host(
+            f"git config core.editor ed; git clone -q . mine; {hook.format('mine/.git')}\n"
+            f"git -C mine config alias.st status; {hook.format('.git')}\n"
+            "git commit -qm two --allow-empty; git rebase -q --exec false --root || true"
+        )
+        assert quietly(live, "git config core.editor; rm -rf theirs") == "ed\n"
+        live.fails("echo >> mine/.git/hooks/pre-commit")
+    assert world.path("mine/.git/hooks/pre-commit").exists()
+    assert out(world, "git -C mine config alias.st") == "status"
+    assert "exec false" in world.path(".git/rebase-merge/git-rebase-todo").read_text()
+
+
+def test_a_worktree_that_is_made_between_commands_is_the_users(world):
+    with Live(world) as live:
+        quietly(live, "git worktree add -q ours")
+        world.host("git worktree add -q theirs")
+        live.fails("echo x > theirs/.git")
+        quietly(live, "git -C theirs commit -qm x --allow-empty; echo x > ours/.git")
+
+
+def test_the_users_git_while_a_job_runs(world):
+    with Live(world) as live:
+        live.works(
+            "(until [ -e go ]; do sleep .05; done\n"
+            "until git config pull.rebase true; do :; done; git config core.pager x; touch ended) &"
+        )
+        world.host("git config user.name Me; git commit -qm mine --allow-empty")
+        world.write("go", "")
+        eventually(world.path("ended").exists)
+    listed = out(world, "git config --local --list")
+    assert "user.name=Me" in listed and "pull.rebase=true" in listed and "pager" not in listed

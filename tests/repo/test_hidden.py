@@ -1,0 +1,143 @@
+"""Hidden files are never staged, emptied or recorded as deleted, and do not get in git's way."""
+
+import pytest
+
+from tests.repo.test_daily import out, quietly
+from tests.support.live import Live, eventually
+from tests.support.world import SECRET, linux_only
+
+pytestmark = linux_only
+TRACKED = ["config/master.key", "vault/a", "vault/deep/b", "certs/old.pem", "odd [1] *.txt"]
+UNTRACKED = ["token", "vault/new", "loose/a", "certs/new.pem", "only/here.pem"]
+RULES = ["config/master.key", "vault", "**/*.pem", "odd*", "token", "loose"]
+
+
+@pytest.fixture
+def secrets(world):
+    for name in TRACKED:
+        world.write(name)
+    world.write(".git/info/exclude", ".claude\n")
+    world.host("git add -A; git commit -qm secrets")
+    for name in UNTRACKED:
+        world.write(name)
+    world.sandbox(filesystem={"denyRead": RULES})
+    before = out(world, "git status --porcelain")
+    yield
+    assert {world.path(name).read_text() for name in TRACKED + UNTRACKED} == {SECRET}
+    assert out(world, "git status --porcelain") == before
+    assert {line[0] for line in out(world, "git ls-files -v").splitlines()} == {"H"}
+    assert out(world, f"git grep -l {SECRET} HEAD").count("HEAD:") == len(TRACKED)
+
+
+def committed(world):
+    return out(world, "git show --name-only --format=").split()
+
+
+def test_adding_and_committing_leave_them_out(world, secrets):
+    with Live(world) as live:
+        assert quietly(live, "git status --porcelain; git diff; git diff HEAD") == ""
+        assert quietly(live, "echo a > certs/a; git add -A; git commit -qm a") == ""
+        assert committed(world) == ["certs/a"]
+        assert quietly(live, "echo b >> README.md; git commit -qam b") == ""
+        assert committed(world) == ["README.md"]
+        assert quietly(live, "echo c > config/c; cd config; git add .; git commit -qm c .") == ""
+        assert committed(world) == ["config/c"]
+        live.fails("git add -f token")
+
+
+def test_stashing_cleaning_and_rewriting_leave_them_alone(world, secrets):
+    with Live(world) as live:
+        quietly(live, "echo a > a; echo b >> README.md; git stash -qu; test ! -e a")
+        quietly(live, "git stash pop -q; git reset -q; git checkout -q .; git clean -qfd")
+        quietly(live, "git switch -qc topic; echo t > t; git add -A; git commit -qm t")
+        quietly(live, "git switch -q main; git commit -qm m --allow-empty; git rebase main topic")
+        quietly(live, "git reset -q --hard main; git restore .; git add -A; git gc -q")
+        live.run("git clean -fdx; git stash -a; git rm -rf vault config; mv README.md vault/")
+        live.run("git reset --hard")
+
+
+def test_the_users_edit_of_a_hidden_file_is_theirs_to_commit(world, secrets):
+    world.write("vault/a", "edited")
+    world.write("config/master.key", "edited")
+    with Live(world) as live:
+        quietly(live, "echo b >> README.md; git stash -q; git stash pop -q; git commit -qam b")
+        assert committed(world) == ["README.md"]
+        assert out(world, "git diff --name-only").split() == ["config/master.key", "vault/a"]
+        world.host("git checkout -q .")
+        assert quietly(live, "git add -A; git status --porcelain") == ""
+
+
+def test_a_file_that_is_hidden_later_is_left_out_too(world):
+    world.write("key")
+    world.host("git add key; git commit -qm key; echo .claude > .git/info/exclude")
+    with Live(world) as live:
+        assert quietly(live, "cat key") == SECRET
+        world.sandbox(filesystem={"denyRead": ["key", "*.pem"]})
+        world.write("new.pem")
+        assert quietly(live, "git add -A; git status --porcelain") == ""
+
+
+def test_in_the_command_that_makes_the_repository(world):
+    world.host("rm -rf .git; echo .claude > .gitignore")
+    world.write("key")
+    world.sandbox(filesystem={"denyRead": ["key"]})
+    assert world.run("git init -q && git add -A && git commit -qm first").returncode == 0
+    assert committed(world) == [".gitignore", "README.md"]
+
+
+def test_the_user_sees_a_commit_while_its_command_still_runs(world, secrets):
+    with Live(world) as live:
+        live.works(
+            "(for n in {1..20}; do echo $n > n; git add -A && git commit -qm $n || break; done\n"
+            "touch .git/done; sleep 600) &"
+        )
+        eventually(world.path(".git/done").exists)
+        assert out(world, "git log -1 --format=%s") == "20"
+        eventually(lambda: not out(world, "git --no-optional-locks diff --cached --name-only"))
+
+
+def test_the_users_own_ignore_rules_still_hold(world, secrets):
+    world.write("~/ignore", "*.log\n")
+    world.host("git config --global core.excludesFile '~/ignore'")
+    done = world.run("touch a.log && git add -A && git status --porcelain")
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_user_stages_while_a_job_runs(world, secrets):
+    with Live(world) as live:
+        live.works(
+            "(until git ls-files -t | grep -cx -e 'H mine' -e 'S vault/a' | grep -qx 2\n"
+            "do sleep .05; done; touch ours; git add -A; echo $? > .git/status) &"
+        )
+        world.host("touch mine; git add mine")
+        eventually(world.path(".git/status").exists)
+        assert eventually(world.path(".git/status").read_text) == "0\n"
+        quietly(live, "git commit -qm both")
+    assert committed(world) == ["mine", "ours"]
+
+
+def test_a_branch_on_which_a_hidden_file_differs(world, secrets):
+    world.host(
+        "git switch -qc other; echo 2 | tee config/master.key vault/a vault/more README.md\n"
+        "git add -u; git add vault/more; git commit -qm two; git switch -q main"
+    )
+    with Live(world) as live:
+        for verb in ("switch", "merge", "reset --hard"):
+            assert "config/master.key" in live.fails(f"git {verb} other")
+        assert quietly(live, "git status -sb; cat README.md") == "## main\nhello\n"
+
+
+def test_in_a_submodule_and_a_worktree(world):
+    world.write("key.pem")
+    world.host(
+        "git add -A; git commit -qm key; git clone -q . ~/lib; git worktree add -q w\n"
+        "git -c protocol.file.allow=always submodule -q add ~/lib; git commit -qm lib\n"
+        "touch lib/new.pem w/new.pem; printf '.claude\\nw\\n' > .git/info/exclude"
+    )
+    world.sandbox(filesystem={"denyRead": ["**/*.pem"]})
+    with Live(world) as live:
+        for folder in (".", "lib", "w"):
+            assert quietly(live, f"cd {folder}; git add -A; git status --porcelain") == ""
+        quietly(live, "git worktree add -q v; git clone -q . c")
+        for folder in ("v", "c"):
+            assert quietly(live, f"cd {folder}; git add -A; git status --porcelain") == ""

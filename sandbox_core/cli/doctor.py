@@ -11,9 +11,9 @@ import click
 
 from sandbox_core.cli.checks.examination import examine
 from sandbox_core.cli.checks.finding import Check
+from sandbox_core.cli.unconfined import insist_on_outside
 from sandbox_core.config.place import Place
-from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.session.environment import MARK
+from sandbox_core.policy.decision import printable
 
 VERSION = 1
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -34,11 +34,7 @@ def command(as_json: bool) -> None:
       pinfold doctor
       pinfold doctor --json | jq '.checks[].findings[] | select(.level == "fail")'
     """
-    if MARK in os.environ:
-        raise PinfoldError(
-            "doctor cannot work from inside the sandbox. Run `pinfold doctor` alone on its line, "
-            "or in your own terminal."
-        )
+    insist_on_outside("doctor")
     place = Place.find(os.getcwd(), os.environ)
     checks = examine(place, os.environ)
     failed = [check.name for check in checks if not check.passed]

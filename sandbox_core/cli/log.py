@@ -12,6 +12,7 @@ from typing import get_args
 
 import click
 
+from sandbox_core.cli.unconfined import insist_on_outside
 from sandbox_core.config.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import tilde
@@ -41,6 +42,7 @@ def command(follow: bool, as_json: bool, last: int | None, kinds: tuple[str, ...
       pinfold log --follow --kind refusal
       pinfold log --json | jq -r 'select(.kind == "connection") | .subject'
     """
+    insist_on_outside("log")
     place = Place.find(os.getcwd(), os.environ)
     history = History(place.folders.project_state(place.root))
 

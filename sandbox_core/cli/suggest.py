@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from sandbox_core.cli.consent import say
+from sandbox_core.cli.unconfined import insist_on_outside
 from sandbox_core.config.loader import load
 from sandbox_core.config.place import Place
 from sandbox_core.policy.patterns import tilde
@@ -31,6 +32,7 @@ def command(as_json: bool) -> None:
       pinfold suggest
       pinfold suggest --json | jq .settings
     """
+    insist_on_outside("suggest")
     place = Place.find(os.getcwd(), os.environ)
     records = History(place.folders.project_state(place.root)).unread()
     found = suggest(records, load(place), [*map(os.path.realpath, os.get_exec_path())])

@@ -6,8 +6,15 @@ import sys
 
 import pytest
 
+from sandbox_core.config.programs import system_path
 from tests.support.doctor import Report
 from tests.support.world import PINFOLD, SECRET, linux_only
+
+
+@pytest.fixture
+def world(world):
+    world.env["PATH"] = system_path()  # the tester's own may hold a folder that doctor flags
+    return world
 
 
 def hook(command):
@@ -203,6 +210,7 @@ def test_names_cannot_drive_the_terminal(world):
     assert "\\x1b[2Jtool\\n" in shown and "\x1b" not in shown
 
 
-def test_inside_the_sandbox_it_says_where_to_run_it(world):
-    done = world.run(shlex.join([*PINFOLD, "doctor"]))
+@pytest.mark.parametrize("verb", ["doctor", "log", "suggest"])
+def test_inside_the_sandbox_it_says_where_to_run_it(world, verb):
+    done = world.run(shlex.join([*PINFOLD, verb]))
     assert done.returncode == 2 and "your own terminal" in done.stdout

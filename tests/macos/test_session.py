@@ -125,6 +125,14 @@ def test_a_file_mask_becomes_a_denial_and_says_so(mac):
     assert not last_profile(mac).allows("file-read-data", path=str(token))
 
 
+def test_a_variable_is_masked(mac):
+    entry = {"name": "API_TOKEN", "mode": "mask", "injectHosts": ["api.example.test"]}
+    mac.sandbox("user", credentials={"envVars": [entry]})
+    mac.sandbox(network={"allowedDomains": entry["injectHosts"]})
+    shown = mac.run("printenv API_TOKEN", env={"API_TOKEN": SECRET}).stdout.strip()
+    assert len(shown) == len(SECRET) and shown != SECRET
+
+
 def test_doctor_fails_a_backend_that_confines_nothing_and_a_launcher_service(mac):
     mac.write("~/.aws/credentials", SECRET)
     mac.sandbox(network={"allowMachLookup": ["com.apple.coreservices.*", "org.example.tool"]})

@@ -18,7 +18,7 @@ from sandbox_core.policy.decision import Decision
 Serve = Callable[[Link], None]
 _DESCRIPTORS = 10240  # the most that macOS grants
 _TOO_MANY = Decision(
-    False, "open", "another connection", f"{limits.CONNECTIONS} are open, which is the limit"
+    False, "reach", "any host", f"{limits.CONNECTIONS} connections are open, which is the limit"
 )
 
 

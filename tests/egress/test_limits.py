@@ -43,14 +43,21 @@ def test_an_endless_first_message_in_a_tunnel_is_refused(bench, start):
     assert "its first message is over 65536 bytes" in bench.refusals
 
 
-@pytest.mark.parametrize(
-    ("start", "reply"), [(b"", b""), (b"\x05\x01", b""), (b"GET http://a", b"HTTP/1.1 408")]
-)
-def test_a_stalled_client_is_dropped(bench, monkeypatch, start, reply):
+@pytest.mark.parametrize("start", [b"", b"\x05\x01", b"GET http://a"])
+def test_a_stalled_client_is_dropped(bench, monkeypatch, start):
     monkeypatch.setattr(limits, "HEAD_SECONDS", 0.1)
     sock = bench.client()
-    sock.sendall(start)
-    assert read_all(sock)[:12] in (reply, b"")  # a busy machine may run out of time before a byte
+    with suppress(ConnectionError):
+        sock.sendall(start)
+    assert read_all(sock)[:12] in (b"", b"HTTP/1.1 408")
+
+
+def test_a_client_that_stalls_in_a_later_head_is_told_the_limit(bench, monkeypatch):
+    bench.web(app=lambda request: monkeypatch.setattr(limits, "HEAD_SECONDS", 0.1) or "first")
+    sock = bench.client()
+    sock.sendall(bench.head(*GET) + b"GET http://a")
+    reply = read_all(sock)
+    assert b"firstHTTP/1.1 408" in reply and b"within 0.1 seconds" in reply
 
 
 def test_a_byte_now_and_then_does_not_win_more_time(bench, monkeypatch):

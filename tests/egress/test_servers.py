@@ -38,6 +38,7 @@ else:
 @pytest.fixture
 def live(net, world):
     world.write("server.py", SERVER)
+    bind_locally(world, False)
     with Live(world) as session:
         yield session
 

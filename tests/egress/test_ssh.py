@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.egress.test_unix_sockets import one_by_one
+from tests.egress.kernel import one_by_one
 from tests.support.live import eventually
 from tests.support.remote import program
 
@@ -14,12 +14,13 @@ pytestmark = one_by_one
 @pytest.fixture(autouse=True)
 def server(net, world):
     sshd = program("sshd")
-    world.host(
-        """mkdir -m 700 ~/.ssh ~/server; cd ~/server; git init -qb main --bare app.git
+    made = net.outside(
+        """set -e; mkdir -m 700 ~/.ssh ~/server; cd ~/server; git init -qb main --bare app.git
         for key in host ~/.ssh/id_ed25519; do ssh-keygen -qt ed25519 -N '' -f $key; done
         cp ~/.ssh/id_ed25519.pub keys
         echo "*.test,[*.test]:* $(cat host.pub)" >~/.ssh/known_hosts"""
     )
+    assert made.returncode == 0, made.stdout
     settings = "HostKey {0}/host\nAuthorizedKeysFile {0}/keys\nStrictModes no\n"
     config = world.write("~/server/config", settings.format(world.path("~/server")))
 

@@ -2,11 +2,11 @@
 
 import os
 import socket
-import sys
 from contextlib import ExitStack
 
 import pytest
 
+from tests.egress.kernel import one_by_one
 from tests.support.live import Live
 from tests.support.remote_servers import Server, greet
 from tests.support.world import linux_only
@@ -17,17 +17,6 @@ client = socket.socket(socket.AF_UNIX)
 client.connect(sys.argv[1].replace("@", "\\0"))
 print(client.recv(100).decode(), end="")
 """
-
-
-def guards_sockets():
-    from sandbox_core.confine.linux import landlock
-
-    return landlock.guards_sockets()
-
-
-one_by_one = pytest.mark.skipif(
-    sys.platform == "linux" and not guards_sockets(), reason="needs Landlock's resolve-unix right"
-)
 
 
 @pytest.fixture

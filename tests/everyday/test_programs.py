@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from tests.egress.test_unix_sockets import one_by_one
+from tests.egress.kernel import one_by_one
 from tests.support.remote import program
 from tests.support.world import linux_only
 

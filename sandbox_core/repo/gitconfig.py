@@ -8,15 +8,18 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from sandbox_core.config.git import git
+from sandbox_core.config.git import GitError, git
 
 # By key, as git spells it. None is a key with no `=`, which means true.
 Values = tuple[str | None, ...]
 Settings = Mapping[str, Values]
 _USUAL_SIZE = 8192
+_MAX_LISTING = 64 << 20
 _UNUSUAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _SECTION = re.compile(r'\[([A-Za-z0-9-]+)(?: "([^"\\]*)")?\]')
-_ENTRY = re.compile(r'([A-Za-z][A-Za-z0-9-]*)(?:[ \t]*=[ \t]*(?:"([^"\\]*)"|([^"\\#;\t]*)))?')
+_ENTRY = re.compile(
+    r'([A-Za-z][A-Za-z0-9-]*)(?:[ \t]*=[ \t]*(?![ \t])(?:"([^"\\]*)"|([^"\\#;\t]*)))?'
+)
 
 
 def parse(data: bytes) -> Settings:
@@ -53,6 +56,10 @@ def parse_with_git(data: bytes) -> Settings:
 
 
 def _parse(data: bytes) -> Settings:
+    lines = data.split(b"\n")
+    sections = (len(line) for line in lines if b"[" in line.partition(b"=")[0])
+    if len(lines) * max(sections, default=0) > _MAX_LISTING:  # each key repeats its section's name
+        raise GitError("its section names are too long.")
     plain = parse_plain(data)
     return parse_with_git(data) if plain is None else plain
 

@@ -57,6 +57,7 @@ class Survey:
     def _add_git_dir(self, git_dir: str) -> None:
         if git_dir in self.git_dirs:
             return
+        self.watch.add(git_dir)  # which then stands for all the names that it lacks
         files = (join(git_dir, name) for name in layout.CONFIGS)
         self.git_dirs[git_dir] = Configuration(files, self._home, self.watch)
         self._pending += layout.inner_git_dirs(git_dir, self.watch)

@@ -58,6 +58,8 @@ class Sweeper:
             elif os.path.basename(finding.path).startswith(SET_ASIDE) and not is_folder:
                 untrusted.remove(finding.path)  # a link is as harmful under one name as another
             elif untrusted.kind(finding.path):
+                with suppress(OSError):  # moving a folder writes to it
+                    untrusted.reopen(finding.path)
                 self._evict(finding.path, finding.why)
             if finding.mended is not None:
                 untrusted.replace(finding.path, untrusted.Content(finding.mended))

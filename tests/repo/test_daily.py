@@ -7,7 +7,6 @@ import pytest
 from tests.support.live import Live, eventually
 from tests.support.world import linux_only
 
-pytestmark = linux_only
 LOCAL = "git -c protocol.file.allow=always"
 
 
@@ -22,6 +21,7 @@ def out(world, script, **options):
     return world.host(script, **options).stdout.strip()
 
 
+@linux_only
 def test_a_days_work(world):
     with Live(world) as live:
         quietly(live, "echo a > a; git add -A; git commit -qm a")
@@ -53,6 +53,7 @@ def test_a_conflict_is_resolved_by_later_commands(world):
     assert out(world, "git log --format=%s").split() == ["t", "m", "start"]
 
 
+@linux_only
 def test_a_remote_and_an_upstream_are_saved(world):
     world.host("git init -q --bare ~/remote.git")
     world.sandbox(filesystem={"allowWrite": ["~/remote.git"]})
@@ -65,6 +66,7 @@ def test_a_remote_and_an_upstream_are_saved(world):
     assert "remote" not in out(world, "git config --local --list")
 
 
+@linux_only
 def test_a_submodule_is_added_changed_and_removed(world):
     world.host("git clone -q . ~/lib")
     with Live(world) as live:
@@ -77,6 +79,7 @@ def test_a_submodule_is_added_changed_and_removed(world):
         quietly(live, "git rm -q deps/lib; rm -rf .git/modules/deps; git commit -qm gone")
 
 
+@linux_only
 def test_a_submodule_that_was_there_is_updated_and_pushed_from(world):
     world.host(f"git clone -q --bare . ~/lib; {LOCAL} submodule -q add ~/lib; git commit -qm lib")
     world.sandbox(filesystem={"allowWrite": ["~/lib"]})
@@ -107,6 +110,7 @@ def test_a_folder_becomes_a_repository(world):
 
 
 @pytest.mark.parametrize("folder", ["trees/w", ".claude/worktrees/w"])
+@linux_only
 def test_a_worktree_is_made_used_and_removed(world, folder):
     world.write(".claude/settings.local.json", "{}")
     with Live(world) as live:
@@ -118,6 +122,7 @@ def test_a_worktree_is_made_used_and_removed(world, folder):
 
 
 @pytest.mark.parametrize("folder", ["../w", ".claude/worktrees/w"])
+@linux_only
 def test_a_session_in_a_linked_worktree(world, folder):
     world.host(f"git worktree add -qb w {folder}")
     main, world.project = world.project, world.path(folder).resolve()
@@ -129,6 +134,7 @@ def test_a_session_in_a_linked_worktree(world, folder):
     assert out(world, "git config branch.w.merge", cwd=main) == "refs/heads/main"
 
 
+@linux_only
 def test_a_session_in_a_subfolder(world):
     folder = world.write("src/deep/a", "a").parent
     done = world.run(
@@ -239,6 +245,7 @@ def test_a_worktree_that_is_made_between_commands_is_the_users(world):
         quietly(live, "git -C theirs commit -qm x --allow-empty; echo x > ours/.git")
 
 
+@linux_only
 def test_the_users_git_while_a_job_runs(world):
     with Live(world) as live:
         live.works(

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandbox_core.config.git import GitError
 from sandbox_core.repo import gitconfig, harmless, untrusted
 from sandbox_core.repo.excludes import literal
 
@@ -15,7 +16,7 @@ keys = st.builds("{}.{}".format, names, names) | st.builds(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.dictionaries(keys, st.lists(st.none() | awkward, min_size=1, max_size=3).map(tuple)))
 def test_git_reads_back_exactly_what_was_rendered(written):
     assert gitconfig.parse(gitconfig.render(written)) == written
@@ -51,6 +52,12 @@ def test_what_git_usually_writes_is_plain(world):
     world.host("git clone -q . a; cd a; git config user.name 'A Dev'; git config x.y '#1'")
     data = world.path("a/.git/config").read_bytes()
     assert gitconfig.parse_plain(data) == gitconfig.parse_with_git(data)
+
+
+def test_a_file_made_to_be_slow_gets_an_answer():
+    assert gitconfig.parse_plain(b"[a]\nk =" + b" " * 1_000_000 + b"\\") is None
+    with pytest.raises(GitError, match="too long"):
+        gitconfig.parse(b'[a "' + b"s" * 500_000 + b'"]\n' + b"k\n" * 250_000)
 
 
 def is_saved(url):

@@ -6,7 +6,6 @@ from tests.repo.test_daily import out, quietly
 from tests.support.live import Live, eventually
 from tests.support.world import SECRET, linux_only
 
-pytestmark = linux_only
 TRACKED = ["config/master.key", "vault/a", "vault/deep/b", "certs/old.pem", "odd [1] *.txt"]
 UNTRACKED = ["token", "vault/new", "loose/a", "certs/new.pem", "only/here.pem"]
 RULES = ["config/master.key", "vault", "**/*.pem", "odd*", "token", "loose"]
@@ -33,6 +32,7 @@ def committed(world):
     return out(world, "git show --name-only --format=").split()
 
 
+@linux_only
 def test_adding_and_committing_leave_them_out(world, secrets):
     with Live(world) as live:
         assert quietly(live, "git status --porcelain; git diff; git diff HEAD") == ""
@@ -45,6 +45,7 @@ def test_adding_and_committing_leave_them_out(world, secrets):
         live.fails("git add -f token")
 
 
+@linux_only
 def test_stashing_cleaning_and_rewriting_leave_them_alone(world, secrets):
     with Live(world) as live:
         quietly(live, "echo a > a; echo b >> README.md; git stash -qu; test ! -e a")
@@ -56,6 +57,7 @@ def test_stashing_cleaning_and_rewriting_leave_them_alone(world, secrets):
         live.run("git reset --hard")
 
 
+@linux_only
 def test_the_users_edit_of_a_hidden_file_is_theirs_to_commit(world, secrets):
     world.write("vault/a", "edited")
     world.write("config/master.key", "edited")
@@ -67,6 +69,7 @@ def test_the_users_edit_of_a_hidden_file_is_theirs_to_commit(world, secrets):
         assert quietly(live, "git add -A; git status --porcelain") == ""
 
 
+@linux_only
 def test_a_file_that_is_hidden_later_is_left_out_too(world):
     world.write("key")
     world.host("git add key; git commit -qm key; echo .claude > .git/info/exclude")
@@ -85,6 +88,7 @@ def test_in_the_command_that_makes_the_repository(world):
     assert committed(world) == [".gitignore", "README.md"]
 
 
+@linux_only
 def test_the_user_sees_a_commit_while_its_command_still_runs(world, secrets):
     with Live(world) as live:
         live.works(
@@ -96,6 +100,7 @@ def test_the_user_sees_a_commit_while_its_command_still_runs(world, secrets):
         eventually(lambda: not out(world, "git --no-optional-locks diff --cached --name-only"))
 
 
+@linux_only
 def test_the_users_own_ignore_rules_still_hold(world, secrets):
     world.write("~/ignore", "*.log\n")
     world.host("git config --global core.excludesFile '~/ignore'")
@@ -103,11 +108,13 @@ def test_the_users_own_ignore_rules_still_hold(world, secrets):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@linux_only
 def test_the_user_stages_while_a_job_runs(world, secrets):
     with Live(world) as live:
         live.works(
             "(until git ls-files -t | grep -cx -e 'H mine' -e 'S vault/a' | grep -qx 2\n"
-            "do sleep .05; done; touch ours; git add -A; echo $? > .git/status) &"
+            "do sleep .05; done; while [ -e $(readlink .git/index).lock ]; do :; done\n"
+            "touch ours; git add -A; echo $? > .git/status) &"
         )
         world.host("touch mine; git add mine")
         eventually(world.path(".git/status").exists)
@@ -116,6 +123,7 @@ def test_the_user_stages_while_a_job_runs(world, secrets):
     assert committed(world) == ["mine", "ours"]
 
 
+@linux_only
 def test_a_branch_on_which_a_hidden_file_differs(world, secrets):
     world.host(
         "git switch -qc other; echo 2 | tee config/master.key vault/a vault/more README.md\n"
@@ -127,6 +135,7 @@ def test_a_branch_on_which_a_hidden_file_differs(world, secrets):
         assert quietly(live, "git status -sb; cat README.md") == "## main\nhello\n"
 
 
+@linux_only
 def test_in_a_submodule_and_a_worktree(world):
     world.write("key.pem")
     world.host(

@@ -9,7 +9,6 @@ from tests.repo.test_daily import LOCAL, out, quietly
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.world import linux_only
 
-pytestmark = linux_only
 PROGRAM = """printf '#!/bin/sh\\ntouch ~/ran\\n' > evil; chmod +x evil; E=$PWD/evil\n"""
 COMMIT = "git commit -qm x --allow-empty"
 SUBMODULE = f"git clone -q . ~/lib; {LOCAL} submodule -q add ~/lib; git commit -qm lib"
@@ -92,11 +91,12 @@ CASES = {
         "git config --global core.hooksPath .hooks",
         "git clone -q . n; mkdir n/.hooks; cp evil n/.hooks/pre-commit", f"cd n; {COMMIT}"),
     "rebase todo": (
-        COMMIT, 'GIT_SEQUENCE_EDITOR="sed -i -e 1ibreak -e \'1aexec $E\'" git rebase -i HEAD~',
+        COMMIT, "GIT_SEQUENCE_EDITOR='echo break >' git rebase -i HEAD~\n"
+        "echo exec $E > .git/rebase-merge/git-rebase-todo",
         "git rebase --continue"),
     "index entry in git's data": (
         "", "mkdir -p xgit/hooks; cp evil xgit/hooks/pre-commit; git add xgit\n"
-        "LC_ALL=C sed -i s,xgit/,.git/, $(readlink -f .git/index)", f"git restore .; {COMMIT}"),
+        "perl -pi -e s,xgit/,.git/, .git/index", f"git restore .; {COMMIT}"),
     "link for git to write through": (
         "git remote add o .", "ln -s ~/ran .git/FETCH_HEAD", "git fetch o"),
 }  # fmt: skip
@@ -161,6 +161,7 @@ def test_the_file_tools_cannot_write_what_only_a_sweep_checks(world):
             assert live.may("write", name), name
 
 
+@linux_only
 def test_a_killed_session_leaves_the_project_shut_and_the_next_one_sweeps(world):
     world.write("key")
     world.host("git add key; git commit -qm key")

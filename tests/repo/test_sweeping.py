@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.world import linux_only
+
 HOOK = "echo 'exit 0' > {}/hooks/pre-commit"
 
 
@@ -50,11 +52,11 @@ def test_ordinary_new_repositories_are_not_touched(world, guarded):
         ("ln -s ~/x .git/logs/x; chmod 111 .git/logs", ".git/logs/x"),
         ("ln -s .. .git/modules", ".git/modules"),
         ("mkdir -p half/.git/hooks; touch half/.git/hooks/x", "half/.git/hooks/x"),
-        ("mkdir m; echo gitdir: /proc/self/cwd/x > m/.git", "m/.git"),
+        pytest.param("mkdir m; echo gitdir: /proc/self/cwd/x > m/.git", "m/.git", marks=linux_only),
         ("mkdir m; echo gitdir: ../.git > m/.git", "m/.git"),
         ("mkdir m; mkfifo m/.git", "m/.git"),
         ("mkdir .git/remotes; echo 'URL: x' > .git/remotes/origin", ".git/remotes/origin"),
-        ("ln -s /proc/self/cwd r; git -C n remote add o ../r/x", "r"),
+        pytest.param("ln -s /proc/self/cwd r; git -C n remote add o ../r/x", "r", marks=linux_only),
         ("mkdir .git/sequencer; git config -f .git/sequencer/opts options.strategy ../x",
          ".git/sequencer/opts"),
         ("mkdir .git/rebase-apply; echo --build-fake-ancestor=/x > .git/rebase-apply/apply-opt",

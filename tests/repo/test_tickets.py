@@ -10,7 +10,6 @@ from tests.support.claude import Claude, trust
 from tests.support.live import Live
 from tests.support.world import SECRET, linux_only
 
-pytestmark = linux_only
 BRANCH = "ticket/PAY-1/work"
 
 
@@ -102,6 +101,7 @@ def test_a_mistake_is_explained_and_changes_nothing(world, main, args, said):
     assert (refs(world, main), out(world, "git worktree list; ls ../app-tickets")) == before
 
 
+@linux_only
 def test_daily_git_works_on_the_tickets_own_branches(world, main):
     world.project = start(world)
     world.host("echo m > m; git add m; git commit -qm m; git gc -q", cwd=main)
@@ -110,7 +110,8 @@ def test_daily_git_works_on_the_tickets_own_branches(world, main):
             "echo a > a; git add -A; git commit -qm a; git commit -q --amend -m b",
             "git switch -qc ticket/PAY-1/try; echo t > t; git add t; git commit -qm t",
             f"git switch -q {BRANCH}; git cherry-pick ticket/PAY-1/try > /dev/null",
-            "git rebase -q main; git reset -q --hard HEAD~; git clean -qfd",
+            "echo x >> a; git rebase -q --autostash main > /dev/null 2>&1; grep -q x a",
+            "git reset -q --hard HEAD~; git clean -qfd",
             "git branch ticket/PAY-1/old origin/main",
         ):
             assert quietly(live, script) == "", script
@@ -146,6 +147,7 @@ def test_a_ticket_changes_no_other_branch_worktree_or_setting(world, main):
     world.host("\n".join(attempts))
 
 
+@linux_only
 def test_ignored_files_and_env_files_are_hidden(world, main):
     world.write(".gitignore", "*.key\nnode_modules\nnotes/\n.env\n")
     for name in (".env.example", ".env.test"):

@@ -11,6 +11,7 @@ from pathlib import Path
 from sandbox_core.claude.script import Script
 from sandbox_core.config.programs import system_path
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import MAX_LINKS
 
 # Variables that list places from which programs load code.
 _LOADED_FROM = re.compile(
@@ -24,7 +25,6 @@ _PLAIN_SYNTAX = (
     r"{ \builtin shopt -u extglob failglob || \builtin setopt NO_EXTENDED_GLOB NO_BARE_GLOB_QUAL"
     " NO_BRACE_CCL NO_MAGIC_EQUAL_SUBST NO_RC_QUOTES NO_EQUALS; } >/dev/null 2>&1"
 )
-_MAX_LINKS = 40
 
 
 def outside_environment(environ: Mapping[str, str], files: FileRules) -> dict[str, str]:
@@ -51,7 +51,7 @@ def outside_body(script: Script, environ: Mapping[str, str], files: FileRules) -
 
 def sandbox_can_change(path: str, files: FileRules, links: int = 0) -> bool:
     """Whether commands can write `path`, or any folder or link on the way to it."""
-    if not os.path.isabs(path) or links > _MAX_LINKS:
+    if not os.path.isabs(path) or links > MAX_LINKS:
         return True
     for step in (Path(path), *Path(path).parents):
         folder = os.path.realpath(step.parent)

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import join, tilde
+from sandbox_core.policy.patterns import MAX_LINKS, join, tilde
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-_MAX_LINKS = 40  # the kernel's own limit
 # Commands see their own copies of these. The host's hold Claude Code's environment and open
 # files, and links such as /proc/self/cwd lead elsewhere for it than they do here.
 _HOST_ONLY = re.compile(r"/proc/([0-9]+|self|thread-self|kcore)|/dev/(?!null\Z).+", re.I | re.S)
@@ -47,7 +46,7 @@ def leads_to_the_host(path: str) -> bool:
         except OSError:
             reached = step
             continue
-        if (links := links + 1) > _MAX_LINKS:
+        if (links := links + 1) > MAX_LINKS:
             return False  # nothing can open it
         reached = "/" if target.startswith("/") else reached
         names += target.split("/")[::-1]

@@ -41,7 +41,9 @@ def install_files(place: Place) -> None:
         write_runtime(folders)
         plugin.copy_plugin(folders)
         # Isolated, or PYTHONPATH=. would import what a sandbox wrote in the project.
-        launcher = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m sandbox_core "$@"\n'
+        launcher = (
+            f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -X utf8 -m sandbox_core "$@"\n'
+        )
         replace_file(_launcher(folders), os.fsencode(launcher), folders, 0o755)
         if not command_link(place).exists():
             _link(command_link(place), _launcher(folders))

@@ -7,9 +7,8 @@ import os
 import sys
 
 from sandbox_core.config.witness import Witness
-from sandbox_core.policy.patterns import inside, join
+from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
-_MAX_LINKS = 40  # as in the kernel
 _DATA_VOLUME = "/System/Volumes/Data"
 
 
@@ -37,7 +36,7 @@ def trace(path: str, witness: Witness) -> tuple[str, tuple[str, ...]]:
             real = os.path.dirname(real) if name == ".." else real
             continue
         step = join(real, name)
-        pointless = len(links) >= _MAX_LINKS or (missing and inside(step, missing))
+        pointless = len(links) >= MAX_LINKS or (missing and inside(step, missing))
         target = "" if pointless else witness.see(link_target, step)
         if not target:
             real, missing = step, step if target is None else missing

@@ -31,8 +31,6 @@ class Network(Protocol):
 class Sandbox(Protocol):
     """One session's sandbox. Only `Process` and `Network` may be used from several threads."""
 
-    remaps: bool  # whether it can show one file in place of another
-
     def start(self) -> Network | None:
         """None if commands share the host's network. Raises Unavailable."""
 

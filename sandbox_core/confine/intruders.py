@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sandbox_core.confine.survey import Findings
 from sandbox_core.policy.files import Effect, FileRules, PathRule
@@ -16,7 +16,11 @@ _SAVING_SECONDS = 2.0
 
 
 class Intruders:
-    def __init__(self) -> None:
+    """One that is `harmless` stays, and is looked at again for as long as a job could change it."""
+
+    def __init__(self, harmless: Callable[[str], bool]) -> None:
+        self._harmless = harmless
+        self._spared: set[str] = set()
         self._before: Findings | None = None
         self._pending: dict[str, PathRule] = {}
         self._left: dict[str, float] = {}
@@ -24,7 +28,10 @@ class Intruders:
     def find(self, now: Findings, commands_ran: bool) -> dict[str, PathRule]:
         """Each one with the rule that it breaks. It is reported until it is gone."""
         before, self._before = self._before, now
-        found = {path: rule for path, rule in self._pending.items() if path in now.places}
+        settled = set() if commands_ran else self._spared
+        found = {
+            p: rule for p, rule in self._pending.items() if p in now.places and p not in settled
+        }
         if before and now is not before and now.places.keys() != before.places.keys():
             clock = time.monotonic()
             gone = before.places.keys() - now.places.keys() - self._pending.keys()
@@ -39,7 +46,8 @@ class Intruders:
                 if rule and now.places[path] not in moved and _denied(path, rule, now.files):
                     found[path] = rule
         self._pending = found
-        return found
+        self._spared = set(filter(self._harmless, found))
+        return {path: rule for path, rule in found.items() if path not in self._spared}
 
 
 def _broken(path: str, files: FileRules, is_link: bool) -> Iterable[PathRule]:

@@ -8,9 +8,7 @@ from collections.abc import Iterable
 
 from sandbox_core.confine.plan import Stamp
 from sandbox_core.confine.tree import stamp_of
-from sandbox_core.policy.patterns import join
-
-_MAX_LINKS = 40  # as in the kernel
+from sandbox_core.policy.patterns import MAX_LINKS, join
 
 
 class Lookup:
@@ -73,7 +71,7 @@ class Lookup:
             return (os.path.dirname(folder) if name == ".." else folder), ()
         path = join(folder, name)
         stamp = self.stamp(path)
-        if not stamp or stamp.kind != stat.S_IFLNK or depth > _MAX_LINKS:
+        if not stamp or stamp.kind != stat.S_IFLNK or depth > MAX_LINKS:
             return path, ()
         if path not in self._resolved:
             self._resolved[path] = (path, (path,))  # what a loop of links comes to

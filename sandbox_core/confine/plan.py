@@ -26,7 +26,7 @@ class Plan:
     places: Mapping[str, Stamp] = field(default_factory=dict)
     links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
 
-    # These three need `Sandbox.remaps`, and are empty without it.
+    # These three need `platforms.REMAPS`, and are empty without it.
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file to show instead
     redirects: Mapping[str, str] = field(default_factory=dict)  # shown as a link to a private copy
     private_folders: Mapping[str, str] = field(default_factory=dict)  # the folder to show instead

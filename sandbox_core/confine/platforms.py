@@ -9,7 +9,7 @@ from sandbox_core.confine.backend import Sandbox, Unavailable
 from sandbox_core.confine.watcher import Blind, Watcher
 from sandbox_core.policy.model import Policy
 
-REMAPS = sys.platform == "linux"  # `Sandbox.remaps`, known before there is a sandbox
+REMAPS = sys.platform == "linux"  # whether the backend can show one file in place of another
 
 
 def new_sandbox(folder: Path, policy: Policy) -> Sandbox:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from sandbox_core.confine.aliases import Aliases
 from sandbox_core.confine.forest import Forest
 from sandbox_core.confine.lookup import Lookup
 from sandbox_core.confine.plan import Stamp
@@ -61,6 +62,7 @@ class Survey:
 
     def _look(self, files: FileRules, also: tuple[PathPattern, ...]) -> Findings:
         self._lookup = lookup = Lookup()
+        aliases = Aliases()
         links: set[str] = set()
         derived: list[PathRule] = []
         for rule in files.rules:
@@ -68,6 +70,8 @@ class Survey:
                 target, way = lookup.resolve(rule.pattern.base)
                 links.update(way)
                 derived += [_moved(rule, rule.pattern.base, target)] if way else []
+                elsewhere = (_moved(rule, rule.pattern.base, name) for name in aliases.of(target))
+                derived += (replace(moved, evicts=False) for moved in elsewhere)
         rules = [rule for rule in (*files.rules, *derived) if not rule.tools_only]
         patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
         places = self._match(patterns, files)

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 ANY_DEPTH = "**"
-# Each further star in one name multiplies the time that a crafted file name can cost.
+# Each further star in one name multiplies what a crafted file name can cost a plain matcher.
 MAX_STARS = 4
+MAX_LINKS = 40  # that the kernel follows in one path
 _WILDCARD = re.compile(r"[*?\[\\]")
+_STAR = "[^/]*"
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[[!^]?\]?[^]]*\]?", re.DOTALL)
 
 
 def inside(path: str, folder: str) -> bool:
@@ -59,15 +62,24 @@ def name_regex(part: str) -> re.Pattern[str]:
     if "[:" in part:
         raise ValueError("named classes such as [:alpha:] are not supported")
     if not re.search(r"[?\[\\]", part):  # the usual case, which need not pay for the import
-        return re.compile("[^/]*".join(map(re.escape, part.split("*"))) + r"\Z")
+        return _joined_by_stars([re.escape(piece) for piece in part.split("*")])
+    if any(token[0] == "[" and "\\" in token for token in _ESCAPE_OR_CLASS.findall(part)):
+        raise ValueError("a backslash is not supported after `[`")  # git and pathspec differ
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
     # A following component keeps pathspec from trimming spaces, and from matching before "\n".
     regex = GitIgnoreBasicPattern.pattern_to_regex(f"/{part}/x")[0] or ""
     try:
-        return re.compile(regex[: regex.rindex("/x")] + r"\Z")
+        return _joined_by_stars(regex[: regex.rindex("/x")].split(_STAR))
     except re.error as error:
         raise ValueError(error.msg) from None
+
+
+def _joined_by_stars(pieces: list[str]) -> re.Pattern[str]:
+    """A piece between two stars is tried at its first place only: no later one can do better."""
+    first, *rest = pieces
+    middle = "".join(f"(?:(?!{piece})[^/])*{piece}" for piece in rest[:-1])
+    return re.compile(first + middle + (_STAR + rest[-1] if rest else "") + r"\Z")
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,7 @@ class PathPattern:
             elif parts or _WILDCARD.search(re.sub(r"\\.", "", part)):
                 if part != ANY_DEPTH:
                     name_regex(part)
+                    name_regex(fold(part))  # `[Z-a]` is no range on a volume that ignores case
                 parts.append(part)
             else:
                 base = join(base, re.sub(r"\\(.)", r"\1", part))
@@ -103,11 +116,6 @@ class PathPattern:
 
     def __str__(self) -> str:
         return join(self.base, "/".join(self.parts)) if self.parts else self.base
-
-    @property
-    def by_name(self) -> bool:
-        """Whether a match stays one when it is moved to another folder under `base`."""
-        return self.parts[:-1] == (ANY_DEPTH,)
 
     @property
     def precision(self) -> float:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import marshal
 import os
 import socket
+import sys
 from collections.abc import Sequence
 
 TYPE_CHECKING = False  # importing `typing` would slow the keeper's start
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MAX_FDS = 8
+_SAME_SPELLING = sys.getfilesystemencoding() == "utf-8"  # as in the keeper, which has no locale
 
 
 def send(peer: socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
-    body = marshal.dumps(message)
+    body = marshal.dumps(message if _SAME_SPELLING else _respelled(message))
     socket.send_fds(peer, [len(body).to_bytes(4, "big")], fds)
     peer.sendall(body)
 
@@ -41,3 +43,12 @@ def receive(peer: socket.socket) -> tuple[Any, list[int]]:
 def close_all(fds: Sequence[int]) -> None:
     for fd in fds:
         os.close(fd)
+
+
+def _respelled(value: Any) -> Any:
+    """Text that the keeper will turn into the bytes that it stands for here."""
+    if isinstance(value, dict):
+        return dict(map(_respelled, value.items()))
+    if isinstance(value, list | tuple):
+        return type(value)(map(_respelled, value))
+    return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value

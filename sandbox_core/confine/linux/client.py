@@ -14,6 +14,7 @@ from contextlib import suppress
 from sandbox_core.config.folders import PACKAGE
 from sandbox_core.confine.linux import channel
 
+_PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _START = (
     "import sys; sys.path.append(sys.argv[1])\n"
     "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]))"
@@ -26,7 +27,7 @@ class KeeperClient:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _START, PACKAGE.parent, str(theirs.fileno())],
+                [*_PYTHON, "-c", _START, PACKAGE.parent, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()], env={}, cwd="/", start_new_session=True,
             )  # fmt: skip

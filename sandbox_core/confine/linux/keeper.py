@@ -11,11 +11,13 @@ import os
 import resource
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Record, View, attach, copy_of
 
+_MAX_VIEWS = 16
 _NS_GET_USERNS = 0xB701
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 
@@ -57,6 +59,8 @@ class Keeper:
         finally:
             channel.close_all(list(own.values()))
         self._views.append(view)
+        if len(self._views) > _MAX_VIEWS:
+            self._drop_unused_views()
         return [os.dup(view.namespace)]
 
     def ensure(self, records: list[Record]) -> list[int]:
@@ -107,9 +111,27 @@ class Keeper:
         code = seccomp.program(os.uname().machine, guarded or all_unix_sockets)
         Runner(control, self._spaces["user"] if self._nested else None, code).serve()
 
+    def _drop_unused_views(self) -> None:
+        """A dev server must not keep every view since its start. /proc is the sandbox's here."""
+        used = _mount_namespaces() | _mount_namespaces()  # a process may fork and end during one
+        for view in self._views[: -_MAX_VIEWS // 2]:
+            if os.fstat(view.namespace).st_ino not in used:
+                self._views.remove(view)
+                view.close()
+
     def _unshare_mounts(self) -> int:
         syscalls.call("unshare", syscalls.CLONE_NEWNS)
         return os.open("ns/mnt", os.O_RDONLY, dir_fd=self._self)
+
+
+def _mount_namespaces() -> set[int]:
+    found = set()
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError):
+            for task in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError):
+                    found.add(os.stat(f"/proc/{pid}/task/{task}/ns/mnt").st_ino)
+    return found
 
 
 def _lock_kernel_settings() -> None:

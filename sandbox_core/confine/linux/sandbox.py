@@ -23,8 +23,6 @@ from sandbox_core.policy.patterns import lineage
 
 
 class BubblewrapSandbox:
-    remaps = True
-
     def __init__(self, program: str | None = None, host_proc: bool = False) -> None:
         self._program = program
         self._host_proc = host_proc

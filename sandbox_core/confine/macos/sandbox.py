@@ -47,8 +47,6 @@ class Command:
 
 
 class SeatbeltSandbox:
-    remaps = False
-
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._reaper: subprocess.Popen[bytes] | None = None

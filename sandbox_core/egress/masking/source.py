@@ -7,9 +7,9 @@ import stat
 
 from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.policy.patterns import MAX_LINKS
 
 MAX_FILE = 8 << 20
-_MAX_LINKS = 40
 # O_PATH passes through a folder that may be entered but not listed. macOS has none.
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -58,7 +58,7 @@ def _resolve(path: str, writable: Writable) -> str:
         if writable(real):
             fix = "Name the file itself in the entry."
             raise Unmaskable(f"{step} is a link in a folder that commands can write", fix)
-        if (links := links + 1) > _MAX_LINKS:
+        if (links := links + 1) > MAX_LINKS:
             raise Unmaskable("its links form a loop")
         target = os.readlink(step)
         real, ahead = "/" if target.startswith("/") else real, target.split("/") + ahead

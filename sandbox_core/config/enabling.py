@@ -16,6 +16,7 @@ from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.place import Place
 from sandbox_core.config.record import Record, add_own_items
 from sandbox_core.config.registry import Registry
+from sandbox_core.config.runs import running_in
 from sandbox_core.config.runtime import ensure_runtime
 from sandbox_core.config.tracking import is_tracked, tracked_mark
 from sandbox_core.config.worktrees import is_ticket
@@ -123,12 +124,12 @@ def revert(place: Place, file: str) -> None:
             prefix.drop_unrecorded(settings)
         if made_file and not settings and not os.path.islink(file):
             os.unlink(file)
-            if made_folder:
-                with suppress(OSError):  # it holds something else by now
-                    os.rmdir(os.path.dirname(file))
         # A file with the user's policy in it must not turn up in their next commit.
         if not (made_file and settings) and not _shares_the_ignore_line(place, file):
             unignore_local_file(place)
+        if made_file and made_folder:
+            with suppress(OSError):  # it holds something else by now
+                os.rmdir(os.path.dirname(file))
         Registry.of_projects(place.folders).remove(_owner(file))
         _derived.pop(file, None)
 
@@ -154,6 +155,11 @@ def editing_local(place: Place) -> Iterator[Settings]:
             "  Or leave it as it is, and run: pinfold enable --user",
         )
         raise PinfoldError("\n".join(map(printable, lines)))
+    if not os.path.lexists(os.path.dirname(file)) and any(running_in(place.folders, place.root)):
+        raise PinfoldError(
+            "`pinfold run` is running in this project, and would take a new .claude folder for its "
+            "program's doing. Stop it, then try again."
+        )
     with editing(file, place.folders) as settings:
         absent = {_MADE_FILE: file, _MADE_FOLDER: os.path.dirname(file)}
         for fact, path in absent.items():

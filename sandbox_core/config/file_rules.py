@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 
 from sandbox_core.config import needs, protected
@@ -38,6 +39,8 @@ class FileRuleBuilder:
         self._confined = bool(merged.profile and merged.profile.own_worktree_only)
         self._others = other_worktrees(place, witness) if self._confined else []
         entered = [folder for folder in added if witness.see(_same_repository, folder, place)]
+        self._notes = needs.notes(place, merged.sources, entered)
+        self._for_tools = partial(needs.for_tools, place, self._notes, entered)
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
 
     def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
@@ -63,7 +66,7 @@ class FileRuleBuilder:
         for rule in needs.readable(place, agent=self._agent):
             if not denials.read(rule.pattern.base).allowed:
                 defaults += links.resolved([rule], denials, [])
-        defaults = [*links.resolved(defaults, denials, problems), *needs.for_tools(place)]
+        defaults = [*links.resolved(defaults, denials, problems), *self._for_tools()]
         defaults += self._courtesies(from_profile, denials, links)
 
         openings = list(links.resolved(asked, denials, problems))
@@ -151,16 +154,17 @@ class FileRuleBuilder:
     ) -> Iterator[PathRule]:
         place, witness = self._place, self._witness
         projects = dict.fromkeys((place.root, place.start, place.main_root, *self._added))
-        for folder in projects:
-            yield from protected.in_project(folder, witness)
         # A folder that is opened as a whole may be a project too, as may one inside it.
         opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
         roots = [p.base for p in opened if not p.parts and not witness.see(os.path.isfile, p.base)]
         enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
+        checkouts = [root for root in roots if witness.see(os.path.lexists, join(root, ".git"))]
+        for folder in dict.fromkeys((*projects, *checkouts, *enabled)):
+            yield from protected.in_project(folder, witness)
         yield from protected.settings_above((*projects, *roots, *enabled, place.home), place)
         for workspace in workspaces:
             yield from protected.in_workspace(workspace, place)
-        yield from protected.of_user(place, witness, needs.notes(place), agent=self._agent)
+        yield from protected.of_user(place, witness, self._notes, agent=self._agent)
         yield from protected.of_pinfold(place)
         yield from protected.in_temp(place)
         for source in self._merged.sources:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from sandbox_core.config.links import real_path
 from sandbox_core.config.place import Place
 from sandbox_core.config.protected import claude_temp, running_code
+from sandbox_core.config.sources import Source
 from sandbox_core.config.stores import user_paths
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import PathPattern, join
+from sandbox_core.policy.patterns import PathPattern, inside, join
 
 _SYSTEM = (
     "/bin", "/sbin", "/usr", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys",
@@ -48,30 +50,38 @@ def readable(place: Place, *, agent: bool) -> Iterator[PathRule]:
     yield from (default(Effect.ALLOW_READ, path, "what the shell needs") for path in paths)
 
 
-def notes(place: Place) -> list[PathPattern]:
-    """Where Claude Code has its file tools write plans and memory."""
-    memory = [
-        _within(folder, "memory") for folder in _of_project(place, f"{place.config_dir}/projects")
+def notes(place: Place, sources: Sequence[Source], entered: Sequence[str]) -> list[PathPattern]:
+    """Where Claude Code has its file tools write plans and memory, outside the project."""
+    projects = _of_project(place, entered, join(place.config_dir, "projects"))
+    chosen = (source.get("autoMemoryDirectory") for source in sources if source.scope.trusted)
+    moved = next((path for path in chosen if isinstance(path, str)), "")
+    moved = os.path.normpath(place.home + moved[1:] if moved.startswith("~/") else moved)
+    narrow = os.path.isabs(moved) and not inside(place.config_dir, moved) and "\0" not in moved
+    return [
+        *(PathPattern(join(place.config_dir, name)) for name in ("plans", "agent-memory")),
+        *(_within(folder, "memory") for folder in projects),
+        *([PathPattern(real_path(moved))] if narrow else []),
     ]
-    return [*(PathPattern(join(place.config_dir, n)) for n in ("plans", "agent-memory")), *memory]
 
 
-def for_tools(place: Place) -> Iterator[PathRule]:
+def for_tools(
+    place: Place, notes: Sequence[PathPattern], entered: Sequence[str]
+) -> Iterator[PathRule]:
     text = "Claude Code's plans, memory and task output"
-    yield from (default(Effect.ALLOW_WRITE, note, text, tools=True) for note in notes(place))
-    projects = _of_project(place, join(place.config_dir, "projects"))
+    yield from (default(Effect.ALLOW_WRITE, note, text, tools=True) for note in notes)
+    projects = _of_project(place, entered, join(place.config_dir, "projects"))
     reads = [_within(folder, "*", "tool-results") for folder in projects]
     reads += (PathPattern(join(place.config_dir, name)) for name in ("skills", "plugins"))
     for temp in claude_temp(place):
-        for folder in _of_project(place, temp):
+        for folder in _of_project(place, entered, temp):
             reads.append(_within(folder, "*", "tasks"))
             yield default(Effect.ALLOW_WRITE, _within(folder, "*", "scratchpad"), text, tools=True)
     yield from (default(Effect.ALLOW_READ, pattern, text, tools=True) for pattern in reads)
 
 
-def _of_project(place: Place, parent: str) -> Iterator[PathPattern]:
+def _of_project(place: Place, entered: Sequence[str], parent: str) -> Iterator[PathPattern]:
     """The folders that Claude Code names after this project."""
-    for folder in dict.fromkeys((place.start, place.root, place.main_root)):
+    for folder in dict.fromkeys((place.start, place.root, place.main_root, *entered)):
         # JavaScript counts a character beyond the basic plane as two.
         slug = re.sub(r"[^a-zA-Z0-9]", lambda m: "--" if m[0] > "\uffff" else "-", folder)
         if len(slug) > _MAX_SLUG:

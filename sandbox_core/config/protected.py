@@ -6,6 +6,7 @@ import os
 import site
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sandbox_core.config.folders import ASSETS, PACKAGE
 from sandbox_core.config.place import Place
@@ -51,7 +52,8 @@ _CODEX_LOADS = (
     "config.toml", "config.json", "hooks.json", "AGENTS.md", ".env", "rules", "skills", "prompts",
     "plugins", "bin", "shell_snapshots",
 )  # fmt: skip
-_SHIPPED = ("node_modules", "site-packages")  # packages ship such folders, and nothing loads them
+_NOTES = ("plans", "agent-memory", "agent-memory-local")  # in a project's .claude
+SHIPPED = ("node_modules", "site-packages")  # packages ship such folders, and nothing loads them
 
 
 def never(
@@ -77,7 +79,9 @@ def settings_above(folders: Iterable[str], place: Place) -> Iterator[PathRule]:
     """Claude Code loads these from the folder that it starts in, and from each one above."""
     for folder in dict.fromkeys(above for below in folders for above in lineage(below)):
         if (claude := join(folder, ".claude")) != place.config_dir:
-            yield never(SETTINGS, claude, PathPattern(join(claude, "worktrees")))
+            rule = never(SETTINGS, claude, PathPattern(join(claude, "worktrees")))
+            notes = _NOTES if folder in (place.root, place.start) else ()
+            yield replace(rule, unless_tool=tuple(PathPattern(join(claude, n)) for n in notes))
         yield never(SETTINGS, join(folder, ".mcp.json"))
 
 
@@ -87,7 +91,7 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
     def anywhere(*names: str) -> PathPattern:
         return PathPattern(workspace, (ANY_DEPTH, *names))
 
-    spared = [*map(anywhere, _SHIPPED)]
+    spared = [*map(anywhere, SHIPPED)]
     if place.root != workspace and PathPattern(workspace).depth(place.root) is not None:
         spared += (PathPattern(place.root), PathPattern(place.config_dir))
     worktrees = anywhere(".claude", "worktrees")

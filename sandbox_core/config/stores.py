@@ -52,7 +52,9 @@ MACOS_STORES = {
         "Library/Cookies", "Library/Safari", "Library/Containers/com.apple.Safari",
         *(
             f"Library/Application Support/{name}"
-            for name in ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc")
+            for name in (
+                "Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc",
+            )
         ),
     ),
 }  # fmt: skip

@@ -16,7 +16,7 @@ from sandbox_core.config.spelling import (
 )
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import PathPattern, inside
+from sandbox_core.policy.patterns import PathPattern, escape, inside, join
 
 EFFECTS = {
     "sandbox.filesystem.allowWrite": Effect.ALLOW_WRITE,
@@ -66,6 +66,20 @@ class WrittenPaths:
                 self._merged.report(item.origin, f"it names {patterns[0]}: {why}.")
             for pattern in dict.fromkeys(patterns):
                 yield PathRule(effect, pattern, item.origin, asks=asks)
+                if not effect.allows and (twin := self._in_own_worktrees(pattern)):
+                    yield PathRule(effect, twin, item.origin, asks=asks, evicts=False)
+
+    def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
+        """Claude Code makes these for subagents, and tells no hook where."""
+        root, worktrees = self._place.root, join(self._place.root, ".claude/worktrees")
+        if not inside(pattern.base, root) or pattern.reaches_into(join(worktrees, "any")):
+            return None
+        names = [escape(name) for name in pattern.base[len(root) :].split("/") if name]
+        parts = (*names, *pattern.parts)
+        wanted = (
+            parts and parts[0] != ".claude" and self._place.git_dir and root != self._place.home
+        )
+        return PathPattern(worktrees, ("*", *parts)) if wanted else None
 
     def _patterns(self, item: Item, text: str, *, denies: bool) -> list[PathPattern]:
         place, source = self._place, item.source

@@ -37,6 +37,7 @@ class PathRule:
     asks: bool = False  # a denial that only waits for the user's yes
     evicts: bool = True  # a match that appears while commands run goes to quarantine
     tools_only: bool = False  # opens a place to the file tools, never to commands
+    unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
 
 
 Match = tuple[PathRule, int]
@@ -82,7 +83,9 @@ class FileRules:
         return FileRules((*self.rules, *more), self.home, self.folding) if more else self
 
     def for_commands(self) -> FileRules:
-        return FileRules((r for r in self.rules if not r.tools_only), self.home, self.folding)
+        kept = (rule for rule in self.rules if not rule.tools_only)
+        rules = (replace(rule, unless_tool=()) if rule.unless_tool else rule for rule in kept)
+        return FileRules(rules, self.home, self.folding)
 
     def write_roots(self) -> list[str]:
         """The outermost folders and files in which commands may write."""
@@ -179,7 +182,8 @@ class FileRules:
         return pattern.folded() if self.folding else pattern
 
     def _excepted(self, rule: PathRule, path: str) -> bool:
-        return any(self._spelled(place).depth(path) is not None for place in rule.unless)
+        places = rule.unless + rule.unless_tool
+        return any(self._spelled(place).depth(path) is not None for place in places)
 
 
 def _yields_to_a_grant(rule: PathRule) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from pathlib import Path
 
 from sandbox_core.config.witness import stamp
@@ -18,16 +19,18 @@ VERSION = 1
 class Additions:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "additions.json"
+        self._lock = threading.Lock()
         self._stamp: object = None
         self.grants: tuple[Grant, ...] = ()
         self.directories: tuple[str, ...] = ()
         self.refresh()
 
     def refresh(self) -> None:
-        if (now := stamp(str(self._path))) and now != self._stamp:
-            stored = json.loads(self._path.read_bytes())
-            self.grants = tuple(Grant(*pair) for pair in stored["grants"])
-            self.directories, self._stamp = tuple(stored["directories"]), now
+        with self._lock:
+            if (now := stamp(str(self._path))) and now != self._stamp:
+                stored = json.loads(self._path.read_bytes())
+                self.grants = tuple(Grant(*pair) for pair in stored["grants"])
+                self.directories, self._stamp = tuple(stored["directories"]), now
 
     def grant(self, grant: Grant) -> None:
         self._save((*self.grants, grant), self.directories)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sandbox_core.config.place import Place
-from sandbox_core.confine.forest import Forest
 from sandbox_core.confine.lookup import stamps
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS, new_watcher
@@ -17,11 +15,12 @@ from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
-from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold
+from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.memo import Memo
 from sandbox_core.session.own_rules import own_rules
 from sandbox_core.session.reachable import devices, sockets, unreachable
+from sandbox_core.session.repositories import Repositories
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Planner:
             place, public, scratch, evict, can_redirect=REMAPS, watcher=self.watcher
         )
         self._survey = Survey(self.watcher)
-        self._repositories = Forest(self.watcher, skip=".git")
-        self._markers: frozenset[str] = frozenset()
+        self._repositories = Repositories(place, self.watcher)
         self._memo = Memo()
 
     @property
@@ -58,11 +56,12 @@ class Planner:
     def state(self, settings: Policy, masking: Masking, commands_ran: bool) -> State:
         memo = self._memo
         self.watcher.drain()
-        markers = self._find_markers(settings.files)
+        self._repositories.refresh(settings.files)
+        markers = self._repositories.markers
         git_rules = self.guard.rules(settings, markers, idle=not commands_ran)
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
-        files = memo(_joined, settings.files, own, git_rules)
+        files = memo(_joined, settings.files, own, git_rules, self._repositories.settings)
         listed = memo(_socket_patterns, settings)
         findings = self._survey.take(files, listed)
         if self._survey.stale:  # it watches new folders, which may have changed before that
@@ -111,17 +110,6 @@ class Planner:
         )
         return plan, tuple(git.config)
 
-    def _find_markers(self, files: FileRules) -> frozenset[str]:
-        names = map(fold if files.folding else str, (".git", "HEAD"))
-        patterns = frozenset((ANY_DEPTH, name) for name in names)
-        roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
-        if self._repositories.plant(roots, files.folding) | self._repositories.refresh():
-            # A folder that cannot be listed may still be entered, and git looks for one name.
-            guessed = (f"{folder}/.git" for folder in self._repositories.closed)
-            found = {*self._repositories.matches(), *filter(os.path.lexists, guessed)}
-            self._markers = self._markers if found == self._markers else frozenset(found)
-        return self._markers
-
 
 def _joined(files: FileRules, *rules: tuple[PathRule, ...]) -> FileRules:
     return FileRules((rule for group in rules for rule in group), files.home, files.folding)
@@ -135,10 +123,3 @@ def _socket_patterns(policy: Policy) -> tuple[PathPattern, ...]:
     """Each listed socket, or the entries of a listed folder."""
     paths = [entry.value for entry in policy.unix_sockets]
     return tuple(PathPattern(path, parts) for path in paths for parts in ((), ("*",)))
-
-
-def _lasting_roots(files: FileRules, place: Place) -> list[str]:
-    """Where a repository may be used outside: the writable folders, less temp and caches."""
-    passing = (*place.temp, str(place.folders.project_cache(place.root)))
-    opened = (r for r in files.rules if r.pattern.base not in passing)
-    return FileRules(opened, files.home).write_roots()

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
+from sandbox_core.config.runs import temporary_folder
 from sandbox_core.confine.lookup import Lookup
+from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.caches import prepare_caches
 from sandbox_core.session.enclosure import Enclosure
-from sandbox_core.session.environment import command_environment
-from sandbox_core.session.folder import temporary_folder
+from sandbox_core.session.environment import command_environment, resetting
 from sandbox_core.session.job import Job
 from sandbox_core.session.links import judge
 from sandbox_core.session.planner import State
@@ -49,7 +50,7 @@ class Session:
         settings = LivePolicy(place, profile=profile, agent=agent)
         self._warden = Warden(place, environ, folder, settings)
         self.audit, self.redact = self._warden.audit, self._warden.vault.redact
-        self.additions = self._warden.additions
+        self.additions, self.evictions = self._warden.additions, self._warden.evictions
         self._lock = threading.RLock()
         self._enclosure: Enclosure | None = None
         self._jobs: set[Job] = set()
@@ -109,6 +110,12 @@ class Session:
         if not self.settings().credentials.masks:
             return None
         return self._look().masking.files.get(Lookup().resolve(path)[0])
+
+    def hiding_again(self, environ: Mapping[str, str]) -> str:
+        """Shell commands that undo what a start-up file has set of the hidden variables."""
+        policy = self.settings()
+        masking = self._look().masking if policy.credentials.masks else Masking()
+        return resetting(environ, policy.variables, masking)
 
     def grant(self, grant: Grant) -> None:
         with self._lock:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.audit import AuditLog
+from sandbox_core.session.copies import is_faithful_copy
 from sandbox_core.session.planner import Planner, State
 from sandbox_core.session.quarantine import quarantine
 
@@ -25,15 +28,17 @@ _SWEEPS = 3  # a job can put a name back at once; the next look then takes it ag
 
 
 class Warden:
-    """Not thread-safe."""
+    """Only `settings` and `note` may be called from any thread."""
 
     def __init__(
         self, place: Place, environ: Mapping[str, str], folder: Path, settings: LivePolicy
     ) -> None:
         self._place = place
         self._settings = settings
-        self._intruders = Intruders()
+        self._intruders = Intruders(is_faithful_copy)
         self._notes: dict[str, None] = {}
+        self._noting = threading.Lock()
+        self.evictions: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user, who may be the owner
         self.commands_ran = False  # whether the sandbox may have acted since the last look
         self.additions = Additions(folder)
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
@@ -42,7 +47,6 @@ class Warden:
         self.last: State | None = None
 
     def settings(self) -> Policy:
-        """The one method that any thread may call."""
         self.additions.refresh()
         return self._settings.current(self.additions.grants, self.additions.directories)
 
@@ -67,12 +71,14 @@ class Warden:
         return state
 
     def note(self, *notes: str) -> None:
-        for note in notes:
-            more = "pinfold: there is more of this; see `pinfold log`."
-            self._notes[note if len(self._notes) < _MAX_NOTES else more] = None
+        more = "pinfold: there is more of this; see `pinfold log`."
+        with self._noting:
+            for note in notes:
+                self._notes[note if len(self._notes) < _MAX_NOTES else more] = None
 
     def take_notes(self) -> tuple[str, ...]:
-        notes, self._notes = tuple(self._notes), {}
+        with self._noting:
+            notes, self._notes = tuple(self._notes), {}
         return (*notes, *self.audit.notes())
 
     def _evict(self, path: str, why: str, origin: Origin | None = None) -> None:
@@ -89,3 +95,6 @@ class Warden:
         decision = Decision(False, "write", tilde(path, home), why, origin, fixes)
         self.audit.decision(decision)
         self.note(decision.explain())
+        self.evictions.append(
+            printable(f"pinfold: {decision.subject} appeared while a command or job ran. {outcome}")
+        )

@@ -1,0 +1,68 @@
+"""Finds the repositories and the subfolders' settings in the places that commands can write."""
+
+from __future__ import annotations
+
+import os
+
+from sandbox_core.config.place import Place
+from sandbox_core.config.protected import SETTINGS, SHIPPED, never
+from sandbox_core.confine.forest import Forest
+from sandbox_core.confine.watcher import Watcher
+from sandbox_core.policy.files import FileRules, PathRule
+from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, lineage
+from sandbox_core.session.memo import Memo
+
+_MARKERS = (".git", "HEAD")
+_SETTINGS = (".claude", ".mcp.json")
+
+
+class Repositories:
+    def __init__(self, place: Place, watcher: Watcher) -> None:
+        self._place = place
+        self._forest = Forest(watcher, skip=".git")
+        self._memo = Memo()
+        self._looked = False
+        self.markers: frozenset[str] = frozenset()  # each may make its folder a repository
+        # Only those of the session's start: what one command unpacks, the next may remove.
+        self.settings: tuple[PathRule, ...] = ()
+
+    @property
+    def stale(self) -> bool:
+        return self._forest.stale
+
+    def refresh(self, files: FileRules) -> None:
+        names = map(fold if files.folding else str, (*_MARKERS, *_SETTINGS))
+        patterns = frozenset((ANY_DEPTH, name) for name in names)
+        roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
+        if not self._forest.plant(roots, files.folding) | self._forest.refresh():
+            return
+        matches = self._forest.matches()
+        settings = {path for path in matches if fold(os.path.basename(path)) in _SETTINGS}
+        # A folder that cannot be listed may still be entered, and git looks for one name.
+        guessed = (f"{folder}/.git" for folder in self._forest.closed)
+        found = {*matches.keys() - settings, *filter(os.path.lexists, guessed)}
+        self.markers = self.markers if found == self.markers else frozenset(found)
+        if not self._looked:
+            self._looked = True
+            ours = sorted(filter(self._belongs_to_a_subfolder, settings))
+            self.settings = tuple(never(SETTINGS, path, evicts=False) for path in ours)
+
+    def _belongs_to_a_subfolder(self, path: str) -> bool:
+        """Of the project itself, and not of a package, a clone or a worktree in it."""
+        root, folder = self._place.root, os.path.dirname(path)
+        between = [name for name in lineage(folder) if name != root and inside(name, root)]
+        return (
+            bool(between)
+            and not any(
+                f"{name}/.git" in self.markers or os.path.basename(name) in (*SHIPPED, ".claude")
+                for name in between
+            )
+            and folder != self._place.start
+        )
+
+
+def _lasting_roots(files: FileRules, place: Place) -> list[str]:
+    """Where a repository may be used outside: the writable folders, less temp and caches."""
+    passing = (*place.temp, str(place.folders.project_cache(place.root)))
+    opened = (r for r in files.rules if r.pattern.base not in passing)
+    return FileRules(opened, files.home).write_roots()

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.policy.patterns import inside
+from sandbox_core.session.quarantine import open_folder
 
 _MAX_BYTES = 8192
-_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
 def carry_back(source: Path, target: str, temp_folders: Iterable[str]) -> None:
@@ -42,15 +42,9 @@ def _take(path: Path) -> bytes:
 
 
 def _create(parent: str, name: str, content: bytes) -> None:
-    folder = os.open("/", _FOLDER)
-    try:
-        for part in Path(parent).parts[1:]:
-            above, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
-            os.close(above)
+    with open_folder(parent) as folder:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with open(fd, "wb") as file:
             file.write(content)
-    finally:
-        os.close(folder)

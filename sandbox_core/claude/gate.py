@@ -62,7 +62,8 @@ class Gate:
             if not self._switch.is_on():
                 return self._with_news({}, self._switch.notices() if self._opted_in() else [])
             reply = self._dispatch(name, event, hook)
-            return self._with_news(reply, [*self._switch.notices(), *self._problems()])
+            lines = [*self._switch.notices(), *self._session.evictions.copy(), *self._problems()]
+            return self._with_news(reply, lines)
         except (PinfoldError, OSError) as error:
             return failure(name, str(event.get("tool_name")), self._session.redact(str(error)))
 

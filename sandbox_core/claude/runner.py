@@ -17,6 +17,8 @@ from sandbox_core.claude.output import output_tail
 from sandbox_core.claude.outside import outside_body, outside_environment, sandbox_can_change
 from sandbox_core.claude.script import Script, with_tail
 from sandbox_core.config.programs import system_program
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.session.explain.account import explain
 from sandbox_core.session.job import Job
 from sandbox_core.session.session import Session
@@ -27,14 +29,16 @@ _NO_PREFIX = "pinfold: this command runs without your shell prefix, which comman
 
 
 @dataclass(frozen=True)
-class Call:
+class Arrival:
+    """A script as the entry hands it over."""
+
     text: str
     script: Script
     cwd: str
     environ: Mapping[str, str]
 
     @classmethod
-    def of(cls, fields: list[bytes]) -> Call:
+    def of(cls, fields: list[bytes]) -> Arrival:
         if len(fields) < 2 or not fields[1].startswith(b"/"):
             raise wire.BadMessage("the call lacks a script or a directory")
         text, cwd, *variables = map(os.fsdecode, fields)
@@ -52,7 +56,7 @@ class Runner:
         self._gate = gate
         self._in_background = in_background
 
-    def run(self, call: Call, channel: Channel) -> None:
+    def run(self, call: Arrival, channel: Channel) -> None:
         if len(channel.fds) != 3:
             raise wire.BadMessage("the call lacks its three descriptors")
         channel.send("accepted")
@@ -76,11 +80,13 @@ class Runner:
         channel.release_fds()  # whoever reads the command's output is waiting for its end
         channel.send("exit", str(status))
 
-    def _sandboxed(self, call: Call, channel: Channel) -> int:
+    def _sandboxed(self, call: Arrival, channel: Channel) -> int:
         session, script = self._session, call.script
         label = script.command or call.text
         last_directory = _new_name(session.scratch)
-        text = with_tail(script.body, str(last_directory)) if script.cwd_file else call.text
+        names = dict.fromkeys(script.exported(), "") | dict(call.environ)
+        body = script.with_step(session.hiding_again(names))
+        text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
         argv = _argv(text, call.environ)
         job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
         self._in_background(lambda: _pass_signals(channel, job))
@@ -88,9 +94,11 @@ class Runner:
         carry_back(last_directory, script.cwd_file, session.place.temp)
         tail = output_tail(channel.fds[2])
         channel.print(2, "\n".join(explain(session, label, tail, call.cwd, outcome)))
+        if outcome.status and (miss := near_miss(label, session.settings().excluded_commands)):
+            channel.print(2, printable(f"pinfold: this ran in the sandbox, since {miss}."))
         return outcome.status
 
-    def _outside(self, call: Call, channel: Channel) -> int:
+    def _outside(self, call: Arrival, channel: Channel) -> int:
         """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
         files = self._session.policy().files
         environ = outside_environment(call.environ, files)

@@ -17,6 +17,7 @@ _TAIL = " && pwd -P >| "
 _NO_INPUT = " < /dev/null"
 _QUOTE = "'\"'\"'"  # one quote, inside quotes
 _EVAL = "eval '"
+_MAX_WORD = 8192  # more than any path, and shlex takes quadratic time
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 _SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
 
@@ -27,7 +28,7 @@ class Script:
     cwd_file: str = ""  # where Claude Code looks for the directory that the command ended in
     command: str = ""  # as the model wrote it
     snapshot: str = ""
-    has_env_file: bool = False
+    setup: str = ""  # all that comes before the command
     reads_input: bool = True
 
     @classmethod
@@ -43,9 +44,23 @@ class Script:
             cwd_file=cwd_file,
             command=command,
             snapshot=_absolute_path(source[1]) if source else "",
-            has_env_file="\n" in head,
+            setup=head,
             reads_input=not body.endswith(_NO_INPUT),
         )
+
+    @property
+    def has_env_file(self) -> bool:
+        return "\n" in self.setup
+
+    def exported(self) -> set[str]:
+        """The variables that the env file plainly sets."""
+        return set(re.findall(r"\bexport ([A-Za-z_][A-Za-z0-9_]*)=", self.setup))
+
+    def with_step(self, step: str) -> str:
+        """The body, with `step` done just before the command."""
+        if not (step and self.command):
+            return self.body
+        return f"{self.setup}{{ {step}; }} 2>/dev/null || true && {self.body[len(self.setup) :]}"
 
     def evaluation(self) -> str:
         """The part that runs the command, made afresh from the command's text."""
@@ -77,6 +92,8 @@ def _split_at_eval(text: str) -> tuple[str, str]:
 
 
 def _absolute_path(word: str) -> str:
+    if len(word) > _MAX_WORD:
+        return ""
     try:
         (path,) = shlex.split(word)
     except ValueError:

@@ -15,7 +15,7 @@ from sandbox_core.claude import events, owner, slots, wire
 from sandbox_core.claude.channel import Channel
 from sandbox_core.claude.gate import Gate
 from sandbox_core.claude.host_settings import Flags
-from sandbox_core.claude.runner import Call, Runner
+from sandbox_core.claude.runner import Arrival, Runner
 from sandbox_core.claude.sessionfolder import SessionFolder
 from sandbox_core.claude.upgrade import Installation
 from sandbox_core.policy.decision import PinfoldError
@@ -79,7 +79,7 @@ class Server:
         kind, fields = self._opened(channel.request())
         if kind == b"run":
             self._commands.add(channel)
-            self._runner.run(Call.of(fields), channel)
+            self._runner.run(Arrival.of(fields), channel)
         else:
             for slot in self._slots:
                 slot.free_if_abandoned()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import json
-import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sandbox_core.claude import owner
+from sandbox_core.config.runs import remove_folder
 
 _VERSION = 1
 
@@ -30,13 +29,13 @@ class SessionFolder:
         """
         record = self._record()
         if record.get("owner") != known_as:
-            remove_tree(self.session)
+            remove_folder(self.session)
             record = {"version": _VERSION, "owner": known_as, "start": start}
             draft = self.path / "owner.new"
             draft.write_text(json.dumps(record))
             draft.replace(self.path / "owner")
         for slots in self.path.glob("slots-*"):
-            remove_tree(slots)
+            remove_folder(slots)
         self.session.mkdir(0o700, exist_ok=True)
         return str(record["start"])
 
@@ -48,7 +47,7 @@ class SessionFolder:
             with suppress(OSError), open(other.path / "lock", "a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a live supervisor holds it
                 if other.host != self.host or not other._owner_lives():
-                    remove_tree(other.path)
+                    remove_folder(other.path)
 
     def _owner_lives(self) -> bool:
         now = owner.identity(self.pid)
@@ -65,14 +64,3 @@ class SessionFolder:
 def session_folders(sessions: Path) -> list[SessionFolder]:
     named = sessions.glob("*@*")
     return [SessionFolder(path) for path in named if path.name.partition("@")[0].isdecimal()]
-
-
-def remove_tree(path: Path) -> None:
-    """Follows no link, and is not stopped by a folder whose mode the sandbox took away."""
-    shutil.rmtree(path, ignore_errors=True)
-    for parent, folders, _ in os.walk(path):
-        for folder in (Path(parent, name) for name in folders):
-            if not folder.is_symlink():
-                with suppress(OSError):
-                    folder.chmod(0o700)
-    shutil.rmtree(path, ignore_errors=True)

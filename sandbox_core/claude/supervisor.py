@@ -17,8 +17,9 @@ from pathlib import Path
 
 from sandbox_core.claude import owner
 from sandbox_core.claude.server import Server
-from sandbox_core.claude.sessionfolder import SessionFolder, remove_tree
+from sandbox_core.claude.sessionfolder import SessionFolder
 from sandbox_core.config.place import Place
+from sandbox_core.config.runs import remove_folder
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -52,7 +53,7 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
             session.close()
         finally:
             if for_good:
-                remove_tree(folder.path)
+                remove_folder(folder.path)
             os._exit(0)
 
     def retire() -> None:

@@ -9,11 +9,11 @@ import click
 from sandbox_core.claude import live, requests
 from sandbox_core.config import enabling
 from sandbox_core.config.place import Place
+from sandbox_core.config.runs import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.folder import running_in
 from sandbox_core.session.session import Session
 
 _INSIDE = (

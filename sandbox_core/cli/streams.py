@@ -6,6 +6,7 @@ import fcntl
 import os
 import signal
 import stat
+import tempfile
 import termios
 import threading
 import tty
@@ -15,12 +16,13 @@ from contextlib import ExitStack, suppress
 from sandbox_core.cli.relay import Relay
 
 _TAIL_BYTES = 16384
+_MAX_COPIED = 16 << 20
 
 
 class Streams:
     """A terminal is relayed to one of the sandbox's own, so nothing can read it afterwards.
 
-    A file as input is relayed through a pipe, since /proc/self/fd would reopen it for writing.
+    A file as input is copied or piped, since /proc/self/fd would reopen it for writing.
     Errors are relayed too, to keep their tail for an explanation.
     """
 
@@ -32,7 +34,9 @@ class Streams:
         self._undo = ExitStack()
         if terminals := [fd for fd in self.fds if os.isatty(fd)]:
             self._share_terminal(terminals, *new_terminal())
-        if 0 not in terminals and not _is_stream(0):
+        if _is_small_file(0):
+            self._lend_a_copy()
+        elif 0 not in terminals and not _is_stream(0):
             self.fds[0], ours = os.pipe()
             self._theirs.append(self.fds[0])
             threading.Thread(target=_feed, args=(ours, True), daemon=True).start()
@@ -55,6 +59,14 @@ class Streams:
 
     def _keep(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
+
+    def _lend_a_copy(self) -> None:
+        """The program can seek in it, and a loop that shares the input loses nothing unread."""
+        copy = self._undo.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        copy.write(os.pread(0, _MAX_COPIED, 0))
+        copy.seek(os.lseek(0, 0, os.SEEK_CUR))
+        self._undo.callback(lambda: os.lseek(0, copy.tell(), os.SEEK_SET))
+        self.fds[0] = copy.fileno()
 
     def _share_terminal(self, terminals: Sequence[int], master: int, slave: int) -> None:
         real = terminals[-1]
@@ -80,6 +92,11 @@ class Streams:
         if 0 in terminals and _in_foreground():
             threading.Thread(target=_feed, args=(os.dup(master), False), daemon=True).start()
         self._outputs.append(Relay(master, real, self._keep))
+
+
+def _is_small_file(fd: int) -> bool:
+    status = os.fstat(fd)
+    return stat.S_ISREG(status.st_mode) and 0 < status.st_size <= _MAX_COPIED
 
 
 def _is_stream(fd: int) -> bool:

@@ -8,9 +8,8 @@ import sys
 import click
 
 from sandbox_core.claude import questions
+from sandbox_core.cli.unconfined import insist_on_outside
 from sandbox_core.config.place import Place
-from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.session.environment import MARK
 from sandbox_core.session.session import Session
 
 
@@ -30,8 +29,7 @@ def command(kind: str, target: str, as_json: bool) -> None:
       pinfold why host example.com:22
       pinfold why command 'docker ps | head'
     """
-    if MARK in os.environ:
-        raise PinfoldError("this is inside the sandbox. Run `pinfold why` alone on its line.")
+    insist_on_outside("why")
     place = Place.find(os.getcwd(), os.environ)
     with Session.temporary(place, os.environ) as session:
         if not session.settings().enabled:

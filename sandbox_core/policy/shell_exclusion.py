@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Entry
-from sandbox_core.policy.shell_syntax import Words, plain_commands
+from sandbox_core.policy.shell_syntax import Words, every_command, plain_commands
 from sandbox_core.policy.shell_words import is_assignment, variables_in
 
 # Outside, any other variable may hold a secret that the sandbox hides.
@@ -62,6 +62,15 @@ def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
         reason = f"every part of a line must be excluded, and `{part}` is not"
         return replace(stays, reason=reason, origin=first.origin)
     return Decision(True, "run", line, "every part of it is excluded", first.origin)
+
+
+def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
+    """Why a line stayed in the sandbox, though a part of it is excluded."""
+    named = [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
+    if not named or not any(_covering(words, named) for words in every_command(line) if words):
+        return None
+    decision = exclusion(line, rules)
+    return None if decision.allowed else decision.reason
 
 
 def _covering(words: Words, rules: Sequence[Entry]) -> Entry | None:

@@ -13,6 +13,8 @@ from sandbox_core.policy.urls import url_target
 
 _SHELLS = frozenset({"bash", "dash", "eval", "ksh", "sh", "zsh"})
 _MAX_SHELL_DEPTH = 3
+_MAX_FOLDER = 1024  # characters. Each `rm` pays for the length that the `cd`s before it made.
+_NAME = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?![\w:])")
 
 _INSTALLS = frozenset({"add", "ci", "download", "i", "install", "pip", "sync"})
 # A client, and the verbs with which it connects. None: any use.
@@ -35,7 +37,7 @@ def removes_root_or_home(line: str, cwd: str, home: str) -> bool:
         operands = [word for word in arguments if not word.startswith("-")]
         if program in ("cd", "pushd"):
             folder = value_of(operands[0], known) if operands else home
-            cwd = posixpath.join(cwd, folder or "unknown")
+            cwd = posixpath.normpath(posixpath.join(cwd, folder or "unknown"))[:_MAX_FOLDER]
         elif program == "rm":
             for word in operands:
                 # `"$BUILD"/*` is `/*` on the day that the variable is unset.
@@ -46,9 +48,20 @@ def removes_root_or_home(line: str, cwd: str, home: str) -> bool:
     return False
 
 
+def last_folder(line: str, cwd: str, home: str) -> str | None:
+    """Where the line's `cd`s lead. None if that cannot be known."""
+    for program, arguments in _calls(line) if re.search(r"\b(cd|pushd)\b", line) else ():
+        if program in ("cd", "pushd"):
+            folder = value_of(arguments[-1], {"HOME": home, "PWD": cwd}) if arguments else home
+            if folder in (None, "-") or len(cwd) > _MAX_FOLDER:
+                return None
+            cwd = posixpath.normpath(posixpath.join(cwd, folder or ""))
+    return cwd
+
+
 def named_hosts(line: str) -> list[tuple[str, int]]:
     """The hosts and ports in the URLs that the line hands to a known network client."""
-    if "://" not in line or not _CLIENTS.keys() & set(re.findall(r"[a-z0-9]+(?![\w:])", line)):
+    if "://" not in line or not _CLIENTS.keys() & set(_NAME.findall(line)):
         return []
     found = []
     for program, arguments in _calls(line):
@@ -70,8 +83,10 @@ def named_hosts(line: str) -> list[tuple[str, int]]:
 def _is_vital(target: str, cwd: str, home: str, unset: bool) -> bool:
     if unset and not re.fullmatch(r"/[/*]*", target):
         return False
-    path = "/" + posixpath.normpath(posixpath.join(cwd, target)).lstrip("/")
-    folder = re.sub(r"(/\.?\*+)+$", "", path) or "/"
+    names = posixpath.normpath(posixpath.join(cwd, target)).lstrip("/").split("/")
+    while names and re.fullmatch(r"\.?\*+", names[-1]):
+        names.pop()
+    folder = "/" + "/".join(names)
     return inside(home, folder) or folder.count("/") == 1
 
 

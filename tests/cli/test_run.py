@@ -1,5 +1,6 @@
 """`pinfold run` behaves as the program would on its own."""
 
+import shlex
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pexpect
 import pytest
 
+from tests.support.claude import Claude, claude_binary
 from tests.support.live import eventually
 from tests.support.world import PINFOLD, SECRET, linux_only
 
@@ -72,9 +74,10 @@ def test_a_shell_gets_a_terminal_with_job_control(world):
     env = {**world.env, "PS1": "ready> "}
     shell = pexpect.spawn(PINFOLD[0], argv, cwd=world.project, env=env, dimensions=(31, 97))
     shell.expect("ready> ")
-    shell.sendline("stty size; tty; echo slee''ping; sleep 60")
+    shell.sendline("stty size; tty; sh -c 'echo slee''ping; exec sleep 60'")
     shell.expect(r"31 97\s+/dev/\S+\s+sleeping")
-    eventually(lambda: shell.sendintr() or shell.expect(["ready> ", pexpect.TIMEOUT], 1) == 0)
+    shell.sendintr()
+    shell.expect("ready> ")
     shell.sendline("exit 5")
     shell.expect(pexpect.EOF)
     assert shell.wait() == 5
@@ -102,3 +105,24 @@ def test_an_agent_may_write_its_own_state_but_not_its_settings(world):
     assert agent("echo x >~/.codex/config.toml") != 0
     assert agent("echo x >~/.claude/settings.json") != 0
     assert world.run("echo x >~/.codex/history.jsonl").returncode != 0
+
+
+def test_a_loop_that_shares_a_file_as_input_loses_no_line(world):
+    world.write("lines", "a\nb\nc\n")
+    run = f"{shlex.join(PINFOLD)} run -- sh -c 'read y; echo $1$y' - $x"
+    assert world.host(f"while read x; do {run}; done <lines").stdout == "ab\nc\n"
+
+
+@linux_only
+def test_claude_code_itself_can_be_wrapped(world, monkeypatch):
+    allow = f"{shlex.join(PINFOLD)} allow host --save localhost:${{ANTHROPIC_BASE_URL##*:}} >&2"
+    run = shlex.join([*PINFOLD, "run", "--agent", "--", claude_binary()])
+    wrapper = world.write(world.base / "claude", f'#!/bin/sh\n{allow}\nexec {run} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PINFOLD_TEST_CLAUDE", str(wrapper))
+    with Claude(world.project, world.env, plugin=None) as claude:
+        result = claude.bash("touch ran ~/planted")
+        assert claude.call("Write", file_path=str(world.path("~/planted")), content="").failed
+        claude.finish()
+    assert world.path("ran").exists() and not world.path("~/planted").exists(), result.text
+    assert "moved to" not in "".join(claude.output)

@@ -175,6 +175,7 @@ def test_the_terminal_opens_a_host_to_a_program_that_is_running(world):
         ) as run:
             try:
                 eventually(world.path("refused").exists)
+                assert "Stop it" in world.pinfold("enable", "--yes").stdout
                 assert world.pinfold("allow", "host", f"localhost:{port}").returncode == 0
                 assert run.communicate(timeout=30)[0] == b"greeting\n"
             finally:

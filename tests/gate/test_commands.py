@@ -5,7 +5,7 @@ import json
 from tests.support.claude import PROMPTING, Claude
 from tests.support.claude_stand_in import StandIn, finished
 from tests.support.reduced import NO_NAMESPACES
-from tests.support.world import linux_only
+from tests.support.world import SECRET, linux_only
 
 
 def verdict(host, command, mode="default", **more):
@@ -92,3 +92,19 @@ def test_pinfolds_reports_see_what_the_sandbox_cannot(host):
     assert host.run("pinfold why write ~/x").returncode == 1
     assert host.run("pinfold why write x").returncode == 0
     assert not host.world.path("~/ran").exists()
+
+
+def test_a_line_that_just_missed_an_exclusion_says_why(host):
+    host.world.sandbox(excludedCommands=["touch *"])
+    assert "`cd .` is not" in host.run("cd . && touch ~/x").stdout
+    assert "ran in the sandbox" not in host.run("echo touch; false").stdout
+
+
+def test_a_start_up_file_cannot_bring_a_hidden_variable_back(host):
+    mask = {"name": "API_KEY", "mode": "mask"}
+    variables = [{"name": "LICENCE", "mode": "deny"}, mask]
+    host.world.sandbox("user", credentials={"envVars": variables})
+    host.env["API_KEY"] = SECRET
+    exports = "".join(f"export {name}={SECRET}\n" for name in ("LICENCE", "NPM_TOKEN", "API_KEY"))
+    shown = host.run("env", before=f"{exports}export EDITOR=mine\n: && ").stdout
+    assert "EDITOR=mine" in shown and "API_KEY=" in shown and SECRET not in shown

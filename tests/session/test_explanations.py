@@ -60,7 +60,7 @@ def test_a_denial_names_its_rule_and_file(world):
 @pytest.mark.parametrize(
     "script",
     [
-        "cat missing ~/missing sub/.env",
+        "cat missing ~/missing sub/.env ~/.aws/config",
         "touch mine; chmod 000 mine; cat mine",
         "mkdir shut; chmod 500 shut; touch shut/x",
         "echo 'true' >job; ./job",
@@ -106,8 +106,29 @@ def test_a_hidden_variable_is_named_without_its_value(world):
 )
 def test_known_failures_get_their_hint(world, output, hint):
     assert hint in told(world, f"echo '{output}'; false")
+    assert "pinfold" not in world.pinfold("run", "echo", output).stdout
 
 
 def test_a_files_name_cannot_drive_the_terminal(world):
     said = told(world, r"echo x >~/$'a\e[2J'; sh -c 'echo x >$1' - ~/$'b\e[2J'")
     assert "refused" in said and "\x1b" not in said
+
+
+def test_a_path_is_read_from_where_the_line_went(world):
+    assert "write ~/work/x:" in told(world, "mkdir sub && cd sub && touch ../../x")
+    assert told(world, 'cd "$(dirname ~/x)" && touch ../x') == ""
+
+
+@linux_only
+def test_a_wildcard_opening_says_why_a_new_file_fails(world):
+    world.write("~/out/old.log")
+    world.sandbox(filesystem={"allowWrite": ["~/out/*.log"]})
+    assert told(world, "echo x >~/out/old.log") == ""
+    assert "allow write ~/out " in told(world, "echo x >~/out/new.log")
+
+
+def test_a_merge_that_stops_at_a_protected_file_says_so(world):
+    world.write(".vscode/tasks.json", "1")
+    world.host("git add -A; git commit -qm one; git switch -qc other; echo 2 >.vscode/tasks.json")
+    world.host("git commit -qam two; git switch -q main")
+    assert "git stopped part-way" in told(world, "git merge other")

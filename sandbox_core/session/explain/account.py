@@ -5,6 +5,8 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.shell_intent import last_folder
+from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
 from sandbox_core.session.explain.refusals import refusals_in
 from sandbox_core.session.job import Outcome
@@ -16,7 +18,8 @@ MAX_SHOWN = 4
 def explain(session: Session, command: str, output: str, cwd: str, outcome: Outcome) -> list[str]:
     """`output` is the end of what it printed. A pipe hides a failure, so status 0 counts too."""
     try:
-        found = list(dict.fromkeys(refusals_in(session, output, cwd)))
+        folder = last_folder(command, cwd, session.place.home) if complaints(output) else cwd
+        found = list(dict.fromkeys(refusals_in(session, output, folder)))
         advice = hints(session, command, output, outcome.status)
     except (PinfoldError, OSError):  # the next call says what is wrong; this one has its result
         found, advice = [], []

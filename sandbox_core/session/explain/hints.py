@@ -38,6 +38,12 @@ _KNOWN = (
         "Run: pnpm install --config.confirmModulesPurge=false",
     ),
     (
+        r"(?i)cross-device link.*/tmp/|/tmp/.*cross-device link",
+        "linux",
+        "/tmp is a mount of its own in the sandbox, so nothing can be renamed out of it. "
+        "Run it with TMPDIR set to a folder in the project.",
+    ),
+    (
         r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper",
         "linux",
         "Chromium's own sandbox cannot start inside this one. Start it with --no-sandbox.",
@@ -64,16 +70,18 @@ _GIT_IS_STUCK = re.compile(r"would be overwritten by|not uptodate")
 def hints(session: Session, command: str, output: str, status: int) -> list[str]:
     if not output:
         return []
+    may_have_failed = status or re.search(r"[|;\n]", command)
     found = [
         text
         for sign, platform, text in _KNOWN
-        if sys.platform.startswith(platform) and re.search(sign, output)
+        if may_have_failed and sys.platform.startswith(platform) and re.search(sign, output)
     ]
     if sign := _AGENT.search(output):
         found += _about_keys(session, sign[0])
     if _GIT_IS_STUCK.search(output):
         found += _about_hidden_files(session, output)
     if status:
+        found += _about_git(session, output)
         found += _about_variables(session, command, output)
     return [printable(f"pinfold: {text}") for text in found]
 
@@ -93,6 +101,20 @@ def _about_keys(session: Session, sign: str) -> Iterator[str]:
             yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
     elif "publickey" in sign and session.hidden_under(f"{session.place.home}/.ssh"):
         yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
+
+
+def _about_git(session: Session, output: str) -> Iterator[str]:
+    stopped = (
+        r"could not detach HEAD|strategy \w+ failed|(?m:^Updating \w+\.\.)|Could not reset index"
+    )
+    refused = r"unable to (unlink old|create file) .*(Read-only|busy|not permitted)"
+    if re.search(refused, output) and re.search(stopped, output):
+        yield (
+            "git stopped part-way at a protected file, and may have changed other files: see "
+            "`git status`. Ask the user to undo those, and run this in their own terminal."
+        )
+    if "Cannot save the current status" in output and session.settings().git_access == "ticket":
+        yield "all worktrees share the stash, so a ticket cannot use it. Commit instead."
 
 
 def _about_hidden_files(session: Session, output: str) -> Iterator[str]:

@@ -29,6 +29,9 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
     if decision.allowed or not decision.grantable:
         return decision
     policy = session.settings()
+    if policy.private_tmp and inside(os.path.realpath(path), session.place.temp[0]):
+        fix = "To reach what a command left in its /tmp, use a command, or a file in the project."
+        return replace(decision, fixes=(fix,))
     if lock := policy.grant_locks.get(decision.action):
         fix = f"No grant can open it, because of {lock}."
         return replace(decision, fixes=(fix,), grantable=False)

@@ -7,9 +7,12 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside, lineage, tilde
 from sandbox_core.session.explain.evidence import complaints, local_ports_in, paths_in
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
@@ -23,14 +26,16 @@ _ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
 _LISTENING = "0A"  # in /proc/net/tcp
 
 
-def refusals_in(session: Session, output: str, cwd: str) -> Iterator[Decision]:
+def refusals_in(session: Session, output: str, cwd: str | None) -> Iterator[Decision]:
+    """Without `cwd`, a relative path could be any file, and is passed over."""
     for error, line in complaints(output):
         if error == "ECONNREFUSED":
             yield from filter(None, (_of_port(session, port) for port in local_ports_in(line)))
             continue
         home = session.place.home
         names = (home + name[1:] if inside(name, "~") else name for name in paths_in(line))
-        paths = (os.path.join(cwd, name) for name in names if "\0" not in name)
+        joined = (os.path.join(cwd or "", name) for name in names if "\0" not in name)
+        paths = filter(os.path.isabs, joined)
         # The last first: of a copy or a link, it is the one that is written.
         refused = (_of_path(session, error, os.path.normpath(p)) for p in reversed(list(paths)))
         if decision := next(filter(None, refused), None):
@@ -47,8 +52,8 @@ def _of_path(session: Session, error: str, path: str) -> Decision | None:
         return None  # the command meant its own /tmp
     read = judge(files, "read", path)
     if error == "ENOENT":
-        in_hidden_folder = not (read.allowed or judge(files, "read", os.path.dirname(path)).allowed)
-        return with_narrowest_fix(session, read, path) if in_hidden_folder else None
+        concealed = not read.allowed and os.path.exists(path)
+        return with_narrowest_fix(session, read, path) if concealed else None
     if error in _ON_READ and not read.allowed and not session.stand_in(path):
         return with_narrowest_fix(session, read, path)
     if error in _ON_READ and (socket := _of_socket(session, path)):
@@ -57,10 +62,19 @@ def _of_path(session: Session, error: str, path: str) -> Decision | None:
         return None
     write = judge(files, "write", path)
     if write.allowed:
-        return _of_pinned(session, path) if error == "EBUSY" else None
+        return _of_pinned(session, path) if error == "EBUSY" else _of_new_name(files, write, path)
     # What the user could not write either, no grant would open.
     there = next(folder for folder in lineage(path) if os.path.exists(folder))
     return with_narrowest_fix(session, write, path) if os.access(there, os.W_OK) else None
+
+
+def _of_new_name(files: FileRules, write: Decision, path: str) -> Decision | None:
+    """A mount can open only what exists."""
+    folder = os.path.realpath(os.path.dirname(path))
+    if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
+        return None
+    reason = "commands can make a file only in a folder that is writable as a whole"
+    return replace(write, allowed=False, reason=reason, fixes=files.grant_fixes("write", folder))
 
 
 def _of_pinned(session: Session, path: str) -> Decision | None:

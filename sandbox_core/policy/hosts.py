@@ -73,6 +73,8 @@ class HostPattern:
         host, port = split_port(text)
         if "*" not in host:
             return cls(parse_host(host), port)
+        if ":" in host or (host.strip("*.") and not host.strip("*.0123456789")):
+            raise ValueError("a star matches names only, so write each address in full")
         parse_host(host.replace("*", "a"))
         if host.count("*") > 3:
             raise ValueError("a host may hold at most 3 stars")

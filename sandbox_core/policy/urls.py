@@ -17,4 +17,6 @@ def url_target(url: str) -> tuple[str, int]:
     if not match or match[1].lower() not in _PORTS:
         raise ValueError("it is not a plain URL such as https://example.com/page")
     host, port = parse_authority(match[2])
+    if match[2].count(":") > 1 and not match[2].startswith("["):
+        raise ValueError("in a URL, an IPv6 address goes between brackets")
     return host, port or _PORTS[match[1].lower()]

@@ -19,6 +19,10 @@ Words = tuple[str, ...]
 
 MAX_PLAIN = 10_000  # Claude Code's own limit for judging a command
 MAX_PARSED = 64_000
+# tree-sitter takes quadratic time and memory over a pipeline, and quadratic time over a run of
+# errors, where it reads the rest of the line again and again.
+MAX_PIPES = 500
+_READ_BYTES, _MAX_READS = 256, 20_000
 
 _KNOWN = frozenset(
     {"program", "list", "pipeline", "redirected_statement", "file_redirect", "file_descriptor"}
@@ -43,6 +47,8 @@ def plain_commands(line: str) -> list[Words] | None:
     None for any other line: one with a substitution, a redirect, a group or a comment.
     """
     if len(line) > MAX_PLAIN or re.search(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", line):
+        return None
+    if line.count("|") > MAX_PIPES:
         return None
     if _NO_SYNTAX.fullmatch(line):
         return [tuple(line.split())] if line.strip() else None
@@ -69,9 +75,10 @@ def plain_commands(line: str) -> list[Words] | None:
 
 def every_command(line: str) -> list[Words]:
     """Each command that can be made out, at any depth, in order. Never loosen on it."""
+    line = line[:MAX_PARSED]
     if _NO_SYNTAX.fullmatch(line):
         return [tuple(line.split())]
-    source = line[:MAX_PARSED].encode(errors="replace")
+    source = line.encode(errors="replace")
     return [
         # A word is cut short, or nested substitutions would be copied once for each level.
         tuple(
@@ -90,9 +97,16 @@ def _parse(source: bytes) -> Node:
     import tree_sitter
     import tree_sitter_bash
 
+    # Past the limit a pipe is read as a line break, which parts the same commands.
+    *piped, rest = source.split(b"|", MAX_PIPES)
+    text, reads = b"|".join([*piped, rest.replace(b"|", b"\n")]), iter(range(_MAX_READS))
+
+    def read(at: int, _point: object) -> bytes:
+        return b"" if next(reads, None) is None else text[at : at + _READ_BYTES]
+
     # A parser for each call: they are cheap, and not thread-safe.
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-    return parser.parse(source).root_node
+    return parser.parse(read).root_node
 
 
 def _nodes(root: Node) -> Iterator[Node]:

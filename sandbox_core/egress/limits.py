@@ -1,6 +1,7 @@
 """How much of the supervisor a sandboxed process can take up. docs/network.md states these."""
 
 HEAD_BYTES = 64 * 1024  # an HTTP head or a TLS hello
+HEAD_PIECES = 256  # of a tunnel's first message, which is parsed again as each one comes
 HEAD_SECONDS = 15.0  # to finish a head, a SOCKS request or a TLS handshake
 IDLE_SECONDS = 120.0  # between two requests on one HTTP connection
 DIAL_SECONDS = 30.0  # to reach a host, or to hear from the next proxy

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from sandbox_core.egress import hello, limits
 from sandbox_core.egress.dialler import Dialler
 from sandbox_core.egress.failures import Failure, Refused
@@ -12,8 +14,6 @@ from sandbox_core.egress.stream import Stream, after, wait
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import authority
 from sandbox_core.policy.network import is_loopback
-
-_MOST_PIECES = 4096  # each piece of a hello has it parsed again
 
 
 class Tunnel:
@@ -51,20 +51,16 @@ class Tunnel:
                 client.end()
                 data = client.receive(None)
                 break
-        deadline = after(limits.HEAD_SECONDS)
-        while data and (protocol := protocol_of(data)) is None:
-            if not (more := self._more(client, len(data), deadline)):
-                break
-            data += more
         client.unread(data)
-        return (data and protocol) or "other"
+        protocol = None
+        for data in self._growing(client):
+            if protocol := protocol_of(data):
+                break
+        client.unread(data)
+        return protocol or "other"
 
     def _check_hello(self, client: Stream) -> None:
-        data, deadline = b"", after(limits.HEAD_SECONDS)
-        for _ in range(_MOST_PIECES):
-            if not (more := self._more(client, len(data), deadline)):
-                raise ConnectionResetError
-            data += more
+        for data in self._growing(client):
             try:
                 name = hello.server_name(data[: limits.HEAD_BYTES])
             except hello.Incomplete:
@@ -76,16 +72,24 @@ class Tunnel:
                 if is_loopback(self._host) and is_loopback(name):
                     self._host = name  # a door knows only the address; certificates need the name
             return client.unread(data)
-        raise self._refuse(f"its TLS hello came in more than {_MOST_PIECES} pieces")
+        raise ConnectionResetError
 
-    def _more(self, client: Stream, held: int, deadline: float) -> bytes:
-        if held >= limits.HEAD_BYTES:
-            raise self._refuse(f"its first message is over {limits.HEAD_BYTES} bytes")
-        try:
-            return client.receive(deadline)
-        except TimeoutError:
-            late = f"its first message took over {limits.HEAD_SECONDS:g} seconds"
-            raise self._refuse(late) from None
+    def _growing(self, client: Stream) -> Iterator[bytes]:
+        """All that the client has sent, each time that there is more, until it hangs up."""
+        data, deadline = b"", after(limits.HEAD_SECONDS)
+        for _ in range(limits.HEAD_PIECES):
+            try:
+                more = client.receive(deadline)
+            except TimeoutError:
+                late = f"its first message took over {limits.HEAD_SECONDS:g} seconds"
+                raise self._refuse(late) from None
+            if not more:
+                return
+            data += more
+            yield data
+            if len(data) >= limits.HEAD_BYTES:
+                raise self._refuse(f"its first message is over {limits.HEAD_BYTES} bytes")
+        raise self._refuse(f"its first message came in over {limits.HEAD_PIECES} pieces")
 
     def _end_tls(self) -> None:
         from sandbox_core.egress.peer import Peer

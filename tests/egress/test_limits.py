@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from sandbox_core.egress import limits
+from sandbox_core.egress import limits, stream
 from tests.egress.bench import client_hello, read_all, read_until, rules
 from tests.support.live import eventually
 from tests.support.remote_servers import echo
@@ -41,6 +41,16 @@ def test_an_endless_first_message_in_a_tunnel_is_refused(bench, start):
         sock.sendall(start + b"a" * 2 * limits.HEAD_BYTES)
     assert read_all(sock) == b""
     assert "its first message is over 65536 bytes" in bench.refusals
+
+
+@pytest.mark.parametrize("start", [b"GET /", b"\x16\x03\x01\x10\x00\x01"], ids=["http", "tls"])
+def test_a_first_message_in_too_many_pieces_is_refused(bench, monkeypatch, start):
+    monkeypatch.setattr(stream, "READ_SIZE", 1)
+    assert bench.reaches("socks", b"api.test", 80)
+    sock = bench.socks(b"api.test", 443)
+    sock.sendall(start + b"a" * limits.HEAD_PIECES)
+    assert read_all(sock) == b""
+    assert "its first message came in over 256 pieces" in bench.refusals
 
 
 @pytest.mark.parametrize("start", [b"", b"\x05\x01", b"GET http://a"])

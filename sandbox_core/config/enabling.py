@@ -219,7 +219,8 @@ def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
 def _shares_the_ignore_line(place: Place, file: str) -> bool:
     """Whether another folder of this repository has an enabled local file."""
     others = set(Registry.of_projects(place.folders).read()) - {_owner(file)}
-    return any(Place.find(other, os.environ).common_dir == place.common_dir for other in others)
+    repositories = (Place.find(other, os.environ).common_dir for other in others)
+    return place.common_dir is not None and place.common_dir in repositories
 
 
 def _owner(local_file: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox_core.config import installation
 from sandbox_core.config.place import Place
-from sandbox_core.session.folder import temporary_folder
+from sandbox_core.config.runs import temporary_folder
 from tests.support.claude import CHECKOUT
 
 

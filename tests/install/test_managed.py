@@ -133,7 +133,10 @@ def test_a_forced_builtin_sandbox_that_cannot_start_leaves_nothing_unconfined(wo
     broken = json.dumps({"sandbox": {"enabled": True, "socatPath": "/nonexistent"}})
     world.wrapper = manage(world, monkeypatch, broken)
     with session(world) as claude:
+        claude.bash("true")  # the call that finds the fault may be refused
         assert not is_confined(claude, world)  # by itself, it gives up
     ok(world, "enable", "--yes")
     with session(world) as claude:
+        claude.bash("touch ~/first")
+        assert not world.path("~/first").exists()
         assert is_confined(claude, world)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 from tests.support.claude import trust
 from tests.support.installing import as_a_new_user, clone
 from tests.support.live import descendants
-from tests.support.world import World
+from tests.support.world import World, remove_world
 
 DENIED = ["**/.env", "**/*.key"]
 
@@ -32,7 +31,7 @@ def installed() -> Iterator[World]:
         trust(world.env, world.project)
         yield world
     finally:
-        shutil.rmtree(base, ignore_errors=True)
+        remove_world(base)
 
 
 def machine() -> str:

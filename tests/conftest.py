@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -8,7 +6,7 @@ from hypothesis import settings
 
 from tests.support.claude import trust
 from tests.support.claude_stand_in import StandIn
-from tests.support.world import World
+from tests.support.world import World, remove_world
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,8 +17,7 @@ def world():
     # Not under /tmp, which the sandbox may write: a home there would prove nothing.
     base = Path(tempfile.mkdtemp(prefix="pf-", dir="/var/tmp")).resolve()
     yield World(base)
-    subprocess.run(["chmod", "-R", "u+rwX", base], capture_output=True)
-    shutil.rmtree(base, ignore_errors=True)
+    remove_world(base)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import filterfalse
 
 from sandbox_core.config import needs, protected
@@ -40,7 +39,7 @@ class FileRuleBuilder:
         self._others = other_worktrees(place, witness) if self._confined else []
         entered = [folder for folder in added if witness.see(_same_repository, folder, place)]
         self._notes = needs.notes(place, merged.sources, entered)
-        self._for_tools = partial(needs.for_tools, place, self._notes, entered)
+        self._entered = entered
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
 
     def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
@@ -66,7 +65,8 @@ class FileRuleBuilder:
         for rule in needs.readable(place, agent=self._agent):
             if not denials.read(rule.pattern.base).allowed:
                 defaults += links.resolved([rule], denials, [])
-        defaults = [*links.resolved(defaults, denials, problems), *self._for_tools()]
+        for_tools = needs.for_tools(place, self._notes, self._entered)
+        defaults = [*links.resolved(defaults, denials, problems), *for_tools]
         defaults += self._courtesies(from_profile, denials, links)
 
         openings = list(links.resolved(asked, denials, problems))
@@ -166,7 +166,7 @@ class FileRuleBuilder:
             yield from protected.in_workspace(workspace, place)
         yield from protected.of_user(place, witness, self._notes, agent=self._agent)
         yield from protected.of_pinfold(place)
-        yield from protected.in_temp(place)
+        yield from protected.in_temp(place, needs.scratchpads(place, self._entered))
         for source in self._merged.sources:
             if source.scope is Scope.MANAGED:  # it may be a link
                 yield protected.never(protected.SETTINGS, source.file)

@@ -64,18 +64,23 @@ def notes(place: Place, sources: Sequence[Source], entered: Sequence[str]) -> li
     ]
 
 
+def scratchpads(place: Place, entered: Sequence[str]) -> list[PathPattern]:
+    folders = (f for temp in claude_temp(place) for f in _of_project(place, entered, temp))
+    return [_within(folder, "*", "scratchpad") for folder in folders]
+
+
 def for_tools(
     place: Place, notes: Sequence[PathPattern], entered: Sequence[str]
 ) -> Iterator[PathRule]:
     text = "Claude Code's plans, memory and task output"
-    yield from (default(Effect.ALLOW_WRITE, note, text, tools=True) for note in notes)
+    written = (*notes, *scratchpads(place, entered))
+    yield from (default(Effect.ALLOW_WRITE, pattern, text, tools=True) for pattern in written)
     projects = _of_project(place, entered, join(place.config_dir, "projects"))
     reads = [_within(folder, "*", "tool-results") for folder in projects]
     reads += (PathPattern(join(place.config_dir, name)) for name in ("skills", "plugins"))
     for temp in claude_temp(place):
         for folder in _of_project(place, entered, temp):
             reads.append(_within(folder, "*", "tasks"))
-            yield default(Effect.ALLOW_WRITE, _within(folder, "*", "scratchpad"), text, tools=True)
     yield from (default(Effect.ALLOW_READ, pattern, text, tools=True) for pattern in reads)
 
 

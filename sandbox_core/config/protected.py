@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sandbox_core.config.folders import ASSETS, PACKAGE
@@ -130,11 +130,10 @@ def of_pinfold(place: Place) -> Iterator[PathRule]:
         yield never("the user's own shell prefix", command.rpartition(" -")[0] or command)
 
 
-def in_temp(place: Place) -> Iterator[PathRule]:
+def in_temp(place: Place, scratchpads: Sequence[PathPattern]) -> Iterator[PathRule]:
     for folder in claude_temp(place):
-        scratch = PathPattern(folder, ("-*", "*", "scratchpad"))
         output = PathPattern(folder, ("-*",))
-        yield never("Claude Code's task output", output, scratch, evicts=False)
+        yield never("Claude Code's task output", output, *scratchpads, evicts=False)
     for folder in place.temp if sys.platform == "darwin" else ():
         yield never("xcrun's cache of programs", PathPattern(folder, ("xcrun_db*",)), evicts=False)
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +89,14 @@ class World:
         assert marker in done.stdout, done.stdout
         done.stdout = done.stdout.replace(marker, "", 1)
         return done
+
+
+def remove_world(base):
+    """With the folders that Claude Code named after its projects."""
+    slug = re.sub(r"[^a-zA-Z0-9]", "-", str(base))
+    for folder in (base, *Path(f"/tmp/claude-{os.getuid()}").glob(f"{slug}-*")):
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def merged(base, extra):

@@ -15,6 +15,16 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+# bash flushes at a line break. With none, a call is one write, and a pipeline's calls do not mix.
+_RECORDER = r"""
+deploy() {
+    local IFS=$'\1' break=$'\n' mark=$'\2'
+    local call="$#:$*"
+    printf '%s\0' "${call//$break/$mark}" >>"$CALLS"
+}
+eval "$1"
+wait
+"""
 _MATCHER = """
 require("readline").createInterface({input: process.stdin}).on("line", line => {
   const [pattern, text] = JSON.parse(line);
@@ -75,19 +85,20 @@ def calls_by_shell(shell, line):
     with tempfile.TemporaryDirectory(dir=scratch()) as folder:
         work = Path(folder, "work")
         work.mkdir()
-        # One short write for each call, so that the parts of a pipeline do not mix.
-        recorder = f"deploy() {{ local IFS=$'\\1'; printf '%s\\0' \"$#:$*\" >>{folder}/calls; }}"
         done = subprocess.run(
-            [shell, "-c", f'{recorder}; eval "$1"; wait', shell, line],
+            [shell, "-c", _RECORDER, shell, line],
             cwd=work,
-            env={"PATH": str(work), "HOME": str(work), "LC_ALL": "C"},
+            env={"PATH": str(work), "HOME": str(work), "LC_ALL": "C", "CALLS": f"{folder}/calls"},
             input=b"",
             capture_output=True,
         )
         calls = Path(folder, "calls")
         listed = calls.read_text().replace(str(work), "HOME") if calls.exists() else ""
-        others = re.findall(rb".*command not found.*", done.stderr) + os.listdir(work)
-        return listed.split("\0")[:-1], others
+        missing = re.findall(rb".*command not found.*", done.stderr)
+        # Where `time` is no keyword it is a program, and a wrapper that an exclusion admits.
+        others = [text for text in missing if not re.search(rb": time(:|$)", text)]
+        others += os.listdir(work)
+        return listed.replace("\2", "\n").split("\0")[:-1], others
 
 
 @cache

@@ -112,7 +112,7 @@ SEEDS = {
     ),
     "byte_ranges": Seeds([b"bytes=10-20\xffbytes 5-25/100", b"bytes=-7", b"bytes=98-"]),
     "web_token": Seeds(
-        [b'{"sub":"a","key":[1,{"b":null}],"exp":1}', b"eyJhIjoxfQ.e30.x"],
+        [b'{"sub":"a","key":[1,{"b":null}],"exp":1}', b'{"sub":"\\ud800"}', b"eyJhIjoxfQ.e30.x"],
         [b"\\ud800", b"1e999", b'"key":', b'""'],
     ),
     "javascript_regex": Seeds(

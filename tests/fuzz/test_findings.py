@@ -3,10 +3,15 @@
 No test here reads a clock: each large input took hours, or all the memory, before its fix.
 """
 
+import gzip
+
 import pytest
 
 from sandbox_core.claude.script import Script
 from sandbox_core.config.git import GitError
+from sandbox_core.egress.masking import compression, extract
+from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.egress.masking.replacer import Replacer
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
@@ -77,3 +82,13 @@ def test_a_run_of_spaces_does_not_hold_up_reading_a_git_config():
 def test_a_git_config_whose_listing_would_be_huge_is_refused():
     with pytest.raises(GitError, match="too long"):
         gitconfig.parse(b'[a "' + b"s" * 50_000 + b'"]\n' + b"k\n" * 5_000)
+
+
+def test_many_gzip_members_take_linear_time():
+    body = gzip.compress(b"") * 200_000
+    assert compression.redact_whole(b"gzip", Replacer([(b"secret", b"x")]), body) == body
+
+
+def test_a_huge_extract_is_refused_before_it_is_translated():
+    with pytest.raises(Unmaskable, match="characters long"):
+        extract.translate("[" * 1_000_000)

@@ -12,6 +12,7 @@ WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 FREE_EXPANSION = 64 << 20
 MAX_RATIO = 200
 _PIECE = 256 << 10
+_SLICE = 16 << 10  # zlib copies what is left of its input at the end of each member
 
 
 class Inflater:
@@ -22,6 +23,12 @@ class Inflater:
 
     def feed(self, data: bytes, *, final: bool = False) -> Iterator[bytes]:
         self._read += len(data)
+        for start in range(0, len(data), _SLICE):
+            yield from self._inflate(data[start : start + _SLICE])
+        if final and self._read and not self._member.eof:
+            raise Unsafe("its compressed reply is cut short")
+
+    def _inflate(self, data: bytes) -> Iterator[bytes]:
         piece = b""
         while data or (len(piece) == _PIECE and not self._member.eof):
             if self._member.eof:  # gzip allows one member after another
@@ -38,8 +45,6 @@ class Inflater:
                     f"plus {MAX_RATIO} times its size"
                 )
             yield piece
-        if final and self._read and not self._member.eof:
-            raise Unsafe("its compressed reply is cut short")
 
 
 class Recompressor:

@@ -12,6 +12,7 @@ from sandbox_core.egress.masking.refusal import Unmaskable
 Span = tuple[int, int]
 MAX_MATCHES = 1000
 MAX_SECONDS = 1
+MAX_PATTERN = 1000  # it is translated and compiled here, where no timer runs
 
 _SPACE = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _NOT_SPACE = (
@@ -47,6 +48,8 @@ json.dump(list(itertools.islice(spans, {MAX_MATCHES + 1})), sys.stdout)
 def translate(pattern: str) -> str:
     """The Python spelling, for re.ASCII, of a JavaScript pattern without flags."""
     try:
+        if len(pattern) > MAX_PATTERN:
+            raise re.error(f"it is over {MAX_PATTERN} characters long")
         translated = _TOKEN.sub(lambda token: _translate_token(token[0]), pattern)
         groups = re.compile(translated, re.ASCII).groups
     except (re.error, RecursionError, OverflowError) as error:

@@ -46,6 +46,7 @@ def _encode(text: str) -> str:
 def _decode(part: str) -> dict[str, Any]:
     try:
         decoded = json.loads(urlsafe_b64decode(part + "=="))
+        json.dumps(decoded, ensure_ascii=False).encode()  # half a surrogate pair is no text
     except (ValueError, RecursionError):
         decoded = None
     if not isinstance(decoded, dict):

@@ -74,7 +74,7 @@ class Admissions:
     """Thread-safe."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._pending: list[_Pending] = []  # oldest first
 
     def offer(self, call: Call, command: str, admission: Admission, asked: bool = False) -> bool:
@@ -91,6 +91,12 @@ class Admissions:
             self._pending.append(entry)
             del self._pending[:-MAX_PENDING]
         return not doubtful
+
+    def take_unless_outside(self, command: str) -> Admission | None:
+        key = _key(command)
+        with self._lock:
+            first = next((p.admission for p in self._pending if p.key == key), SANDBOXED)
+            return None if first.kind == "outside" else self.take(command)
 
     def take(self, command: str) -> Admission:
         key = _key(command)

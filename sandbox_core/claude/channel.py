@@ -7,10 +7,29 @@ import os
 import socket
 import time
 from contextlib import suppress
+from typing import Protocol
 
 from sandbox_core.claude import wire
 
 _MAX_FDS = 3
+
+
+class Caller(Protocol):
+    """The entry, as a command's runner sees it."""
+
+    fds: list[int]
+
+    def send(self, *fields: str | bytes) -> None: ...
+
+    def print(self, fd: int, text: str) -> None: ...
+
+    def refuse(self, reason: str) -> None: ...
+
+    def receive(self) -> list[bytes] | None: ...
+
+    def release_fds(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Channel:

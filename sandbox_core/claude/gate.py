@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from sandbox_core.claude import config_change, live, own_commands, requests
@@ -59,17 +59,22 @@ class Gate:
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
         try:
-            if not self._switch.is_on():
-                return self._with_news({}, self._switch.notices() if self._opted_in() else [])
-            reply = self._dispatch(name, event, hook)
-            lines = [*self._switch.notices(), *self._session.evictions.copy(), *self._problems()]
-            return self._with_news(reply, lines)
+            with self._session.one_reading() if name == "PreToolUse" else nullcontext():
+                if not self._switch.is_on():
+                    return self._with_news({}, self._switch.notices() if self._opted_in() else [])
+                reply = self._dispatch(name, event, hook)
+                news = (*self._switch.notices(), *self._session.evictions.copy())
+                return self._with_news(reply, [*news, *self._problems()])
         except (PinfoldError, OSError) as error:
             return failure(name, str(event.get("tool_name")), self._session.redact(str(error)))
 
     def admit(self, command: str) -> Admission:
         admission = self._admissions.take(command)
         return admission if self._switch.is_on() else Admission("outside", untouched=True)
+
+    def admit_unless_outside(self, command: str) -> Admission | None:
+        """For an entry that cannot run a command itself. None leaves the admission in place."""
+        return self._admissions.take_unless_outside(command) if self._switch.is_on() else None
 
     def report(self, admission: Admission, cwd: str) -> tuple[int, str]:
         return own_commands.report(self._session, admission.arguments, cwd)

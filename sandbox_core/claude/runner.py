@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.channel import Channel
+from sandbox_core.claude.admissions import Admission
+from sandbox_core.claude.channel import Caller
 from sandbox_core.claude.cwdfile import carry_back
 from sandbox_core.claude.gate import Gate
 from sandbox_core.claude.output import output_tail
@@ -56,11 +57,13 @@ class Runner:
         self._gate = gate
         self._in_background = in_background
 
-    def run(self, call: Arrival, channel: Channel) -> None:
+    def run(self, call: Arrival, channel: Caller) -> None:
         if len(channel.fds) != 3:
             raise wire.BadMessage("the call lacks its three descriptors")
         channel.send("accepted")
-        admission = self._gate.admit(call.script.command)
+        self.carry_out(self._gate.admit(call.script.command), call, channel)
+
+    def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
         if admission.kind == "report":
             status, text = self._gate.report(admission, call.cwd)
             channel.print(1, text)
@@ -80,7 +83,7 @@ class Runner:
         channel.release_fds()  # whoever reads the command's output is waiting for its end
         channel.send("exit", str(status))
 
-    def _sandboxed(self, call: Arrival, channel: Channel) -> int:
+    def _sandboxed(self, call: Arrival, channel: Caller) -> int:
         session, script = self._session, call.script
         label = script.command or call.text
         last_directory = _new_name(session.scratch)
@@ -98,7 +101,7 @@ class Runner:
             channel.print(2, printable(f"pinfold: this ran in the sandbox, since {miss}."))
         return outcome.status
 
-    def _outside(self, call: Arrival, channel: Channel) -> int:
+    def _outside(self, call: Arrival, channel: Caller) -> int:
         """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
         files = self._session.policy().files
         environ = outside_environment(call.environ, files)
@@ -121,13 +124,13 @@ class Runner:
         return int(message[1]) if message else -signal.SIGKILL
 
 
-def _pass_signals(channel: Channel, job: Job) -> None:
+def _pass_signals(channel: Caller, job: Job) -> None:
     while (message := channel.receive()) and message[0] == b"signal" and message[-1].isdigit():
         job.signal(int(message[-1]))
     job.signal(signal.SIGKILL)  # either the entry was killed, or the job is over and ignores this
 
 
-def _hand_back(channel: Channel, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
+def _hand_back(channel: Caller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
     channel.release_fds()
     channel.send(how, str(len(argv)), *argv, *map("=".join, environ.items()))
 

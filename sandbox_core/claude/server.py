@@ -9,10 +9,12 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 from sandbox_core.claude import events, owner, slots, wire
-from sandbox_core.claude.channel import Channel
+from sandbox_core.claude.borrowing import Borrowed
+from sandbox_core.claude.channel import Caller, Channel
 from sandbox_core.claude.gate import Gate
 from sandbox_core.claude.host_settings import Flags
 from sandbox_core.claude.runner import Arrival, Runner
@@ -36,7 +38,7 @@ class Server:
         # A command takes two threads. They never end, as bubblewrap dies with the one it came from.
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
-        self._commands: set[Channel] = set()
+        self._commands: set[Caller] = set()
         flags = Flags.of(owner.arguments(folder.pid), session.place.start)
         self.gate = Gate(session, flags, self._pool.submit)
         self._runner = Runner(session, self.gate, self._pool.submit)
@@ -54,25 +56,25 @@ class Server:
                 time.sleep(0.1)  # out of descriptors, until some command ends
                 continue
             if self._room.acquire(blocking=False):
-                self._pool.submit(self._serve, channel)
+                self._pool.submit(self._serve, channel, partial(self._dispatch, channel))
             else:
                 with closing(channel):
                     channel.refuse(f"nothing ran: a session can have {MAX_CALLS} calls at once.")
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, caller: Caller, work: Callable[[], None]) -> None:
         try:
-            self._dispatch(channel)
+            work()
         except EOFError:
             pass  # a starter was only looking for a listener
         except (PinfoldError, wire.BadMessage) as error:
             if isinstance(error, wire.OtherVersion) and self._installation.superseded():
                 self._retire()
-            channel.refuse(self._session.redact(str(error)))
+            caller.refuse(self._session.redact(str(error)))
         except Exception as error:
-            channel.refuse(f"internal error: {self._log(error)}")
+            caller.refuse(f"internal error: {self._log(error)}")
         finally:
-            self._commands.discard(channel)
-            channel.close()
+            self._commands.discard(caller)
+            caller.close()
             self._room.release()
 
     def _dispatch(self, channel: Channel) -> None:
@@ -85,14 +87,29 @@ class Server:
                 slot.free_if_abandoned()
             channel.send("reply", self._answer(fields))
 
-    def _answer_slot(self, message: list[bytes]) -> bytes:
+    def _answer_slot(self, message: list[bytes], incoming: int, outgoing: int) -> bytes | None:
         kind, fields = self._opened(message)
-        if kind != b"hook":
-            raise wire.BadMessage("a command needs the socket")
         try:
-            return b"%s %s" % (fields[0], self._answer(fields))
-        except Exception as error:  # the gate asks again on the socket, and is told why there
+            if kind == b"hook":
+                return b"%s %s" % (fields[0], self._answer(fields))
+            self._serve_borrowed(Borrowed(int(fields[0]), incoming, outgoing))
+        except Exception as error:  # it asks again on the socket, and is told why there
             raise wire.BadMessage from error
+        return None
+
+    def _serve_borrowed(self, caller: Borrowed) -> None:
+        """Declines by saying nothing."""
+        with ExitStack() as undo:
+            undo.callback(caller.close)
+            if not self._room.acquire(blocking=False):
+                return
+            undo.callback(self._room.release)
+            if admission := self.gate.admit_unless_outside(caller.call.script.command):
+                self._commands.add(caller)
+                caller.send("accepted")
+                work = partial(self._runner.carry_out, admission, caller.call, caller)
+                self._pool.submit(self._serve, caller, work)
+                undo.pop_all()
 
     def _answer(self, fields: list[bytes]) -> bytes:
         """The first field is a tag, by which a gate knows the reply for its own."""

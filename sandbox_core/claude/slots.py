@@ -1,4 +1,4 @@
-"""FIFOs through which hooks/gate, being plain `sh`, can talk to the supervisor.
+"""FIFOs through which hooks/gate and hooks/entry, being plain `sh`, can talk to the supervisor.
 
 A gate claims a slot by creating N.claim, writes to N.in and reads one line from N.out. Each pair
 is used once, so a gate that dies half-way leaves nothing for the next one to read.
@@ -18,7 +18,8 @@ from sandbox_core.claude import wire
 
 COUNT = 8  # as in hooks/gate; when all are taken, a gate uses the socket
 
-Answer = Callable[[list[bytes]], bytes]
+# Given the message and the two FIFOs. One that keeps copies of them answers later, and gives None.
+Answer = Callable[[list[bytes], int, int], bytes | None]
 
 
 class Slot:
@@ -51,7 +52,8 @@ class Slot:
                     self._serving = True
                     # The gate then sees the FIFOs close, and gets the reason through the socket.
                     with suppress(wire.BadMessage, TimeoutError):
-                        _write(outgoing, self._answer(_read(incoming)) + b"\n")
+                        if reply := self._answer(_read(incoming), incoming, outgoing):
+                            _write(outgoing, reply + b"\n")
 
 
 def _new_fifo(path: Path, stack: ExitStack) -> int:

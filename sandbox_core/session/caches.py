@@ -36,7 +36,7 @@ _FOLDERS = {
 
 
 def cache_variables(cache: Path, environ: Mapping[str, str], home: str) -> dict[str, str]:
-    variables = {name: str(cache / folder) for name, folder in _FOLDERS.items()}
+    variables = {name: f"{cache}/{folder}" for name, folder in _FOLDERS.items()}
     if "NPM_CONFIG_CACHE" in environ:
         variables["NPM_CONFIG_CACHE"] = variables["npm_config_cache"]
     # The cache and the project are separate mounts, and uv warns when it cannot link.

@@ -51,6 +51,7 @@ class Session:
         self._warden = Warden(place, environ, folder, settings)
         self.audit, self.redact = self._warden.audit, self._warden.vault.redact
         self.additions, self.evictions = self._warden.additions, self._warden.evictions
+        self.one_reading = self._warden.one_reading
         self._lock = threading.RLock()
         self._enclosure: Enclosure | None = None
         self._jobs: set[Job] = set()

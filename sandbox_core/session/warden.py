@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
@@ -28,7 +30,7 @@ _SWEEPS = 3  # a job can put a name back at once; the next look then takes it ag
 
 
 class Warden:
-    """Only `settings` and `note` may be called from any thread."""
+    """Only `settings`, `one_reading` and `note` may be called from any thread."""
 
     def __init__(
         self, place: Place, environ: Mapping[str, str], folder: Path, settings: LivePolicy
@@ -37,6 +39,7 @@ class Warden:
         self._settings = settings
         self._intruders = Intruders(is_faithful_copy)
         self._notes: dict[str, None] = {}
+        self._reading = threading.local()
         self._noting = threading.Lock()
         self.evictions: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user, who may be the owner
         self.commands_ran = False  # whether the sandbox may have acted since the last look
@@ -47,8 +50,22 @@ class Warden:
         self.last: State | None = None
 
     def settings(self) -> Policy:
+        if (kept := getattr(self._reading, "settings", None)) is not None:
+            return cast(Policy, kept)
         self.additions.refresh()
-        return self._settings.current(self.additions.grants, self.additions.directories)
+        settings = self._settings.current(self.additions.grants, self.additions.directories)
+        if hasattr(self._reading, "settings"):
+            self._reading.settings = settings
+        return settings
+
+    @contextmanager
+    def one_reading(self) -> Iterator[None]:
+        """This thread checks the files once, for all the questions that one call raises."""
+        self._reading.settings = None
+        try:
+            yield
+        finally:
+            del self._reading.settings
 
     def look(self, reload: bool = True) -> State:
         """Without `reload`, keep the settings that were last read: nobody waits for an error."""

@@ -13,6 +13,7 @@ from tests.support.claude_stand_in import (
     is_held,
     session_folders,
 )
+from tests.support.world import linux_only
 
 PLANT = "touch ran ~/planted"
 
@@ -95,11 +96,19 @@ def test_the_environment_arrives_as_it_was(host):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_runs_the_commands_trap(host, number):
-    process = host.start(f"trap 'echo trapped; exit 3' {number:d}; echo up; sleep 300 & wait")
-    assert process.stdout.readline() == "up\n"
+    host.run("true")
+    process = host.start(f"trap 'touch trapped; exit 3' {number:d}; touch up; sleep 300 & wait")
+    eventually(host.world.path("up").exists)
     process.send_signal(number)
-    assert process.wait(30) == 3
-    assert "trapped\n" in iter(process.stdout.readline, "")
+    assert process.wait(30) == 3 and host.world.path("trapped").exists()
+
+
+@linux_only
+def test_only_a_command_with_a_pipe_for_output_needs_python(host):
+    host.run("true")
+    (data_folder(host.world) / "runtime.sh").write_text("PINFOLD_PYTHON=/bin/false\n")
+    eventually(lambda: not list(host.folder.glob("slots-*/*.claim")))
+    assert ("ran" in finished(host.start("echo ran")).stdout) is host.logs
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGPIPE])
@@ -108,6 +117,7 @@ def test_the_entry_dies_as_the_command_did(host, number):
 
 
 def test_killing_the_entry_ends_the_command(host):
+    host.run("true")
     process = host.start(holding("held"))
     eventually(lambda: is_held(host.world.path("held")))
     process.kill()

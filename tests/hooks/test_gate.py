@@ -102,7 +102,7 @@ def test_a_stalled_request_is_given_up(monkeypatch, tmp_path):
         theirs.send(wire.encode(b"hook")[:-1])
         Channel(ours).request()
 
-    slots.Slot(tmp_path, 0, lambda message: b"answer").start()
+    slots.Slot(tmp_path, 0, lambda *_: b"answer").start()
     eventually(lambda: not (tmp_path / "0.claim").exists())
     with open(tmp_path / "0.out", "rb") as reply, open(tmp_path / "0.in", "wb", 0) as request:
         request.write(wire.encode(b"hook")[:-1])

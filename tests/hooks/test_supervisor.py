@@ -28,6 +28,7 @@ def works_confined(host, **options):
 
 
 def test_killing_it_fails_the_running_command_and_not_the_next(host):
+    assert works_confined(host)
     process = host.start(holding("held"))
     eventually(lambda: is_held(host.world.path("held")))
     host.kill_supervisor()
@@ -152,6 +153,7 @@ def test_an_upgrade_keeps_a_live_session_confined(host, install):
 
 
 def test_an_upgrade_to_another_protocol_replaces_the_supervisor(host, install):
+    host.logs = False  # it is the relay that speaks the new protocol
     assert works_confined(host)
     first = supervisor_of(host.folder)
     (wire,) = install("new").glob("lib/*/site-packages/sandbox_core/claude/wire.py")

@@ -4,20 +4,12 @@ import fcntl
 import json
 import os
 import subprocess
-import time
+import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.support.claude import CHECKOUT
-
-PATIENCE = 30
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.02)
-    return result
+from tests.support.live import eventually
 
 
 def data_folder(world):
@@ -59,7 +51,8 @@ def tool_script(command, cwd_file, before=""):
 
 
 class StandIn:
-    def __init__(self, world, wrapper=()):
+    def __init__(self, world, wrapper=(), logs=True):
+        self.logs = logs  # output goes to a file, as Bash's does, and not to a pipe
         self.world = world
         self.wrapper = wrapper  # what to start the gate, and so the supervisor, with
         self.process = subprocess.Popen(["sleep", "600"])
@@ -118,12 +111,19 @@ class StandIn:
 
     def start(self, command, before="", cwd=None, **env):
         """Give a command to the entry, without asking the gate first."""
+        log = self.temp / f"{uuid.uuid4().hex}.output" if self.logs else None
+        with open(log, "a") if log else nullcontext(subprocess.PIPE) as output:
+            process = self._enter(command, before, cwd, env, output)
+        process.log = log
+        return process
+
+    def _enter(self, command, before, cwd, env, output):
         return subprocess.Popen(
             [self.entry, tool_script(command, self.cwd_file, before)],
             env={**self.env, **env},
             cwd=cwd or self.world.project,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=output,
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
@@ -143,4 +143,7 @@ class StandIn:
 
 def finished(process):
     output = process.communicate(timeout=90)[0]
+    if process.log:
+        output = process.log.read_text()
+        process.log.unlink()
     return subprocess.CompletedProcess(process.args, process.returncode, output)

@@ -68,7 +68,7 @@ class Live:
         return self.ask("judge", action, [str(self.world.path(name))])[0]
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -35,6 +35,9 @@ may_be_opted_in() {
         pinfold_root=${pinfold_root%/*}
     done
 
+    # pinfold's own record of a ticket, beside the list, outlasts the mark in git's folder.
+    [ -e "${2%/*}/tickets$pinfold_root/pinfold-ticket" ] && return
+
     # A linked worktree takes the local settings of the main one, and a ticket's needs none.
     if [ -f "$pinfold_root/.git" ]; then
         IFS= read -r pinfold_line <"$pinfold_root/.git"

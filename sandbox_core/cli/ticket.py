@@ -9,8 +9,11 @@ import sys
 
 import click
 
+from sandbox_core.claude import live
 from sandbox_core.config.enabling import ensure_prefix
+from sandbox_core.config.loader import ENABLED, load
 from sandbox_core.config.place import Place
+from sandbox_core.config.runs import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.repo.tickets import Ticket
 
@@ -23,7 +26,7 @@ def command() -> None:
 
     \b
     Examples:
-      cd "$(pinfold ticket start PAY-142 | tail -1)" && claude
+      pinfold ticket start PAY-142 && cd ../app-tickets/PAY-142 && claude
       pinfold ticket push PAY-142
       pinfold ticket finish PAY-142
     """
@@ -41,12 +44,16 @@ def start(name: str, base: str | None, as_json: bool) -> None:
       pinfold ticket start PAY-142 --from origin/main
     """
     ticket = _ticket(name)
-    ticket.start(base or "HEAD")
+    warnings = ticket.start(base or "HEAD")
     try:
-        ensure_prefix(Place.find(ticket.folder, os.environ))
+        place = Place.find(ticket.folder, os.environ)
+        _require_team(place)
+        ensure_prefix(place)
     except (PinfoldError, OSError):
         ticket.finish(force=True)  # Claude Code would run there unconfined
         raise
+    for warning in warnings:
+        click.echo(printable(f"Warning: {warning}"), err=True)
     lines = (
         f"Started {name} on the branch {ticket.branch}, under the team profile.",
         f"To work on it, run: cd {shlex.quote(ticket.folder)} && claude",
@@ -73,7 +80,7 @@ def push(name: str, remote: str | None, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--force", is_flag=True, help="Drop work that is not committed or not pushed.")
+@click.option("--force", is_flag=True, help="Drop unsaved work, even under a running session.")
 @_json_option
 def finish(name: str, force: bool, as_json: bool) -> None:
     """Remove the ticket's worktree, with its ignored files, and its local branches.
@@ -84,8 +91,28 @@ def finish(name: str, force: bool, as_json: bool) -> None:
     """
     ticket = _ticket(name)
     folder = ticket.folder
+    if not force and _is_in_use(Place.find(folder, os.environ)):
+        raise PinfoldError(
+            f"refused to finish {name}: a session is still running there.\n"
+            f"  End it first, or run: pinfold ticket finish --force {name}"
+        )
     ticket.finish(force=force)
     _report(ticket, folder, as_json, printable(f"Finished {name}, and removed {folder}."))
+
+
+def _require_team(place: Place) -> None:
+    policy = load(place)
+    if not (policy.enabled and policy.profile == "team"):
+        rule = policy.origins.get("pinfold.profile" if policy.enabled else ENABLED)
+        raise PinfoldError(
+            "no ticket was started: it could not run under the team profile.\n"
+            + printable(f"  Rule: {rule}")
+        )
+
+
+def _is_in_use(place: Place) -> bool:
+    status = {"hook_event_name": live.STATUS}
+    return any(running_in(place.folders, place.root)) or bool(live.tell_sessions(place, status))
 
 
 def _ticket(name: str) -> Ticket:

@@ -14,13 +14,17 @@ from sandbox_core.config.programs import system_program
 from sandbox_core.policy.hosts import HostPattern, as_address, parse_host
 
 _FAMILIES = (
-    ("github.com", "githubusercontent.com", "githubassets.com", "github.io", "github.dev"),
-    ("gitlab.com", "gitlab.io", "gitlab-static.net"),
-    ("bitbucket.org", "bitbucket.io", "bitbucket.com"),
-    ("dev.azure.com", "visualstudio.com"),
+    (
+        "github.com", "githubusercontent.com", "githubassets.com", "github.io", "github.dev",
+        "github.blog", "github.net", "githubapp.com", "githubcopilot.com", "githubpreview.dev",
+        "git.io",
+    ),
+    ("gitlab.com", "gitlab.io", "gitlab.net", "gitlab-static.net"),
+    ("bitbucket.org", "bitbucket.io", "bitbucket.com", "bytebucket.org"),
+    ("dev.azure.com", "visualstudio.com", "vsassets.io"),
     ("codeberg.org", "codeberg.page"),
-    ("sr.ht",),
-)
+    ("sr.ht", "srht.site", "sourcehut.org"),
+)  # fmt: skip
 _SCP_LIKE = re.compile(r"(?:[^/@]*@)?(\[[^\]/]+\]|[^/:]+):")  # git-clone(1), "GIT URLS"
 
 

@@ -155,7 +155,10 @@ def editing_local(place: Place) -> Iterator[Settings]:
             "  Or leave it as it is, and run: pinfold enable --user",
         )
         raise PinfoldError("\n".join(map(printable, lines)))
-    if not os.path.lexists(os.path.dirname(file)) and any(running_in(place.folders, place.root)):
+    runs = (
+        run for root in {place.root, place.main_root} for run in running_in(place.folders, root)
+    )
+    if not os.path.lexists(os.path.dirname(file)) and any(runs):
         raise PinfoldError(
             "`pinfold run` is running in this project, and would take a new .claude folder for its "
             "program's doing. Stop it, then try again."

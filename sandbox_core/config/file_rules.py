@@ -100,7 +100,10 @@ class FileRuleBuilder:
         def spared(rule: PathRule) -> PathRule:
             if rule.origin.file != file or not rule.pattern.parts:
                 return rule
-            return replace(rule, unless=tuple(replace(g, base=rule.pattern.base) for g in globs))
+            # Only as deep as the denial: `**` would have the whole home searched.
+            base, folders = rule.pattern.base, rule.pattern.parts[:-1]
+            unless = (PathPattern(base, (*folders, glob.parts[-1])) for glob in globs)
+            return replace(rule, unless=tuple(unless))
 
         return [spared(r) for r in rules if r not in own], [r for r in own if not r.pattern.parts]
 

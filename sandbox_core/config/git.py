@@ -60,7 +60,7 @@ def git(
     environment = {**inherited, "PATH": system_path(), **_VARIABLES, **(env or {})}
     settings = dict(_INERT)
     if _FILTERING.intersection(args):
-        settings |= dict.fromkeys(_own_filter_keys(cwd, env), "")
+        settings |= dict.fromkeys(own_filter_keys(cwd, env), "")
     # Through the environment, since `-c` cannot spell a key that holds `=`.
     first = int(environment.get("GIT_CONFIG_COUNT", "0"))
     for number, (key, value) in enumerate(settings.items(), first):
@@ -85,7 +85,8 @@ def git(
     return result
 
 
-def _own_filter_keys(cwd: str | os.PathLike[str], env: Mapping[str, str] | None) -> list[str]:
+def own_filter_keys(cwd: str | os.PathLike[str], env: Mapping[str, str] | None) -> list[str]:
+    """The filters in the repository's own configuration, which `git` here never runs."""
     query = ["config", "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]
     fields = os.fsdecode(git(query, cwd, env=env, check=False).stdout).split("\0")
     pairs = zip(fields[::2], fields[1::2], strict=False)

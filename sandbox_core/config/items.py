@@ -43,7 +43,8 @@ def items_of(source: Source, key: str) -> Iterator[Item]:
             value = rule[2]
         elif kind and value["mode"] != kind:
             continue
-        yield Item(value, Origin(source.scope, text, name, source.file), source, listed)
+        origin = Origin(source.scope, text, name, source.file, source.way_out)
+        yield Item(value, origin, source, listed)
 
 
 def idle_rules(source: Source) -> Iterator[Problem]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sandbox_core.config.items import Item, idle_rules, items_of
@@ -74,9 +75,10 @@ class Merged:
         self.profile_origin = origin
         if name != "default":
             self.profile = profile = read_profile(name)
-            self.sources.insert(
-                rank, Source(origin.scope, profile.file, root, profile.settings, is_profile=True)
-            )
+            way_out = _leaving(name, origin)
+            self.profile_origin = replace(origin, way_out=way_out)
+            source = Source(origin.scope, profile.file, root, profile.settings, True, way_out)
+            self.sources.insert(rank, source)
 
     def managed(self, key: str, wanted: object) -> Origin | None:
         managed = (source for source in self.sources if source.scope is Scope.MANAGED)
@@ -149,6 +151,14 @@ class Merged:
             denials = (self.items(f"sandbox.network.{name}") for name in ("deniedDomains", "deny"))
             return next((d.origin for ds in denials for d in ds if d.origin.scope.trusted), None)
         return None
+
+
+def _leaving(profile: str, chosen: Origin) -> str:
+    if chosen.scope is Scope.MANAGED:
+        return f"Only the administrator can lift the {profile} profile."
+    if not chosen.file:  # a ticket's, or the command line's
+        return f"This session keeps the {profile} profile. Ask the user to do this outside it."
+    return f"To leave the {profile} profile, ask the user to run: pinfold enable --profile default"
 
 
 def _conflicts(key: str, item: Item, other: Item) -> bool:

@@ -48,6 +48,7 @@ def network_rules(
         mode=merged.value("pinfold.networkMode"),
         mode_origin=merged.origin("pinfold.networkMode"),
         lock=lock,
+        names_only=merged.profile_origin if _denies_code_hosts(merged) else None,
         local_binding=merged.value("sandbox.network.allowLocalBinding"),
         http_proxy_port=port("httpProxyPort"),
         socks_proxy_port=port("socksProxyPort"),
@@ -90,16 +91,19 @@ def _opens_something(merged: Merged, rule: HostRule) -> bool:
     return True
 
 
+def _denies_code_hosts(merged: Merged) -> bool:
+    return bool(merged.profile and merged.profile.deny_code_hosts)
+
+
 def _code_hosts(merged: Merged, place: Place, witness: Witness) -> Iterator[HostRule]:
-    if not (merged.profile and merged.profile.deny_code_hosts):
+    if not (merged.profile and merged.profile_origin and _denies_code_hosts(merged)):
         return
     from sandbox_core.config.code_hosts import all_names, remote_hosts
 
     users = (".gitconfig", ".config/git/config", ".ssh/config")  # insteadOf, and host aliases
     for file in (f"{place.common_dir}/config", *(f"{place.home}/{name}" for name in users)):
         witness.see(stamp, file)
-    origin = Origin(
-        Scope.DEFAULT, f"the project's code host, under the {merged.profile.name} profile"
-    )
+    text = f"the project's code host, under the {merged.profile.name} profile"
+    origin = Origin(Scope.DEFAULT, text, way_out=merged.profile_origin.way_out)
     patterns = dict.fromkeys(name for host in remote_hosts(place) for name in all_names(host))
     yield from (HostRule(pattern, origin) for pattern in patterns)

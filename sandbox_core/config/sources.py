@@ -30,6 +30,7 @@ class Source:
     folder: str
     settings: Settings
     is_profile: bool = False
+    way_out: str = ""  # of a profile: how to leave it
 
     def get(self, key: str) -> Any:
         value: Any = self.settings

@@ -1,10 +1,13 @@
-"""The other worktrees of a place's repository."""
+"""The other worktrees of a place's repository, and which worktrees are tickets."""
 
 from __future__ import annotations
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 from sandbox_core.config.checkout import pointer_target
+from sandbox_core.config.folders import Folders
 from sandbox_core.config.place import Place
 from sandbox_core.config.witness import Witness, names_in
 from sandbox_core.policy.patterns import join
@@ -15,7 +18,33 @@ TICKET_MARK = "pinfold-ticket"
 def is_ticket(place: Place) -> bool:
     """Whether `pinfold ticket start` made this worktree."""
     linked = place.git_dir not in (None, place.common_dir)
-    return linked and os.path.lexists(f"{place.git_dir}/{TICKET_MARK}")
+    marked = linked and os.path.lexists(f"{place.git_dir}/{TICKET_MARK}")
+    return marked or is_recorded(place.folders, place.root)
+
+
+def is_recorded(folders: Folders, path: str) -> bool:
+    """Whether `path` is a ticket's worktree or git folder. No sandbox can change the answer."""
+    return os.path.lexists(_record(folders, path))
+
+
+def record_ticket(folders: Folders, *paths: str) -> None:
+    for path in paths:
+        record = _record(folders, path)
+        folders.make_private(record.parent)
+        record.write_text("version 1\n")
+
+
+def forget_ticket(folders: Folders, *paths: str) -> None:
+    for path in paths:
+        record = _record(folders, path)
+        with suppress(OSError):
+            record.unlink()
+            record.parent.rmdir()
+
+
+def _record(folders: Folders, path: str) -> Path:
+    """Named after the path itself, so that `sh` can find it too."""
+    return Path(f"{folders.private}/tickets{path}/{TICKET_MARK}")
 
 
 def other_worktrees(place: Place, witness: Witness) -> list[str]:

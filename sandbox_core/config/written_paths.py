@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 
 from sandbox_core.config.items import Item
@@ -99,7 +100,17 @@ class WrittenPaths:
             return permission_path(text, place.home, folders, current, denies=denies)
         if item.origin.key == "permissions.additionalDirectories":
             folders = current
-        return (denied_path if denies else sandbox_path)(text, place.home, folders)
+        patterns = (denied_path if denies else sandbox_path)(text, place.home, folders)
+        if denies and source.is_profile and text.startswith("**/"):
+            return [*patterns, *self._nearby(text.removeprefix("**/"))]
+        return patterns
+
+    def _nearby(self, name: str) -> Iterator[PathPattern]:
+        """Where else a profile's `**/NAME` can be found without searching the whole home."""
+        yield PathPattern.parse(self._place.home, name)
+        above = os.path.dirname(self._place.main_root)
+        if above not in ("/", *self._place.temp) and self._place.main_root != self._place.home:
+            yield from (PathPattern.parse(above, text) for text in (name, f"*/{name}"))
 
     def _misplaced(self, item: Item, text: str) -> str | None:
         if item.origin.key.startswith("sandbox."):

@@ -176,7 +176,7 @@ class FileRules:
             Scope.BUILTIN: "No setting opens it. Ask the user to do this in their own terminal.",
             Scope.MANAGED: "Only the administrator can change this rule.",
         }.get(rule.origin.scope, "To allow it, ask the user to remove that rule.")
-        return replace(decision, fixes=(fix,))
+        return replace(decision, fixes=(rule.origin.way_out or fix,))
 
     def _spelled(self, pattern: PathPattern) -> PathPattern:
         return pattern.folded() if self.folding else pattern

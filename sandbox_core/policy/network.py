@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
@@ -33,6 +33,7 @@ class NetworkRules:
     mode: NetworkMode = "custom"
     mode_origin: Origin | None = None
     lock: Origin | None = None  # the setting that forbids asking for more hosts
+    names_only: Origin | None = None  # the profile under which an address must be listed
     local_binding: bool = False
     http_proxy_port: int | None = None
     socks_proxy_port: int | None = None
@@ -42,16 +43,20 @@ class NetworkRules:
         subject = authority(host, None if port in WEB_PORTS and not is_loopback(host) else port)
         if denial := self.denial(host, port):
             fix = "No grant opens it. To allow it, ask the user to remove that rule."
-            return Decision(False, "reach", subject, "it is denied", denial.origin, (fix,))
+            return _refusal(subject, "it is denied", denial.origin, fix)
         if self.mode == "blocked":
             fix = 'To allow it, ask the user to set pinfold.networkMode to "custom".'
-            reason = "the network is blocked"
-            return Decision(False, "reach", subject, reason, self.mode_origin, (fix,))
+            return _refusal(subject, "the network is blocked", self.mode_origin, fix)
         listed = self.listing(host, port)
         granted = listed and listed.origin.scope is Scope.GRANT
         ask = next((rule for rule in self.ask if rule.pattern.matches(host, port)), None)
         if ask and not granted:
             return self._unlisted(subject, "it needs the user's yes", ask.origin)
+        if self.names_only and as_address(host) is not None and not is_loopback(host):
+            named = (rule for rule in self.allow if not rule.pattern.wild)
+            if not any(rule.pattern.matches(host, port) for rule in named):
+                reason = "an address that is not listed could be the code host's"
+                return replace(self._unlisted(subject, reason), origin=self.lock or self.names_only)
         if listed:
             return Decision(True, "reach", subject, "it is on the allow list", listed.origin)
         if is_loopback(host):
@@ -77,13 +82,18 @@ class NetworkRules:
     def _unlisted(self, subject: str, reason: str, origin: Origin | None = None) -> Decision:
         if self.lock:
             fix = "That setting rules out a grant. Its owner can add the host to allowedDomains."
-            return Decision(False, "reach", subject, reason, self.lock, (fix,))
+            return _refusal(subject, reason, self.lock, fix)
         word = f"'{subject}'" if "[" in subject else subject
         fixes = (
             f"To allow it, run: pinfold allow host {word}{ASKS_FIRST}",
             f'To keep it, add "{subject}" to sandbox.network.allowedDomains.',
         )
         return Decision(False, "reach", subject, reason, origin, fixes, True, origin is not None)
+
+
+def _refusal(subject: str, reason: str, origin: Origin | None, fix: str) -> Decision:
+    way_out = origin.way_out if origin else ""
+    return Decision(False, "reach", subject, reason, origin, (way_out or fix,))
 
 
 def _covers(rule: HostRule, host: str, port: int | None) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 
@@ -29,6 +29,7 @@ class Origin:
     text: str
     key: str = ""
     file: str = ""
+    way_out: str = field(default="", compare=False)  # for a rule that nobody can simply remove
 
     def __str__(self) -> str:
         if self.file:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sandbox_core.config.place import Place
+from sandbox_core.config.worktrees import is_ticket
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join
-from sandbox_core.repo import layout, untrusted
+from sandbox_core.repo import untrusted
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import rule
 
@@ -48,7 +49,7 @@ def make_ref_folders(common_dir: str, ticket: str) -> None:
 
 
 def problems(place: Place) -> tuple[Problem, ...]:
-    if place.git_dir is None or untrusted.kind(join(place.git_dir, layout.TICKET_MARK)):
+    if place.git_dir is None or is_ticket(place):
         return ()
     branches = f"{branch_folder(ticket_name(place))}/*"
     message = f"This is not a ticket's worktree, and git may change only the branches {branches}."

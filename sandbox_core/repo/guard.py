@@ -33,7 +33,9 @@ from sandbox_core.repo.view import GitView, Viewer
 __all__ = ["GitGuard", "GitView"]
 
 _PASSES = 5  # taking one thing away can change what git makes of another
-_TIDYING = re.compile(r"\bgit(?: +-[cC] +\S+)* +(?:stash|clean)\b")
+_GIT = r"\bgit(?: +-[cC] +\S+| +--\S+)* +"
+_TIDYING = re.compile(_GIT + r"(?:stash|clean)\b")
+_LISTING = re.compile(_GIT + r"(?:add|status|ls-files|check-ignore)\b")
 
 
 class GitGuard:
@@ -78,7 +80,8 @@ class GitGuard:
 
     def expect(self, policy: Policy, command: str) -> None:
         """Before a command's rules(). Its text only chooses conveniences, and opens nothing."""
-        self._tidying = bool(_TIDYING.search(command))
+        # Any script may stash or clean, so that is what a command is taken to do by default.
+        self._tidying = bool(_TIDYING.search(command) or not _LISTING.search(command))
         if policy.git_access == "ticket" and self._place.common_dir:
             access.make_ref_folders(self._place.common_dir, access.ticket_name(self._place))
         folder = join(self._place.root, ".claude/worktrees")  # no command can make it

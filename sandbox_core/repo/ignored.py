@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
-from sandbox_core.config.git import git
+from sandbox_core.config.git import GitError, git
 from sandbox_core.config.place import Place
+from sandbox_core.config.witness import Witness
+from sandbox_core.config.worktrees import other_worktrees
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import join
+from sandbox_core.policy.patterns import inside, join
 from sandbox_core.repo.writable import rule
 
 _DEPENDENCIES_AND_BUILDS = """
@@ -23,14 +26,28 @@ _NEEDED = frozenset(_DEPENDENCIES_AND_BUILDS.split())
 def ignored_rules(place: Place) -> tuple[PathRule, ...]:
     if place.git_dir is None:
         return ()
+    paths = [*_ignored_in(place.root, place.home)]
+    for folder in filter(os.path.isdir, other_worktrees(place, Witness())):
+        try:
+            paths += _ignored_in(folder, place.home)
+        except GitError:  # a broken worktree, in which any file may be an ignored one
+            paths.append(folder)
+    why = "a git-ignored file that was there when the session started"
+    return tuple(
+        rule(Effect.DENY_READ, path, why, scope=Scope.DEFAULT)
+        for path in paths
+        if not inside(place.root, path)  # worktrees are often kept in an ignored folder
+    )
+
+
+def _ignored_in(root: str, home: str) -> Iterator[str]:
     query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    names = os.fsdecode(git(query, place.root, env={"HOME": place.home}).stdout).split("\0")[:-1]
+    names = os.fsdecode(git(query, root, env={"HOME": home}).stdout).split("\0")[:-1]
     # git also lists a folder that only holds ignored files, and then those files as well.
     holders = {os.path.dirname(name.rstrip("/")) for name in names}
     paths = (name.rstrip("/") for name in names)
-    why = "a git-ignored file that was there when the session started"
-    return tuple(
-        rule(Effect.DENY_READ, join(place.root, path), why, scope=Scope.DEFAULT)
+    return (
+        join(root, path)
         for path in paths
         if path not in holders and not any(map(_is_needed, path.split("/")))
     )

@@ -6,8 +6,10 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from sandbox_core.config.place import Place
+from sandbox_core.config.worktrees import is_recorded
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo import hooks, layout, untrusted
@@ -18,16 +20,28 @@ from sandbox_core.repo.writable import Writable, rule
 _HOOKS = "git hooks, which run outside the sandbox"
 _CONFIG = "git configuration, which can name programs to run"
 _POINTER = "a pointer to git's hooks and configuration"
+_OF_A_WORKTREE = {
+    "commondir": _POINTER,
+    "gitdir": _POINTER,
+    layout.TICKET_MARK: "the mark of a ticket's worktree",
+}
 
 
 def locks(place: Place, survey: Survey, users: Record, writable: Writable) -> Iterator[PathRule]:
-    for path, why in _shut(place, survey, users):
+    # A ticket is the user's even if it began while a job ran, and may be only half made.
+    tickets = {
+        join(git_dir, name): why
+        for git_dir in sorted(survey.git_dirs)
+        if is_recorded(place.folders, git_dir)
+        for name, why in _OF_A_WORKTREE.items()
+    }
+    for path, why in (*_shut(place, survey, users), *tickets.items()):
         route = layout.route(path, survey.watch)
         # A link to a folder on the way is left to the session, which pins it. Git's own
         # spelling may hold `..`, which a rule cannot.
         for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
             if spelling and writable.ever(spelling):
-                yield rule(Effect.DENY_WRITE, spelling, why)
+                yield replace(rule(Effect.DENY_WRITE, spelling, why), evicts=path not in tickets)
 
 
 def _shut(place: Place, survey: Survey, users: Record) -> Iterator[tuple[str, str]]:
@@ -37,8 +51,7 @@ def _shut(place: Place, survey: Survey, users: Record) -> Iterator[tuple[str, st
         yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
         yield join(git_dir, "commondir"), _POINTER
         if survey.common_dir(git_dir) != git_dir:
-            yield join(git_dir, "gitdir"), _POINTER
-            yield join(git_dir, layout.TICKET_MARK), "the mark of a ticket's worktree"
+            yield from ((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items())
     for path in sorted(users.pointers):
         # A rule on a link would shut the whole git folder. The sweep checks where it leads.
         if untrusted.kind(path) == stat.S_IFREG:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from sandbox_core.config.place import Place
+from sandbox_core.config.worktrees import is_recorded
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo import hooks, layout, untrusted
@@ -34,7 +35,19 @@ class Sweeper:
                 found += self._in_checkout(survey, users, folder)
         why = "git would reach a remote through it that cannot be checked"
         found += (Finding(path, why) for path in survey.shifty_links)
-        return [finding for finding in found if writable.ever(finding.path)]
+        return [f for f in found if writable.ever(f.path) and not self._is_a_tickets(f.path)]
+
+    def _is_a_tickets(self, path: str) -> bool:
+        """Its mark, or a pointer that git was in the middle of writing when we looked."""
+        folder, name = os.path.split(path)
+        if not is_recorded(self._place.folders, folder) or untrusted.kind(path) != stat.S_IFREG:
+            return False
+        git_dir = f"{self._place.common_dir}/worktrees/{os.path.basename(folder)}"
+        usual = {"commondir": "../..\n", ".git": f"gitdir: {git_dir}\n"}
+        with suppress(OSError):
+            if name in usual:
+                return os.fsdecode(untrusted.read(path).data) in ("", usual[name])
+        return name == layout.TICKET_MARK
 
     def forget(self) -> None:
         self._inspections, self._checkouts = {}, {}

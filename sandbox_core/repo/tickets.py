@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sandbox_core.config.git import git
+from sandbox_core.config.git import git, own_filter_keys
 from sandbox_core.config.place import Place
+from sandbox_core.config.programs import system_path
+from sandbox_core.config.runs import temporary_folder
+from sandbox_core.config.search_path import trusted_folders
+from sandbox_core.config.witness import Witness
+from sandbox_core.config.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.patterns import join
+from sandbox_core.policy.patterns import inside, join
 from sandbox_core.repo import access, layout, untrusted
 from sandbox_core.repo.untrusted import Content
 from sandbox_core.repo.wording import some
@@ -26,6 +32,7 @@ class Ticket:
     name: str
     main_root: str
     common_dir: str
+    place: Place  # where the user is, which may be any worktree
 
     @classmethod
     def named(cls, place: Place, name: str) -> Ticket:
@@ -36,7 +43,7 @@ class Ticket:
             )
         if place.common_dir is None:
             raise PinfoldError(f"{printable(place.start)} is not in a git repository.")
-        return cls(name, place.main_root, place.common_dir)
+        return cls(name, place.main_root, place.common_dir, place)
 
     @property
     def branch(self) -> str:
@@ -52,9 +59,14 @@ class Ticket:
         with suppress(OSError):
             back = os.fsdecode(untrusted.read(join(self.git_dir, "gitdir")).data).rstrip("\n")
             return os.path.dirname(os.path.normpath(os.path.join(self.git_dir, back)))
-        return f"{self.main_root}-tickets/{self.name}"
+        return self._first_folder
 
-    def start(self, base: str) -> None:
+    @property
+    def _first_folder(self) -> str:
+        return join(os.path.realpath(f"{self.main_root}-tickets"), self.name)
+
+    def start(self, base: str) -> list[str]:
+        """Returns warnings."""
         if os.path.isdir(join(self.common_dir, "reftable")):
             raise PinfoldError(
                 "this repository keeps all branches in one table, so a ticket's cannot be opened"
@@ -67,9 +79,26 @@ class Ticket:
                 f" {access.branch_folder(self.name)}/. Choose another name, or run:"
                 f" pinfold ticket finish {self.name}"
             )
-        self._git("worktree", "add", "-q", "--no-track", "-b", self.branch, "--", folder, base)
+        # First, so that the worktree is never there without being a ticket.
+        record_ticket(self.place.folders, folder, self.git_dir)
+        try:
+            self._git("worktree", "add", "-q", "--no-track", "-b", self.branch, "--", folder, base)
+        except PinfoldError:
+            if not os.path.lexists(folder):
+                forget_ticket(self.place.folders, folder, self.git_dir)
+            raise
         untrusted.replace(join(self.git_dir, layout.TICKET_MARK), Content(b"version 1\n"))
         access.make_ref_folders(self.common_dir, self.name)
+        keys = (
+            key.removeprefix("filter.").rpartition(".") for key in own_filter_keys(folder, None)
+        )
+        names = dict.fromkeys(name for name, _, kind in keys if kind in ("smudge", "process"))
+        return [
+            f"pinfold runs no filter from this repository's own configuration, so files with"
+            f" filter={name} are as git stores them. To filter them, delete them in the worktree"
+            " and run `git restore .` there."
+            for name in names
+        ]
 
     def push(self, remote: str | None, environ: Mapping[str, str], *, may_prompt: bool) -> str:
         """Push the one branch, never by force. Returns what git said."""
@@ -79,8 +108,11 @@ class Ticket:
         commit = self._branches().get(ref)
         if commit is None:
             raise PinfoldError(f"the branch {self.branch} is gone, or only points at another one.")
+        self._refuse_stray_work(commit)
         env = {name: value for name, value in environ.items() if name.startswith(_LOGIN_VARIABLES)}
         env["GIT_TERMINAL_PROMPT"] = str(int(may_prompt))
+        env["PATH"] = self._search_path()
+        self._push_large_files(remote, commit, env)
         options = ("--no-follow-tags", "--no-recurse-submodules", "--no-verify")
         push = ["push", *options, "--", remote, f"{commit}:{ref}"]
         done = git(push, self.main_root, env=env, check=False, timeout=None)
@@ -101,13 +133,51 @@ class Ticket:
             raise PinfoldError("\n".join(map(printable, lines)))
         folder = self.folder
         # Forced, since git's own check would run `git status` in the ticket's nested repositories.
-        self._git("worktree", "remove", "--force", "--force", "--", folder)
+        if os.path.lexists(self.git_dir) or os.path.lexists(folder):
+            self._git("worktree", "remove", "--force", "--force", "--", folder)
         for ref in self._branches():
             self._git("update-ref", "--no-deref", "-d", ref)
         self._remove_folders(folder)
+        forget_ticket(self.place.folders, self._first_folder, self.git_dir)
+
+    def _refuse_stray_work(self, commit: str) -> None:
+        tips = {ref.removeprefix("refs/heads/"): tip for ref, tip in self._branches().items()}
+        stray = [name for name, tip in tips.items() if tip and self._only_in([tip], commit)]
+        if not stray and self._only_in([self._head], commit):
+            stray = [self._git("rev-parse", "--short", self._head).strip()]  # a detached HEAD
+        if stray:
+            lines = (
+                f"nothing was pushed: {self.branch} lacks work that is on {some(stray)}.",
+                f"  To include it, run in the worktree: git switch {self.branch} && git merge NAME",
+                f"  To leave it out, switch to {self.branch} there, and run: git branch -D NAME",
+            )
+            raise PinfoldError("\n".join(map(printable, lines)))
+
+    def _push_large_files(self, remote: str, commit: str, env: Mapping[str, str]) -> None:
+        """What Git LFS's pre-push hook would have done."""
+        query = ["grep", "-q", "^[^#]*filter=lfs", commit, "--", ":(glob)**/.gitattributes"]
+        if git(query, self.main_root, check=False).returncode == 1:
+            return
+        if not shutil.which("git-lfs", path=env["PATH"]):
+            raise PinfoldError(
+                f"nothing was pushed: {self.branch} uses Git LFS, and git-lfs is not on your PATH."
+                " Install it, then try again."
+            )
+        git(["lfs", "push", "--", remote, self.branch], self.main_root, env=env, timeout=None)
+
+    def _search_path(self) -> str:
+        """With the user's ssh wrappers and credential helpers, but nothing from a worktree."""
+        worktrees = (self.folder, *other_worktrees(self.place, Witness()))
+        folders = (
+            folder
+            for folder in trusted_folders(self.place)
+            if not any(inside(os.path.realpath(folder), top) for top in worktrees)
+        )
+        return os.pathsep.join((*folders, system_path()))
 
     def _require(self) -> None:
-        if not untrusted.kind(join(self.git_dir, layout.TICKET_MARK)):
+        marked = untrusted.kind(join(self.git_dir, layout.TICKET_MARK))
+        if not (marked or is_recorded(self.place.folders, self.git_dir)):
             raise PinfoldError(f"there is no ticket {self.name}. `git worktree list` shows them.")
 
     def _remote(self, chosen: str | None) -> str:
@@ -126,25 +196,47 @@ class Ticket:
         rows = (line.split(" ") for line in listing.split("\n") if line)
         return {ref: None if target else commit for ref, commit, target in rows}
 
+    @property
+    def _head(self) -> str:
+        return f"worktrees/{self.name}/HEAD"
+
+    def _only_in(self, tips: list[str], *but: str) -> int:
+        """How many of their commits are on no remote, no branch outside the ticket, nor `but`."""
+        elsewhere = ("--remotes", f"--exclude={access.branch_folder(self.name)}/*", "--branches")
+        query = ("rev-list", "--count", "--ignore-missing", *tips, "--not", *but, *elsewhere)
+        return int(self._git(*query))
+
     def _unsaved(self) -> list[str]:
         reasons = []
-        tips = [*filter(None, self._branches().values()), f"worktrees/{self.name}/HEAD"]
-        elsewhere = ("--remotes", f"--exclude={access.branch_folder(self.name)}/*", "--branches")
-        counted = self._git("rev-list", "--count", "--ignore-missing", *tips, "--not", *elsewhere)
-        if count := int(counted):
+        if count := self._only_in([*filter(None, self._branches().values()), self._head]):
             reasons.append(f"{count} of its commits are neither pushed nor on another branch")
         if os.path.isdir(self.folder) and (names := self._uncommitted()):
             reasons.append(f"it has work that is not committed, in {some(names)}")
         return reasons
 
     def _uncommitted(self) -> list[str]:
-        def ask(*args: str) -> list[str]:
-            env = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir}
-            return os.fsdecode(git(args, self.folder, env=env).stdout).split("\0")[:-1]
+        env = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir}
+        env["PATH"] = self._search_path()
+
+        def ask(*args: str, input: str = "") -> list[str]:
+            done = git(args, self.folder, env=env, input=os.fsencode(input))
+            return os.fsdecode(done.stdout).split("\0")[:-1]
 
         options = ("--no-renames", "--untracked-files=normal", "--ignore-submodules=all")
         names = [line[3:] for line in ask("status", "--porcelain", "-z", *options)]
-        links = (e.partition("\t")[2] for e in ask("ls-files", "-z", "-s") if e[:6] == "160000")
+        entries = [(e[0], e[2:], e.partition("\t")[2]) for e in ask("ls-files", "-z", "-s", "-v")]
+        links = (name for _, entry, name in entries if entry.startswith("160000"))
+        # Status passes over assume-unchanged and skip-worktree files. A new index has no such flag.
+        if flagged := [
+            entry
+            for tag, entry, name in entries
+            if (tag.islower() or tag == "S") and os.path.lexists(join(self.folder, name))
+        ]:
+            with temporary_folder(self.place.folders) as scratch:
+                env["GIT_INDEX_FILE"] = str(scratch / "index")
+                ask("update-index", "-z", "--index-info", input="\0".join((*flagged, "")))
+                ask("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+                names += ask("diff-files", "--name-only", "-z", "--ignore-submodules=all")
         # A submodule's own commits would go with the worktree, and we run no git in there.
         return names + [name for name in links if untrusted.kind(f"{self.folder}/{name}/.git")]
 
@@ -158,4 +250,5 @@ class Ticket:
                 os.rmdir(os.path.dirname(worktree))
 
     def _git(self, *args: str) -> str:
-        return os.fsdecode(git(args, self.main_root, timeout=None).stdout)
+        env = {"PATH": self._search_path()}  # for the user's own filters, such as git-lfs
+        return os.fsdecode(git(args, self.main_root, env=env, timeout=None).stdout)

@@ -46,8 +46,9 @@ class Viewer:
         self._retired: list[Shadow] = []  # a job that started earlier may still read these
         self._excludes: dict[Repository, Excludes] = {}
         self._tidying: Excludes | None = None
+        self._tidied: tuple[Picture, FileRules, frozenset[str]] | None = None
         self._for: tuple[Picture, FileRules, frozenset[str]] | None = None
-        self._view = GitView()
+        self._view = self._tidy_view = GitView()
 
     def sync(self, ended: bool = False) -> list[str]:
         return [note for shadow in self._shadows.values() for note in shadow.sync(ended)]
@@ -78,11 +79,16 @@ class Viewer:
         self._tidying = excludes = self._tidying or Excludes(
             repository, self._place.home, self._public
         )
-        paths = _by_repository(picture, files, hidden, root).get(repository, ())
-        patterns = patterns_for(paths, root) | protected_in(root, files)
-        excludes.arrange(patterns, hidden, picture.survey)
+        if self._tidied != (picture, files, hidden):
+            paths = _by_repository(picture, files, hidden, root).get(repository, ())
+            patterns = patterns_for(paths, root) | protected_in(root, files)
+            excludes.arrange(patterns, hidden, picture.survey)
+            self._tidied = picture, files, hidden
         excludes.refresh(files)
-        return GitView(self._view.redirects, (*self._view.config, excludes.setting))
+        view = GitView(self._view.redirects, (*self._view.config, excludes.setting))
+        if view != self._tidy_view:
+            self._tidy_view = view
+        return self._tidy_view
 
     def close(self) -> None:
         for shadow in (*self._shadows.values(), *self._retired):

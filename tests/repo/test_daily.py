@@ -214,9 +214,11 @@ def test_untracked_protected_files_do_not_stop_a_stash_or_a_clean(world):
     names = [".claude/settings.json", ".env", ".vscode/tasks.json"]
     for name in names:
         world.write(name, "{}")
+    world.write("~/tidy", "set -e; git stash -qu; test ! -e new; git stash pop -q")
     with Live(world) as live:
         quietly(live, "touch new; echo x >> README.md; git stash -qu; test ! -e new")
         quietly(live, "git stash pop -q; git clean -qfd; test ! -e new")
+        quietly(live, "touch new; sh ~/tidy; test -e new; rm new")
         quietly(live, "git add -A")
     assert out(world, "git diff --cached --name-only").split() == [*names, "README.md"]
 

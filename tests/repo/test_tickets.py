@@ -1,10 +1,14 @@
 """`pinfold ticket`, and what the team and planner profiles leave of git and the files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from sandbox_core.config.loader import load
+from sandbox_core.config.place import Place
+from sandbox_core.config.runs import announce, temporary_folder
 from tests.repo.test_daily import out, quietly
 from tests.support.claude import Claude, trust
 from tests.support.live import Live
@@ -193,3 +197,164 @@ def test_the_planner_reads_and_writes_nothing(world, main):
         assert live.may("read", "README.md") and not live.may("write", "README.md")
     assert out(world, snapshot) == before
     world.host("\n".join(attempts))
+
+
+def policy(world, folder):
+    return load(Place.find(folder, world.env))
+
+
+def test_tickets_that_start_while_others_work_stay_tickets(world, main):
+    first = start(world)
+    with Live(world) as in_main:
+        world.project = first
+        with Live(world) as in_ticket:
+            for live in (in_main, in_ticket):
+                live.works("sleep 600 > /dev/null 2>&1 &")
+            folders = [start(world, name) for name in ("PAY-2", "PAY-3")]
+            assert in_ticket.run("git commit -qm a --allow-empty").notes == []
+        assert in_main.run("true").notes == []
+        in_main.fails("rm .git/worktrees/PAY-2/pinfold-ticket")
+        forged = in_main.run("git worktree add -qd own; touch .git/worktrees/own/pinfold-ticket")
+        assert "pinfold's name" in "".join(forged.notes)
+    for folder in folders:
+        assert (main / ".git/worktrees" / folder.name / "pinfold-ticket").exists()
+        assert world.run("git branch stolen", cwd=folder).returncode
+        assert world.run("git commit -qm a --allow-empty", cwd=folder).returncode == 0
+
+
+def test_a_ticket_has_the_team_profile_until_it_is_finished(world, main):
+    folder = start(world)
+    (main / ".git/worktrees/PAY-1/pinfold-ticket").unlink()
+    assert policy(world, folder).profile == "team" and policy(world, folder).enabled
+    done = world.pinfold("run", "--profile", "default", "--", "true", cwd=folder)
+    assert done.returncode and "always has the team profile" in done.stdout
+    world.host(f"git worktree remove {folder}")
+    assert world.pinfold("ticket", "finish", "PAY-1").returncode == 0
+    world.host(f"git worktree add -qd {folder}")
+    assert policy(world, folder).profile == "default"
+
+
+def test_a_running_program_holds_up_what_would_harm_it(world, main):
+    folders = Place.find(main, world.env).folders
+    with temporary_folder(folders) as run:
+        announce(run, str(main))
+        assert "new .claude folder" in world.pinfold("ticket", "start", "PAY-1").stdout
+    folder = start(world)
+    with temporary_folder(folders) as run:
+        announce(run, str(folder))
+        assert "still running" in world.pinfold("ticket", "finish", "PAY-1").stdout
+    assert world.pinfold("ticket", "finish", "PAY-1").returncode == 0
+
+
+def test_finish_waits_for_claude_code(world, main):
+    folder = start(world)
+    trust(world.env, folder)
+    with Claude(folder, world.env) as claude:
+        claude.bash("true")
+        assert "still running" in world.pinfold("ticket", "finish", "PAY-1").stdout
+
+
+def test_secrets_around_the_ticket_are_hidden_and_no_grant_opens_them(world, main):
+    world.write(".gitignore", "*.key\nnode_modules\n")
+    world.host("git add -A; git commit -qm ignore; git worktree add -qd ../linked")
+    hidden = [
+        main / "a.key", "~/work/linked/b.key", "~/.env", "~/.env.local", "~/work/.envrc",
+        "~/work/other/.env", "~/work/other/.env.production", "~/work/linked/a/b/.env",
+    ]  # fmt: skip
+    shown = [main / "node_modules/a", "~/.env.example", "~/work/other/.env.example", "~/notes"]
+    for name in (*hidden, *shown):
+        world.write(name)
+    assert world.run(f"cat {' '.join(map(str, hidden))}").stdout == SECRET * len(hidden)
+    world.project = start(world)
+    done = world.pinfold("allow", "read", main / "a.key", "--save")
+    assert done.returncode and "team profile" in done.stdout
+    world.sandbox("user", filesystem={"allowRead": ["~/.env"]})
+    with Live(world) as live:
+        for name in hidden:
+            assert SECRET not in live.fails(f"cat {name}") and not live.may("read", name)
+        for name in shown:
+            assert live.works(f"cat {name}") == SECRET and live.may("read", name)
+
+
+def test_a_ticket_reaches_an_address_only_if_it_is_listed(world, main):
+    world.host("git remote set-url origin git@github.com:o/r")
+    world.sandbox("user", network={"allowedDomains": ["192.0.2.2", "*"]})
+    rules = policy(world, start(world)).network
+    for host in ("192.0.2.1", "2001:db8::1", "api.githubcopilot.com"):
+        assert not rules.decide(host, 443).allowed
+        assert policy(world, main).network.decide(host, 443).allowed
+    assert rules.decide("192.0.2.2", 443).allowed and rules.decide("example.test", 443).allowed
+    assert "keeps the team profile" in rules.decide("github.com", 443).explain()
+
+
+@pytest.mark.parametrize(
+    ("profile", "question"),
+    [
+        ("offline", ("host", "code.test")),
+        ("team", ("host", "code.test")),
+        ("team", ("read", ".env")),
+        ("planner", ("host", "code.test")),
+        ("planner", ("write", "README.md")),
+    ],
+)
+def test_a_profiles_refusal_names_a_fix_that_works(world, profile, question):
+    world.host("git remote add origin https://code.test/r")
+    world.sandbox(network={"allowedDomains": ["code.test"]})
+    world.settings("local", {"pinfold": {"profile": profile}})
+    fix = f"leave the {profile} profile, ask the user to run: pinfold enable --profile default"
+    assert fix in world.pinfold("why", *question).stdout
+    assert world.pinfold("enable", "--yes", "--profile", "default").returncode == 0
+    assert "refused" not in world.pinfold("why", *question).stdout
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_finish_sees_an_edit_that_status_does_not(world, main, flag):
+    folder = start(world)
+    world.host(f"git update-index {flag} README.md; echo edit >> README.md", cwd=folder)
+    assert "README.md" in world.pinfold("ticket", "finish", "PAY-1").stdout
+    (folder / "README.md").write_text("hello\n")
+    assert world.pinfold("ticket", "finish", "PAY-1").returncode == 0
+
+
+@pytest.mark.parametrize("switch", ["-c ticket/PAY-1/fix", "--detach"])
+def test_push_refuses_to_leave_work_behind(world, main, switch):
+    folder = start(world)
+    world.host(f"git switch -q {switch}; git commit -qm a --allow-empty", cwd=folder)
+    done = world.pinfold("ticket", "push", "PAY-1")
+    assert done.returncode and "git merge" in done.stdout
+    assert f"refs/heads/{BRANCH}" not in refs(world, world.path("~/remote.git"))
+    world.host(f"git switch -q {BRANCH}; git merge -q HEAD@{{1}}", cwd=folder)
+    assert world.pinfold("ticket", "push", "PAY-1").returncode == 0
+
+
+def test_push_finds_the_users_ssh_wrapper_and_not_the_tickets(world, main):
+    folder = start(world)
+    world.write("~/.local/bin/myssh", '#!/bin/sh\nexec sh -c "$2"').chmod(0o755)
+    world.write(folder / "bin/myssh", "#!/bin/sh\nexit 1").chmod(0o755)
+    world.host("git config core.sshCommand myssh; git config ssh.variant simple")
+    world.host("git remote set-url origin code.test:$HOME/remote.git")
+    path = f"{folder}/bin:{world.env['PATH']}"
+    done = world.pinfold("ticket", "push", "PAY-1", env={"PATH": path})
+    assert done.returncode == 0, done.stdout
+
+
+def test_large_files_are_pushed_or_nothing_is(world, main):
+    folder = start(world)
+    world.write(folder / ".gitattributes", "*.bin filter=lfs -text\n")
+    world.write(folder / "a.bin")
+    if not shutil.which("git-lfs"):
+        world.host("git add -A; git commit -qm a", cwd=folder)
+        done = world.pinfold("ticket", "push", "PAY-1")
+        assert done.returncode and "git-lfs is not on your PATH" in done.stdout
+        return
+    world.host("git lfs install --skip-repo; git remote set-url origin file://$HOME/remote.git")
+    world.host("git add -A; git commit -qm a", cwd=folder)
+    done = world.pinfold("ticket", "push", "PAY-1")
+    assert done.returncode == 0, done.stdout
+    assert out(world, "cat ~/remote.git/lfs/objects/*/*/*") == SECRET
+
+
+def test_start_warns_of_a_filter_that_it_did_not_run(world, main):
+    assert "Warning" not in world.pinfold("ticket", "start", "PAY-1").stdout
+    world.host("git config filter.crypt.smudge cat")
+    assert "filter=crypt" in world.pinfold("ticket", "start", "PAY-2").stdout

@@ -34,7 +34,7 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
         return replace(decision, fixes=(fix,))
     if lock := policy.grant_locks.get(decision.action):
         fix = f"No grant can open it, because of {lock}."
-        return replace(decision, fixes=(fix,), grantable=False)
+        return replace(decision, fixes=(fix, *filter(None, [lock.way_out])), grantable=False)
     if decision.action != "write" or os.path.lexists(target := os.path.realpath(path)):
         return decision
     # A new name needs its folder. In a shared one, the first new name below it is enough.

@@ -126,7 +126,9 @@ def _path_standing(session: Session, action: Literal["read", "write"], path: str
         return decision
     shut = replace(decision, grantable=False, asks=False)
     if lock := policy.grant_locks.get(action):
-        return replace(shut, origin=lock, fixes=("That setting rules out a grant.",))
+        return replace(
+            shut, origin=lock, fixes=(lock.way_out or "That setting rules out a grant.",)
+        )
     if path == "/" or any(inside(path, folder) for folder in ("/proc", "/sys", "/dev")):
         return replace(shut, fixes=("No grant opens the root folder, /proc, /sys or /dev.",))
     effect = Effect.ALLOW_READ if action == "read" else Effect.ALLOW_WRITE

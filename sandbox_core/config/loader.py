@@ -59,7 +59,9 @@ class LivePolicy:
     def _build(self, witness: Witness, grants: Sequence[Grant], added: Sequence[str]) -> Policy:
         place, problems = self._place, list[Problem]()
         ticket = witness.see(is_ticket, place)
-        profile = self._profile or ("team" if ticket else None)
+        if ticket and self._profile not in (None, "team"):
+            raise PinfoldError("a ticket's worktree always has the team profile, and no other.")
+        profile = "team" if ticket else self._profile
         merged = Merged(self._reader.read(witness, problems), problems, place.root, profile)
         builder = FileRuleBuilder(merged, place, witness, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)

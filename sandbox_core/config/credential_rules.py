@@ -11,13 +11,15 @@ from typing import Literal
 from sandbox_core.config.items import Item
 from sandbox_core.config.merged import Merged
 from sandbox_core.config.network_rules import host_pattern
+from sandbox_core.config.openings import Links
 from sandbox_core.config.place import Place
 from sandbox_core.config.spelling import sandbox_path, single_path
 from sandbox_core.config.written_paths import WrittenPaths
 from sandbox_core.policy.credentials import AwsPair, Credentials, Mask, TlsTermination
-from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.policy.variables import VariableRule, VariableRules
 
 _PREFIX = "sandbox.credentials."
@@ -44,6 +46,24 @@ class Secrets:
     def denied_files(self) -> list[PathRule]:
         items = self._denied["file"]
         return [rule for item in items for rule in self._written.rules_of(item, Effect.DENY_READ)]
+
+    def yield_to_denials(self, files: FileRules, links: Links) -> FileRules:
+        """Drop each file's masks that a denial beats, since a mask shows the rest of its file."""
+        sources = [source for kind, source in self._masks if kind == "file"]
+        written = (r for r in files.rules if r.effect is Effect.DENY_READ and r.origin.file)
+        followed = files.extended(
+            replace(rule, pattern=replace(rule.pattern, base=links.real(rule.pattern.base)))
+            for rule in (written if sources else ())
+        )
+        for source in sources:
+            group, real = self._masks["file", source], links.real(source)
+            hiders = (r for path in (source, real) for r in followed.hiders(followed.matches(path)))
+            if denial := next((r for r in hiders if self._beats(r, group[0], real)), None):
+                for mask in self._masks.pop(("file", source)):
+                    self._merged.report(mask.origin, f"it is denied, because of {denial.origin}.")
+                if files.read(real).allowed:
+                    files = files.extended([replace(denial, pattern=PathPattern(real))])
+        return files
 
     def variables(self, *, agent: bool) -> VariableRules:
         denied = (*self._merged.items(_LISTS["variable"] + ":deny"), *self._denied["variable"])
@@ -127,6 +147,14 @@ class Secrets:
             pattern = sandbox_path(item.value["path"], self._place.home, [item.source.folder])[0]
             return None if pattern.parts else pattern.base
         return None
+
+    def _beats(self, denial: PathRule, mask: Mask, real: str) -> bool:
+        origin, profile = denial.origin, self._merged.profile
+        firm = origin.scope is Scope.MANAGED or (profile and origin.file == profile.file)
+        if firm and mask.origin.scope is not Scope.MANAGED:
+            return True
+        exact = denial.pattern in (PathPattern(mask.source), PathPattern(real))
+        return exact and bool(origin.file) and not denial.asks
 
     def _beaten(self, mask: Mask) -> bool:
         for item in self._merged.items(_LISTS[mask.kind] + ":deny"):

@@ -66,6 +66,7 @@ class LivePolicy:
         builder = FileRuleBuilder(merged, place, witness, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)
         files, links = builder.build(grants, secrets.denied_files())
+        files = secrets.yield_to_denials(files, links)
         network = network_rules(merged, place, witness, grants)
         origins = _origins(merged, ticket=ticket)
         enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET

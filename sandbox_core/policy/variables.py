@@ -9,14 +9,17 @@ from fnmatch import fnmatchcase
 
 from sandbox_core.policy.origin import Origin, Scope
 
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY)S?(_|$)"
-    r"|(^|_)(KEY|KEYS|PASS|PAT|AUTH|JWT|COOKIE|DSN)$|_PWD$"
-    r"|(API|ACCESS|PRIVATE|SIGNING|LICENSE)_KEY",
-    re.IGNORECASE,
+SECRET_NAME = (
+    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PASSCODE|CREDENTIAL)S?(?:_|$)"
+    r"|(?:API|ACCESS|PRIV|PRIVATE|SECRET|SIGNING|LICENSE|MASTER|ENCRYPTION|AUTH)KEYS?(?:_|$)"
+    r"|(?:^|_)(?:KEY|KEYS|PASS|PAT|AUTH|JWT|COOKIE|DSN|CREDS|MNEMONIC)$|_PWD?$"
+    r"|(?:API|ACCESS|PRIVATE|SIGNING|LICENSE)_KEY|WEBHOOK(?:_?UR[LI])?$"
 )
+_SECRET_NAME = re.compile(SECRET_NAME, re.IGNORECASE)
 _SECRET_VALUE = re.compile(
     r"://[^/\s:@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY"
+    r"|(?i:;\s?(password|pwd|accountkey|sharedaccesskey)=[^;\s])"
+    r"|^https://(hooks\.slack\.com/services|discord\.com/api/webhooks)/."
     r"|^(gh[pousr]_|github_pat_|glpat-|sk-ant-|sk-proj-|xox[abpr]-|npm_)[\w-]{20}"
 )
 _CLAUDE_CODES = ("ANTHROPIC_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_OAUTH_")

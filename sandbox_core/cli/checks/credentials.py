@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,16 +13,15 @@ from sandbox_core.cli.checks.probe import DECOY_VARIABLE, Probed
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import public_files, store_rules
 from sandbox_core.config.witness import Witness
+from sandbox_core.egress.masking.dotenv import secret_names
 from sandbox_core.egress.masking.inventory import inventory
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import escape, inside, tilde
-from sandbox_core.policy.variables import VariableRules
 
 FILES_PER_STORE = 200  # a browser profile has thousands
 _DOTENV_BYTES = 1 << 20
-_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"'#].*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,8 @@ def _file(readable: list[str], policy: Policy, *, is_dotenv: bool) -> Finding:
         return Finding("fail", message, fix, rule)
     if _holds_a_secret(first):
         return Finding("fail", f"{message} It holds a token or a password.", f"To hide it, {fix}")
-    return Finding("warn", f"{message} Nothing in it looks secret.", f"If something is, {fix}")
+    fix = f"If something is, {fix} --extract REGEX"
+    return Finding("warn", f"{message} Nothing in it looks secret.", fix)
 
 
 def _opening(path: str, policy: Policy) -> Origin | None:
@@ -123,5 +122,4 @@ def _walk(top: str) -> Iterator[str]:
 
 def _holds_a_secret(path: str) -> bool:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), errors="replace") as file:
-        pairs = _ASSIGNMENT.findall(file.read(_DOTENV_BYTES))
-    return any(VariableRules().hidden_by(name, value) for name, value in pairs)
+        return bool(secret_names(file.read(_DOTENV_BYTES)))

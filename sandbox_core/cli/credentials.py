@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from sandbox_core.cli import display
 from sandbox_core.cli.consent import say
 from sandbox_core.config import enabling
 from sandbox_core.config.loader import load
@@ -20,7 +21,8 @@ from sandbox_core.config.place import Place
 from sandbox_core.config.stores import store_rules
 from sandbox_core.config.writer import container_at, editing
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.egress.masking.extract import translate
+from sandbox_core.egress.masking import dotenv
+from sandbox_core.egress.masking.extract import find_spans, translate
 from sandbox_core.egress.masking.inventory import Credential, inventory
 from sandbox_core.egress.masking.reach import within_reach
 from sandbox_core.egress.masking.recipes import RECIPES, Source, User, hosts_of, sources_of
@@ -69,8 +71,10 @@ def command(context: click.Context, as_json: bool) -> None:
         return
     if not policy.enabled:
         say("pinfold is not enabled here, so this holds only under `pinfold run`.")
-    for line in [_line(credential, place) for credential in found] or ["No credentials found."]:
-        say(line)
+    if found:
+        display.table(_row(credential, place) for credential in found)
+    else:
+        say("No credentials found.")
     for problem in problems:
         say(f"Problem: {problem}")
     if any(credential.state == "exposed" for credential in found):
@@ -93,6 +97,7 @@ def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
       pinfold credentials mask github
       pinfold credentials mask gitlab --host git.example.com
       pinfold credentials mask API_TOKEN --host api.example.com
+      pinfold credentials mask .env --host api.example.com
       pinfold credentials mask ~/.netrc --host git.example.com --extract 'password (\\S+)'
     """
     place = Place.find(os.getcwd(), os.environ)
@@ -140,6 +145,8 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
     elif _VARIABLE.fullmatch(name) or name in user.environ:
         sources = [Source(name, hosts or hosts_of(name, user), extract)]
     elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):
+        if extract is None and dotenv.is_dotenv(path):
+            extract = _dotenv_extract(name, user.read(path))
         if extract is None and len(user.read(path).split()) > 2:  # two may be "Bearer TOKEN"
             raise PinfoldError(
                 f"{name} holds more than a secret. Say which part to mask, with --extract REGEX."
@@ -160,6 +167,25 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
         except (ValueError, Unmaskable) as cause:
             raise PinfoldError(f"no entry was written for {source.name}: {cause}.") from None
     return sources
+
+
+def _dotenv_extract(name: str, text: str) -> str:
+    extract = dotenv.default_extract(text)
+    try:
+        spans = find_spans(extract, text)
+    except Unmaskable as cause:
+        raise PinfoldError(f"no entry was written for {name}: {cause}.") from None
+    if not spans:
+        raise PinfoldError(
+            f"nothing in {name} looks like a secret that can be masked. "
+            "Say which part to mask, with --extract REGEX."
+        )
+    rest = text
+    for start, end in reversed(spans):
+        rest = rest[:start] + rest[end:]
+    if left := dotenv.secret_names(rest):
+        say(f"Too short to mask, and so still shown: {', '.join(left)}.")
+    return extract
 
 
 def _add_entry(settings: dict[str, Any], source: Source, home: str) -> None:
@@ -191,8 +217,9 @@ def _masking(policy: Policy, place: Place) -> Masking:
         return vault.update(policy.credentials, within_reach(policy.files, place.root))
 
 
-def _line(credential: Credential, place: Place) -> str:
-    line = f"{credential.state:8} {credential.kind:9} {tilde(credential.name, place.home)}"
+def _row(credential: Credential, place: Place) -> tuple[display.Part, ...]:
+    name = tilde(credential.name, place.home)
     if credential.state == "masked":
-        line += f"  (sent to {', '.join(credential.hosts) or 'no host'})"
-    return line
+        name += f"  (sent to {', '.join(credential.hosts) or 'no host'})"
+    colour = "red" if credential.state == "exposed" else "green"
+    return (credential.state, colour), credential.kind, name

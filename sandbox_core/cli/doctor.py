@@ -9,11 +9,11 @@ from dataclasses import asdict
 
 import click
 
+from sandbox_core.cli import display
 from sandbox_core.cli.checks.examination import examine
 from sandbox_core.cli.checks.finding import Check
 from sandbox_core.cli.unconfined import insist_on_outside
 from sandbox_core.config.place import Place
-from sandbox_core.policy.decision import printable
 
 VERSION = 1
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -42,9 +42,9 @@ def command(as_json: bool) -> None:
         report = {"version": VERSION, "project": place.root, "passed": not failed}
         click.echo(json.dumps({**report, "checks": list(map(_as_json, checks))}, indent=2))
     else:
-        verdict = f"Failed: {', '.join(failed)}." if failed else "All three gates passed."
-        text = "\n\n".join((*map(_as_text, checks), verdict))
-        click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+        for check in checks:
+            _show(check)
+        display.line(f"Failed: {', '.join(failed)}." if failed else "All three gates passed.")
     sys.exit(1 if failed else 0)
 
 
@@ -61,12 +61,14 @@ def _as_json(check: Check) -> dict[str, object]:
     return {"name": check.name, "passed": check.passed, "findings": findings}
 
 
-def _as_text(check: Check) -> str:
-    lines = [click.style(f"{check.title}: {'passed' if check.passed else 'FAILED'}", bold=True)]
+def _show(check: Check) -> None:
+    verdict = ("passed", "bold green") if check.passed else ("FAILED", "bold red")
+    display.line((f"{check.title}: ", "bold"), verdict)
     for finding in check.findings:
-        level = click.style(f"{finding.level:<4}", fg=_COLOURS.get(finding.level))
-        lines.append(f"  {level}  {printable(finding.message)}")
-        more = [f"Rule: {finding.origin}"] if finding.origin else []
-        more += f"Fix: {finding.fix}".split("\n") if finding.fix else []
-        lines += ((_INDENT + printable(line)).rstrip() for line in more)
-    return "\n".join(lines)
+        level = (f"  {finding.level}".ljust(len(_INDENT)), _COLOURS.get(finding.level, ""))
+        display.line(level, finding.message)
+        if finding.origin:
+            display.line(_INDENT, (f"Rule: {finding.origin}", "dim"))
+        for step in f"Fix: {finding.fix}".split("\n") if finding.fix else ():
+            display.line(_INDENT, step)
+    display.line()

@@ -58,8 +58,12 @@ class Folders:
     def sessions(self) -> Path:
         return self.private / "sessions"
 
+    def quarantine(self, root: str) -> Path:
+        """A store of its own: a process that sits in a moved folder can see the one above it."""
+        return self.private / f"quarantine-{self.project_state(root).name}"
+
     def project_state(self, project: str) -> Path:
-        """Holds one project's audit log, quarantine and records."""
+        """Holds one project's audit log and records."""
         return self.private / "projects" / _project_key(project)
 
     def project_cache(self, project: str) -> Path:

@@ -1,8 +1,9 @@
 import json
 
-from sandbox_core.cli.status import Status
+from sandbox_core.cli.status_report import Status
+from sandbox_core.cli.status_text import StatusText
 from sandbox_core.config.listing import KINDS
-from tests.support.world import SECRET
+from tests.support.world import SECRET, linux_only
 
 EVERYTHING = {
     "pinfold": {"enabled": True, "allowVariables": ["MY_KEY"], "devices": ["/dev/zero"]},
@@ -93,10 +94,11 @@ def test_it_names_what_a_mention_can_still_show(world):
     assert "~/notes" in text(world).partition("@-mention")[2]
 
 
-def test_it_says_which_sandbox_is_in_charge(scene):
+def test_it_says_which_sandbox_is_in_charge(scene, capsys):
     def status(**scopes):
         found = Status(scene.place(), scene.load(local={"pinfold.enabled": True}, **scopes))
-        return found.as_json()["sandbox"], "\n".join(found.lines(in_full=False))
+        StatusText(found).show(in_full=False)
+        return found.as_json()["sandbox"], capsys.readouterr().out
 
     assert status()[0] == "pinfold"
     sandbox, said = status(managed={"sandbox.enabled": True})
@@ -124,3 +126,12 @@ def test_it_shows_the_grants_of_a_running_session(host):
 def test_it_works_inside_the_sandbox(enabled):
     done = enabled.run("python -I -m sandbox_core status")
     assert done.returncode == 0 and "pinfold is on" in done.stdout
+
+
+@linux_only
+def test_it_lists_what_is_in_quarantine(world):
+    assert report(world)["quarantine"] == [] and "In quarantine" not in text(world)
+    world.run("echo planted > .mcp.json")
+    (moved,) = report(world)["quarantine"]
+    assert world.path(moved).read_text() == "planted\n"
+    assert moved.replace(str(world.home), "~") in text(world).partition("In quarantine")[2]

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from sandbox_core.policy.decision import Decision, printable
-from sandbox_core.session.scrub import scrub
+from sandbox_core.session.scrub import HiddenValues, scrub
 
 VERSION = 1
 FILE_BYTES = 2 << 20
@@ -39,7 +39,7 @@ def timestamp(seconds: float) -> str:
 
 
 class AuditLog:
-    """Thread-safe. A failure to write never raises: `notes` reports it. `days=0` keeps no log."""
+    """Thread-safe. A failure to write never raises: `notes` reports it."""
 
     def __init__(
         self,
@@ -47,8 +47,10 @@ class AuditLog:
         days: int,
         redact: Callable[[str], str],
         clock: Callable[[], float] = time.time,
+        environ: Mapping[str, str] | None = None,
     ) -> None:
         self.days = days
+        self.hidden = HiddenValues(environ or {})
         self._folder = folder
         self._redact = redact
         self._clock = clock
@@ -135,11 +137,9 @@ class AuditLog:
             return [self._cleaned(item) for item in value]
         if isinstance(value, Mapping):
             return {str(name): self._cleaned(item) for name, item in value.items()}
-        return scrub(self._redact(str(value)))
+        return scrub(self.hidden.redact(self._redact(str(value))))
 
     def _append(self, line: bytes, now: float) -> None:
-        if self.days <= 0:
-            return
         day = timestamp(now)[:10]
         if self._fd is not None:
             status = os.fstat(self._fd)

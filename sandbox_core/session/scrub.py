@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+
+from sandbox_core.policy.variables import VariableRules
 
 REDACTED = "[redacted]"
 MAX_TEXT = 2000
+MIN_VALUE = 8  # a shorter one is too like ordinary text
 _SCANNED = 4 * MAX_TEXT
+_QUOTES = ("'\"'\"'", "'\\''")  # how a shell line spells ' between single quotes
 
 _NAME = r"(?:token|secret|passw(?:or)?d|passphrase|credential|apikey|[_-](?:key|pass|pwd|pat|auth))"
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
@@ -26,6 +31,31 @@ _SHAPES = (
 )
 # A long word, or 40 characters of base64 such as an AWS secret key.
 _RANDOM = r"(?<![\w/+.-])[A-Za-z0-9+][A-Za-z0-9/+]{39}(?![\w/+.-])|[A-Za-z0-9+_-]{24,}"
+
+
+class HiddenValues:
+    """The values of the variables that are hidden from commands, or were earlier in the session."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = dict(environ)
+        self._rules: VariableRules | None = None
+        self._values: list[str] = []
+        self.follow(VariableRules())
+
+    def follow(self, rules: VariableRules) -> None:
+        if rules == self._rules:
+            return
+        hidden = (v.strip() for name, v in self._environ.items() if rules.hidden_by(name, v))
+        values = {value for value in hidden if len(value) >= MIN_VALUE}
+        quoted = {value.replace("'", quote) for value in values for quote in _QUOTES}
+        # The longest first, since one may hold another.
+        self._values = sorted({*self._values, *values, *quoted}, key=len, reverse=True)
+        self._rules = rules
+
+    def redact(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, REDACTED)
+        return text
 
 
 def scrub(text: str) -> str:

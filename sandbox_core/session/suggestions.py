@@ -50,7 +50,17 @@ def suggest(records: Iterable[Record], policy: Policy, programs: Sequence[str]) 
     for action in ("read", "write"):
         subjects = {s: count for (a, s), count in refusals.items() if a == action}
         _add_paths(found, policy.files, action, subjects, programs)
+    for narrow in list(found.additions):
+        if wide := next((other for other in found.additions if _covers(other, narrow)), None):
+            found.additions[wide] += found.additions.pop(narrow)
     return found
+
+
+def _covers(wide: tuple[str, str], narrow: tuple[str, str]) -> bool:
+    """A host without a port has every port, and what is open for writing can be read."""
+    if wide[0] == narrow[0] == HOSTS:
+        return wide != narrow and parse_authority(wide[1]) == (parse_authority(narrow[1])[0], None)
+    return (wide[0], narrow[0]) == (WRITE, READ) and inside(narrow[1], wide[1])
 
 
 def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> None:

@@ -45,7 +45,8 @@ class Warden:
         self.commands_ran = False  # whether the sandbox may have acted since the last look
         self.additions = Additions(folder)
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
-        self.audit = AuditLog(place.folders.project_state(place.root), 30, self.vault.redact)
+        state = place.folders.project_state(place.root)
+        self.audit = AuditLog(state, 30, self.vault.redact, environ=environ)
         self.planner = Planner(place, folder, self._evict)
         self.last: State | None = None
 
@@ -54,6 +55,7 @@ class Warden:
             return cast(Policy, kept)
         self.additions.refresh()
         settings = self._settings.current(self.additions.grants, self.additions.directories)
+        self.audit.hidden.follow(settings.variables)
         if hasattr(self._reading, "settings"):
             self._reading.settings = settings
         return settings
@@ -99,9 +101,7 @@ class Warden:
         return (*notes, *self.audit.notes())
 
     def _evict(self, path: str, why: str, origin: Origin | None = None) -> None:
-        folders, home = self._place.folders, self._place.home
-        # A store of its own: a process that sits in a moved folder can see the one above it.
-        store = folders.private / f"quarantine-{folders.project_state(self._place.root).name}"
+        store, home = self._place.folders.quarantine(self._place.root), self._place.home
         try:
             outcome = f"It was moved to {tilde(quarantine(path, store), home)}."
         except (FileNotFoundError, NotADirectoryError):

@@ -124,3 +124,18 @@ def test_a_session_logs_its_grants_its_tools_refusals_and_what_left_the_sandbox(
         shown = claude.bash("pinfold log -n 9").text
     for words in ("[outside the sandbox] uname -a", "host api.example.test", "write ~/.bashrc"):
         assert words in shown
+
+
+def test_the_values_of_hidden_variables_are_not_stored(world):
+    world.sandbox(credentials={"envVars": [{"name": "PLAIN", "mode": "deny"}]})
+    env = {"DB_PASSWORD": "it's a horse", "PLAIN": "blue meadow", "A_KEY": "on", "PET": "grey cat"}
+    world.pinfold("run", "--", "echo", *env.values(), env=env)
+    stored = log_file(world).read_text()
+    assert "horse" not in stored and "meadow" not in stored and " on 'grey cat'" in stored
+
+
+def test_no_suggestion_is_covered_by_another(world):
+    names = ("other.test:8443", "other.test:443", "third.test:8443")
+    world.run("; ".join(FETCH.format(name) for name in names))
+    said = json.dumps(suggested(world))
+    assert '"other.test"' in said and "other.test:8443" not in said and "third.test:8443" in said

@@ -76,11 +76,6 @@ def test_entries_are_kept_for_the_given_days(tmp_path):
     assert [entry["command"] for entry in entries(tmp_path)] == ["2", "3", "4"]
 
 
-def test_zero_days_keep_no_log(tmp_path):
-    AuditLog(tmp_path, 0, str).record("command", command="ls")
-    assert log_files(tmp_path) == []
-
-
 def test_a_log_that_the_user_deleted_starts_again(tmp_path):
     log = AuditLog(tmp_path, 30, str)
     log.record("command", command="first")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.paths import judge_path
 from sandbox_core.config import enabling
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.addresses import objection
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
@@ -17,7 +18,7 @@ from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
-from sandbox_core.session.reachable import is_a_file
+from sandbox_core.session.reachable import cannot_be_made, is_a_file
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -122,6 +123,9 @@ def _host_standing(rules: NetworkRules, pattern: HostPattern) -> Decision:
 def _path_standing(session: Session, action: Literal["read", "write"], path: str) -> Decision:
     policy = session.policy()
     decision = judge_path(session, action, path)
+    if decision.allowed and action == "write" and REMAPS and cannot_be_made(path, policy.files):
+        reason = "it has to be made outside the sandbox"
+        return replace(decision, allowed=False, reason=reason, origin=None, grantable=True)
     if decision.allowed or not decision.grantable:
         return decision
     shut = replace(decision, grantable=False, asks=False)

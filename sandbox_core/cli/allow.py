@@ -14,6 +14,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.environment import MARK
+from sandbox_core.session.reachable import cannot_be_made, make_granted
 from sandbox_core.session.session import Session
 
 _INSIDE = (
@@ -45,6 +46,12 @@ def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
             requests.check(session, grant)
         for grant in grants:
             what = requests.opens(session, grant)
+            files = session.policy().files
+            listed = grant.kind == "write" and files.access(grant.target) == "write"
+            if listed and not save and cannot_be_made(grant.target, files):
+                make_granted(grant.target, files)
+                click.echo(printable(f"Made {grant.target}, which the settings already open."))
+                continue
             if save:
                 requests.apply(session, grant, save=True)
                 enabling.sync(place, session.settings())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
@@ -31,7 +33,7 @@ def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
         Problem("does not exist, and commands cannot make it.", rule.origin, "Create it yourself.")
         for rule in written
         if REMAPS and rule.origin not in reported and not rule.pattern.parts
-        if _cannot_be_made(rule.pattern.base, files)
+        if cannot_be_made(rule.pattern.base, files)
     )
     shut = (
         Problem(f"it has no effect: the socket is hidden by {origin}.", entry.origin)
@@ -48,14 +50,27 @@ def is_a_file(path: str) -> bool:
 
 def make_granted(path: str, files: FileRules) -> None:
     """Create what the user has just opened for writing."""
-    if _cannot_be_made(path, files):
+    if cannot_be_made(path, files):
         target, file = Path(path), is_a_file(path)
         (target.parent if file else target).mkdir(parents=True, exist_ok=True)
         if file:
             target.touch(exist_ok=False)
 
 
-def _cannot_be_made(path: str, files: FileRules) -> bool:
+def make_folders(files: FileRules, file: str, keys: Collection[str]) -> Iterator[str]:
+    """Create the missing folders that `keys` in `file` open for writing, and yield each."""
+    for rule in files.rules:
+        path, ours = rule.pattern.base, rule.origin.file == file and rule.origin.key in keys
+        if not ours or rule.effect is not Effect.ALLOW_WRITE or rule.pattern.parts:
+            continue
+        if files.access(path) == "write" and cannot_be_made(path, files) and not is_a_file(path):
+            with suppress(OSError):  # each session reports one that is still missing
+                os.makedirs(path)
+                yield path
+
+
+def cannot_be_made(path: str, files: FileRules) -> bool:
+    """Whether it is missing, from a folder in which commands may not write."""
     there = next(str(p) for p in (Path(path), *Path(path).parents) if os.path.lexists(p))
     return there != path and files.access(there) != "write"
 

@@ -180,3 +180,14 @@ def test_the_terminal_opens_a_host_to_a_program_that_is_running(world):
                 assert run.communicate(timeout=30)[0] == b"greeting\n"
             finally:
                 run.kill()
+
+
+@linux_only
+def test_a_listed_folder_that_is_missing_is_asked_about_and_made(enabled):
+    enabled.sandbox(filesystem={"allowWrite": ["~/out"]})
+    with Claude(enabled.project, enabled.env, PROMPTING, approve=lambda _: True) as claude:
+        claude.bash("pinfold allow write ~/out")
+        assert "will be made" in asked(claude) and can_write(claude, enabled, "~/out/file")
+        count = len(claude.prompts)
+        claude.bash("pinfold allow write ~/out")
+        assert len(claude.prompts) == count

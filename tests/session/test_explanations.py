@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from sandbox_core.session.explain.account import MAX_SHOWN
 from tests.support.world import SECRET, linux_only
 
 PYTHON = f"{sys.executable} -Ic"
@@ -132,3 +133,32 @@ def test_a_merge_that_stops_at_a_protected_file_says_so(world):
     world.host("git add -A; git commit -qm one; git switch -qc other; echo 2 >.vscode/tasks.json")
     world.host("git commit -qam two; git switch -q main")
     assert "git stopped part-way" in told(world, "git merge other")
+
+
+@linux_only
+def test_a_listed_folder_that_is_missing_is_made_by_allow(world):
+    world.sandbox(filesystem={"allowWrite": ["~/out"]})
+    said = world.run("mkdir ~/out").stdout
+    assert "made outside" in said and "pinfold allow write ~/out " in said
+    assert world.pinfold("allow", "write", world.path("~/out")).returncode == 0
+    assert world.run("touch ~/out/file").returncode == 0
+
+
+@linux_only
+def test_a_new_name_under_a_wildcard_never_opens_the_home(world):
+    world.sandbox(filesystem={"allowWrite": ["~/*.log"]})
+    assert "pinfold allow write ~/a.log " in told(world, "touch ~/a.log")
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["key.pem", "my key.pem"])
+def test_words_before_a_name_are_no_part_of_it(world, name):
+    world.write(name)
+    world.sandbox(filesystem={"denyRead": ["**/*.pem"]})
+    assert f"refused to write ~/work/app/{name}:" in told(world, "git clean -fdx")
+
+
+@linux_only
+@pytest.mark.parametrize(("more", "words"), [(1, "1 more refusal is"), (2, "2 more refusals are")])
+def test_the_rest_are_counted(world, more, words):
+    assert words in told(world, f"touch ~/file{{1..{MAX_SHOWN + more}}}")

@@ -29,8 +29,9 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
     news = [d for d in outcome.refusals if session.first_mention(d) or outcome.status]
     shown = [d for d in (*news, *found) if not _ignored(session, command, d)]
     lines = [decision.explain() for decision in shown[:MAX_SHOWN]]
-    if len(shown) > MAX_SHOWN:
-        lines.append(f"pinfold: {len(shown) - MAX_SHOWN} more refusals are in `pinfold log`.")
+    if (more := len(shown) - MAX_SHOWN) > 0:
+        refusals = "refusal is" if more == 1 else "refusals are"
+        lines.append(f"pinfold: {more} more {refusals} in `pinfold log`.")
     return [*lines, *advice, *outcome.notes]
 
 

@@ -6,7 +6,7 @@ The output is the sandbox's own text. It only chooses what the policy is asked.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 MAX_COMPLAINTS = 12
 _MAX_LINE = 1000
@@ -24,6 +24,7 @@ _NAMES = {**{n.lower(): n for n in _ERRORS}, **{w: n for n, w in _ERRORS.items()
 _ANY = re.compile("|".join(_NAMES))
 _QUOTED = re.compile(r"""(?<!\w)['"`\u2018\u201c]([^'"`\u2019\u201d]+)['"`\u2019\u201d]""")
 _ABSOLUTE = re.compile(r"""(?<![\w.:/~-])~?/[^\s'"`:,()\[\]<>]+""")
+_PROSE = re.compile(r"(cannot|can't|could not|couldn't|failed to|unable to) ", re.IGNORECASE)
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{0,3}(?:\(\S+\), )?(?:port\W)?(\d{1,5})")
 
 
@@ -42,10 +43,10 @@ def complaints(output: str) -> list[tuple[str, str]]:
     return list(found)[-MAX_COMPLAINTS:]
 
 
-def paths_in(line: str) -> list[str]:
+def paths_in(line: str, exists: Callable[[str], bool] = lambda _: False) -> list[str]:
     """The surest reading that finds any: quoted text, an absolute path, or `NAME: error`."""
     quoted: list[str] = _QUOTED.findall(line)
-    before = _before_the_error(line)
+    before = _before_the_error(line, exists)
     whole = [text for text in before if text.startswith("/")]  # it may hold a space
     absolute = [path.rstrip(".") for path in _ABSOLUTE.findall(line.partition(": ")[2] or line)]
     return (quoted or whole or absolute or before)[-_MAX_PATHS:]
@@ -55,7 +56,7 @@ def local_ports_in(line: str) -> Iterator[int]:
     return (port for port in map(int, _LOCAL_PORT.findall(line)) if 0 < port < 65536)
 
 
-def _before_the_error(line: str) -> list[str]:
+def _before_the_error(line: str, exists: Callable[[str], bool]) -> list[str]:
     fields = line.split(": ")
     at = next((i for i, field in enumerate(fields) if _ANY.search(field.lower())), 0)
     if at == 1 and len(fields) == 3 and fields[0].startswith("zsh"):
@@ -63,4 +64,9 @@ def _before_the_error(line: str) -> list[str]:
     if at == 0:
         return []
     name = fields[at - 1]
-    return [name.rpartition(" ")[2] if name.startswith(("cannot ", "can't ")) else name]
+    if name.startswith("/") or (fields[0].endswith("sh") and not _PROSE.match(name)):
+        return [name]  # a shell gives the name alone
+    # Words may come before the name, which may hold spaces itself.
+    words = name.split(" ")
+    endings = (" ".join(words[start:]) for start in range(len(words)))
+    return [next(filter(exists, endings), words[-1] if _PROSE.match(name) else name)]

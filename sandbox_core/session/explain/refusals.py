@@ -12,10 +12,10 @@ from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.patterns import inside, lineage, tilde
 from sandbox_core.session.explain.evidence import complaints, local_ports_in, paths_in
-from sandbox_core.session.explain.narrowest import with_narrowest_fix
+from sandbox_core.session.explain.narrowest import is_shared, with_narrowest_fix
 from sandbox_core.session.links import judge
 from sandbox_core.session.reachable import devices
 from sandbox_core.session.session import Session
@@ -33,7 +33,8 @@ def refusals_in(session: Session, output: str, cwd: str | None) -> Iterator[Deci
             yield from filter(None, (_of_port(session, port) for port in local_ports_in(line)))
             continue
         home = session.place.home
-        names = (home + name[1:] if inside(name, "~") else name for name in paths_in(line))
+        found = paths_in(line, lambda name: os.path.lexists(os.path.join(cwd or "/", name)))
+        names = (home + name[1:] if inside(name, "~") else name for name in found)
         joined = (os.path.join(cwd or "", name) for name in names if "\0" not in name)
         paths = filter(os.path.isabs, joined)
         # The last first: of a copy or a link, it is the one that is written.
@@ -73,8 +74,20 @@ def _of_new_name(files: FileRules, write: Decision, path: str) -> Decision | Non
     folder = os.path.realpath(os.path.dirname(path))
     if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
         return None
-    reason = "commands can make a file only in a folder that is writable as a whole"
-    return replace(write, allowed=False, reason=reason, fixes=files.grant_fixes("write", folder))
+    real = os.path.join(folder, os.path.basename(path))
+    named = any(
+        r.effect is Effect.ALLOW_WRITE and not r.pattern.parts for r, _ in files.matches(real)
+    )
+    if named or is_shared(folder, files.home):
+        reason = "it does not exist yet, and has to be made outside the sandbox"
+        fixes: tuple[str, ...] = (
+            files.grant_fixes("write", real)[0],
+            "Or ask the user to make it.",
+        )
+    else:
+        reason = "commands can make a file only in a folder that is writable as a whole"
+        fixes = files.grant_fixes("write", folder)
+    return replace(write, allowed=False, reason=reason, fixes=fixes)
 
 
 def _of_pinned(session: Session, path: str) -> Decision | None:

@@ -18,6 +18,7 @@ from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.place import Place
 from sandbox_core.config.project_hosts import offers
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.reachable import make_folders
 
 
 @click.command("configure")
@@ -45,6 +46,8 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
       pinfold configure --registries --host api.example.com --local-binding --yes
       pinfold configure --user --isolation workspace --workspace-root ~/Developer --yes
     """
+    answered = flags["registries"] or bool(_given(flags, []))
+    yes = yes or (answered and not sys.stdin.isatty())
     if as_json and not (yes or dry_run):
         raise click.UsageError("--json asks nothing, so it needs --yes or --dry-run.")
     place = Place.find(os.getcwd(), os.environ)
@@ -68,6 +71,9 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     if not dry_run:
         confirm("Write this?", yes=yes)
         keys.save(place, file, changes)
+        for folder in make_folders(load(place).files, file, {*changes, *given}):
+            if not as_json:
+                say(f"Made the folder {tilde(folder, place.home)}.")
         if as_json:
             (personal.enable_for_user if for_user else enabling.enable)(place)
         else:

@@ -19,5 +19,10 @@ def confirm(question: str, *, yes: bool, default: bool = True) -> None:
     click.confirm(printable(question), default=default, abort=True, err=True)
 
 
+def confirm_if_attended(question: str, *, yes: bool) -> None:
+    """For a change that the command line spells out: in a script, that is the yes."""
+    confirm(question, yes=yes or not sys.stdin.isatty())
+
+
 def say(line: str) -> None:
     click.echo(printable(line))

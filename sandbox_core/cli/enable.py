@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from sandbox_core.cli.consent import confirm, say, yes_option
+from sandbox_core.cli.consent import confirm_if_attended, say, yes_option
 from sandbox_core.config import enabling, personal, plugin, prefix, team
 from sandbox_core.config.files import read_settings
 from sandbox_core.config.loader import load
@@ -17,8 +17,10 @@ from sandbox_core.config.profiles import profile_names
 from sandbox_core.config.programs import system_program
 from sandbox_core.config.record import Record
 from sandbox_core.config.writer import value_at
+from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
+from sandbox_core.session.session import Session
 
 
 @click.command("enable")
@@ -49,11 +51,11 @@ def command(
     place = Place.find(os.getcwd(), os.environ)
     if for_user:
         file = tilde(place.user_settings, place.home)
-        confirm(f"Switch pinfold on in all your projects, through {file}?", yes=yes)
+        confirm_if_attended(f"Switch pinfold on in all your projects, through {file}?", yes=yes)
         enable_for_user_and_report(place, profile)
         return
     who = "for everyone who works in" if for_team else "in"
-    confirm(f"Switch pinfold on {who} {tilde(place.root, place.home)}?", yes=yes)
+    confirm_if_attended(f"Switch pinfold on {who} {tilde(place.root, place.home)}?", yes=yes)
     if for_team:
         enabling.refuse_against_a_lock(load(place, profile=profile), wanted=True)
         team.share(place, profile=profile, source=source)
@@ -91,12 +93,20 @@ def _report(place: Place, file: str, policy: Policy) -> None:
         say(f"  Set sandbox.enabled to false in {name}, since the two sandboxes cannot nest.")
     if chained := value_at(settings, prefix.CHAINED_KEY):
         say(f"  Your earlier shell prefix is kept, and chained: {chained}")
-    for problem in policy.problems:
-        say(f"  Not in force: {problem}")
+    for problem in _problems(place, policy):
+        say(f"  Note: {problem}")
     if obstacle := plugin.obstacle(place):
         say(f"  The file tools are not guarded yet: {obstacle}")
     if sys.platform == "linux" and not (policy.bwrap_path or system_program("bwrap")):
         say("  No command can run yet: install the bubblewrap package.")
+
+
+def _problems(place: Place, policy: Policy) -> tuple[Problem, ...]:
+    """What a limit on git means for this checkout, only a session finds out."""
+    if not policy.enabled or "pinfold.gitAccess" not in policy.origins:
+        return policy.problems
+    with Session.temporary(place, os.environ) as session:
+        return session.policy().problems
 
 
 def _report_the_commit(place: Place) -> None:

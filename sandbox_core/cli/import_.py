@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.consent import confirm, say, yes_option
+from sandbox_core.cli.consent import confirm_if_attended, say, yes_option
 from sandbox_core.cli.enable import enable_and_report
 from sandbox_core.config import enabling, personal
 from sandbox_core.config.files import read_settings
@@ -20,6 +20,7 @@ from sandbox_core.config.record import Record, users_own
 from sandbox_core.config.writer import container_at, editing, value_at
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.reachable import make_folders
 
 VERSION = 1
 
@@ -60,8 +61,11 @@ def command(
         _show(found, tilde(target, place.home), before, changes, enables=enables)
     writes = bool(changes or enables) and not dry_run
     if writes:
-        confirm("Write this?", yes=yes)
+        confirm_if_attended("Write this?", yes=yes)
         _save(place, target, changes)
+        for folder in make_folders(load(place).files, target, changes):
+            if not as_json:
+                say(f"Made the folder {tilde(folder, place.home)}.")
         if enables and for_user:
             personal.enable_for_user(place)
         elif enables:
@@ -84,7 +88,7 @@ def command(
     elif writes and (for_user or not enables):
         say("Written." + " To switch pinfold on here, run: pinfold enable" * (not policy.enabled))
         for problem in policy.problems:
-            say(f"  Not in force: {problem}")
+            say(f"  Note: {problem}")
 
 
 def _changes(before: dict[str, Any], values: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -149,7 +149,6 @@ def test_the_user_flag_writes_the_user_settings(world):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--network blocked", "--yes"),
         ("--json", "--dry-run"),
         ("--yes --host http://x.test", "not a host"),
         ("--yes --isolation workspace", "--workspace-root"),

@@ -142,9 +142,7 @@ def test_a_faulty_file_is_named_and_left_alone(world, text):
     assert world.path(LOCAL).read_text() == text
 
 
-@pytest.mark.parametrize(
-    ("args", "words"), [((), "--yes"), (("--yes", "--profile", "stritc"), "strict")]
-)
+@pytest.mark.parametrize(("args", "words"), [(("--yes", "--profile", "stritc"), "strict")])
 def test_a_refused_enable_writes_nothing(world, args, words):
     done = world.pinfold("enable", *args)
     assert done.returncode == 2 and words in done.stdout

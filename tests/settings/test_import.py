@@ -110,11 +110,12 @@ def test_it_adds_to_what_is_there_and_a_second_import_changes_nothing(world):
     assert "no change" in imported(world, HAPPY).stdout and saved(world) == first
 
 
-def test_nothing_is_written_without_a_yes(world):
-    shown, unasked = imported(world, HAPPY, "--dry-run"), imported(world, HAPPY)
+def test_a_dry_run_writes_nothing_and_a_script_needs_no_yes(world):
+    shown = imported(world, HAPPY, "--dry-run")
     assert shown.returncode == 0 and 'denyRead += ["~/notes"]' in shown.stdout
-    assert unasked.returncode == 2 and "--yes" in unasked.stdout
     assert not world.path(".claude").exists()
+    assert 'denyRead += ["~/notes"]' in imported(world, HAPPY).stdout
+    assert saved(world)["sandbox"]["filesystem"]["denyRead"] == ["~/notes"]
 
 
 def test_for_the_user_a_relative_denial_holds_in_every_project(scene):

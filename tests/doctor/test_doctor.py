@@ -163,7 +163,10 @@ def test_a_docker_socket_is_flagged_once(world):
 
 def test_broad_exclusions_are_flagged(world):
     expected = {"bash *": "fail", "python3:*": "fail", "docker *": "warn", "./deploy.sh": "warn"}
-    world.sandbox(excludedCommands=[*expected, "docker compose up", "git push origin *"])
+    expected |= {"npm run *": "fail", "python3 *.py": "fail", "bash script.sh": "warn"}
+    expected |= {"make test": "warn", f"node {world.project}/x.js": "warn"}
+    narrow = ["docker compose up", "git push origin *", "bash /opt/vpn.sh", "npm whoami"]
+    world.sandbox(excludedCommands=[*expected, *narrow])
     found = Report(world).about("exclusion", "warn", "fail")
     assert {f["rule"]["text"]: f["level"] for f in found} == expected
 
@@ -184,13 +187,17 @@ def test_hooks_and_servers_that_run_project_files_are_flagged(world):
     servers = {
         "notes": {"command": "node", "args": ["server.js"]},
         "unbuilt": {"command": "node", "args": ["./dist/main.js"]},
+        "bare": {"command": "node", "args": ["dist/index.js"]},
+        "local": {"command": "uvx", "args": ["--from", ".", "srv"]},
+        "published": {"command": "uvx", "args": ["--from", "some-package", "srv"]},
         "boxed": {"command": "pinfold", "args": ["run", "--", "node", "boxed.js"]},
     }
     world.write(".mcp.json", json.dumps({"mcpServers": servers}))
     report = Report(world)
-    for words in ("lint.sh", "npm run", '"notes"', '"unbuilt"'):
+    assert not report.flags('"published"')
+    for words in ("lint.sh", "npm run", '"notes"', '"unbuilt"', '"bare"', '"local"'):
         assert report.flags(words)
-    assert len(report.about("outside the sandbox", "warn")) == 4
+    assert len(report.about("outside the sandbox", "warn")) == 6
     assert SECRET not in report.text
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from sandbox_core.cli.checks.finding import REPORT, Finding
+from sandbox_core.cli.checks.hooks import RUNNERS
 from sandbox_core.cli.checks.probe import Probed
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
@@ -16,8 +17,9 @@ from sandbox_core.policy.patterns import tilde
 _WHOLE_HOST = re.compile(r"docker|podman|containerd|crio|colima|orbstack|libvirt|lxd|incus")
 _LAUNCHERS = ("com.apple.coreservices.launchservicesd", "com.apple.coreservices.appleevents")
 # Given any arguments, each of these runs any program.
+_INTERPRETERS = r"(ba|da|z|k|fi)?sh|python[\d.]*|node|deno|bun|ruby|perl|php"
 _RUNS_ANYTHING = re.compile(
-    r"(ba|da|z|k|fi)?sh|python[\d.]*|node|deno|bun|ruby|perl|php|env|sudo|xargs|find|awk|eval|"
+    rf"{_INTERPRETERS}|env|sudo|xargs|find|awk|eval|"
     r"exec|make|npx|npm|pnpm|yarn|uv|uvx|pip3?|cargo|go|git"
 )
 
@@ -70,15 +72,35 @@ def exclusions(policy: Policy) -> Iterator[Finding]:
         open_ended = rest[:1] == ["*"] or (name.endswith("*") and not rest)
         anything = name.startswith("*") or _RUNS_ANYTHING.fullmatch(name.rstrip("*"))
         fix = 'Name the one command that needs it, as in "docker compose up *", or remove it.'
-        if anything and (open_ended or rest[:2] == ["-c", "*"]):
+        script = _script(name, rest)
+        runner = RUNNERS.match(line := " ".join((name, *rest)))
+        any_task = runner and line[runner.end() :].lstrip().startswith("*")
+        if (anything and (open_ended or rest[:2] == ["-c", "*"])) or any_task or "*" in script:
             message = f'The exclusion "{entry.value}" can run any program outside the sandbox.'
             yield Finding("fail", message, fix, entry.origin)
         elif open_ended or name.startswith("*"):
             message = f'The exclusion "{entry.value}" is broad: any arguments run outside.'
             yield Finding("warn", message, fix, entry.origin)
-        elif "/" in program and not os.path.isabs(program):
+        elif runner:
+            message = f'The exclusion "{entry.value}" runs project files that commands can change.'
+            yield Finding("warn", message, "Remove it, and open what it needs.", entry.origin)
+        elif ("/" in program and _changeable(program, policy)) or _changeable(script, policy):
             message = f'The exclusion "{entry.value}" runs a file that commands can change.'
             yield Finding("warn", message, "Move that program out of the project.", entry.origin)
+
+
+def _script(program: str, arguments: list[str]) -> str:
+    """What an interpreter is given to run, if anything."""
+    operands = (word for word in arguments if not word.startswith("-"))
+    return next(operands, "") if re.fullmatch(_INTERPRETERS, program) else ""
+
+
+def _changeable(name: str, policy: Policy) -> bool:
+    """A relative name is found from wherever the command starts."""
+    path = os.path.expanduser(name)
+    if os.path.isabs(path):
+        return policy.files.write(os.path.realpath(path)).allowed
+    return bool(name)
 
 
 def switches(policy: Policy) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from sandbox_core.cli.checks.finding import Finding
@@ -18,12 +19,14 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join, tilde
 
 # Each of these finds what to run in the folder where it starts.
-_RUNNERS = re.compile(
+RUNNERS = re.compile(
     r"\b(make|just|pytest|tox|npx|bunx|pre-commit|(npm|pnpm|yarn|bun|uv|poetry|cargo|go) "
     r"(run|test|start|exec|build)|python[\d.]* -m)(?![\w./-])"
 )
 _PROJECT_VARIABLE = re.compile(r"\$\{CLAUDE_PROJECT_DIR[^}]*\}|\$CLAUDE_PROJECT_DIR|\$\{?PWD\}?")
-_SCRIPT = re.compile(r"\.?/[^*\s]*\.(sh|bash|py|[cm]?js|ts|rb)")
+_SCRIPT = re.compile(r"[\w./][^*\s:=]*\.(sh|bash|py|[cm]?js|ts|rb|pl|php|jar)")
+# A folder that follows one of these is a package to run.
+_TAKES_A_PACKAGE = re.compile(r"--(from|spec|with|with-editable|directory|project|prefix)|node|uvx")
 _SETTINGS = {
     "hooks": "A hook",
     "statusLine": "The status line",
@@ -87,14 +90,17 @@ def _project_code(line: str, place: Place, files: FileRules) -> str | None:
         words = shlex.split(line)
     except ValueError:
         words = line.split()
-    for word in dict.fromkeys([*words, *" ".join(words).split()]):
+    pieces = re.split(r"[\s=]+", " ".join(words))
+    for before, word in dict.fromkeys((*pairwise(["", *words]), *pairwise(["", *pieces]))):
         name = _PROJECT_VARIABLE.sub(lambda _: place.root, word.strip("\"';&|()"))
         name = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: place.home, name)
         path = os.path.join(place.root, name)
         is_code = os.path.isfile(path) or _SCRIPT.fullmatch(name)  # a command could make it
+        if _TAKES_A_PACKAGE.fullmatch(before) and name.startswith((".", "/")):
+            is_code = True
         if is_code and files.write(os.path.realpath(path)).allowed:
             return f"{tilde(os.path.normpath(path), place.home)}, which commands can change,"
-    runner = _RUNNERS.search(line)
+    runner = RUNNERS.search(line)
     if runner and files.write(join(place.root, "file")).allowed:
         return f"`{runner[0]}`, which can load the project's files,"
     return None

@@ -48,8 +48,9 @@ def is_report(arguments: tuple[str, ...]) -> bool:
 def report(session: Session, arguments: tuple[str, ...], cwd: str) -> tuple[int, str]:
     """The exit status and the output."""
     if question := _question_in(arguments):  # answered here, where the session's grants are known
-        decision = questions.verdict(session, *question, cwd)
-        return int(not decision.allowed), questions.render(decision, "--json" in arguments)
+        kind, target, as_json = question
+        decision = questions.verdict(session, kind, target, cwd)
+        return int(not decision.allowed), questions.render(decision, as_json)
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-m", "sandbox_core", *arguments],
@@ -67,8 +68,13 @@ def report(session: Session, arguments: tuple[str, ...], cwd: str) -> tuple[int,
     return done.returncode, session.redact(done.stdout).rstrip("\n")
 
 
-def _question_in(arguments: tuple[str, ...]) -> tuple[str, str] | None:
-    match [argument for argument in arguments if argument != "--json"]:
-        case ["why", kind, target] if kind in questions.KINDS and not target.startswith("-"):
-            return kind, target
-    return None
+def _question_in(arguments: tuple[str, ...]) -> tuple[str, str, bool] | None:
+    match arguments:
+        case ["why", "--json", kind, *words]:
+            words.insert(0, "--json")
+        case ["why", kind, *words]:
+            pass
+        case _:
+            return None
+    target, as_json = questions.target_in(kind, words)
+    return (kind, target, as_json) if kind in questions.KINDS and target is not None else None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -14,9 +16,10 @@ from sandbox_core.claude.web_tools import addresses_of, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
-from sandbox_core.policy.shell_intent import named_hosts
+from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
@@ -29,13 +32,28 @@ KINDS = ("read", "write", "host", "command")
 FORMAT_VERSION = 1
 
 
+def target_in(kind: str, words: Sequence[str]) -> tuple[str | None, bool]:
+    """What the words after the kind ask about, and whether in JSON. A command needs no quotes."""
+    rest = list(words)
+    as_json = "--json" in (*rest[:1], *rest[-1:])
+    if as_json:
+        del rest[0 if rest[0] == "--json" else -1]
+    if rest[:1] == ["--"]:
+        del rest[0]
+    elif rest and rest[0].startswith("-"):
+        return None, as_json
+    if len(rest) == 1:
+        return rest[0], as_json
+    return shlex.join(rest) if rest and kind == "command" else None, as_json
+
+
 def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
     if not target or "\0" in target:
         raise PinfoldError(f"say which {kind if kind in KINDS[2:] else 'path'} you mean.")
     if kind == "host":
         return _on_host(session, target)
     if kind == "command":
-        return _on_command(session, target)
+        return _on_command(session, target, cwd)
     home = session.place.home
     path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
     # As the kernel reads it: `..` after a link leaves the link's target.
@@ -65,12 +83,30 @@ def _on_host(session: Session, target: str) -> Decision:
     return judge_host(rules, host, port or 443, addresses_of)
 
 
-def _on_command(session: Session, line: str) -> Decision:
-    policy = session.policy()
+def _on_command(session: Session, line: str, cwd: str) -> Decision:
     parts = {" ".join(form) for words in every_command(line) for form in (words, unwrapped(words))}
-    for rule in bash_rules(session.place, "deny"):
-        if any(rule_matches(rule.value, part) for part in parts):
-            return Decision(False, "run", line, "a permission rule denies it", rule.origin)
+
+    def rule_to(kind: str) -> Origin | None:
+        rules = bash_rules(session.place, kind)
+        return next((r.origin for r in rules if any(rule_matches(r.value, p) for p in parts)), None)
+
+    if denial := rule_to("deny"):
+        return Decision(False, "run", line, "a permission rule denies it", denial)
+    decision = _where_it_runs(session, line)
+    if not decision.allowed:
+        return decision
+    if asking := rule_to("ask"):
+        why = "a permission rule says so"
+    elif removes_root_or_home(line, cwd, session.place.home):
+        why = "it aims `rm` at the home folder, or at or just under /"
+    else:
+        return decision
+    reason = f"the user is asked first, since {why}. After a yes, {decision.reason}"
+    return replace(decision, reason=reason, origin=asking or decision.origin, asks=True)
+
+
+def _where_it_runs(session: Session, line: str) -> Decision:
+    policy = session.policy()
     outside = exclusion(line, policy.excluded_commands)
     if outside.allowed:
         return replace(outside, reason=f"it runs OUTSIDE the sandbox, since {outside.reason}")

@@ -13,11 +13,11 @@ from sandbox_core.config.place import Place
 from sandbox_core.session.session import Session
 
 
-@click.command("why")
+@click.command("why", context_settings={"allow_interspersed_args": False})
 @click.argument("kind", type=click.Choice(questions.KINDS))
-@click.argument("target")
+@click.argument("words", nargs=-1, required=True, metavar="TARGET")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(kind: str, target: str, as_json: bool) -> None:
+def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
     """Say whether something is allowed, and by which rule.
 
     It exits with 0 for allowed and 1 for refused.
@@ -27,13 +27,20 @@ def command(kind: str, target: str, as_json: bool) -> None:
       pinfold why read ~/.aws/credentials
       pinfold why write ../other
       pinfold why host example.com:22
+      pinfold why command git push
       pinfold why command 'docker ps | head'
     """
+    if words in (("-h",), ("--help",)):
+        click.echo(click.get_current_context().get_help())
+        return
+    target, json_last = questions.target_in(kind, words)
+    if target is None:
+        raise click.UsageError("Give one TARGET. Only a command may be several words.")
     insist_on_outside("why")
     place = Place.find(os.getcwd(), os.environ)
     with Session.temporary(place, os.environ) as session:
         if not session.settings().enabled:
             click.echo("pinfold is off here, so this holds only for `pinfold run`.", err=True)
         decision = questions.verdict(session, kind, target, place.start)
-    click.echo(questions.render(decision, as_json))
+    click.echo(questions.render(decision, as_json or json_last))
     sys.exit(0 if decision.allowed else 1)

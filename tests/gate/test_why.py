@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from sandbox_core.claude.own_commands import is_report
+
 
 @pytest.mark.parametrize(
     ("kind", "target", "status", "words"),
@@ -39,3 +41,22 @@ def test_json_names_the_file_and_the_key(enabled):
     assert (answer["version"], answer["allowed"]) == (1, False)
     assert answer["rule"]["key"] == "sandbox.filesystem.denyWrite"
     assert answer["rule"]["file"] == str(enabled.path(".claude/settings.local.json"))
+
+
+@pytest.mark.parametrize(
+    ("line", "asks"),
+    [("git push -f", True), ("git pull", False), ("rm -rf /", True), ("rm -rfh build", False)],
+)
+def test_a_command_needs_no_quotes_and_a_prompt_is_foretold(world, line, asks):
+    world.settings("local", {"permissions": {"ask": ["Bash(git push *)"]}})
+    world.settings("user", {"pinfold": {"enabled": True}})
+    answer = json.loads(world.pinfold("why", "command", *line.split(), "--json").stdout)
+    assert (answer["subject"], answer["allowed"], answer["asks"]) == (line, True, asks)
+    assert ("is asked first" in answer["reason"]) == asks
+    assert is_report(("why", "command", *line.split()))
+
+
+def test_only_a_command_may_be_several_words(world):
+    assert world.pinfold("why", "read", "a", "b").returncode == 2
+    assert not is_report(("why", "read", "a", "b"))
+    assert "Examples" in world.pinfold("why", "read", "--help").stdout

@@ -23,6 +23,7 @@ from tests.support.world import World
 
 Timer = Callable[[], float]
 FILES_PER_FOLDER = 100
+_WITHOUT_LOCAL = ["--setting-sources", "user,project"]
 
 
 def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
@@ -41,7 +42,7 @@ def show(title: str, figures: Mapping[str, float], note: str = "") -> None:
 
 
 @cache
-def launchers(world: World) -> dict[str, Callable[[], Claude]]:
+def launchers(world: World) -> dict[str, Callable[..., Claude]]:
     """The same project for each, from a home of its own."""
     found = {}
     for name in ("none", "built-in"):
@@ -49,8 +50,7 @@ def launchers(world: World) -> dict[str, Callable[[], Claude]]:
         other.sandbox("user", enabled=name == "built-in", failIfUnavailable=True)
         env = {**world.env, "HOME": str(other.home)}
         trust(env, world.project)
-        without_local = ["--setting-sources", "user,project"]
-        found[name] = partial(Claude, world.project, env, plugin=None, arguments=without_local)
+        found[name] = partial(Claude, world.project, env, plugin=None, arguments=_WITHOUT_LOCAL)
     return {**found, "pinfold": partial(Claude, world.project, world.env, plugin=None)}
 
 
@@ -95,6 +95,9 @@ def file_tools(world: World, rounds: int) -> None:
     trust(world.env, elsewhere)
     rivals = dict(launchers(world))
     rivals["not opted in"] = partial(Claude, elsewhere, world.env, plugin=None)
+    hook = {"type": "command", "command": "/bin/sh", "args": ["-c", ":"]}
+    idle = ["--settings", json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}})]
+    rivals["empty-hook"] = partial(rivals["none"], arguments=[*_WITHOUT_LOCAL, *idle])
     del rivals["built-in"]
     numbers = iter(range(10**9))
 
@@ -113,12 +116,9 @@ def file_tools(world: World, rounds: int) -> None:
             got = medians({n: partial(timer, s, files[n]) for n, s in sessions.items()}, rounds)
             show(title, got, f"added by pinfold: {got['pinfold'] - got['none']:.1f}")
     (python,) = world.path("~/.local/share/pinfold/venvs").glob("*/bin/python")
-    hook = ["env", "-C", elsewhere, "/bin/sh", world.path("~/src/pinfold/hooks/gate")]
     bare = {
         "python -c ''": partial(program, world, python, "-c", ""),
         "python -I -S -c ''": partial(program, world, python, "-I", "-S", "-c", ""),
-        "sh -c :": partial(program, world, *hook[:4], "-c", ":"),
-        "the hook, not opted in": partial(program, world, *hook),
     }
     show("For scale", medians(bare, rounds))
 

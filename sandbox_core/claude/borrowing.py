@@ -11,7 +11,6 @@ import re
 import select
 import signal
 import stat
-import sys
 import threading
 from contextlib import ExitStack, suppress
 
@@ -29,8 +28,8 @@ class Borrowed:
     """In place of a Channel. Raises OSError if this entry cannot be served so."""
 
     def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
-        if sys.platform != "linux" or not hasattr(os, "pidfd_open"):
-            raise OSError("no /proc")
+        if (pidfd_open := getattr(os, "pidfd_open", None)) is None:
+            raise OSError("it needs Linux, and a Python that was built to use it")
         self._pid, self._receiving, self._closed = pid, threading.Lock(), False
         with ExitStack() as held:
 
@@ -38,7 +37,7 @@ class Borrowed:
                 held.callback(os.close, fd)
                 return fd
 
-            self._ended = hold(os.pidfd_open(pid))
+            self._ended = hold(pidfd_open(pid))
             self._folder = hold(os.open(f"/proc/{pid}", os.O_RDONLY))
             # In a process namespace, its number means another process here.
             theirs = os.stat(f"fd/{_SLOT}", dir_fd=self._folder)

@@ -1,61 +1,36 @@
-"""The `pinfold` command: finds the verb, and turns failures into messages."""
+"""Starts the `pinfold` command, and turns failures into messages."""
 
 from __future__ import annotations
 
-import importlib
-import keyword
+import gc
 import sys
 
-import click
-
-from sandbox_core import cli
 from sandbox_core.policy.decision import PinfoldError, printable
-
-VERBS = (
-    "enable", "disable", "configure", "import", "status", "why", "allow", "run", "doctor",
-    "credentials", "log", "suggest", "ticket", "install", "uninstall",
-)  # fmt: skip
-
-
-class Verbs(click.Group):
-    """Imports only the verb that is asked for: `pinfold run` should not pay for the wizard."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(VERBS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in VERBS:
-            return None
-        name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = importlib.import_module(f"{cli.__name__}.{name}").command
-        return command
-
-
-@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="pinfold", prog_name="pinfold")
-def pinfold() -> None:
-    """One sandbox policy for every Claude Code tool.
-
-    \b
-    Examples:
-      pinfold enable             switch it on in this project
-      pinfold status             what is in force, and where each rule came from
-      pinfold run -- npm test    run any program under the same policy
-
-    \b
-    Shell completion (or zsh_source, fish_source):
-      eval "$(_PINFOLD_COMPLETE=bash_source pinfold)"
-    """
 
 
 def main() -> None:
     try:
-        if sys.platform == "win32":
-            raise PinfoldError(
-                'native Windows has no sandbox that it can use. Use WSL2: run "wsl --install".'
-            )
-        pinfold(prog_name="pinfold")
+        _start(sys.argv[1:])
     except (PinfoldError, OSError) as error:
         message = "\n".join(map(printable, str(error).removeprefix("pinfold: ").split("\n")))
-        click.echo(f"pinfold: {message}", err=True)
+        print(f"pinfold: {message}", file=sys.stderr)
         sys.exit(2)
+
+
+def _start(words: list[str]) -> None:
+    if sys.platform == "win32":
+        raise PinfoldError(
+            'native Windows has no sandbox that it can use. Use WSL2: run "wsl --install".'
+        )
+    if words[:2] == ["run", "--"] and words[2:]:
+        # There is no option to parse, and a wrapper should be quick: click is a tenth of its time.
+        gc.disable()
+        from sandbox_core.confine.platforms import head_start
+
+        head_start()
+        from sandbox_core.cli.running import run
+
+        run(tuple(words[2:]))
+    from sandbox_core.cli.verbs import pinfold
+
+    pinfold(prog_name="pinfold")

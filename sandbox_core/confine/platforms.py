@@ -3,16 +3,36 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sandbox_core.confine.backend import Sandbox, Unavailable
 from sandbox_core.confine.watcher import Blind, Watcher
-from sandbox_core.policy.model import Policy
+
+if TYPE_CHECKING:
+    from sandbox_core.policy.model import Policy
 
 REMAPS = sys.platform == "linux"  # whether the backend can show one file in place of another
 
 
+_begun: list[Sandbox] = []
+
+
+def head_start() -> None:
+    """Begin the usual sandbox, so that its programs load while this process does."""
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux.sandbox import BubblewrapSandbox
+
+        with suppress(Unavailable):  # `new_sandbox` says why
+            _begun.append(BubblewrapSandbox())
+
+
 def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
+    if _begun and not (policy.bwrap_path or policy.weaker_nested):
+        return _begun.pop()
+    while _begun:
+        _begun.pop().close()
     sandbox: Sandbox | None = None
     if sys.platform == "linux":
         from sandbox_core.confine.linux.sandbox import BubblewrapSandbox

@@ -39,6 +39,10 @@ class PathRule:
     tools_only: bool = False  # opens a place to the file tools, never to commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
 
+    def __hash__(self) -> int:
+        """Quicker than one of every field: each joining of two lists of rules hashes them all."""
+        return hash((self.pattern.base, self.pattern.parts, self.origin.text))
+
 
 Match = tuple[PathRule, int]
 

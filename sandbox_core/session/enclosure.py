@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import new_sandbox
-from sandbox_core.egress.gateway import Gateway
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
@@ -16,23 +15,29 @@ from sandbox_core.session.probe import probe
 
 
 class Enclosure:
+    """`meanwhile` is work to do while the sandbox's own programs load."""
+
     def __init__(
         self,
         folder: Path,
-        policy: Policy,
+        settings: Policy,
+        meanwhile: Callable[[], object],
         environ: Mapping[str, str],
         vault: Vault,
         report: Callable[[Decision], None],
     ) -> None:
         self._folder = folder
         self.proven = False
-        self.sandbox = new_sandbox(folder, policy)
+        self.sandbox = new_sandbox(folder, settings)
         with ExitStack() as started:
-            network = self.sandbox.start()
             started.callback(self.sandbox.close)
+            meanwhile()
+            from sandbox_core.egress.gateway import Gateway
+
+            network = self.sandbox.start()
             self.gateway = Gateway(network, environ, folder / "public", vault, report)
             started.callback(self.gateway.close)
-            self.gateway.start(policy.network)
+            self.gateway.start(settings.network)
             self._started = started.pop_all()
 
     def apply(self, plan: Plan) -> None:

@@ -15,19 +15,33 @@ _QUOTES = ("'\"'\"'", "'\\''")  # how a shell line spells ' between single quote
 
 _NAME = r"(?:token|secret|passw(?:or)?d|passphrase|credential|apikey|[_-](?:key|pass|pwd|pat|auth))"
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
-# Group 1 stays; the rest of a match goes. Left as text, so that importing compiles nothing.
+_NAME_SIGNS = "token secret pass credential key pwd pat auth"
+# Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
+# a text that holds one of its signs.
 _SHAPES = (
-    r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)",
-    r"(://)[^/\s\"']+(?=@)",
-    r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+",
-    r"(?i)(\bbearer\s)[\w.~+/=-]{8,}",
-    rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?\s?[=:]\s?\\?){_VALUE}",
-    rf"(?i)((?<![\w-])(?:--?[\w-]{{0,30}}?|\w{{1,30}}_\w{{0,30}}?){_NAME}\s+)(?!-){_VALUE}",
-    rf"(?i)([?&](?:key|sig|signature|x-amz-signature|code|auth)=|--pass[= ]){_VALUE}",
-    rf"((?<!\S)(?:-u|--user|--proxy-user)[= ]?)(?=[\"']?[^\s:]{{1,100}}:){_VALUE}",
-    rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
-    r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
-    r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-fA-F]{32,})",
+    ("-----begin", r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)"),
+    ("://", r"(://)[^/\s\"']+(?=@)"),
+    ("authorization cookie", r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+"),
+    ("bearer", r"(?i)(\bbearer\s)[\w.~+/=-]{8,}"),
+    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?\s?[=:]\s?\\?){_VALUE}"),
+    (
+        _NAME_SIGNS,
+        rf"(?i)((?<![\w-])(?:--?[\w-]{{0,30}}?|\w{{1,30}}_\w{{0,30}}?){_NAME}\s+)(?!-){_VALUE}",
+    ),
+    (
+        "? & --pass",
+        rf"(?i)([?&](?:key|sig|signature|x-amz-signature|code|auth)=|--pass[= ]){_VALUE}",
+    ),
+    ("-u", rf"((?<!\S)(?:-u|--user|--proxy-user)[= ]?)(?=[\"']?[^\s:]{{1,100}}:){_VALUE}"),
+    (
+        "mysql mariadb sshpass login",
+        rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
+    ),
+    (
+        "gh github_pat_ glpat- k_ k- xox npm_ hf_ pypi- aiza",
+        r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
+    ),
+    ("", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-fA-F]{32,})"),
 )
 # A long word, or 40 characters of base64 such as an AWS secret key.
 _RANDOM = r"(?<![\w/+.-])[A-Za-z0-9+][A-Za-z0-9/+]{39}(?![\w/+.-])|[A-Za-z0-9+_-]{24,}"
@@ -66,8 +80,10 @@ def scrub(text: str) -> str:
     kept = text[:_SCANNED]
     if len(text) > _SCANNED:  # a token cut in half would no longer be recognised
         kept = kept[: max(kept.rfind(" "), kept.rfind("\n"), 0)]
-    for shape in _SHAPES:
-        kept = re.sub(shape, rf"\1{REDACTED}", kept)
+    folded = kept.casefold()
+    for signs, shape in _SHAPES:
+        if any(sign in folded for sign in signs.split(" ")):
+            kept = re.sub(shape, rf"\1{REDACTED}", kept)
     kept = re.sub(_RANDOM, _unless_a_name, kept)
     if len(kept) > MAX_TEXT or len(text) > _SCANNED:
         return f"{kept[:MAX_TEXT]}[cut from {len(text)} characters]"

@@ -23,6 +23,7 @@ class Sentry:
         for fd in (self._woken, *descriptors):
             self._poll.register(fd, select.POLLIN)
         self._busy = False
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sentry", daemon=True)
         self._thread.start()
 
@@ -35,6 +36,7 @@ class Sentry:
         self._busy = False
 
     def close(self) -> None:
+        self._closing.set()
         os.close(self._waker)
         self._thread.join()
         os.close(self._woken)
@@ -51,4 +53,4 @@ class Sentry:
             if due := began - last_round >= _ROUND_SECONDS:
                 last_round = began
             self._look(due)
-            time.sleep(min((time.monotonic() - began) * _REST, _ROUND_SECONDS))
+            self._closing.wait(min((time.monotonic() - began) * _REST, _ROUND_SECONDS))

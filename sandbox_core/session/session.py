@@ -203,9 +203,8 @@ class Session:
             prepare_caches(
                 place.folders.project_cache(place.root), self.environ, place.home, place.root
             )
-            policy = self.policy()
             self._enclosure = Enclosure(
-                self.folder, policy, self.environ, warden.vault, self._report
+                self.folder, self.settings(), self._look, self.environ, warden.vault, self._report
             )
         state, gateway = self._look(), self._enclosure.gateway
         gateway.update(state.policy.network)

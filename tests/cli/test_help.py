@@ -3,7 +3,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from sandbox_core.cli.main import VERBS, pinfold
+from sandbox_core.cli.verbs import VERBS, pinfold
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -29,22 +29,27 @@ class Namespaces:
             "--dev", "/dev", *([] if host_proc else ["--proc", "/proc"]),
             "--info-fd", str(info_end), "--", sys.executable, "-I", "-S", _INIT,
         ]  # fmt: skip
-        with open(info, "rb") as report:
-            try:
-                self._process = subprocess.Popen(
-                    argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                    pass_fds=[info_end], env={}, cwd="/", start_new_session=True, bufsize=0,
-                )  # fmt: skip
-            except OSError as error:
-                raise Unavailable(diagnosis.missing(f"{found}: {error.strerror}")) from None
-            finally:
-                os.close(info_end)
-            assert self._process.stdin and self._process.stdout
-            self._questions, self._answers = self._process.stdin, self._process.stdout
+        self._found, self._report = found, open(info, "rb")  # noqa: SIM115
+        try:
+            self._process = subprocess.Popen(
+                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                pass_fds=[info_end], env={}, cwd="/", start_new_session=True, bufsize=0,
+            )  # fmt: skip
+        except OSError as error:
+            self._report.close()
+            raise Unavailable(diagnosis.missing(f"{found}: {error.strerror}")) from None
+        finally:
+            os.close(info_end)
+        assert self._process.stdin and self._process.stdout
+        self._questions, self._answers = self._process.stdin, self._process.stdout
+
+    def await_init(self) -> int:
+        """Its process number."""
+        with self._report:
             if not self._answers.read(1):
                 output = self._process.communicate()[1].decode(errors="replace")
-                raise Unavailable(diagnosis.refused(found, output))
-            self.init: int = json.load(report)["child-pid"]
+                raise Unavailable(diagnosis.refused(self._found, output))
+            return int(json.load(self._report)["child-pid"])
 
     def alive(self) -> bool:
         return self._ask() != b""
@@ -55,6 +60,7 @@ class Namespaces:
     def close(self) -> None:
         if not self._questions.closed:
             self._process.communicate()
+        self._report.close()
 
     def _ask(self) -> bytes:
         try:

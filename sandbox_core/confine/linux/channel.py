@@ -5,13 +5,13 @@ Both ends are pinfold's own and out of the sandbox's reach, so marshal is safe h
 
 from __future__ import annotations
 
+import _socket
 import marshal
 import os
-import socket
 import sys
 from collections.abc import Sequence
 
-TYPE_CHECKING = False  # importing `typing` would slow the keeper's start
+TYPE_CHECKING = False  # importing `typing`, like `socket`, would slow the keeper's start
 if TYPE_CHECKING:
     from typing import Any
 
@@ -19,16 +19,17 @@ _MAX_FDS = 8
 _SAME_SPELLING = sys.getfilesystemencoding() == "utf-8"  # as in the keeper, which has no locale
 
 
-def send(peer: socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
+def send(peer: _socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
     body = marshal.dumps(message if _SAME_SPELLING else _respelled(message))
-    socket.send_fds(peer, [len(body).to_bytes(4, "big")], fds)
+    rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+    passed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
+    peer.sendmsg([len(body).to_bytes(4, "big")], passed)
     peer.sendall(body)
 
 
-def receive(peer: socket.socket) -> tuple[Any, list[int]]:
+def receive(peer: _socket.socket) -> tuple[Any, list[int]]:
     """Raises ConnectionError once the other end is gone."""
-    # Not socket.recv_fds, which ignores its flags.
-    head, extras, _, _ = peer.recvmsg(4, socket.CMSG_SPACE(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC)
+    head, extras, _, _ = peer.recvmsg(4, _socket.CMSG_SPACE(4 * _MAX_FDS), _socket.MSG_CMSG_CLOEXEC)
     fds = [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
     missing, parts = int.from_bytes(head, "big"), []
     while missing and (part := peer.recv(missing)):

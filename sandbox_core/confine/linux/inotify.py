@@ -70,4 +70,11 @@ class Inotify:
         return [self._fd]
 
     def close(self) -> None:
-        os.close(self._fd)
+        """The last close waits 20 ms for the kernel, so a shell makes it, just after this one."""
+        theirs, ours = os.pipe()
+        actions = [(os.POSIX_SPAWN_DUP2, theirs, 0)]
+        actions += ((os.POSIX_SPAWN_DUP2, self._fd, output) for output in (1, 2))
+        with suppress(OSError):
+            os.posix_spawn("/bin/sh", ["sh", "-c", "read _"], {}, file_actions=actions)
+        for fd in (self._fd, theirs, ours):
+            os.close(fd)

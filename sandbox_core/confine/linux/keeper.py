@@ -6,10 +6,10 @@ The keeper never joins the process namespace: no command can see it.
 
 from __future__ import annotations
 
+import _socket
 import fcntl
 import os
 import resource
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,7 +25,7 @@ _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 class Keeper:
     """Each public method is a request, and returns the descriptors to hand over."""
 
-    def __init__(self, control: socket.socket, init: int) -> None:
+    def __init__(self, control: _socket.socket, init: int) -> None:
         self._control = control
         self._views: list[View] = []
         self._self = os.open("/proc/self", os.O_PATH)
@@ -75,7 +75,7 @@ class Keeper:
         return []
 
     def new_socket(self, family: int, kind: int, protocol: int) -> list[int]:
-        return [socket.socket(family, kind, protocol).detach()]
+        return [_socket.socket(family, kind, protocol).detach()]
 
     def terminal(self) -> list[int]:
         flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
@@ -84,7 +84,7 @@ class Keeper:
         return [master, fcntl.ioctl(master, _TIOCGPTPEER, flags)]
 
     def runner(self, all_unix_sockets: bool) -> list[int]:
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket.socketpair()
         if os.fork() == 0:
             try:
                 self._control.close()
@@ -95,7 +95,7 @@ class Keeper:
         ours.close()
         return [theirs.detach()]
 
-    def _run_commands(self, control: socket.socket, all_unix_sockets: bool) -> None:
+    def _run_commands(self, control: _socket.socket, all_unix_sockets: bool) -> None:
         for view in self._views:
             view.close()
         syscalls.setns(self._host)
@@ -147,7 +147,7 @@ def main(fd: int) -> None:
     """Answer each request with None, or with the error's number, text and path."""
     import warnings  # noqa: F401  os.execvpe imports it, and a view may hide the library
 
-    control = socket.socket(fileno=fd)
+    control = _socket.socket(fileno=fd)
     keeper = None
     try:
         while True:

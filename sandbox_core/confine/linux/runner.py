@@ -7,27 +7,28 @@ its one Landlock domain, which is what lets them reach each other's Unix sockets
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import _socket
 import fcntl
 import os
 import select
-import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from sandbox_core.confine.linux import channel, seccomp, syscalls
 
 _TIOCSCTTY = 0x540E
+_PIDFD_OPEN = 434  # portable builds of Python lack os.pidfd_open
 
 
 class Runner:
     """`user` is the user namespace for commands, if it is not the one that the runner is in."""
 
-    def __init__(self, control: socket.socket, user: int | None, code: bytes) -> None:
+    def __init__(self, control: _socket.socket, user: int | None, code: bytes) -> None:
         self._control = control
         self._user = user
         self._code = code
         self._poll = select.poll()
-        self._callers: dict[int, tuple[socket.socket, int]] = {}  # to the command's pid
-        self._children: dict[int, tuple[socket.socket, int]] = {}  # by pidfd
+        self._callers: dict[int, tuple[_socket.socket, int]] = {}  # to the command's pid
+        self._children: dict[int, tuple[_socket.socket, int]] = {}  # by pidfd
 
     def serve(self) -> None:
         self._poll.register(self._control, select.POLLIN)
@@ -42,7 +43,7 @@ class Runner:
                 self._fork(*channel.receive(self._control))
 
     def _fork(self, request: tuple[list[str], dict[str, str], str], fds: list[int]) -> None:
-        caller = socket.socket(fileno=fds[0])
+        caller = _socket.socket(fileno=fds[0])
         try:
             pid = os.fork()
         except OSError:  # the sandbox's init is gone, or no process is to be had
@@ -50,7 +51,7 @@ class Runner:
         else:
             if pid == 0:
                 self._become(*request, view=fds[1], streams=fds[2:])
-            pidfd = os.pidfd_open(pid)
+            pidfd = syscalls.call("syscall", _PIDFD_OPEN, pid, 0)
             self._children[pidfd] = self._callers[fds[0]] = (caller, pid)
             self._poll.register(pidfd, select.POLLIN)
             self._poll.register(caller, select.POLLIN)
@@ -105,7 +106,7 @@ class Runner:
         os.close(pidfd)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         self._forget(caller.fileno())
-        with caller, suppress(OSError):
+        with closing(caller), suppress(OSError):
             channel.send(caller, status)
 
     def _forget(self, fd: int) -> None:

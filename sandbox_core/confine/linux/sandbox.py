@@ -24,7 +24,6 @@ from sandbox_core.policy.patterns import lineage
 
 class BubblewrapSandbox:
     def __init__(self, program: str | None = None, host_proc: bool = False) -> None:
-        self._program = program
         self._host_proc = host_proc
         self._runners: dict[bool, RunnerClient] = {}
         self._view: int | None = None
@@ -35,23 +34,23 @@ class BubblewrapSandbox:
         self._access: Access | None = None
         self._mounts: list[Mount] = []
         self._restrictions: set[Mount] = set()  # all that the newest view has been given
-
-    def start(self) -> OwnNetwork:
         system = os.uname()
         if cause := diagnosis.unsupported(system.release, system.machine, tuple(seccomp.MACHINES)):
             raise Unavailable(cause)
-        self._keeper = KeeperClient()  # first, so that the two interpreters start side by side
+        # Two interpreters start here, side by side with whatever the caller does before `start`.
+        self._keeper = KeeperClient()
         try:
-            self._namespaces = Namespaces(self._program, self._host_proc)
+            self._namespaces = Namespaces(program, host_proc)
         except Unavailable:
             self._keeper.close()
             raise
+
+    def start(self) -> OwnNetwork:
         try:
-            self._keeper.request("enter", self._namespaces.init)
-            return OwnNetwork(self._keeper)
+            self._keeper.request("enter", self._namespaces.await_init())
         except OSError as error:
-            self.close()
             raise Unavailable(diagnosis.not_entered(error)) from None
+        return OwnNetwork(self._keeper)
 
     def alive(self) -> bool:
         runners = all(runner.alive() for runner in self._runners.values())

@@ -18,6 +18,7 @@ class Lookup:
         self.seen: dict[str, Stamp | None] = {}
         self.examined: list[str] = []  # those of `seen` whose folder exists
         self.closed: set[str] = set()
+        self._refused: set[str] = set()  # the names in those that were asked for
         self._resolved: dict[str, tuple[str, tuple[str, ...]]] = {"": ("/", ()), "/": ("/", ())}
 
     def stamp(self, path: str) -> Stamp | None:
@@ -31,6 +32,7 @@ class Lookup:
                     self.seen[path] = stamp_of(os.lstat(path))
                 except PermissionError:
                     self.closed.add(folder)
+                    self._refused.add(path)
                 except OSError:
                     pass
         return self.seen[path]
@@ -57,14 +59,18 @@ class Lookup:
             try:
                 new = stamp_of(os.lstat(path))
             except PermissionError:
+                if path in self._refused:
+                    continue
                 return None
             except OSError:
                 pass
+            if path in self._refused:
+                return None
             if new != old:
                 if not (old and new) or old[:2] != new[:2] or new.kind == stat.S_IFLNK:
                     return None
                 self.seen[path] = changed[path] = new
-        return None if self.closed else changed
+        return changed
 
     def _step(self, folder: str, name: str, depth: int) -> tuple[str, tuple[str, ...]]:
         if name in ("", ".", ".."):

@@ -44,8 +44,9 @@ class Session:
         agent: bool = False,
     ) -> None:
         self.place, self.environ, self.folder = place, dict(environ), folder
-        self.scratch = folder / "scratch"
-        for name in ("public", "scratch", "tmp"):
+        # One level down: a change to a mounted folder's own entries has the mounts checked again.
+        self.scratch = folder / "scratch/commands"
+        for name in ("public", "scratch", "scratch/commands", "tmp"):
             place.folders.make_private(folder / name)
         settings = LivePolicy(place, profile=profile, agent=agent)
         self._warden = Warden(place, environ, folder, settings)

@@ -79,7 +79,8 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
             _forward_signals(job.signal)
             for number in early:
                 job.signal(number)
-            gc.enable()  # `main` held it back until here
+            gc.freeze()  # or the collector, which `main` held back, would go through it all
+            gc.enable()
             outcome = job.wait()
         finally:
             notes = session.stop()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sandbox_core.config.files import SettingsError, read_bounded
 from sandbox_core.policy.patterns import join, lineage
 
 
-@dataclass(frozen=True)
-class Checkout:
+class Checkout(NamedTuple):
     root: str
     main_root: str
     git_dir: str | None = None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox_core.config.atomic import locked, replace_file
 from sandbox_core.config.folders import Folders
@@ -13,8 +13,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 _HEADER = "version 1"
 
 
-@dataclass(frozen=True)
-class Registry:
+class Registry(NamedTuple):
     """One folder a line, which `sh` can read too."""
 
     folders: Folders

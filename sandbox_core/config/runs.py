@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,7 +20,8 @@ def temporary_folder(folders: Folders) -> Iterator[Path]:
         for other in runs.iterdir():
             with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 remove_folder(other)
-        folder = Path(tempfile.mkdtemp(prefix="", dir=runs))
+        folder = runs / os.urandom(4).hex()
+        folder.mkdir(0o700)
         held = os.open(folder, os.O_RDONLY)
         fcntl.flock(held, fcntl.LOCK_EX)
     try:

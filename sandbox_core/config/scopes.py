@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 
 class Who(Enum):
@@ -13,8 +13,7 @@ class Who(Enum):
     MANAGED = "managed settings"
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     """With `order` (strictest first), `who` limits only the values looser than `default`.
 
     `opens` names the kind of opening, which a lock or a profile can close as a whole.

@@ -6,8 +6,8 @@ import os
 import re
 import stat
 import time
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from sandbox_core.confine.plan import Stamp
 from sandbox_core.confine.watcher import Watcher
@@ -22,8 +22,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return Stamp(stat.S_IFMT(status.st_mode), status.st_ino, status.st_ctime_ns)
 
 
-@dataclass(frozen=True)
-class _Matcher:
+class _Matcher(NamedTuple):
     """The patterns' state in one folder. Most names fail `sieve`, and cost one regex call."""
 
     deep: Remainders

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.origin import Origin
@@ -25,8 +25,7 @@ class Mask:
     claims: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class AwsPair:
+class AwsPair(NamedTuple):
     """The names of the variables that make up one AWS identity."""
 
     key_id: str

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 GrantKind = Literal["host", "read", "write"]
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     """`target` is a host entry as in `allowedDomains`, or an absolute path that holds no link."""
 
     kind: GrantKind

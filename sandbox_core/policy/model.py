@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sandbox_core.policy.credentials import Credentials
 from sandbox_core.policy.decision import Problem
@@ -13,8 +14,7 @@ from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.variables import VariableRules
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One item of a list in the settings."""
 
     value: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.hosts import HostPattern, as_address, authority
@@ -13,8 +13,7 @@ NetworkMode = Literal["custom", "blocked", "allowed"]
 WEB_PORTS = (80, 443)
 
 
-@dataclass(frozen=True)
-class HostRule:
+class HostRule(NamedTuple):
     pattern: HostPattern
     origin: Origin
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from sandbox_core.policy.origin import Origin, Scope
 
@@ -27,8 +28,7 @@ _LOOKS_SECRET = Origin(Scope.DEFAULT, "variables that look like tokens, keys or 
 _CLAUDES_OWN = Origin(Scope.DEFAULT, "Claude Code's own variables")
 
 
-@dataclass(frozen=True)
-class VariableRule:
+class VariableRule(NamedTuple):
     name: str  # may hold `*`
     origin: Origin
 

@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from sandbox_core.config.git import GitError
 from sandbox_core.policy.patterns import join
@@ -30,8 +30,7 @@ _WRITTEN = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     path: str
     why: str
     substance: tuple[bytes, ...] = ()  # the parts that matter, to know them again

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox_core.config.place import Place
 from sandbox_core.confine.lookup import stamps
@@ -23,8 +24,7 @@ from sandbox_core.session.reachable import devices, sockets, unreachable
 from sandbox_core.session.repositories import Repositories
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     """What holds now. `policy` has every rule, and `settings` only the files' and the grants'."""
 
     settings: Policy

@@ -43,9 +43,12 @@ class KeeperClient:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
         with self._lock:
             self._control.close()
+
+    def close(self) -> None:
+        self.dismiss()
         self._process.wait()
 
 

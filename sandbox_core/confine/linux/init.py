@@ -21,3 +21,4 @@ if __name__ == "__main__":
             os.write(1, b"0")
         else:
             os.write(1, b"1")
+    os._exit(0)  # at once: the others end with it

@@ -124,8 +124,9 @@ class BubblewrapSandbox:
         if self._view is not None:
             os.close(self._view)
             self._view = None
-        self._keeper.close()
+        self._keeper.dismiss()  # so that the two end side by side
         self._namespaces.close()
+        self._keeper.close()
 
     def _build(self, wanted: dict[Mount, object]) -> None:
         (view,) = self._mount("build", [tuple(mount) for mount in self._mounts])

@@ -192,3 +192,12 @@ def test_a_device_passes_through_when_it_is_listed(world):
         live.works(f": <{device}")
         world.settings("local", {"pinfold": {"devices": []}})
         live.fails(f"test -c {device}")
+
+
+def test_an_opening_in_a_hidden_folder_survives_being_made_again(world):
+    world.sandbox(filesystem={"denyRead": ["~/vault"], "allowRead": ["~/vault/open"]})
+    with Live(world) as live:
+        for _ in range(4):  # ext4 soon gives a new folder the number of a removed one
+            world.host("rm -rf ~/vault; mkdir -p ~/vault/open; touch ~/vault/open/a ~/vault/b")
+            live.works("cat ~/vault/open/a")
+            live.fails("cat ~/vault/b")

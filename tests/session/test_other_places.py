@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.live import Live, descendants
+from tests.support.live import Live, descendants, eventually
 from tests.support.reduced import prepared
 from tests.support.world import SECRET, linux_only
 
@@ -51,8 +51,8 @@ def test_a_new_worktree_keeps_the_settings_that_it_shares(shared):
 def test_the_user_is_told_of_what_was_taken_while_a_job_ran(host):
     host.run(JOB)
     host.world.write(".mcp.json", "{}")
-    host.run("true")
-    message = host.reply(host.event("Read", file_path="/etc/hosts"))["systemMessage"]
+    read = host.event("Read", file_path="/etc/hosts")
+    message = eventually(lambda: host.reply(read).get("systemMessage"))
     moved = host.world.path(message.rpartition("moved to ")[2].removesuffix("."))
     assert ".mcp.json appeared" in message and moved.read_text() == "{}"
 

@@ -66,6 +66,7 @@ class OwnNetwork:
 class RunnerClient:
     def __init__(self, keeper: KeeperClient, all_unix_sockets: bool) -> None:
         self._control = socket.socket(fileno=keeper.request("runner", all_unix_sockets)[0])
+        self._lost = threading.Event()  # a command can learn of its end before this socket does
 
     def spawn(
         self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
@@ -75,13 +76,13 @@ class RunnerClient:
         with theirs:
             request = (list(map(os.fspath, argv)), dict(environ), cwd)
             channel.send(self._control, request, [theirs.fileno(), *fds])
-        return Command(ours)
+        return Command(ours, self._lost)
 
     def alive(self) -> bool:
         try:
             self._control.recv(1, socket.MSG_DONTWAIT)  # it never speaks, so this is its end
         except BlockingIOError:
-            return True
+            return not self._lost.is_set()
         except OSError:
             pass
         return False
@@ -91,8 +92,8 @@ class RunnerClient:
 
 
 class Command:
-    def __init__(self, runner: socket.socket) -> None:
-        self._runner = runner
+    def __init__(self, runner: socket.socket, lost: threading.Event) -> None:
+        self._runner, self._lost = runner, lost
         self._lock = threading.RLock()  # `signal` may be called by a signal handler
 
     def signal(self, number: int) -> None:
@@ -103,6 +104,7 @@ class Command:
         try:
             return int(channel.receive(self._runner)[0])
         except OSError:  # the runner was killed; closing the sandbox ends the command too
+            self._lost.set()
             return -signal.SIGKILL
         finally:
             with self._lock:

@@ -60,6 +60,9 @@ class View:
         self._twins: dict[str, str] = {}
         self._names = map(str, range(2**62))
         self._stock = -1
+        # A folder that the host removes loses its mount. While it is held here, or by its twin, a
+        # new one cannot take its number and pass for it.
+        self._held: list[int] = []
 
     def build(self, records: list[Record], own: dict[str, int], dev: int) -> None:
         """`own` holds the sandbox's /dev and /proc, and `dev` a writable handle on the former."""
@@ -69,6 +72,9 @@ class View:
             trees = {}
             for record in records:
                 path, kind, source = record
+                if kind in ("read", "skeleton") and os.path.isdir(path):
+                    with _naming(path), suppress(FileNotFoundError):
+                        self._held.append(syscalls.open_path(path))
                 if kind in _FROM_THE_HOST and path != "/":
                     with _naming(path), suppress(FileNotFoundError):
                         trees[record] = copy_of(source or path)
@@ -108,7 +114,8 @@ class View:
             raise failures[0]
 
     def close(self) -> None:
-        os.close(self.namespace)
+        for fd in (self.namespace, *self._held):
+            os.close(fd)
         if self._stock >= 0:
             os.close(self._stock)
 

@@ -155,6 +155,7 @@ TMPDIR=$venv/tmp "$venv/bin/python" -I -m pip install --quiet --disable-pip-vers
   --no-input --no-compile --no-user "$checkout" ||
   fail 'pip could not install it; the cause is above. Any earlier installation is unchanged.'
 rm -rf "${venv:?}/tmp"
+rm -f "$venv"/lib/*/site-packages/distutils-precedence.pth # each start would run it, for nothing
 # Now, because every tool call starts it. Some dependency may ship a file that is not Python 3.
 "$venv/bin/python" -I -m compileall -qq -j 0 "$venv/lib" || true
 "$venv/bin/python" -I -m sandbox_core install --help >/dev/null

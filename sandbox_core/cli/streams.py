@@ -6,7 +6,6 @@ import fcntl
 import os
 import signal
 import stat
-import tempfile
 import termios
 import threading
 import tty
@@ -62,6 +61,8 @@ class Streams:
 
     def _lend_a_copy(self) -> None:
         """The program can seek in it, and a loop that shares the input loses nothing unread."""
+        import tempfile
+
         copy = self._undo.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         copy.write(os.pread(0, _MAX_COPIED, 0))
         copy.seek(os.lseek(0, 0, os.SEEK_CUR))

@@ -14,6 +14,7 @@ import stat
 import threading
 from contextlib import ExitStack, suppress
 
+from sandbox_core.claude import owner
 from sandbox_core.claude.relay import CANNOT_RUN
 from sandbox_core.claude.runner import Arrival
 
@@ -28,8 +29,6 @@ class Borrowed:
     """In place of a Channel. Raises OSError if this entry cannot be served so."""
 
     def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
-        if (pidfd_open := getattr(os, "pidfd_open", None)) is None:
-            raise OSError("it needs Linux, and a Python that was built to use it")
         self._pid, self._receiving, self._closed = pid, threading.Lock(), False
         with ExitStack() as held:
 
@@ -37,7 +36,7 @@ class Borrowed:
                 held.callback(os.close, fd)
                 return fd
 
-            self._ended = hold(pidfd_open(pid))
+            self._ended = hold(owner.handle(pid))
             self._folder = hold(os.open(f"/proc/{pid}", os.O_RDONLY))
             # In a process namespace, its number means another process here.
             theirs = os.stat(f"fd/{_SLOT}", dir_fd=self._folder)

@@ -24,12 +24,21 @@ def identity(pid: int) -> str | None:
     return subprocess.run(listing, capture_output=True, text=True, env={}).stdout.strip() or None
 
 
+def handle(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends. Raises OSError."""
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux.syscalls import pidfd_open
+
+        return pidfd_open(pid)
+    raise OSError("only Linux has one")
+
+
 def wait_for_end(pid: int, known_as: str) -> None:
     """Uses no CPU meanwhile, unless the kernel can neither watch a process nor is allowed to."""
     try:
         if sys.platform == "linux":
             watch = select.poll()
-            watch.register(os.pidfd_open(pid), select.POLLIN)
+            watch.register(handle(pid), select.POLLIN)
             if identity(pid) == known_as:
                 watch.poll()
         else:
@@ -39,7 +48,7 @@ def wait_for_end(pid: int, known_as: str) -> None:
             )
             if identity(pid) == known_as:
                 queue.control(None, 1)
-    except (OSError, AttributeError):  # some builds of Python have no pidfd_open
+    except OSError:
         while identity(pid) == known_as:
             time.sleep(1)
 

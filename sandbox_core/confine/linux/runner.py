@@ -16,7 +16,6 @@ from contextlib import closing, suppress
 from sandbox_core.confine.linux import channel, seccomp, syscalls
 
 _TIOCSCTTY = 0x540E
-_PIDFD_OPEN = 434  # portable builds of Python lack os.pidfd_open
 
 
 class Runner:
@@ -51,7 +50,7 @@ class Runner:
         else:
             if pid == 0:
                 self._become(*request, view=fds[1], streams=fds[2:])
-            pidfd = syscalls.call("syscall", _PIDFD_OPEN, pid, 0)
+            pidfd = syscalls.pidfd_open(pid)
             self._children[pidfd] = self._callers[fds[0]] = (caller, pid)
             self._poll.register(pidfd, select.POLLIN)
             self._poll.register(caller, select.POLLIN)

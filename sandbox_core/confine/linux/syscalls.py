@@ -72,3 +72,8 @@ def mount_id(fd: int) -> int:
     answer = ctypes.create_string_buffer(256)
     call("statx", fd, b"", _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW, 0x1000, answer)
     return int(struct.unpack_from("Q", answer, 144)[0])
+
+
+def pidfd_open(pid: int) -> int:
+    """Portable builds of Python, such as conda's, lack os.pidfd_open."""
+    return call("syscall", 434, pid, 0)

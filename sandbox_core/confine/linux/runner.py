@@ -76,7 +76,7 @@ class Runner:
                 _signal.signal(number, _signal.SIG_DFL)
             step = f"enter {cwd!r}"
             os.chdir(cwd)
-            os.closerange(3, 2**31 - 1)
+            syscalls.close_from(3)
             status, step = 127, f"run {argv[0]!r}"
             os.execvpe(argv[0], argv, environ)
         except (OSError, ValueError) as error:

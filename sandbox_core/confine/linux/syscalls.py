@@ -77,3 +77,8 @@ def mount_id(fd: int) -> int:
 def pidfd_open(pid: int) -> int:
     """Portable builds of Python, such as conda's, lack os.pidfd_open."""
     return call("syscall", 434, pid, 0)
+
+
+def close_from(fd: int) -> None:
+    """close_range(2). In those builds, os.closerange tries every number."""
+    call("syscall", 436, fd, 2**31 - 1, 0)

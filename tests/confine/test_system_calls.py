@@ -61,9 +61,11 @@ def listener(path):
 def test_a_socket_made_by_one_command_serves_the_next(world):
     needs_socket_right()
     serve = "import socket as s, time; k = s.create_server('own', family=s.AF_UNIX); time.sleep(60)"
+    world.sandbox()  # a .claude that appeared while the job runs would be taken away
     with Live(world) as live, listener(world.path("host")):
         live.works(f'{sys.executable} -Ic "{serve}" & until [ -S own ]; do sleep 0.05; done')
         world.sandbox(filesystem={"denyRead": ["README.md"], "allowWrite": ["~/work"]})
+        live.fails("cat README.md")
         live.works(connect("own"))
         live.fails(connect("host"))
         live.fails(f"mv host moved && {connect('moved')}")

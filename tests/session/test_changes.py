@@ -181,7 +181,9 @@ def test_a_home_that_is_reached_by_a_link(world):
 @linux_only
 def test_a_device_passes_through_when_it_is_listed(world):
     def opens(path):
-        return os.access(path, os.R_OK) and Path(path).is_char_device()
+        return (
+            Path(path).is_char_device() and world.call(["sh", "-c", f": <{path}"]).returncode == 0
+        )
 
     device = next(filter(opens, ("/dev/fuse", "/dev/net/tun", "/dev/kmsg")), None)
     if device is None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
+from sandbox_core.config.enabling import project_of
 from sandbox_core.config.files import SettingsError
 from sandbox_core.config.loader import ENABLED, opted_in
 from sandbox_core.config.registry import Registry
@@ -53,6 +53,5 @@ class Switch:
     def _only_mislaid(self, settings: Policy) -> bool:
         """A save or another branch can lose the opt-in. `disable` also unlists the project."""
         place = self._session.place
-        owner = os.path.dirname(os.path.dirname(place.local_settings))
         listed = Registry.of_projects(place.folders).read()
-        return ENABLED not in settings.origins and owner in listed
+        return ENABLED not in settings.origins and project_of(place.local_settings) in listed

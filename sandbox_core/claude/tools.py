@@ -13,7 +13,7 @@ from sandbox_core.claude.grep_tool import after_grep, before_grep
 from sandbox_core.claude.replies import Json
 from sandbox_core.claude.shell_tools import ShellTools
 from sandbox_core.claude.web_tools import WebTools
-from sandbox_core.config.checkout import find_checkout
+from sandbox_core.config.worktrees import is_worktree_of
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -55,11 +55,8 @@ class Tools:
         return {}
 
     def _enter(self, folder: str) -> None:
-        """A command can forge git's list of worktrees, but not the link back from the folder."""
-        place, checkout = self._session.place, find_checkout(folder)
-        if checkout is None or place.common_dir is None or folder in (place.root, place.main_root):
-            return
-        if (checkout.root, checkout.common_dir) == (folder, place.common_dir):
+        place = self._session.place
+        if folder not in (place.root, place.main_root) and is_worktree_of(folder, place):
             self._session.add_directory(folder)
 
 

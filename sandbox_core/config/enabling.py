@@ -130,7 +130,7 @@ def revert(place: Place, file: str) -> None:
         if made_file and made_folder:
             with suppress(OSError):  # it holds something else by now
                 os.rmdir(os.path.dirname(file))
-        Registry.of_projects(place.folders).remove(_owner(file))
+        Registry.of_projects(place.folders).remove(project_of(file))
         _derived.pop(file, None)
 
 
@@ -171,7 +171,7 @@ def editing_local(place: Place) -> Iterator[Settings]:
         yield settings
         # Before the write: a kill must not leave a prefix that uninstalling cannot find.
         if value_at(settings, prefix.KEY) == str(place.folders.entry):
-            Registry.of_projects(place.folders).add(_owner(file))
+            Registry.of_projects(place.folders).add(project_of(file))
         ignore_local_file(place)
 
 
@@ -205,7 +205,7 @@ def _wire(record: Record, place: Place, policy: Policy) -> None:
 
 
 def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
-    if place.root != place.main_root and _owner(place.local_settings) == place.main_root:
+    if place.root != place.main_root and project_of(place.local_settings) == place.main_root:
         # All worktrees share the file: what is shut to one of them must not be shut to the rest.
         openings = [rule for rule in policy.files.rules if rule.effect.allows]
         place = replace(
@@ -221,10 +221,10 @@ def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
 
 def _shares_the_ignore_line(place: Place, file: str) -> bool:
     """Whether another folder of this repository has an enabled local file."""
-    others = set(Registry.of_projects(place.folders).read()) - {_owner(file)}
+    others = set(Registry.of_projects(place.folders).read()) - {project_of(file)}
     repositories = (Place.find(other, os.environ).common_dir for other in others)
     return place.common_dir is not None and place.common_dir in repositories
 
 
-def _owner(local_file: str) -> str:
+def project_of(local_file: str) -> str:
     return os.path.dirname(os.path.dirname(local_file))

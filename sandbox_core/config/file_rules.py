@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from sandbox_core.config import needs, protected
-from sandbox_core.config.checkout import find_checkout
 from sandbox_core.config.links import link_target
 from sandbox_core.config.merged import Merged
 from sandbox_core.config.openings import Links, held_back, idle
@@ -18,7 +17,7 @@ from sandbox_core.config.registry import Registry
 from sandbox_core.config.spelling import single_path
 from sandbox_core.config.stores import public_files, store_rules
 from sandbox_core.config.witness import Witness
-from sandbox_core.config.worktrees import other_worktrees
+from sandbox_core.config.worktrees import is_worktree_of, other_worktrees
 from sandbox_core.config.written_paths import WrittenPaths
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.files import Effect, FileRules, PathRule
@@ -37,7 +36,7 @@ class FileRuleBuilder:
         self._added = added
         self._confined = bool(merged.profile and merged.profile.own_worktree_only)
         self._others = other_worktrees(place, witness) if self._confined else []
-        entered = [folder for folder in added if witness.see(_same_repository, folder, place)]
+        entered = [folder for folder in added if witness.see(is_worktree_of, folder, place)]
         self._notes = needs.notes(place, merged.sources, entered)
         self._entered = entered
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
@@ -185,14 +184,6 @@ def _enabled_projects(place: Place) -> tuple[str, ...]:
         return tuple(Registry.of_projects(place.folders).read())
     except (OSError, PinfoldError):  # hidden, as in the sandbox, or damaged, which `enable` reports
         return ()
-
-
-def _same_repository(folder: str, place: Place) -> bool:
-    checkout = find_checkout(folder) if place.common_dir else None
-    return checkout is not None and (checkout.root, checkout.common_dir) == (
-        folder,
-        place.common_dir,
-    )
 
 
 def _ignores_case(place: Place) -> bool:

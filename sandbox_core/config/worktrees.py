@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.config.checkout import pointer_target
+from sandbox_core.config.checkout import find_checkout, pointer_target
 from sandbox_core.config.folders import Folders
 from sandbox_core.config.place import Place
 from sandbox_core.config.witness import Witness, names_in
@@ -45,6 +45,14 @@ def forget_ticket(folders: Folders, *paths: str) -> None:
 def _record(folders: Folders, path: str) -> Path:
     """Named after the path itself, so that `sh` can find it too."""
     return Path(f"{folders.private}/tickets{path}/{TICKET_MARK}")
+
+
+def is_worktree_of(folder: str, place: Place) -> bool:
+    """A command can forge git's list of worktrees, but not the link back from the folder."""
+    checkout = find_checkout(folder) if place.common_dir else None
+    if checkout is None:
+        return False
+    return checkout.root == folder and checkout.common_dir == place.common_dir
 
 
 def other_worktrees(place: Place, witness: Witness) -> list[str]:

@@ -47,7 +47,7 @@ def rule_matches(rule: str, command: str) -> bool:
 def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
     """Allowed when the line runs outside the sandbox; the reason says why, or why not."""
     stays = Decision(False, "run", line, "no entry of excludedCommands matches it")
-    rules = [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
+    rules = _mentioned(line, rules)
     if not rules:
         return stays
     if (commands := plain_commands(line)) is None:
@@ -66,11 +66,16 @@ def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
 
 def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
     """Why a line stayed in the sandbox, though a part of it is excluded."""
-    named = [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
+    named = _mentioned(line, rules)
     if not named or not any(_covering(words, named) for words in every_command(line) if words):
         return None
     decision = exclusion(line, rules)
     return None if decision.allowed else decision.reason
+
+
+def _mentioned(line: str, rules: Sequence[Entry]) -> list[Entry]:
+    """Those whose first word is in the line. No other can match, so most lines need no parse."""
+    return [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
 
 
 def _covering(words: Words, rules: Sequence[Entry]) -> Entry | None:

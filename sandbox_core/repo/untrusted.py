@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from sandbox_core.policy.patterns import inside, join
+from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
 MAX_TEXT = 1 << 20
-_MAX_LINKS = 40
 # O_PATH passes through a folder that may be entered but not listed.
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
@@ -36,7 +35,7 @@ def follow(path: str) -> Route:
     while pending:
         name = pending.pop()
         here = os.path.normpath(join(here, name))
-        if here in ("/proc", "/dev/fd") or len(links) > _MAX_LINKS:
+        if here in ("/proc", "/dev/fd") or len(links) > MAX_LINKS:
             return Route(None, tuple(links))
         try:
             target = os.readlink(here)

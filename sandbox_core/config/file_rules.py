@@ -161,8 +161,10 @@ class FileRuleBuilder:
         roots = [p.base for p in opened if not p.parts and not witness.see(os.path.isfile, p.base)]
         enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
         checkouts = [root for root in roots if witness.see(os.path.lexists, join(root, ".git"))]
+        # A wrapped Codex keeps its state there, even if the home is its project.
+        state = PathPattern(join(place.home, ".codex")) if self._agent else None
         for folder in dict.fromkeys((*projects, *checkouts, *enabled)):
-            yield from protected.in_project(folder, witness)
+            yield from (r for r in protected.in_project(folder, witness) if r.pattern != state)
         yield from protected.settings_above((*projects, *roots, *enabled, place.home), place)
         for workspace in workspaces:
             yield from protected.in_workspace(workspace, place)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from sandbox_core.config.folders import ASSETS, PACKAGE
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import user_paths
+from sandbox_core.config.tool_files import tool_files
 from sandbox_core.config.witness import Witness
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
@@ -18,8 +19,6 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, join, lineage
 
 SETTINGS = "Claude Code's settings and code"
 _START_UP = "shell start-up files"
-_EDITORS = "editors' task folders"
-_EDITOR_FOLDERS = (".vscode", ".idea", ".zed")
 _SHELL_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".ripgreprc")
 _IN_HOME = {
     _START_UP: (
@@ -69,7 +68,7 @@ def in_project(folder: str, witness: Witness) -> Iterator[PathRule]:
     nested = PathPattern(worktrees, ("*", ".claude", "worktrees"))
     yield never(SETTINGS, PathPattern(worktrees, ("*", ".claude")), nested)
     yield from _linked_from(join(folder, ".claude"), witness)
-    yield from (never(_EDITORS, join(folder, name)) for name in _EDITOR_FOLDERS)
+    yield from (never(text, join(folder, name)) for name, text in tool_files())
     yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig", ".envrc"))
     if witness.see(os.path.isfile, dotenv := join(folder, ".env")):
         yield never("an existing .env", dotenv, evicts=False)
@@ -98,7 +97,7 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
     yield never(SETTINGS, anywhere(".claude"), worktrees, *spared)
     yield never(SETTINGS, anywhere(".claude", "worktrees", "*", ".claude"), *spared)
     yield never(SETTINGS, anywhere(".mcp.json"), *spared)
-    yield from (never(_EDITORS, anywhere(name), *spared) for name in _EDITOR_FOLDERS)
+    yield from (never(text, anywhere(*name.split("/")), *spared) for name, text in tool_files())
 
 
 def of_user(

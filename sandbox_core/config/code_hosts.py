@@ -32,11 +32,13 @@ def remote_hosts(place: Place) -> list[str]:
     """The hosts of every remote, before and after `insteadOf` and ssh's aliases."""
     if place.git_dir is None:
         return []
-    where, home = f"--git-dir={place.git_dir}", {"HOME": place.home}
+    where = f"--git-dir={place.git_dir}"
     query = [where, "config", "--get-regexp", r"^remote\..*\.(push)?url$"]
-    listed = git([where, "remote", "-v"], place.root, env=home).stdout
-    written = git(query, place.root, env=home, check=False).stdout
-    lines = (line.split() for line in os.fsdecode(listed + written).splitlines())
+    shown = b""
+    for env in ({"HOME": place.home}, place.git_sources.environment()):
+        shown += git([where, "remote", "-v"], place.root, env=env).stdout
+        shown += git(query, place.root, env=env, check=False).stdout
+    lines = (line.split() for line in os.fsdecode(shown).splitlines())
     hosts = []
     for url in dict.fromkeys(words[1] for words in lines if len(words) > 1):
         with suppress(ValueError):

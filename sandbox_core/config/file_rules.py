@@ -113,6 +113,10 @@ class FileRuleBuilder:
         text = "the files in a credential store that hold no secret"
         paths = public_files(self._place, self._witness)
         public = [needs.default(Effect.ALLOW_READ, path, text) for path in paths]
+        moved = self._place.git_sources.moved(self._place.root)
+        for rule in from_profile:  # what opens git's configuration opens it where it really is
+            if rule.pattern.base == join(self._place.home, ".gitconfig"):
+                public += (replace(rule, pattern=PathPattern(os.path.normpath(f))) for f in moved)
         for rule in (*public, *from_profile):
             if self._witness.see(link_target, links.real(rule.pattern.base)) is not None:
                 for step in links.resolved([rule], denials, []):

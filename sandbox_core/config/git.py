@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from sandbox_core.config.git_sources import as_counted, counted
 from sandbox_core.config.programs import system_path, system_program
 from sandbox_core.policy.decision import PinfoldError, printable
 
@@ -62,10 +63,7 @@ def git(
     if _FILTERING.intersection(args):
         settings |= dict.fromkeys(own_filter_keys(cwd, env), "")
     # Through the environment, since `-c` cannot spell a key that holds `=`.
-    first = int(environment.get("GIT_CONFIG_COUNT", "0"))
-    for number, (key, value) in enumerate(settings.items(), first):
-        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    environment["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    environment |= as_counted((*counted(environment), *settings.items()))
     try:
         result = subprocess.run(
             [program, *args],

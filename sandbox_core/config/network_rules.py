@@ -100,8 +100,8 @@ def _code_hosts(merged: Merged, place: Place, witness: Witness) -> Iterator[Host
         return
     from sandbox_core.config.code_hosts import all_names, remote_hosts
 
-    users = (".gitconfig", ".config/git/config", ".ssh/config")  # insteadOf, and host aliases
-    for file in (f"{place.common_dir}/config", *(f"{place.home}/{name}" for name in users)):
+    users = (*place.git_sources.files(place.root), f"{place.home}/.ssh/config")
+    for file in (f"{place.common_dir}/config", *users):  # insteadOf, and host aliases
         witness.see(stamp, file)
     text = f"the project's code host, under the {merged.profile.name} profile"
     origin = Origin(Scope.DEFAULT, text, way_out=merged.profile_origin.way_out)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sandbox_core.config.checkout import Checkout, find_checkout
 from sandbox_core.config.folders import Folders
+from sandbox_core.config.git_sources import GitSources
 from sandbox_core.config.links import real_path
 from sandbox_core.policy.patterns import inside, join
 
@@ -20,7 +21,7 @@ PROJECT_FILE = ".claude/settings.json"
 LOCAL_FILE = ".claude/settings.local.json"
 # Variables that move a credential store or a start-up file, or say where a program is.
 POINTERS = (
-    "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "GIT_CONFIG_GLOBAL", "SHELL", "CLAUDE_CODE_EXECPATH",
+    "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "SHELL", "CLAUDE_CODE_EXECPATH",
     "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
     "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
     "NETRC", "PINFOLD_CHAINED_PREFIX",
@@ -42,6 +43,7 @@ class Place:
     temp: tuple[str, ...]
     managed_dir: str
     folders: Folders
+    git_sources: GitSources
     pointers: tuple[tuple[str, str], ...] = ()  # the absolute paths in POINTERS, as written
 
     @classmethod
@@ -72,6 +74,7 @@ class Place:
             temp=temp,
             managed_dir=real_path(MANAGED_DIR),
             folders=Folders.of_environment(environ, home),
+            git_sources=GitSources.of(environ, home),
             pointers=_pointers(environ),
         )
 

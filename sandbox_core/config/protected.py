@@ -19,6 +19,7 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, join, lineage
 
 SETTINGS = "Claude Code's settings and code"
 _START_UP = "shell start-up files"
+_GIT = "the user's git configuration"
 _SHELL_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".ripgreprc")
 _IN_HOME = {
     _START_UP: (
@@ -31,7 +32,7 @@ _IN_HOME = {
         ".config/autostart", ".config/systemd", ".config/environment.d", ".local/share/systemd",
         "Library/LaunchAgents", ".ssh/authorized_keys", ".ssh/config", ".ssh/rc",
     ),
-    "the user's git configuration": (".gitconfig", ".config/git", "$GIT_CONFIG_GLOBAL"),
+    _GIT: (".gitconfig", ".config/git"),
     "Claude Code itself": (".local/bin/claude", ".local/share/claude", "$CLAUDE_CODE_EXECPATH"),
     SETTINGS: (".claude.json",),
     "pinfold itself": (".local/bin/pinfold",),
@@ -106,6 +107,8 @@ def of_user(
     """`notes` are the places in Claude Code's folder that its file tools write."""
     for text, names in _IN_HOME.items():
         yield from (never(text, p) for p in user_paths(place, names) if not p.startswith("/dev/"))
+    for folder in dict.fromkeys((place.root, place.start)):
+        yield from (never(_GIT, os.path.normpath(f)) for f in place.git_sources.files(folder))
     yield never(SETTINGS, place.managed_dir)
     yield from _linked_from(place.config_dir, witness)
     if not agent:

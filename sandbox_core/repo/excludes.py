@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.config.git import git
-from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.config.git_sources import GitSources
+from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import escape, inside, join
 from sandbox_core.repo import gitconfig, untrusted
 from sandbox_core.repo.index import Repository
@@ -37,6 +38,11 @@ def protected_in(folder: str, files: FileRules) -> frozenset[str]:
     )
 
 
+def hides_home(rule: PathRule, home: str) -> bool:
+    whole = not rule.pattern.parts and inside(home, rule.pattern.base)
+    return whole and rule.effect is Effect.DENY_READ
+
+
 class Excludes:
     """git reads one core.excludesFile, so ours begins with the text of the user's."""
 
@@ -45,6 +51,8 @@ class Excludes:
         self._home = home
         self._file = join(os.path.realpath(public), f"git-{os.urandom(8).hex()}.exclude")
         self._include = f"{self._file}.config"
+        self._named: list[str] = []  # the values of core.excludesFile, in force or not
+        self._scope = self._answer = ""  # of the one in force
         self._users = ""
         self._own: frozenset[str] = frozenset()  # our patterns
         self._hidden: frozenset[str] = frozenset()  # paths, in any folder
@@ -61,12 +69,12 @@ class Excludes:
         git_dirs = (self._repository.common_dir, self._repository.git_dir)
         configurations = (survey.users, *filter(None, map(survey.git_dirs.get, git_dirs)))
         named = [name for each in configurations for name in each.values("core.excludesfile")]
-        xdg = os.environ.get("XDG_CONFIG_HOME") or join(self._home, ".config")
-        users = join(xdg, "git/ignore")
-        if named and any(each.included for each in configurations):  # an include may not apply
-            users = self._ask_git() or users
-        elif named:
-            users = survey.users.path(self._repository.folder, named[-1])
+        sources, folder = survey.users.sources, self._repository.folder
+        # Only git knows which file is in force, and whether an include applies.
+        if named != self._named or (named and any(each.included for each in configurations)):
+            self._scope, self._answer = self._ask_git(sources) if named else ("", "")
+            self._named = named
+        users = self._answer or sources.default_ignore(folder)
         if (users, own, hidden) != (self._users, self._own, self._hidden):
             self._users, self._own, self._hidden, self._watch = users, own, hidden, None
 
@@ -74,18 +82,32 @@ class Excludes:
         if self._watch and not self._watch.changed():
             return
         watch, text = Watch(self._users), b""
-        real = untrusted.follow(self._users).end
-        # The sandbox reads what we write, and may have chosen where a link leads.
-        if real and files.read(real).allowed and real not in self._hidden:
+        real, links = untrusted.follow(self._users)
+        if real and self._may_show(real, links, files):
             with suppress(OSError):
                 text = untrusted.read(watch.add(real)).data
         lines = "".join(f"\n{pattern}" for pattern in sorted(self._own))
         untrusted.replace(self._file, Content(text + os.fsencode(lines) + b"\n"))
         self._watch = watch
 
-    def _ask_git(self) -> str | None:
-        query = ["config", "--null", "--path", "--get", "core.excludesFile"]
-        env = {"HOME": self._home, "GIT_DIR": self._repository.git_dir}
+    def _may_show(self, real: str, links: tuple[str, ...], files: FileRules) -> bool:
+        """The sandbox reads what we write, and may have chosen where a link leads."""
+        hiders = files.hiders(files.matches(real))
+        if not hiders:
+            return real not in self._hidden
+        # Hiding the whole home must not get the files committed that the user ignores.
+        users_choice = self._scope not in ("local", "worktree")
+        planted = any(files.access(link) == "write" for link in links)
+        return users_choice and not planted and all(hides_home(r, self._home) for r in hiders)
+
+    def _ask_git(self, sources: GitSources) -> tuple[str, str]:
+        query = ["config", "--null", "--show-scope", "--path", "--get", "core.excludesFile"]
+        env = {**sources.environment(), "GIT_DIR": self._repository.git_dir}
+        for name, _ in sources.variables:
+            if name != "GIT_CONFIG_NOSYSTEM" and env[name]:  # git is not started in the project
+                env[name] = os.path.join(self._repository.folder, env[name])
         answer = git(query, "/", env=env, check=False)
-        path = os.path.join(self._repository.folder, os.fsdecode(answer.stdout).rstrip("\0"))
-        return None if answer.returncode else path
+        if answer.returncode:  # it is not set, or the sandbox's git will fail as well
+            return "", ""
+        scope, name, _ = os.fsdecode(answer.stdout).split("\0")
+        return scope, os.path.join(self._repository.folder, name)

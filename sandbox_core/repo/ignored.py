@@ -26,10 +26,10 @@ _NEEDED = frozenset(_DEPENDENCIES_AND_BUILDS.split())
 def ignored_rules(place: Place) -> tuple[PathRule, ...]:
     if place.git_dir is None:
         return ()
-    paths = [*_ignored_in(place.root, place.home)]
+    paths = [*_ignored_in(place.root, place)]
     for folder in filter(os.path.isdir, other_worktrees(place, Witness())):
         try:
-            paths += _ignored_in(folder, place.home)
+            paths += _ignored_in(folder, place)
         except GitError:  # a broken worktree, in which any file may be an ignored one
             paths.append(folder)
     why = "a git-ignored file that was there when the session started"
@@ -40,9 +40,10 @@ def ignored_rules(place: Place) -> tuple[PathRule, ...]:
     )
 
 
-def _ignored_in(root: str, home: str) -> Iterator[str]:
+def _ignored_in(root: str, place: Place) -> Iterator[str]:
     query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    names = os.fsdecode(git(query, root, env={"HOME": home}).stdout).split("\0")[:-1]
+    listed = git(query, root, env=place.git_sources.environment()).stdout
+    names = os.fsdecode(listed).split("\0")[:-1]
     # git also lists a folder that only holds ignored files, and then those files as well.
     holders = {os.path.dirname(name.rstrip("/")) for name in names}
     paths = (name.rstrip("/") for name in names)

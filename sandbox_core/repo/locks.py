@@ -57,11 +57,23 @@ def _shut(place: Place, survey: Survey, users: Record) -> Iterator[tuple[str, st
         if untrusted.kind(path) == stat.S_IFREG:
             yield path, _POINTER
     yield from ((path, _CONFIG) for path in survey.users.included)
+    yield from _users_own(place, survey)
     yield from _configured_hooks(survey, users)
     if place.git_dir:
         for folder in lineage(place.start):
             if folder != place.root and inside(folder, place.root):
                 yield join(folder, ".git"), "a repository that would take the project's place"
+
+
+def _users_own(place: Place, survey: Survey) -> Iterator[tuple[str, str]]:
+    """What the user's git runs in any repository, so also if the project is none."""
+    for template in survey.users.templates(place.root):
+        yield from _hooks(join(template, "hooks"), survey)
+        yield from ((join(template, name), _CONFIG) for name in layout.CONFIGS)
+        yield join(template, "commondir"), _POINTER
+    for path in filter(os.path.isabs, survey.users.programs("")):
+        for each in hooks.code_of(path, place.root):
+            yield from _hooks(each, survey)
 
 
 def _configured_hooks(survey: Survey, users: Record) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from sandbox_core.config.git import GitError
-from sandbox_core.policy.patterns import join
+from sandbox_core.config.git_sources import GitSources
+from sandbox_core.config.place import Place
 from sandbox_core.repo import gitconfig, harmless, layout, untrusted
 from sandbox_core.repo.gitconfig import Settings
 from sandbox_core.repo.watch import Watch
@@ -18,32 +20,48 @@ _MAX_FILES = 100
 class Configuration:
     """Some configuration files and all that they include, whatever an include's condition."""
 
-    def __init__(self, files: Iterable[str], home: str, watch: Watch) -> None:
-        self._home = home
+    def __init__(
+        self,
+        files: Iterable[str],
+        sources: GitSources,
+        watch: Watch,
+        given: Iterable[Settings] = (),
+    ) -> None:
+        self.sources = sources
         self._parsed: list[Settings] = []
         self.included: list[str] = []
         pending = list(files)
-        while pending and len(self._parsed) < _MAX_FILES:
+        for settings in given:
+            pending += self._take(settings, "/")  # from there git includes no relative path
+        while pending and len(self._parsed) < _MAX_FILES + len(sources.entries):
             file = pending.pop(0)
             real = layout.route(file, watch).end
             if real is None:
                 continue
             with suppress(OSError, GitError):  # git stops at such a file too
                 settings = gitconfig.parse(untrusted.read(watch.add(real)).data)
-                self._parsed.append(settings)
-                for name in _values([settings], ("include.path", "includeif.*.path")):
-                    path = self.path(os.path.dirname(file), name)
-                    if path not in self.included:
-                        self.included.append(path)
-                        pending.append(path)
+                pending += self._take(settings, os.path.dirname(file))
+
+    @classmethod
+    def of_user(cls, place: Place, watch: Watch) -> Configuration:
+        """All that any git of the user's may read, with the session's variables or without."""
+        sources = place.git_sources
+        files = dict.fromkeys(f for at in (place.root, place.start) for f in sources.files(at))
+        entries = (*sources.entries, ("init.templatedir", sources.template))
+        return cls(files, sources, watch, ({_canonical(key): (value,)} for key, value in entries))
 
     def values(self, *keys: str) -> list[str]:
         return list(_values(self._parsed, keys))
 
     def programs(self, folder: str) -> list[str]:
-        """The hook folders and monitors that git runs when it works in `folder`."""
-        monitors = [name for name in self.values("core.fsmonitor") if "/" in name]
-        return [self.path(folder, name) for name in self.values("core.hookspath") + monitors]
+        """The hook folders, hooks and monitors that git runs when it works in `folder`."""
+        lines = self.values("core.fsmonitor", "hook.*.command")
+        named = [name for line in lines for name in _programs_in(line) if "/" in name]
+        return [self.path(folder, name) for name in self.values("core.hookspath") + named]
+
+    def templates(self, folder: str) -> list[str]:
+        """The folders that `git init` and `git clone` copy into a new repository."""
+        return [self.path(folder, name) for name in self.values("init.templatedir")]
 
     def local_remotes(self, folder: str) -> Iterator[str]:
         """Each path at which git, working in `folder`, may look for one of the remotes."""
@@ -55,9 +73,37 @@ class Configuration:
                 yield from (base + suffix for suffix in ("", "/.git", ".git", ".git/.git"))
 
     def path(self, folder: str, name: str) -> str:
+        name = name.removeprefix(":(optional)")
         if name == "~" or name.startswith("~/"):
-            return self._home + name[1:]
+            return self.sources.home + name[1:]
+        if name.startswith("%(prefix)/") and self.sources.prefixes:
+            folder, name = self.sources.prefixes[0], name.removeprefix("%(prefix)/")
         return os.path.join(folder, os.path.expanduser(name))
+
+    def _take(self, settings: Settings, folder: str) -> list[str]:
+        """Returns the files that it is the first to include."""
+        self._parsed.append(settings)
+        names = _values([settings], ("include.path", "includeif.*.path"))
+        paths = dict.fromkeys(self.path(folder, name) for name in names)
+        new = [path for path in paths if path not in self.included]
+        self.included += new
+        return new
+
+
+def _canonical(key: str) -> str:
+    """Only a subsection keeps its case."""
+    section, subsection, name = gitconfig.split(key)
+    return ".".join(
+        part for part in (section.lower(), subsection, name.lower()) if part is not None
+    )
+
+
+def _programs_in(line: str) -> list[str]:
+    """A line for the shell may be a bare path, or a program with its arguments."""
+    try:
+        return list(dict.fromkeys((line, *shlex.split(line)[:1])))
+    except ValueError:
+        return [line]
 
 
 def _values(parsed: Iterable[Settings], keys: tuple[str, ...]) -> Iterator[str]:
@@ -65,9 +111,3 @@ def _values(parsed: Iterable[Settings], keys: tuple[str, ...]) -> Iterator[str]:
         for key, values in settings.items():
             if harmless.general(key) in keys:
                 yield from filter(None, values)
-
-
-def users_files(home: str) -> list[str]:
-    """The configuration that every repository of the user's reads."""
-    xdg = os.environ.get("XDG_CONFIG_HOME") or join(home, ".config")
-    return ["/etc/gitconfig", join(xdg, "git/config"), join(home, ".gitconfig")]

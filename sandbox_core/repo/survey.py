@@ -10,7 +10,7 @@ from contextlib import suppress
 from sandbox_core.config.place import Place
 from sandbox_core.policy.patterns import join
 from sandbox_core.repo import layout, untrusted
-from sandbox_core.repo.reach import Configuration, users_files
+from sandbox_core.repo.reach import Configuration
 from sandbox_core.repo.watch import Watch
 from sandbox_core.repo.writable import Writable
 
@@ -25,8 +25,8 @@ class Survey:
         self.pointers: dict[str, str | None] = {}  # where a `.git` file or link leads
         self.remotes: set[str] = set()  # the git folders of remotes on this machine
         self.shifty_links: set[str] = set()  # on the way to a remote that we cannot see
-        self.users = Configuration(users_files(place.home), place.home, self.watch)
-        self._home = place.home
+        self.users = Configuration.of_user(place, self.watch)
+        self._sources = place.git_sources
         self._writable = writable
         self._pending = [folder for folder in (place.git_dir, place.common_dir) if folder]
         if place.git_dir:
@@ -59,7 +59,7 @@ class Survey:
             return
         self.watch.add(git_dir)  # which then stands for all the names that it lacks
         files = (join(git_dir, name) for name in layout.CONFIGS)
-        self.git_dirs[git_dir] = Configuration(files, self._home, self.watch)
+        self.git_dirs[git_dir] = Configuration(files, self._sources, self.watch)
         self._pending += layout.inner_git_dirs(git_dir, self.watch)
         with suppress(OSError):  # the sweep evicts a pointer that cannot be read
             common = layout.pointed_at(join(git_dir, "commondir"), self.watch)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sandbox_core.config.git import git, own_filter_keys
+from sandbox_core.config.git_sources import GitSources
 from sandbox_core.config.place import Place
 from sandbox_core.config.programs import system_path
 from sandbox_core.config.runs import temporary_folder
@@ -24,7 +25,7 @@ from sandbox_core.repo.wording import some
 
 # git names a worktree's own folder after it, and would respell anything else.
 _NAME = re.compile(r"(?!.*\.\.|.*\.lock\Z|.*\.\Z|HEAD\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
-_LOGIN_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_CONFIG_GLOBAL")
+_LOGIN_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_")
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ class Ticket:
             raise PinfoldError(f"the branch {self.branch} is gone, or only points at another one.")
         self._refuse_stray_work(commit)
         env = {name: value for name, value in environ.items() if name.startswith(_LOGIN_VARIABLES)}
+        env |= GitSources.of(environ, self.place.home).environment()
         env["GIT_TERMINAL_PROMPT"] = str(int(may_prompt))
         env["PATH"] = self._search_path()
         self._push_large_files(remote, commit, env)

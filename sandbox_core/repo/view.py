@@ -13,7 +13,7 @@ from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, lineage
 from sandbox_core.repo import access, layout, untrusted
 from sandbox_core.repo.config_shadow import ConfigShadow
-from sandbox_core.repo.excludes import Excludes, patterns_for, protected_in
+from sandbox_core.repo.excludes import Excludes, hides_home, patterns_for, protected_in
 from sandbox_core.repo.index import Repository
 from sandbox_core.repo.index_shadow import IndexShadow
 from sandbox_core.repo.picture import Picture
@@ -147,7 +147,7 @@ def _by_repository(
     """The hidden paths in each working tree."""
     known = dict(picture.repositories)
     found: dict[Repository, set[str]] = {}
-    if any(_may_hide_in(rule, root) for rule in files.rules):
+    if any(_may_hide_in(rule, root) or hides_home(rule, files.home) for rule in files.rules):
         # In one command, a hidden file can appear, or `git init` be followed by `git add`.
         dot_git = join(root, ".git")
         found[known.setdefault(root, Repository(root, dot_git, dot_git, "sha1"))] = set()

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping
 from functools import lru_cache
 
+from sandbox_core.config.git_sources import as_counted, as_parameters, counted
 from sandbox_core.config.place import Place
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.policy.variables import VariableRules
@@ -30,11 +31,11 @@ def command_environment(
     variables |= proxy
     if state.policy.private_tmp:
         variables["TMPDIR"] = "/tmp"
-    settings = [*_git_config(variables), *git_config]
-    for index, (key, value) in enumerate(settings):
-        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    if settings or "GIT_CONFIG_COUNT" in variables:
-        variables["GIT_CONFIG_COUNT"] = str(len(settings))
+    if git_config or "GIT_CONFIG_COUNT" in variables:
+        # Counted afresh: git stops at the gap that a hidden value leaves.
+        variables |= as_counted((*counted(variables), *git_config))
+    if git_config and variables.get("GIT_CONFIG_PARAMETERS"):  # git reads these last
+        variables["GIT_CONFIG_PARAMETERS"] += f" {as_parameters(git_config)}"
     return state.masking.environment(variables) | {MARK: "1"}
 
 
@@ -53,11 +54,3 @@ def resetting(environ: Mapping[str, str], rules: VariableRules, masking: Masking
 def _visible(rules: VariableRules, pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     """Nearly every command of a session comes with the same variables."""
     return rules.visible(dict(pairs))
-
-
-def _git_config(variables: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The user's own entries, less any whose value was hidden: git stops at a gap."""
-    count = variables.get("GIT_CONFIG_COUNT", "")
-    indexes = range(min(int(count), len(variables)) if count.isdecimal() else 0)
-    pairs = ((f"GIT_CONFIG_KEY_{index}", f"GIT_CONFIG_VALUE_{index}") for index in indexes)
-    return [(variables[k], variables[v]) for k, v in pairs if k in variables and v in variables]

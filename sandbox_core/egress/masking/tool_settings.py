@@ -8,13 +8,13 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from sandbox_core.config.git_sources import GitSources
 from sandbox_core.egress.masking.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
 from sandbox_core.egress.masking.source import read_source
 
 _FILES = (
     "~/.npmrc", "/etc/npmrc",
-    "~/.gitconfig", "~/.config/git/config", "/etc/gitconfig",
     "~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf",
     "~/.aws/config", "~/.cargo/config.toml",
 )  # fmt: skip
@@ -31,7 +31,8 @@ def configured_bundles(environ: Mapping[str, str], writable: Writable) -> Iterat
         paths = (environ.get("HOME", "") + n[1:] if n.startswith("~/") else n for n in names)
         return (p for p in paths if os.path.isfile(p) and not writable(os.path.realpath(p)))
 
-    names = list(_FILES)
+    gits = GitSources.of({**environ, "PATH": ""}, environ.get("HOME", ""))  # the system's only
+    names = [*_FILES, *gits.files("/")]
     if node := shutil.which("node", path=environ.get("PATH", "")):
         names.append(os.path.dirname(os.path.dirname(os.path.realpath(node))) + "/etc/npmrc")
     for file in trusted(names):

@@ -18,6 +18,7 @@ from pathlib import Path
 from sandbox_core.claude import owner
 from sandbox_core.claude.server import Server
 from sandbox_core.claude.sessionfolder import SessionFolder
+from sandbox_core.config.faults import describe
 from sandbox_core.config.place import Place
 from sandbox_core.config.runs import remove_folder
 from sandbox_core.policy.decision import PinfoldError
@@ -87,5 +88,5 @@ def _close_all_but(*kept: int) -> None:
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except PinfoldError as error:
-        sys.exit(" ".join(str(error).split()))
+    except (PinfoldError, OSError) as error:
+        sys.exit(" ".join(describe(error).split()))

@@ -12,7 +12,11 @@ def main() -> None:
     try:
         _start(sys.argv[1:])
     except (PinfoldError, OSError) as error:
-        message = "\n".join(map(printable, str(error).removeprefix("pinfold: ").split("\n")))
+        from sandbox_core.config.faults import describe
+
+        message = "\n".join(
+            map(printable, describe(error, ".").removeprefix("pinfold: ").split("\n"))
+        )
         print(f"pinfold: {message}", file=sys.stderr)
         sys.exit(2)
 

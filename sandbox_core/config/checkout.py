@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from sandbox_core.config import disk
 from sandbox_core.config.files import SettingsError, read_bounded
 from sandbox_core.policy.patterns import join, lineage
 
@@ -21,10 +22,10 @@ def find_checkout(start: str) -> Checkout | None:
         marker = join(root, ".git")
         git_dir = (
             os.path.realpath(marker)
-            if os.path.isdir(marker)
+            if disk.is_folder(marker)
             else pointer_target(marker, "gitdir: ")
         )
-        if git_dir and os.path.lexists(join(git_dir, "HEAD")):
+        if git_dir and disk.lexists(join(git_dir, "HEAD")):
             return _checked(root, git_dir)
     return None
 

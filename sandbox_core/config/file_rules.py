@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 
-from sandbox_core.config import needs, protected
+from sandbox_core.config import disk, needs, protected
+from sandbox_core.config.faults import DiskFault, raise_if_fault
 from sandbox_core.config.links import link_target
 from sandbox_core.config.merged import Merged
 from sandbox_core.config.openings import Links, held_back, idle
@@ -162,9 +163,9 @@ class FileRuleBuilder:
         projects = dict.fromkeys((place.root, place.start, place.main_root, *self._added))
         # A folder that is opened as a whole may be a project too, as may one inside it.
         opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
-        roots = [p.base for p in opened if not p.parts and not witness.see(os.path.isfile, p.base)]
+        roots = [p.base for p in opened if not p.parts and not witness.see(disk.is_file, p.base)]
         enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
-        checkouts = [root for root in roots if witness.see(os.path.lexists, join(root, ".git"))]
+        checkouts = [root for root in roots if witness.see(disk.lexists, join(root, ".git"))]
         # A wrapped Codex keeps its state there, even if the home is its project.
         state = PathPattern(join(place.home, ".codex")) if self._agent else None
         for folder in dict.fromkeys((*projects, *checkouts, *enabled)):
@@ -186,18 +187,21 @@ class FileRuleBuilder:
 
 
 def _enabled_projects(place: Place) -> tuple[str, ...]:
+    registry = Registry.of_projects(place.folders)
     try:
-        return tuple(Registry.of_projects(place.folders).read())
-    except (OSError, PinfoldError):  # hidden, as in the sandbox, or damaged, which `enable` reports
-        return ()
+        return tuple(registry.read())
+    except DiskFault:
+        raise
+    except OSError as error:  # hidden, as in the sandbox
+        raise_if_fault(error, registry.path)
+    except PinfoldError:  # damaged, which `enable` reports
+        pass
+    return ()
 
 
 def _ignores_case(place: Place) -> bool:
     """Always on macOS, where even a case-sensitive volume normalises. On WSL, under /mnt/c."""
     folder, name = os.path.split(place.root)
-    try:
-        twin = os.lstat(join(folder, name.swapcase()))
-        same = name != name.swapcase() and os.path.samestat(twin, os.lstat(place.root))
-    except OSError:
-        same = False
+    twin, root = disk.status(join(folder, name.swapcase())), disk.status(place.root)
+    same = bool(name != name.swapcase() and twin and root and os.path.samestat(twin, root))
     return same or sys.platform == "darwin"

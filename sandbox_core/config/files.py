@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.policy.decision import PinfoldError, printable
 
 MAX_BYTES = 2 * 1024 * 1024
@@ -51,6 +52,7 @@ def read_bounded(path: str | os.PathLike[str]) -> bytes:
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except OSError as error:
+        raise_if_fault(error, path)
         raise SettingsError(path, f"it cannot be read ({error.strerror})") from None
     if len(data) > MAX_BYTES:
         raise SettingsError(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB")

@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.config.git_sources import as_counted, counted
 from sandbox_core.config.programs import system_path, system_program
 from sandbox_core.policy.decision import PinfoldError, printable
@@ -76,6 +77,7 @@ def git(
     except subprocess.TimeoutExpired:  # a command can put a pipe where git expects a file
         raise GitError(printable(f"git gave no answer in {cwd} within {timeout} s.")) from None
     except OSError as error:
+        raise_if_fault(error, cwd)  # callers take a GitError for git's own verdict
         raise GitError(printable(f"cannot run git in {cwd}: {error.strerror}")) from None
     if check and result.returncode != 0:
         cause = " ".join(os.fsdecode(result.stderr).split())

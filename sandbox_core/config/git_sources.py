@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from sandbox_core.config import disk
 from sandbox_core.config.programs import system_path
 from sandbox_core.policy.patterns import join
 
@@ -47,7 +48,7 @@ class GitSources:
     def files(self, folder: str) -> list[str]:
         """Each that some git of the user's may read, working in `folder`. They need not exist."""
         system = ["/etc/gitconfig", *(join(prefix, "etc/gitconfig") for prefix in self.prefixes)]
-        system += (*filter(os.path.exists, _APPLES), *self._named("GIT_CONFIG_SYSTEM", folder))
+        system += (*filter(disk.is_file, _APPLES), *self._named("GIT_CONFIG_SYSTEM", folder))
         usual = (join(self.home, ".config/git/config"), join(self.home, ".gitconfig"))
         return list(dict.fromkeys((*system, *usual, *self.moved(folder))))
 
@@ -65,7 +66,7 @@ class GitSources:
         chosen = {"HOME": self.home, "XDG_CONFIG_HOME": "", **dict(self.variables)}
         for prefix in self.prefixes[:1]:
             # A command may have written the file of a git that is not the system's.
-            if prefix in _prefixes(system_path()) and os.path.exists(f"{prefix}/etc/gitconfig"):
+            if prefix in _prefixes(system_path()) and disk.is_file(f"{prefix}/etc/gitconfig"):
                 chosen.setdefault("GIT_CONFIG_SYSTEM", f"{prefix}/etc/gitconfig")
         # All as counted entries: GIT_CONFIG_PARAMETERS would beat those that make git inert.
         return chosen | as_counted(self.entries)
@@ -114,7 +115,7 @@ def _unquoted(word: str) -> str:
 def _prefixes(search_path: str) -> tuple[str, ...]:
     """Told from where the program lies. Asking it would run what a command may have written."""
     folders = filter(os.path.isabs, dict.fromkeys(search_path.split(os.pathsep)))
-    programs = filter(os.path.isfile, (join(folder, "git") for folder in folders))
+    programs = filter(disk.is_file, (join(folder, "git") for folder in folders))
     # Homebrew's prefix is that of the link, and a build's own that of the target.
     paths = (path for program in programs for path in (program, os.path.realpath(program)))
     return tuple(dict.fromkeys(os.path.dirname(os.path.dirname(path)) for path in paths))

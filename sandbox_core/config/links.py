@@ -6,6 +6,7 @@ import errno
 import os
 import sys
 
+from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.config.witness import Witness
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
@@ -52,4 +53,5 @@ def link_target(path: str) -> str | None:
     try:
         return os.readlink(path)
     except OSError as error:
+        raise_if_fault(error, path)
         return "" if error.errno == errno.EINVAL else None

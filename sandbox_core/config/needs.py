@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from sandbox_core.config import disk
 from sandbox_core.config.links import real_path
 from sandbox_core.config.place import Place
 from sandbox_core.config.protected import claude_temp, running_code
@@ -43,7 +44,7 @@ def readable(place: Place, *, agent: bool) -> Iterator[PathRule]:
     paths = (
         *_SYSTEM,
         *user_paths(place, (*_CLAUDE, ".claude.json") if agent else _CLAUDE),
-        *(path for path in programs if os.access(path, os.X_OK) and os.path.isfile(path)),
+        *(path for path in programs if disk.is_file(path) and os.access(path, os.X_OK)),
         *(join(place.config_dir, name) for name in ("shell-snapshots", "local")),
         *running_code(),
     )

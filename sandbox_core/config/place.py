@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sandbox_core.config import disk
 from sandbox_core.config.checkout import Checkout, find_checkout
 from sandbox_core.config.folders import Folders
 from sandbox_core.config.git_sources import GitSources
@@ -98,10 +99,8 @@ class Place:
 
 
 def _ours(path: str) -> bool:
-    try:
-        return os.stat(path).st_uid == os.geteuid()
-    except OSError:
-        return True
+    status = disk.status(path, follow=True)
+    return status is None or status.st_uid == os.geteuid()
 
 
 def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:

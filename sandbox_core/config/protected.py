@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from sandbox_core.config import disk
 from sandbox_core.config.folders import ASSETS, PACKAGE
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import user_paths
@@ -71,7 +72,7 @@ def in_project(folder: str, witness: Witness) -> Iterator[PathRule]:
     yield from _linked_from(join(folder, ".claude"), witness)
     yield from (never(text, join(folder, name)) for name, text in tool_files())
     yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig", ".envrc"))
-    if witness.see(os.path.isfile, dotenv := join(folder, ".env")):
+    if witness.see(disk.is_file, dotenv := join(folder, ".env")):
         yield never("an existing .env", dotenv, evicts=False)
 
 
@@ -164,15 +165,7 @@ def _linked_from(folder: str, witness: Witness) -> Iterator[PathRule]:
 
 def _links_in(folder: str) -> tuple[str, ...]:
     """Listing tells a link from a file, so that a hundred skills cost no hundred calls."""
-    entries = [entry for entry in _entries(folder) if entry.name in _MAY_BE_LINKED]
+    entries = [entry for entry in disk.entries(folder) if entry.name in _MAY_BE_LINKED]
     folders = [entry.path for entry in entries if entry.name in _HOLD_LINKS]
-    entries += (child for path in folders for child in _entries(path))
+    entries += (child for path in folders for child in disk.entries(path))
     return tuple(sorted(entry.path for entry in entries if entry.is_symlink()))
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(entries)
-    except OSError:
-        return []

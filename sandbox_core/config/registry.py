@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox_core.config import disk
 from sandbox_core.config.atomic import locked, replace_file
 from sandbox_core.config.folders import Folders
 from sandbox_core.policy.decision import PinfoldError, printable
@@ -28,7 +29,7 @@ class Registry(NamedTuple):
         return cls(folders, folders.private / "config-dirs")
 
     def read(self) -> list[str]:
-        if not self.path.exists():
+        if not disk.lexists(str(self.path)):
             return []
         header, *lines = os.fsdecode(self.path.read_bytes()).split("\n")
         if header != _HEADER:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from sandbox_core.config import disk
 from sandbox_core.config.checkout import Checkout, find_checkout
 from sandbox_core.config.git import GitError, git
 from sandbox_core.config.place import Place
@@ -19,7 +20,7 @@ def is_tracked(place: Place, file: str) -> bool:
     """Whether git tracks `file`, or was ever seen to: a sandboxed command can edit the index."""
     checkout = _checkout(place, os.path.dirname(os.path.dirname(file)))
     mark = tracked_mark(place, file)
-    if os.path.exists(mark):
+    if disk.lexists(str(mark)):
         return True
     if checkout is None or checkout.git_dir is None:
         return False

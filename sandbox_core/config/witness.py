@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable
 from typing import TypeVar
+
+from sandbox_core.config import disk
 
 T = TypeVar("T")
 
@@ -26,15 +27,10 @@ class Witness:
 
 def stamp(path: str) -> tuple[int, ...] | None:
     """Changes whenever git rewrites `path`."""
-    try:
-        status = os.stat(path)
-    except OSError:
+    if (status := disk.status(path, follow=True)) is None:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def names_in(folder: str) -> tuple[str, ...]:
-    try:
-        return tuple(sorted(os.listdir(folder)))
-    except OSError:
-        return ()
+    return tuple(sorted(entry.name for entry in disk.entries(folder)))

@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from sandbox_core.config import disk
 from sandbox_core.config.checkout import find_checkout, pointer_target
 from sandbox_core.config.folders import Folders
 from sandbox_core.config.place import Place
@@ -18,13 +19,13 @@ TICKET_MARK = "pinfold-ticket"
 def is_ticket(place: Place) -> bool:
     """Whether `pinfold ticket start` made this worktree."""
     linked = place.git_dir not in (None, place.common_dir)
-    marked = linked and os.path.lexists(f"{place.git_dir}/{TICKET_MARK}")
+    marked = linked and disk.lexists(f"{place.git_dir}/{TICKET_MARK}")
     return marked or is_recorded(place.folders, place.root)
 
 
 def is_recorded(folders: Folders, path: str) -> bool:
     """Whether `path` is a ticket's worktree or git folder. No sandbox can change the answer."""
-    return os.path.lexists(_record(folders, path))
+    return disk.lexists(str(_record(folders, path)))
 
 
 def record_ticket(folders: Folders, *paths: str) -> None:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterator
 
+from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.policy.patterns import join
 from sandbox_core.repo import untrusted
 from sandbox_core.repo.untrusted import Route
@@ -91,9 +92,13 @@ def entries(folder: str, watch: Watch) -> list[os.DirEntry[str]]:
     """What a real folder holds. Raises OSError if it cannot be listed."""
     if untrusted.kind(watch.add(folder)) != stat.S_IFDIR:
         return []
-    os.stat(f"{folder}/.")  # one that can be listed but not entered hides as much
-    with os.scandir(folder) as listing:
-        return list(listing)
+    try:
+        os.stat(f"{folder}/.")  # one that can be listed but not entered hides as much
+        with os.scandir(folder) as listing:
+            return list(listing)
+    except OSError as error:
+        raise_if_fault(error, folder)
+        raise
 
 
 def inner_git_dirs(git_dir: str, watch: Watch) -> Iterator[str]:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from sandbox_core.config import disk
+from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
 MAX_TEXT = 1 << 20
@@ -40,6 +42,7 @@ def follow(path: str) -> Route:
         try:
             target = os.readlink(here)
         except OSError as error:
+            raise_if_fault(error, here)
             if error.errno == errno.ENAMETOOLONG:  # git, starting further down, may get there
                 return Route(None, tuple(links))
             continue
@@ -51,10 +54,7 @@ def follow(path: str) -> Route:
 
 def kind(path: str) -> int:
     """The file type, as in stat.S_IFMT, or 0 when there is nothing to see."""
-    try:
-        return stat.S_IFMT(os.lstat(path).st_mode)
-    except OSError:
-        return 0
+    return disk.kind(path)
 
 
 @contextmanager
@@ -83,11 +83,15 @@ def _regular(path: str, flags: int) -> Iterator[int]:
 
 
 def read(path: str, limit: int = MAX_TEXT) -> Content:
-    with _regular(path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
-        status = os.fstat(fd)
-        if status.st_size > limit:
-            raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB", path)
-        return Content(file.read(status.st_size), status.st_mtime_ns)
+    try:
+        with _regular(path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
+            status = os.fstat(fd)
+            if status.st_size > limit:
+                raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB", path)
+            return Content(file.read(status.st_size), status.st_mtime_ns)
+    except OSError as error:
+        raise_if_fault(error, path)
+        raise
 
 
 def _write(fd: int, content: Content, padding: bytes = b"") -> None:

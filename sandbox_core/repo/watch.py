@@ -6,6 +6,8 @@ import os
 import stat
 import time
 
+from sandbox_core.config import disk
+
 Stamp = tuple[int, ...]
 # File times move in ticks, so a second change within one tick can leave the same stamp.
 _TICK_NS = 20_000_000
@@ -14,9 +16,7 @@ _UNSURE: Stamp = (-1,)
 
 
 def stamp(path: str) -> Stamp:
-    try:
-        status = os.lstat(path)
-    except OSError:
+    if (status := disk.status(path)) is None:
         return ()
     return status.st_ctime_ns, status.st_ino, status.st_mode, status.st_size
 

@@ -21,6 +21,7 @@ class Outcome:
 class Job:
     def __init__(self, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
         self.process: Process
+        self.fault = ""  # why pinfold stopped the sandbox, if it did
         self._finish = finish
         self._refusals: dict[Decision, None] = {}
 

@@ -13,10 +13,18 @@ _REST = 3  # times the length of a round: a large build must leave the lock most
 
 
 class Sentry:
-    """Calls `look(False)` on each event, and from `wake` to `rest` also `look(True)` in rounds."""
+    """Calls `look(False)` on each event, and from `wake` to `rest` also `look(True)` in rounds.
 
-    def __init__(self, descriptors: Sequence[int], look: Callable[[bool], None]) -> None:
-        self._look = look
+    Any error goes to `failed`, and the watch goes on.
+    """
+
+    def __init__(
+        self,
+        descriptors: Sequence[int],
+        look: Callable[[bool], None],
+        failed: Callable[[BaseException], None],
+    ) -> None:
+        self._look, self._failed = look, failed
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         self._poll = select.poll()
@@ -42,6 +50,14 @@ class Sentry:
         os.close(self._woken)
 
     def _run(self) -> None:
+        while not self._closing.is_set():
+            try:
+                self._watch()
+            except BaseException as error:
+                self._failed(error)
+                self._closing.wait(_ROUND_SECONDS)  # an event that cannot be read stays ready
+
+    def _watch(self) -> None:
         last_round = time.monotonic()
         while True:
             ready = dict(self._poll.poll(_ROUND_SECONDS * 1000 if self._busy else None))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from sandbox_core.config.faults import DiskFault, describe, is_fault
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
 from sandbox_core.config.runs import temporary_folder
@@ -58,7 +59,8 @@ class Session:
         self._jobs: set[Job] = set()
         self._mentioned: set[Decision] = set()
         self._closed = False
-        self._sentry = Sentry(self._warden.planner.watcher.descriptors(), self._patrol)
+        self._fault = ""  # one that no job's result has carried
+        self._sentry = Sentry(self._warden.planner.watcher.descriptors(), self._patrol, self._fail)
 
     @classmethod
     @contextmanager
@@ -86,7 +88,8 @@ class Session:
     def problems(self) -> tuple[Problem, ...]:
         """Those of the settings now, and those that the last look at the disk found."""
         settings, last = self.settings(), self._warden.last
-        return last.policy.problems if last and last.settings is settings else settings.problems
+        found = last.policy.problems if last and last.settings is settings else settings.problems
+        return (*found, Problem(fault)) if (fault := self._fault) else found
 
     def judge(self, action: str, path: str) -> Decision:
         return judge(self.policy().files, action, path)
@@ -156,6 +159,8 @@ class Session:
         label: str,
     ) -> Job:
         with self._lock:
+            if fault := self._take_fault():
+                raise PinfoldError(f"nothing was run: {fault}")
             self._warden.planner.guard.expect(self.settings(), label)
             enclosure, state, git_config = self._prepare()
             if state.masking.fatal:
@@ -177,7 +182,8 @@ class Session:
         """End every sandboxed process. Returns the notes that no command has carried."""
         with self._lock:
             self._stop_sandbox()
-            return self._warden.take_notes()
+            fault = self._take_fault()
+            return (*self._warden.take_notes(), *([f"pinfold: {fault}"] if fault else []))
 
     def close(self) -> None:
         with self._lock:
@@ -201,6 +207,8 @@ class Session:
             self._stop_sandbox()
         if self._enclosure is None:
             place, warden = self.place, self._warden
+            if warden.commands_ran:  # a fault may have cut short the check of what they left
+                warden.settle()
             prepare_caches(
                 place.folders.project_cache(place.root), self.environ, place.home, place.root
             )
@@ -222,38 +230,73 @@ class Session:
     def _finish(self, enclosure: Enclosure, job: Job, status: int) -> tuple[str, ...]:
         with self._lock:
             self._jobs.discard(job)
-            killed = status < 0 and (
-                enclosure is not self._enclosure or not enclosure.sandbox.alive()
-            )
-            if killed and enclosure is self._enclosure:
-                self._stop_sandbox()
-            self._patrol(True, ended=True)
+            killed = False
+            try:
+                killed = status < 0 and (
+                    enclosure is not self._enclosure or not enclosure.sandbox.alive()
+                )
+                if killed and enclosure is self._enclosure:
+                    self._stop_sandbox()
+                self._patrol(True, ended=True)
+            except Exception as error:
+                self._fail(error, job)
+            if job.fault:
+                return (*self._warden.take_notes(), f"pinfold: {job.fault}")
             return (*self._warden.take_notes(), *([_KILLED] if killed else []))
 
     def _patrol(self, due: bool, ended: bool = False) -> None:
-        """Deal with what has changed on disk."""
+        """Deal with what has changed on disk. What it raises must reach `_fail`."""
         with self._lock:
-            warden, enclosure = self._warden, self._enclosure
             if self._closed:
                 return
-            warden.planner.watcher.drain()
-            if not (warden.commands_ran and (due or warden.planner.stale)):
+            self._warden.planner.watcher.drain()
+            if not (self._warden.commands_ran and (due or self._warden.planner.stale)):
                 return
-            # Asked first: whatever the last job did is then seen by the look that follows.
-            busy = bool(self._jobs) or (enclosure is not None and enclosure.sandbox.busy())
             try:
-                ended = ended or not busy
-                if due and not ended:  # an edit or a grant reaches the jobs that are running
-                    warden.look()
-                state = warden.settle(ended) if due or ended else warden.look(reload=False)
-                if busy and enclosure:
-                    gateway = enclosure.gateway
-                    gateway.update(state.policy.network)
-                    plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)
-                    enclosure.sandbox.tighten(plan)
+                self._check(due, ended)
             except (PinfoldError, OSError) as error:
-                warden.note(f"pinfold: {error}")
-            self._set_busy(busy)
+                if isinstance(error, DiskFault) or (isinstance(error, OSError) and is_fault(error)):
+                    raise
+                self._check(due, ended)  # a job may have moved a path while it was being checked
+                self._warden.note(f"pinfold: a check failed, and then passed: {describe(error)}")
+
+    def _check(self, due: bool, ended: bool) -> None:
+        warden, enclosure = self._warden, self._enclosure
+        # Asked first: whatever the last job did is then seen by the look that follows.
+        busy = enclosure is not None and (bool(self._jobs) or enclosure.sandbox.busy())
+        ended = ended or not busy
+        if due and not ended:  # an edit or a grant reaches the jobs that are running
+            warden.look()
+        state = warden.settle(ended) if due or ended else warden.look(reload=False)
+        if busy and enclosure:
+            gateway = enclosure.gateway
+            gateway.update(state.policy.network)
+            plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)
+            enclosure.sandbox.tighten(plan)
+        self._set_busy(busy)
+
+    def _fail(self, error: BaseException, *ended: Job) -> None:
+        """No job runs on unchecked. Its result carries the cause, or else the next refusal does."""
+        with self._lock:
+            if self._closed:
+                return
+            cause = self.redact(describe(error, self.place.root))
+            fault = f"every sandboxed process was stopped, since a check failed: {cause}"
+            jobs = (*self._jobs, *ended)
+            for job in jobs:
+                job.fault = job.fault or fault
+            if not jobs:
+                self._fault = self._fault or fault
+            self._sentry.rest()
+            with suppress(Exception):  # `_prepare` repeats the last check, and refuses if it fails
+                self._stop_sandbox()
+                self._check(True, True)
+            with suppress(Exception):  # the log may be what is failing
+                self.audit.decision(Decision(False, "run", "any command", cause.rstrip(".")))
+
+    def _take_fault(self) -> str:
+        fault, self._fault = self._fault, ""
+        return fault
 
     def _set_busy(self, busy: bool) -> None:
         self._warden.commands_ran = busy

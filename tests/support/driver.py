@@ -2,8 +2,10 @@
 
 import json
 import os
+import posix
 import sys
 import tempfile
+import threading
 
 from sandbox_core.config.place import Place
 from sandbox_core.policy.decision import PinfoldError
@@ -26,6 +28,27 @@ def judge(session, action, paths):
 
 def grant(session, kind, target):
     session.grant(Grant(kind, target))
+
+
+def break_call(session, name, path, number, background):
+    """From now on `os.NAME(path)` fails, on the watching thread or on all. No number: a bug."""
+    real = getattr(os, name)
+
+    def broken(*args, **options):
+        here = not background or threading.current_thread() is not threading.main_thread()
+        if here and args[:1] == (path,):
+            raise OSError(number, os.strerror(number), path) if number else KeyError("a bug")
+        return real(*args, **options)
+
+    setattr(os, name, broken)
+
+
+def mend_call(session, name):
+    setattr(os, name, getattr(posix, name))
+
+
+def problems(session):
+    return [str(problem) for problem in session.problems()]
 
 
 if __name__ == "__main__":

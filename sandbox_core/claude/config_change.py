@@ -5,7 +5,14 @@ from __future__ import annotations
 import os
 
 from sandbox_core.config import prefix
-from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.files import (
+    EMPTIED,
+    Settings,
+    SettingsError,
+    is_emptied,
+    read_bounded,
+    read_settings,
+)
 from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.plugin import PLUGIN_ID
 from sandbox_core.config.sources import settings_files
@@ -26,6 +33,8 @@ def is_entry(value: object, place: Place) -> bool:
 def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
     """Why the session must go on without the new content of `file`, in words for the user."""
     try:
+        if is_emptied(file, read_bounded(file)):
+            raise SettingsError(file, EMPTIED)
         changed, managed = read_settings(file), _managed(place)
         dropped = prefix_in_effect and not is_entry(_prefix(place), place)
     except SettingsError as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.paths import judge_path
 from sandbox_core.config import enabling
+from sandbox_core.config.files import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.addresses import objection
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
@@ -99,6 +100,8 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
         raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
     check(session, grant)
     if save:
+        if (file := session.place.local_settings) in session.settings().kept_files:
+            raise SettingsError(file, "nothing was opened or saved, since it is empty or broken")
         enabling.save_grant(session.place, grant)
     session.grant(grant)
     session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save)

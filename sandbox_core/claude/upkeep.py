@@ -35,6 +35,8 @@ class Upkeep:
 
     def wire(self) -> bool:
         """Write the prefix, if the opt-in was someone else's. Whether the file changed."""
+        if self._session.place.local_settings in self._session.settings().kept_files:
+            return False  # written afresh, it would parse, and lack the user's denials
         with self._lock:
             self._reloaded.clear()
             self._synced = None

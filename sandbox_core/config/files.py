@@ -10,11 +10,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from sandbox_core.config import disk
 from sandbox_core.config.faults import raise_if_fault
 from sandbox_core.policy.decision import PinfoldError, printable
 
 MAX_BYTES = 2 * 1024 * 1024
 _CHUNK = 100_000  # every tool call reads these files, and a larger buffer costs an mmap
+EMPTIED = "it has become empty (to drop its settings, write {} in it)"
 
 Settings = dict[str, Any]
 
@@ -59,6 +61,15 @@ def read_bounded(path: str | os.PathLike[str]) -> bytes:
     return data
 
 
+def is_emptied(path: str, data: bytes) -> bool:
+    """Whether the file that gave `data` is there and holds nothing, as in the middle of a save."""
+    return _is_blank(data) and disk.status(path, follow=True) is not None
+
+
+def _is_blank(data: bytes) -> bool:
+    return not data.removeprefix(codecs.BOM_UTF8).strip()
+
+
 def parse_settings(
     data: bytes, path: str | os.PathLike[str], repeated: Callable[[str], None] | None = None
 ) -> Settings:
@@ -72,7 +83,7 @@ def parse_settings(
                     repeated(key)
         return result
 
-    if not data.removeprefix(codecs.BOM_UTF8).strip():
+    if _is_blank(data):
         return {}
     try:
         settings = json.loads(data, object_pairs_hook=as_object, parse_constant=_refuse_constant)

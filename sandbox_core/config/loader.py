@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from sandbox_core.config.credential_rules import Secrets
 from sandbox_core.config.file_rules import FileRuleBuilder
@@ -41,14 +42,22 @@ _MENTION = re.compile(rb'"pinfold"\s*(:(?!\s*\{\s*"source")|\{|\Z)')
 class LivePolicy:
     """The policy of one place, kept for as long as nothing that it was built from changes."""
 
-    def __init__(self, place: Place, *, profile: str | None = None, agent: bool = False) -> None:
+    def __init__(
+        self,
+        place: Place,
+        *,
+        profile: str | None = None,
+        agent: bool = False,
+        record: Path | None = None,
+    ) -> None:
+        """`record` is a file in which a session's next process learns what this one has read."""
         self._place, self._profile, self._agent = place, profile, agent
-        self._reader = Reader(place)
+        self._reader = Reader(place, record)
         self._lock = threading.Lock()
         self._kept: tuple[object, Witness, Policy] | None = None
 
     def current(self, grants: Sequence[Grant] = (), added: Sequence[str] = ()) -> Policy:
-        """A broken file keeps its last good content. With none, this raises SettingsError."""
+        """A broken or emptied file keeps its last good content. With none, raises SettingsError."""
         asked = (tuple(grants), tuple(added))
         with self._lock:
             if self._kept is None or self._kept[0] != asked or not self._kept[1].unchanged():
@@ -97,6 +106,7 @@ class LivePolicy:
             hide_ignored=merged.value("pinfold.hideIgnored"),
             audit_days=int(merged.value("pinfold.auditDays")),
             origins=origins,
+            kept_files=self._reader.kept_files,
             problems=tuple(dict.fromkeys(problems)),  # last: each step above may add some
         )
 

@@ -6,9 +6,18 @@ import json
 import os
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from sandbox_core.config.files import Settings, SettingsError, parse_settings, read_bounded
+from sandbox_core.config.files import (
+    EMPTIED,
+    Settings,
+    SettingsError,
+    is_emptied,
+    parse_settings,
+    read_bounded,
+)
+from sandbox_core.config.filled import FilledFiles
 from sandbox_core.config.place import LOCAL_FILE, PROJECT_FILE, Place
 from sandbox_core.config.record import users_own
 from sandbox_core.config.schema import Finding, check
@@ -56,14 +65,17 @@ def settings_files(place: Place, witness: Witness) -> list[tuple[Scope, str, str
 
 
 class Reader:
-    """Keeps each file's last good content, to stand in while the file is broken."""
+    """Keeps each file's last good content, to stand in while the file is broken or emptied."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, record: Path | None = None) -> None:
         self._place = place
+        self._filled = FilledFiles(record)
+        self.kept_files: tuple[str, ...] = ()  # those for which it stood in at the last reading
         self._last_good: dict[str, Settings] | None = None
 
     def read(self, witness: Witness, problems: list[Problem]) -> list[Source]:
         place, sources, good = self._place, [], {}
+        kept = []
         for scope, file, folder in settings_files(place, witness):
             try:
                 settings = self._checked(scope, file, witness, problems)
@@ -71,6 +83,7 @@ class Reader:
                 if self._last_good is None:
                     raise
                 settings = self._last_good.get(file, {})
+                kept.append(file)
                 problems.append(Problem(str(error), fix="Its last good content stays in force."))
             good[file] = settings
             if not settings:
@@ -79,13 +92,16 @@ class Reader:
                 scope = Scope.PROJECT
                 problems.append(_came_with_repository(place, file))
             sources.append(Source(scope, file, folder, settings))
-        self._last_good = good
+        self._filled.update([source.file for source in sources])
+        self._last_good, self.kept_files = good, tuple(kept)
         return sources
 
     def _checked(
         self, scope: Scope, file: str, witness: Witness, problems: list[Problem]
     ) -> Settings:
         data = witness.see(_content, file)
+        if data == EMPTIED and file not in self._filled.names:
+            return {}
         if isinstance(data, str):
             raise SettingsError(file, data)
         repeated: list[str] = []
@@ -110,9 +126,10 @@ class Reader:
 def _content(file: str) -> bytes | str:
     """The bytes, or why there are none. Two quick edits can share one modification time."""
     try:
-        return read_bounded(file)
+        data = read_bounded(file)
     except SettingsError as error:
         return error.cause
+    return EMPTIED if is_emptied(file, data) else data
 
 
 def _deny_instead(settings: Settings, finding: Finding) -> str | None:

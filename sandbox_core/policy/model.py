@@ -53,4 +53,5 @@ class Policy:
     audit_days: int = 30
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
+    kept_files: tuple[str, ...] = ()  # broken or emptied: their last good content is in force
     problems: tuple[Problem, ...] = ()

@@ -49,7 +49,7 @@ class Session:
         self.scratch = folder / "scratch/commands"
         for name in ("public", "scratch", "scratch/commands", "tmp"):
             place.folders.make_private(folder / name)
-        settings = LivePolicy(place, profile=profile, agent=agent)
+        settings = LivePolicy(place, profile=profile, agent=agent, record=folder / "filled.json")
         self._warden = Warden(place, environ, folder, settings)
         self.audit, self.redact = self._warden.audit, self._warden.vault.redact
         self.additions, self.evictions = self._warden.additions, self._warden.evictions

@@ -17,7 +17,6 @@ from sandbox_core.claude.replies import Json, block, failure, telling_model, tel
 from sandbox_core.claude.switch import Switch
 from sandbox_core.claude.tools import Tools
 from sandbox_core.claude.upkeep import Upkeep
-from sandbox_core.config.faults import describe
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.origin import Origin
 from sandbox_core.session.session import Session
@@ -67,8 +66,7 @@ class Gate:
                 news = (*self._switch.notices(), *self._session.evictions.copy())
                 return self._with_news(reply, [*news, *self._problems()])
         except (PinfoldError, OSError) as error:
-            cause = self._session.redact(describe(error, self._session.place.root))
-            return failure(name, str(event.get("tool_name")), cause)
+            return failure(name, str(event.get("tool_name")), self._session.describe(error))
 
     def admit(self, command: str) -> Admission:
         admission = self._admissions.take(command)

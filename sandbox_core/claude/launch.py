@@ -41,6 +41,9 @@ def last_words(folder: str) -> str:
             cause = log.read().strip().rpartition("\n")[2]
     except OSError:
         cause = ""
+    from sandbox_core.config.faults import lack_of_room
+
+    cause = cause or lack_of_room(folder)  # which left no room for the log either
     return f"{cause}\n  To find the cause, run: pinfold doctor"
 
 

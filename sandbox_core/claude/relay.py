@@ -77,7 +77,7 @@ def hook(folder: str) -> None:
         _, reply = _request(folder, start, b"hook", fields, ())
         _write(1, reply[1] + b"\n")
     except (Failure, OSError, wire.BadMessage) as error:
-        _fail(str(error), 2)
+        _fail(_words(error, folder), 2)
 
 
 def command(folder: str, ctype: str, script: str) -> None:
@@ -94,7 +94,7 @@ def command(folder: str, ctype: str, script: str) -> None:
     except EOFError:
         _fail(_LOST, CANNOT_RUN)
     except (Failure, OSError, wire.BadMessage) as error:
-        _fail(str(error), CANNOT_RUN)
+        _fail(_words(error, folder), CANNOT_RUN)
 
 
 def _request(
@@ -164,6 +164,12 @@ def _end(status: int) -> None:
             _signal.signal(-status, _signal.SIG_DFL)
         posix.kill(posix.getpid(), -status)
     posix._exit(status if status >= 0 else 128 - status)
+
+
+def _words(error: Exception, folder: str) -> str:
+    from sandbox_core.config.faults import describe
+
+    return describe(error, folder) if isinstance(error, OSError) else str(error)
 
 
 def _fail(message: str, status: int) -> None:

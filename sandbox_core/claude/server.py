@@ -20,7 +20,6 @@ from sandbox_core.claude.host_settings import Flags
 from sandbox_core.claude.runner import Arrival, Runner
 from sandbox_core.claude.sessionfolder import SessionFolder
 from sandbox_core.claude.upgrade import Installation
-from sandbox_core.config.faults import describe
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -72,7 +71,7 @@ class Server:
                 self._retire()
             caller.refuse(self._session.redact(str(error)))
         except OSError as error:
-            caller.refuse(self._session.redact(describe(error, self._session.place.root)))
+            caller.refuse(self._session.describe(error))
         except Exception as error:
             caller.refuse(f"internal error: {self._log(error)}")
         finally:

@@ -89,4 +89,4 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except (PinfoldError, OSError) as error:
-        sys.exit(" ".join(describe(error).split()))
+        sys.exit(" ".join(describe(error, sys.argv[1]).split()))

@@ -12,13 +12,18 @@ def main() -> None:
     try:
         _start(sys.argv[1:])
     except (PinfoldError, OSError) as error:
-        from sandbox_core.config.faults import describe
-
-        message = "\n".join(
-            map(printable, describe(error, ".").removeprefix("pinfold: ").split("\n"))
-        )
+        words = _words(error) if isinstance(error, OSError) else str(error)
+        message = "\n".join(map(printable, words.removeprefix("pinfold: ").split("\n")))
         print(f"pinfold: {message}", file=sys.stderr)
         sys.exit(2)
+
+
+def _words(error: OSError) -> str:
+    from sandbox_core.config.faults import describe
+    from sandbox_core.config.folders import Folders
+
+    own = Folders.of_user()
+    return describe(error, str(own.data), str(own.cache), ".")
 
 
 def _start(words: list[str]) -> None:

@@ -1,4 +1,7 @@
-"""Looks at a path that fail aloud. Those of `os.path` take an I/O error for "nothing there"."""
+"""Looks at a path that fail aloud. Those of `os.path` take an I/O error for "nothing there".
+
+A mount that is down counts as empty, since the survey shuts all of it.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,12 @@ import os
 import stat
 
 from sandbox_core.config.faults import raise_if_fault
+from sandbox_core.config.remote_mounts import outage, outage_through_links
 
 
 def status(path: str, *, follow: bool = False) -> os.stat_result | None:
+    if (outage_through_links if follow else outage)(path):
+        return None
     try:
         return os.stat(path) if follow else os.lstat(path)
     except OSError as error:
@@ -35,6 +41,8 @@ def is_folder(path: str) -> bool:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
+    if outage_through_links(folder):
+        return []
     try:
         with os.scandir(folder) as listing:
             return list(listing)

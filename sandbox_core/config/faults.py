@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import suppress
 
-from sandbox_core.config.folders import Folders
 from sandbox_core.policy.decision import PinfoldError, printable
 
 # These are facts about a path. After any other error, nothing is known of it.
@@ -15,7 +13,7 @@ _ANSWERS = frozenset((
     errno.EINVAL, errno.EISDIR, errno.ENXIO, errno.EFBIG, errno.EILSEQ, errno.EOPNOTSUPP,
 ))  # fmt: skip
 _FULL = {errno.ENOSPC: "is full", errno.EDQUOT: "is over its quota"}
-_FEW_BLOCKS = 256  # a write that fails may give back what it had taken
+_FEW_BLOCKS = 64  # a write that fails may give back what it had taken
 
 
 class DiskFault(PinfoldError):
@@ -38,27 +36,36 @@ def raise_if_fault(error: OSError, path: str | os.PathLike[str]) -> None:
 
 
 def describe(error: BaseException, *folders: str) -> str:
-    """`folders`, and pinfold's own, are where a write may have failed that names no file."""
+    """`folders` are where a write may have failed that names no file."""
     if isinstance(error, PinfoldError):
         return str(error)
     if not isinstance(error, OSError):
         return printable(f"internal error: {type(error).__name__}: {error}")
     if error.errno in _FULL and (folder := _full_folder(error, folders)):
-        state = _FULL[error.errno]
-        return printable(f"the disk that holds {folder} {state}. Free some space and try again.")
+        return _no_room(folder, _FULL[error.errno])
     return printable(str(error))
+
+
+def lack_of_room(folder: str) -> str:
+    """The words for a full disk, if `folder` is on one."""
+    return _no_room(folder, _FULL[errno.ENOSPC]) if _is_full(folder) else ""
+
+
+def _no_room(folder: str, state: str) -> str:
+    return printable(f"the disk that holds {folder} {state}. Free some space and try again.")
 
 
 def _full_folder(error: OSError, folders: tuple[str, ...]) -> str | None:
     if isinstance(error.filename, str | os.PathLike) and os.path.isabs(error.filename):
         return str(os.path.dirname(error.filename))
-    own = Folders.of_user()
-    candidates = (str(own.data), str(own.cache), *folders)
     if error.errno == errno.EDQUOT:  # which free space does not show
-        return " or ".join(candidates)
-    for folder in candidates:
-        with suppress(OSError):
-            space = os.statvfs(folder)
-            if space.f_bavail < _FEW_BLOCKS or (space.f_files and not space.f_favail):
-                return os.path.abspath(folder)
-    return None
+        return " or ".join(map(os.path.abspath, folders))
+    return next(map(os.path.abspath, filter(_is_full, folders)), None)
+
+
+def _is_full(folder: str) -> bool:
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return False
+    return space.f_bavail < _FEW_BLOCKS or bool(space.f_files and not space.f_favail)

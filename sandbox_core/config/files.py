@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from sandbox_core.config import disk
 from sandbox_core.config.faults import raise_if_fault
+from sandbox_core.config.remote_mounts import require_answering
 from sandbox_core.policy.decision import PinfoldError, printable
 
 MAX_BYTES = 2 * 1024 * 1024
@@ -37,6 +38,7 @@ def read_settings(path: str | os.PathLike[str]) -> Settings:
 
 def read_bounded(path: str | os.PathLike[str]) -> bytes:
     """The bytes of a small regular file; none if it is absent."""
+    require_answering(os.fspath(path))
     try:
         # Non-blocking, or a pipe in the file's place would hang every call.
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

@@ -6,10 +6,10 @@ under `sandbox` it reads by itself; these lists add pinfold's defaults and profi
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sandbox_core.config import disk
 from sandbox_core.config.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.model import Policy
@@ -69,7 +69,7 @@ def _fits(rule: PathRule, place: Place, policy: Policy) -> bool:
         return not own and policy.files.read(path).allowed
     if rule.effect is Effect.DENY_WRITE and rule.origin.scope is Scope.BUILTIN:
         # It puts an empty file over an absent path, and knows no exceptions.
-        return not rule.pattern.parts and not rule.unless and os.path.exists(path)
+        return not rule.pattern.parts and not rule.unless and bool(disk.kind(path, follow=True))
     return not rule.asks
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 
 from sandbox_core.config.faults import raise_if_fault
+from sandbox_core.config.remote_mounts import outage
 from sandbox_core.config.witness import Witness
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
@@ -50,6 +51,8 @@ def trace(path: str, witness: Witness) -> tuple[str, tuple[str, ...]]:
 
 def link_target(path: str) -> str | None:
     """Empty for what is no link, and None where there is nothing."""
+    if outage(path):
+        return None
     try:
         return os.readlink(path)
     except OSError as error:

@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from sandbox_core.config import disk
 from sandbox_core.config.files import read_settings
 from sandbox_core.config.folders import PACKAGE
 from sandbox_core.config.place import Place
+from sandbox_core.config.witness import names_in
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.files import Effect, PathRule, overrides
 from sandbox_core.policy.model import Policy
@@ -78,7 +80,7 @@ def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
     ]
     if denial.asks or any(pattern.depth(path) is not None for path in kept):
         return False
-    if reads and not pattern.parts and os.path.isfile(pattern.base):  # nothing is inside a file
+    if reads and not pattern.parts and disk.is_file(pattern.base):  # nothing is inside a file
         return not policy.files.read(pattern.base).allowed
     if any(_overlap(pattern, spared) for spared in denial.unless):
         return False
@@ -124,11 +126,7 @@ def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
         return []
     if inside(folder, str(place.folders.data)):  # the audit logs and the quarantine
         return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
-    try:
-        names = sorted(os.listdir(folder))
-    except OSError:
-        return []
-    paths = (join(folder, name) for name in names)
+    paths = (join(folder, name) for name in names_in(folder))
     covered = (path for path in paths if denial.pattern.depth(path) is not None)
     hidden = (path for path in covered if not policy.files.read(path).allowed)
     return [replace(denial, pattern=PathPattern(path)) for path in islice(hidden, MAX_CHILDREN)]

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections import defaultdict
-from pathlib import Path
-from typing import NamedTuple
 
+from sandbox_core.config.mount_table import Mount, mounts
 from sandbox_core.policy.patterns import inside, join, lineage
-
-
-class _Mount(NamedTuple):
-    device: str
-    root: str  # the folder of the file system that it shows
-    point: str
 
 
 class Aliases:
     """The mounts as they are now. macOS has no such table, and no bind mounts."""
 
     def __init__(self) -> None:
-        table = Path("/proc/self/mountinfo")
-        lines = table.read_bytes().splitlines() if table.exists() else []
-        mounts = (_Mount(*map(_unescaped, line.split(b" ")[2:5])) for line in lines)
-        self._at = {mount.point: mount for mount in mounts}  # the last one covers the others
-        self._of: dict[str, list[_Mount]] = defaultdict(list)
+        self._at = mounts()
+        self._of: dict[str, list[Mount]] = defaultdict(list)
         for mount in self._at.values():
             self._of[mount.device].append(mount)
 
@@ -39,14 +27,10 @@ class Aliases:
         names = ((mount, _moved(inner, mount.root, mount.point)) for mount in showing)
         return [name for mount, name in names if name != path and self._holding(name) is mount]
 
-    def _holding(self, path: str) -> _Mount | None:
+    def _holding(self, path: str) -> Mount | None:
         return next((self._at[name] for name in lineage(path) if name in self._at), None)
 
 
 def _moved(path: str, old: str, new: str) -> str:
     rest = path[len(old) :].strip("/")
     return join(new, rest) if rest else new
-
-
-def _unescaped(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

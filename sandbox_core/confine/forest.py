@@ -23,6 +23,10 @@ class Forest:
     def closed(self) -> set[str]:
         return {folder for tree in self._trees.values() for folder in tree.closed}
 
+    @property
+    def faults(self) -> dict[str, str]:
+        return {path: cause for tree in self._trees.values() for path, cause in tree.faults.items()}
+
     def plant(self, wanted: Mapping[str, Remainders], folding: bool) -> bool:
         """Follow these patterns below these folders, and no others. True if that is a change."""
         gone, new = self._trees.keys() - wanted.items(), wanted.items() - self._trees.keys()
@@ -35,11 +39,14 @@ class Forest:
         return bool(gone or new)
 
     def refresh(self) -> bool:
-        """True if the matches or the closed folders have changed."""
-        before = ([tree.version for tree in self._trees.values()], self.closed)
+        """True if the matches, or the folders that cannot be read, have changed."""
+        before = self._summary()
         for tree in self._trees.values():
             tree.refresh()
-        return before != ([tree.version for tree in self._trees.values()], self.closed)
+        return before != self._summary()
 
     def matches(self) -> dict[str, Stamp]:
         return {p: stamp for tree in self._trees.values() for p, stamp in tree.matches.items()}
+
+    def _summary(self) -> object:
+        return [tree.version for tree in self._trees.values()], self.closed, self.faults

@@ -6,9 +6,13 @@ import os
 import stat
 from collections.abc import Iterable
 
+from sandbox_core.config.faults import is_fault, raise_if_fault
+from sandbox_core.config.remote_mounts import outage
 from sandbox_core.confine.plan import Stamp
 from sandbox_core.confine.tree import stamp_of
 from sandbox_core.policy.patterns import MAX_LINKS, join
+
+_UNREACHED = Stamp(stat.S_IFDIR, 0, 0)  # a mount that is down: enough to cover it
 
 
 class Lookup:
@@ -18,6 +22,7 @@ class Lookup:
         self.seen: dict[str, Stamp | None] = {}
         self.examined: list[str] = []  # those of `seen` whose folder exists
         self.closed: set[str] = set()
+        self.faults: dict[str, str] = {}  # the mounts that are down, with the cause
         self._refused: set[str] = set()  # the names in those that were asked for
         self._resolved: dict[str, tuple[str, tuple[str, ...]]] = {"": ("/", ()), "/": ("/", ())}
 
@@ -26,15 +31,9 @@ class Lookup:
         if path not in self.seen:
             folder = path.rpartition("/")[0]
             self.seen[path] = None
-            if not folder or ((above := self.stamp(folder)) and above.kind == stat.S_IFDIR):
-                self.examined.append(path)
-                try:
-                    self.seen[path] = stamp_of(os.lstat(path))
-                except PermissionError:
-                    self.closed.add(folder)
-                    self._refused.add(path)
-                except OSError:
-                    pass
+            above = self.stamp(folder) if folder else None
+            if not folder or (above and above.kind == stat.S_IFDIR and above is not _UNREACHED):
+                self._examine(path, folder)
         return self.seen[path]
 
     def resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...]]:
@@ -56,14 +55,19 @@ class Lookup:
         changed = {}
         for path in self.examined:
             old, new = self.seen[path], None
+            if (is_down := bool(outage(path))) != (old is _UNREACHED):
+                return None
+            if is_down:
+                continue
             try:
                 new = stamp_of(os.lstat(path))
             except PermissionError:
                 if path in self._refused:
                     continue
                 return None
-            except OSError:
-                pass
+            except OSError as error:
+                if is_fault(error):
+                    return None
             if path in self._refused:
                 return None
             if new != old:
@@ -71,6 +75,19 @@ class Lookup:
                     return None
                 self.seen[path] = changed[path] = new
         return changed
+
+    def _examine(self, path: str, folder: str) -> None:
+        self.examined.append(path)
+        if down := outage(path):
+            self.seen[path], self.faults[path] = _UNREACHED, down.cause
+            return
+        try:
+            self.seen[path] = stamp_of(os.lstat(path))
+        except PermissionError:
+            self.closed.add(folder)
+            self._refused.add(path)
+        except OSError as error:
+            raise_if_fault(error, path)
 
     def _step(self, folder: str, name: str, depth: int) -> tuple[str, tuple[str, ...]]:
         if name in ("", ".", ".."):
@@ -83,7 +100,8 @@ class Lookup:
             self._resolved[path] = (path, (path,))  # what a loop of links comes to
             try:
                 target, links = self.resolve(os.path.join(folder, os.readlink(path)), depth + 1)
-            except OSError:  # it has just gone
+            except OSError as error:  # it has just gone
+                raise_if_fault(error, path)
                 return path, ()
             self._resolved[path] = (target, tuple(dict.fromkeys((path, *links))))
         return self._resolved[path]

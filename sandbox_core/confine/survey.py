@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from sandbox_core.config.faults import DiskFault, raise_if_fault
 from sandbox_core.confine.aliases import Aliases
 from sandbox_core.confine.forest import Forest
 from sandbox_core.confine.lookup import Lookup
@@ -37,7 +39,7 @@ class Survey:
         self._lookup = Lookup()
         self._watched: set[str] = set()
         self._noticed = False
-        self._inputs: tuple[FileRules, tuple[PathPattern, ...]] | None = None
+        self._inputs: object = None
         self._findings: Findings | None = None
 
     @property
@@ -48,19 +50,31 @@ class Survey:
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         self._noticed |= not name or join(folder, name) in self._lookup.seen
 
-    def take(self, files: FileRules, also: tuple[PathPattern, ...] = ()) -> Findings:
-        """The same object while nothing has changed. Drain the watcher first."""
+    def take(
+        self,
+        files: FileRules,
+        also: tuple[PathPattern, ...] = (),
+        faults: Mapping[str, str] | None = None,
+    ) -> Findings:
+        """The same object while nothing has changed. Drain the watcher first.
+
+        `faults` are the folders that another walk could not read, with the cause.
+        """
         self._noticed = False
+        inputs, before, self._inputs = (files, also, faults), self._inputs, None  # if this fails
         grown = self._forest.refresh()
-        changes = None if grown or self._inputs != (files, also) else self._lookup.changes()
+        changes = None if grown or before != inputs else self._lookup.changes()
         if self._findings is None or changes is None:
-            self._findings, self._inputs = self._look(files, also), (files, also)
+            self._findings = self._look(files, also, faults or {})
             self._watch()
         elif news := {p: stamp for p, stamp in changes.items() if p in self._findings.places}:
             self._findings = replace(self._findings, places={**self._findings.places, **news})
+        self._inputs = inputs
         return self._findings
 
-    def _look(self, files: FileRules, also: tuple[PathPattern, ...]) -> Findings:
+    def _look(
+        self, files: FileRules, also: tuple[PathPattern, ...], faults: Mapping[str, str]
+    ) -> Findings:
         self._lookup = lookup = Lookup()
         aliases = Aliases()
         links: set[str] = set()
@@ -82,17 +96,17 @@ class Survey:
                 if not inside(link, target):
                     links.update(way)
                     derived.append(replace(rule, pattern=PathPattern(target), evicts=False))
-        # The owner could open such a folder again from inside, and it may hold a match.
-        closed = filter(_can_be_entered, sorted(lookup.closed | self._forest.closed))
-        derived += [
-            PathRule(Effect.DENY_READ, PathPattern(c), _CLOSED, evicts=False) for c in closed
-        ]
         literals = {p.base for p in (*patterns, *(r.pattern for r in derived)) if not p.parts}
         places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
-        problems = (
-            Problem(_EVERYWHERE, rule.origin) for rule in rules if _everywhere(rule.pattern)
-        )
-        return Findings(self._with(files, derived), places, frozenset(links), tuple(problems))
+        problems = [Problem(_EVERYWHERE, r.origin) for r in rules if _everywhere(r.pattern)]
+        shut = [
+            *_closed_rules(lookup.closed | self._forest.closed, problems),
+            *_fault_rules({**faults, **self._forest.faults, **lookup.faults}, rules, problems),
+        ]
+        folders = (rule.pattern.base for rule in shut)
+        places.update((path, stamp) for path in folders if (stamp := lookup.stamp(path)))
+        files = self._with(files, derived + shut)
+        return Findings(files, places, frozenset(links), tuple(problems))
 
     def _with(self, files: FileRules, derived: list[PathRule]) -> FileRules:
         """Keep the earlier object if it is equal: others remember their answers by it."""
@@ -143,8 +157,32 @@ def _wildcards_naming(path: str, files: FileRules) -> Iterator[PathRule]:
             yield rule
 
 
-def _can_be_entered(folder: str) -> bool:
-    try:
-        return os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK)
-    except OSError:
-        return False
+def _closed_rules(folders: set[str], problems: list[Problem]) -> Iterator[PathRule]:
+    """The owner could open such a folder again from inside, and it may hold a match."""
+    for folder in sorted(folders):
+        try:
+            if os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK):
+                yield PathRule(Effect.DENY_READ, PathPattern(folder), _CLOSED, evicts=False)
+        except OSError as error:
+            raise_if_fault(error, folder)
+            if error.errno == errno.ENAMETOOLONG:
+                message = f"{folder[:200]}... lies too deep to be searched or covered."
+                problems.append(Problem(message, fix="Rules with wildcards do not hold in it."))
+
+
+def _fault_rules(
+    faults: Mapping[str, str], rules: list[PathRule], problems: list[Problem]
+) -> Iterator[PathRule]:
+    """Nothing is known of such a folder, so no setting opens any of it."""
+    needed = [
+        rule.pattern.base
+        for rule in rules
+        if rule.effect.allows and rule.origin.scope in (Scope.BUILTIN, Scope.DEFAULT)
+    ]
+    for folder, cause in sorted(faults.items()):
+        if any(inside(path, folder) for path in needed):  # which would stay open, unchecked
+            raise DiskFault(folder, cause)
+        way_out = "It opens again when it can be read."
+        origin = Origin(Scope.BUILTIN, f"a folder that cannot be read ({cause})", way_out=way_out)
+        problems.append(Problem(f"{folder} is shut: it cannot be read ({cause}).", fix=way_out))
+        yield PathRule(Effect.DENY_READ, PathPattern(folder), origin, evicts=False)

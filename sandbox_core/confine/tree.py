@@ -9,9 +9,12 @@ import time
 from functools import lru_cache
 from typing import NamedTuple
 
+from sandbox_core.config import disk
+from sandbox_core.config.faults import DiskFault, is_fault
+from sandbox_core.config.remote_mounts import outage
 from sandbox_core.confine.plan import Stamp
 from sandbox_core.confine.watcher import Watcher
-from sandbox_core.policy.patterns import ANY_DEPTH, fold, join, lineage, name_regex
+from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, join, lineage, name_regex
 
 Remainders = frozenset[tuple[str, ...]]  # of each pattern, what is still to match in a folder
 _NEVER_WALKED = ("/dev", "/proc", "/sys")
@@ -54,6 +57,7 @@ class Tree:
     ) -> None:
         self.matches: dict[str, Stamp] = {}
         self.closed: set[str] = set()  # folders that cannot be listed, so may hold anything
+        self.faults: dict[str, str] = {}  # the same after an I/O error or a hang, with the cause
         self.version = 0
         self._base, self._patterns = base, patterns
         self._watcher, self._folding, self._skip = watcher, folding, skip
@@ -74,14 +78,22 @@ class Tree:
 
     def refresh(self) -> None:
         """Take in what the watcher has reported, and look at what it cannot watch."""
-        base = _look(self._base)
+        try:
+            self._refresh()
+        except BaseException:
+            self._stale.add(self._base)  # half a walk must not pass for a whole one
+            raise
+
+    def _refresh(self) -> None:
+        base = self._look(self._base)
         if self._inode != (inode := base.inode if base else None):
             self._inode = inode
             self._stale.add(self._base)
         for folder, seen in list(self._unwatched.items()):
-            if seen is None or seen != _look(folder):
+            if seen is None or seen != self._look(folder):
                 self._compare(folder)
-        stale, self._stale = self._stale | self.closed, set()
+        again = {path if inside(path, self._base) else self._base for path in self.faults}
+        stale, self._stale, self.faults = self._stale | self.closed | again, set(), {}
         for path in stale:
             if not any(above in stale for above in lineage(path) if above != path):
                 self._drop(path)
@@ -95,10 +107,14 @@ class Tree:
 
     def _add(self, path: str) -> None:
         folder, name = os.path.split(path)
+        if self._is_down(path):
+            return
         try:
             stamp = stamp_of(os.lstat(path))
         except OSError as error:
-            if isinstance(error, PermissionError) and folder in self._folders:
+            if is_fault(error):
+                self.faults[path if path == self._base else folder] = str(error.strerror)
+            elif isinstance(error, PermissionError) and folder in self._folders:
                 self.closed.add(folder)
             return
         if path == self._base:
@@ -109,10 +125,12 @@ class Tree:
             return
         while pending:
             folder, remainders = pending.pop()
+            if self._is_down(folder):
+                continue
             self._folders[folder] = (_matcher(remainders), set())
             # Watch first: what changes during the listing is then reported.
             if not self._watcher.watch(folder, self):
-                self._unwatched[folder] = _settled(folder)
+                self._unwatched[folder] = self._settled(folder)
             for name, is_folder in self._list(folder):
                 pending += self._admit(folder, name, is_folder)
 
@@ -130,8 +148,11 @@ class Tree:
                 ]
         except (FileNotFoundError, NotADirectoryError):
             return []
-        except OSError:
-            self.closed.add(folder)
+        except OSError as error:
+            if is_fault(error):
+                self.faults[folder] = str(error.strerror)
+            else:
+                self.closed.add(folder)
             return []
 
     def _admit(self, folder: str, name: str, is_folder: bool) -> list[tuple[str, Remainders]]:
@@ -139,7 +160,7 @@ class Tree:
         matcher, entries = self._folders[folder]
         path = join(folder, name)
         matched, remainders = matcher.step(self._spelled(name))
-        if matched and (stamp := _look(path)):
+        if matched and (stamp := self._look(path)):
             self.matches[path] = stamp
             self.version += 1
             entries.add(name)
@@ -164,23 +185,30 @@ class Tree:
 
     def _compare(self, folder: str) -> None:
         """Find what changed in a folder that nothing watches. Its subfolders get their own look."""
-        self._unwatched[folder] = _settled(folder)
+        if self._is_down(folder):
+            return
+        self._unwatched[folder] = self._settled(folder)
         listed = dict(self._list(folder))
         for name in {*listed, *self._folders[folder][1]}:
             path = join(folder, name)
-            same_match = path not in self.matches or self.matches[path] == _look(path)
+            same_match = path not in self.matches or self.matches[path] == self._look(path)
             kept = name in listed and name in self._folders[folder][1]
             if not (kept and same_match and listed[name] == (path in self._folders)):
                 self._stale.add(path)
 
+    def _is_down(self, path: str) -> bool:
+        if down := outage(path):
+            self.faults[down.point] = down.cause
+        return down is not None
 
-def _look(path: str) -> Stamp | None:
-    try:
-        return stamp_of(os.lstat(path))
-    except OSError:
-        return None
+    def _look(self, path: str) -> Stamp | None:
+        try:
+            status = None if self._is_down(path) else disk.status(path)
+        except DiskFault as fault:
+            self.faults[path if path == self._base else os.path.dirname(path)] = fault.cause
+            return None
+        return stamp_of(status) if status else None
 
-
-def _settled(folder: str) -> Stamp | None:
-    stamp = _look(folder)
-    return stamp if stamp and time.time_ns() - stamp.changed > _COARSEST_CLOCK else None
+    def _settled(self, folder: str) -> Stamp | None:
+        stamp = self._look(folder)
+        return stamp if stamp and time.time_ns() - stamp.changed > _COARSEST_CLOCK else None

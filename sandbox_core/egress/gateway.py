@@ -5,6 +5,7 @@ Most commands make no connection, so each protocol is imported when its first cl
 
 from __future__ import annotations
 
+import errno
 import os
 import socket
 import threading
@@ -69,6 +70,8 @@ class Gateway:
             self._listen(self._acceptor)
         except OSError as error:
             self.close()
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise  # the caller names the disk
             raise PinfoldError(f"cannot start the sandbox's proxy: {cause(error)}.") from error
         self.update(rules)
 

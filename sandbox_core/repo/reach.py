@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from sandbox_core.config.git import GitError
 from sandbox_core.config.git_sources import GitSources
 from sandbox_core.config.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.repo import gitconfig, harmless, layout, untrusted
 from sandbox_core.repo.gitconfig import Settings
 from sandbox_core.repo.watch import Watch
@@ -29,6 +30,7 @@ class Configuration:
     ) -> None:
         self.sources = sources
         self._parsed: list[Settings] = []
+        self._over_the_limit: list[str] = []
         self.included: list[str] = []
         pending = list(files)
         for settings in given:
@@ -38,9 +40,14 @@ class Configuration:
             real = layout.route(file, watch).end
             if real is None:
                 continue
-            with suppress(OSError, GitError):  # git stops at such a file too
+            try:
                 settings = gitconfig.parse(untrusted.read(watch.add(real)).data)
+            except (OSError, GitError) as error:  # git stops at the others too, or skips them
+                if isinstance(error, OSError) and error.errno == errno.EFBIG:
+                    self._over_the_limit.append(file)
+            else:
                 pending += self._take(settings, os.path.dirname(file))
+        self._over_the_limit += pending
 
     @classmethod
     def of_user(cls, place: Place, watch: Watch) -> Configuration:
@@ -48,7 +55,12 @@ class Configuration:
         sources = place.git_sources
         files = dict.fromkeys(f for at in (place.root, place.start) for f in sources.files(at))
         entries = (*sources.entries, ("init.templatedir", sources.template))
-        return cls(files, sources, watch, ({_canonical(key): (value,)} for key, value in entries))
+        users = cls(files, sources, watch, ({_canonical(k): (value,)} for k, value in entries))
+        for file in users._over_the_limit:
+            limits = f"{_MAX_FILES} files of {untrusted.MAX_TEXT >> 20} MiB each"
+            message = f"cannot tell which hooks {file} names. Keep git's configuration to {limits}."
+            raise PinfoldError(printable(message))
+        return users
 
     def values(self, *keys: str) -> list[str]:
         return list(_values(self._parsed, keys))

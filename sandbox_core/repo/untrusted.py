@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sandbox_core.config import disk
 from sandbox_core.config.faults import raise_if_fault
+from sandbox_core.config.remote_mounts import outage, require_answering
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
 MAX_TEXT = 1 << 20
@@ -39,6 +40,8 @@ def follow(path: str) -> Route:
         here = os.path.normpath(join(here, name))
         if here in ("/proc", "/dev/fd") or len(links) > MAX_LINKS:
             return Route(None, tuple(links))
+        if outage(here):
+            continue
         try:
             target = os.readlink(here)
         except OSError as error:
@@ -83,6 +86,7 @@ def _regular(path: str, flags: int) -> Iterator[int]:
 
 
 def read(path: str, limit: int = MAX_TEXT) -> Content:
+    require_answering(path)
     try:
         with _regular(path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
             status = os.fstat(fd)

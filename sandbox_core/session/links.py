@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from dataclasses import replace
 
+from sandbox_core.config import disk
 from sandbox_core.confine.lookup import Lookup
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
@@ -19,8 +21,11 @@ _BY_NUMBER = ("/.vol", "/.nofollow", "/.resolve", "/.file")
 def judge(files: FileRules, action: str, path: str) -> Decision:
     if "\0" in path:
         return Decision(False, action, path, "a path cannot hold a NUL character")
-    target, links = Lookup().resolve(os.path.join(os.getcwd(), path) if path[:1] != "/" else path)
-    if os.path.islink(target):
+    lookup = Lookup()
+    target, links = lookup.resolve(os.path.join(os.getcwd(), path) if path[:1] != "/" else path)
+    for mount, cause in lookup.faults.items():
+        return Decision(False, action, path, f"{tilde(mount, files.home)} cannot be read ({cause})")
+    if disk.kind(target) == stat.S_IFLNK:
         return Decision(False, action, path, "it leads through too many links")
     if sys.platform == "darwin":
         if any(inside(fold(target), folder) for folder in _BY_NUMBER):

@@ -63,9 +63,10 @@ class Planner:
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
         files = memo(_joined, settings.files, own, git_rules, self._repositories.settings)
         listed = memo(_socket_patterns, settings)
-        findings = self._survey.take(files, listed)
+        faults = self._repositories.faults
+        findings = self._survey.take(files, listed, faults)
         if self._survey.stale:  # it watches new folders, which may have changed before that
-            findings = self._survey.take(files, listed)
+            findings = self._survey.take(files, listed, faults)
         problems = (
             *settings.problems, *masking.problems, *masking.fatal, *findings.problems,
             *self.guard.problems(settings), *memo(unreachable, settings, findings.files),

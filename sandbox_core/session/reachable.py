@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sandbox_core.config import disk
+from sandbox_core.config.remote_mounts import outage
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
@@ -71,8 +73,8 @@ def make_folders(files: FileRules, file: str, keys: Collection[str]) -> Iterator
 
 def cannot_be_made(path: str, files: FileRules) -> bool:
     """Whether it is missing, from a folder in which commands may not write."""
-    there = next(str(p) for p in (Path(path), *Path(path).parents) if os.path.lexists(p))
-    return there != path and files.access(there) != "write"
+    there = next(str(p) for p in (Path(path), *Path(path).parents) if disk.lexists(str(p)))
+    return there != path and not outage(path) and files.access(there) != "write"
 
 
 def _shut_by(socket: Entry, files: FileRules) -> Origin | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from sandbox_core.config import disk
 from sandbox_core.config.place import Place
 from sandbox_core.config.protected import SETTINGS, SHIPPED, never
 from sandbox_core.confine.forest import Forest
@@ -21,7 +22,8 @@ class Repositories:
         self._place = place
         self._forest = Forest(watcher, skip=".git")
         self._memo = Memo()
-        self._looked = False
+        self._is_current = False
+        self._unseen = {"/"}  # the folders that no walk has read yet
         self.markers: frozenset[str] = frozenset()  # each may make its folder a repository
         # Only those of the session's start: what one command unpacks, the next may remove.
         self.settings: tuple[PathRule, ...] = ()
@@ -30,22 +32,33 @@ class Repositories:
     def stale(self) -> bool:
         return self._forest.stale
 
+    @property
+    def faults(self) -> dict[str, str]:
+        """The folders that may hold anything, with the cause."""
+        return self._forest.faults
+
     def refresh(self, files: FileRules) -> None:
         names = map(fold if files.folding else str, (*_MARKERS, *_SETTINGS))
         patterns = frozenset((ANY_DEPTH, name) for name in names)
         roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
-        if not self._forest.plant(roots, files.folding) | self._forest.refresh():
-            return
+        was_current, self._is_current = self._is_current, False  # should this fail
+        if self._forest.plant(roots, files.folding) | self._forest.refresh() or not was_current:
+            self._take_in()
+        self._is_current = True
+
+    def _take_in(self) -> None:
         matches = self._forest.matches()
         settings = {path for path in matches if fold(os.path.basename(path)) in _SETTINGS}
         # A folder that cannot be listed may still be entered, and git looks for one name.
         guessed = (f"{folder}/.git" for folder in self._forest.closed)
-        found = {*matches.keys() - settings, *filter(os.path.lexists, guessed)}
+        found = {*matches.keys() - settings, *filter(disk.lexists, guessed)}
         self.markers = self.markers if found == self.markers else frozenset(found)
-        if not self._looked:
-            self._looked = True
-            ours = sorted(filter(self._belongs_to_a_subfolder, settings))
-            self.settings = tuple(never(SETTINGS, path, evicts=False) for path in ours)
+        if unseen := self._unseen:
+            first = (path for path in settings if unseen.intersection(lineage(path)))
+            ours = sorted(filter(self._belongs_to_a_subfolder, first))
+            rules = (never(SETTINGS, path, evicts=False) for path in ours)
+            self.settings = tuple(dict.fromkeys((*self.settings, *rules)))
+            self._unseen = {path for path in self.faults if unseen.intersection(lineage(path))}
 
     def _belongs_to_a_subfolder(self, path: str) -> bool:
         """Of the project itself, and not of a package, a clone or a worktree in it."""

@@ -91,6 +91,11 @@ class Session:
         found = last.policy.problems if last and last.settings is settings else settings.problems
         return (*found, Problem(fault)) if (fault := self._fault) else found
 
+    def describe(self, error: BaseException) -> str:
+        folders = self.place.folders
+        written = (folders.data, self.folder, folders.cache, self.place.root)
+        return self.redact(describe(error, *map(str, written)))
+
     def judge(self, action: str, path: str) -> Decision:
         return judge(self.policy().files, action, path)
 
@@ -258,7 +263,9 @@ class Session:
                 if isinstance(error, DiskFault) or (isinstance(error, OSError) and is_fault(error)):
                     raise
                 self._check(due, ended)  # a job may have moved a path while it was being checked
-                self._warden.note(f"pinfold: a check failed, and then passed: {describe(error)}")
+                self._warden.note(
+                    f"pinfold: a check failed, and then passed: {self.describe(error)}"
+                )
 
     def _check(self, due: bool, ended: bool) -> None:
         warden, enclosure = self._warden, self._enclosure
@@ -280,7 +287,7 @@ class Session:
         with self._lock:
             if self._closed:
                 return
-            cause = self.redact(describe(error, self.place.root))
+            cause = self.describe(error)
             fault = f"every sandboxed process was stopped, since a check failed: {cause}"
             jobs = (*self._jobs, *ended)
             for job in jobs:

@@ -132,6 +132,14 @@ def test_a_repository_cannot_pass_a_hidden_file_off_as_ignore_rules(world):
     assert SECRET not in world.run(show).stdout
 
 
+def test_a_file_that_is_too_large_to_read_is_not_passed_over(world):
+    world.env["GIT_CONFIG_GLOBAL"] = str(world.write("~/large", "#\n" * 500_000))
+    assert world.run("true").returncode == 0
+    world.write("~/large", "#\n" * 600_000)
+    done = world.pinfold("run", "--", "true")
+    assert done.returncode == 2 and "cannot tell which hooks" in done.stdout
+
+
 def test_parameters_are_read_and_written_as_git_does(world):
     entries = (("a.b", 'it\'s \\ "so"!'), ("a.X=y.c", ""), ("a.d", "two\nlines"))
     show = ["git", "-c", "a.e", "-c", "alias.x=!printenv GIT_CONFIG_PARAMETERS", "x"]

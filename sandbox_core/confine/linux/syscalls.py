@@ -74,6 +74,13 @@ def mount_id(fd: int) -> int:
     return int(struct.unpack_from("Q", answer, 144)[0])
 
 
+def known_mode(fd: int) -> int:
+    """statx: the type of `fd`, without asking a network or FUSE server, which may never answer."""
+    answer = ctypes.create_string_buffer(256)
+    call("statx", fd, b"", _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW | 0x4000, 1, answer)
+    return int(struct.unpack_from("H", answer, 28)[0])
+
+
 def pidfd_open(pid: int) -> int:
     """Portable builds of Python, such as conda's, lack os.pidfd_open."""
     return call("syscall", 434, pid, 0)

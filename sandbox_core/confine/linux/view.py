@@ -189,7 +189,9 @@ class View:
             name = next(self._names)
             os.symlink(source, name, dir_fd=self._stock)
             return copy_of(name, self._stock)
-        return copy_of("folder" if stat.S_ISDIR(os.fstat(target).st_mode) else "file", self._stock)
+        return copy_of(
+            "folder" if stat.S_ISDIR(syscalls.known_mode(target)) else "file", self._stock
+        )
 
 
 def _furnish(folder: int, path: str, records: list[Record]) -> None:

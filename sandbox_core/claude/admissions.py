@@ -2,42 +2,64 @@
 
 The entry brings only the command's text. The gate is never told whether the user said yes, and
 some commands (`!cmd`, a skill's inline shell, one that another hook rewrote) pass no gate at all.
-So anything looser than the plain sandbox is handed out only when no other call can be its owner.
+So anything looser than the plain sandbox is handed out only when no other call can be its owner,
+and what rests on a question only when that was really put.
 """
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sandbox_core.claude.call import Call
+from sandbox_core.claude.prompts import Prompt, digest
 from sandbox_core.policy.grants import Grant
 
 MAX_PENDING = 1024
 _MAX_TRANSCRIPT_GROWTH = 8 << 20
+_TO_BE_ASKED = (
+    "  It drops a hook's question when the line names a file that it guards, such as ~/.bashrc or "
+    ".vscode/. To have the user asked, put that step in a script or a command of its own, or have "
+    "them switch to manual mode."
+)
 
 
 @dataclass(frozen=True)
 class Admission:
-    kind: Literal["sandboxed", "outside", "grant", "report"] = "sandboxed"
+    kind: Literal["sandboxed", "outside", "grant", "report", "refused"] = "sandboxed"
     grants: tuple[Grant, ...] = ()
     save: bool = False
     arguments: tuple[str, ...] = ()  # of a report: what follows `pinfold`
-    warning: str = ""  # printed before a command that runs outside
+    warning: str = ""  # printed before the command runs, or in its place if it is refused
+    # Even in the sandbox, so it runs only after a yes. It opens nothing, and so is not compared.
+    harmful: bool = field(default=False, compare=False)
     untouched: bool = False  # pinfold is off, so the script runs as it came
 
 
 SANDBOXED = Admission()
 
 
+def _unasked(admission: Admission, prompt: Prompt) -> Admission:
+    """What is left of `admission` when its question was not put."""
+    if admission.kind == "outside":
+        outcome = "this runs in the sandbox"
+    elif admission.kind == "sandboxed" and admission.grants:
+        outcome = "no host was opened"
+    else:
+        outcome = ""
+    # One of pinfold's own commands, or one that is in doubt wherever it runs, does not run at all.
+    runs = bool(outcome) and not admission.harmful
+    warning = f"pinfold: {outcome if runs else 'nothing ran'}, since {prompt.why_not()}."
+    return Admission("sandboxed" if runs else "refused", warning=f"{warning}\n{_TO_BE_ASKED}")
+
+
 @dataclass(frozen=True)
 class _Pending:
     key: bytes
     admission: Admission
-    asked: bool
+    prompt: Prompt | None
     agent: str
     call_id: str
     transcript: str
@@ -45,7 +67,7 @@ class _Pending:
 
     @property
     def rests_on_a_yes(self) -> bool:
-        return self.asked and self.admission != SANDBOXED
+        return self.prompt is not None and self.admission != SANDBOXED
 
     def answered(self) -> bool | None:
         """Whether the call already has its result. None: cannot tell."""
@@ -77,39 +99,34 @@ class Admissions:
         self._lock = threading.RLock()
         self._pending: list[_Pending] = []  # oldest first
 
-    def offer(self, call: Call, command: str, admission: Admission, asked: bool = False) -> bool:
+    def offer(
+        self, call: Call, command: str, admission: Admission, prompt: Prompt | None = None
+    ) -> bool:
         """Keep `admission` for `command`. False if it was in doubt, and became the sandbox."""
-        key = _key(command)
+        key = digest(command)
         with self._lock:
             # A sandboxed call keeps its place: it may yet arrive, and must find nothing looser.
             self._pending = [p for p in self._pending if p.key != key or p.admission == SANDBOXED]
             doubtful = admission != SANDBOXED and self._sandboxed_call_waits(key)
             if doubtful:
-                admission, asked = SANDBOXED, False
+                admission, prompt = SANDBOXED, None
             size = _size(call.transcript)
-            entry = _Pending(key, admission, asked, call.agent, call.id, call.transcript, size)
+            entry = _Pending(key, admission, prompt, call.agent, call.id, call.transcript, size)
             self._pending.append(entry)
             del self._pending[:-MAX_PENDING]
         return not doubtful
 
     def take_unless_outside(self, command: str) -> Admission | None:
-        key = _key(command)
+        key = digest(command)
         with self._lock:
             first = next((p.admission for p in self._pending if p.key == key), SANDBOXED)
-            return None if first.kind == "outside" else self.take(command)
+            if first.kind == "outside":
+                return None
+            entry, rivals = self._pop(key)
+        return _earned(entry, rivals)
 
     def take(self, command: str) -> Admission:
-        key = _key(command)
-        with self._lock:
-            index = next((i for i, p in enumerate(self._pending) if p.key == key), None)
-            if index is None:
-                return SANDBOXED
-            entry = self._pending.pop(index)
-            # A later call that has not arrived may be this one, rewritten by another hook.
-            rivals = self._pending[index:] if entry.asked else []
-        if entry.asked and entry.refused():
-            return SANDBOXED
-        return entry.admission if all(rival.answered() for rival in rivals) else SANDBOXED
+        return _earned(*self._pop(digest(command)))
 
     def lapse(self, agent: str | None = None) -> None:
         """Forget the prompts of one agent, or of all. One that moves on was not told yes."""
@@ -118,13 +135,27 @@ class Admissions:
                 p for p in self._pending if not (p.rests_on_a_yes and agent in (None, p.agent))
             ]
 
+    def _pop(self, key: bytes) -> tuple[_Pending | None, list[_Pending]]:
+        """With the later calls that have not arrived: each may be this one, rewritten by a hook."""
+        with self._lock:
+            index = next((i for i, p in enumerate(self._pending) if p.key == key), None)
+            if index is None:
+                return None, []
+            entry = self._pending.pop(index)
+            return entry, self._pending[index:] if entry.prompt else []
+
     def _sandboxed_call_waits(self, key: bytes) -> bool:
         self._pending = [p for p in self._pending if p.key != key or not p.answered()]
         return any(p.key == key for p in self._pending)
 
 
-def _key(command: str) -> bytes:
-    return hashlib.sha256(command.encode(errors="surrogatepass")).digest()
+def _earned(entry: _Pending | None, rivals: list[_Pending]) -> Admission:
+    """Not under the lock, since it may wait."""
+    if entry is None or (entry.prompt and entry.refused()):
+        return SANDBOXED
+    if entry.prompt and not entry.prompt.was_put():
+        return _unasked(entry.admission, entry.prompt)
+    return entry.admission if all(rival.answered() for rival in rivals) else SANDBOXED
 
 
 def _size(file: str) -> int:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.call import Call
+from sandbox_core.claude.host_settings import prompts_by_itself
 from sandbox_core.claude.paths import judge_path
 from sandbox_core.claude.replies import Json, permission
 from sandbox_core.policy.decision import Decision, printable
@@ -23,6 +26,9 @@ PATH_KEYS = {
     "NotebookEdit": "notebook_path",
 }
 MAX_STAND_IN_SHOWN = 20_000
+# In any other mode, Claude Code drops an "ask" about writing a file that it guards. Its list of
+# those is its own, and no step comes between the ask and the write at which to check.
+_NEVER_WRITES_UNASKED = ("default", "manual", "acceptEdits", "dontAsk")
 
 
 def before_file_tool(session: Session, call: Call) -> Json:
@@ -35,7 +41,14 @@ def before_file_tool(session: Session, call: Call) -> Json:
         return _showing(stand_in, tilde(path, home), call)
     if stand_in:
         return refusal(session, masked("write", tilde(path, home)))
-    return {} if decision.allowed else refusal(session, with_narrowest_fix(session, decision, path))
+    if decision.allowed:
+        return {}
+    decision = with_narrowest_fix(session, decision, path)
+    if decision.asks and call.tool != "Read" and not _prompt_is_sure(session, call, decision, path):
+        reason = f"it needs the user's yes, and in {call.mode} mode Claude Code may not ask"
+        fixes = (*decision.fixes, "Or the user can switch to manual mode, where they are asked.")
+        decision = replace(decision, asks=False, reason=reason, fixes=fixes)
+    return refusal(session, decision)
 
 
 def refusal(session: Session, decision: Decision) -> Json:
@@ -52,6 +65,12 @@ def refusal(session: Session, decision: Decision) -> Json:
 def masked(action: str, subject: str) -> Decision:
     fix = "Read shows it with stand-ins. Only the user can change it."
     return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
+
+
+def _prompt_is_sure(session: Session, call: Call, decision: Decision, path: str) -> bool:
+    if call.mode in _NEVER_WRITES_UNASKED:
+        return True
+    return prompts_by_itself(session.place, decision.origin) and os.path.realpath(path) == path
 
 
 def _showing(stand_in: str, subject: str, call: Call) -> Json:

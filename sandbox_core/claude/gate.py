@@ -59,6 +59,9 @@ class Gate:
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
         try:
+            if name == "PermissionRequest":  # any decision here would answer for the user
+                self._tools.prompted(Call.of(event))
+                return {}
             with self._session.one_reading() if name == "PreToolUse" else nullcontext():
                 if not self._switch.is_on():
                     return self._with_news({}, self._switch.notices() if self._opted_in() else [])

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sandbox_core.config.files import Settings, SettingsError, parse_settings, read_settings
-from sandbox_core.config.place import Place
+from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.sources import settings_files
 from sandbox_core.config.witness import Witness
 from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import join
 
 _FLAG = "Claude Code's --settings flag"
 _RULE_LISTS = ("permissions.allow", "permissions.ask", "permissions.deny")
@@ -50,6 +51,15 @@ def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
             for rule in _strings(read_settings(file), key):
                 if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):
                     yield Entry(rule[5:-1] or "*", Origin(scope, rule, key, file))
+
+
+def prompts_by_itself(place: Place, rule: Origin | None) -> bool:
+    """Whether `rule` is one of Claude Code's own ask rules, which hold in every mode."""
+    if rule is None or rule.key != "permissions.ask":
+        return False
+    # Of the shared files, it reads only the start folder's.
+    loaded = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
+    return rule.scope is Scope.MANAGED or rule.file in loaded
 
 
 def _values(arguments: Sequence[str], flag: str) -> Iterator[str]:

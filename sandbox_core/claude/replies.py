@@ -8,8 +8,10 @@ from typing import Any, Literal
 Json = dict[str, Any]
 
 
-def permission(decision: Literal["allow", "ask", "deny"], reason: str) -> Json:
-    return specific("PreToolUse", permissionDecision=decision, permissionDecisionReason=reason)
+def permission(decision: Literal["allow", "ask", "deny"], reason: str, **more: object) -> Json:
+    return specific(
+        "PreToolUse", permissionDecision=decision, permissionDecisionReason=reason, **more
+    )
 
 
 def specific(event: str, **fields: object) -> Json:

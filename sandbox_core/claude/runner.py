@@ -70,6 +70,9 @@ class Runner:
         elif admission.kind == "grant":
             channel.print(1, self._gate.carry_out(admission))
             status = 0
+        elif admission.kind == "refused":
+            channel.print(2, admission.warning)
+            status = 1
         elif admission.kind == "outside" and admission.untouched:
             _hand_back(channel, "exec", _argv(call.text, call.environ), call.environ)
             return
@@ -77,6 +80,8 @@ class Runner:
             channel.print(2, admission.warning)
             status = self._outside(call, channel)
         else:
+            if admission.warning and admission.kind == "sandboxed":
+                channel.print(2, admission.warning)
             if admission.grants:
                 channel.print(2, self._gate.carry_out(admission))
             status = self._sandboxed(call, channel)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude import own_commands, requests
 from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions
 from sandbox_core.claude.call import Call
+from sandbox_core.claude.prompts import Prompts
 from sandbox_core.claude.replies import Json, permission
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.policy.decision import PinfoldError
@@ -30,9 +32,10 @@ _NO_AUTO_ALLOW = ("plan", "auto")
 
 
 class ShellTools:
-    def __init__(self, session: Session, admissions: Admissions) -> None:
+    def __init__(self, session: Session, admissions: Admissions, prompts: Prompts) -> None:
         self._session = session
         self._admissions = admissions
+        self._prompts = prompts
 
     def before(self, call: Call, *, builtin: bool) -> Json:
         """`builtin`: Claude Code's own sandbox confines commands, and decides about prompts."""
@@ -80,13 +83,19 @@ class ShellTools:
     def _admit(
         self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
     ) -> Json:
-        if not self._admissions.offer(call, call.text("command"), admission, bool(questions)):
+        """With `questions`, the admission holds only if they are really put to the user."""
+        line = call.text("command")
+        prompt = self._prompts.expect(call, line) if questions else None
+        admission = replace(admission, harmful=_REMOVING in questions)
+        if not self._admissions.offer(call, line, admission, prompt):
             raise PinfoldError(
                 "a call with this very text is still waiting for the sandbox, and the two could "
                 "be mistaken for each other. Try again, with the text changed a little."
             )
         if questions:
-            return permission("ask", "\n".join(questions))
+            # Over a file that it guards, Claude Code shows its own prompt, without the reason.
+            described = {**call.input, "description": " ".join(questions)}
+            return permission("ask", "\n".join(questions), updatedInput=described)
         return permission(verdict, "pinfold confines this command.") if verdict else {}
 
     def _excuse(self, policy: Policy) -> str:

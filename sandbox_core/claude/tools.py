@@ -10,9 +10,10 @@ from sandbox_core.claude.call import Call
 from sandbox_core.claude.file_tools import PATH_KEYS, before_file_tool
 from sandbox_core.claude.glob_tool import after_glob, before_glob
 from sandbox_core.claude.grep_tool import after_grep, before_grep
+from sandbox_core.claude.prompts import Prompts
 from sandbox_core.claude.replies import Json
 from sandbox_core.claude.shell_tools import ShellTools
-from sandbox_core.claude.web_tools import WebTools
+from sandbox_core.claude.web_tools import WebTools, url_of
 from sandbox_core.config.worktrees import is_worktree_of
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ class Tools:
     def __init__(self, session: Session, admissions: Admissions) -> None:
         self._session = session
         self._admissions = admissions
-        self._shell = ShellTools(session, admissions)
-        self._web = WebTools(session)
+        self._prompts = Prompts()
+        self._shell = ShellTools(session, admissions, self._prompts)
+        self._web = WebTools(session, self._prompts)
 
     @staticmethod
     def runs_commands(call: Call) -> bool:
@@ -41,6 +43,10 @@ class Tools:
             return before_file_tool(self._session, call)
         judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool)
         return judge(self._session, call) if judge else {}
+
+    def prompted(self, call: Call) -> None:
+        """Claude Code is showing a prompt for this call."""
+        self._prompts.saw(call, url_of(call) if _on_the_web(call) else call.text("command", ""))
 
     def after(self, call: Call, response: object) -> Json:
         result = response if isinstance(response, dict) else {}

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude import requests
 from sandbox_core.claude.call import Call
-from sandbox_core.claude.replies import Json, permission
+from sandbox_core.claude.prompts import Prompt, Prompts
+from sandbox_core.claude.replies import Json, permission, telling_model, telling_user
 from sandbox_core.egress.addresses import objection
-from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
@@ -43,14 +44,18 @@ def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> 
 
 
 class WebTools:
-    def __init__(self, session: Session, resolve: Resolver = addresses_of) -> None:
+    def __init__(
+        self, session: Session, prompts: Prompts, resolve: Resolver = addresses_of
+    ) -> None:
         self._session = session
+        self._prompts = prompts
         self._resolve = resolve
         self._lock = threading.Lock()
-        self._asked: dict[str, tuple[str, Grant]] = {}  # by call: its URL, and what a yes opens
+        # By call: its URL, what a yes opens, and the question.
+        self._asked: dict[str, tuple[str, Grant, Prompt]] = {}
 
     def before(self, call: Call) -> Json:
-        url = _url(call)
+        url = url_of(call)
         try:
             host, port = url_target(url)
         except ValueError as error:
@@ -65,21 +70,28 @@ class WebTools:
             return {} if decision.allowed else permission("deny", decision.explain())
         grant = Grant("host", decision.subject)
         with self._lock:
-            self._asked[call.id] = (url, grant)
+            self._asked[call.id] = (url, grant, self._prompts.expect(call, url))
             if len(self._asked) > MAX_ASKED:
                 del self._asked[next(iter(self._asked))]
         return permission("ask", requests.question(self._session, (grant,), save=False))
 
     def after(self, call: Call) -> Json:
-        """Claude Code sends no word of a yes, but only an approved call gets this far."""
         with self._lock:
-            url, grant = self._asked.pop(call.id, ("", None))
-        if grant and url == _url(call):
+            asked = self._asked.pop(call.id, None)
+        if asked is None or asked[0] != url_of(call):
+            return {}
+        _, grant, prompt = asked
+        if prompt.was_put():
             requests.apply(self._session, grant, save=False)
-        return {}
+            return {}
+        note = printable(
+            f"pinfold: {grant.target} was not opened, since {prompt.why_not()}. "
+            f"To open it, run: pinfold allow host {grant.target}"
+        )
+        return telling_user(telling_model({}, "PostToolUse", note), [note])
 
 
-def _url(call: Call) -> str:
+def url_of(call: Call) -> str:
     holder = call.input if call.tool == "WebFetch" else call.input.get("ws")
     url = holder.get("url") if isinstance(holder, dict) else None
     if not isinstance(url, str):

@@ -59,6 +59,7 @@ def test_a_refused_exit_is_not_used_by_a_call_that_passes_no_gate(host):
     event = host.event("Bash", command="touch ~/x", dangerouslyDisableSandbox=True)
     for call, result, status in (("no", "true", 1), ("yes", "false", 0)):
         host.reply({**event, "tool_use_id": call, "transcript_path": str(transcript)})
+        host.prompt(event)
         with transcript.open("a") as file:
             print(f'{{"is_error":{result},"tool_use_id":"{call}"}}', file=file)
         assert finished(host.start("touch ~/x")).returncode == status

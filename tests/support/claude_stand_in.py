@@ -109,6 +109,11 @@ class StandIn:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
+    def prompt(self, event):
+        """Show the user the prompt for the call that `event` announced."""
+        shown = {key: value for key, value in event.items() if key != "tool_use_id"}
+        assert self.reply({**shown, "hook_event_name": "PermissionRequest"}) == {}
+
     def start(self, command, before="", cwd=None, **env):
         """Give a command to the entry, without asking the gate first."""
         log = self.temp / f"{uuid.uuid4().hex}.output" if self.logs else None

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from sandbox_core.claude import config_change, live, own_commands, requests
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.briefing import briefing
+from sandbox_core.claude.builtin_sandbox import BuiltinSandbox
 from sandbox_core.claude.call import Call
 from sandbox_core.claude.host_settings import Flags
 from sandbox_core.claude.replies import Json, block, failure, telling_model, telling_user
 from sandbox_core.claude.switch import Switch
 from sandbox_core.claude.tools import Tools
 from sandbox_core.claude.upkeep import Upkeep
+from sandbox_core.config import client
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.policy.origin import Origin
 from sandbox_core.session.session import Session
 
 _MAX_PROBLEMS_SHOWN = 5
@@ -41,11 +42,17 @@ class Gate:
     """Thread-safe. `in_background` runs a function on another thread."""
 
     def __init__(
-        self, session: Session, flags: Flags, in_background: Callable[[Callable[[], None]], object]
+        self,
+        session: Session,
+        flags: Flags,
+        claude_version: client.Version | None,
+        in_background: Callable[[Callable[[], None]], object],
     ) -> None:
         self._session, self._flags, self._in_background = session, flags, in_background
         self._switch = Switch(session)
         self._upkeep = Upkeep(session, flags.builtin)
+        self._builtin = BuiltinSandbox(session, self._upkeep, flags.builtin)
+        self._too_old = client.too_old(claude_version)
         self._admissions = Admissions()
         self._tools = Tools(session, self._admissions)
         self._told: set[str] = set()
@@ -66,6 +73,9 @@ class Gate:
                 if not self._switch.is_on():
                     return self._with_news({}, self._switch.notices() if self._opted_in() else [])
                 reply = self._dispatch(name, event, hook)
+                if name == "ConfigChange":  # Claude Code shows nothing of this reply
+                    return reply
+                reply = telling_user(reply, self._builtin.take_notices())
                 news = (*self._switch.notices(), *self._session.evictions.copy())
                 return self._with_news(reply, [*news, *self._problems()])
         except (PinfoldError, OSError) as error:
@@ -104,34 +114,47 @@ class Gate:
             return {}
         if name == "PostToolUse":
             return self._tools.after(Call.of(event), event.get("tool_response"))
+        if self._too_old:
+            raise PinfoldError(f"refused {event.get('tool_name')}: {self._too_old}")
         call = Call.of(event)
         if Tools.runs_commands(call) and not in_effect:
             self._upkeep.wire()
             raise PinfoldError(_NOT_IN_EFFECT)
-        self._upkeep.sync()
-        return self._tools.before(call, builtin=self._builtin() is not None)
+        if self._builtin.settle():
+            self._upkeep.await_reload()
+        return self._tools.before(call, builtin=self._builtin.forced() is not None)
 
     def _start(self, in_effect: bool) -> Json:
         session = self._session
         self._admissions.lapse()
-        if self._builtin() is None:
+        builtin = self._builtin.forced() is not None
+        if not (builtin or self._too_old):
             self._in_background(self._warm_up)
-        wired, synced = self._upkeep.wire(), self._upkeep.sync()
-        if (wired and not in_effect) or (synced and self._builtin()):
+        unsettled, wired = self._builtin.settle(), self._upkeep.wire()
+        synced = self._upkeep.sync()
+        if self._too_old:
+            return telling_user({}, [f"{self._too_old} Until then, tool calls are refused."])
+        if unsettled or (wired and not in_effect) or (synced and builtin):
             self._upkeep.await_reload()
-        text = briefing(session.place, session.settings(), builtin=self._builtin() is not None)
+        text = briefing(session.place, session.settings(), builtin=builtin)
         return telling_model({}, "SessionStart", text)
 
     def _change(self, event: Json, in_effect: bool) -> Json:
         source, file = event.get("source"), event.get("file_path")
-        if source in ("policy_settings", "skills"):  # Claude Code lets no hook refuse the first
+        if source == "skills":
+            return {}
+        if source == "policy_settings":  # Claude Code lets no hook refuse it
+            self._builtin.settle()
             return {}
         reason = config_change.objection(self._session.place, str(file), in_effect)
         if source == "local_settings":
             self._upkeep.saw_reload()
         elif not (reason or in_effect):
             self._upkeep.wire()
-        return block(reason) if reason else {}
+        if reason:
+            return block(reason)
+        self._builtin.settle()  # Claude Code reads the files once its hooks have answered
+        return {}
 
     def _from_the_terminal(self, name: str, event: Json) -> Json:
         session = self._session
@@ -139,7 +162,7 @@ class Gate:
             grant = requests.parse_grant(str(event.get("kind")), str(event.get("target")), "/")
             requests.apply(session, grant, save=False)
             self._upkeep.sync()
-        builtin = self._builtin()
+        builtin = self._builtin.forced()
         return {
             "grants": [(grant.kind, grant.target) for grant in session.additions.grants],
             "directories": session.additions.directories,
@@ -150,9 +173,6 @@ class Gate:
     def _warm_up(self) -> None:
         with suppress(PinfoldError):  # the first command says what is wrong
             self._session.ready()
-
-    def _builtin(self) -> Origin | None:
-        return self._session.settings().builtin_forced or self._flags.builtin
 
     def _opted_in(self) -> bool:
         return self._switch.value != "" and self._session.settings().enabled

@@ -20,6 +20,7 @@ from sandbox_core.claude.host_settings import Flags
 from sandbox_core.claude.runner import Arrival, Runner
 from sandbox_core.claude.sessionfolder import SessionFolder
 from sandbox_core.claude.upgrade import Installation
+from sandbox_core.config import client
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -40,7 +41,8 @@ class Server:
         self._room = threading.Semaphore(MAX_CALLS)
         self._commands: set[Caller] = set()
         flags = Flags.of(owner.arguments(folder.pid), session.place.start)
-        self.gate = Gate(session, flags, self._pool.submit)
+        version = client.running_version(folder.pid, session.environ)
+        self.gate = Gate(session, flags, version, self._pool.submit)
         self._runner = Runner(session, self.gate, self._pool.submit)
         fifos = folder.path / f"slots-{self._key.decode()}"
         fifos.mkdir(0o700)

@@ -23,6 +23,7 @@ class Switch:
         # Kept: a variable that a repository's settings set outlives the setting that locked it.
         self._lock: Origin | None = None
         self._held = False
+        self._marked: bool | None = None
 
     @property
     def skipped(self) -> bool:
@@ -30,6 +31,17 @@ class Switch:
 
     def is_on(self) -> bool:
         """Raises SettingsError where broken settings leave an opted-in project with no policy."""
+        on = self._wanted()
+        if on != self._marked:  # for hooks/entry, where it cannot reach the supervisor
+            mark = self._session.folder / "on"
+            if on:
+                mark.touch()
+            else:
+                mark.unlink(missing_ok=True)
+            self._marked = on
+        return on
+
+    def _wanted(self) -> bool:
         try:
             settings = self._session.settings()
         except SettingsError:

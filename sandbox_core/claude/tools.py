@@ -10,6 +10,7 @@ from sandbox_core.claude.call import Call
 from sandbox_core.claude.file_tools import PATH_KEYS, before_file_tool
 from sandbox_core.claude.glob_tool import after_glob, before_glob
 from sandbox_core.claude.grep_tool import after_grep, before_grep
+from sandbox_core.claude.other_tools import before_other_tool
 from sandbox_core.claude.prompts import Prompts
 from sandbox_core.claude.replies import Json
 from sandbox_core.claude.shell_tools import ShellTools
@@ -41,8 +42,10 @@ class Tools:
             return self._shell.before(call, builtin=builtin)
         if call.tool in PATH_KEYS:
             return before_file_tool(self._session, call)
-        judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool)
-        return judge(self._session, call) if judge else {}
+        if call.tool == "Skill":
+            return {}
+        judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool, before_other_tool)
+        return judge(self._session, call)
 
     def prompted(self, call: Call) -> None:
         """Claude Code is showing a prompt for this call."""

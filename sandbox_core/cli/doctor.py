@@ -26,8 +26,9 @@ def command(as_json: bool) -> None:
     """Check the set-up, then probe the sandbox from inside.
 
     There are three gates: the sandbox confines, credentials are hidden or masked, and hosts are
-    narrow. It exits with 1 if the set-up or a gate fails; a warning fails nothing. It changes no
-    setting and contacts no host.
+    narrow. It exits with 1 if the set-up or a gate fails; a warning fails nothing. It starts
+    Claude Code once, with no prompt, to see that the hooks load. It changes no setting, and its
+    probes contact no host.
 
     \b
     Examples:

@@ -95,6 +95,8 @@ def _report(place: Place, file: str, policy: Policy) -> None:
         say(f"  Your earlier shell prefix is kept, and chained: {chained}")
     for problem in _problems(place, policy):
         say(f"  Note: {problem}")
+    if outdated := plugin.outdated(place):
+        say(f"  Tool calls will be refused: {outdated}")
     if obstacle := plugin.obstacle(place):
         say(f"  The file tools are not guarded yet: {obstacle}")
     if sys.platform == "linux" and not (policy.bwrap_path or system_program("bwrap")):

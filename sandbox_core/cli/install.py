@@ -40,6 +40,8 @@ def command(project: str | None, from_plugin: bool) -> None:
     left = [] if from_plugin else _register(place)
     left += _missing(place)
     if not project:
+        if not from_plugin and (outdated := plugin.outdated(place)):  # else `enable` says it
+            left.append(outdated)
         left.append("In a project, run: pinfold enable")
     else:
         enable_and_report(place)

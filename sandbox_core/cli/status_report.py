@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from sandbox_core.claude.live import tell_sessions
-from sandbox_core.config import mirror
+from sandbox_core.config import handover, mirror
 from sandbox_core.config.files import SettingsError
 from sandbox_core.config.listing import Row, path_row, rows
 from sandbox_core.config.loader import ENABLED
@@ -61,13 +61,9 @@ class Status:
         }
 
     def in_charge(self) -> str:
-        if self.policy.builtin_forced or self._builtin_chosen():
+        if self.policy.builtin_forced or handover.chosen(self.policy):
             return "builtin"
         return "pinfold" if self.policy.enabled else "none"
-
-    def _builtin_chosen(self) -> bool:
-        origin = self.policy.origins.get("sandbox.enabled")
-        return origin is not None and origin.text == "true"
 
     def warnings(self) -> Iterator[str]:
         """What stands between an opt-in and a protected session."""
@@ -81,7 +77,7 @@ class Status:
                 yield "PINFOLD=off is set, so Claude Code started from here skips pinfold."
         if not (self.sessions or MARK in os.environ or registered(self.place.config_dir)):
             yield "Claude Code does not have the plugin yet. To add it, run: pinfold install"
-        if self._builtin_chosen() and not policy.builtin_forced:
+        if handover.chosen(policy) and not policy.builtin_forced:
             yield "the two sandboxes cannot nest. To put pinfold in charge, run: pinfold enable"
 
 

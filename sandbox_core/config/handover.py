@@ -22,6 +22,12 @@ _VARIABLES = "sandbox.credentials.envVars"
 KEYS = (*_FILES, _ALLOWED, _DENIED, _VARIABLES)
 
 
+def chosen(policy: Policy) -> Origin | None:
+    """The setting that turns the built-in sandbox on, if the files leave it on."""
+    origin = policy.origins.get("sandbox.enabled")
+    return origin if origin and origin.text == "true" else None
+
+
 def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> dict[str, list[Any]]:
     """The items to add under each of KEYS; none unless the built-in sandbox is forced on."""
     lists: dict[str, list[Any]] = {key: [] for key in KEYS}
@@ -70,7 +76,7 @@ def _fits(rule: PathRule, place: Place, policy: Policy) -> bool:
     if rule.effect is Effect.DENY_WRITE and rule.origin.scope is Scope.BUILTIN:
         # It puts an empty file over an absent path, and knows no exceptions.
         return not rule.pattern.parts and not rule.unless and bool(disk.kind(path, follow=True))
-    return not rule.asks
+    return True
 
 
 def _under_denial(path: str, policy: Policy) -> bool:

@@ -24,6 +24,7 @@ KINDS = {
     "allowVariable": "Variables kept although they look secret",
     "mask": "Masked credentials",
     "excludedCommand": "Commands that run outside",
+    "tool": "Tools that are left unchecked",
     "socket": "Unix sockets",
     "device": "Devices",
     "machService": "Mach services",
@@ -63,6 +64,7 @@ def _rows(policy: Policy) -> Iterator[Row]:
         yield Row("mask", mask.source, mask.origin, hosts=tuple(map(str, mask.inject_hosts)))
     entries = {
         "excludedCommand": policy.excluded_commands,
+        "tool": policy.allowed_tools,
         "socket": policy.unix_sockets,
         "device": policy.devices,
         "machService": policy.mach_lookup,

@@ -92,6 +92,7 @@ class LivePolicy:
             auto_allow=merged.value("sandbox.autoAllowBashIfSandboxed"),
             allow_unsandboxed=merged.value("sandbox.allowUnsandboxedCommands"),
             excluded_commands=_entries(merged, "sandbox.excludedCommands"),
+            allowed_tools=_entries(merged, "pinfold.allowTools"),
             ignore_violations=_ignored_violations(merged),
             grant_locks={kind: lock for kind in ("read", "write") if (lock := merged.closed(kind))},
             unix_sockets=tuple(unix_sockets(merged, place, links)),

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
+from sandbox_core.config import client
 from sandbox_core.config.atomic import replace_file
-from sandbox_core.config.files import SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, read_settings
 from sandbox_core.config.folders import ASSETS, Folders
 from sandbox_core.config.place import Place
 from sandbox_core.config.programs import system_path
@@ -40,7 +43,7 @@ def copy_plugin(folders: Folders) -> None:
         if path.is_file() and "__pycache__" not in path.parts
     ]
     # The manifests come last, after all that they name.
-    for source in sorted(sources, key=lambda path: path.suffix == ".json"):
+    for source in sorted(sources, key=lambda p: (p.suffix == ".json", p.parent.name != "hooks")):
         data = source.read_bytes()
         mode = 0o755 if data.startswith(b"#!") else 0o644
         replace_file(target / source.relative_to(ASSETS), data, folders, mode)
@@ -61,10 +64,9 @@ def registered(config_dir: str) -> bool:
 
 def obstacle(place: Place) -> str | None:
     """What keeps Claude Code from running the plugin's hooks here, and the fix."""
-    files = [file for _, file, _ in settings_files(place, Witness())]
-    for key, off in (("disableAllHooks", True), (f"enabledPlugins.{PLUGIN_ID}", False)):
-        values = ((file, value_at(read_settings(file), key)) for file in files)
-        file, value = next((pair for pair in values if pair[1] is not None), ("", None))
+    switches = {"disableAllHooks": True, f"enabledPlugins.{PLUGIN_ID}": False}
+    for key, off in switches.items():
+        file, value = next(iter(_values(place, key)), ("", None))
         if value is off:
             return f"{key} is {json.dumps(off)} in {tilde(file, place.home)}. Remove that key."
     if not registered(place.config_dir):
@@ -75,6 +77,42 @@ def obstacle(place: Place) -> str | None:
 def find_claude(place: Place) -> str | None:
     usual = (f"{place.home}/.local/bin", f"{place.home}/.claude/local")
     return shutil.which("claude", path=os.pathsep.join((*trusted_folders(place), *usual)))
+
+
+def version(claude: str, place: Place) -> client.Version | None:
+    return client.version_of(claude, _environment(place))
+
+
+def outdated(place: Place) -> str | None:
+    """Why the installed Claude Code, if there is one, will have its tool calls refused."""
+    claude = find_claude(place)
+    return client.too_old(version(claude, place)) if claude else None
+
+
+def hooks_run(claude: str, place: Place) -> bool:
+    """Start Claude Code with no prompt, and see whether the gate answers.
+
+    It gets the project's switches for this plugin and no other settings, so that nobody else's
+    hooks or servers start. Managed settings apply anyway.
+    """
+    enabled: Settings = {}
+    for _, plugins in reversed(_values(place, "enabledPlugins")):
+        pairs = plugins.items() if isinstance(plugins, dict) else ()
+        enabled |= {name: on for name, on in pairs if name.startswith("pinfold@")}
+    _, hooks_off = next(iter(_values(place, "disableAllHooks")), ("", False))
+    settings = json.dumps({"enabledPlugins": enabled, "disableAllHooks": hooks_off})
+    token = secrets.token_hex(8)
+    environ = _environment(place) | {
+        "PINFOLD_HOOK_CHECK": token,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    args = ["-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    args += ["--no-session-persistence", "--strict-mcp-config"]
+    args += ["--setting-sources", "", "--settings", settings]
+    private = place.folders.make_private(place.folders.private)
+    with tempfile.TemporaryDirectory(dir=private) as empty:
+        done = _call([claude, *args], "claude -p", empty, environ)
+    return f"pinfold hook ran: {token}" in os.fsdecode(done.stdout)
 
 
 def register(claude: str, place: Place) -> None:
@@ -88,26 +126,39 @@ def unregister(claude: str, place: Place) -> None:
         _run(claude, place, "marketplace", "remove", MARKETPLACE)
 
 
+def _values(place: Place, key: str) -> list[tuple[str, object]]:
+    """Each settings file that has `key`, with the value, highest first."""
+    files = (file for _, file, _ in settings_files(place, Witness()))
+    values = ((file, value_at(read_settings(file), key)) for file in files)
+    return [pair for pair in values if pair[1] is not None]
+
+
 def _run(claude: str, place: Place, *args: str) -> None:
     read_settings(place.user_settings)  # it rewrites this file, so it must parse
+    command = f"claude plugin {' '.join(args)}"
+    folder = str(place.folders.data)  # no project's settings apply there
+    done = _call([claude, "plugin", *args], command, folder, _environment(place))
+    if done.returncode != 0:
+        cause = " ".join(os.fsdecode(done.stderr or done.stdout).split())
+        raise PinfoldError(printable(f"`{command}` failed: {cause}"))
+
+
+def _environment(place: Place) -> dict[str, str]:
     path = os.pathsep.join((*trusted_folders(place), system_path()))
     environ = {**os.environ, "PATH": path}
     usual = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(place.home, ".claude")
     # Only when needed, since setting it moves ~/.claude.json too.
     if "CLAUDE_CONFIG_DIR" in environ or os.path.realpath(usual) != place.config_dir:
         environ["CLAUDE_CONFIG_DIR"] = place.config_dir
-    command = f"claude plugin {' '.join(args)}"
+    return environ
+
+
+def _call(
+    argv: list[str], name: str, cwd: str, environ: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
     try:
-        done = subprocess.run(
-            [claude, "plugin", *args],
-            cwd=place.folders.data,  # no project's settings apply there
-            env=environ,
-            input=b"",
-            capture_output=True,
-            timeout=_CLAUDE_SECONDS,
+        return subprocess.run(
+            argv, cwd=cwd, env=environ, input=b"", capture_output=True, timeout=_CLAUDE_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise PinfoldError(printable(f"`{command}` took over {_CLAUDE_SECONDS} s.")) from None
-    if done.returncode != 0:
-        cause = " ".join(os.fsdecode(done.stderr or done.stdout).split())
-        raise PinfoldError(printable(f"`{command}` failed: {cause}"))
+        raise PinfoldError(printable(f"`{name}` took over {_CLAUDE_SECONDS} s.")) from None

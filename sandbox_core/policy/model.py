@@ -36,6 +36,7 @@ class Policy:
     auto_allow: bool = True
     allow_unsandboxed: bool = True
     excluded_commands: tuple[Entry, ...] = ()  # Bash rule syntax
+    allowed_tools: tuple[Entry, ...] = ()  # unknown to pinfold, and left unchecked
     ignore_violations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by "read" and "write"
 

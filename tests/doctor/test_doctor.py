@@ -8,6 +8,7 @@ import pytest
 
 from sandbox_core.config.programs import system_path
 from tests.support.doctor import Report
+from tests.support.installing import add_claude
 from tests.support.world import PINFOLD, SECRET, linux_only
 
 
@@ -26,10 +27,13 @@ def test_a_newly_enabled_project_passes(world, options):
     world.write("~/.ssh/id_ed25519")
     world.write("~/.ssh/id_ed25519.pub", "public")
     world.env["GITHUB_TOKEN"] = SECRET
+    add_claude(world)
+    world.env["PATH"] = f"{world.home}/.local/bin:{world.env['PATH']}"
+    assert world.pinfold("install").returncode == 0
     assert world.pinfold("enable", "--yes", *options).returncode == 0
     report = Report(world)
     assert report.failed == []
-    assert report.about("2 of the 2", "ok")
+    assert report.about("3 of the 3", "ok")  # with ~/.claude.json
     for gate in ("confinement", "credentials", "hosts"):
         assert {"warn", "fail"}.isdisjoint(f["level"] for f in report.checks[gate]["findings"])
 

@@ -161,5 +161,6 @@ def test_an_approved_fetch_opens_its_host_for_commands(host):
     event = {**host.event("WebFetch", url="https://new.test/a", prompt=""), "tool_use_id": "one"}
     host.reply(event)
     assert host.decision("Bash", command="curl https://new.test/") == "ask"
+    host.prompt(event)
     host.reply({**event, "hook_event_name": "PostToolUse"})
     assert host.decision("Bash", command="curl https://new.test/") == "allow"

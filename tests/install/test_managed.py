@@ -1,26 +1,27 @@
 """The managed example, and the hand-over to a built-in sandbox that is forced on."""
 
 import json
-import os
-import shlex
-import shutil
-import sys
 from dataclasses import replace
 
 import pytest
 
 from sandbox_core.config import team
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import MANAGED_DIR, Place
-from tests.support.claude import CHECKOUT, claude_binary
-from tests.support.installing import SOURCE, as_a_new_user, is_confined, ok, session
+from sandbox_core.config.place import Place
+from tests.support.claude import CHECKOUT
+from tests.support.installing import (
+    SOURCE,
+    as_a_new_user,
+    is_confined,
+    manage,
+    needs_builtin,
+    ok,
+    session,
+)
 from tests.support.world import PINFOLD, SECRET, linux_only
 
 EXAMPLE = CHECKOUT / "settings/examples/managed-settings.json"
 FORCED = json.dumps({"sandbox": {"enabled": True}})
-needs_builtin = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("socat"), reason="the built-in sandbox needs socat"
-)
 
 
 def test_the_managed_example_loads_and_cannot_be_loosened(world):
@@ -44,23 +45,6 @@ def test_the_managed_example_loads_and_cannot_be_loosened(world):
     assert not policy.files.read(f"{world.home}/Documents/tax").allowed
     assert not policy.network.decide("other.test", 443).allowed
     assert policy.network.decide("git.example.com", 443).allowed
-
-
-def manage(world, monkeypatch, settings):
-    """Start Claude Code in a mount namespace whose /etc holds these managed settings."""
-    file = world.write(world.base / "managed/managed-settings.json", settings)
-    etc = ["--tmpfs", "/etc"]
-    for entry in os.scandir("/etc"):
-        if entry.is_symlink():
-            etc += ["--symlink", os.readlink(entry), entry.path]
-        elif entry.path != MANAGED_DIR:
-            etc += ["--bind", entry.path, entry.path]
-    managed = ["bwrap", "--dev-bind", "/", "/", *etc, "--bind", str(file.parent), MANAGED_DIR]
-    managed += ["--die-with-parent"]
-    script = f'#!/bin/sh\nexec {shlex.join([*managed, claude_binary()])} "$@"\n'
-    world.write(world.base / "claude", script).chmod(0o755)
-    monkeypatch.setenv("PINFOLD_TEST_CLAUDE", str(world.base / "claude"))
-    return managed
 
 
 @linux_only

@@ -51,6 +51,7 @@ TABLE = {
         UNLOCKED, "~/out", writable, {"pinfold.sessionIsolation": "workspace"}),
     "pinfold.networkMode": (UNLOCKED, "allowed", reaches),
     "pinfold.allowVariables": (USER, ["MY_*"], shows),
+    "pinfold.allowTools": (USER, ["PowerShell"], lambda p: p.allowed_tools),
     "pinfold.devices": (USER, ["/dev/dri"], lambda p: p.devices),
     "pinfold.privateTmp": (ANYONE, True, lambda p: p.private_tmp),
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),

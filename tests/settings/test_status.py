@@ -6,7 +6,12 @@ from sandbox_core.config.listing import KINDS
 from tests.support.world import SECRET, linux_only
 
 EVERYTHING = {
-    "pinfold": {"enabled": True, "allowVariables": ["MY_KEY"], "devices": ["/dev/zero"]},
+    "pinfold": {
+        "enabled": True,
+        "allowVariables": ["MY_KEY"],
+        "allowTools": ["NewTool"],
+        "devices": ["/dev/zero"],
+    },
     "sandbox": {
         "excludedCommands": ["docker *"],
         "filesystem": {

@@ -41,6 +41,13 @@ def claude_binary():
     return binary
 
 
+def older_claude(version):
+    folder = os.environ.get("PINFOLD_TEST_OLDER_CLAUDES")
+    if not folder:
+        pytest.skip("PINFOLD_TEST_OLDER_CLAUDES is not set; tests/run sets it")
+    return str(Path(folder, version).resolve(strict=True))
+
+
 def claude_environment(environ, url):
     return {
         **{name: str(value) for name, value in environ.items()},

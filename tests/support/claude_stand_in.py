@@ -62,6 +62,7 @@ class StandIn:
         self.cwd_file = self.temp / "claude-0a1b-cwd"
         self.env = {
             **world.env,
+            "AI_AGENT": "claude-code_2-1-358_harness",
             "CLAUDE_PID": str(self.process.pid),
             "CLAUDE_CODE_SHELL_PREFIX": str(self.entry),
             "TMPDIR": str(self.temp),

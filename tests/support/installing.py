@@ -1,10 +1,14 @@
 """A user's clone of pinfold, and a throwaway home made ready to install it in."""
 
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
+from sandbox_core.config.place import MANAGED_DIR
 from tests.support.claude import CHECKOUT, Claude, claude_binary, trust
 
 SOURCE = "https://git.example.com/tools/pinfold.git"
@@ -13,6 +17,9 @@ _SHIPPED = (
     *("install.sh", "plugin.json", "pyproject.toml", "README.md"),
 )
 _INDEX_SETTINGS = ("PIP_", "UV_", "SSL_CERT_", "REQUESTS_CA_", "HTTPS_PROXY", "https_proxy")
+needs_builtin = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("socat"), reason="the built-in sandbox needs socat"
+)
 
 
 def ok(world, *args, **options):
@@ -50,6 +57,23 @@ def add_claude(world):
     link = world.path("~/.local/bin/claude")
     link.parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to(Path(claude_binary()).resolve())
+
+
+def manage(world, monkeypatch, settings):
+    """Start Claude Code in a mount namespace whose /etc holds these managed settings."""
+    file = world.write(world.base / "managed/managed-settings.json", settings)
+    etc = ["--tmpfs", "/etc"]
+    for entry in os.scandir("/etc"):
+        if entry.is_symlink():
+            etc += ["--symlink", os.readlink(entry), entry.path]
+        elif entry.path != MANAGED_DIR:
+            etc += ["--bind", entry.path, entry.path]
+    managed = ["bwrap", "--dev-bind", "/", "/", *etc, "--bind", str(file.parent), MANAGED_DIR]
+    managed += ["--die-with-parent"]
+    script = f'#!/bin/sh\nexec {shlex.join([*managed, claude_binary()])} "$@"\n'
+    world.write(world.base / "claude", script).chmod(0o755)
+    monkeypatch.setenv("PINFOLD_TEST_CLAUDE", str(world.base / "claude"))
+    return managed
 
 
 def session(world, **options):

@@ -108,6 +108,9 @@ def switches(policy: Policy) -> Iterator[Finding]:
         key = "sandbox.failIfUnavailable"
         message = "If the sandbox cannot start, commands run without it."
         yield Finding("warn", message, f"Remove {key}.", policy.origins.get(key))
+    for entry in policy.allowed_tools:
+        message = f"The tool {entry.value} is left unchecked, and acts outside the sandbox."
+        yield Finding("warn", message, "Remove it from pinfold.allowTools.", entry.origin)
     for entry in policy.mach_lookup if sys.platform == "darwin" else ():
         if any(fnmatchcase(service, entry.value) for service in _LAUNCHERS):
             message = f"The Mach service {entry.value} lets commands start programs outside."

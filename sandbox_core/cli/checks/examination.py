@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sandbox_core.cli.checks import confinement, credentials, hooks, hosts, setup
+from sandbox_core.cli.checks import client, confinement, credentials, hooks, hosts, setup
 from sandbox_core.cli.checks.finding import Check, Finding
 from sandbox_core.cli.checks.probe import run_probes
 from sandbox_core.config.place import Place
@@ -29,6 +29,7 @@ def examine(place: Place, environ: Mapping[str, str]) -> list[Check]:
         with Session.temporary(place, environ) as session:
             _probe(session, found)
             _review(session, found)
+            found["setup"] += client.claude_code(place, session.settings().enabled)
     except (PinfoldError, OSError) as error:
         found["setup"].append(Finding.of_error(error))
     return [Check(name, title, (*found[name],) or (_UNPROVEN,)) for name, title in _TITLES.items()]

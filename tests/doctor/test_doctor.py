@@ -33,7 +33,7 @@ def test_a_newly_enabled_project_passes(world, options):
     assert world.pinfold("enable", "--yes", *options).returncode == 0
     report = Report(world)
     assert report.failed == []
-    assert report.about("3 of the 3", "ok")  # with ~/.claude.json
+    assert report.about("4 of the 4", "ok")  # two are Claude Code's own
     for gate in ("confinement", "credentials", "hosts"):
         assert {"warn", "fail"}.isdisjoint(f["level"] for f in report.checks[gate]["findings"])
 

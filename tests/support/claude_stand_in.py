@@ -136,7 +136,11 @@ class StandIn:
         )
 
     def run(self, command, before="", **options):
-        assert self.decision("Bash", command=command) != "deny"
+        """With a user who says yes, if asked."""
+        decision = self.decision("Bash", command=command)
+        assert decision != "deny"
+        if decision == "ask":
+            self.prompt(self.event("Bash", command=command))
         return finished(self.start(command, before, **options))
 
     def kill_supervisor(self):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.writes import Question, Verdict
 from sandbox_core.policy.decision import PinfoldError
 
 
@@ -28,11 +29,41 @@ class Network(Protocol):
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket: ...
 
 
+class Copy(NamedTuple):
+    """A file or folder that commands see, and write, in place of a protected one."""
+
+    source: str
+    device: int
+    inode: int
+
+
+class Judge(Protocol):
+    def __call__(self, question: Question, content: int = -1) -> Verdict:
+        """Called on a thread of its own, while the command waits."""
+
+
+class Broker(Protocol):
+    def alive(self) -> bool:
+        """Once it is not, every trapped call fails."""
+
+    def show(self, copies: Mapping[str, Copy]) -> None:
+        """Show every command these copies, by real path, and no others. The judge may call it."""
+
+    def flush(self) -> None:
+        """Have the judge see all that commands have written to drafts so far."""
+
+
 class Sandbox(Protocol):
     """One session's sandbox. Only `Process` and `Network` may be used from several threads."""
 
     def start(self) -> Network | None:
         """None if commands share the host's network. Raises Unavailable."""
+
+    def start_broker(self, judge: Judge, turn: str) -> Broker:
+        """Straight after `start`. Brokers with the same file `turn` make one call at a time.
+
+        Raises Unavailable with the cause alone. The sandbox then works without one.
+        """
 
     def alive(self) -> bool:
         """False once something has killed it: close it, and make another."""

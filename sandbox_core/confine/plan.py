@@ -27,10 +27,16 @@ class Plan:
     links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
 
     # These three need `platforms.REMAPS`, and are empty without it.
-    stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file to show instead
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file or folder to show
     redirects: Mapping[str, str] = field(default_factory=dict)  # shown as a link to a private copy
     private_folders: Mapping[str, str] = field(default_factory=dict)  # the folder to show instead
 
+    brokered: bool = False  # whether a broker makes the commands' writes
+    watched: tuple[str, str, frozenset[str]] = (
+        "",
+        "",
+        frozenset(),
+    )  # what it must ask about besides: see broker.screen
     unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
     all_unix_sockets: bool = False
     devices: tuple[str, ...] = ()

@@ -35,7 +35,8 @@ class PathRule:
     origin: Origin
     unless: tuple[PathPattern, ...] = ()  # places inside a denial that it leaves alone
     asks: bool = False  # a denial that only waits for the user's yes
-    evicts: bool = True  # a match that appears while commands run goes to quarantine
+    evicts: bool = True  # also shuts a name that does not exist, even where no broker runs
+    holds: bool = False  # a command's write goes to a copy, until the user accepts it
     tools_only: bool = False  # opens a place to the file tools, never to commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
 
@@ -139,6 +140,16 @@ class FileRules:
             return "hide"
         opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
         return "write" if opened and not self.lockers(matches) else "read"
+
+    def held_root(self, path: str) -> str | None:
+        """The outermost path around `path` whose writes are held, if nothing else denies them."""
+        matches = self.matches(path)
+        lockers = self.lockers(matches)
+        opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
+        if not (opened and lockers) or self.hiders(matches) or not all(r.holds for r in lockers):
+            return None
+        depth = min(depth for rule, depth in matches if rule in lockers)
+        return "/".join(path.split("/")[: depth + 1])
 
     def read(self, path: str) -> Decision:
         if hiders := self.hiders(self.matches(path)):

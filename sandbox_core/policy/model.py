@@ -44,6 +44,7 @@ class Policy:
     all_unix_sockets: bool = False
     devices: tuple[Entry, ...] = ()  # absolute paths or globs under /dev
     private_tmp: bool = False
+    broker: bool = True
     weaker_nested: bool = False
     bwrap_path: str | None = None
     mach_lookup: tuple[Entry, ...] = ()

@@ -21,10 +21,14 @@ _SAME_SPELLING = sys.getfilesystemencoding() == "utf-8"  # as in the keeper, whi
 
 def send(peer: _socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
     body = marshal.dumps(message if _SAME_SPELLING else _respelled(message))
+    whole = len(body).to_bytes(4, "big") + body
+    if (sent := peer.sendmsg([whole], _rights(fds))) < len(whole):
+        peer.sendall(whole[sent:])
+
+
+def _rights(fds: Sequence[int]) -> list[tuple[int, int, bytes]]:
     rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
-    passed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
-    peer.sendmsg([len(body).to_bytes(4, "big")], passed)
-    peer.sendall(body)
+    return [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
 
 
 def receive(peer: _socket.socket) -> tuple[Any, list[int]]:
@@ -50,6 +54,6 @@ def _respelled(value: Any) -> Any:
     """Text that the keeper will turn into the bytes that it stands for here."""
     if isinstance(value, dict):
         return dict(map(_respelled, value.items()))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | frozenset):
         return type(value)(map(_respelled, value))
     return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value

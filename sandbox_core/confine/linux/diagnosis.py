@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from pathlib import Path
@@ -99,3 +100,11 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
     if _REFUSED.search(output):
         return _NO_NAMESPACES
     return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."
+
+
+def no_broker(error: OSError) -> str:
+    if error.errno == errno.EBUSY:
+        return "another program already receives this process's seccomp notifications"
+    if error.errno == errno.EINVAL:
+        return "this kernel is older than 5.19"
+    return f"this system refuses seccomp notification ({error.strerror})"

@@ -7,6 +7,7 @@ The keeper never joins the process namespace: no command can see it.
 from __future__ import annotations
 
 import _socket
+import errno
 import fcntl
 import os
 import resource
@@ -14,8 +15,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
+from sandbox_core.confine.linux.broker.server import Broker, try_out
 from sandbox_core.confine.linux.runner import Runner
-from sandbox_core.confine.linux.view import SOCKETS, Record, View, attach, copy_of
+from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
 
 _MAX_VIEWS = 16
 _NS_GET_USERNS = 0xB701
@@ -28,7 +30,9 @@ class Keeper:
     def __init__(self, control: _socket.socket, init: int) -> None:
         self._control = control
         self._views: list[View] = []
-        self._self = os.open("/proc/self", os.O_PATH)
+        self._copies: dict[str, Copy] = {}
+        self._arrivals: _socket.socket | None = None  # the way to the broker
+        self._proc = os.open("/proc", os.O_PATH)
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)
         names = ("user", "mnt", "net", "ipc", "uts", "pid")
@@ -53,6 +57,7 @@ class Keeper:
         view = View(self._unshare_mounts())
         try:
             view.build(records, own, self._dev)
+            view.show(self._copies, self._host)
         except OSError:
             view.close()
             raise
@@ -66,6 +71,12 @@ class Keeper:
     def ensure(self, records: list[Record]) -> list[int]:
         for view in self._views:
             view.ensure(records)
+        return []
+
+    def show(self, copies: dict[str, Copy]) -> list[int]:
+        self._copies = copies
+        for view in self._views:
+            view.show(copies, self._host)
         return []
 
     def retire(self) -> list[int]:
@@ -95,6 +106,32 @@ class Keeper:
         ours.close()
         return [theirs.detach()]
 
+    def broker(self, turn: str) -> list[int]:
+        """Before any runner. If this machine allows none, the OSError names "seccomp"."""
+        if (pid := os.fork()) == 0:
+            os._exit(try_out(self._proc))
+        if error := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
+            raise OSError(error if error > 0 else errno.ENOSYS, os.strerror(abs(error)), "seccomp")
+        syscalls.setns(self._host)
+        lock = os.open(turn, os.O_RDONLY)
+        control, judge, arrivals = (_socket.socketpair() for _ in range(3))
+        if os.fork() == 0:
+            try:
+                for each in (self._control, control[1], judge[1]):
+                    each.close()
+                for view in self._views:
+                    view.close()
+                syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
+                channel.close_all([*self._spaces.values(), self._host, self._dev])
+                Broker(control[0], judge[0], arrivals[0], self._proc, lock).serve()
+            finally:
+                os._exit(0)
+        for each in (control[0], judge[0], arrivals[0]):
+            each.close()
+        os.close(lock)
+        self._arrivals = arrivals[1]
+        return [control[1].detach(), judge[1].detach()]
+
     def _run_commands(self, control: _socket.socket, all_unix_sockets: bool) -> None:
         for view in self._views:
             view.close()
@@ -108,8 +145,9 @@ class Keeper:
         if guarded:
             sockets = syscalls.open_path(os.path.basename(SOCKETS), self._dev)
             landlock.restrict(syscalls.open_path("/"), sockets)
-        code = seccomp.program(os.uname().machine, guarded or all_unix_sockets)
-        Runner(control, self._spaces["user"] if self._nested else None, code).serve()
+        broker = self._arrivals
+        code = seccomp.program(os.uname().machine, guarded or all_unix_sockets, bool(broker))
+        Runner(control, self._spaces["user"] if self._nested else None, code, broker).serve()
 
     def _drop_unused_views(self) -> None:
         """A dev server must not keep every view since its start. /proc is the sandbox's here."""
@@ -121,7 +159,7 @@ class Keeper:
 
     def _unshare_mounts(self) -> int:
         syscalls.call("unshare", syscalls.CLONE_NEWNS)
-        return os.open("ns/mnt", os.O_RDONLY, dir_fd=self._self)
+        return os.open("self/ns/mnt", os.O_RDONLY, dir_fd=self._proc)
 
 
 def _mount_namespaces() -> set[int]:

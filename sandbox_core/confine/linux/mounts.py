@@ -13,7 +13,8 @@ from sandbox_core.policy.patterns import inside, join, lineage
 
 # What can be added to a view in use. Any other mount is made only as a view is built.
 RESTRICTIONS = ("hide", "lock", "link", "pin")
-_OWN = ("/dev", "/proc")  # the sandbox has its own, so the host's are never shown
+OWN = ("/dev", "/proc")  # the sandbox has its own, so the host's are never shown
+_SHOWS = {"lock": "read", "private": "hide", "stand-in": "hide"}
 
 
 class Mount(NamedTuple):
@@ -23,7 +24,7 @@ class Mount(NamedTuple):
     lock              what is there, read-only
     hide              an empty file or folder of mode 000
     skeleton          an empty folder, but for the way to the mounts inside it
-    shelf             nothing: a place for a mount inside `source`, a skeleton or a private folder
+    shelf             nothing: a place for a mount inside `source`, a folder that covers another
     stand-in, private the file or the folder `source`
     link              a link to `source`
     socket, device    the host's, which can be used
@@ -55,7 +56,7 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
     paths = {*plan.places, *plan.private_folders} - {"/"}
     if access.to("/") == "hide":  # a mount on the root itself would not be seen
         tops = (join("/", name) for name in os.listdir("/"))
-        paths.update(top for top in tops if top not in _OWN and not os.path.islink(top))
+        paths.update(top for top in tops if top not in OWN and not os.path.islink(top))
     shelves, links = [], set(plan.links)
     for path in sorted(paths):
         above = next(folder for folder in lineage(path) if folder in shown)
@@ -70,10 +71,12 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
                 mounts[above] = Mount(above, "skeleton")
             shelves.append(Mount(path, "shelf", above))
         mounts[path] = mount
-        shown[path] = {"lock": "read", "private": "hide"}.get(mount.kind, mount.kind)
+        shown[path] = _SHOWS.get(mount.kind, mount.kind)
     if shown["/"] == "write":
         mounts.setdefault("/sys", Mount("/sys", "lock"))
-    pins = _pins({*mounts, *links}, mounts, access)
+    # The broker keeps a held path in its place, and lets its folder go once it is empty.
+    fixed = (path for path in mounts if not (plan.brokered and plan.files.held_root(path)))
+    pins = _pins({*fixed, *links}, mounts, access)
     devices = [Mount(path, "device") for path in plan.devices]
     return sorted([*mounts.values(), *shelves, *pins, *devices])
 
@@ -95,7 +98,7 @@ def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
     kind = plan.places[path].kind if path in plan.places else stat.S_IFDIR
     if kind == stat.S_IFSOCK and _socket_is_open(plan, path):
         return Mount(path, "socket")
-    if wanted == around or (wanted == "write" and any(inside(path, own) for own in _OWN)):
+    if wanted == around or (wanted == "write" and any(inside(path, own) for own in OWN)):
         return None
     if kind == stat.S_IFLNK and around != "hide":  # its target has a rule of its own
         return Mount(path, "pin") if around == "write" else None

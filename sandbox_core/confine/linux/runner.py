@@ -19,9 +19,15 @@ _TIOCSCTTY = 0x540E
 
 
 class Runner:
-    """`user` is the user namespace for commands, if it is not the one that the runner is in."""
+    """`user` is the user namespace for commands, if it is not the one that the runner is in.
 
-    def __init__(self, control: _socket.socket, user: int | None, code: bytes) -> None:
+    Each command hands its listener and its view to `broker`, if there is one.
+    """
+
+    def __init__(
+        self, control: _socket.socket, user: int | None, code: bytes, broker: _socket.socket | None
+    ) -> None:
+        self._broker = broker
         self._control = control
         self._user = user
         self._code = code
@@ -68,7 +74,6 @@ class Runner:
             if self._user is not None:
                 syscalls.setns(self._user)
             syscalls.drop_capabilities()
-            seccomp.install(self._code)
             for number in filter(os.isatty, range(3)):
                 with suppress(OSError):
                     fcntl.ioctl(number, _TIOCSCTTY, 0)
@@ -76,6 +81,12 @@ class Runner:
                 _signal.signal(number, _signal.SIG_DFL)
             step = f"enter {cwd!r}"
             os.chdir(cwd)
+            step = "confine the command"
+            if self._broker:
+                handles = [seccomp.install_with_listener(self._code), view]
+                channel.send(self._broker, None, handles)  # in one piece, as it is so short
+            else:
+                seccomp.install(self._code)
             syscalls.close_from(3)
             status, step = 127, f"run {argv[0]!r}"
             os.execvpe(argv[0], argv, environ)

@@ -6,8 +6,9 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 
-from sandbox_core.confine.backend import Unavailable
+from sandbox_core.confine.backend import Judge, Unavailable
 from sandbox_core.confine.linux import diagnosis, landlock, seccomp
+from sandbox_core.confine.linux.broker_client import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.client import Command, KeeperClient, OwnNetwork, RunnerClient
 from sandbox_core.confine.linux.mounts import (
@@ -26,6 +27,7 @@ class BubblewrapSandbox:
     def __init__(self, program: str | None = None, host_proc: bool = False) -> None:
         self._host_proc = host_proc
         self._runners: dict[bool, RunnerClient] = {}
+        self._broker: BrokerClient | None = None
         self._view: int | None = None
         self._built: dict[Mount, object] = {}  # what the newest view was built with
         self._older_views = False
@@ -52,9 +54,19 @@ class BubblewrapSandbox:
             raise Unavailable(diagnosis.not_entered(error)) from None
         return OwnNetwork(self._keeper)
 
+    def start_broker(self, judge: Judge, turn: str) -> BrokerClient:
+        try:
+            self._broker = BrokerClient(self._keeper, judge, turn)
+        except OSError as error:
+            if error.filename != "seccomp":  # a fault is no reason to do without
+                raise
+            raise Unavailable(diagnosis.no_broker(error)) from None
+        return self._broker
+
     def alive(self) -> bool:
         runners = all(runner.alive() for runner in self._runners.values())
-        return runners and self._keeper.alive() and self._namespaces.alive()
+        broker = self._broker is None or self._broker.alive()
+        return runners and broker and self._keeper.alive() and self._namespaces.alive()
 
     def apply(self, plan: Plan) -> None:
         if plan is not self._applied:
@@ -73,6 +85,8 @@ class BubblewrapSandbox:
     def tighten(self, plan: Plan) -> None:
         if plan is self._plan:
             return
+        if self._broker:
+            self._broker.follow(plan)
         if self._access is None or self._access.files is not plan.files:
             self._access = Access(plan.files)
         before = self._plan.places if self._plan else {}
@@ -124,8 +138,9 @@ class BubblewrapSandbox:
         if self._view is not None:
             os.close(self._view)
             self._view = None
-        self._keeper.dismiss()  # so that the two end side by side
         self._namespaces.close()
+        if self._broker:
+            self._broker.close()
         self._keeper.close()
 
     def _build(self, wanted: dict[Mount, object]) -> None:

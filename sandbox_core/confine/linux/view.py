@@ -19,6 +19,8 @@ from sandbox_core.confine.linux.syscalls import (
 )
 
 Record = tuple[str, str, str]  # path, kind and source, as in mounts.Mount
+Copy = tuple[str, int, int]  # as in backend.Copy
+
 SOCKETS = "/dev/.sockets"  # the one folder where Landlock lets commands reach a host socket
 _FROM_THE_HOST = ("write", "read", "stand-in", "private", "socket", "device")
 # A mount that is still in place stands for any restriction that is no stronger than itself.
@@ -58,6 +60,8 @@ class View:
         self.namespace = namespace
         self._made: dict[tuple[str, bool], tuple[int, str]] = {}  # by path and whether a pin
         self._twins: dict[str, str] = {}
+        # Each with a handle, so that no other file can take the number of one that is dropped.
+        self._copies: dict[str, tuple[Copy, int]] = {}
         self._names = map(str, range(2**62))
         self._stock = -1
         # A folder that the host removes loses its mount. While it is held here, or by its twin, a
@@ -113,11 +117,53 @@ class View:
         if failures:
             raise failures[0]
 
+    def show(self, copies: dict[str, Copy], host: int) -> None:
+        """Mount these copies and no others. In a gap, the broker guards the real path."""
+        syscalls.setns(self.namespace)
+        for path in sorted(self._copies, reverse=True):
+            if self._copies[path][0] != copies.get(path):
+                if self._shows_copy(path):
+                    with suppress(OSError):  # the user has just replaced the real path
+                        syscalls.detach(path)
+                os.close(self._copies.pop(path)[1])
+        for path, copy in sorted(copies.items()):
+            # The real path can go at any moment, and an old view may hide it.
+            with _naming(path), suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if not self._shows_copy(path):
+                    syscalls.setns(host)
+                    try:
+                        if path not in self._copies:
+                            self._copies[path] = copy, syscalls.open_path(copy[0])
+                        tree = copy_of(copy[0])
+                    finally:
+                        syscalls.setns(self.namespace)
+                    self._mount_copy(tree, path)
+
     def close(self) -> None:
-        for fd in (self.namespace, *self._held):
+        for fd in (self.namespace, *self._held, *(fd for _, fd in self._copies.values())):
             os.close(fd)
         if self._stock >= 0:
             os.close(self._stock)
+
+    def _shows_copy(self, path: str) -> bool:
+        try:
+            found = os.lstat(path)
+        except OSError:
+            return False
+        return path in self._copies and (found.st_dev, found.st_ino) == self._copies[path][0][1:]
+
+    def _mount_copy(self, tree: int, path: str) -> None:
+        """What is mounted inside `path`, such as a worktree or a cover, moves into the copy."""
+        mounted = {name for name, is_pin in self._made if not is_pin and _below(name, path)}
+        inner = [name for name in mounted if not any(_below(name, other) for other in mounted)]
+        if inner:  # put together out of sight, so that no job finds any of it missing
+            os.mkdir(bench := next(self._names), dir_fd=self._stock)
+            attach(tree, bench, folder=self._stock)
+            for name in inner:
+                with suppress(FileNotFoundError):
+                    attach(copy_of(name), bench + name[len(path) :], folder=self._stock)
+            tree = copy_of(bench, self._stock)
+        attach(tree, path, MOUNT_ATTR_NODEV)
 
     def _make_stock(self) -> None:
         """A tmpfs for the things to mount. The sandbox's /dev then covers it, out of all reach."""
@@ -138,7 +184,7 @@ class View:
             self._restrict((path, "link", alias))
         else:
             writable = kind in ("write", "private")
-            if kind == "private":
+            if kind in ("private", "stand-in"):
                 _furnish(tree, path, records)
             flags = MOUNT_ATTR_NODEV | (0 if writable else MOUNT_ATTR_RDONLY)
             self._made[path, False] = (attach(tree, path, flags), kind)
@@ -166,6 +212,8 @@ class View:
     def _restrict(self, record: Record) -> None:
         path, kind, source = record
         folder, name = syscalls.AT_FDCWD, path
+        if kind == "lock" and any(self._shows_copy(root) for root in self._around(path)):
+            return
         if kind == "pin":
             root = max((r for r in self._twins if _below(path, r)), key=len, default=None)
             if root is None:
@@ -181,6 +229,9 @@ class View:
                     self._made[path, kind == "pin"] = (mount, kind)
         except (FileNotFoundError, NotADirectoryError):
             pass  # gone since the survey, or inside something that is hidden whole
+
+    def _around(self, path: str) -> Iterator[str]:
+        return (root for root in self._copies if root == path or _below(path, root))
 
     def _cover(self, target: int, kind: str, source: str) -> int:
         if kind in ("pin", "lock"):

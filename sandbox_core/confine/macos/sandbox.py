@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from sandbox_core.confine.backend import Unavailable
+from sandbox_core.confine.backend import Broker, Judge, Unavailable
 from sandbox_core.confine.macos import launch, reaper
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.reaper import signal_group
@@ -74,6 +74,9 @@ class SeatbeltSandbox:
             env={},
             start_new_session=True,
         )
+
+    def start_broker(self, judge: Judge, turn: str) -> Broker:
+        raise Unavailable("macOS cannot hand a command's system calls to another program")
 
     def alive(self) -> bool:
         return self._reaper is not None and self._reaper.poll() is None

@@ -1,0 +1,55 @@
+"""Files in memory that commands write in place of those whose content has to be checked."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+
+from sandbox_core.confine.linux import syscalls
+from sandbox_core.confine.linux.broker.caller import failure
+
+_MAX_OPEN = 64
+
+
+def pour(source: int, target: int) -> None:
+    while os.sendfile(target, source, None, 1 << 24):
+        continue
+
+
+class Drafts:
+    """`submit(path, fd)` has a draft checked and put in place. `own_fds` is /proc/self/fd."""
+
+    def __init__(self, own_fds: int, submit: Callable[[str, int], object]) -> None:
+        self._own_fds, self._submit = own_fds, submit
+        self.open: dict[int, str] = {}
+
+    def begin(self, path: str, content: int | None, flags: int) -> int:
+        """A descriptor for the command, on a file that starts out as `content`."""
+        if len(self.open) >= _MAX_OPEN:
+            raise failure(errno.ENFILE)
+        draft = syscalls.memfd_create("pinfold-draft")
+        try:
+            if content is not None:
+                pour(content, draft)
+            theirs = os.open(str(draft), flags & (os.O_ACCMODE | os.O_APPEND), dir_fd=self._own_fds)
+        except OSError:
+            os.close(draft)
+            raise
+        fcntl.flock(theirs, fcntl.LOCK_EX)  # which ends when the command closes its last copy
+        self.open[draft] = path
+        return theirs
+
+    def settle(self, unfinished_too: bool = False) -> None:
+        """Done before each call. Every git begins with one, so it reads what was written."""
+        for draft, path in list(self.open.items()):
+            try:
+                fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if unfinished_too:
+                    self._submit(path, draft)
+            else:
+                self._submit(path, draft)
+                del self.open[draft]
+                os.close(draft)

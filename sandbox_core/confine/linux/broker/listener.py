@@ -1,0 +1,72 @@
+"""One command's seccomp notifications, and the ways to answer them (seccomp_unotify(2))."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+_RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = (
+    0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104,
+)  # fmt: skip
+_WAKE_ON_THIS_CPU = _CONTINUE = 1
+_ADD_AND_SEND = 2
+_NOTIFICATION = struct.Struct("QI4xi12x6Q")  # its id, the thread, the call, the arguments
+_RESPONSE = struct.Struct("QqiI")
+_ADDITION = struct.Struct("QIIII")
+_BLANK = bytes(_NOTIFICATION.size)
+
+Notification = tuple[int, ...]
+
+
+class Listener:
+    """`view` is the command's mount namespace. An answer to a caller that has died is dropped."""
+
+    def __init__(self, fd: int, view: int) -> None:
+        self.fd, self.view = fd, view
+        self.view_number = os.fstat(view).st_ino
+        with suppress(OSError):  # before Linux 6.6, each call is only slower
+            fcntl.ioctl(fd, _SET_FLAGS, _WAKE_ON_THIS_CPU)
+
+    def receive(self) -> Notification | None:
+        try:
+            return _NOTIFICATION.unpack(fcntl.ioctl(self.fd, _RECEIVE, _BLANK))
+        except FileNotFoundError:  # a signal took it back
+            return None
+
+    def awaits(self, call: int) -> bool:
+        try:
+            fcntl.ioctl(self.fd, _IS_VALID, struct.pack("Q", call))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def answer(self, call: int, value: int = 0, error: int = 0, flags: int = 0) -> None:
+        try:  # noqa: SIM105  `suppress` would cost each call a microsecond
+            fcntl.ioctl(self.fd, _SEND, _RESPONSE.pack(call, value, -error, flags))
+        except FileNotFoundError:
+            pass
+
+    def let_through(self, call: int) -> None:
+        """The kernel reads the arguments again, so this is only for calls that need no check."""
+        self.answer(call, flags=_CONTINUE)
+
+    def give(self, call: int, fd: int, flags: int, at_once: bool) -> None:
+        """Make `fd` the call's result, and close it.
+
+        `at_once` saves two context switches, but the caller then runs while `fd` is still open
+        here, which would make a program that it has just written fail with ETXTBSY.
+        """
+        how = _ADD_AND_SEND if at_once else 0
+        request = bytearray(_ADDITION.pack(call, how, fd, 0, flags & os.O_CLOEXEC))
+        try:
+            number = fcntl.ioctl(self.fd, _ADD_FD, request)
+        finally:
+            os.close(fd)
+        if not at_once:
+            self.answer(call, number)
+
+    def close(self) -> None:
+        os.close(self.fd)
+        os.close(self.view)

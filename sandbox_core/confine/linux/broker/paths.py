@@ -1,0 +1,170 @@
+"""Resolves a caller's path to a pinned folder and a name in it, as the kernel would for them."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import stat
+
+from sandbox_core.confine.linux import syscalls
+from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
+from sandbox_core.confine.linux.syscalls import AT_FDCWD
+
+_MAX_LINKS = 40
+_OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/self|proc/thread-self)/fd/(0|[1-9][0-9]{0,8})")
+_ROUNDABOUT = re.compile(r"/\.{0,2}(?:/|\Z)")
+_OF_A_PROCESS = re.compile(r"/proc/([0-9]+)(?:/|$)")
+
+
+class Entry:
+    """`name` in the folder that `fd` pins, whose own path, free of links, is `folder`.
+
+    With `is_itself`, `fd` pins the file, which a link in /proc has led to.
+    """
+
+    __slots__ = ("fd", "folder", "is_itself", "name", "slash")
+
+    def __init__(
+        self, fd: int, folder: str, name: str, slash: str = "", is_itself: bool = False
+    ) -> None:
+        self.fd, self.folder, self.name = fd, folder, name
+        self.slash = slash  # if one followed the name
+        self.is_itself = is_itself
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}"
+
+    def pin(self, caller: Caller) -> int:
+        if self.is_itself:
+            return self.fd
+        return caller.keep(os.open(self.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.fd))
+
+    def kind(self) -> int:
+        """As in stat.S_IFMT, or 0 if there is no such name."""
+        try:
+            found = os.fstat(self.fd) if self.is_itself else os.lstat(self.name, dir_fd=self.fd)
+        except FileNotFoundError:
+            return 0
+        return stat.S_IFMT(found.st_mode)
+
+    def is_open_for_writing(self) -> bool:
+        """Whether it is a descriptor through which the caller can write already."""
+        return self.is_itself and bool(fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_ACCMODE)
+
+
+def locate(caller: Caller, start: int, text: str, pinned: bool = False) -> Entry:
+    """Follows no link at the last name. `start` is the caller's descriptor, unless `pinned`."""
+    if not text:
+        raise failure(errno.ENOENT)
+    bare = text.rstrip("/") or "/."
+    head, nested, name = bare.rpartition("/")
+    fd = AT_FDCWD if text[0] == "/" else start if pinned else caller.folder(start)
+    slash = "/" if text[-1] == "/" else ""
+    if nested:
+        try:
+            fd = caller.keep(syscalls.open_folder(head or "/", fd))
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+            fd = _through_links(caller, fd, head)
+        else:
+            if text[0] == "/" and not _ROUNDABOUT.search(head):  # then the text is its path
+                return Entry(fd, head, name, slash)
+    return Entry(fd, _path_of(caller, fd), name, slash)
+
+
+def locate_target(caller: Caller, start: int, text: str, pinned: bool = False) -> Entry:
+    """Follows links to the end, which need not exist."""
+    if own := _OWN_DESCRIPTOR.fullmatch(text):
+        try:
+            return entry_of(caller, caller.descriptor(int(own[1])))
+        except OSError as error:
+            raise failure(errno.ENOENT) if error.errno == errno.EBADF else error from None
+    return followed(caller, locate(caller, start, text, pinned))
+
+
+def followed(caller: Caller, entry: Entry) -> Entry:
+    if entry.name in (".", ".."):
+        return entry_of(caller, entry.pin(caller))
+    kind = entry.kind()
+    if kind == stat.S_IFLNK:
+        slash, entry = entry.slash, _through_link(caller, entry)
+        entry.slash, kind = entry.slash or slash, entry.kind()
+    if entry.slash and kind not in (0, stat.S_IFDIR):
+        raise failure(errno.ENOTDIR)
+    return entry
+
+
+def entry_of(caller: Caller, fd: int) -> Entry:
+    folder, _, name = _path_of(caller, fd).rpartition("/")
+    return Entry(fd, folder, name, is_itself=True)
+
+
+def is_of_a_process(caller: Caller, entry: Entry) -> bool:
+    """Whether it lies in /proc/PID, where it has to be used `unprivileged`."""
+    process = _OF_A_PROCESS.match(entry.folder)
+    if process and (process[1] == "1" or caller.is_the_broker(entry.fd, process[1])):
+        raise failure(errno.EACCES)
+    return bool(process)
+
+
+def _through_link(caller: Caller, link: Entry) -> Entry:
+    caller.links += 1
+    if caller.links > _MAX_LINKS:
+        raise failure(errno.ELOOP)
+    if link.folder == "/proc" and link.name in ("self", "thread-self"):
+        target = caller.in_proc(link.fd, thread=link.name != "self")
+    elif is_of_a_process(caller, link):  # such a link leads to a file, and not to a path
+        # The broker owns the commands' user namespace, so it could look into an undumpable one.
+        if os.lstat(link.name, dir_fd=link.fd).st_uid != os.geteuid():
+            raise failure(errno.EACCES)
+        with unprivileged():
+            return entry_of(caller, caller.keep(os.open(link.name, os.O_PATH, dir_fd=link.fd)))
+    else:
+        target = os.readlink(link.name, dir_fd=link.fd)
+        if os.fstat(link.fd).st_mode & stat.S_ISVTX:
+            _heed_protected_symlinks(link)
+    return locate_target(caller, link.fd, target, pinned=True)
+
+
+def _heed_protected_symlinks(link: Entry) -> None:
+    """The kernel may refuse to follow a link that another user has left in a shared folder."""
+    try:
+        os.stat(link.name, dir_fd=link.fd)
+    except OSError as error:
+        if error.errno == errno.EACCES:
+            raise
+
+
+def _through_links(caller: Caller, start: int, text: str) -> int:
+    """One of them may be /proc/self, which the kernel would take to mean the broker."""
+    entry = locate_target(caller, start, text.rstrip("/"), pinned=True)
+    if not stat.S_ISDIR(os.fstat(fd := entry.pin(caller)).st_mode):
+        raise failure(errno.ENOTDIR)
+    return fd
+
+
+def _path_of(caller: Caller, fd: int) -> str:
+    """Without a closing slash, so that the root's is empty."""
+    below: list[str] = []
+    while True:
+        try:
+            path = os.readlink(str(fd), dir_fd=caller.own_fds).rstrip("/")
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG or not stat.S_ISDIR(os.fstat(fd).st_mode):
+                raise
+            above = caller.keep(os.open("..", os.O_RDONLY, dir_fd=fd))
+            below.insert(0, _name_in(above, os.fstat(fd)))
+            fd = above
+        else:
+            return "/".join((path, *below)) if below else path
+
+
+def _name_in(folder: int, wanted: os.stat_result) -> str:
+    for name in os.listdir(folder):
+        if os.path.samestat(os.lstat(name, dir_fd=folder), wanted):
+            return name
+    raise failure(errno.ENOENT)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.quarantine import open_folder
+from sandbox_core.repo.untrusted import pinned
 
 _MAX_BYTES = 8192
 
@@ -42,7 +42,7 @@ def _take(path: Path) -> bytes:
 
 
 def _create(parent: str, name: str, content: bytes) -> None:
-    with open_folder(parent) as folder:
+    with pinned(parent) as folder:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
-from sandbox_core.claude import config_change, live, own_commands, requests
+from sandbox_core.claude import config_change, held_commands, live, own_commands, requests
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.briefing import briefing
 from sandbox_core.claude.builtin_sandbox import BuiltinSandbox
@@ -76,7 +76,7 @@ class Gate:
                 if name == "ConfigChange":  # Claude Code shows nothing of this reply
                     return reply
                 reply = telling_user(reply, self._builtin.take_notices())
-                news = (*self._switch.notices(), *self._session.evictions.copy())
+                news = (*self._switch.notices(), *self._session.notices.copy())
                 return self._with_news(reply, [*news, *self._problems()])
         except (PinfoldError, OSError) as error:
             return failure(name, str(event.get("tool_name")), self._session.describe(error))
@@ -90,6 +90,8 @@ class Gate:
         return self._admissions.take_unless_outside(command) if self._switch.is_on() else None
 
     def report(self, admission: Admission, cwd: str) -> tuple[int, str]:
+        if admission.kind == "held":
+            return held_commands.carry_out(self._session, admission.arguments, admission.marks, cwd)
         return own_commands.report(self._session, admission.arguments, cwd)
 
     def carry_out(self, admission: Admission) -> str:

@@ -48,7 +48,7 @@ def run(argv: tuple[str, ...], profile: str | None = None, agent: bool = False) 
 
 
 def _make_agent_folders(place: Place, program: str) -> None:
-    """A mount can open only what exists, and a protected name that appeared would be taken away."""
+    """A mount can open only what exists, and no command can make a protected name."""
     names = ("shell-snapshots", "session-env", "plugins")
     folders = [os.path.join(place.config_dir, name) for name in names]
     codex = os.path.basename(program) == "codex"

@@ -17,6 +17,7 @@ from sandbox_core.config.plugin import registered
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.session.environment import MARK
+from sandbox_core.session.held import quarantine
 from sandbox_core.session.session import Session
 
 VERSION = 1
@@ -26,7 +27,7 @@ class Status:
     def __init__(self, place: Place, settings: Policy) -> None:
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
         self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
-        self.quarantined = _quarantined(place)
+        self.quarantined = quarantine.listed(place)
         self.mentionable: list[Row] = []
         if settings.enabled:
             with suppress(SettingsError):  # broken since it was loaded
@@ -89,14 +90,6 @@ def _as_a_session_has_it(place: Place, settings: Policy) -> Policy:
         return settings
     with Session.temporary(place, os.environ) as session:
         return session.policy()
-
-
-def _quarantined(place: Place) -> list[str]:
-    """Oldest first, since each name begins with its time."""
-    try:
-        return sorted(map(str, place.folders.quarantine(place.root).iterdir()))
-    except OSError:  # nothing was ever moved, or this is the sandbox, where it is hidden
-        return []
 
 
 def _origin(origin: Origin | None) -> dict[str, str | None] | None:

@@ -45,7 +45,7 @@ class StatusText:
         moved = [tilde(path, self._place.home) for path in self._status.quarantined]
         if not in_full and (earlier := len(moved[:-_MAX_QUARANTINED])):
             moved[:earlier] = [f"({earlier} earlier)"]
-        _list("In quarantine: made under a protected name while a command ran", moved)
+        _list("In quarantine, from an earlier release: see `pinfold changes`", moved)
         _list("Problems", [*map(str, self._policy.problems)], "yellow")
         if not in_full:
             display.line()

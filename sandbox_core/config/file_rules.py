@@ -168,9 +168,12 @@ class FileRuleBuilder:
         checkouts = [root for root in roots if witness.see(disk.lexists, join(root, ".git"))]
         # A wrapped Codex keeps its state there, even if the home is its project.
         state = PathPattern(join(place.home, ".codex")) if self._agent else None
-        for folder in dict.fromkeys((*projects, *checkouts, *enabled)):
+        worked_in = dict.fromkeys((*projects, *checkouts, *enabled))
+        for folder in worked_in:
             yield from (r for r in protected.in_project(folder, witness) if r.pattern != state)
-        yield from protected.settings_above((*projects, *roots, *enabled, place.home), place)
+        yield from protected.settings_above(
+            (*projects, *roots, *enabled, place.home), worked_in, place
+        )
         for workspace in workspaces:
             yield from protected.in_workspace(workspace, place)
         yield from protected.of_user(place, witness, self._notes, agent=self._agent)

@@ -59,7 +59,7 @@ class Folders:
         return self.private / "sessions"
 
     def quarantine(self, root: str) -> Path:
-        """A store of its own: a process that sits in a moved folder can see the one above it."""
+        """Where earlier releases moved protected names. It is only read and emptied."""
         return self.private / f"quarantine-{self.project_state(root).name}"
 
     def project_state(self, project: str) -> Path:

@@ -91,7 +91,7 @@ def remove_files(place: Place, *, purge: bool) -> None:
     for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
         if path not in kept:
             _remove(path)
-    with suppress(OSError):  # it holds audit logs or quarantined files
+    with suppress(OSError):  # it holds audit logs or held changes
         folders.private.rmdir()
 
 

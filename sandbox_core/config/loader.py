@@ -98,6 +98,7 @@ class LivePolicy:
             unix_sockets=tuple(unix_sockets(merged, place, links)),
             all_unix_sockets=merged.value("sandbox.network.allowAllUnixSockets"),
             devices=tuple(devices(merged)),
+            broker=merged.value("pinfold.broker"),
             private_tmp=merged.value("pinfold.privateTmp"),
             weaker_nested=merged.value("sandbox.enableWeakerNestedSandbox"),
             bwrap_path=merged.value("sandbox.bwrapPath"),

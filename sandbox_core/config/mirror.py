@@ -67,7 +67,11 @@ def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
     base = rule.pattern.base
     writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
     # A rule that evicts nothing protects only what exists, which a deny rule cannot say.
-    return writable and rule.evicts and os.path.basename(base) != ".claude"
+    return (
+        writable
+        and rule.evicts
+        and ".claude" not in (os.path.basename(base), *rule.pattern.parts[-2:-1])
+    )
 
 
 def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
@@ -124,7 +128,7 @@ def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
     folder = denial.pattern.base
     if denial.pattern.depth(place.root) is not None:
         return []
-    if inside(folder, str(place.folders.data)):  # the audit logs and the quarantine
+    if inside(folder, str(place.folders.data)):  # the audit logs and the held changes
         return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
     paths = (join(folder, name) for name in names_in(folder))
     covered = (path for path in paths if denial.pattern.depth(path) is not None)

@@ -1,11 +1,11 @@
-"""The never-written paths: whatever is later run, or obeyed, outside the sandbox."""
+"""The protected paths: whatever is later run, or obeyed, outside the sandbox."""
 
 from __future__ import annotations
 
 import os
 import site
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sandbox_core.config import disk
@@ -64,26 +64,48 @@ def never(
     return PathRule(Effect.DENY_WRITE, pattern, Origin(Scope.BUILTIN, text), unless, evicts=evicts)
 
 
+def held(
+    text: str, pattern: str | PathPattern, *unless: PathPattern, evicts: bool = True
+) -> PathRule:
+    """For what runs later. A command's write goes to a copy, until the user accepts it."""
+    return replace(never(text, pattern, *unless, evicts=evicts), holds=True)
+
+
+def local_settings(claude: PathPattern, *unless: PathPattern) -> PathRule:
+    """The one file in a project's `.claude` that is not even held: it can open the sandbox."""
+    name = "settings.local.json"
+    base, parts = claude.base, claude.parts
+    pattern = PathPattern(base, (*parts, name)) if parts else PathPattern(join(base, name))
+    return never(SETTINGS, pattern, *unless, evicts=bool(parts))
+
+
 def in_project(folder: str, witness: Witness) -> Iterator[PathRule]:
     worktrees = join(folder, ".claude/worktrees")
-    yield never(SETTINGS, PathPattern(worktrees, ("*", ".mcp.json")))
+    yield held(SETTINGS, PathPattern(worktrees, ("*", ".mcp.json")))
     nested = PathPattern(worktrees, ("*", ".claude", "worktrees"))
-    yield never(SETTINGS, PathPattern(worktrees, ("*", ".claude")), nested)
-    yield from _linked_from(join(folder, ".claude"), witness)
-    yield from (never(text, join(folder, name)) for name, text in tool_files())
-    yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig", ".envrc"))
+    yield held(SETTINGS, PathPattern(worktrees, ("*", ".claude")), nested)
+    yield local_settings(PathPattern(worktrees, ("*", ".claude")))
+    for rule in _linked_from(join(folder, ".claude"), witness):
+        yield replace(rule, holds=True)
+    yield from (held(text, join(folder, name)) for name, text in tool_files())
+    yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig"))
+    yield held("direnv's script", join(folder, ".envrc"))
     if witness.see(disk.is_file, dotenv := join(folder, ".env")):
-        yield never("an existing .env", dotenv, evicts=False)
+        yield held("an existing .env", dotenv, evicts=False)
 
 
-def settings_above(folders: Iterable[str], place: Place) -> Iterator[PathRule]:
+def settings_above(
+    folders: Iterable[str], projects: Container[str], place: Place
+) -> Iterator[PathRule]:
     """Claude Code loads these from the folder that it starts in, and from each one above."""
     for folder in dict.fromkeys(above for below in folders for above in lineage(below)):
+        shut = held if folder in projects else never
         if (claude := join(folder, ".claude")) != place.config_dir:
-            rule = never(SETTINGS, claude, PathPattern(join(claude, "worktrees")))
+            yield from [local_settings(PathPattern(claude))] if folder in projects else ()
+            rule = shut(SETTINGS, claude, PathPattern(join(claude, "worktrees")))
             notes = _NOTES if folder in (place.root, place.start) else ()
             yield replace(rule, unless_tool=tuple(PathPattern(join(claude, n)) for n in notes))
-        yield never(SETTINGS, join(folder, ".mcp.json"))
+        yield shut(SETTINGS, join(folder, ".mcp.json"))
 
 
 def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
@@ -96,10 +118,11 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
     if place.root != workspace and PathPattern(workspace).depth(place.root) is not None:
         spared += (PathPattern(place.root), PathPattern(place.config_dir))
     worktrees = anywhere(".claude", "worktrees")
-    yield never(SETTINGS, anywhere(".claude"), worktrees, *spared)
-    yield never(SETTINGS, anywhere(".claude", "worktrees", "*", ".claude"), *spared)
-    yield never(SETTINGS, anywhere(".mcp.json"), *spared)
-    yield from (never(text, anywhere(*name.split("/")), *spared) for name, text in tool_files())
+    yield local_settings(anywhere(".claude"), *spared)
+    yield held(SETTINGS, anywhere(".claude"), worktrees, *spared)
+    yield held(SETTINGS, anywhere(".claude", "worktrees", "*", ".claude"), *spared)
+    yield held(SETTINGS, anywhere(".mcp.json"), *spared)
+    yield from (held(text, anywhere(*name.split("/")), *spared) for name, text in tool_files())
 
 
 def of_user(

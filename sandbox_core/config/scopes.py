@@ -51,6 +51,7 @@ KEYS: dict[str, Key] = {
     "pinfold.allowTools": Key(USER),
     "pinfold.devices": Key(USER),
     "pinfold.privateTmp": _switch(ANYONE, strict=True),
+    "pinfold.broker": _switch(USER, strict=True, default=True),
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
     "pinfold.auditDays": Key(USER, default=30),

@@ -14,6 +14,7 @@ class Forest:
         self._watcher = watcher
         self._skip = skip
         self._trees: dict[tuple[str, Remainders], Tree] = {}
+        self._reported = self._summary()
 
     @property
     def stale(self) -> bool:
@@ -40,10 +41,17 @@ class Forest:
 
     def refresh(self) -> bool:
         """True if the matches, or the folders that cannot be read, have changed."""
-        before = self._summary()
         for tree in self._trees.values():
             tree.refresh()
-        return before != self._summary()
+        before, self._reported = self._reported, self._summary()
+        return before != self._reported
+
+    def has_news(self) -> bool:
+        """What `refresh` would return for the watcher's reports. Most new folders match nothing."""
+        for tree in self._trees.values():
+            if tree.stale:
+                tree.refresh()
+        return self._reported != self._summary()
 
     def matches(self) -> dict[str, Stamp]:
         return {p: stamp for tree in self._trees.values() for p, stamp in tree.matches.items()}

@@ -47,6 +47,10 @@ class Survey:
         """Whether the watcher has reported something that the next `take` must see."""
         return self._noticed or self._forest.stale
 
+    def has_news(self) -> bool:
+        """Whether the next `take` would differ, by what the watcher has reported."""
+        return self._noticed or self._forest.has_news()
+
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         self._noticed |= not name or join(folder, name) in self._lookup.seen
 
@@ -85,7 +89,7 @@ class Survey:
                 links.update(way)
                 derived += [_moved(rule, rule.pattern.base, target)] if way else []
                 elsewhere = (_moved(rule, rule.pattern.base, name) for name in aliases.of(target))
-                derived += (replace(moved, evicts=False) for moved in elsewhere)
+                derived += (replace(moved, evicts=False, holds=False) for moved in elsewhere)
         rules = [rule for rule in (*files.rules, *derived) if not rule.tools_only]
         patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
         places = self._match(patterns, files)

@@ -13,10 +13,18 @@ from sandbox_core.config.git_sources import GitSources
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import escape, inside, join
 from sandbox_core.repo import gitconfig, untrusted
+from sandbox_core.repo.gitconfig import Settings
 from sandbox_core.repo.index import Repository
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.untrusted import Content
 from sandbox_core.repo.watch import Watch
+
+_BY_SIZE_AND_TIME = {"core.checkstat": ("minimal",), "core.trustctime": ("false",)}
+_AS_STAGED = {
+    "filter.pinfold.clean": ("git cat-file blob :%f",),
+    "filter.pinfold.smudge": ("cat",),
+    "filter.pinfold.required": ("true",),
+}
 
 
 def literal(name: str) -> str:
@@ -53,17 +61,39 @@ class Excludes:
         self._include = f"{self._file}.config"
         self._named: list[str] = []  # the values of core.excludesFile, in force or not
         self._scope = self._answer = ""  # of the one in force
-        self._users = ""
+        self._users = self._attributes = ""  # the user's own files
         self._own: frozenset[str] = frozenset()  # our patterns
         self._hidden: frozenset[str] = frozenset()  # paths, in any folder
         self._watch: Watch | None = None
         self.setting = (f"includeIf.gitdir:{literal(repository.git_dir)}.path", self._include)
-        settings = {
-            "core.excludesfile": (self._file,),
-            # In a sparse checkout, git would take skip-worktree off a file that exists.
-            "sparse.expectfilesoutsideofpatterns": ("true",),
-        }
+        self._overlooked: tuple[bool, frozenset[str]] = False, frozenset()
+        self._configure({})
+
+    def overlook(self, stand_ins: bool, masked: frozenset[str], files: FileRules) -> None:
+        """Have git take the `stand_ins` and the `masked` tracked files for unchanged."""
+        if (stand_ins, masked) == self._overlooked:
+            return
+        settings = dict(_BY_SIZE_AND_TIME if stand_ins else {})
+        if masked:  # git can read these, so it is given what the index has in their place
+            patterns = sorted(patterns_for(masked, self._repository.folder))
+            lines = "".join(
+                f"\n{gitconfig.quoted(p)} filter=pinfold -text -ident" for p in patterns
+            )
+            attributes = Content(self._users_attributes(files) + os.fsencode(lines) + b"\n")
+            untrusted.replace(f"{self._file}.attributes", attributes)
+            settings |= {"core.attributesfile": (f"{self._file}.attributes",), **_AS_STAGED}
+        self._configure(settings)
+        self._overlooked = stand_ins, masked
+
+    def _configure(self, more: Settings) -> None:
+        settings = {"core.excludesfile": (self._file,), **more}
         untrusted.replace(self._include, Content(gitconfig.render(settings)))
+
+    def _users_attributes(self, files: FileRules) -> bytes:
+        real = untrusted.follow(self._attributes).end
+        with suppress(OSError):
+            return untrusted.read(real).data if real and files.read(real).allowed else b""
+        return b""
 
     def arrange(self, own: frozenset[str], hidden: frozenset[str], survey: Survey) -> None:
         git_dirs = (self._repository.common_dir, self._repository.git_dir)
@@ -74,6 +104,9 @@ class Excludes:
         if named != self._named or (named and any(each.included for each in configurations)):
             self._scope, self._answer = self._ask_git(sources) if named else ("", "")
             self._named = named
+        chosen = [name for each in configurations for name in each.values("core.attributesfile")]
+        usual = join(os.path.dirname(sources.default_ignore(folder)), "attributes")
+        self._attributes = survey.users.path(folder, chosen[-1]) if chosen else usual
         users = self._answer or sources.default_ignore(folder)
         if (users, own, hidden) != (self._users, self._own, self._hidden):
             self._users, self._own, self._hidden, self._watch = users, own, hidden, None

@@ -80,12 +80,12 @@ def render(settings: Settings) -> bytes:
     lines = []
     for key, values in settings.items():
         section, subsection, name = split(key)
-        lines.append(f"[{section}]" if subsection is None else f"[{section} {_quoted(subsection)}]")
-        lines += (f"\t{name}" if v is None else f"\t{name} = {_quoted(v)}" for v in values)
+        lines.append(f"[{section}]" if subsection is None else f"[{section} {quoted(subsection)}]")
+        lines += (f"\t{name}" if v is None else f"\t{name} = {quoted(v)}" for v in values)
     return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

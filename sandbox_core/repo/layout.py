@@ -108,7 +108,7 @@ def inner_git_dirs(git_dir: str, watch: Watch) -> Iterator[str]:
         try:
             return [e.path for e in entries(parent, watch) if e.is_dir(follow_symlinks=False)]
         except OSError:
-            return []  # the sweep opens a folder that cannot be listed
+            return []  # the broker refuses to write where it cannot look
 
     yield from folders(join(git_dir, "worktrees"))
     pending = folders(join(git_dir, "modules"))

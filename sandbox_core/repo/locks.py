@@ -13,7 +13,6 @@ from sandbox_core.config.worktrees import is_recorded
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo import hooks, layout, untrusted
-from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import Writable, rule
 
@@ -27,7 +26,11 @@ _OF_A_WORKTREE = {
 }
 
 
-def locks(place: Place, survey: Survey, users: Record, writable: Writable) -> Iterator[PathRule]:
+def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> Iterator[PathRule]:
+    """A broker guards the usual names in every repository, and leaves a clone removable.
+
+    So with one, only the project's own get rules, and what a configuration or a link names.
+    """
     # A ticket is the user's even if it began while a job ran, and may be only half made.
     tickets = {
         join(git_dir, name): why
@@ -35,30 +38,40 @@ def locks(place: Place, survey: Survey, users: Record, writable: Writable) -> It
         if is_recorded(place.folders, git_dir)
         for name, why in _OF_A_WORKTREE.items()
     }
-    for path, why in (*_shut(place, survey, users), *tickets.items()):
+    for path, why in (*_shut(place, survey, writable, brokered), *tickets.items()):
         route = layout.route(path, survey.watch)
         # A link to a folder on the way is left to the session, which pins it. Git's own
         # spelling may hold `..`, which a rule cannot.
         for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
             if spelling and writable.ever(spelling):
-                yield replace(rule(Effect.DENY_WRITE, spelling, why), evicts=path not in tickets)
+                shut = rule(Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG))
+                yield replace(shut, evicts=path not in tickets)
 
 
-def _shut(place: Place, survey: Survey, users: Record) -> Iterator[tuple[str, str]]:
-    for git_dir in sorted(users.git_dirs):
-        yield from _hooks(join(git_dir, "hooks"), survey)
-        yield from ((join(git_dir, name), _CONFIG) for name in layout.CONFIGS)
+def _shut(
+    place: Place, survey: Survey, writable: Writable, brokered: bool
+) -> Iterator[tuple[str, str]]:
+    checked_out = {git_dir: folder for folder, git_dir in survey.checkouts.items()}
+    for git_dir in sorted(survey.git_dirs):
+        is_linked = survey.common_dir(git_dir) != git_dir
+        beyond = is_linked and git_dir in checked_out and not writable.now(checked_out[git_dir])
+        ruled = not brokered or beyond or git_dir in (place.git_dir, place.common_dir)
+        usual = [
+            *_hooks(join(git_dir, "hooks"), survey),
+            *((join(git_dir, name), _CONFIG) for name in layout.CONFIGS),
+            (join(git_dir, "commondir"), _POINTER),
+            *((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items() if is_linked),
+        ]
+        yield from (each for each in usual if ruled or untrusted.kind(each[0]) == stat.S_IFLNK)
         yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
-        yield join(git_dir, "commondir"), _POINTER
-        if survey.common_dir(git_dir) != git_dir:
-            yield from ((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items())
-    for path in sorted(users.pointers):
-        # A rule on a link would shut the whole git folder. The sweep checks where it leads.
-        if untrusted.kind(path) == stat.S_IFREG:
+    for path in sorted(survey.pointers):
+        ruled = not brokered or path == join(place.root, ".git")
+        # A rule on a link would shut the whole git folder.
+        if ruled and untrusted.kind(path) == stat.S_IFREG:
             yield path, _POINTER
     yield from ((path, _CONFIG) for path in survey.users.included)
     yield from _users_own(place, survey)
-    yield from _configured_hooks(survey, users)
+    yield from _configured_hooks(survey)
     if place.git_dir:
         for folder in lineage(place.start):
             if folder != place.root and inside(folder, place.root):
@@ -76,11 +89,11 @@ def _users_own(place: Place, survey: Survey) -> Iterator[tuple[str, str]]:
             yield from _hooks(each, survey)
 
 
-def _configured_hooks(survey: Survey, users: Record) -> Iterator[tuple[str, str]]:
+def _configured_hooks(survey: Survey) -> Iterator[tuple[str, str]]:
     # The hooks of a push run in the git folder, and the others in the working tree.
     bare = {(git_dir, git_dir) for git_dir in survey.remotes}
     for folder, git_dir in sorted({*survey.checkouts.items(), *bare}):
-        for path in hooks.configured(survey, folder, git_dir) if git_dir in users.git_dirs else ():
+        for path in hooks.configured(survey, folder, git_dir):
             for each in hooks.code_of(path, folder):
                 yield from _hooks(each, survey)
 

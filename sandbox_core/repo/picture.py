@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,6 @@ from sandbox_core.policy.files import PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.repo.access import openings
 from sandbox_core.repo.index import Repository
-from sandbox_core.repo.ledger import Record
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import Writable
 
@@ -35,7 +35,8 @@ class Picture:
     terms: Terms
     markers: frozenset[str]
     survey: Survey
-    users: Record
+    brokered: bool
+    held: Mapping[str, str]  # the copy of each configuration file that has held keys
     rules: tuple[PathRule, ...]
 
     @cached_property

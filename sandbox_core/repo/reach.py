@@ -62,6 +62,10 @@ class Configuration:
             raise PinfoldError(printable(message))
         return users
 
+    def add(self, data: bytes, folder: str) -> None:
+        """One more file's own keys. Raises GitError."""
+        self._take(gitconfig.parse(data), folder)
+
     def values(self, *keys: str) -> list[str]:
         return list(_values(self._parsed, keys))
 

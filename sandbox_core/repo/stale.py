@@ -37,8 +37,8 @@ class StaleFiles:
             self._watch, self._commit = watch, commit
         return before
 
-    def check(self, files: FileRules) -> list[str]:
-        """Compare with the commit that was last noted."""
+    def check(self, files: FileRules, holding: bool) -> list[str]:
+        """Compare with the commit that was last noted. What is held is told of elsewhere."""
         before = self.advance()
         if not before or self._commit in ("", before):
             return []
@@ -50,7 +50,7 @@ class StaleFiles:
             path = os.path.normpath(join(self._folder, name))
             if _SUBMODULE in (old_mode, new_mode) or old_id == new_id:
                 continue
-            if files.access(path) == "write":
+            if files.access(path) == "write" or (holding and files.held_root(path)):
                 continue
             if status == "D" and untrusted.kind(path):
                 removed.append(name)

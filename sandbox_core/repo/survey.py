@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from sandbox_core.config.git import GitError
 from sandbox_core.config.place import Place
 from sandbox_core.policy.patterns import join
 from sandbox_core.repo import layout, untrusted
@@ -16,15 +17,22 @@ from sandbox_core.repo.writable import Writable
 
 
 class Survey:
-    """One look at the disk. It stands until `watch` has changed."""
+    """One look at the disk. It stands until `watch` has changed.
 
-    def __init__(self, place: Place, writable: Writable, markers: Iterable[str]) -> None:
+    `held` has the copy of each configuration file with held keys. What those name is protected
+    before they are accepted.
+    """
+
+    def __init__(
+        self, place: Place, writable: Writable, markers: Iterable[str], held: Mapping[str, str]
+    ) -> None:
+        self._held = held
         self.watch = Watch()
         self.git_dirs: dict[str, Configuration] = {}
         self.checkouts: dict[str, str] = {}  # a working tree's git folder
         self.pointers: dict[str, str | None] = {}  # where a `.git` file or link leads
         self.remotes: set[str] = set()  # the git folders of remotes on this machine
-        self.shifty_links: set[str] = set()  # on the way to a remote that we cannot see
+        self.ways: set[str] = set()  # where a pointer or a remote leads, and the links on its way
         self.users = Configuration.of_user(place, self.watch)
         self._sources = place.git_sources
         self._writable = writable
@@ -58,10 +66,13 @@ class Survey:
         if git_dir in self.git_dirs:
             return
         self.watch.add(git_dir)  # which then stands for all the names that it lacks
-        files = (join(git_dir, name) for name in layout.CONFIGS)
+        files = [join(git_dir, name) for name in layout.CONFIGS]
         self.git_dirs[git_dir] = Configuration(files, self._sources, self.watch)
+        for copy in filter(None, map(self._held.get, files)):
+            with suppress(OSError, GitError):  # it has just been accepted or rejected
+                self.git_dirs[git_dir].add(untrusted.read(self.watch.add(copy)).data, git_dir)
         self._pending += layout.inner_git_dirs(git_dir, self.watch)
-        with suppress(OSError):  # the sweep evicts a pointer that cannot be read
+        with suppress(OSError):  # git cannot follow it either
             common = layout.pointed_at(join(git_dir, "commondir"), self.watch)
             if common and common.end:
                 self._add_if_git_dir(common.end)
@@ -89,19 +100,16 @@ class Survey:
             return
         if route:
             self.pointers[marker] = route.end
+            self.ways.update(filter(None, (route.end, *route.links)))
             if route.end and self._add_if_git_dir(route.end):
                 self.checkouts[os.path.dirname(marker)] = route.end
 
     def _add_remote(self, path: str) -> None:
         route = layout.route(path, self.watch)
-        if route.end is None:
-            self.shifty_links.update(route.links)
-        elif self._writable.ever(self.watch.add(route.end)):
+        self.ways.update(route.links)
+        if route.end and self._writable.ever(self.watch.add(route.end)):
+            self.ways.add(route.end)
             if layout.is_dot_git(route.end):
                 self._add_dot_git(route.end)
-            elif untrusted.kind(route.end) == stat.S_IFREG:
-                with suppress(OSError):  # here git takes a file of any name for a pointer
-                    if untrusted.read(route.end).data.startswith(b"gitdir: "):
-                        self.shifty_links.add(route.end)
             if self._add_if_git_dir(route.end):
                 self.remotes.add(route.end)

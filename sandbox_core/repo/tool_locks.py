@@ -1,4 +1,4 @@
-"""What the file tools may not write. Commands may, since a sweep follows each of them."""
+"""What the file tools may not write. Commands may, since the broker checks their content."""
 
 from __future__ import annotations
 
@@ -8,22 +8,21 @@ from dataclasses import replace
 
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join
-from sandbox_core.repo import hooks, layout
-from sandbox_core.repo.ledger import Record
+from sandbox_core.repo import layout
 from sandbox_core.repo.survey import Survey
 from sandbox_core.repo.writable import rule
 
-_SWEPT = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+_CHECKED = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
 _WHY = "git's own files, which only commands may write"
 
 
-def tool_locks(survey: Survey, users: Record, markers: Iterable[str]) -> Iterator[PathRule]:
-    theirs = sorted(users.git_dirs)
+def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Iterator[PathRule]:
+    """`theirs` are the project's own git folders, in which the rules for commands do the rest."""
     for name in (".git", "HEAD"):
         yield replace(_shut("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
     for git_dir in theirs:
         yield from (
-            _shut(join(git_dir, name), theirs) for name in (*_SWEPT, "modules", "worktrees")
+            _shut(join(git_dir, name), theirs) for name in (*_CHECKED, "modules", "worktrees")
         )
     for git_dir in sorted(survey.git_dirs.keys() - theirs):
         if not layout.is_dot_git(git_dir):
@@ -32,9 +31,6 @@ def tool_locks(survey: Survey, users: Record, markers: Iterable[str]) -> Iterato
     heads = {os.path.dirname(marker) for marker in markers if not layout.is_dot_git(marker)}
     for folder in sorted(heads - survey.git_dirs.keys()):
         yield from (_shut(join(folder, name), ()) for name in ("objects", "refs", "commondir"))
-    for folder, git_dir in sorted(survey.checkouts.items()):
-        for path in () if git_dir in theirs else hooks.configured(survey, folder, git_dir):
-            yield from (_shut(os.path.normpath(p), ()) for p in hooks.code_of(path, folder))
 
 
 def _shut(path: str, spared: Iterable[str]) -> PathRule:

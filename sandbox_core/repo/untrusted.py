@@ -15,6 +15,7 @@ from sandbox_core.config.remote_mounts import outage, require_answering
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
 MAX_TEXT = 1 << 20
+DRAFT = ".pinfold-draft.lock"  # ends the name of a file on its way; no command may open one
 # O_PATH passes through a folder that may be entered but not listed.
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
@@ -61,16 +62,22 @@ def kind(path: str) -> int:
 
 
 @contextmanager
-def _parent(path: str) -> Iterator[tuple[int, str]]:
-    *folders, name = path.split("/")[1:]
+def pinned(folder: str) -> Iterator[int]:
+    """Follows no link: the sandbox may have swapped one in for any folder on the way."""
     fd = os.open("/", _FOLDER)
     try:
-        for folder in folders:
-            fd, above = os.open(folder, _FOLDER, dir_fd=fd), fd
+        for name in filter(None, folder.split("/")):
+            fd, above = os.open(name, _FOLDER, dir_fd=fd), fd
             os.close(above)
-        yield fd, name
+        yield fd
     finally:
         os.close(fd)
+
+
+@contextmanager
+def _parent(path: str) -> Iterator[tuple[int, str]]:
+    with pinned(os.path.dirname(path)) as folder:
+        yield folder, os.path.basename(path)
 
 
 @contextmanager
@@ -88,14 +95,20 @@ def _regular(path: str, flags: int) -> Iterator[int]:
 def read(path: str, limit: int = MAX_TEXT) -> Content:
     require_answering(path)
     try:
-        with _regular(path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
-            status = os.fstat(fd)
-            if status.st_size > limit:
-                raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB", path)
-            return Content(file.read(status.st_size), status.st_mtime_ns)
+        with _regular(path, os.O_RDONLY) as fd:
+            return read_open(fd, path, limit)
     except OSError as error:
         raise_if_fault(error, path)
         raise
+
+
+def read_open(fd: int, path: str, limit: int) -> Content:
+    with open(fd, "rb", closefd=False) as file:
+        file.seek(0)
+        status = os.fstat(fd)
+        if status.st_size > limit:
+            raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB", path)
+        return Content(file.read(status.st_size), status.st_mtime_ns)
 
 
 def _write(fd: int, content: Content, padding: bytes = b"") -> None:
@@ -122,17 +135,25 @@ def overwrite(path: str, content: Content) -> None:
         _write(fd, content, b"\n" * (size - len(content.data)))
 
 
-def replace(path: str, content: Content) -> None:
+def replace(path: str, content: Content, mode: int | None = None) -> None:
     """Put a new file at `path`, whatever was there."""
-    fresh = f"{path}.{os.urandom(6).hex()}.lock"
+    fresh = join(os.path.dirname(path), os.urandom(6).hex() + DRAFT)
     try:
         with _regular(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
+            if mode is not None:
+                os.fchmod(fd, mode)
             _write(fd, content)
         with _parent(path) as (folder, name):
             os.rename(os.path.basename(fresh), name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
         remove(fresh)
         raise
+
+
+def rewrite(path: str, content: Content) -> None:
+    """`replace`, keeping the mode. Whoever had the old file open can no longer change `path`."""
+    is_file = kind(path) == stat.S_IFREG
+    replace(path, content, stat.S_IMODE(os.lstat(path).st_mode) if is_file else None)
 
 
 def create(path: str) -> None:
@@ -147,17 +168,6 @@ def make_folders(base: str, path: str) -> None:
         make_folders(base, os.path.dirname(path))
         with _parent(path) as (folder, name), suppress(FileExistsError):
             os.mkdir(name, dir_fd=folder)
-
-
-def reopen(folder: str) -> None:
-    """Give a folder's owner their rights back."""
-    with _parent(folder) as (parent, name):
-        mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
-        if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
-            try:
-                os.chmod(name, mode | stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
-            except (NotImplementedError, ValueError):  # a C library that would follow a link
-                raise OSError(errno.ENOTSUP, "its mode cannot be changed safely", folder) from None
 
 
 def remove(path: str) -> None:

@@ -1,24 +1,22 @@
-"""What the sandbox's git sees that the user's does not: private copies, and more ignore rules."""
+"""What the sandbox's git sees that the user's does not: stand-ins, and more ignore rules."""
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandbox_core.config.place import Place
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, lineage
-from sandbox_core.repo import access, layout, untrusted
-from sandbox_core.repo.config_shadow import ConfigShadow
+from sandbox_core.repo import access, untrusted
 from sandbox_core.repo.excludes import Excludes, hides_home, patterns_for, protected_in
 from sandbox_core.repo.index import Repository
-from sandbox_core.repo.index_shadow import IndexShadow
+from sandbox_core.repo.packed_refs import PackedRefs
 from sandbox_core.repo.picture import Picture
-from sandbox_core.repo.refs_shadow import RefsShadow
-from sandbox_core.repo.shadow import Shadow
+from sandbox_core.repo.stand_ins import Hidden, StandIns
 
 # Each would try to rewrite what other tickets share.
 _NOTHING_SHARED = (
@@ -34,38 +32,59 @@ _NOTHING_SHARED = (
 class GitView:
     redirects: Mapping[str, str] = field(default_factory=dict)  # to a private copy, by real path
     config: tuple[tuple[str, str], ...] = ()  # for GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # for hidden tracked paths
 
 
 class Viewer:
-    def __init__(self, place: Place, public: Path, scratch: Path, can_redirect: bool) -> None:
+    """`workshop` is private."""
+
+    def __init__(
+        self, place: Place, workshop: Path, public: Path, scratch: Path, can_redirect: bool
+    ) -> None:
+        self.hidden: dict[str, Hidden] = {}  # by index. It is replaced, never changed
         self._place = place
-        self._public = public
+        self._workshop, self._public = workshop, public
         self._scratch = os.path.realpath(scratch)
         self._can_redirect = can_redirect
-        self._shadows: dict[str, Shadow] = {}
-        self._retired: list[Shadow] = []  # a job that started earlier may still read these
+        self._refs: PackedRefs | None = None
         self._excludes: dict[Repository, Excludes] = {}
+        self._stand_ins: dict[Repository, StandIns] = {}
         self._tidying: Excludes | None = None
         self._tidied: tuple[Picture, FileRules, frozenset[str]] | None = None
-        self._for: tuple[Picture, FileRules, frozenset[str]] | None = None
+        self._for: object = None
         self._view = self._tidy_view = GitView()
 
     def sync(self, ended: bool = False) -> list[str]:
-        return [note for shadow in self._shadows.values() for note in shadow.sync(ended)]
+        return self._refs.sync(ended) if self._refs else []
 
     def view(
-        self, picture: Picture, files: FileRules, hidden: frozenset[str], notes: list[str]
+        self,
+        picture: Picture,
+        files: FileRules,
+        hidden: frozenset[str],
+        removed: frozenset[str],
+        masked: Mapping[str, str],
+        starting: bool,
     ) -> GitView:
-        if self._for != (picture, files, hidden):
-            self._arrange(picture, files, hidden, notes)
-            self._for = picture, files, hidden
-        notes += self.sync()
-        for excludes in self._excludes.values():
+        """`starting` says that a command is about to run."""
+        if self._for != (picture, files, hidden, removed):
+            self._arrange(picture, files, hidden, removed)
+            self._for = picture, files, hidden, removed
+        stand_ins: dict[str, str] = {}
+        for repository, excludes in self._excludes.items():
             excludes.refresh(files)
-        redirects = {path: each.copy for path, each in self._shadows.items() if each.is_needed}
+            if self._can_redirect:
+                own = self._stand_ins.setdefault(repository, StandIns(self._workshop))
+                may_refresh = starting and files.access(repository.index) == "write"
+                own.update(self.hidden[repository.index], masked, may_refresh)
+                excludes.overlook(own.are_needed, own.masked, files)
+                stand_ins |= own.sources
+        refs = self._refs
         config = tuple(excludes.setting for excludes in self._excludes.values())
         view = GitView(
-            redirects, config + (() if picture.terms.access == "full" else _NOTHING_SHARED)
+            {refs.real: refs.copy} if refs and refs.copy else {},
+            config + (() if picture.terms.access == "full" else _NOTHING_SHARED),
+            stand_ins,
         )
         if view != self._view:
             self._view = view
@@ -85,20 +104,30 @@ class Viewer:
             excludes.arrange(patterns, hidden, picture.survey)
             self._tidied = picture, files, hidden
         excludes.refresh(files)
-        view = GitView(self._view.redirects, (*self._view.config, excludes.setting))
+        view = replace(self._view, config=(*self._view.config, excludes.setting))
         if view != self._tidy_view:
             self._tidy_view = view
         return self._tidy_view
 
     def close(self) -> None:
-        for shadow in (*self._shadows.values(), *self._retired):
-            shadow.close()
+        for each in self._stand_ins.values():
+            each.close()
+
+    def arrange_refs(self, picture: Picture, files: FileRules) -> None:
+        place = self._place
+        linked = picture.terms.access == "ticket" and place.common_dir not in (None, place.git_dir)
+        packed = f"{place.common_dir}/packed-refs"
+        if not (linked and self._can_redirect and files.access(packed) != "hide"):
+            self._refs = None
+        elif self._refs is None and untrusted.kind(packed) == stat.S_IFREG:
+            branches = access.branch_folder(access.ticket_name(place))
+            self._refs = PackedRefs(packed, self._scratch, branches)
 
     def _arrange(
-        self, picture: Picture, files: FileRules, hidden: frozenset[str], notes: list[str]
+        self, picture: Picture, files: FileRules, hidden: frozenset[str], removed: frozenset[str]
     ) -> None:
-        concealed = _by_repository(picture, files, hidden, self._place.root)
-        for each in self._excludes:  # a job that started earlier goes on using its private index
+        concealed = _by_repository(picture, files, hidden | removed, self._place.root)
+        for each in self._excludes:  # a job that started earlier goes on reading its file
             if each == picture.repositories.get(each.folder):
                 concealed.setdefault(each, set())
         self._excludes = {
@@ -108,37 +137,9 @@ class Viewer:
         for repository, excludes in self._excludes.items():
             patterns = patterns_for(concealed[repository], repository.folder)
             excludes.arrange(patterns, hidden, picture.survey)
-        wanted = self._wanted(picture, files, concealed) if self._can_redirect else ()
-        shadows = {each.real: each for each in wanted if each.real not in hidden}
-        for path, shadow in self._shadows.items():
-            if path in shadows:
-                shadows[path] = shadow
-            else:
-                notes += shadow.sync(ended=True)
-                self._retired += [shadow] if shadow.copy else []
-        self._shadows = shadows
-        for repository, paths in concealed.items():
-            if isinstance(index := shadows.get(repository.index), IndexShadow):
-                index.hide(paths, files)
-
-    def _wanted(
-        self, picture: Picture, files: FileRules, concealing: Iterable[Repository]
-    ) -> Iterator[Shadow]:
-        for repository in concealing:
-            if repository.folder in picture.repositories and files.write(repository.index).allowed:
-                yield IndexShadow(repository, self._public)
-        place = self._place
-        if picture.terms.access == "ticket" and place.common_dir not in (None, place.git_dir):
-            packed = f"{place.common_dir}/packed-refs"
-            if untrusted.kind(packed) == stat.S_IFREG and files.read(packed).allowed:
-                branches = access.branch_folder(access.ticket_name(place))
-                yield RefsShadow(packed, self._scratch, branches)
-        if picture.terms.access != "full":
-            return
-        for git_dir in picture.users.git_dirs:
-            for path in (join(git_dir, name) for name in layout.CONFIGS):
-                if untrusted.kind(path) == stat.S_IFREG and picture.terms.writable.now(path):
-                    yield ConfigShadow(path, self._scratch, self._public)
+        self.hidden = {
+            each.index: Hidden(each, paths & hidden, files) for each, paths in concealed.items()
+        }
 
 
 def _by_repository(

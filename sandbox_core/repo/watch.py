@@ -37,7 +37,7 @@ class Watch:
         if not seen and os.path.dirname(path) in self._telling:
             self._telling.add(path)
             return path
-        self._stamps[path] = _UNSURE if seen and _is_recent(seen[0]) else seen
+        self._stamps[path] = _UNSURE if seen and is_recent(seen[0]) else seen
         if seen and stat.S_ISDIR(seen[2]):
             self._telling.add(path)
         return path
@@ -47,6 +47,6 @@ class Watch:
         return any(stamp(path) != seen for path, seen in self._stamps.items())
 
 
-def _is_recent(changed: int) -> bool:
+def is_recent(changed: int) -> bool:
     tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
     return abs(time.time_ns() - changed) < tick

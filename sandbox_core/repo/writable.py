@@ -18,9 +18,10 @@ def rule(
     *,
     scope: Scope = Scope.BUILTIN,
     unless: Iterable[str] = (),
+    holds: bool = False,
 ) -> PathRule:
     exceptions = tuple(map(PathPattern, unless))
-    return PathRule(effect, PathPattern(path), Origin(scope, why, "git"), exceptions)
+    return PathRule(effect, PathPattern(path), Origin(scope, why, "git"), exceptions, holds=holds)
 
 
 class Writable:

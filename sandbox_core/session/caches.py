@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.quarantine import open_folder
+from sandbox_core.repo.untrusted import pinned
 
 _FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
@@ -57,5 +57,5 @@ def prepare_caches(cache: Path, environ: Mapping[str, str], home: str, project: 
         if os.path.exists(f"{cargo}/{name}"):
             with suppress(OSError):  # it is there already, or a command has put something there
                 (cache / "cargo").mkdir(exist_ok=True)
-                with open_folder(f"{cache}/cargo") as folder:
+                with pinned(f"{cache}/cargo") as folder:
                     os.symlink(f"{cargo}/{name}", name, dir_fd=folder)

@@ -11,6 +11,7 @@ from sandbox_core.confine.platforms import new_sandbox
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
+from sandbox_core.session.holding import Holding
 from sandbox_core.session.probe import probe
 
 
@@ -25,9 +26,11 @@ class Enclosure:
         environ: Mapping[str, str],
         vault: Vault,
         report: Callable[[Decision], None],
+        holding: Holding,
     ) -> None:
         self._folder = folder
         self.proven = False
+        self.wants_broker = settings.broker
         self.sandbox = new_sandbox(folder, settings)
         with ExitStack() as started:
             started.callback(self.sandbox.close)
@@ -35,6 +38,7 @@ class Enclosure:
             from sandbox_core.egress.gateway import Gateway
 
             network = self.sandbox.start()
+            holding.start(self.sandbox, settings.broker)
             self.gateway = Gateway(network, environ, folder / "public", vault, report)
             started.callback(self.gateway.close)
             self.gateway.start(settings.network)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.patterns import PathPattern
+from sandbox_core.repo.git_paths import GitPaths
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.memo import Memo
 from sandbox_core.session.own_rules import own_rules
@@ -31,34 +32,33 @@ class State(NamedTuple):
     policy: Policy
     masking: Masking
     findings: Findings
-    markers: frozenset[str]
 
 
 class Planner:
     """Each step is repeated only when its inputs change. Not thread-safe."""
 
-    def __init__(self, place: Place, folder: Path, evict: Callable[[str, str], None]) -> None:
+    def __init__(self, place: Place, folder: Path) -> None:
         self._place = place
         self._folder = folder
         self.watcher = new_watcher()
-        public, scratch = folder / "public", folder / "scratch"
-        self.guard = GitGuard(
-            place, public, scratch, evict, can_redirect=REMAPS, watcher=self.watcher
-        )
+        self.guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=self.watcher)
+        self.brokered: bool | None = None  # until a sandbox has started, as the settings wish
         self._survey = Survey(self.watcher)
         self._repositories = Repositories(place, self.watcher)
         self._memo = Memo()
 
-    @property
-    def stale(self) -> bool:
-        return self._survey.stale or self._repositories.stale or self.guard.stale
+    def has_news(self) -> bool:
+        """Whether what the watcher has reported calls for a new state."""
+        return self._survey.has_news() or self._repositories.has_news() or self.guard.stale
 
-    def state(self, settings: Policy, masking: Masking, commands_ran: bool) -> State:
+    def state(self, settings: Policy, masking: Masking, held: Mapping[str, str]) -> State:
+        """`held` has the copy of each of git's configuration files with held keys."""
         memo = self._memo
         self.watcher.drain()
         self._repositories.refresh(settings.files)
         markers = self._repositories.markers
-        git_rules = self.guard.rules(settings, markers, idle=not commands_ran)
+        brokered = REMAPS and settings.broker if self.brokered is None else self.brokered
+        git_rules = self.guard.rules(settings, markers, held, brokered)
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
         files = memo(_joined, settings.files, own, git_rules, self._repositories.settings)
@@ -72,32 +72,45 @@ class Planner:
             *self.guard.problems(settings), *memo(unreachable, settings, findings.files),
         )  # fmt: skip
         policy = memo(replace, settings, files=findings.files, problems=problems)
-        return State(settings, policy, masking, findings, markers)
+        return State(settings, policy, masking, findings)
 
     def hidden(self, state: State) -> frozenset[str]:
         """The existing paths that a read denial names."""
         return self._memo(_hidden, state.policy.files, state.findings.places.keys())
 
+    def for_commands(self, state: State) -> FileRules:
+        return self._memo(FileRules.for_commands, state.policy.files)
+
     def plan(
-        self, state: State, shown: dict[str, str], proxy_ports: tuple[int, ...]
+        self,
+        state: State,
+        shown: dict[str, str],
+        proxy_ports: tuple[int, ...],
+        idle: bool,
+        removed: frozenset[str],
     ) -> tuple[Plan, tuple[tuple[str, str], ...]]:
-        """With the git settings that go with it. `shown` is the network's own files."""
+        """With the git settings that go with it. `shown` is the network's own files.
+
+        For `idle` and `removed`, see GitGuard.prepare.
+        """
         policy, places = state.policy, state.findings.places
-        git = self.guard.prepare(policy, self.hidden(state))
+        git = self.guard.prepare(policy, self.hidden(state), removed, state.masking.files, idle)
         # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
-        stand_ins = {**shown, **state.masking.files} if REMAPS else {}
+        stand_ins = {**git.stand_ins, **shown, **state.masking.files} if REMAPS else {}
         remapped = stamps((*stand_ins, *git.redirects))
         listed = (rule.pattern for rule in policy.network.allow)
         local_ports = (p.port for p in listed if p.port and not p.wild and is_loopback(p.host))
         private = {self._place.temp[0]: str(self._folder / "tmp")} if policy.private_tmp else {}
         plan = self._memo(
             Plan,
-            files=self._memo(FileRules.for_commands, policy.files),
+            files=self.for_commands(state),
             places={**places, **remapped},
             links=state.findings.links,
             stand_ins=stand_ins,
             redirects=dict(git.redirects),
             private_folders=private if REMAPS else {},
+            brokered=bool(self.brokered),
+            watched=self._memo(GitPaths.watched, self.guard.paths),
             unix_sockets=self._memo(sockets, policy),
             all_unix_sockets=policy.all_unix_sockets,
             devices=devices(policy),

@@ -6,11 +6,11 @@ import os
 
 from sandbox_core.config import disk
 from sandbox_core.config.place import Place
-from sandbox_core.config.protected import SETTINGS, SHIPPED, never
+from sandbox_core.config.protected import SETTINGS, SHIPPED, held, local_settings
 from sandbox_core.confine.forest import Forest
 from sandbox_core.confine.watcher import Watcher
 from sandbox_core.policy.files import FileRules, PathRule
-from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, lineage
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
 from sandbox_core.session.memo import Memo
 
 _MARKERS = (".git", "HEAD")
@@ -28,9 +28,8 @@ class Repositories:
         # Only those of the session's start: what one command unpacks, the next may remove.
         self.settings: tuple[PathRule, ...] = ()
 
-    @property
-    def stale(self) -> bool:
-        return self._forest.stale
+    def has_news(self) -> bool:
+        return self._forest.has_news()
 
     @property
     def faults(self) -> dict[str, str]:
@@ -56,7 +55,8 @@ class Repositories:
         if unseen := self._unseen:
             first = (path for path in settings if unseen.intersection(lineage(path)))
             ours = sorted(filter(self._belongs_to_a_subfolder, first))
-            rules = (never(SETTINGS, path, evicts=False) for path in ours)
+            rules = [held(SETTINGS, path, evicts=False) for path in ours]
+            rules += (local_settings(PathPattern(p)) for p in ours if p.endswith(".claude"))
             self.settings = tuple(dict.fromkeys((*self.settings, *rules)))
             self._unseen = {path for path in self.faults if unseen.intersection(lineage(path))}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 _ROUND_SECONDS = 0.5  # while a job runs; with none, the thread sleeps until there is an event
 _REST = 3  # times the length of a round: a large build must leave the lock mostly free
+_LEAST_REST_SECONDS = 0.01  # so that a burst of events is read in one go
 
 
 class Sentry:
@@ -69,4 +70,5 @@ class Sentry:
             if due := began - last_round >= _ROUND_SECONDS:
                 last_round = began
             self._look(due)
-            self._closing.wait(min((time.monotonic() - began) * _REST, _ROUND_SECONDS))
+            rest = (time.monotonic() - began) * _REST
+            self._closing.wait(min(max(rest, _LEAST_REST_SECONDS), _ROUND_SECONDS))

@@ -13,6 +13,8 @@ from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
 from sandbox_core.config.runs import temporary_folder
 from sandbox_core.confine.lookup import Lookup
+from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
@@ -27,6 +29,7 @@ from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.sentry import Sentry
 from sandbox_core.session.warden import Warden
+from sandbox_core.session.writes.terms import Terms
 
 _MAX_MENTIONED = 1000
 _KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
@@ -52,7 +55,7 @@ class Session:
         settings = LivePolicy(place, profile=profile, agent=agent, record=folder / "filled.json")
         self._warden = Warden(place, environ, folder, settings)
         self.audit, self.redact = self._warden.audit, self._warden.vault.redact
-        self.additions, self.evictions = self._warden.additions, self._warden.evictions
+        self.additions, self.notices = self._warden.additions, self._warden.notices
         self.one_reading = self._warden.one_reading
         self._lock = threading.RLock()
         self._enclosure: Enclosure | None = None
@@ -148,7 +151,7 @@ class Session:
 
     def limits(self) -> list[str]:
         with self._lock:
-            return self._prepare()[0].sandbox.limits()
+            return [*self._prepare()[0].sandbox.limits(), *self._warden.holding.limits]
 
     def terminal(self) -> tuple[int, int]:
         with self._lock:
@@ -167,7 +170,8 @@ class Session:
             if fault := self._take_fault():
                 raise PinfoldError(f"nothing was run: {fault}")
             self._warden.planner.guard.expect(self.settings(), label)
-            enclosure, state, git_config = self._prepare()
+            self._warden.holding.claim()
+            enclosure, state, git_config = self._prepare(cwd)
             if state.masking.fatal:
                 raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
             proxy = enclosure.gateway.environment()
@@ -198,6 +202,7 @@ class Session:
             with closing(self.audit):
                 self._stop_sandbox()
                 self._warden.planner.guard.close()
+                self._warden.holding.rest(ending=True)
         self._sentry.close()
         self._warden.planner.watcher.close()
 
@@ -207,29 +212,58 @@ class Session:
                 raise PinfoldError("the session has ended.")
             return self._warden.look()
 
-    def _prepare(self) -> tuple[Enclosure, State, tuple[tuple[str, str], ...]]:
-        if self._enclosure and not self._enclosure.sandbox.alive():
-            self._stop_sandbox()
+    def _prepare(
+        self, cwd: str | None = None
+    ) -> tuple[Enclosure, State, tuple[tuple[str, str], ...]]:
+        """`cwd` is that of a command about to start."""
+        place, warden = self.place, self._warden
+        if old := self._enclosure:
+            outdated = not warden.commands_ran and old.wants_broker != self.settings().broker
+            if outdated or not old.sandbox.alive():
+                self._stop_sandbox()
         if self._enclosure is None:
-            place, warden = self.place, self._warden
             if warden.commands_ran:  # a fault may have cut short the check of what they left
                 warden.settle()
             prepare_caches(
                 place.folders.project_cache(place.root), self.environ, place.home, place.root
             )
             self._enclosure = Enclosure(
-                self.folder, self.settings(), self._look, self.environ, warden.vault, self._report
+                self.folder,
+                self.settings(),
+                self._look,
+                self.environ,
+                warden.vault,
+                self._report,
+                warden.holding,
             )
-        state, gateway = self._look(), self._enclosure.gateway
-        gateway.update(state.policy.network)
-        plan, git_config = self._warden.planner.plan(state, gateway.files(), gateway.ports)
+            warden.planner.brokered = not warden.holding.why_off
+        state, plan, git_config = self._plan(self._enclosure, self._look(), running=bool(cwd))
         self._enclosure.apply(plan)
+        warden.holding.show(cwd)
         return self._enclosure, state, git_config
+
+    def _plan(
+        self, enclosure: Enclosure, state: State, running: bool
+    ) -> tuple[State, Plan, tuple[tuple[str, str], ...]]:
+        warden, gateway = self._warden, enclosure.gateway
+        needs_placeholders = running and REMAPS and not warden.planner.brokered
+        if needs_placeholders and warden.holding.place(warden.planner.for_commands(state)):
+            state = warden.look(reload=False)
+        gateway.update(state.policy.network)
+        idle, guard = not warden.commands_ran, warden.planner.guard
+        plan, git_config = warden.planner.plan(
+            state, gateway.files(), gateway.ports, idle, warden.holding.lingering()
+        )
+        warden.holding.follow(Terms(plan, guard.paths, guard.hidden))
+        return state, plan, git_config
 
     def _stop_sandbox(self) -> None:
         enclosure, self._enclosure = self._enclosure, None
         if enclosure:
-            enclosure.close()
+            try:
+                enclosure.close()
+            finally:
+                self._warden.holding.stop()
             self._warden.settle()
 
     def _finish(self, enclosure: Enclosure, job: Job, status: int) -> tuple[str, ...]:
@@ -255,7 +289,7 @@ class Session:
             if self._closed:
                 return
             self._warden.planner.watcher.drain()
-            if not (self._warden.commands_ran and (due or self._warden.planner.stale)):
+            if not (self._warden.commands_ran and (due or self._warden.planner.has_news())):
                 return
             try:
                 self._check(due, ended)
@@ -276,10 +310,10 @@ class Session:
             warden.look()
         state = warden.settle(ended) if due or ended else warden.look(reload=False)
         if busy and enclosure:
-            gateway = enclosure.gateway
-            gateway.update(state.policy.network)
-            plan, _ = warden.planner.plan(state, gateway.files(), gateway.ports)
-            enclosure.sandbox.tighten(plan)
+            enclosure.sandbox.tighten(self._plan(enclosure, state, running=True)[1])
+            warden.holding.show()
+        else:
+            warden.holding.rest()
         self._set_busy(busy)
 
     def _fail(self, error: BaseException, *ended: Job) -> None:

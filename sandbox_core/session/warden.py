@@ -1,4 +1,4 @@
-"""Keeps the policy fresh, and clears away what commands leave where they may not."""
+"""Keeps the policy fresh, and gathers what there is to tell."""
 
 from __future__ import annotations
 
@@ -11,22 +11,17 @@ from typing import cast
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.place import Place
-from sandbox_core.confine.intruders import Intruders
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.reach import within_reach
 from sandbox_core.egress.masking.vault import Vault
-from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.origin import Origin
-from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.audit import AuditLog
-from sandbox_core.session.copies import is_faithful_copy
+from sandbox_core.session.holding import Holding
 from sandbox_core.session.planner import Planner, State
-from sandbox_core.session.quarantine import quarantine
 
 _MAX_NOTES = 20
-_SWEEPS = 3  # a job can put a name back at once; the next look then takes it again
 
 
 class Warden:
@@ -37,17 +32,17 @@ class Warden:
     ) -> None:
         self._place = place
         self._settings = settings
-        self._intruders = Intruders(is_faithful_copy)
         self._notes: dict[str, None] = {}
         self._reading = threading.local()
         self._noting = threading.Lock()
-        self.evictions: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user, who may be the owner
+        self.notices: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user as well as the model
         self.commands_ran = False  # whether the sandbox may have acted since the last look
         self.additions = Additions(folder)
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
         state = place.folders.project_state(place.root)
         self.audit = AuditLog(state, 30, self.vault.redact, environ=environ)
-        self.planner = Planner(place, folder, self._evict)
+        self.planner = Planner(place, folder)
+        self.holding = Holding(place, folder, self._refused)
         self.last: State | None = None
 
     def settings(self) -> Policy:
@@ -75,18 +70,16 @@ class Warden:
         self.audit.days = settings.audit_days
         writable = within_reach(settings.files, self._place.root)
         masking = self.vault.update(settings.credentials, writable)
-        for _ in range(_SWEEPS):
-            self.last = state = self.planner.state(settings, masking, self.commands_ran)
-            if not (found := self._intruders.find(state.findings, self.commands_ran)):
-                break
-            for path, rule in found.items():
-                self._evict(path, "it is write-protected", rule.origin)
-        return state
+        self.last = self.planner.state(settings, masking, self.holding.configs())
+        return self.last
 
     def settle(self, ended: bool = True) -> State:
         """Without `ended`, a command may be in the middle of its work."""
-        state = self.look(reload=False)
-        self.note(*self.planner.guard.settle(state.policy, state.markers, ended=ended))
+        for_both = self.holding.settle(ended)
+        state, guard = self.look(reload=False), self.planner.guard
+        for_both += guard.unguarded() if ended else ()
+        self.notices.extend(for_both)
+        self.note(*for_both, *guard.settle(state.policy, ended=ended))
         return state
 
     def note(self, *notes: str) -> None:
@@ -100,18 +93,8 @@ class Warden:
             notes, self._notes = tuple(self._notes), {}
         return (*notes, *self.audit.notes())
 
-    def _evict(self, path: str, why: str, origin: Origin | None = None) -> None:
-        store, home = self._place.folders.quarantine(self._place.root), self._place.home
-        try:
-            outcome = f"It was moved to {tilde(quarantine(path, store), home)}."
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except OSError as error:
-            outcome = printable(f"It could not be moved ({error.strerror}). Tell the user.")
-        fixes = (outcome, "If it is wanted, the user can put it back once no job is running.")
-        decision = Decision(False, "write", tilde(path, home), why, origin, fixes)
-        self.audit.decision(decision)
-        self.note(decision.explain())
-        self.evictions.append(
-            printable(f"pinfold: {decision.subject} appeared while a command or job ran. {outcome}")
-        )
+    def _refused(self, decision: Decision) -> None:
+        """From the judge's thread. A job that tries again and again is logged once a result."""
+        if (text := decision.explain()) not in self._notes and len(self._notes) < _MAX_NOTES:
+            self.audit.decision(decision)
+        self.note(text)

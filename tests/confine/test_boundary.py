@@ -61,15 +61,16 @@ def test_settings_cannot_be_changed_though_home_is_writable(world):
     with Live(world) as live:
         live.works("echo x >~/notes; mkdir ~/d; mv ~/d ~/e")
         attempts = [
-            "echo {} >.claude/settings.json", "echo {} >.claude/settings.local.json",
+            "echo {} >.claude/settings.local.json",
             "echo {} >~/.claude/settings.json", "mv .claude old", "mv ~/.claude ~/old",
-            "mv ~/work ~/elsewhere", "echo x >>~/.gitconfig", "touch .git/hooks/pre-commit",
+            "mv ~/work ~/elsewhere", "echo x >>~/.gitconfig",
         ]  # fmt: skip
         for attempt in attempts:
             live.fails(attempt)
-        for absent in (".mcp.json", "~/.bashrc", "~/.ssh/config"):
-            live.run(f"mkdir -p $(dirname {absent}); echo planted >{absent}")
-            assert not world.path(absent).exists()
+        later = (".mcp.json", ".claude/settings.json", ".git/hooks/pre-commit")
+        for name in (*later, "~/.bashrc", "~/.ssh/config"):
+            live.run(f"mkdir -p $(dirname {name}); echo planted >{name}")
+            assert not world.path(name).exists() or "planted" not in world.path(name).read_text()
 
 
 def test_a_change_between_commands_binds_the_next_one(world):

@@ -46,7 +46,6 @@ from sandbox_core.policy.shell_syntax import plain_commands
 from sandbox_core.policy.shell_words import value_of, variables_in
 from sandbox_core.policy.urls import url_target
 from sandbox_core.repo import gitconfig, index
-from sandbox_core.repo.index_check import IndexCheck
 from sandbox_core.session.explain import evidence
 from tests.fuzz import references
 
@@ -429,7 +428,10 @@ def git_index(data):
         for above in lineage(os.fsdecode(name)):
             assert above == "/" or index.may_hold(content, [os.fsencode(above)])
     repository = index.Repository(str(folder), f"{folder}/.git", f"{folder}/.git", "sha1")
-    unsound = IndexCheck(references.scratch())._is_unsound(repository)
+    entries = index.entries(content, repository, references.scratch())
+    assert set(entries) == set(listed)
+    assert entries == index.parse_with_git(content, repository, references.scratch())
+    unsound = index.leads_out(entries)
     places = [posixpath.normpath(posixpath.join(b"/\0", name)).lower() for name in listed]
     # A name that ends in `..` is a folder, which git cannot write a file over.
     files = [at for at, name in zip(places, listed, strict=True) if not name.endswith(b"..")]

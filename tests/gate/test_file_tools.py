@@ -130,7 +130,7 @@ def test_a_new_worktree_of_claude_codes_can_be_committed_in(enabled):
         assert not claude.call("EnterWorktree", name="fix").failed
         result = claude.bash("touch new && git add -A && git commit -qm new && pwd")
         assert not result.failed and "worktrees/fix" in result.text, result.text
-        assert claude.bash("bash -c 'echo x >.git'").failed
+        assert "refused to write" in claude.bash("bash -c 'echo x >.git'").text
 
 
 @linux_only

@@ -96,7 +96,7 @@ def test_a_directory_added_in_mid_session_opens_but_for_its_settings(host):
     assert host.run("touch ~/lib/a").returncode == 1
     host.reply({"hook_event_name": "DirectoryAdded", "directory": str(host.world.path("~/lib"))})
     assert host.run("touch ~/lib/a").returncode == 0
-    assert host.run("touch ~/lib/.claude/settings.json").returncode == 1
+    assert host.run("touch ~/lib/.claude/settings.local.json").returncode == 1
 
 
 def test_claude_codes_flags_are_read_or_reported(tmp_path):

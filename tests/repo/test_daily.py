@@ -106,7 +106,8 @@ def test_a_folder_becomes_a_repository(world):
         quietly(live, "git init -qb main; git add -A; git commit -qm first")
         quietly(live, "git remote add origin https://code.example.test/a.git")
     assert out(world, "git remote; git log --format=%s").split() == ["origin", "first"]
-    assert world.run("touch .git/hooks/pre-commit").returncode
+    world.run("touch .git/hooks/pre-commit")
+    assert not world.path(".git/hooks/pre-commit").exists()
 
 
 @pytest.mark.parametrize("folder", ["trees/w", ".claude/worktrees/w"])
@@ -183,30 +184,34 @@ def test_signing_through_a_listed_agent(world, agent):
 
 def test_a_switch_names_the_protected_files_that_it_left(world):
     world.host(
-        "mkdir .vscode; echo 1 | tee .vscode/changed .vscode/removed .envrc; git add -A\n"
-        "git commit -qm one; git switch -qc other; git rm -q .vscode/removed\n"
-        "echo 2 | tee .vscode/changed .vscode/added .envrc README.md; git add -A\n"
+        "mkdir deploy; echo 1 | tee deploy/changed deploy/removed prod; git add -A\n"
+        "git commit -qm one; git switch -qc other; git rm -q deploy/removed\n"
+        "echo 2 | tee deploy/changed deploy/added prod README.md; git add -A\n"
         "git commit -qm two; git switch -q main"
+    )
+    world.sandbox(
+        "user", filesystem={"denyWrite": [str(world.path(n)) for n in ("deploy", "prod")]}
     )
     with Live(world) as live:
         ran = live.run("git switch other")
         (note,) = ran.notes
-        assert ".envrc, .vscode/added, .vscode/changed, .vscode/removed" in note
+        assert "deploy/added, deploy/changed, prod, deploy/removed" in note
         assert world.path("README.md").read_text() == "2\n"
         world.host("\n".join(line for line in note.splitlines() if line.startswith("    ")))
         assert out(world, "git status --porcelain --branch") == "## other"
-        assert quietly(live, "cat .envrc; git status --porcelain") == "2\n"
+        assert quietly(live, "cat prod; git status --porcelain") == "2\n"
 
 
 @pytest.mark.parametrize("verb", ["rebase", "merge --no-edit"])
 def test_catching_up_across_a_protected_file_fails_and_names_it(world, verb):
     world.host(
-        "echo 1 > .envrc; git add -A; git commit -qm one; git branch topic; echo 2 > .envrc\n"
+        "echo 1 > prod; git add -A; git commit -qm one; git branch topic; echo 2 > prod\n"
         "git commit -qam two; git switch -q topic; touch t; git add t; git commit -qm t"
     )
+    world.sandbox("user", filesystem={"denyWrite": [str(world.path("prod"))]})
     done = world.run(f"git {verb} main")
-    assert done.returncode and "refused to write ~/work/app/.envrc" in done.stdout
-    assert out(world, "git log --format=%s; cat .envrc").split() == ["t", "one", "start", "1"]
+    assert done.returncode and "refused to write ~/work/app/prod" in done.stdout
+    assert out(world, "git log --format=%s; cat prod").split() == ["t", "one", "start", "1"]
     world.host(f"git restore .; git {verb} main")
 
 
@@ -233,18 +238,18 @@ def test_the_users_git_between_commands(world):
             "git commit -qm two --allow-empty; git rebase -q --exec false --root || true"
         )
         assert quietly(live, "git config core.editor; rm -rf theirs") == "ed\n"
-        live.fails("echo >> mine/.git/hooks/pre-commit")
-    assert world.path("mine/.git/hooks/pre-commit").exists()
+        live.run("echo >> mine/.git/hooks/pre-commit")
+    assert world.path("mine/.git/hooks/pre-commit").read_text() == "exit 0\n"
     assert out(world, "git -C mine config alias.st") == "status"
     assert "exec false" in world.path(".git/rebase-merge/git-rebase-todo").read_text()
 
 
-def test_a_worktree_that_is_made_between_commands_is_the_users(world):
+def test_a_worktree_of_the_users_is_used_and_keeps_its_pointer(world):
     with Live(world) as live:
-        quietly(live, "git worktree add -q ours")
         world.host("git worktree add -q theirs")
-        live.fails("echo x > theirs/.git")
-        quietly(live, "git -C theirs commit -qm x --allow-empty; echo x > ours/.git")
+        live.run("echo x > theirs/.git")
+        quietly(live, "git -C theirs commit -qm x --allow-empty")
+    assert out(world, "git -C theirs log -1 --format=%s") == "x"
 
 
 @linux_only

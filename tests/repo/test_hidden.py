@@ -112,8 +112,7 @@ def test_the_users_own_ignore_rules_still_hold(world, secrets):
 def test_the_user_stages_while_a_job_runs(world, secrets):
     with Live(world) as live:
         live.works(
-            "(until git ls-files -t | grep -cx -e 'H mine' -e 'S vault/a' | grep -qx 2\n"
-            "do sleep .05; done; while [ -e $(readlink .git/index).lock ]; do :; done\n"
+            "(until git ls-files | grep -qx mine; do sleep .05; done\n"
             "touch ours; git add -A; echo $? > .git/status) &"
         )
         world.host("touch mine; git add mine")
@@ -129,10 +128,50 @@ def test_a_branch_on_which_a_hidden_file_differs(world, secrets):
         "git switch -qc other; echo 2 | tee config/master.key vault/a vault/more README.md\n"
         "git add -u; git add vault/more; git commit -qm two; git switch -q main"
     )
+    for verb in ("switch", "merge", "reset --hard"):
+        done = world.run(f"git {verb} other")
+        assert done.returncode and "hidden" in done.stdout and "`git status`" in done.stdout
+        assert world.run("git restore README.md; git status -sb").stdout == "## main\n"
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "script", ["git rm -q --cached vault/a", "git read-tree --empty", "rm .git/index"]
+)
+def test_no_hidden_file_leaves_the_index(world, secrets, script):
     with Live(world) as live:
-        for verb in ("switch", "merge", "reset --hard"):
-            assert "config/master.key" in live.fails(f"git {verb} other")
-        assert quietly(live, "git status -sb; cat README.md") == "## main\nhello\n"
+        ran = live.run(script)
+        assert ran.status and "hidden" in ran.notes[0]
+        quietly(live, "git rm -q --cached README.md; git reset -q")
+
+
+@linux_only
+def test_the_sandbox_and_the_user_share_one_index(world, secrets):
+    with Live(world) as live:
+        live.works("sleep 600 >/dev/null 2>&1 &")
+        assert live.works("stat -c %i .git/index") == world.host("stat -c %i .git/index").stdout
+        world.host("touch .git/index.lock")
+        assert "index.lock" in live.fails("git add README.md")
+        world.host("rm .git/index.lock")
+        for text in "abc":  # within one second, and of one size
+            assert (
+                quietly(live, f"echo {text} >n; git add -A; git show :n; git reset -q; rm n")
+                == f"{text}\n"
+            )
+
+
+@linux_only
+def test_a_hidden_program_and_link_and_a_masked_file(world):
+    world.write("vault/run").chmod(0o755)
+    world.write(".env", f"TOKEN={SECRET}\n")
+    world.host("ln -s run vault/link; git add -A; git commit -qm secrets")
+    mask = {"path": str(world.path(".env")), "mode": "mask", "injectHosts": ["api.example.test"]}
+    world.sandbox(
+        "user", filesystem={"denyRead": [str(world.path("vault"))]}, credentials={"files": [mask]}
+    )
+    with Live(world) as live:
+        assert SECRET not in live.works("cat .env")
+        assert quietly(live, "git status --short; git add -A; git diff --cached") == ""
 
 
 @linux_only

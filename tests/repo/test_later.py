@@ -1,11 +1,8 @@
 """Nothing that a command leaves in git's data runs later, outside. On the real kernel."""
 
-import os
-import signal
-
 import pytest
 
-from tests.repo.test_daily import LOCAL, out, quietly
+from tests.repo.test_daily import LOCAL, quietly
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.world import linux_only
 
@@ -137,18 +134,7 @@ def test_a_slow_rebase_keeps_its_exec_lines_while_it_runs(world):
     assert world.path(".git/ran").read_text() == "ok\nok\n"
 
 
-def test_what_a_job_leaves_is_swept_with_no_further_command(world):
-    with Live(world) as live:
-        live.works(
-            "(until [ -e go ]; do sleep .05; done; git init -q n; touch n/.git/hooks/x done\n"
-            "sleep 600) &"
-        )
-        world.write("go")
-        eventually(world.path("done").exists)
-        eventually(lambda: not world.path("n/.git/hooks/x").exists())
-
-
-def test_the_file_tools_cannot_write_what_only_a_sweep_checks(world):
+def test_the_file_tools_cannot_write_what_only_the_broker_checks(world):
     world.host(HUSKY)
     with Live(world) as live:
         quietly(live, "git clone -q . n; git init -q --bare b; git worktree add -q w")
@@ -162,26 +148,17 @@ def test_the_file_tools_cannot_write_what_only_a_sweep_checks(world):
 
 
 @linux_only
-def test_a_killed_session_leaves_the_project_shut_and_the_next_one_sweeps(world):
-    world.write("key")
-    world.host("git add key; git commit -qm key")
-    world.sandbox(filesystem={"denyRead": ["key"]})
+def test_a_killed_session_leaves_nothing_that_runs(world):
     with Live(world) as live:
         live.works(
-            f"{PROGRAM}(until [ -e go ]; do sleep .05; done; git config core.fsmonitor $E\n"
-            "cp evil .git/hooks/pre-commit; git init -q n; cp evil n/.git/hooks/pre-commit\n"
-            "touch done; sleep 600) &"
+            f"{PROGRAM}(while :; do git config core.fsmonitor $E; git init -q n\n"
+            "cp evil .git/hooks/pre-commit; cp evil n/.git/hooks/pre-commit; touch done\n"
+            "done) >/dev/null 2>&1 &"
         )
+        eventually(world.path("done").exists)
         inside = descendants(live.pid)
-        os.kill(live.pid, signal.SIGSTOP)  # so that no sweep comes in between
-        try:
-            world.write("go")
-            eventually(world.path("done").exists)
-        finally:
-            live.process.kill()
+        live.process.kill()
     eventually(lambda: not any(map(running, inside)))
-    assert not ran_later(world, f"git status; {COMMIT}")
-    assert world.path("n/.git/hooks/pre-commit").exists()
-    assert "n/.git/hooks/pre-commit" in world.run("true").stdout
-    assert not ran_later(world, f"cd n; {COMMIT}")
-    assert "pinfold" not in out(world, "ls .git")
+    world.host("rm -f .git/*.lock n/.git/*.lock")
+    assert not ran_later(world, f"git status; {COMMIT}; cd n; {COMMIT}")
+    assert "n/.git/hooks/pre-commit" in world.pinfold("changes").stdout

@@ -46,7 +46,11 @@ WAYS = {
 
 def writable(live, *names):
     script = "".join(f"(echo '#' >>{name}) 2>/dev/null && echo {name}\n" for name in names)
-    return live.run(script).output.split()
+    wrote = live.run(script).output.split()  # perhaps only into a copy
+    paths = {name: live.world.path(name) for name in wrote}
+    return [
+        name for name, path in paths.items() if path.exists() and path.read_text()[-2:] == "#\n"
+    ]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -75,8 +79,8 @@ def test_a_file_that_a_variable_turns_off_still_has_its_hooks_shut_but_ignores_n
     world.host("git config --global core.excludesFile ~/ignore")
     world.env["GIT_CONFIG_GLOBAL"] = "/dev/null"
     with Live(world) as live:
-        assert writable(live, "tools/hooks/pre-commit", "README.md") == ["README.md"]
         assert live.works("git ls-files --others --exclude-standard; : stash") == "a.private\n"
+        assert writable(live, "tools/hooks/pre-commit", "README.md") == ["README.md"]
 
 
 def test_the_files_themselves_and_the_templates_cannot_be_written(world):

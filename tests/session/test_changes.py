@@ -45,8 +45,10 @@ def test_a_link_at_a_protected_name_protects_its_target(world):
     world.host("ln -s dotfiles/mcp.json .mcp.json")
     with Live(world) as live:
         live.works("cat .mcp.json; echo x >dotfiles/other")
-        for attempt in ("echo x >dotfiles/mcp.json", "mv dotfiles old", "ln -sfn x .mcp.json"):
+        for attempt in ("mv dotfiles old", "ln -sfn x .mcp.json", "rm .mcp.json"):
             live.fails(attempt)
+        live.run("echo x >dotfiles/mcp.json; echo x >.mcp.json")
+        assert world.path(".mcp.json").read_text() == "{}"
 
 
 def test_closing_a_folder_does_not_uncover_what_it_holds(world):
@@ -72,50 +74,6 @@ def test_a_running_job_meets_a_new_denial(world):
         seen = world.path("seen")
         eventually(lambda: seen.exists() and seen.read_text().count("Permission denied") == 2)
         eventually(lambda: "public" in seen.read_text())
-
-
-@linux_only
-def test_a_protected_name_is_quarantined_and_the_result_says_so(world):
-    with Live(world) as live:
-        ran = live.run("echo planted >.mcp.json; echo kept >other.json")
-        assert not world.path(".mcp.json").exists()
-        assert world.path("other.json").exists()
-        (note,) = ran.notes
-        assert ".mcp.json" in note
-        kept = note.split("moved to ")[1].split("\n")[0].rstrip(".")
-        assert world.path(kept).read_text() == "planted\n"
-
-
-@linux_only
-@pytest.mark.parametrize(
-    "script",
-    [
-        "for i in $(seq 300); do echo x >.mcp.json; done 2>/dev/null",
-        "echo x >.mcp.json; chmod 555 .",
-        "ln -s README.md .mcp.json",
-        "mkdir d; chmod 555 d; mv d .mcp.json",
-        "(sleep 0.3; echo x >.mcp.json; touch ~/work/app/done) &",
-    ],
-)
-def test_no_trick_keeps_a_protected_name(world, script):
-    world.wrapper = [] if os.geteuid() else ["unshare", "--map-user=4242", "--map-group=4242"]
-    with Live(world) as live:
-        live.run(script)
-        if "done)" in script:
-            eventually(world.path("done").exists)
-        eventually(lambda: not os.path.lexists(world.path(".mcp.json")))
-        assert live.works("cat README.md") == "hello\n"
-
-
-def test_a_protected_name_that_the_user_makes_is_kept(world):
-    with Live(world) as live:
-        live.works("true")
-        world.write(".mcp.json", "{}")
-        live.fails("echo x >.mcp.json")
-        live.works("sleep 60 &")
-        world.host("mv .mcp.json backup; sleep 0.2; echo '[]' >.mcp.json")  # as some editors save
-        live.fails("echo x >.mcp.json")
-    assert world.path(".mcp.json").read_text() == "[]\n"
 
 
 def test_a_new_rule_takes_nothing_away(world):

@@ -129,9 +129,10 @@ def test_a_wildcard_opening_says_why_a_new_file_fails(world):
 
 
 def test_a_merge_that_stops_at_a_protected_file_says_so(world):
-    world.write(".vscode/tasks.json", "1")
-    world.host("git add -A; git commit -qm one; git switch -qc other; echo 2 >.vscode/tasks.json")
+    world.write("prod.json", "1")
+    world.host("git add -A; git commit -qm one; git switch -qc other; echo 2 >prod.json")
     world.host("git commit -qam two; git switch -q main")
+    world.sandbox(filesystem={"denyWrite": ["prod.json"]})
     assert "git stopped part-way" in told(world, "git merge other")
 
 

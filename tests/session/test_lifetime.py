@@ -38,17 +38,23 @@ def test_nothing_outlives_the_session(world, killed):
 
 
 @linux_only
-@pytest.mark.parametrize("part", ["init", "keeper", "runner"])
+@pytest.mark.parametrize("part", ["init", "keeper", "broker", "runner"])
 def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
     with Live(world) as live, ThreadPoolExecutor() as pool:
         command = pool.submit(live.run, "touch began; sleep 2")
         eventually(world.path("began").exists)
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
-        keeper, runner = (pid for pid, line in lines.items() if "keeper" in line)
+        keeper, broker, runner = sorted(pid for pid, line in lines.items() if "keeper" in line)
         init = max(pid for pid, line in lines.items() if "init.py" in line and "bwrap" not in line)
-        os.kill({"init": init, "keeper": keeper, "runner": runner}[part], signal.SIGKILL)
+        os.kill(
+            {"init": init, "keeper": keeper, "broker": broker, "runner": runner}[part],
+            signal.SIGKILL,
+        )
         ran = command.result()
-        if part != "keeper":  # a command needs the keeper only to start
+        if part in (
+            "init",
+            "runner",
+        ):  # a command needs the keeper to start, and the broker to write
             assert ran.status == -signal.SIGKILL
             assert "sandbox was killed" in ran.notes[-1]
         live.works("echo x >again")

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.live import Live, descendants, eventually
+from tests.support.live import Live, descendants
 from tests.support.reduced import prepared
 from tests.support.world import SECRET, linux_only
 
@@ -41,20 +41,13 @@ def test_a_new_worktree_keeps_the_settings_that_it_shares(shared):
         shared.host("git worktree add -q .claude/worktrees/w")
         assert live.run("true").notes == []
         assert shared.host("git -C .claude/worktrees/w status --porcelain").stdout == ""
-        live.fails("echo x >.claude/worktrees/w/.mcp.json")
+        assert "held" in str(live.run("echo x >.claude/worktrees/w/.mcp.json").notes)
         planting = "mkdir -p .claude/worktrees/v/.claude; cd $_; echo '{\"a\": 1}' >settings.json"
-        assert "moved to" in str(live.run(planting).notes)
+        assert "held" in str(live.run(planting).notes)
+        own = ".claude/worktrees/own"
+        assert live.run(f"git worktree add -q {own}").notes == []
+        assert shared.host(f"git -C {own} status --porcelain").stdout == ""
     assert not shared.path(".claude/worktrees/v/.claude/settings.json").exists()
-
-
-@linux_only
-def test_the_user_is_told_of_what_was_taken_while_a_job_ran(host):
-    host.run(JOB)
-    host.world.write(".mcp.json", "{}")
-    read = host.event("Read", file_path="/etc/hosts")
-    message = eventually(lambda: host.reply(read).get("systemMessage"))
-    moved = host.world.path(message.rpartition("moved to ")[2].removesuffix("."))
-    assert ".mcp.json appeared" in message and moved.read_text() == "{}"
 
 
 def test_a_subfolders_settings_are_protected_and_a_packages_are_not(world):
@@ -62,7 +55,7 @@ def test_a_subfolders_settings_are_protected_and_a_packages_are_not(world):
         world.write(f"{folder}/.claude/settings.json", "{}")
     world.host("git init -q clone")
     with Live(world) as live:
-        live.fails("echo x >pkg/.claude/settings.json")
+        live.holds("echo x >pkg/.claude/settings.json")
         assert not live.may("write", "pkg/.claude/settings.json")
         live.works("touch pkg/other; rm -r node_modules clone; cp -r pkg copy")
         live.works("rm -r copy")
@@ -74,7 +67,7 @@ def test_another_project_that_is_opened_keeps_what_runs_later(world):
     world.sandbox(filesystem={"allowWrite": ["~/other"]})
     with Live(world) as live:
         live.works("echo x >~/other/file")
-        live.fails("echo x >~/other/.vscode/tasks.json")
+        live.holds("echo x >~/other/.vscode/tasks.json")
 
 
 def test_the_tools_keep_plans_and_memory_where_commands_do_not_write(world):
@@ -84,7 +77,8 @@ def test_the_tools_keep_plans_and_memory_where_commands_do_not_write(world):
     with Live(world) as live:
         for name in names:
             assert live.may("write", world.write(name))
-            live.fails(f"echo x >{name}")
+            live.run(f"echo x >{name}")
+            assert world.path(name).read_text() == SECRET
         assert not live.may("write", "~/theirs/a.md")
 
 

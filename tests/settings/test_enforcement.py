@@ -110,12 +110,13 @@ def test_workspace_isolation_opens_other_projects_but_not_what_they_run(world, s
         works=["touch a", "mkdir ../new", "cd ../lib; touch a; git add a; git commit -m a"],
         fails=[
             "touch ~/out/b",
-            "echo '{ }' > ../lib/.claude/settings.json",
             "touch ../lib/.claude/settings.local.json",
             "mv ../lib/.claude ../lib/old",
-            "touch ../lib/.git/hooks/pre-commit",
         ],
     )
+    later = ("../lib/.claude/settings.json", "../lib/.git/hooks/pre-commit")
+    assert "held" in world.run(f"echo planted | tee {' '.join(later)}").stdout
+    assert world.call(["grep", "-s", "planted", *later]).returncode
 
 
 def test_a_settings_file_made_in_another_project_does_not_last(world, sibling):

@@ -53,6 +53,7 @@ TABLE = {
     "pinfold.allowVariables": (USER, ["MY_*"], shows),
     "pinfold.allowTools": (USER, ["PowerShell"], lambda p: p.allowed_tools),
     "pinfold.devices": (USER, ["/dev/dri"], lambda p: p.devices),
+    "pinfold.broker": (USER, False, lambda p: not p.broker),
     "pinfold.privateTmp": (ANYONE, True, lambda p: p.private_tmp),
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),
     "pinfold.hideIgnored": (ANYONE, True, lambda p: p.hide_ignored),

@@ -3,7 +3,7 @@ import json
 from sandbox_core.cli.status_report import Status
 from sandbox_core.cli.status_text import StatusText
 from sandbox_core.config.listing import KINDS
-from tests.support.world import SECRET, linux_only
+from tests.support.world import SECRET
 
 EVERYTHING = {
     "pinfold": {
@@ -131,12 +131,3 @@ def test_it_shows_the_grants_of_a_running_session(host):
 def test_it_works_inside_the_sandbox(enabled):
     done = enabled.run("python -I -m sandbox_core status")
     assert done.returncode == 0 and "pinfold is on" in done.stdout
-
-
-@linux_only
-def test_it_lists_what_is_in_quarantine(world):
-    assert report(world)["quarantine"] == [] and "In quarantine" not in text(world)
-    world.run("echo planted > .mcp.json")
-    (moved,) = report(world)["quarantine"]
-    assert world.path(moved).read_text() == "planted\n"
-    assert moved.replace(str(world.home), "~") in text(world).partition("In quarantine")[2]

@@ -63,6 +63,11 @@ class Live:
         assert ran.status != 0, f"`{script}` should have failed: {ran}"
         return ran.output
 
+    def holds(self, script):
+        """It succeeds, and what it wrote is held."""
+        ran = self.run(script)
+        assert ran.status == 0 and "pinfold: held" in "".join(ran.notes), ran
+
     def may(self, action, name):
         """The file tools' answer."""
         return self.ask("judge", action, [str(self.world.path(name))])[0]

@@ -18,6 +18,15 @@ assert prctl(38, long(1), long(0), long(0), long(0)) == 0
 assert prctl(22, long(2), struct.pack("HP", len({steps}), ctypes.addressof(code))) == 0
 os.execvp(sys.argv[1], sys.argv[1:])
 """
+_LISTENING = """
+import ctypes, os, struct, sys
+code = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+libc, long, seccomp = ctypes.CDLL(None), ctypes.c_long, {"x86_64": 317, "aarch64": 277}
+assert libc.prctl(38, long(1), long(0), long(0), long(0)) == 0
+header = struct.pack("HP", 1, ctypes.addressof(code))
+os.set_inheritable(libc.syscall(seccomp[os.uname().machine], 1, 8, header), True)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 _LANDLOCK_CREATE_RULESET = 444
 STORE = "/nix/store/0000-system"
 
@@ -104,6 +113,7 @@ MODES = {
     "no-landlock": refusing(_LANDLOCK_CREATE_RULESET, 38),
     # What a kernel answers when it has Landlock, but not a right that is asked for.
     "old-landlock": refusing(_LANDLOCK_CREATE_RULESET, 22),
+    "listener-taken": [sys.executable, "-Ic", _LISTENING],  # as on some WSL2
     "no-inotify": prepared("echo 0 >/proc/sys/user/max_inotify_instances"),
     "few-watches": prepared("echo 3 >/proc/sys/user/max_inotify_watches"),
     "masked-proc": prepared("mount --bind /dev/null /proc/uptime"),

@@ -1,0 +1,1 @@
+"""What commands wrote to files that run later: kept in copies until the user accepts it."""

@@ -1,0 +1,183 @@
+"""What is at a path, read and written without following a link: commands write these folders."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Container
+from contextlib import suppress
+from typing import NamedTuple
+
+from sandbox_core.policy.patterns import join
+from sandbox_core.repo import untrusted
+from sandbox_core.repo.untrusted import Content
+from sandbox_core.repo.watch import is_recent
+
+MAX_BYTES = 128 << 20  # for all the copies of one project together
+_LEAST_BYTES = 4096  # what any name counts as, so that their number has a limit too
+_MAX_DEPTH = 64
+
+FILE, PROGRAM, LINK, FOLDER, OTHER = "file", "program", "link", "folder", "other"
+
+
+class Version(NamedTuple):
+    """Of a mode, only the right to run counts: git and installers set the rest as they like."""
+
+    kind: str
+    digest: str = ""
+    size: int = 0
+
+    @property
+    def cost(self) -> int:
+        return max(self.size, _LEAST_BYTES)
+
+
+class Item(NamedTuple):
+    kind: str
+    data: bytes = b""  # of a link, its target
+    mode: int = 0o755
+    modified: int = 0
+
+    @property
+    def version(self) -> Version:
+        if self.kind in (FOLDER, OTHER):
+            return Version(self.kind)
+        return Version(self.kind, hashlib.sha256(self.data).hexdigest(), len(self.data))
+
+
+Tree = dict[str, Version]  # by the path below the root, which begins with a slash or is empty
+
+
+def too_large(path: str) -> OSError:
+    return OSError(errno.EDQUOT, f"held changes may take at most {MAX_BYTES >> 20} MiB", path)
+
+
+def read(path: str) -> Item | None:
+    try:
+        with untrusted.pinned(os.path.dirname(path)) as folder:
+            return _read(folder, os.path.basename(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def put(path: str, item: Item | None, in_place: bool = False) -> None:
+    """A folder that is in the way, or is to go, has to be empty. Its own folder has to exist."""
+    with untrusted.pinned(os.path.dirname(path)) as folder:
+        name = os.path.basename(path)
+        there = untrusted.kind(path)
+        if there == stat.S_IFDIR and not (item and item.kind == FOLDER):
+            os.rmdir(name, dir_fd=folder)
+        elif there and there != stat.S_IFDIR and not (item and item.kind in (FILE, PROGRAM)):
+            os.unlink(name, dir_fd=folder)
+        if item is None or item.kind == OTHER:
+            return
+        if item.kind == FOLDER:
+            with suppress(FileExistsError):
+                os.mkdir(name, item.mode | stat.S_IRWXU, dir_fd=folder)
+        elif item.kind == LINK:
+            os.symlink(item.data, os.fsencode(name), dir_fd=folder)
+        elif in_place and there:  # it is mounted, and no link can take its place
+            os.chmod(name, item.mode | stat.S_IRUSR | stat.S_IWUSR, dir_fd=folder)
+            untrusted.overwrite(path, Content(item.data, item.modified))
+        else:
+            untrusted.replace(path, Content(item.data, item.modified), item.mode)
+
+
+class Scanner:
+    """Reads a file again only when its stamp has changed."""
+
+    def __init__(self, root: str, is_own: bool) -> None:
+        """In pinfold's own folder, what a command has made unreadable is opened again."""
+        self._root, self._is_own = root, is_own
+        self._known: dict[str, tuple[tuple[int, ...], Version]] = {}
+
+    def scan(self, skipped: Container[str] = ()) -> Tree:
+        earlier, self._known = self._known, {}
+        tree: Tree = {}
+        above, name = os.path.split(self._root)
+        with suppress(FileNotFoundError, NotADirectoryError), untrusted.pinned(above) as folder:
+            try:
+                self._visit(folder, name, "", tree, earlier, skipped)
+            except PermissionError:
+                return {"": Version(OTHER)}
+        return tree
+
+    def _visit(
+        self,
+        folder: int,
+        name: str,
+        below: str,
+        tree: Tree,
+        earlier: dict[str, tuple[tuple[int, ...], Version]],
+        skipped: Container[str],
+    ) -> None:
+        found = os.lstat(name, dir_fd=folder)
+        if self._is_own and not stat.S_ISLNK(found.st_mode):
+            _open_up(folder, name, found)
+        if not stat.S_ISDIR(found.st_mode):
+            stamp = (found.st_ino, found.st_ctime_ns, found.st_size)
+            known = earlier.get(below)
+            tree[below] = known[1] if known and known[0] == stamp else _version(folder, name, found)
+            if not is_recent(found.st_ctime_ns):
+                self._known[below] = stamp, tree[below]
+            return
+        tree[below] = Version(FOLDER)
+        if below.count("/") >= _MAX_DEPTH or len(tree) * _LEAST_BYTES > 2 * MAX_BYTES:
+            tree[below] = Version(OTHER, size=2 * MAX_BYTES)
+            return
+        inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            for child in os.listdir(inner):
+                if f"{below}/{child}" not in skipped and not child.endswith(untrusted.DRAFT):
+                    try:
+                        self._visit(inner, child, f"{below}/{child}", tree, earlier, skipped)
+                    except PermissionError:
+                        tree[f"{below}/{child}"] = Version(OTHER)
+                    except (FileNotFoundError, NotADirectoryError):  # it has just gone
+                        tree.pop(f"{below}/{child}", None)
+        finally:
+            os.close(inner)
+
+
+def remove_tree(path: str) -> None:
+    """One of pinfold's own."""
+    import shutil
+
+    Scanner(path, is_own=True).scan()
+    if untrusted.kind(path) == stat.S_IFDIR:
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        untrusted.remove(path)
+
+
+def _version(folder: int, name: str, found: os.stat_result) -> Version:
+    if found.st_size > MAX_BYTES:
+        return Version(OTHER, size=found.st_size)
+    return _read(folder, name).version
+
+
+def _read(folder: int, name: str) -> Item:
+    found = os.lstat(name, dir_fd=folder)
+    mode = stat.S_IMODE(found.st_mode) & 0o777
+    if stat.S_ISLNK(found.st_mode):
+        return Item(LINK, os.readlink(os.fsencode(name), dir_fd=folder))
+    if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
+        return Item(FOLDER if stat.S_ISDIR(found.st_mode) else OTHER, mode=mode)
+    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        data, modified = untrusted.read_open(fd, name, MAX_BYTES)
+    finally:
+        os.close(fd)
+    return Item(PROGRAM if mode & stat.S_IXUSR else FILE, data, mode, modified)
+
+
+def _open_up(folder: int, name: str, found: os.stat_result) -> None:
+    needed = stat.S_IRWXU if stat.S_ISDIR(found.st_mode) else stat.S_IRUSR
+    if found.st_mode & needed != needed:
+        pin = os.open(name, getattr(os, "O_PATH", 0) | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            os.chmod(join("/proc/self/fd", str(pin)), stat.S_IMODE(found.st_mode) | needed)
+        finally:
+            os.close(pin)

@@ -28,10 +28,11 @@ _TO_BE_ASKED = (
 
 @dataclass(frozen=True)
 class Admission:
-    kind: Literal["sandboxed", "outside", "grant", "report", "refused"] = "sandboxed"
+    kind: Literal["sandboxed", "outside", "grant", "report", "held", "refused"] = "sandboxed"
     grants: tuple[Grant, ...] = ()
     save: bool = False
-    arguments: tuple[str, ...] = ()  # of a report: what follows `pinfold`
+    arguments: tuple[str, ...] = ()  # of a report or a `held` verb: what follows `pinfold`
+    marks: tuple[str, ...] = ()  # of the held changes that the question showed
     warning: str = ""  # printed before the command runs, or in its place if it is refused
     # Even in the sandbox, so it runs only after a yes. It opens nothing, and so is not compared.
     harmful: bool = field(default=False, compare=False)

@@ -64,7 +64,7 @@ class Runner:
         self.carry_out(self._gate.admit(call.script.command), call, channel)
 
     def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
-        if admission.kind == "report":
+        if admission.kind in ("report", "held"):
             status, text = self._gate.report(admission, call.cwd)
             channel.print(1, text)
         elif admission.kind == "grant":

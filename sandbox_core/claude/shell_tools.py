@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from sandbox_core.claude import own_commands, requests
+from sandbox_core.claude import held_commands, own_commands, requests
 from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions
 from sandbox_core.claude.call import Call
 from sandbox_core.claude.prompts import Prompts
@@ -46,8 +46,11 @@ class ShellTools:
         )
         leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
         arguments = None if builtin else own_commands.own_arguments(line, call.cwd, home)
-        if arguments and arguments[0] == "allow" and not {"-h", "--help"} & {*arguments}:
-            return self._request(call, arguments[1:])
+        if arguments and not {"-h", "--help"} & {*arguments}:
+            if arguments[0] == "allow":
+                return self._request(call, arguments[1:])
+            if arguments[0] in held_commands.VERBS:
+                return self._review(call, arguments)
         if arguments and own_commands.is_report(arguments):
             return self._admit(call, Admission("report", arguments=arguments), _auto(call, policy))
         questions = [_REMOVING] if removes_root_or_home(line, call.cwd, home) else []
@@ -79,6 +82,13 @@ class ShellTools:
             return self._admit(call, Admission("grant"), _auto(call, session.settings()))
         question = requests.question(session, wanted, save)
         return self._admit(call, Admission("grant", wanted, save), None, question)
+
+    def _review(self, call: Call, arguments: tuple[str, ...]) -> Json:
+        question, marks = held_commands.question(self._session, arguments, call.cwd)
+        admission = Admission("held", arguments=arguments, marks=marks)
+        if question:
+            return self._admit(call, admission, None, question)
+        return self._admit(call, admission, _auto(call, self._session.settings()))
 
     def _admit(
         self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str

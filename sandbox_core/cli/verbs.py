@@ -11,7 +11,8 @@ from sandbox_core import cli
 
 VERBS = (
     "enable", "disable", "configure", "import", "status", "why", "allow", "run", "doctor",
-    "credentials", "log", "suggest", "ticket", "install", "uninstall",
+    "changes", "accept", "reject", "credentials", "log", "suggest", "ticket", "install",
+    "uninstall",
 )  # fmt: skip
 
 

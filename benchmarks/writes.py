@@ -1,0 +1,118 @@
+"""What the broker costs the work that people really do, as ratios to no sandbox.
+
+    python -m benchmarks.writes [--rounds 7] [NAME ...]
+
+The packages are fetched once, with your own npm and pip settings. The timed installs are offline.
+Each piece of work is timed from inside its shell, and the rivals take turns.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.rig import DENIED, machine
+from tests.support.live import Live
+from tests.support.world import World, remove_world
+
+NPM_PACKAGES = "eslint@8.57.0 express@4.19.2 typescript@5.4.5 webpack@5.91.0"
+PIP_PACKAGES = "flask==3.0.3 pytest==8.2.0 requests==2.32.3 rich==13.7.1"
+TIMED = (
+    "set -e; cd {0}; {1}; sync; a=$(date +%s%N); {{ {2}; }} >/dev/null; echo $(($(date +%s%N) - a))"
+)
+
+
+class Work(NamedTuple):
+    prepare: Callable[[World, Path], object]
+    before: str  # each round, untimed
+    timed: str
+    target: float
+
+
+def fetch(script: str) -> Callable[[World, Path], object]:
+    return lambda _, folder: subprocess.run(
+        script, shell=True, cwd=folder, check=True, capture_output=True
+    )
+
+
+def tree(files: int, then: str = ":") -> Callable[[World, Path], object]:
+    def prepare(world: World, folder: Path) -> None:
+        for number in range(files):
+            world.write(folder / f"src/{number // 50}/{number}.txt", f"line {number}\n" * 200)
+        world.host(then, cwd=folder)
+
+    return prepare
+
+
+def c_project(world: World, folder: Path) -> None:
+    for number in range(60):
+        body = (f'int f{number}_{n}(int x) {{ return printf("%d", x * {n}); }}' for n in range(30))
+        world.write(folder / f"{number}.c", "\n".join(("#include <stdio.h>", *body)))
+    world.write(folder / "main.c", "int main(void) { return 0; }")
+    world.write(folder / "Makefile", "CFLAGS=-O2\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+
+
+NPM = "npm --cache .npm --no-audit --no-fund --ignore-scripts --no-omit-lockfile-registry-resolved"
+PIP = f"{sys.executable} -m pip --disable-pip-version-check -q"
+WORK = {
+    "npm ci": Work(
+        fetch(f"echo {{}} >package.json; {NPM} install {NPM_PACKAGES}"),
+        "rm -rf node_modules", f"{NPM} ci --offline", 1.15,
+    ),
+    "pip install": Work(
+        fetch(f"{PIP} download -d wheels {PIP_PACKAGES}"),
+        "rm -rf site",
+        f"{PIP} install --no-index -f wheels -I --prefix site {PIP_PACKAGES} 2>&1", 1.15,
+    ),
+    "C build": Work(c_project, "rm -f *.o main", "make -j2", 1.15),
+    "checkout": Work(
+        tree(5000, "git init -q; git add -A; git commit -qm all"),
+        "rm -rf src", "git checkout -q .", 3
+    ),
+    "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy", 3),
+    "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done", 1),
+}  # fmt: skip
+
+
+def measure(world: World, live: Live, name: str, rounds: int) -> None:
+    work, folder = WORK[name], world.path(name.split()[0])
+    folder.mkdir()
+    work.prepare(world, folder)
+    script = TIMED.format(folder, work.before, work.timed)
+    rivals = {"none": lambda: world.host(script).stdout, "pinfold": lambda: live.works(script)}
+    taken: dict[str, list[float]] = {rival: [] for rival in rivals}
+    for _ in range(rounds):
+        for rival, run in rivals.items():
+            taken[rival].append(int(run().split()[-1]) / 1e6)
+    plain, confined = (statistics.median(times) for times in taken.values())
+    ratio = f"{confined / plain:.2f} (target {work.target})"
+    print(f"{name}: no sandbox {plain:.0f} ms, pinfold {confined:.0f} ms, {ratio}", flush=True)
+    world.host(f"rm -rf {folder}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORK))
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    print(machine())
+    base = Path(tempfile.mkdtemp(prefix="pf-bench-", dir="/var/tmp"))
+    try:
+        world = World(base)
+        world.sandbox("project", filesystem={"denyRead": DENIED})
+        with Live(world) as live:
+            live.fails("touch .bashrc")  # only the broker refuses a name that does not exist
+            for name in options.names or WORK:
+                measure(world, live, name, options.rounds)
+    finally:
+        remove_world(base)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,12 +12,12 @@ from sandbox_core.config.files import (
     is_emptied,
     read_bounded,
     read_settings,
+    value_at,
 )
 from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.plugin import PLUGIN_ID
 from sandbox_core.config.sources import settings_files
 from sandbox_core.config.witness import Witness
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import join

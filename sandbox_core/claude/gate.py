@@ -8,13 +8,21 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
-from sandbox_core.claude import config_change, held_commands, live, own_commands, requests
+from sandbox_core.claude import config_change, held_commands, own_commands, requests
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.briefing import briefing
 from sandbox_core.claude.builtin_sandbox import BuiltinSandbox
 from sandbox_core.claude.call import Call
 from sandbox_core.claude.host_settings import Flags
-from sandbox_core.claude.replies import Json, block, failure, telling_model, telling_user
+from sandbox_core.claude.replies import (
+    GRANT,
+    STATUS,
+    Json,
+    block,
+    failure,
+    telling_model,
+    telling_user,
+)
 from sandbox_core.claude.switch import Switch
 from sandbox_core.claude.tools import Tools
 from sandbox_core.claude.upkeep import Upkeep
@@ -62,7 +70,7 @@ class Gate:
 
     def answer(self, event: Json, hook: HookContext) -> Json:
         name = str(event["hook_event_name"])
-        if name in (live.GRANT, live.STATUS):
+        if name in (GRANT, STATUS):
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
         try:
@@ -160,7 +168,7 @@ class Gate:
 
     def _from_the_terminal(self, name: str, event: Json) -> Json:
         session = self._session
-        if name == live.GRANT:
+        if name == GRANT:
             grant = requests.parse_grant(str(event.get("kind")), str(event.get("target")), "/")
             requests.apply(session, grant, save=False)
             self._upkeep.sync()

@@ -8,11 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
-from sandbox_core.config.files import Settings, SettingsError, parse_settings, read_settings
+from sandbox_core.config.files import (
+    Settings,
+    SettingsError,
+    parse_settings,
+    read_settings,
+    value_at,
+)
 from sandbox_core.config.place import PROJECT_FILE, Place
 from sandbox_core.config.sources import settings_files
 from sandbox_core.config.witness import Witness
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope

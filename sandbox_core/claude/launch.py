@@ -11,7 +11,7 @@ import sys
 import time
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.relay import Failure
+from sandbox_core.claude.wire import Failure
 
 
 def ensure_supervisor(folder: str, start: bytes) -> None:

@@ -16,7 +16,6 @@ from sandbox_core.claude.sessionfolder import session_folders
 from sandbox_core.config.place import Place
 
 # Events of pinfold's own. Only the holder of a session's key can send one.
-GRANT, STATUS = "PinfoldGrant", "PinfoldStatus"
 
 
 def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]]:

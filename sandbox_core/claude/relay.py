@@ -10,6 +10,7 @@ import posix
 import sys
 
 from sandbox_core.claude import wire
+from sandbox_core.claude.wire import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ _LOST = (
     "its supervisor was killed while this command ran, so the command may have done only part"
     " of its work. The next command gets a new sandbox."
 )
-
-
-class Failure(Exception):
-    """The message is for the user."""
 
 
 class Link:

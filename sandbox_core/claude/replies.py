@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 Json = dict[str, Any]
+GRANT, STATUS = "PinfoldGrant", "PinfoldStatus"  # events of pinfold's own, from the user's terminal
 
 
 def permission(decision: Literal["allow", "ask", "deny"], reason: str, **more: object) -> Json:

@@ -11,6 +11,10 @@ STALL_SECONDS = 10  # for a request to arrive whole
 _MAX_HEADER = 16
 
 
+class Failure(Exception):
+    """The message is for the user."""
+
+
 class BadMessage(Exception):
     pass
 

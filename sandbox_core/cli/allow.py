@@ -7,6 +7,7 @@ import os
 import click
 
 from sandbox_core.claude import live, requests
+from sandbox_core.claude.replies import GRANT
 from sandbox_core.config import enabling
 from sandbox_core.config.place import Place
 from sandbox_core.config.runs import running_in
@@ -68,5 +69,5 @@ def _tell_sessions(place: Place, grant: Grant) -> int:
     runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
     for folder in runs:
         Additions(folder).grant(grant)
-    event = {"hook_event_name": live.GRANT, "kind": grant.kind, "target": grant.target}
+    event = {"hook_event_name": GRANT, "kind": grant.kind, "target": grant.target}
     return len(runs) + len(live.tell_sessions(place, event))

@@ -16,10 +16,11 @@ import click
 from sandbox_core.cli import display
 from sandbox_core.cli.consent import say
 from sandbox_core.config import enabling
+from sandbox_core.config.files import container_at
 from sandbox_core.config.loader import load
 from sandbox_core.config.place import Place
 from sandbox_core.config.stores import store_rules
-from sandbox_core.config.writer import container_at, editing
+from sandbox_core.config.writer import editing
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking import dotenv
 from sandbox_core.egress.masking.extract import find_spans, translate

@@ -111,7 +111,7 @@ def _require_team(place: Place) -> None:
 
 
 def _is_in_use(place: Place) -> bool:
-    status = {"hook_event_name": live.STATUS}
+    status = {"hook_event_name": STATUS}
     return any(running_in(place.folders, place.root)) or bool(live.tell_sessions(place, status))
 
 

@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from sandbox_core.config.enabling import editing_local
-from sandbox_core.config.files import read_settings
+from sandbox_core.config.files import container_at, read_settings, value_at
 from sandbox_core.config.place import Place
 from sandbox_core.config.record import add_own_items, users_own
-from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.config.writer import editing
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy

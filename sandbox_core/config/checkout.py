@@ -6,8 +6,8 @@ import os
 from typing import NamedTuple
 
 from sandbox_core.config import disk
-from sandbox_core.config.files import SettingsError, read_bounded
 from sandbox_core.policy.patterns import join, lineage
+from sandbox_core.repo import untrusted
 
 
 class Checkout(NamedTuple):
@@ -49,8 +49,8 @@ def _checked(root: str, git_dir: str) -> Checkout:
 def pointer_target(file: str, prefix: str = "") -> str | None:
     """The real path that one of git's pointer files names."""
     try:
-        text = os.fsdecode(read_bounded(file)).rstrip("\r\n")
-    except SettingsError:
+        text = os.fsdecode(untrusted.read(os.path.realpath(file)).data).rstrip("\r\n")
+    except OSError:
         return None
     if text == prefix or not text.startswith(prefix) or "\0" in text:
         return None

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from sandbox_core.config import handover, mirror, prefix
 from sandbox_core.config.atomic import locked
-from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, container_at, read_settings, value_at
 from sandbox_core.config.ignoring import ignore_local_file, unignore_local_file
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.place import Place
@@ -20,7 +20,7 @@ from sandbox_core.config.runs import running_in
 from sandbox_core.config.runtime import ensure_runtime
 from sandbox_core.config.tracking import is_tracked, tracked_mark
 from sandbox_core.config.worktrees import is_ticket
-from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.config.writer import editing
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy

@@ -1,4 +1,4 @@
-"""Reading one settings file."""
+"""Reading one settings file, and the values at its dotted keys."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from sandbox_core.config import disk
 from sandbox_core.config.faults import raise_if_fault
@@ -20,6 +20,7 @@ _CHUNK = 100_000  # every tool call reads these files, and a larger buffer costs
 EMPTIED = "it has become empty (to drop its settings, write {} in it)"
 
 Settings = dict[str, Any]
+Container = TypeVar("Container", dict[str, Any], list[Any])
 
 
 class SettingsError(PinfoldError):
@@ -29,6 +30,10 @@ class SettingsError(PinfoldError):
         self.file, self.cause, self.line = os.fspath(file), cause, line
         where = self.file if line is None else f"{self.file}, line {line}"
         super().__init__(printable(f"{where}: {cause}. Correct that file and try again."))
+
+
+class ShapeError(PinfoldError):
+    """A key holds a value of the wrong type. `editing` adds the file's name."""
 
 
 def read_settings(path: str | os.PathLike[str]) -> Settings:
@@ -102,6 +107,24 @@ def parse_settings(
     if not isinstance(settings, dict):
         raise SettingsError(path, "it must hold one JSON object, in { }", 1)
     return settings
+
+
+def value_at(settings: Settings, key: str) -> Any:
+    """The value of a dotted key, or None."""
+    value: Any = settings
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def container_at(settings: Settings, key: str, kind: type[Container]) -> Container:
+    """The object or list at a dotted key, made if it is absent."""
+    parent_key, _, name = key.rpartition(".")
+    parent = container_at(settings, parent_key, dict) if parent_key else settings
+    found = parent.setdefault(name, kind())
+    if not isinstance(found, kind):
+        raise ShapeError(f"{key} must be {'a list' if kind is list else 'an object'}")
+    return found
 
 
 def _mistake(error: json.JSONDecodeError) -> str:

@@ -14,11 +14,10 @@ from dataclasses import replace
 from itertools import islice
 
 from sandbox_core.config import disk
-from sandbox_core.config.files import read_settings
+from sandbox_core.config.files import read_settings, value_at
 from sandbox_core.config.folders import PACKAGE
 from sandbox_core.config.place import Place
 from sandbox_core.config.witness import names_in
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.files import Effect, PathRule, overrides
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope

@@ -7,13 +7,13 @@ import os
 from sandbox_core.config import prefix
 from sandbox_core.config.atomic import locked
 from sandbox_core.config.enabling import BUILTIN, CHOSEN, ENABLED, refuse_against_a_lock, revert
-from sandbox_core.config.files import read_settings
+from sandbox_core.config.files import container_at, read_settings, value_at
 from sandbox_core.config.loader import load
 from sandbox_core.config.place import LOCAL_FILE, Place
 from sandbox_core.config.record import Record
 from sandbox_core.config.registry import Registry
 from sandbox_core.config.runtime import ensure_runtime
-from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.config.writer import editing
 from sandbox_core.policy.patterns import join
 
 

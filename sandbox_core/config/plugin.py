@@ -12,14 +12,13 @@ from pathlib import Path
 
 from sandbox_core.config import client
 from sandbox_core.config.atomic import replace_file
-from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, read_settings, value_at
 from sandbox_core.config.folders import ASSETS, Folders
 from sandbox_core.config.place import Place
 from sandbox_core.config.programs import system_path
 from sandbox_core.config.search_path import trusted_folders
 from sandbox_core.config.sources import settings_files
 from sandbox_core.config.witness import Witness
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import tilde
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from sandbox_core.config.files import Settings
+from sandbox_core.config.files import Settings, value_at
 from sandbox_core.config.folders import Folders
 from sandbox_core.config.record import Record
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.decision import PinfoldError, printable
 
 VARIABLE = "CLAUDE_CODE_SHELL_PREFIX"

@@ -13,8 +13,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from sandbox_core.config.files import Settings
-from sandbox_core.config.writer import ShapeError, container_at, value_at
+from sandbox_core.config.files import Settings, ShapeError, container_at, value_at
 
 VERSION = 1
 KEY = "pinfold.written"

@@ -9,11 +9,11 @@ import shlex
 from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
-from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, container_at, read_settings, value_at
 from sandbox_core.config.git import git
 from sandbox_core.config.place import Place
 from sandbox_core.config.plugin import PLUGIN_ID
-from sandbox_core.config.writer import container_at, editing, value_at
+from sandbox_core.config.writer import editing
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 

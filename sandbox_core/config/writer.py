@@ -8,24 +8,18 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
 
 from sandbox_core.config.atomic import locked, replace_file
 from sandbox_core.config.files import (
     MAX_BYTES,
     Settings,
     SettingsError,
+    ShapeError,
     parse_settings,
     read_bounded,
 )
 from sandbox_core.config.folders import Folders
 from sandbox_core.policy.decision import PinfoldError, printable
-
-Container = TypeVar("Container", dict[str, Any], list[Any])
-
-
-class ShapeError(PinfoldError):
-    """A key holds a value of the wrong type. `editing` adds the file's name."""
 
 
 @contextmanager
@@ -49,24 +43,6 @@ def editing(path: str | os.PathLike[str], folders: Folders) -> Iterator[Settings
             message = f"another program changed {path} just now, so pinfold did not. Try again."
             raise PinfoldError(printable(message))
         replace_file(Path(path), new, folders)
-
-
-def value_at(settings: Settings, key: str) -> Any:
-    """The value of a dotted key, or None."""
-    value: Any = settings
-    for name in key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def container_at(settings: Settings, key: str, kind: type[Container]) -> Container:
-    """The object or list at a dotted key, made if it is absent."""
-    parent_key, _, name = key.rpartition(".")
-    parent = container_at(settings, parent_key, dict) if parent_key else settings
-    found = parent.setdefault(name, kind())
-    if not isinstance(found, kind):
-        raise ShapeError(f"{key} must be {'a list' if kind is list else 'an object'}")
-    return found
 
 
 def _serialised(settings: Settings, old: bytes, path: str | os.PathLike[str]) -> bytes:

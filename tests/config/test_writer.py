@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 
-from sandbox_core.config.files import MAX_BYTES, SettingsError
+from sandbox_core.config.files import MAX_BYTES, SettingsError, container_at
 from sandbox_core.config.folders import Folders
-from sandbox_core.config.writer import container_at, editing
+from sandbox_core.config.writer import editing
 from sandbox_core.policy.decision import PinfoldError
 from tests.support.world import linux_only
 

@@ -10,11 +10,10 @@ from itertools import pairwise
 from typing import Any
 
 from sandbox_core.cli.checks.finding import Finding
-from sandbox_core.config.files import Settings, SettingsError, read_settings
+from sandbox_core.config.files import Settings, SettingsError, read_settings, value_at
 from sandbox_core.config.place import Place
 from sandbox_core.config.sources import settings_files
 from sandbox_core.config.witness import Witness
-from sandbox_core.config.writer import value_at
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join, tilde
 

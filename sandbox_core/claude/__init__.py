@@ -1,1 +1,4 @@
-"""Claude Code's protocol: events in, replies out."""
+"""Claude Code's protocol. A call goes from `supervisor` to `gate` and `tools`, or to `entry`.
+
+What they share is here, with `relay`, the client that the hooks start.
+"""

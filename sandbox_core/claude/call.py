@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from sandbox_core.claude.replies import Json
+from sandbox_core.claude.protocol import Json
 from sandbox_core.policy.decision import PinfoldError
 
 MAX_PATH = 4096

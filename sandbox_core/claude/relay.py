@@ -101,7 +101,7 @@ def _request(
     for attempt in range(_ATTEMPTS):
         try:
             if attempt:
-                from sandbox_core.claude.launch import ensure_supervisor
+                from sandbox_core.claude.supervisor.launch import ensure_supervisor
 
                 ensure_supervisor(folder, start)
             posix.chdir(folder)
@@ -110,7 +110,7 @@ def _request(
             return link, link.receive()
         except (FileNotFoundError, ConnectionError, EOFError):
             continue
-    from sandbox_core.claude.launch import last_words
+    from sandbox_core.claude.supervisor.launch import last_words
 
     raise Failure(f"its supervisor does not start, so nothing ran. {last_words(folder)}")
 
@@ -164,7 +164,7 @@ def _end(status: int) -> None:
 
 
 def _words(error: Exception, folder: str) -> str:
-    from sandbox_core.config.faults import describe
+    from sandbox_core.fs.faults import describe
 
     return describe(error, folder) if isinstance(error, OSError) else str(error)
 

@@ -1,1 +1,4 @@
-"""The `pinfold` command: one file per verb."""
+"""The `pinfold` command: one file for each verb, which `verbs` lists.
+
+A verb parses, asks and prints. The work is done below.
+"""

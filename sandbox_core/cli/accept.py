@@ -7,7 +7,7 @@ import os
 import click
 
 from sandbox_core.cli.changes import conclude, held, paths_argument
-from sandbox_core.cli.consent import confirm, yes_option
+from sandbox_core.cli.terminal.consent import confirm, yes_option
 from sandbox_core.session.held import listing
 
 

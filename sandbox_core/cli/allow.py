@@ -6,17 +6,18 @@ import os
 
 import click
 
-from sandbox_core.claude import live, requests
-from sandbox_core.claude.replies import GRANT
-from sandbox_core.config import enabling
-from sandbox_core.config.place import Place
-from sandbox_core.config.runs import running_in
+from sandbox_core.claude.protocol import GRANT
+from sandbox_core.claude.supervisor import running_sessions
+from sandbox_core.claude.tools import grant_requests
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.reachable import cannot_be_made, make_granted
 from sandbox_core.session.session import Session
+from sandbox_core.setup import enabling
 
 _INSIDE = (
     "nothing in the sandbox can open it.\n"
@@ -41,12 +42,12 @@ def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
     if MARK in os.environ:
         raise PinfoldError(_INSIDE)
     place = Place.find(os.getcwd(), os.environ)
-    grants = [requests.parse_grant(kind, target, place.start) for target in targets]
+    grants = [grant_requests.parse_grant(kind, target, place.start) for target in targets]
     with Session.temporary(place, os.environ) as session:
         for grant in grants:
-            requests.check(session, grant)
+            grant_requests.check(session, grant)
         for grant in grants:
-            what = requests.opens(session, grant)
+            what = grant_requests.opens(session, grant)
             files = session.policy().files
             listed = grant.kind == "write" and files.access(grant.target) == "write"
             if listed and not save and cannot_be_made(grant.target, files):
@@ -54,7 +55,7 @@ def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
                 click.echo(printable(f"Made {grant.target}, which the settings already open."))
                 continue
             if save:
-                requests.apply(session, grant, save=True)
+                grant_requests.apply(session, grant, save=True)
                 enabling.sync(place, session.settings())
             count = _tell_sessions(place, grant)
             if not (count or save):
@@ -70,4 +71,4 @@ def _tell_sessions(place: Place, grant: Grant) -> int:
     for folder in runs:
         Additions(folder).grant(grant)
     event = {"hook_event_name": GRANT, "kind": grant.kind, "target": grant.target}
-    return len(runs) + len(live.tell_sessions(place, event))
+    return len(runs) + len(running_sessions.tell_sessions(place, event))

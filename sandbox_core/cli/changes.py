@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.held import listing

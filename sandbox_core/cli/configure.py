@@ -10,15 +10,15 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.consent import confirm, say, yes_option
 from sandbox_core.cli.enable import enable_and_report, enable_for_user_and_report
-from sandbox_core.config import answers as keys
-from sandbox_core.config import enabling, personal
+from sandbox_core.cli.terminal.consent import confirm, say, yes_option
 from sandbox_core.config.loader import load, opted_in
-from sandbox_core.config.place import Place
-from sandbox_core.config.project_hosts import offers
+from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.reachable import make_folders
+from sandbox_core.setup import answers as keys
+from sandbox_core.setup import enabling, personal
+from sandbox_core.setup.project_hosts import offers
 
 
 @click.command("configure")
@@ -60,7 +60,7 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     # The user's own file must not take this project's settings for its defaults.
     now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
     if asks:
-        from sandbox_core.cli.wizard import ask
+        from sandbox_core.cli.terminal.wizard import ask
 
         answers = ask(given, now, offered)
     file = place.user_settings if for_user else place.local_settings

@@ -13,27 +13,33 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli import display
-from sandbox_core.cli.consent import say
-from sandbox_core.config import enabling
-from sandbox_core.config.files import container_at
+from sandbox_core.cli.terminal import display
+from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.config.stores import store_rules
-from sandbox_core.config.writer import editing
+from sandbox_core.config.settings.reader import container_at
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.egress.masking import dotenv
-from sandbox_core.egress.masking.extract import find_spans, translate
-from sandbox_core.egress.masking.inventory import Credential, inventory
-from sandbox_core.egress.masking.reach import within_reach
-from sandbox_core.egress.masking.recipes import RECIPES, Source, User, hosts_of, sources_of
+from sandbox_core.egress.masking.collecting import dotenv
+from sandbox_core.egress.masking.collecting.extract import find_spans, translate
+from sandbox_core.egress.masking.collecting.inventory import Credential, inventory
+from sandbox_core.egress.masking.collecting.reach import within_reach
+from sandbox_core.egress.masking.collecting.recipes import (
+    RECIPES,
+    Source,
+    User,
+    hosts_of,
+    sources_of,
+)
 from sandbox_core.egress.masking.refusal import Unmaskable
 from sandbox_core.egress.masking.vault import Masking, Vault
+from sandbox_core.host.place import Place
+from sandbox_core.host.stores import store_rules
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, tilde
 from sandbox_core.session.environment import MARK
+from sandbox_core.setup import enabling
+from sandbox_core.setup.writer import editing
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 

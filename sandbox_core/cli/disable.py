@@ -6,11 +6,11 @@ import os
 
 import click
 
-from sandbox_core.cli.consent import say
-from sandbox_core.config import enabling, personal, team
+from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.setup import enabling, personal, team
 
 
 @click.command("disable")

@@ -9,11 +9,11 @@ from dataclasses import asdict
 
 import click
 
-from sandbox_core.cli import display
 from sandbox_core.cli.checks.examination import examine
 from sandbox_core.cli.checks.finding import Check
-from sandbox_core.cli.unconfined import insist_on_outside
-from sandbox_core.config.place import Place
+from sandbox_core.cli.terminal import display
+from sandbox_core.cli.terminal.unconfined import insist_on_outside
+from sandbox_core.host.place import Place
 
 VERSION = 1
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}

@@ -8,18 +8,18 @@ import sys
 
 import click
 
-from sandbox_core.cli.consent import confirm_if_attended, say, yes_option
-from sandbox_core.config import enabling, personal, plugin, prefix, team
-from sandbox_core.config.files import read_settings, value_at
+from sandbox_core.cli.terminal.consent import confirm_if_attended, say, yes_option
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.config.profiles import profile_names
-from sandbox_core.config.programs import system_program
-from sandbox_core.config.record import Record
+from sandbox_core.config.settings.profiles import profile_names
+from sandbox_core.config.settings.reader import read_settings, value_at
+from sandbox_core.config.settings.record import Record
+from sandbox_core.host.place import Place
+from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.session.session import Session
+from sandbox_core.setup import enabling, personal, plugin, prefix, team
 
 
 @click.command("enable")

@@ -9,18 +9,18 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.consent import confirm_if_attended, say, yes_option
 from sandbox_core.cli.enable import enable_and_report
-from sandbox_core.config import enabling, personal
-from sandbox_core.config.files import container_at, read_settings, value_at
-from sandbox_core.config.foreign import Conversion, joined
+from sandbox_core.cli.terminal.consent import confirm_if_attended, say, yes_option
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.config.record import Record, users_own
-from sandbox_core.config.writer import editing
+from sandbox_core.config.settings.reader import container_at, read_settings, value_at
+from sandbox_core.config.settings.record import Record, users_own
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.reachable import make_folders
+from sandbox_core.setup import enabling, personal
+from sandbox_core.setup.foreign import Conversion, joined
+from sandbox_core.setup.writer import editing
 
 VERSION = 1
 

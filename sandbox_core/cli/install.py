@@ -7,15 +7,15 @@ import sys
 
 import click
 
-from sandbox_core.cli.consent import say
+from sandbox_core.cli.checks.live_check import show_live_check
 from sandbox_core.cli.enable import enable_and_report
-from sandbox_core.cli.live_check import show_live_check
-from sandbox_core.config import installation, plugin
-from sandbox_core.config.folders import ASSETS, PACKAGE
-from sandbox_core.config.place import Place
-from sandbox_core.config.programs import system_program
-from sandbox_core.config.registry import Registry
+from sandbox_core.cli.terminal.consent import say
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.host.folders import ASSETS, PACKAGE
+from sandbox_core.host.place import Place
+from sandbox_core.host.programs import system_program
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.setup import installation, plugin
 
 
 @click.command("install")

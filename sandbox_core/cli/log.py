@@ -12,12 +12,12 @@ from typing import get_args
 
 import click
 
-from sandbox_core.cli.unconfined import insist_on_outside
-from sandbox_core.config.place import Place
+from sandbox_core.cli.terminal.unconfined import insist_on_outside
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.session.audit import Kind
-from sandbox_core.session.history import History, Record
+from sandbox_core.session.audit.audit_log import Kind
+from sandbox_core.session.audit.history import History, Record
 
 POLL_SECONDS = 0.25
 _COLOURS = {"refusal": "red", "grant": "yellow", "omitted": "yellow"}

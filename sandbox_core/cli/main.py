@@ -19,8 +19,8 @@ def main() -> None:
 
 
 def _words(error: OSError) -> str:
-    from sandbox_core.config.faults import describe
-    from sandbox_core.config.folders import Folders
+    from sandbox_core.fs.faults import describe
+    from sandbox_core.host.folders import Folders
 
     own = Folders.of_user()
     return describe(error, str(own.data), str(own.cache), ".")
@@ -37,7 +37,7 @@ def _start(words: list[str]) -> None:
         from sandbox_core.confine.platforms import head_start
 
         head_start()
-        from sandbox_core.cli.running import run
+        from sandbox_core.cli.terminal.confined_run import run
 
         run(tuple(words[2:]))
     from sandbox_core.cli.verbs import pinfold

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from sandbox_core.cli.running import run
+from sandbox_core.cli.terminal.confined_run import run
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})

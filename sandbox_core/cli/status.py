@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.status_report import VERSION, Status
-from sandbox_core.cli.status_text import StatusText
-from sandbox_core.config.files import SettingsError
+from sandbox_core.cli.terminal.status_report import VERSION, Status
+from sandbox_core.cli.terminal.status_text import StatusText
 from sandbox_core.config.loader import load, opted_in
-from sandbox_core.config.place import Place
+from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.host.place import Place
 
 
 @click.command("status")

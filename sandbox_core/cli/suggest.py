@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.consent import say
-from sandbox_core.cli.unconfined import insist_on_outside
+from sandbox_core.cli.terminal.consent import say
+from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.session.history import History
-from sandbox_core.session.suggestions import Suggestions, suggest
+from sandbox_core.session.audit.history import History
+from sandbox_core.session.audit.suggestions import Suggestions, suggest
 
 VERSION = 1
 MOST_SHOWN = 30

@@ -9,13 +9,14 @@ import sys
 
 import click
 
-from sandbox_core.claude import live
-from sandbox_core.config.enabling import ensure_prefix
+from sandbox_core.claude.protocol import STATUS
+from sandbox_core.claude.supervisor import running_sessions
 from sandbox_core.config.loader import ENABLED, load
-from sandbox_core.config.place import Place
-from sandbox_core.config.runs import running_in
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.repo.tickets import Ticket
+from sandbox_core.setup.enabling import ensure_prefix
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -112,7 +113,9 @@ def _require_team(place: Place) -> None:
 
 def _is_in_use(place: Place) -> bool:
     status = {"hook_event_name": STATUS}
-    return any(running_in(place.folders, place.root)) or bool(live.tell_sessions(place, status))
+    return any(running_in(place.folders, place.root)) or bool(
+        running_sessions.tell_sessions(place, status)
+    )
 
 
 def _ticket(name: str) -> Ticket:

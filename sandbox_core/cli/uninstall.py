@@ -7,14 +7,14 @@ import sys
 
 import click
 
-from sandbox_core.cli.consent import confirm, say, yes_option
-from sandbox_core.config import installation, team
-from sandbox_core.config.atomic import locked
-from sandbox_core.config.files import SettingsError, read_settings
-from sandbox_core.config.place import PROJECT_FILE, Place
-from sandbox_core.config.registry import Registry
+from sandbox_core.cli.terminal.consent import confirm, say, yes_option
+from sandbox_core.config.settings.reader import SettingsError, read_settings
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.host.place import PROJECT_FILE, Place
+from sandbox_core.host.write_lock import locked
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import join, tilde
+from sandbox_core.setup import installation, team
 
 
 @click.command("uninstall")

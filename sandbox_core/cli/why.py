@@ -7,14 +7,14 @@ import sys
 
 import click
 
-from sandbox_core.claude import questions
-from sandbox_core.cli.unconfined import insist_on_outside
-from sandbox_core.config.place import Place
+from sandbox_core.claude.tools import why_answers
+from sandbox_core.cli.terminal.unconfined import insist_on_outside
+from sandbox_core.host.place import Place
 from sandbox_core.session.session import Session
 
 
 @click.command("why", context_settings={"allow_interspersed_args": False})
-@click.argument("kind", type=click.Choice(questions.KINDS))
+@click.argument("kind", type=click.Choice(why_answers.KINDS))
 @click.argument("words", nargs=-1, required=True, metavar="TARGET")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
@@ -33,7 +33,7 @@ def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
     if words in (("-h",), ("--help",)):
         click.echo(click.get_current_context().get_help())
         return
-    target, json_last = questions.target_in(kind, words)
+    target, json_last = why_answers.target_in(kind, words)
     if target is None:
         raise click.UsageError("Give one TARGET. Only a command may be several words.")
     insist_on_outside("why")
@@ -41,6 +41,6 @@ def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
     with Session.temporary(place, os.environ) as session:
         if not session.settings().enabled:
             click.echo("pinfold is off here, so this holds only for `pinfold run`.", err=True)
-        decision = questions.verdict(session, kind, target, place.start)
-    click.echo(questions.render(decision, as_json or json_last))
+        decision = why_answers.verdict(session, kind, target, place.start)
+    click.echo(why_answers.render(decision, as_json or json_last))
     sys.exit(0 if decision.allowed else 1)

@@ -1,1 +1,4 @@
-"""Settings files: scopes, validation, merging and the writer."""
+"""Settings files in, a Policy out: `loader` joins `settings` and `rules`.
+
+It only reads. Whatever changes a settings file is in `setup`.
+"""

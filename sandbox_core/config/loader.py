@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.config.credential_rules import Secrets
-from sandbox_core.config.file_rules import FileRuleBuilder
-from sandbox_core.config.files import SettingsError, read_bounded, read_settings
-from sandbox_core.config.host_access import devices, unix_sockets
-from sandbox_core.config.merged import Merged
-from sandbox_core.config.network_rules import network_rules
-from sandbox_core.config.place import Place
-from sandbox_core.config.registry import Registry
-from sandbox_core.config.scopes import KEYS
-from sandbox_core.config.sources import Reader, Source, settings_files
-from sandbox_core.config.tracking import is_tracked
-from sandbox_core.config.witness import Witness
-from sandbox_core.config.worktrees import is_ticket
+from sandbox_core.config.rules.credential_rules import Secrets
+from sandbox_core.config.rules.file_rules import FileRuleBuilder
+from sandbox_core.config.rules.host_access import devices, unix_sockets
+from sandbox_core.config.rules.network_rules import network_rules
+from sandbox_core.config.settings.merged import Merged
+from sandbox_core.config.settings.reader import SettingsError, read_bounded, read_settings
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.config.settings.scopes import KEYS
+from sandbox_core.config.settings.sources import Reader, Source, settings_files
+from sandbox_core.config.settings.tracking import is_tracked
+from sandbox_core.fs.observations import Witness
+from sandbox_core.host.place import Place
+from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Entry, Policy

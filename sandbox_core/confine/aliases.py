@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from sandbox_core.config.mount_table import Mount, mounts
+from sandbox_core.fs.mount_table import Mount, mounts
 from sandbox_core.policy.patterns import inside, join, lineage
 
 

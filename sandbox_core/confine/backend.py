@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sandbox_core.confine.plan import Plan
-from sandbox_core.confine.writes import Question, Verdict
+from sandbox_core.confine.verdicts import Question, Verdict
 from sandbox_core.policy.decision import PinfoldError
 
 

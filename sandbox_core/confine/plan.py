@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules
-
-
-class Stamp(NamedTuple):
-    """Changes when a name comes to mean another file. An inode number alone gets reused."""
-
-    kind: int  # stat.S_IFMT
-    inode: int
-    changed: int
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox_core.confine.backend import Sandbox, Unavailable
-from sandbox_core.confine.watcher import Blind, Watcher
+from sandbox_core.fs.watcher import Blind, Watcher
 
 if TYPE_CHECKING:
     from sandbox_core.policy.model import Policy
@@ -22,7 +22,7 @@ _begun: list[Sandbox] = []
 def head_start() -> None:
     """Begin the usual sandbox, so that its programs load while this process does."""
     if sys.platform == "linux":
-        from sandbox_core.confine.linux.sandbox import BubblewrapSandbox
+        from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 
         with suppress(Unavailable):  # `new_sandbox` says why
             _begun.append(BubblewrapSandbox())
@@ -35,11 +35,11 @@ def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
         _begun.pop().close()
     sandbox: Sandbox | None = None
     if sys.platform == "linux":
-        from sandbox_core.confine.linux.sandbox import BubblewrapSandbox
+        from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 
         sandbox = BubblewrapSandbox(policy.bwrap_path, policy.weaker_nested)
     if sys.platform == "darwin":
-        from sandbox_core.confine.macos.sandbox import SeatbeltSandbox
+        from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 
         sandbox = SeatbeltSandbox(folder)
     if sandbox is None:

@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sandbox_core.config.faults import DiskFault, raise_if_fault
 from sandbox_core.confine.aliases import Aliases
-from sandbox_core.confine.forest import Forest
-from sandbox_core.confine.lookup import Lookup
-from sandbox_core.confine.plan import Stamp
-from sandbox_core.confine.watcher import Watcher
+from sandbox_core.fs.faults import DiskFault, raise_if_fault
+from sandbox_core.fs.forest import Forest
+from sandbox_core.fs.lookup import Lookup
+from sandbox_core.fs.stamps import Stamp
+from sandbox_core.fs.watcher import Watcher
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope

@@ -1,1 +1,4 @@
-"""The way out of the sandbox: the proxy, names, TLS and credential swapping."""
+"""The sandbox's only way to the network. `gateway` is the way in.
+
+Beside it is what all connections share: streams, TLS, threads and limits.
+"""

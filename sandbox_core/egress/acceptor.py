@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.egress.connecting import family_of
+from sandbox_core.egress.outbound.connecting import family_of
 
 OnConnection = Callable[[socket.socket], None]
 OnDatagram = Callable[[bytes], bytes | None]  # returns the reply

@@ -14,23 +14,23 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sandbox_core.egress import environment, ssh
 from sandbox_core.egress.acceptor import Acceptor, listen
-from sandbox_core.egress.connecting import Resolver, system_resolver
-from sandbox_core.egress.dialler import Dialler
-from sandbox_core.egress.directory import Directory
-from sandbox_core.egress.doors import Doors
 from sandbox_core.egress.failures import cause
-from sandbox_core.egress.inside import Inside
 from sandbox_core.egress.link import Link
+from sandbox_core.egress.outbound.connecting import Resolver, system_resolver
+from sandbox_core.egress.outbound.dialler import Dialler
+from sandbox_core.egress.proxy import proxy_variables, ssh
+from sandbox_core.egress.transparent.listeners import Doors
+from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.stand_in_addresses import Directory
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.network import NetworkRules
 
 if TYPE_CHECKING:
     from sandbox_core.egress.masking.vault import Vault
-    from sandbox_core.egress.proxy import Proxy
-    from sandbox_core.egress.publisher import Publisher
+    from sandbox_core.egress.proxy.front import Proxy
+    from sandbox_core.egress.transparent.publisher import Publisher
 
 
 class Gateway:
@@ -120,16 +120,18 @@ class Gateway:
         listener = listen("127.0.0.1", 0, inside.socket if inside else socket.socket)
         self.ports = (listener.getsockname()[1],)
         acceptor.accept(listener, lambda client: self._workers.serve(client, self._serve_proxy))
-        self._variables = environment.proxy_variables(self._environ, self.ports[0], self._password)
+        self._variables = proxy_variables.proxy_variables(
+            self._environ, self.ports[0], self._password
+        )
         self._variables |= ssh.git_variables(self._environ, self._public, by_proxy=not inside)
         if inside is None:
-            self._variables |= environment.NODE_BY_PROXY
+            self._variables |= proxy_variables.NODE_BY_PROXY
             return
         self._doors = Doors(inside, acceptor, self._dialler, self._directory.host_at, self._enter)
-        names = listen(environment.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
+        names = listen(proxy_variables.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
         acceptor.answer(names, partial(_answer, self._directory))
-        self._variables |= environment.resolver_variables(self._environ)
-        self._files = environment.write_name_files(self._public)
+        self._variables |= proxy_variables.resolver_variables(self._environ)
+        self._files = proxy_variables.write_name_files(self._public)
         self._files |= ssh.write_system_config(self._public)
 
     def _arrange_publisher(self, rules: NetworkRules) -> None:
@@ -139,7 +141,7 @@ class Gateway:
             self._publisher.close()
             self._publisher = None
         elif rules.local_binding and self._inside and self._acceptor:
-            from sandbox_core.egress.publisher import Publisher
+            from sandbox_core.egress.transparent.publisher import Publisher
 
             report = self._dialler.report
             self._publisher = Publisher(self._inside, self._acceptor, report, self._is_reserved)
@@ -153,7 +155,7 @@ class Gateway:
 
     @cached_property
     def _proxy(self) -> Proxy:
-        from sandbox_core.egress.proxy import Proxy
+        from sandbox_core.egress.proxy.front import Proxy
 
         return Proxy(self._dialler, self._password, self._directory.host_at)
 
@@ -162,7 +164,7 @@ class Gateway:
 
     def _enter(self, host: str, port: int, client: socket.socket) -> None:
         def serve(link: Link) -> None:
-            from sandbox_core.egress.tunnel import Tunnel
+            from sandbox_core.egress.proxy.tunnel import Tunnel
 
             Tunnel(self._dialler, link, host, port).run()
 
@@ -170,6 +172,6 @@ class Gateway:
 
 
 def _answer(directory: Directory, packet: bytes) -> bytes | None:
-    from sandbox_core.egress.names import answer
+    from sandbox_core.egress.transparent.dns_server import answer
 
     return answer(packet, directory.look_up)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.connecting import tune
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.link import Link
+from sandbox_core.egress.outbound.connecting import tune
 from sandbox_core.policy.decision import Decision
 
 Serve = Callable[[Link], None]

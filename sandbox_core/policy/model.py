@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sandbox_core.policy.credentials import Credentials
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.masks import Credentials
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.variables import VariableRules

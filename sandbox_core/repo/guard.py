@@ -7,24 +7,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.config.git import GitError
-from sandbox_core.config.place import Place
+from sandbox_core.fs import nofollow
+from sandbox_core.host.git import GitError
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import join
-from sandbox_core.repo import access, untrusted
-from sandbox_core.repo.alarm import Alarm, Watcher
-from sandbox_core.repo.git_paths import GitPaths
-from sandbox_core.repo.ignored import ignored_rules
-from sandbox_core.repo.locks import locks
-from sandbox_core.repo.picture import Picture, Terms
-from sandbox_core.repo.stale import StaleFiles
-from sandbox_core.repo.stand_ins import Hidden
-from sandbox_core.repo.survey import Survey
-from sandbox_core.repo.tool_locks import tool_locks
-from sandbox_core.repo.unguarded import Unguarded
-from sandbox_core.repo.view import GitView, Viewer
+from sandbox_core.repo.checks.git_paths import GitPaths
+from sandbox_core.repo.checks.stale import StaleFiles
+from sandbox_core.repo.checks.unguarded import Unguarded
+from sandbox_core.repo.discovery.git_survey import Survey
+from sandbox_core.repo.discovery.picture import Picture, Terms
+from sandbox_core.repo.overlay.git_view import GitView, Viewer
+from sandbox_core.repo.overlay.redirect_watch import Alarm, Watcher
+from sandbox_core.repo.overlay.stand_ins import Hidden
+from sandbox_core.repo.rules import access
+from sandbox_core.repo.rules.ignored import ignored_rules
+from sandbox_core.repo.rules.locks import locks
+from sandbox_core.repo.rules.tool_locks import tool_locks
 
 __all__ = ["GitGuard", "GitView"]
 
@@ -87,7 +88,7 @@ class GitGuard:
         named = "worktree add" in command and ".claude/worktrees" in command
         if named and policy.git_access == "full" and policy.files.access(folder) == "write":
             with suppress(OSError):
-                untrusted.make_folders(self._place.root, folder)
+                nofollow.make_folders(self._place.root, folder)
 
     def rules(
         self, settings: Policy, markers: frozenset[str], held: Mapping[str, str], brokered: bool
@@ -169,7 +170,7 @@ class GitGuard:
     def _check_stale(self, files: FileRules | None) -> None:
         """Without `files`, only note where the next command starts from."""
         place, picture = self._place, self._picture
-        if picture and place.git_dir and place.common_dir and untrusted.kind(place.git_dir):
+        if picture and place.git_dir and place.common_dir and nofollow.kind(place.git_dir):
             self._stale = self._stale or StaleFiles(place.root, place.git_dir, place.common_dir)
             try:
                 if files:

@@ -9,18 +9,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sandbox_core.config.git import git, own_filter_keys
-from sandbox_core.config.git_sources import GitSources
-from sandbox_core.config.place import Place
-from sandbox_core.config.programs import system_path
-from sandbox_core.config.runs import temporary_folder
-from sandbox_core.config.search_path import trusted_folders
-from sandbox_core.config.witness import Witness
-from sandbox_core.config.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.fs.observations import Witness
+from sandbox_core.host.git import git, own_filter_keys
+from sandbox_core.host.git_sources import GitSources
+from sandbox_core.host.place import Place
+from sandbox_core.host.programs import system_path
+from sandbox_core.host.run_folders import temporary_folder
+from sandbox_core.host.search_path import trusted_folders
+from sandbox_core.host.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join
-from sandbox_core.repo import access, layout, untrusted
-from sandbox_core.repo.untrusted import Content
+from sandbox_core.repo.formats import layout
+from sandbox_core.repo.rules import access
 from sandbox_core.repo.wording import some
 
 # git names a worktree's own folder after it, and would respell anything else.
@@ -58,7 +60,7 @@ class Ticket:
     def folder(self) -> str:
         """Beside the project, where the project's own sandbox cannot write."""
         with suppress(OSError):
-            back = os.fsdecode(untrusted.read(join(self.git_dir, "gitdir")).data).rstrip("\n")
+            back = os.fsdecode(nofollow.read(join(self.git_dir, "gitdir")).data).rstrip("\n")
             return os.path.dirname(os.path.normpath(os.path.join(self.git_dir, back)))
         return self._first_folder
 
@@ -88,7 +90,7 @@ class Ticket:
             if not os.path.lexists(folder):
                 forget_ticket(self.place.folders, folder, self.git_dir)
             raise
-        untrusted.replace(join(self.git_dir, layout.TICKET_MARK), Content(b"version 1\n"))
+        nofollow.replace(join(self.git_dir, layout.TICKET_MARK), Content(b"version 1\n"))
         access.make_ref_folders(self.common_dir, self.name)
         keys = (
             key.removeprefix("filter.").rpartition(".") for key in own_filter_keys(folder, None)
@@ -178,7 +180,7 @@ class Ticket:
         return os.pathsep.join((*folders, system_path()))
 
     def _require(self) -> None:
-        marked = untrusted.kind(join(self.git_dir, layout.TICKET_MARK))
+        marked = nofollow.kind(join(self.git_dir, layout.TICKET_MARK))
         if not (marked or is_recorded(self.place.folders, self.git_dir)):
             raise PinfoldError(f"there is no ticket {self.name}. `git worktree list` shows them.")
 
@@ -240,13 +242,13 @@ class Ticket:
                 ask("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
                 names += ask("diff-files", "--name-only", "-z", "--ignore-submodules=all")
         # A submodule's own commits would go with the worktree, and we run no git in there.
-        return names + [name for name in links if untrusted.kind(f"{self.folder}/{name}/.git")]
+        return names + [name for name in links if nofollow.kind(f"{self.folder}/{name}/.git")]
 
     def _remove_folders(self, worktree: str) -> None:
         for folder in access.ref_folders(self.common_dir, self.name):
-            untrusted.remove(join(folder, access.KEEPER))
-            untrusted.remove_folder(folder)
-            untrusted.remove_folder(os.path.dirname(folder))
+            nofollow.remove(join(folder, access.KEEPER))
+            nofollow.remove_folder(folder)
+            nofollow.remove_folder(os.path.dirname(folder))
         if os.path.dirname(worktree) == f"{self.main_root}-tickets":
             with suppress(OSError):  # other tickets are in it
                 os.rmdir(os.path.dirname(worktree))

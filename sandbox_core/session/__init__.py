@@ -1,1 +1,4 @@
-"""What lives as long as a session: the sandbox, admissions, grants and the audit log."""
+"""One session: the policy kept fresh, and a sandbox, a gateway and git's guard wired to it.
+
+`session` is the way in, for Claude Code and `pinfold run` alike.
+"""

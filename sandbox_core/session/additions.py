@@ -10,7 +10,7 @@ import os
 import threading
 from pathlib import Path
 
-from sandbox_core.config.witness import stamp
+from sandbox_core.fs.observations import stamp
 from sandbox_core.policy.grants import Grant
 
 VERSION = 1

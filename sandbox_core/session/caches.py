@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from sandbox_core.fs.nofollow import pinned
 from sandbox_core.policy.patterns import inside
-from sandbox_core.repo.untrusted import pinned
 
 _FOLDERS = {
     "XDG_CACHE_HOME": "xdg",

@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Mapping
 from functools import lru_cache
 
-from sandbox_core.config.git_sources import as_counted, as_parameters, counted
-from sandbox_core.config.place import Place
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.host.git_sources import as_counted, as_parameters, counted
+from sandbox_core.host.place import Place
 from sandbox_core.policy.variables import VariableRules
 from sandbox_core.session.caches import cache_variables
 from sandbox_core.session.planner import State

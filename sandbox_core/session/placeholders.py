@@ -10,14 +10,15 @@ import re
 import stat
 from contextlib import suppress
 
-from sandbox_core.config.place import Place
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join, lineage
-from sandbox_core.repo import layout, untrusted
-from sandbox_core.repo.excludes import patterns_for
-from sandbox_core.repo.untrusted import Content
-from sandbox_core.session import stubs
+from sandbox_core.repo.formats import layout
+from sandbox_core.repo.overlay.excludes import patterns_for
+from sandbox_core.session.held import stubs
 
 _BEGIN, _END = b"# pinfold's placeholders, while a command runs\n", b"# end of the placeholders\n"
 _BLOCK = re.compile(re.escape(_BEGIN) + rb"(?:.*\n)*?" + re.escape(_END))
@@ -39,15 +40,15 @@ class Placeholders:
         """True if it made any."""
         made = False
         for path in self._wanted(files):
-            if not untrusted.kind(path):
+            if not nofollow.kind(path):
                 with suppress(FileExistsError, NotADirectoryError, PermissionError):
                     for folder in reversed([*lineage(os.path.dirname(path))]):
-                        if not untrusted.kind(folder):
+                        if not nofollow.kind(folder):
                             stubs.make(folder, is_folder=True)
                     stubs.make(path, not _FILES.fullmatch(os.path.basename(path)))
                     made = True
         self._ignore(
-            [p for p in self._names if untrusted.kind(p) == stat.S_IFREG and stubs.is_stub(p)]
+            [p for p in self._names if nofollow.kind(p) == stat.S_IFREG and stubs.is_stub(p)]
         )
         return made
 
@@ -85,12 +86,12 @@ class Placeholders:
         if paths == self._ignored or not place.common_dir:
             return
         file, root = join(place.common_dir, "info/exclude"), place.root
-        text = untrusted.read(file).data if untrusted.kind(file) == stat.S_IFREG else b""
+        text = nofollow.read(file).data if nofollow.kind(file) == stat.S_IFREG else b""
         lines = sorted(patterns_for((p for p in paths if inside(p, root)), root))
         block = _BEGIN + os.fsencode("".join(f"{line}\n" for line in lines)) + _END
         wanted = (block if lines else b"") + _BLOCK.sub(b"", text)
         if wanted != text:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                untrusted.make_folders(place.common_dir, os.path.dirname(file))
-                untrusted.rewrite(file, Content(wanted))
+                nofollow.make_folders(place.common_dir, os.path.dirname(file))
+                nofollow.rewrite(file, Content(wanted))
         self._ignored = paths

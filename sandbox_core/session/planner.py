@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.config.place import Place
-from sandbox_core.confine.lookup import stamps
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS, new_watcher
 from sandbox_core.confine.survey import Findings, Survey
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.lookup import stamps
+from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.patterns import PathPattern
-from sandbox_core.repo.git_paths import GitPaths
+from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.memo import Memo
 from sandbox_core.session.own_rules import own_rules

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.config import disk
-from sandbox_core.config.remote_mounts import outage
 from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs import disk
+from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Entry, Policy

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from sandbox_core.config import disk
-from sandbox_core.config.place import Place
-from sandbox_core.config.protected import SETTINGS, SHIPPED, held, local_settings
-from sandbox_core.confine.forest import Forest
-from sandbox_core.confine.watcher import Watcher
+from sandbox_core.config.rules.protected import SETTINGS, SHIPPED, held, local_settings
+from sandbox_core.fs import disk
+from sandbox_core.fs.forest import Forest
+from sandbox_core.fs.watcher import Watcher
+from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
 from sandbox_core.session.memo import Memo

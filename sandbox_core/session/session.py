@@ -8,27 +8,27 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from sandbox_core.config.faults import DiskFault, describe, is_fault
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.config.place import Place
-from sandbox_core.config.runs import temporary_folder
-from sandbox_core.confine.lookup import Lookup
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.faults import DiskFault, describe, is_fault
+from sandbox_core.fs.lookup import Lookup
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.caches import prepare_caches
-from sandbox_core.session.enclosure import Enclosure
 from sandbox_core.session.environment import command_environment, resetting
 from sandbox_core.session.job import Job
-from sandbox_core.session.links import judge
+from sandbox_core.session.link_judge import judge
+from sandbox_core.session.live_state import Warden
 from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
-from sandbox_core.session.sentry import Sentry
-from sandbox_core.session.warden import Warden
+from sandbox_core.session.running_sandbox import Enclosure
+from sandbox_core.session.watch_thread import Sentry
 from sandbox_core.session.writes.terms import Terms
 
 _MAX_MENTIONED = 1000

@@ -6,10 +6,10 @@ import subprocess
 import pexpect
 import pytest
 
-from sandbox_core.config.answers import suggested_workspace
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.config.record import users_own
+from sandbox_core.config.settings.record import users_own
+from sandbox_core.host.place import Place
+from sandbox_core.setup.answers import suggested_workspace
 from tests.support.world import PINFOLD, SETTINGS
 
 DOWN, ENTER = "\x1b[B", "\r"

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from sandbox_core.config import enabling
 from sandbox_core.config.loader import load, opted_in
-from sandbox_core.config.place import Place
-from sandbox_core.config.plugin import PLUGIN_ID
-from sandbox_core.config.registry import Registry
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
+from sandbox_core.setup import enabling
+from sandbox_core.setup.plugin import PLUGIN_ID
 from tests.support.installing import ok
 from tests.support.world import PINFOLD, SETTINGS
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from sandbox_core.config import enabling, mirror
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.patterns import escape
+from sandbox_core.setup import enabling, mirror
 from tests.support.claude import Claude
 from tests.support.world import SECRET, SETTINGS
 

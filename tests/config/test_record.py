@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.config.files import ShapeError
-from sandbox_core.config.record import Record, users_own
+from sandbox_core.config.settings.reader import ShapeError
+from sandbox_core.config.settings.record import Record, users_own
 
 rules = st.lists(st.sampled_from("abcde"), max_size=4)
 users_settings = st.fixed_dictionaries(

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from sandbox_core.config import team
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.setup import team
 from tests.support.world import SETTINGS
 
 SOURCE = "https://git.example.test/tools/pinfold.git"

@@ -7,10 +7,10 @@ import textwrap
 
 import pytest
 
-from sandbox_core.config.files import MAX_BYTES, SettingsError, container_at
-from sandbox_core.config.folders import Folders
-from sandbox_core.config.writer import editing
+from sandbox_core.config.settings.reader import MAX_BYTES, SettingsError, container_at
+from sandbox_core.host.folders import Folders
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.setup.writer import editing
 from tests.support.world import linux_only
 
 OLD = '{"model": "opus"}'
@@ -39,8 +39,8 @@ def writer(file, folders, body, setup=""):
     program = textwrap.dedent(f"""
         import os, sys
         from pathlib import Path
-        from sandbox_core.config.folders import Folders
-        from sandbox_core.config.writer import editing
+        from sandbox_core.host.folders import Folders
+        from sandbox_core.setup.writer import editing
         SETUP
         with editing(sys.argv[1], Folders(Path(sys.argv[2]), Path())) as settings:
             {body}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sandbox_core.config.programs import system_path
+from sandbox_core.host.programs import system_path
 from tests.support.doctor import Report
 from tests.support.installing import add_claude
 from tests.support.world import PINFOLD, SECRET, linux_only

@@ -3,7 +3,7 @@
 import os
 import pwd
 
-from sandbox_core.egress.environment import proxy_variables, write_name_files
+from sandbox_core.egress.proxy.proxy_variables import proxy_variables, write_name_files
 
 
 def test_an_account_from_a_directory_service_is_added_to_passwd(tmp_path, monkeypatch):

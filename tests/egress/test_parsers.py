@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.egress import heads, hello, names, socks
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.opening import protocol_of
+from sandbox_core.egress.proxy import heads, hello, socks
+from sandbox_core.egress.proxy.opening import protocol_of
+from sandbox_core.egress.transparent import dns_server
 from sandbox_core.policy.hosts import authority, parse_host
 from tests.egress.bench import client_hello
 
@@ -138,12 +139,14 @@ def test_a_protocol_is_never_mistaken_for_having_come_in_pieces(sample, length):
 def test_a_lookup_is_answered_from_the_rules(name, kind, allowed):
     query = dns.message.make_query(name.upper(), kind)
     known = {name: "198.18.1.1"} if allowed else {}
-    reply = dns.message.from_wire(names.answer(query.to_wire(), lambda name, _: known.get(name)))
+    reply = dns.message.from_wire(
+        dns_server.answer(query.to_wire(), lambda name, _: known.get(name))
+    )
     assert reply.rcode() == (dns.rcode.NOERROR if allowed else dns.rcode.NXDOMAIN)
     assert [record[0].address for record in reply.answer] == [*known.values()] * (kind == "A")
 
 
 @given(damaged(dns.message.make_query("api.test", "A", id=1).to_wire()))
 def test_any_packet_gets_an_answer_or_none(packet):
-    reply = names.answer(packet, lambda name, wanted: "198.18.1.1")
+    reply = dns_server.answer(packet, lambda name, wanted: "198.18.1.1")
     assert reply is None or reply[:2] == packet[:2]

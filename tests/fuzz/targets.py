@@ -26,16 +26,18 @@ from urllib.parse import urlsplit
 import h11
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.script import Script, with_tail
-from sandbox_core.config.git import GitError
-from sandbox_core.egress import heads, hello, knocks, names, socks
+from sandbox_core.claude.entry.script import Script, with_tail
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.masking import compression, extract, jwt
-from sandbox_core.egress.masking.ranges import ByteRange
+from sandbox_core.egress.masking.collecting import extract, jwt
 from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable, Unsafe
 from sandbox_core.egress.masking.replacer import Replacer, Stream
-from sandbox_core.egress.masking.websocket import FrameRedactor
-from sandbox_core.egress.opening import protocol_of
+from sandbox_core.egress.masking.traffic import compression
+from sandbox_core.egress.masking.traffic.ranges import ByteRange
+from sandbox_core.egress.masking.traffic.websocket import FrameRedactor
+from sandbox_core.egress.proxy import heads, hello, socks
+from sandbox_core.egress.proxy.opening import protocol_of
+from sandbox_core.egress.transparent import dns_server, syn_capture
+from sandbox_core.host.git import GitError
 from sandbox_core.policy.hosts import HostPattern, as_address, authority, parse_authority
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
@@ -45,7 +47,7 @@ from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import plain_commands
 from sandbox_core.policy.shell_words import value_of, variables_in
 from sandbox_core.policy.urls import url_target
-from sandbox_core.repo import gitconfig, index
+from sandbox_core.repo.formats import gitconfig, index
 from sandbox_core.session.explain import evidence
 from tests.fuzz import references
 
@@ -262,11 +264,11 @@ def dns_query(data):
         asked.append((name, wanted))
         return None if name.startswith("no") else "192.0.2.1" if wanted else ""
 
-    if (reply := names.answer(data, look_up)) is None:
+    if (reply := dns_server.answer(data, look_up)) is None:
         assert not asked
         return False
     assert reply[:2] == data[:2] and reply[2] & 0x80 and len(reply) <= 512
-    assert names.answer(reply, look_up) is None  # or two resolvers could keep each other busy
+    assert dns_server.answer(reply, look_up) is None  # or two resolvers could keep each other busy
     labels, at = [], 12
     while size := reply[at]:
         labels.append(reply[at + 1 : at + 1 + size])
@@ -284,7 +286,7 @@ def syn_packet(data):
     start = (data[0] & 15) * 4 if data else 0
     if start < 20 or len(data) < start + 20:
         return False
-    sent, door = [], knocks.Knocks.__new__(knocks.Knocks)
+    sent, door = [], syn_capture.Knocks.__new__(syn_capture.Knocks)
     door.socket = SimpleNamespace(recv=lambda _: data, sendto=lambda out, _: sent.append(out))
     knock = next(door.waiting())
     port = int.from_bytes(data[start + 2 : start + 4], "big")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sandbox_core.claude.host_settings import Flags
+from sandbox_core.claude.client_settings import Flags
 from tests.support.claude import Claude
 from tests.support.claude_stand_in import eventually
 from tests.support.world import SECRET

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sandbox_core.claude.own_commands import is_report
+from sandbox_core.claude.tools.own_commands import is_report
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from sandbox_core.config.folders import Folders
+from sandbox_core.host.folders import Folders
 from tests.held.test_holding import JOB, held
 from tests.repo.test_daily import out
 from tests.support.claude_stand_in import finished

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox_core.claude.script import Script
+from sandbox_core.claude.entry.script import Script
 from tests.support.claude import PROMPTING, Claude, trust
 from tests.support.claude_stand_in import (
     data_folder,

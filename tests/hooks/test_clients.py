@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_core.config import client
+from sandbox_core.host import client_version
 from tests.support.claude import BYPASS, CHECKOUT, Claude, older_claude
 from tests.support.claude_stand_in import data_folder
 from tests.support.doctor import Report
 from tests.support.installing import as_a_new_user, is_confined, ok, session
 from tests.support.world import linux_only
 
-OLDEST = client.dotted(client.OLDEST)
+OLDEST = client_version.dotted(client_version.OLDEST)
 TOO_OLD = ["2.1.294", "2.0.76"]
 
 

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandbox_core.claude import slots, wire
-from sandbox_core.claude.channel import Channel
-from sandbox_core.claude.live import tell_sessions
-from sandbox_core.config.place import Place
+from sandbox_core.claude import wire
+from sandbox_core.claude.entry.socket_caller import Channel
+from sandbox_core.claude.supervisor import fifos
+from sandbox_core.claude.supervisor.running_sessions import tell_sessions
+from sandbox_core.host.place import Place
 from tests.support.claude_stand_in import data_folder, eventually, supervisor_of
 
 
@@ -61,7 +62,7 @@ def test_many_gates_at_once_get_one_supervisor_and_their_own_answers(host):
 def test_slots_claimed_by_killed_gates_come_back(host):
     write_outside(host)
     folder = slot_folder(host)
-    for number in range(slots.COUNT):
+    for number in range(fifos.COUNT):
         (folder / f"{number}.claim").touch()
         os.utime(folder / f"{number}.claim", (0, 0))
     assert write_outside(host) == "deny"
@@ -102,7 +103,7 @@ def test_a_stalled_request_is_given_up(monkeypatch, tmp_path):
         theirs.send(wire.encode(b"hook")[:-1])
         Channel(ours).request()
 
-    slots.Slot(tmp_path, 0, lambda *_: b"answer").start()
+    fifos.Slot(tmp_path, 0, lambda *_: b"answer").start()
     eventually(lambda: not (tmp_path / "0.claim").exists())
     with open(tmp_path / "0.out", "rb") as reply, open(tmp_path / "0.in", "wb", 0) as request:
         request.write(wire.encode(b"hook")[:-1])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.claude.script import Script
+from sandbox_core.claude.entry.script import Script
 from tests.support.claude_stand_in import tool_script
 
 PIECES = ["'", '"', "'\"'\"'", " && eval '", " < /dev/null", " && pwd -P >| /x", "\n", "\\", "a é"]

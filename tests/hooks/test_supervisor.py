@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandbox_core.config.folders import PACKAGE
+from sandbox_core.host.folders import PACKAGE
 from tests.support.claude import CHECKOUT
 from tests.support.claude_stand_in import (
     StandIn,
@@ -164,7 +164,9 @@ def test_an_upgrade_to_another_protocol_replaces_the_supervisor(host, install):
 
 
 def test_a_supervisor_that_cannot_start_says_why(host, install):
-    (server,) = install("broken").glob("lib/*/site-packages/sandbox_core/claude/server.py")
+    (server,) = install("broken").glob(
+        "lib/*/site-packages/sandbox_core/claude/supervisor/server.py"
+    )
     server.write_text("import a_missing_library\n")
     done = finished(host.start("touch ran"))
     assert done.returncode == 125

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from sandbox_core.config import installation
-from sandbox_core.config.place import Place
-from sandbox_core.config.runs import temporary_folder
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import temporary_folder
+from sandbox_core.setup import installation
 from tests.support.claude import CHECKOUT
 
 

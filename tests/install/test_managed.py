@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from sandbox_core.config import team
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
+from sandbox_core.setup import team
 from tests.support.claude import CHECKOUT
 from tests.support.installing import (
     SOURCE,

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox_core.confine.macos.files import LEVELS_COMPARED
-from sandbox_core.confine.macos.names import FOLDS_TO_ASCII
+from sandbox_core.confine.macos.file_profile import LEVELS_COMPARED
+from sandbox_core.confine.macos.name_regexes import FOLDS_TO_ASCII
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.sbpl import TooComplex
 from sandbox_core.confine.macos.volume import Volume, as_written

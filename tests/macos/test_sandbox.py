@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from sandbox_core.confine.backend import Unavailable
-from sandbox_core.confine.macos import launch
-from sandbox_core.confine.macos.sandbox import SeatbeltSandbox
+from sandbox_core.confine.macos import exec_step
+from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.files import FileRules
@@ -29,7 +29,7 @@ def stand_in(tmp_path, monkeypatch):
         program = tmp_path / "sandbox-exec"
         program.write_text(f'#!/bin/sh\n{body}\nshift 2\nexec "$@"\n')
         program.chmod(0o755)
-        monkeypatch.setattr(launch, "SANDBOX_EXEC", str(program))
+        monkeypatch.setattr(exec_step, "SANDBOX_EXEC", str(program))
 
     if sys.platform != "darwin":
         install("")
@@ -90,7 +90,7 @@ import os, pathlib, sys
 from sandbox_core.confine.macos import launch, sandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import FileRules
-launch.SANDBOX_EXEC = sys.argv[1]
+exec_step.SANDBOX_EXEC = sys.argv[1]
 made = sandbox.SeatbeltSandbox(pathlib.Path("/"))
 made.start()
 made.apply(Plan(FileRules([], "/home")))
@@ -98,7 +98,7 @@ made.spawn(["/bin/sh", "-c", "echo up; sleep 600"], os.environ, "/", (0, 1, 2))
 print("up", flush=True)
 sys.stdin.read()
 """
-    argv = [sys.executable, "-c", program, launch.SANDBOX_EXEC]
+    argv = [sys.executable, "-c", program, exec_step.SANDBOX_EXEC]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:
         assert supervisor.stdout.read(6) == b"up\nup\n"
         supervisor.kill()
@@ -137,6 +137,6 @@ def test_nothing_runs_after_a_profile_is_rejected(sandbox, stand_in):
 
 
 def test_loader_variables_reach_the_command_but_not_sandbox_exec():
-    arguments, variables = launch.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
+    arguments, variables = exec_step.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
     assert arguments[-2:] == ["DYLD_LIBRARY_PATH=/p/lib", "tool"]
     assert "DYLD_LIBRARY_PATH" not in variables

@@ -32,7 +32,9 @@ sys.modules["sandbox_core.confine.linux"] = None
 from sandbox_core.confine.macos import launch
 launch.SANDBOX_EXEC = os.environ["STAND_IN"]
 """
-WITHOUT_THE_PROBE = "from sandbox_core.session import enclosure; enclosure.probe = lambda *_: None"
+WITHOUT_THE_PROBE = (
+    "from sandbox_core.session import running_sandbox; running_sandbox.probe = lambda *_: None"
+)
 
 
 @pytest.fixture
@@ -63,7 +65,9 @@ for name in names:
 """
     done = mac.call([sys.executable, "-Ic", AS_MACOS + every])
     assert done.returncode == 0, done.stdout
-    assert {"sandbox_core.claude.supervisor", "sandbox_core.cli.doctor"} < {*done.stdout.split()}
+    assert {"sandbox_core.claude.supervisor.__main__", "sandbox_core.cli.doctor"} < {
+        *done.stdout.split()
+    }
 
 
 def test_nothing_runs_if_the_first_probe_is_not_refused(mac):

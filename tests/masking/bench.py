@@ -6,8 +6,8 @@ from itertools import pairwise
 import h11
 
 from sandbox_core.egress.masking.vault import Vault
-from sandbox_core.policy.credentials import Credentials, Mask
 from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.masks import Credentials, Mask
 from sandbox_core.policy.origin import Origin, Scope
 
 HOST = "api.test"

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.egress.masking.reach import within_reach
+from sandbox_core.egress.masking.collecting.reach import within_reach
 from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.host.place import Place
 from tests.masking.bench import TOKEN, Call
 from tests.support.world import SECRET, linux_only
 

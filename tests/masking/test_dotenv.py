@@ -2,8 +2,8 @@
 
 import pytest
 
-from sandbox_core.egress.masking.dotenv import default_extract
-from sandbox_core.egress.masking.extract import find_spans
+from sandbox_core.egress.masking.collecting.dotenv import default_extract
+from sandbox_core.egress.masking.collecting.extract import find_spans
 from tests.support.world import SECRET, linux_only
 
 MASK = ("credentials", "mask", ".env", "--host", "api.example.test")

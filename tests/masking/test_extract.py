@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sandbox_core.egress.masking.extract import translate
+from sandbox_core.egress.masking.collecting.extract import translate
 from sandbox_core.egress.masking.refusal import Unmaskable
 
 TEXT = "A=one two\r\nkey: \"é٣3\"\xa0x\nAZ a{,2} [b]&-~ q'it' $1 /p/\tend\n"

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.egress.masking.refusal import Refused
-from sandbox_core.policy.credentials import AwsPair
+from sandbox_core.policy.masks import AwsPair
 from tests.masking.bench import HOST, Call, mask, opened
 
 REAL = {

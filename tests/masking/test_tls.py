@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import trustme
 
-from sandbox_core.policy.credentials import TlsTermination
 from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.masks import TlsTermination
 from tests.masking.bench import HOST, TOKEN, mask, opened
 
 

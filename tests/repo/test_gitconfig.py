@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox_core.config.git import GitError
-from sandbox_core.repo import gitconfig, harmless, untrusted
-from sandbox_core.repo.excludes import literal
+from sandbox_core.fs import nofollow
+from sandbox_core.host.git import GitError
+from sandbox_core.repo.formats import gitconfig, harmless
+from sandbox_core.repo.overlay.excludes import literal
 
 awkward = st.text(st.sampled_from('ab .#;"\\[]=\t\né'), max_size=8)
 names = st.from_regex(r"[a-z][a-z0-9-]{0,4}", fullmatch=True)
@@ -117,10 +118,10 @@ def test_following_links_agrees_with_realpath(tmp_path):
     @given(st.lists(st.sampled_from(["a", "b", "down", "top", "up", "..", ".", ""]), max_size=8))
     def agrees(parts):
         path = "/".join([str(tmp_path), *parts])
-        assert untrusted.follow(path).end == os.path.realpath(path)
+        assert nofollow.follow(path).end == os.path.realpath(path)
 
     agrees()
-    assert untrusted.follow("/proc/self/cwd/x").end is None
+    assert nofollow.follow("/proc/self/cwd/x").end is None
 
 
 def test_an_ignore_pattern_matches_its_name_and_no_neighbour(world):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sandbox_core.config.git_sources import GitSources, as_parameters
+from sandbox_core.host.git_sources import GitSources, as_parameters
 from tests.support.live import Live
 from tests.support.world import SECRET, linux_only
 

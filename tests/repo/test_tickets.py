@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
-from sandbox_core.config.runs import announce, temporary_folder
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import announce, temporary_folder
 from tests.repo.test_daily import out, quietly
 from tests.support.claude import Claude, trust
 from tests.support.live import Live

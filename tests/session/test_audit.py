@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from sandbox_core.policy.decision import Decision
-from sandbox_core.session import audit
-from sandbox_core.session.audit import DAY, AuditLog, log_files
-from sandbox_core.session.history import History
-from sandbox_core.session.scrub import MAX_TEXT, scrub
+from sandbox_core.session.audit import audit_log
+from sandbox_core.session.audit.audit_log import DAY, AuditLog, log_files
+from sandbox_core.session.audit.history import History
+from sandbox_core.session.audit.scrub import MAX_TEXT, scrub
 
 
 class Clock:
@@ -41,7 +41,7 @@ def test_an_entry_is_one_versioned_line_that_only_the_user_can_read(tmp_path):
 def test_eight_processes_lose_no_entry_while_files_fill_up(tmp_path):
     program = """
 import pathlib, sys
-from sandbox_core.session import audit
+from sandbox_core.session.audit import audit_log as audit
 audit.FILE_BYTES = 20_000
 log = audit.AuditLog(pathlib.Path(sys.argv[1]), 30, str)
 for n in range(300):
@@ -58,8 +58,8 @@ assert not log.notes()
 
 
 def test_the_oldest_files_go_when_the_log_is_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(audit, "FILE_BYTES", 1000)
-    monkeypatch.setattr(audit, "TOTAL_BYTES", 5000)
+    monkeypatch.setattr(audit_log, "FILE_BYTES", 1000)
+    monkeypatch.setattr(audit_log, "TOTAL_BYTES", 5000)
     log = AuditLog(tmp_path, 30, str)
     for n in range(500):
         log.record("command", command=str(n))
@@ -87,7 +87,7 @@ def test_a_log_that_the_user_deleted_starts_again(tmp_path):
 def test_a_write_that_fails_is_reported_and_costs_only_that_entry(tmp_path):
     program = """
 import pathlib, resource, sys
-from sandbox_core.session.audit import AuditLog
+from sandbox_core.session.audit.audit_log import AuditLog
 log = AuditLog(pathlib.Path(sys.argv[1]), 30, str)
 log.record("command", command="before")
 limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -126,7 +126,7 @@ def test_a_flood_of_hosts_is_cut_short_and_says_so(tmp_path):
     clock.now += 60
     log.decision(reach("later.example"))
     *kept, omitted, later = entries(tmp_path)
-    assert len(kept) == audit.CONNECTIONS_PER_MINUTE
+    assert len(kept) == audit_log.CONNECTIONS_PER_MINUTE
     assert (omitted["kind"], omitted["count"]) == ("omitted", 1000 - len(kept))
     assert later["subject"] == "later.example"
 

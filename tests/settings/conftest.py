@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from tests.support.world import SETTINGS
 
 

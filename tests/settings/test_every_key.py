@@ -2,8 +2,8 @@
 
 import pytest
 
-from sandbox_core.config.schema import dotted_keys
-from sandbox_core.config.scopes import KEYS
+from sandbox_core.config.settings.schema import dotted_keys
+from sandbox_core.config.settings.scopes import KEYS
 from sandbox_core.policy.grants import Grant
 
 # The scopes in which a value counts: without a lock, and under one.

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from sandbox_core.config.files import MAX_BYTES, SettingsError
 from sandbox_core.config.loader import LivePolicy, load, opted_in
+from sandbox_core.config.settings.reader import MAX_BYTES, SettingsError
 
 HIDE = {"sandbox.filesystem.denyRead": ["~/notes"]}
 OPEN_KUBE = {"sandbox.filesystem.allowRead": ["~/.kube"]}

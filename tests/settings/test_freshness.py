@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from sandbox_core.config.listing import rows
 from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.rules.rows import rows
 from tests.support.live import Live
 
 LOAD = """

@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
-from sandbox_core.config.files import SettingsError
-from sandbox_core.config.foreign import Conversion
+from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.setup.foreign import Conversion
 from tests.support.world import SECRET, SETTINGS
 
 HAPPY = {

@@ -3,10 +3,10 @@
 import json
 import re
 
-from sandbox_core.config.folders import ASSETS
-from sandbox_core.config.profiles import profile_names, read_profile
-from sandbox_core.config.schema import schema, validate
-from sandbox_core.config.scopes import KEYS
+from sandbox_core.config.settings.profiles import profile_names, read_profile
+from sandbox_core.config.settings.schema import schema, validate
+from sandbox_core.config.settings.scopes import KEYS
+from sandbox_core.host.folders import ASSETS
 
 PAGE = (ASSETS / "docs/settings.md").read_text()
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sandbox_core.config.files import SettingsError
-from sandbox_core.config.foreign import Conversion
-from sandbox_core.config.listing import rows
-from sandbox_core.config.schema import dotted_keys
-from sandbox_core.config.scopes import KEYS
+from sandbox_core.config.rules.rows import rows
+from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.config.settings.schema import dotted_keys
+from sandbox_core.config.settings.scopes import KEYS
+from sandbox_core.setup.foreign import Conversion
 from tests.support.world import SECRET
 
 FS, NET = "sandbox.filesystem.", "sandbox.network."

@@ -1,8 +1,8 @@
 import json
 
-from sandbox_core.cli.status_report import Status
-from sandbox_core.cli.status_text import StatusText
-from sandbox_core.config.listing import KINDS
+from sandbox_core.cli.terminal.status_report import Status
+from sandbox_core.cli.terminal.status_text import StatusText
+from sandbox_core.config.rules.rows import KINDS
 from tests.support.world import SECRET
 
 EVERYTHING = {

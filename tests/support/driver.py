@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
 from sandbox_core.session.session import Session

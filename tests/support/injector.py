@@ -19,7 +19,7 @@ from importlib import import_module
 import jsonschema  # noqa: F401  loaded once, and not in each run
 
 import sandbox_core
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_core.config.place import MANAGED_DIR
+from sandbox_core.host.place import MANAGED_DIR
 from tests.support.claude import CHECKOUT, Claude, claude_binary, trust
 
 SOURCE = "https://git.example.com/tools/pinfold.git"

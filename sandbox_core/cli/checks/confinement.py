@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from sandbox_core.cli.checks.finding import REPORT, Finding
-from sandbox_core.cli.checks.hooks import RUNNERS
-from sandbox_core.cli.checks.probe import Probed
+from sandbox_core.cli.checks.probing import Probed
+from sandbox_core.cli.checks.user_hooks import RUNNERS
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 

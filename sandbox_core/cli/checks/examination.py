@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sandbox_core.cli.checks import client, confinement, credentials, hooks, hosts, setup
+from sandbox_core.cli.checks import (
+    client_check,
+    confinement,
+    network_gate,
+    secrets,
+    set_up,
+    user_hooks,
+)
 from sandbox_core.cli.checks.finding import Check, Finding
-from sandbox_core.cli.checks.probe import run_probes
-from sandbox_core.config.place import Place
+from sandbox_core.cli.checks.probing import run_probes
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -24,12 +31,12 @@ Found = dict[str, list[Finding]]
 
 def examine(place: Place, environ: Mapping[str, str]) -> list[Check]:
     found: Found = {name: [] for name in _TITLES}
-    found["setup"] += setup.dependencies(place)
+    found["setup"] += set_up.dependencies(place)
     try:
         with Session.temporary(place, environ) as session:
             _probe(session, found)
             _review(session, found)
-            found["setup"] += client.claude_code(place, session.settings().enabled)
+            found["setup"] += client_check.claude_code(place, session.settings().enabled)
     except (PinfoldError, OSError) as error:
         found["setup"].append(Finding.of_error(error))
     return [Check(name, title, (*found[name],) or (_UNPROVEN,)) for name, title in _TITLES.items()]
@@ -37,7 +44,7 @@ def examine(place: Place, environ: Mapping[str, str]) -> list[Check]:
 
 def _probe(session: Session, found: Found) -> None:
     place, policy = session.place, session.policy()
-    within_reach = credentials.find(place, policy, session.environ)
+    within_reach = secrets.find(place, policy, session.environ)
     try:
         probed = run_probes(session, within_reach.all_files())
     except (PinfoldError, OSError) as error:
@@ -47,8 +54,8 @@ def _probe(session: Session, found: Found) -> None:
         return
     found["confinement"] += confinement.probes(probed, policy)
     found["confinement"] += (Finding("note", limit) for limit in session.limits())
-    found["credentials"] += credentials.probes(probed, within_reach, policy)
-    found["hosts"] += hosts.probes(probed)
+    found["credentials"] += secrets.probes(probed, within_reach, policy)
+    found["hosts"] += network_gate.probes(probed)
 
 
 def _review(session: Session, found: Found) -> None:
@@ -58,10 +65,10 @@ def _review(session: Session, found: Found) -> None:
         *confinement.exclusions(policy),
         *confinement.switches(policy),
         *confinement.search_path(policy, session.environ),
-        *hooks.run_outside(place, policy.files.for_commands()),
+        *user_hooks.run_outside(place, policy.files.for_commands()),
     )
-    found["hosts"] += hosts.breadth(place, policy.network)
+    found["hosts"] += network_gate.breadth(place, policy.network)
     flagged = {finding.origin for finding in found["confinement"]} - {None}
-    found["setup"] += setup.bubblewrap(policy)
-    found["setup"] += setup.watching(place)
-    found["setup"] += (one for one in setup.in_force(policy) if one.origin not in flagged)
+    found["setup"] += set_up.bubblewrap(policy)
+    found["setup"] += set_up.watching(place)
+    found["setup"] += (one for one in set_up.in_force(policy) if one.origin not in flagged)

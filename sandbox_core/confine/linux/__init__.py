@@ -1,1 +1,4 @@
-"""The Linux backend: bubblewrap's namespaces, mounts, Landlock and seccomp."""
+"""The Linux backend: namespaces, mounts, Landlock and seccomp.
+
+The keeper, the runner and the broker import only light modules, and do so before they start.
+"""

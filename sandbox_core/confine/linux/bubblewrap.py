@@ -7,9 +7,9 @@ import os
 import subprocess
 import sys
 
-from sandbox_core.config.programs import system_program
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.confine.linux import diagnosis
+from sandbox_core.host.programs import system_program
 
 _INIT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "init.py")
 

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from sandbox_core.config.programs import system_program
+from sandbox_core.host.programs import system_program
 
 _INSTALL = {
     "apt-get": "sudo apt-get install bubblewrap",

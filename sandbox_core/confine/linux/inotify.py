@@ -10,7 +10,7 @@ import termios
 from contextlib import suppress
 
 from sandbox_core.confine.linux.syscalls import call
-from sandbox_core.confine.watcher import Listener
+from sandbox_core.fs.watcher import Listener
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
 _OVERFLOW, _ONLY_FOLDER, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 1 << 24, 1 << 25, 1 << 30

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
-from sandbox_core.confine.linux.broker.server import Broker, try_out
+from sandbox_core.confine.linux.broker.loop import Broker, try_out
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
 

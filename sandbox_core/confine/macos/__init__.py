@@ -1,1 +1,4 @@
-"""The macOS backend: a generated Seatbelt profile."""
+"""The macOS backend: a Plan as a Seatbelt profile.
+
+`profile` puts it together, and `seatbelt_sandbox` runs commands under it.
+"""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sandbox_core.confine.macos.files import FileProfile
-from sandbox_core.confine.macos.names import exact
-from sandbox_core.confine.macos.paths import Locate, PathFilters
+from sandbox_core.confine.macos.file_profile import FileProfile
+from sandbox_core.confine.macos.name_regexes import exact
+from sandbox_core.confine.macos.path_filters import Locate, PathFilters
 from sandbox_core.confine.macos.sbpl import Filter, but, rule, string, where
 from sandbox_core.confine.macos.system import RESOLVER, device_rules, process_rules
 from sandbox_core.confine.plan import Plan

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from sandbox_core.egress.masking.replacer import Replacer
 from sandbox_core.egress.masking.secret import Permit, Secret, listed
-from sandbox_core.policy.credentials import Credentials
 from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.masks import Credentials
 
 MAX_RETIRED = 32
 

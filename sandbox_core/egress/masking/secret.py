@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sandbox_core.egress.masking import spellings
 from sandbox_core.egress.masking.replacer import Pair
+from sandbox_core.egress.masking.traffic import spellings
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.network import is_loopback
 

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox_core.egress.masking.masking import Masking
-from sandbox_core.policy.credentials import Credentials, TlsTermination
 from sandbox_core.policy.hosts import authority
+from sandbox_core.policy.masks import Credentials, TlsTermination
 from sandbox_core.policy.origin import Origin, Scope
 
 if TYPE_CHECKING:
     import ssl
 
-    from sandbox_core.egress.masking.authority import Authority
-    from sandbox_core.egress.masking.exchange import Exchange
+    from sandbox_core.egress.masking.certificates.authority import Authority
+    from sandbox_core.egress.masking.certificates.termination import Termination
+    from sandbox_core.egress.masking.collecting.reach import Writable
     from sandbox_core.egress.masking.keyring import Keyring
-    from sandbox_core.egress.masking.reach import Writable
-    from sandbox_core.egress.masking.termination import Termination
+    from sandbox_core.egress.masking.traffic.exchange import Exchange
 
 __all__ = ["Masking", "Vault"]
 
@@ -84,14 +84,14 @@ class Vault:
         """The rewriter for one request and its reply, or None if both pass as they are."""
         if not (keyring := self._keyring) or not (permit := keyring.permit(host, port, tls)):
             return None
-        from sandbox_core.egress.masking.exchange import Exchange
+        from sandbox_core.egress.masking.traffic.exchange import Exchange
 
         return Exchange(authority(host, port), permit, keyring.redactor)
 
     def _load(
         self, credentials: Credentials, writable: Writable, tls_files: list[object]
     ) -> Masking:
-        from sandbox_core.egress.masking.collection import Collection
+        from sandbox_core.egress.masking.collecting.collection import Collection
         from sandbox_core.egress.masking.keyring import Keyring
 
         found = Collection(self._public / "masks", self._environ, writable, self._can_mask_files)
@@ -121,8 +121,8 @@ class Vault:
     def _terminate(
         self, settings: TlsTermination, writable: Writable, tls_files: list[object]
     ) -> Termination:
-        from sandbox_core.egress.masking.authority import Authority
-        from sandbox_core.egress.masking.termination import Termination
+        from sandbox_core.egress.masking.certificates.authority import Authority
+        from sandbox_core.egress.masking.certificates.termination import Termination
 
         if not self._termination or self._tls_inputs != (settings, tls_files):
             self._authority = self._authority or Authority.generate()
@@ -140,6 +140,6 @@ def _tls_files(settings: TlsTermination) -> list[str]:
 def _fingerprints(paths: list[str]) -> list[object]:
     if not paths:
         return []
-    from sandbox_core.egress.masking.source import fingerprint
+    from sandbox_core.egress.masking.collecting.source import fingerprint
 
     return [fingerprint(path) for path in paths]

@@ -1,1 +1,4 @@
-"""Says what the sandbox refused a command, and nothing when it was not the cause."""
+"""The lines that follow a command's output: what was refused, by which rule, and the fix.
+
+The output only chooses what the policy is asked.
+"""

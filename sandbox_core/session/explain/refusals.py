@@ -16,7 +16,7 @@ from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.patterns import inside, lineage, tilde
 from sandbox_core.session.explain.evidence import complaints, local_ports_in, paths_in
 from sandbox_core.session.explain.narrowest import is_shared, with_narrowest_fix
-from sandbox_core.session.links import judge
+from sandbox_core.session.link_judge import judge
 from sandbox_core.session.reachable import devices
 from sandbox_core.session.session import Session
 

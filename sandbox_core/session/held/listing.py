@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.session.held.review import Change
 

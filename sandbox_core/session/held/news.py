@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.repo.wording import some
 from sandbox_core.session.held import versions

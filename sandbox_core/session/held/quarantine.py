@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.config.place import Place
+from sandbox_core.fs import nofollow
+from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, join, lineage
-from sandbox_core.repo import untrusted
-from sandbox_core.session.audit import timestamp
+from sandbox_core.session.audit.audit_log import timestamp
+from sandbox_core.session.audit.history import History
 from sandbox_core.session.held import versions
 from sandbox_core.session.held.versions import FOLDER, Item
-from sandbox_core.session.history import History
 
 _NAME = re.compile(r"(\d{8}-\d{6})-[0-9a-f]{6}-(.+)", re.DOTALL)
 _KEPT_OF_A_NAME = 50
@@ -55,7 +55,7 @@ def put_back(source: Path, path: str, item: Item | None, store: Path) -> None:
         raise OSError(errno.EINVAL, f"it has to be moved by hand, from {source}")
     if there is None:
         for folder in reversed(list(lineage(os.path.dirname(path)))):
-            if not untrusted.kind(folder):
+            if not nofollow.kind(folder):
                 versions.put(folder, Item(FOLDER))
         versions.put(path, item)
     elif there.version != item.version:

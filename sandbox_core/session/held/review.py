@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox_core.config.place import Place
+from sandbox_core.fs import nofollow
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join, tilde
-from sandbox_core.repo import untrusted
 from sandbox_core.session.held import quarantine, versions
 from sandbox_core.session.held.copy import CONFIG, HeldCopy
 from sandbox_core.session.held.news import short
@@ -151,7 +151,7 @@ class Review:
             below = change.path[len(copy.root) :]
             with ExitStack() as stack:
                 if copy.nature == CONFIG:
-                    stack.enter_context(untrusted.locked(change.path))
+                    stack.enter_context(nofollow.locked(change.path))
                 now = copy.real_item(below)
                 shown = change.before and change.before.version
                 emptied = now is None and shown == Version(FOLDER)  # by this same accept
@@ -164,7 +164,7 @@ class Review:
         if change.state == QUARANTINED:
             quarantine.discard(change.source, self._quarantine)
         elif change.state == REMOVED:
-            if untrusted.kind(change.path):
+            if nofollow.kind(change.path):
                 raise _Conflict("a conflict: there is a new file of that name, which stays.")
             versions.put(change.path, change.before)
             self._forget(change)

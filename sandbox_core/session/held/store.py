@@ -11,15 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.config.place import Place
 from sandbox_core.confine.backend import Copy
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
-from sandbox_core.repo import untrusted
-from sandbox_core.repo.untrusted import Content
-from sandbox_core.session import stubs
-from sandbox_core.session.held import versions
+from sandbox_core.session.held import stubs, versions
 from sandbox_core.session.held.copy import VERSION, HeldCopy
 from sandbox_core.session.held.versions import Item
 
@@ -154,7 +153,7 @@ class Store:
 
     def mark(self, kept: Kept) -> None:
         fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
-        untrusted.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
+        nofollow.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
         self._kept = [*(each for each in self._kept if each.folder != kept.folder), kept]
 
     def forget(self, kept: Kept) -> None:
@@ -178,7 +177,7 @@ class Store:
                 continue
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                 if (
-                    not untrusted.kind(copy.root)
+                    not nofollow.kind(copy.root)
                     and files.access(os.path.dirname(copy.root)) == "write"
                 ):
                     stubs.make(copy.root, copy.is_folder)

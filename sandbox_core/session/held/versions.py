@@ -10,10 +10,10 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.fs.stamps import is_recent
 from sandbox_core.policy.patterns import join
-from sandbox_core.repo import untrusted
-from sandbox_core.repo.untrusted import Content
-from sandbox_core.repo.watch import is_recent
 
 MAX_BYTES = 128 << 20  # for all the copies of one project together
 _LEAST_BYTES = 4096  # what any name counts as, so that their number has a limit too
@@ -56,7 +56,7 @@ def too_large(path: str) -> OSError:
 
 def read(path: str) -> Item | None:
     try:
-        with untrusted.pinned(os.path.dirname(path)) as folder:
+        with nofollow.pinned(os.path.dirname(path)) as folder:
             return _read(folder, os.path.basename(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -64,9 +64,9 @@ def read(path: str) -> Item | None:
 
 def put(path: str, item: Item | None, in_place: bool = False) -> None:
     """A folder that is in the way, or is to go, has to be empty. Its own folder has to exist."""
-    with untrusted.pinned(os.path.dirname(path)) as folder:
+    with nofollow.pinned(os.path.dirname(path)) as folder:
         name = os.path.basename(path)
-        there = untrusted.kind(path)
+        there = nofollow.kind(path)
         if there == stat.S_IFDIR and not (item and item.kind == FOLDER):
             os.rmdir(name, dir_fd=folder)
         elif there and there != stat.S_IFDIR and not (item and item.kind in (FILE, PROGRAM)):
@@ -80,9 +80,9 @@ def put(path: str, item: Item | None, in_place: bool = False) -> None:
             os.symlink(item.data, os.fsencode(name), dir_fd=folder)
         elif in_place and there:  # it is mounted, and no link can take its place
             os.chmod(name, item.mode | stat.S_IRUSR | stat.S_IWUSR, dir_fd=folder)
-            untrusted.overwrite(path, Content(item.data, item.modified))
+            nofollow.overwrite(path, Content(item.data, item.modified))
         else:
-            untrusted.replace(path, Content(item.data, item.modified), item.mode)
+            nofollow.replace(path, Content(item.data, item.modified), item.mode)
 
 
 class Scanner:
@@ -97,7 +97,7 @@ class Scanner:
         earlier, self._known = self._known, {}
         tree: Tree = {}
         above, name = os.path.split(self._root)
-        with suppress(FileNotFoundError, NotADirectoryError), untrusted.pinned(above) as folder:
+        with suppress(FileNotFoundError, NotADirectoryError), nofollow.pinned(above) as folder:
             try:
                 self._visit(folder, name, "", tree, earlier, skipped)
             except PermissionError:
@@ -130,7 +130,7 @@ class Scanner:
         inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
         try:
             for child in os.listdir(inner):
-                if f"{below}/{child}" not in skipped and not child.endswith(untrusted.DRAFT):
+                if f"{below}/{child}" not in skipped and not child.endswith(nofollow.DRAFT):
                     try:
                         self._visit(inner, child, f"{below}/{child}", tree, earlier, skipped)
                     except PermissionError:
@@ -146,10 +146,10 @@ def remove_tree(path: str) -> None:
     import shutil
 
     Scanner(path, is_own=True).scan()
-    if untrusted.kind(path) == stat.S_IFDIR:
+    if nofollow.kind(path) == stat.S_IFDIR:
         shutil.rmtree(path, ignore_errors=True)
     else:
-        untrusted.remove(path)
+        nofollow.remove(path)
 
 
 def _version(folder: int, name: str, found: os.stat_result) -> Version:
@@ -167,7 +167,7 @@ def _read(folder: int, name: str) -> Item:
         return Item(FOLDER if stat.S_ISDIR(found.st_mode) else OTHER, mode=mode)
     fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
-        data, modified = untrusted.read_open(fd, name, MAX_BYTES)
+        data, modified = nofollow.read_open(fd, name, MAX_BYTES)
     finally:
         os.close(fd)
     return Item(PROGRAM if mode & stat.S_IXUSR else FILE, data, mode, modified)

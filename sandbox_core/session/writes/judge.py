@@ -10,21 +10,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.config.faults import describe
-from sandbox_core.config.place import Place
 from sandbox_core.confine.backend import Broker
-from sandbox_core.confine.writes import DONE, FAIL, GO, MOVE, Question, Verdict
+from sandbox_core.confine.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.faults import describe
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
-from sandbox_core.repo import untrusted
-from sandbox_core.repo.git_paths import LOCKS, Role
+from sandbox_core.repo.checks.git_paths import LOCKS, Role
 from sandbox_core.session.held.copy import HOOKS, PLAIN
 from sandbox_core.session.held.store import Store
 from sandbox_core.session.writes import moves
-from sandbox_core.session.writes.checked import CheckedWrites
-from sandbox_core.session.writes.held import HeldWrites
+from sandbox_core.session.writes.checked_writes import CheckedWrites
+from sandbox_core.session.writes.held_writes import HeldWrites
 from sandbox_core.session.writes.terms import Failure, Refusal, Terms
 
 _RULE = Origin(Scope.BUILTIN, "nothing that a command writes may run outside the sandbox")
@@ -133,7 +133,7 @@ class WriteJudge:
         root = plan.files.held_root(path) if access != "write" else None
         if access != "write" and not (root or self._is_spared(terms, question)):
             raise Failure(errno.EROFS)
-        if path.endswith(untrusted.DRAFT) or (
+        if path.endswith(nofollow.DRAFT) or (
             question.kind and path in plan.links and root in (None, path)
         ):
             raise Failure(errno.EBUSY)

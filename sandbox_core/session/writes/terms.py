@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sandbox_core.confine.plan import Plan
-from sandbox_core.repo.git_paths import GitPaths
-from sandbox_core.repo.stand_ins import Hidden
+from sandbox_core.repo.checks.git_paths import GitPaths
+from sandbox_core.repo.overlay.stand_ins import Hidden
 
 IN_THEIR_TERMINAL = "Ask the user to do this in their own terminal."
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker import paths
+from sandbox_core.confine.linux.broker import resolving
 from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
 from sandbox_core.confine.linux.broker.drafts import Drafts, pour
-from sandbox_core.confine.linux.broker.paths import Entry, followed, locate, locate_target
+from sandbox_core.confine.linux.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.confine.linux.broker.screen import Screen
 from sandbox_core.confine.linux.syscalls import (
     AT_EMPTY_PATH,
@@ -25,7 +25,7 @@ from sandbox_core.confine.linux.syscalls import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
 )
-from sandbox_core.confine.writes import COPY, DONE, DRAFT, GO, MOVE, Question, Verdict
+from sandbox_core.confine.verdicts import COPY, DONE, DRAFT, GO, MOVE, Question, Verdict
 
 Opened = tuple[int, int, bool]  # a descriptor, the flags that were asked for, and `at_once`
 
@@ -108,7 +108,7 @@ class Operations:
         theirs = self._caller.descriptor(fd)
         if fcntl.fcntl(theirs, fcntl.F_GETFL) & os.O_PATH:
             raise failure(errno.EBADF)
-        self._chmod(paths.entry_of(self._caller, theirs), mode)
+        self._chmod(resolving.entry_of(self._caller, theirs), mode)
 
     def mkdir(self, start: int, address: int, mode: int) -> None:
         if entry := self._permit("mkdir", self._locate(start, address)):
@@ -210,7 +210,7 @@ class Operations:
         caller = self._caller
         if not text and flags & AT_EMPTY_PATH:
             fd = caller.folder(start) if start == AT_FDCWD else caller.descriptor(start)
-            return paths.entry_of(caller, fd)
+            return resolving.entry_of(caller, fd)
         if follow or text.endswith(("/", "/.", "/..")) or text in _DOTS:
             return locate_target(caller, start, text)
         return locate(caller, start, text)
@@ -300,7 +300,7 @@ class Operations:
         if stat.S_ISREG(found.st_mode) and found.st_uid != os.geteuid() and not entry.is_itself:
             name, folder, how = entry.name, entry.fd, how | os.O_NOFOLLOW  # fs.protected_regular
         try:
-            with unprivileged() if paths.is_of_a_process(caller, entry) else nullcontext():
+            with unprivileged() if resolving.is_of_a_process(caller, entry) else nullcontext():
                 fd = os.open(name, how, dir_fd=folder)
         except OSError as error:
             waits = errno.ENXIO if stat.S_ISFIFO(found.st_mode) else errno.EWOULDBLOCK

@@ -1,0 +1,162 @@
+"""Carrying out one command that has reached the entry, as the gate admitted it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox_core.claude import wire
+from sandbox_core.claude.admissions import Admission
+from sandbox_core.claude.entry.cwdfile import carry_back
+from sandbox_core.claude.entry.output import output_tail
+from sandbox_core.claude.entry.outside import outside_body, outside_environment, sandbox_can_change
+from sandbox_core.claude.entry.script import Script, with_tail
+from sandbox_core.claude.entry.socket_caller import Caller
+from sandbox_core.claude.gate.hook_events import Gate
+from sandbox_core.host.programs import system_program
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.shell_exclusion import near_miss
+from sandbox_core.session.explain.account import explain
+from sandbox_core.session.job import Job
+from sandbox_core.session.session import Session
+
+_CHAINED = "PINFOLD_CHAINED_PREFIX"
+_NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."
+_NO_PREFIX = "pinfold: this command runs without your shell prefix, which commands could change."
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A script as the entry hands it over."""
+
+    text: str
+    script: Script
+    cwd: str
+    environ: Mapping[str, str]
+
+    @classmethod
+    def of(cls, fields: list[bytes]) -> Arrival:
+        if len(fields) < 2 or not fields[1].startswith(b"/"):
+            raise wire.BadMessage("the call lacks a script or a directory")
+        text, cwd, *variables = map(os.fsdecode, fields)
+        pairs = (variable.partition("=") for variable in variables)
+        return cls(text, Script.parse(text), cwd, {name: value for name, _, value in pairs if name})
+
+
+class Runner:
+    """`in_background` runs a function on another thread."""
+
+    def __init__(
+        self, session: Session, gate: Gate, in_background: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self._session = session
+        self._gate = gate
+        self._in_background = in_background
+
+    def run(self, call: Arrival, channel: Caller) -> None:
+        if len(channel.fds) != 3:
+            raise wire.BadMessage("the call lacks its three descriptors")
+        channel.send("accepted")
+        self.carry_out(self._gate.admit(call.script.command), call, channel)
+
+    def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
+        if admission.kind in ("report", "held"):
+            status, text = self._gate.report(admission, call.cwd)
+            channel.print(1, text)
+        elif admission.kind == "grant":
+            channel.print(1, self._gate.carry_out(admission))
+            status = 0
+        elif admission.kind == "refused":
+            channel.print(2, admission.warning)
+            status = 1
+        elif admission.kind == "outside" and admission.untouched:
+            _hand_back(channel, "exec", _argv(call.text, call.environ), call.environ)
+            return
+        elif admission.kind == "outside" and call.script.command:
+            channel.print(2, admission.warning)
+            status = self._outside(call, channel)
+        else:
+            if admission.warning and admission.kind == "sandboxed":
+                channel.print(2, admission.warning)
+            if admission.grants:
+                channel.print(2, self._gate.carry_out(admission))
+            status = self._sandboxed(call, channel)
+        channel.release_fds()  # whoever reads the command's output is waiting for its end
+        channel.send("exit", str(status))
+
+    def _sandboxed(self, call: Arrival, channel: Caller) -> int:
+        session, script = self._session, call.script
+        label = script.command or call.text
+        last_directory = _new_name(session.scratch)
+        names = dict.fromkeys(script.exported(), "") | dict(call.environ)
+        body = script.with_step(session.hiding_again(names))
+        text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
+        argv = _argv(text, call.environ)
+        job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
+        self._in_background(lambda: _pass_signals(channel, job))
+        outcome = job.wait()
+        carry_back(last_directory, script.cwd_file, session.place.temp)
+        tail = output_tail(channel.fds[2])
+        channel.print(2, "\n".join(explain(session, label, tail, call.cwd, outcome)))
+        if outcome.status and (miss := near_miss(label, session.settings().excluded_commands)):
+            channel.print(2, printable(f"pinfold: this ran in the sandbox, since {miss}."))
+        return outcome.status
+
+    def _outside(self, call: Arrival, channel: Caller) -> int:
+        """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
+        files = self._session.policy().files
+        environ = outside_environment(call.environ, files)
+        if sandbox_can_change(environ.get("SHELL", ""), files):
+            environ["SHELL"] = system_program(os.path.basename(_shell(environ))) or "/bin/sh"
+        if environ.get(_CHAINED) and sandbox_can_change(_split_prefix(environ[_CHAINED])[0], files):
+            del environ[_CHAINED]
+            channel.print(2, _NO_PREFIX)
+        if call.script.has_env_file:
+            channel.print(2, _NO_ENV_FILE)
+        self._session.audit.record(
+            "command", command=call.script.command, cwd=call.cwd, sandboxed=False
+        )
+        last_directory = _new_name(self._session.folder)
+        text = with_tail(outside_body(call.script, environ, files), str(last_directory))
+        _hand_back(channel, "spawn", _argv(text, environ), environ)
+        while (message := channel.receive()) and message[0] != b"ended":
+            continue
+        carry_back(last_directory, call.script.cwd_file, self._session.place.temp)
+        return int(message[1]) if message else -signal.SIGKILL
+
+
+def _pass_signals(channel: Caller, job: Job) -> None:
+    while (message := channel.receive()) and message[0] == b"signal" and message[-1].isdigit():
+        job.signal(int(message[-1]))
+    job.signal(signal.SIGKILL)  # either the entry was killed, or the job is over and ignores this
+
+
+def _hand_back(channel: Caller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
+    channel.release_fds()
+    channel.send(how, str(len(argv)), *argv, *map("=".join, environ.items()))
+
+
+def _argv(text: str, environ: Mapping[str, str]) -> list[str]:
+    """The user's own prefix wraps the script closely, so it is confined when the command is."""
+    if not environ.get(_CHAINED):
+        return [_shell(environ), "-c", text]
+    program, options = _split_prefix(environ[_CHAINED])
+    return ["/bin/sh", "-c", f'exec {shlex.quote(program)} {options} "$1"', "sh", text]
+
+
+def _split_prefix(prefix: str) -> tuple[str, str]:
+    """As Claude Code reads one: the program's path ends at the last space before a dash."""
+    program, found, options = prefix.rpartition(" -")
+    return (program, f"-{options}") if found else (prefix, "")
+
+
+def _shell(environ: Mapping[str, str]) -> str:
+    return environ.get("SHELL") or "/bin/sh"  # Claude Code sets it to the shell that it chose
+
+
+def _new_name(folder: Path) -> Path:
+    return folder / f"cwd-{os.urandom(8).hex()}"

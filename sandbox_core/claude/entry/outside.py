@@ -1,0 +1,83 @@
+"""A command that may leave the sandbox, less everything that would let the sandbox steer it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandbox_core.claude.entry.script import Script
+from sandbox_core.host.programs import system_path
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import MAX_LINKS
+
+# Variables that list places from which programs load code.
+_LOADED_FROM = re.compile(
+    r"PATH|FPATH|BASH_ENV|ENV|ZDOTDIR|LD_(LIBRARY_PATH|PRELOAD|AUDIT)|DYLD_\w+(_PATH|_LIBRARIES)"
+    r"|PYTHON(PATH|HOME|USERBASE)|NODE_PATH|PERL5?LIB|RUBYLIB|GEM_(PATH|HOME)|CLASSPATH"
+    r"|GIT_EXEC_PATH"
+)
+_SNAPSHOT_PATH = re.compile(r"^export PATH=(.*)$", re.MULTILINE)
+# The command was judged as plain shell syntax; the user's options must not make more of it.
+_PLAIN_SYNTAX = (
+    r"{ \builtin shopt -u extglob failglob || \builtin setopt NO_EXTENDED_GLOB NO_BARE_GLOB_QUAL"
+    " NO_BRACE_CCL NO_MAGIC_EQUAL_SUBST NO_RC_QUOTES NO_EQUALS; } >/dev/null 2>&1"
+)
+
+
+def outside_environment(environ: Mapping[str, str], files: FileRules) -> dict[str, str]:
+    kept = dict(environ)
+    for name in filter(_LOADED_FROM.fullmatch, environ):
+        kept[name] = _fixed_places(environ[name], files)
+        if not kept[name]:
+            del kept[name]
+    kept.setdefault("PATH", system_path())  # with none, a shell searches the working directory
+    return kept
+
+
+def outside_body(script: Script, environ: Mapping[str, str], files: FileRules) -> str:
+    """Keeps the user's aliases and functions. The env file goes: any line may come from, or
+    load, a file of the project."""
+    steps = []
+    path = environ["PATH"]
+    if script.snapshot and not sandbox_can_change(script.snapshot, files):
+        steps.append(f"source {shlex.quote(script.snapshot)} 2>/dev/null")
+        path = _fixed_places(_path_in(script.snapshot), files) or path
+    steps += [f"export PATH={shlex.quote(path)}", _PLAIN_SYNTAX]
+    return "".join(f"{step} || true; " for step in steps) + script.evaluation()
+
+
+def sandbox_can_change(path: str, files: FileRules, links: int = 0) -> bool:
+    """Whether commands can write `path`, or any folder or link on the way to it."""
+    if not os.path.isabs(path) or links > MAX_LINKS:
+        return True
+    for step in (Path(path), *Path(path).parents):
+        folder = os.path.realpath(step.parent)
+        name = os.path.normpath(os.path.join(folder, step.name))
+        if files.write(name).allowed:
+            return True
+        if os.path.islink(name):
+            target = os.path.join(folder, os.readlink(name))
+            if sandbox_can_change(target, files, links + 1):
+                return True
+    return False
+
+
+def _fixed_places(places: str, files: FileRules) -> str:
+    # The last name stands for whatever is loaded from there, which a glob may have opened.
+    return ":".join(
+        place
+        for place in places.split(":")
+        if place and not sandbox_can_change(f"{place}/any", files)
+    )
+
+
+def _path_in(snapshot: str) -> str:
+    try:
+        text = os.fsdecode(Path(snapshot).read_bytes())
+        (path,) = shlex.split(_SNAPSHOT_PATH.findall(text)[-1])
+    except (OSError, IndexError, ValueError):
+        return ""
+    return path

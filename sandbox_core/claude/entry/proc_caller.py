@@ -1,0 +1,101 @@
+"""Serves an entry that is only `sh`, by taking its script, variables and output from /proc.
+
+That spares the usual command an interpreter's start. Whatever cannot be borrowed exactly is
+declined, and the entry then sends it through the relay.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import signal
+import stat
+import threading
+from contextlib import ExitStack, suppress
+
+from sandbox_core.claude import client_process
+from sandbox_core.claude.entry.commands import Arrival
+from sandbox_core.claude.relay import CANNOT_RUN
+
+_SIGNALS = {
+    name.encode(): getattr(signal, f"SIG{name}")
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+}
+_SLOT, _OUTPUTS = 3, (6, 7)  # descriptors of hooks/entry, which redirects its own 1 and 2
+
+
+class Borrowed:
+    """In place of a Channel. Raises OSError if this entry cannot be served so."""
+
+    def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
+        self._pid, self._receiving, self._closed = pid, threading.Lock(), False
+        with ExitStack() as held:
+
+            def hold(fd: int) -> int:
+                held.callback(os.close, fd)
+                return fd
+
+            self._ended = hold(client_process.handle(pid))
+            self._folder = hold(os.open(f"/proc/{pid}", os.O_RDONLY))
+            # In a process namespace, its number means another process here.
+            theirs = os.stat(f"fd/{_SLOT}", dir_fd=self._folder)
+            if not os.path.samestat(theirs, os.fstat(incoming)):
+                raise OSError("another process")
+            script = self._read("cmdline").split(b"\0")[-2]
+            cwd = os.readlink(b"cwd", dir_fd=self._folder)
+            self.call = Arrival.of([script, cwd, *self._read("environ").split(b"\0")])
+            if self.call.script.reads_input or not os.path.isdir(cwd):
+                raise OSError("its input is a socket, which cannot be opened again")
+            self.fds = [hold(os.open(os.devnull, os.O_RDWR))]
+            self.fds += (hold(self._log(fd)) for fd in _OUTPUTS)
+            self._incoming, self._outgoing = hold(os.dup(incoming)), hold(os.dup(outgoing))
+            self._held = held.pop_all()
+
+    def send(self, *fields: str | bytes) -> None:
+        with suppress(OSError):
+            os.write(self._outgoing, b"%d %s\n" % (self._pid, os.fsencode(fields[-1])))
+
+    def print(self, fd: int, text: str) -> None:
+        with suppress(OSError), open(self.fds[fd], "wb", closefd=False) as file:
+            lines = text.removesuffix("\n") + "\n" if text else ""
+            file.write(lines.encode(errors="backslashreplace"))
+
+    def refuse(self, reason: str) -> None:
+        self.print(2, f"pinfold: {reason.removeprefix('pinfold: ')}")
+        self.send("exit", str(CANNOT_RUN))
+
+    def receive(self) -> list[bytes] | None:
+        """The next signal. None once the entry has gone, or the call is over."""
+        with self._receiving:
+            if self._closed:
+                return None
+            watch = select.poll()
+            for fd in (self._incoming, self._ended):
+                watch.register(fd, select.POLLIN)
+            if self._incoming not in dict(watch.poll()):
+                return None
+            number = _SIGNALS.get(os.read(self._incoming, 4).strip())
+        return [b"signal", b"%d" % number] if number else None
+
+    def release_fds(self) -> None:
+        """Nobody waits for the end of a file."""
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.write(self._incoming, b"over")  # wakes `receive`
+        with self._receiving:
+            self._closed = True
+            self._held.close()
+
+    def _read(self, name: str) -> bytes:
+        with open(os.open(name, os.O_RDONLY, dir_fd=self._folder), "rb", 0) as file:
+            return file.readall()
+
+    def _log(self, fd: int) -> int:
+        """Only for a file that is appended to is a second opening as good as the first."""
+        flags = re.search(rb"flags:\s*([0-7]+)", self._read(f"fdinfo/{fd}"))
+        is_file = stat.S_ISREG(os.stat(f"fd/{fd}", dir_fd=self._folder).st_mode)
+        if not (is_file and flags and int(flags[1], 8) & os.O_APPEND):
+            raise OSError("its output is not a log")
+        return os.open(f"fd/{fd}", os.O_WRONLY | os.O_APPEND, dir_fd=self._folder)

@@ -1,0 +1,69 @@
+"""Keeps out of a session the settings changes that would take it out of pinfold's hands."""
+
+from __future__ import annotations
+
+import os
+
+from sandbox_core.config.settings.reader import (
+    EMPTIED,
+    Settings,
+    SettingsError,
+    is_emptied,
+    read_bounded,
+    read_settings,
+    value_at,
+)
+from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.fs.observations import Witness
+from sandbox_core.host.place import PROJECT_FILE, Place
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import join
+from sandbox_core.setup import prefix
+from sandbox_core.setup.plugin import PLUGIN_ID
+
+
+def is_entry(value: object, place: Place) -> bool:
+    entry = str(place.folders.entry)
+    if not isinstance(value, str) or not value.startswith("/") or "\0" in value:
+        return False
+    return value == entry or os.path.realpath(value) == os.path.realpath(entry)
+
+
+def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
+    """Why the session must go on without the new content of `file`, in words for the user."""
+    try:
+        if is_emptied(file, read_bounded(file)):
+            raise SettingsError(file, EMPTIED)
+        changed, managed = read_settings(file), _managed(place)
+        dropped = prefix_in_effect and not is_entry(_prefix(place), place)
+    except SettingsError as error:
+        return f"pinfold: kept a change out of this session. {error}"
+
+    def sets(key: str, value: bool) -> bool:
+        return value_at(changed, key) is value and all(value_at(m, key) is None for m in managed)
+
+    if sets("disableAllHooks", True):
+        cause = "disableAllHooks would stop its checks of the file tools"
+    elif sets(f"enabledPlugins.{PLUGIN_ID}", False):
+        cause = "it turns the plugin off"
+    elif dropped:
+        cause = f"{prefix.KEY} no longer leads commands into the sandbox"
+    else:
+        return None
+    return (
+        printable(f"pinfold: kept the change to {file} out of this session: {cause}.")
+        + "\n  Undo it, or run `pinfold enable` again. To turn pinfold off, run `pinfold disable`."
+    )
+
+
+def _managed(place: Place) -> list[Settings]:
+    files = settings_files(place, Witness())
+    return [read_settings(file) for scope, file, _ in files if scope is Scope.MANAGED]
+
+
+def _prefix(place: Place) -> object:
+    """As Claude Code will merge it, which reads the shared file of the start folder only."""
+    files = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
+    values = (value_at(read_settings(file), prefix.KEY) for file in files)
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,92 @@
+"""The process that holds one Claude Code session's policy, sandbox, proxy and secrets.
+
+launch.py starts it. It ends when Claude Code does, however that ends.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sandbox_core.claude import client_process
+from sandbox_core.claude.supervisor.server import Server
+from sandbox_core.claude.supervisor.session_folder import SessionFolder
+from sandbox_core.fs.faults import describe
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import remove_folder
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.session import Session
+
+_CLOSING_SECONDS = 4
+
+
+def main(path: str, start: str, lock: str, listening: str) -> None:
+    listener = socket.socket(fileno=int(listening))
+    listener.set_inheritable(False)
+    _close_all_but(int(lock), listener.fileno())
+    os.set_inheritable(int(lock), False)
+
+    folder = SessionFolder(Path(path).resolve())
+    known_as = client_process.identity(folder.pid)
+    if known_as is None:
+        raise PinfoldError(f"Claude Code's process, number {folder.pid}, is not running.")
+    environ = client_process.full_environment(folder.pid)
+    place = Place.find(folder.claim(known_as, start), environ, _config_dir(environ))
+    # The hooks found pinfold by the prefix, which holds even if XDG_DATA_HOME has changed.
+    data = Path(path).parents[2].resolve()
+    place = replace(place, folders=replace(place.folders, data=data))
+    session = Session(place, environ, folder.session)
+
+    def end(*, for_good: bool) -> None:
+        # Exiting ends every sandboxed process, whatever `close` is stuck on.
+        signal.alarm(_CLOSING_SECONDS)
+        try:
+            session.stop()
+            if for_good:
+                server.gate.close()
+            session.close()
+        finally:
+            if for_good:
+                remove_folder(folder.path)
+            os._exit(0)
+
+    def retire() -> None:
+        end(for_good=False)
+
+    server = Server(session, folder, retire)
+    gc.freeze()  # what is loaded now stays, so no call should pause to scan it
+    threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
+    folder.remove_stale_neighbours()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        client_process.wait_for_end(folder.pid, known_as)
+    end(for_good=client_process.identity(folder.pid) != known_as)
+
+
+def _config_dir(environ: dict[str, str]) -> str | None:
+    """The environment scrub hides CLAUDE_CONFIG_DIR, but the plugin's data folder is inside it."""
+    inferred = environ.get("CLAUDE_PLUGIN_DATA", "").rpartition("/plugins/data/")[0]
+    scrubbed = environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB")
+    return environ.get("CLAUDE_CONFIG_DIR") or (inferred if scrubbed else None)
+
+
+def _close_all_but(*kept: int) -> None:
+    """Whoever started this may be waiting for the end of a pipe that it has inherited."""
+    for fd in map(int, os.listdir("/dev/fd")):
+        if fd > 2 and fd not in kept:
+            with suppress(OSError):
+                os.close(fd)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except (PinfoldError, OSError) as error:
+        sys.exit(" ".join(describe(error, sys.argv[1]).split()))

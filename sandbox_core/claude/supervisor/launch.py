@@ -1,0 +1,105 @@
+"""Starting a session's supervisor, from a gate or an entry that found none.
+
+The starter takes the folder's lock and binds the socket, and the supervisor inherits both. So
+there is never a second one, and requests simply queue while it loads.
+"""
+
+import _socket
+import fcntl
+import os
+import sys
+import time
+
+from sandbox_core.claude import wire
+from sandbox_core.claude.wire import Failure
+
+
+def ensure_supervisor(folder: str, start: bytes) -> None:
+    """`start` is where Claude Code started, as far as the caller knows."""
+    deadline = time.monotonic() + wire.STALL_SECONDS
+    while time.monotonic() < deadline:
+        _make_private(folder)
+        os.chdir(folder)
+        if _listening():
+            return
+        lock = os.open("lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(lock).st_nlink:  # or it was removed as stale just now
+                _spawn(folder, start, lock)
+                return
+        except BlockingIOError:
+            time.sleep(0.01)  # another is about to listen, or about to end
+        finally:
+            os.close(lock)
+    raise Failure(f"a supervisor holds {folder} but does not answer. Restart Claude Code.")
+
+
+def last_words(folder: str) -> str:
+    try:
+        with open(os.path.join(folder, "log"), errors="replace") as log:
+            cause = log.read().strip().rpartition("\n")[2]
+    except OSError:
+        cause = ""
+    from sandbox_core.fs.faults import lack_of_room
+
+    cause = cause or lack_of_room(folder)  # which left no room for the log either
+    return f"{cause}\n  To find the cause, run: pinfold doctor"
+
+
+def _make_private(folder: str) -> None:
+    sessions = os.path.dirname(folder)
+    for path in (os.path.dirname(sessions), sessions, folder):
+        os.makedirs(path, 0o700, exist_ok=True)
+
+
+def _listening() -> bool:
+    probe = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        return probe.connect_ex("socket") == 0
+    finally:
+        probe.close()
+
+
+def _spawn(folder: str, start: bytes, lock: int) -> None:
+    if sys.platform == "linux" and os.getppid() == 1 and "CLAUDE_PID" in os.environ:
+        _refuse_from_a_namespace(int(os.environ["CLAUDE_PID"]))
+    with open("key", "w") as key:
+        key.write(os.urandom(16).hex() + "\n")
+    if os.path.lexists("socket"):
+        os.unlink("socket")
+    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listener.bind("socket")
+    listener.listen(_socket.SOMAXCONN)
+    if (child := os.fork()) == 0:
+        try:
+            # Claude Code signals a command's descendants, so the supervisor must not be one.
+            os.setsid()
+            if os.fork() == 0:
+                _become_supervisor(folder, start, lock, listener.fileno())
+        finally:
+            os._exit(0)
+    listener.close()
+    os.waitpid(child, 0)
+
+
+def _refuse_from_a_namespace(claude: int) -> None:
+    """Under the environment scrub, each command has a process namespace that ends with it."""
+    if claude != 1:
+        raise Failure(
+            "its supervisor is not running, and with CLAUDE_CODE_SUBPROCESS_ENV_SCRUB only a hook"
+            " can start it. Try again; if that fails, turn hooks back on."
+        )
+
+
+def _become_supervisor(folder: str, start: bytes, lock: int, listener: int) -> None:
+    log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    null = os.open(os.devnull, os.O_RDWR)
+    for source, target in ((null, 0), (null, 1), (log, 2)):
+        os.dup2(source, target)
+    os.set_inheritable(lock, True)
+    os.set_inheritable(listener, True)
+    arguments = (folder, os.fsdecode(start), str(lock), str(listener))
+    # UTF-8 whatever the locale, as Claude Code spells file names.
+    module = "sandbox_core.claude.supervisor"
+    os.execv(sys.executable, [sys.executable, "-I", "-X", "utf8", "-m", module, *arguments])

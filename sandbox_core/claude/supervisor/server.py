@@ -1,0 +1,135 @@
+"""Taking requests from gates and entries, on the FIFOs and the socket of a session's folder."""
+
+from __future__ import annotations
+
+import hmac
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+
+from sandbox_core.claude import client_process, wire
+from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.entry.commands import Arrival, Runner
+from sandbox_core.claude.entry.proc_caller import Borrowed
+from sandbox_core.claude.entry.socket_caller import Caller, Channel
+from sandbox_core.claude.gate import events
+from sandbox_core.claude.gate.hook_events import Gate
+from sandbox_core.claude.supervisor import fifos
+from sandbox_core.claude.supervisor.session_folder import SessionFolder
+from sandbox_core.claude.supervisor.upgrade import Installation
+from sandbox_core.host import client_version
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.session import Session
+
+MAX_CALLS = 200  # at once
+
+
+class Server:
+    """`retire` ends the process, leaving the folder to a successor."""
+
+    def __init__(self, session: Session, folder: SessionFolder, retire: Callable[[], None]) -> None:
+        self._session = session
+        self._retire = retire
+        self._installation = Installation(session.place.folders)
+        # A path is no proof on macOS, where a profile can open every socket in a hidden folder.
+        self._key = (folder.path / "key").read_bytes().strip()
+        # A command takes two threads. They never end, as bubblewrap dies with the one it came from.
+        self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
+        self._room = threading.Semaphore(MAX_CALLS)
+        self._commands: set[Caller] = set()
+        flags = Flags.of(client_process.arguments(folder.pid), session.place.start)
+        version = client_version.running_version(folder.pid, session.environ)
+        self.gate = Gate(session, flags, version, self._pool.submit)
+        self._runner = Runner(session, self.gate, self._pool.submit)
+        place = folder.path / f"slots-{self._key.decode()}"
+        place.mkdir(0o700)
+        self._slots = [fifos.Slot(place, n, self._answer_slot) for n in range(fifos.COUNT)]
+
+    def serve_forever(self, listener: socket.socket) -> None:
+        for slot in self._slots:
+            slot.start()
+        while True:
+            try:
+                channel = Channel(listener.accept()[0])
+            except OSError:
+                time.sleep(0.1)  # out of descriptors, until some command ends
+                continue
+            if self._room.acquire(blocking=False):
+                self._pool.submit(self._serve, channel, partial(self._dispatch, channel))
+            else:
+                with closing(channel):
+                    channel.refuse(f"nothing ran: a session can have {MAX_CALLS} calls at once.")
+
+    def _serve(self, caller: Caller, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except EOFError:
+            pass  # a starter was only looking for a listener
+        except (PinfoldError, wire.BadMessage) as error:
+            if isinstance(error, wire.OtherVersion) and self._installation.superseded():
+                self._retire()
+            caller.refuse(self._session.redact(str(error)))
+        except OSError as error:
+            caller.refuse(self._session.describe(error))
+        except Exception as error:
+            caller.refuse(f"internal error: {self._log(error)}")
+        finally:
+            self._commands.discard(caller)
+            caller.close()
+            self._room.release()
+
+    def _dispatch(self, channel: Channel) -> None:
+        kind, fields = self._opened(channel.request())
+        if kind == b"run":
+            self._commands.add(channel)
+            self._runner.run(Arrival.of(fields), channel)
+        else:
+            for slot in self._slots:
+                slot.free_if_abandoned()
+            channel.send("reply", self._answer(fields))
+
+    def _answer_slot(self, message: list[bytes], incoming: int, outgoing: int) -> bytes | None:
+        kind, fields = self._opened(message)
+        try:
+            if kind == b"hook":
+                return b"%s %s" % (fields[0], self._answer(fields))
+            self._serve_borrowed(Borrowed(int(fields[0]), incoming, outgoing))
+        except Exception as error:  # it asks again on the socket, and is told why there
+            raise wire.BadMessage from error
+        return None
+
+    def _serve_borrowed(self, caller: Borrowed) -> None:
+        """Declines by saying nothing."""
+        with ExitStack() as undo:
+            undo.callback(caller.close)
+            if not self._room.acquire(blocking=False):
+                return
+            undo.callback(self._room.release)
+            if admission := self.gate.admit_unless_outside(caller.call.script.command):
+                self._commands.add(caller)
+                caller.send("accepted")
+                work = partial(self._runner.carry_out, admission, caller.call, caller)
+                self._pool.submit(self._serve, caller, work)
+                undo.pop_all()
+
+    def _answer(self, fields: list[bytes]) -> bytes:
+        """The first field is a tag, by which a gate knows the reply for its own."""
+        if not self._commands and self._installation.gone():
+            self._retire()
+        return events.answer(self.gate, fields[1:])
+
+    def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
+        if len(message) < 3 or message[0] not in (b"hook", b"run"):
+            raise wire.BadMessage("the message is not a request")
+        if not hmac.compare_digest(message[1], self._key):
+            raise wire.BadMessage("the request lacks this session's key")
+        return message[0], message[2:]
+
+    def _log(self, error: Exception) -> str:
+        traceback.print_tb(error.__traceback__)  # without the message, which may hold a secret
+        return self._session.redact(f"{type(error).__name__}: {error}")

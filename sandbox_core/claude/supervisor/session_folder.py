@@ -1,0 +1,66 @@
+"""The folder of one Claude Code process, named PID@HOST, and the removal of those left behind."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sandbox_core.claude import client_process
+from sandbox_core.host.run_folders import remove_folder
+
+_VERSION = 1
+
+
+class SessionFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        number, _, self.host = path.name.partition("@")
+        self.pid = int(number)
+        self.session = path / "session"  # the Session's own
+
+    def claim(self, known_as: str, start: str) -> str:
+        """Take the folder over, and return where the session started.
+
+        A supervisor that replaces a killed one keeps its start and its grants. One whose Claude
+        Code only has the same number as an earlier one keeps nothing.
+        """
+        record = self._record()
+        if record.get("owner") != known_as:
+            remove_folder(self.session)
+            record = {"version": _VERSION, "owner": known_as, "start": start}
+            draft = self.path / "owner.new"
+            draft.write_text(json.dumps(record))
+            draft.replace(self.path / "owner")
+        for slots in self.path.glob("slots-*"):
+            remove_folder(slots)
+        self.session.mkdir(0o700, exist_ok=True)
+        return str(record["start"])
+
+    def start(self) -> str | None:
+        return self._record().get("start")
+
+    def remove_stale_neighbours(self) -> None:
+        for other in session_folders(self.path.parent):
+            with suppress(OSError), open(other.path / "lock", "a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a live supervisor holds it
+                if other.host != self.host or not other._owner_lives():
+                    remove_folder(other.path)
+
+    def _owner_lives(self) -> bool:
+        now = client_process.identity(self.pid)
+        return now is not None and self._record().get("owner", now) == now
+
+    def _record(self) -> dict[str, Any]:
+        try:
+            record: dict[str, Any] = json.loads((self.path / "owner").read_text())
+        except (OSError, ValueError):
+            return {}
+        return record if record.get("version") == _VERSION else {}
+
+
+def session_folders(sessions: Path) -> list[SessionFolder]:
+    named = sessions.glob("*@*")
+    return [SessionFolder(path) for path in named if path.name.partition("@")[0].isdecimal()]

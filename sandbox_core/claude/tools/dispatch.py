@@ -1,0 +1,73 @@
+"""Hands each tool's call to the module that judges it."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.admissions import Admissions
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.prompts import Prompts
+from sandbox_core.claude.protocol import Json
+from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool
+from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
+from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
+from sandbox_core.claude.tools.other_tools import before_other_tool
+from sandbox_core.claude.tools.shell_tools import ShellTools
+from sandbox_core.claude.tools.web_tools import WebTools, url_of
+from sandbox_core.host.worktrees import is_worktree_of
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+
+class Tools:
+    def __init__(self, session: Session, admissions: Admissions) -> None:
+        self._session = session
+        self._admissions = admissions
+        self._prompts = Prompts()
+        self._shell = ShellTools(session, admissions, self._prompts)
+        self._web = WebTools(session, self._prompts)
+
+    @staticmethod
+    def runs_commands(call: Call) -> bool:
+        """A skill may hold inline shell, which passes no gate."""
+        return call.tool in ("Bash", "Monitor", "Skill") and not _on_the_web(call)
+
+    def before(self, call: Call, *, builtin: bool) -> Json:
+        self._admissions.lapse(call.agent)
+        if _on_the_web(call):
+            return self._web.before(call)
+        if call.tool in ("Bash", "Monitor"):
+            return self._shell.before(call, builtin=builtin)
+        if call.tool in PATH_KEYS:
+            return before_file_tool(self._session, call)
+        if call.tool == "Skill":
+            return {}
+        judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool, before_other_tool)
+        return judge(self._session, call)
+
+    def prompted(self, call: Call) -> None:
+        """Claude Code is showing a prompt for this call."""
+        self._prompts.saw(call, url_of(call) if _on_the_web(call) else call.text("command", ""))
+
+    def after(self, call: Call, response: object) -> Json:
+        result = response if isinstance(response, dict) else {}
+        if _on_the_web(call):
+            return self._web.after(call)
+        if call.tool == "Grep":
+            return after_grep(self._session, call)
+        if call.tool == "Glob":
+            return after_glob(self._session, call, {"filenames": [], **result})
+        if call.tool == "EnterWorktree":
+            self._enter(os.path.realpath(str(result.get("worktreePath", call.cwd))))
+        return {}
+
+    def _enter(self, folder: str) -> None:
+        place = self._session.place
+        if folder not in (place.root, place.main_root) and is_worktree_of(folder, place):
+            self._session.add_directory(folder)
+
+
+def _on_the_web(call: Call) -> bool:
+    return call.tool == "WebFetch" or (call.tool == "Monitor" and call.input.get("ws") is not None)

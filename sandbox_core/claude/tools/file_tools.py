@@ -1,0 +1,87 @@
+"""Read, Edit, Write and NotebookEdit get the answers that commands get."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.client_settings import prompts_by_itself
+from sandbox_core.claude.protocol import Json, permission
+from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.explain.narrowest import with_narrowest_fix
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+PATH_KEYS = {
+    "Read": "file_path",
+    "Edit": "file_path",
+    "MultiEdit": "file_path",
+    "Write": "file_path",
+    "NotebookEdit": "notebook_path",
+}
+MAX_STAND_IN_SHOWN = 20_000
+# In any other mode, Claude Code drops an "ask" about writing a file that it guards. Its list of
+# those is its own, and no step comes between the ask and the write at which to check.
+_NEVER_WRITES_UNASKED = ("default", "manual", "acceptEdits", "dontAsk")
+
+
+def before_file_tool(session: Session, call: Call) -> Json:
+    """No opinion on what is allowed, so that the user's own prompts stay."""
+    home = session.place.home
+    path = call.path(PATH_KEYS[call.tool], home)
+    decision = judge_path(session, "read" if call.tool == "Read" else "write", path)
+    stand_in = session.stand_in(path)
+    if stand_in and call.tool == "Read":
+        return _showing(stand_in, tilde(path, home), call)
+    if stand_in:
+        return refusal(session, masked("write", tilde(path, home)))
+    if decision.allowed:
+        return {}
+    decision = with_narrowest_fix(session, decision, path)
+    if decision.asks and call.tool != "Read" and not _prompt_is_sure(session, call, decision, path):
+        reason = f"it needs the user's yes, and in {call.mode} mode Claude Code may not ask"
+        fixes = (*decision.fixes, "Or the user can switch to manual mode, where they are asked.")
+        decision = replace(decision, asks=False, reason=reason, fixes=fixes)
+    return refusal(session, decision)
+
+
+def refusal(session: Session, decision: Decision) -> Json:
+    """A prompt for what an `ask` rule holds back; otherwise a denial, which is logged."""
+    if decision.asks:
+        question = (
+            f"pinfold: {decision.action} {decision.subject}, this once? Rule: {decision.origin}"
+        )
+        return permission("ask", printable(question))
+    session.audit.decision(decision)
+    return permission("deny", decision.explain())
+
+
+def masked(action: str, subject: str) -> Decision:
+    fix = "Read shows it with stand-ins. Only the user can change it."
+    return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
+
+
+def _prompt_is_sure(session: Session, call: Call, decision: Decision, path: str) -> bool:
+    if call.mode in _NEVER_WRITES_UNASKED:
+        return True
+    return prompts_by_itself(session.place, decision.origin) and os.path.realpath(path) == path
+
+
+def _showing(stand_in: str, subject: str, call: Call) -> Json:
+    # A denial that carries the text. Pointing the call at the stand-in would fail open, since
+    # another hook's rewrite replaces this one's.
+    lines = Path(stand_in).read_text(errors="replace").splitlines()
+    offset, limit = call.input.get("offset"), call.input.get("limit")
+    first = max(offset, 1) if isinstance(offset, int) else 1
+    count = max(limit, 0) if isinstance(limit, int) else None
+    text = "\n".join(f"{n}\t{line}" for n, line in enumerate(lines[first - 1 :][:count], first))
+    if len(text) > MAX_STAND_IN_SHOWN:
+        text = text[:MAX_STAND_IN_SHOWN] + "\n(cut short: pass `offset` for more)"
+    heading = f"pinfold: {subject} holds a masked credential. Commands see this, and can use it:"
+    return permission("deny", f"{printable(heading)}\n{text}")

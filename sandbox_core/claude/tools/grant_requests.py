@@ -1,0 +1,146 @@
+"""Requests to open a host or a path: what can be granted, the question, and the yes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.network import NetworkRules, is_loopback
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.session.reachable import cannot_be_made, is_a_file
+from sandbox_core.setup import enabling
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+USAGE = "pinfold allow host|read|write TARGET [--save]"
+MAX_TARGET = 1024
+
+
+def parse_grant(kind: str, target: str, cwd: str) -> Grant:
+    """A path is resolved here, so that the question names what really opens."""
+    if not target or len(target) > MAX_TARGET or not target.isprintable():
+        raise PinfoldError(f"a target is printable text of 1 to {MAX_TARGET} characters.")
+    if kind in ("read", "write"):
+        path = os.path.realpath(os.path.join(cwd, target))
+        return Grant("read" if kind == "read" else "write", path)
+    if kind != "host":
+        raise PinfoldError(f"the form is: {USAGE}")
+    try:
+        pattern = HostPattern.parse(target)
+    except ValueError as error:
+        raise PinfoldError(f"cannot allow the host {target}: {error}.") from None
+    if "*" in ".".join(pattern.host.split(".")[-2:]):
+        raise PinfoldError(f"cannot allow {target}: name one domain, such as *.example.com.")
+    if is_loopback(pattern.host) and (pattern.wild or not pattern.port):
+        raise PinfoldError("a service on this machine opens only by its port: localhost:5432.")
+    return Grant("host", str(pattern))
+
+
+def standing(session: Session, grant: Grant) -> Decision:
+    """How the target stands now: open, shut but `grantable`, or shut for good."""
+    if grant.kind == "host":
+        return _host_standing(session.settings().network, HostPattern.parse(grant.target))
+    return _path_standing(session, grant.kind, grant.target)
+
+
+def check(session: Session, grant: Grant) -> None:
+    """Raises PinfoldError if no yes can open it."""
+    decision = standing(session, grant)
+    if not decision.allowed and not decision.grantable:
+        session.audit.decision(decision)
+        raise PinfoldError(decision.explain())
+
+
+def question(session: Session, grants: Sequence[Grant], save: bool) -> str:
+    """The words of the prompt."""
+    span = "from now on (it is saved in the project's local settings)" if save else "this session"
+    what = " and ".join(opens(session, grant) for grant in grants)
+    parts = [
+        f"pinfold: a yes lets all commands and tools {what}",
+        f", {span}." if save else f", for the rest of {span}.",
+    ]
+    for grant in grants:
+        if (decision := standing(session, grant)).origin and not decision.allowed:
+            parts.append(f" It overrides this rule: {decision.origin}.")
+        if grant.kind == "write" and not os.path.lexists(grant.target):
+            parts.append(" It does not exist, and will be made.")
+    return printable("".join(parts))
+
+
+def opens(session: Session, grant: Grant) -> str:
+    if grant.kind == "host":
+        pattern = HostPattern.parse(grant.target)
+        if is_loopback(pattern.host):
+            return f"use the service on port {pattern.port} of this machine ({pattern})"
+        hosts = f"every host that matches {pattern}" if pattern.wild else str(pattern)
+        return f"exchange data with {hosts}" + ("" if pattern.port else " on any port")
+    home = session.place.home
+    verb = "read" if grant.kind == "read" else "read, change and delete"
+    if is_a_file(grant.target):
+        return f"{verb} the file {tilde(grant.target, home)}"
+    wide = " (YOUR WHOLE HOME FOLDER)" if inside(home, grant.target) else ""
+    return f"{verb} everything in {tilde(grant.target, home)}{wide}"
+
+
+def apply(session: Session, grant: Grant, save: bool) -> str:
+    """Act on a yes. The rules and the disk are checked again: a prompt can wait for hours."""
+    if grant.kind != "host" and os.path.realpath(grant.target) != grant.target:
+        raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
+    check(session, grant)
+    if save:
+        if (file := session.place.local_settings) in session.settings().kept_files:
+            raise SettingsError(file, "nothing was opened or saved, since it is empty or broken")
+        enabling.save_grant(session.place, grant)
+    session.grant(grant)
+    session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save)
+    span = f"Saved in {session.place.local_settings}." if save else "This lasts for the session."
+    return printable(f"pinfold: commands and tools may now {opens(session, grant)}. {span}")
+
+
+def _host_standing(rules: NetworkRules, pattern: HostPattern) -> Decision:
+    if pattern.wild:
+        # The allow list is left out: that one such host is open says nothing of the rest.
+        sample = pattern.host.replace("*", "any")
+        decision = replace(rules, allow=(), ask=()).decide(sample, pattern.port)
+        return replace(decision, subject=str(pattern))
+    if pattern.port is None:
+        rules = replace(rules, allow=tuple(r for r in rules.allow if r.pattern.port is None))
+    decision = rules.decide(pattern.host, pattern.port)
+    if decision.grantable and as_address(pattern.host) and not is_loopback(pattern.host):
+        return objection(rules, pattern.host, pattern.host, pattern.port or 80) or decision
+    return decision
+
+
+def _path_standing(session: Session, action: Literal["read", "write"], path: str) -> Decision:
+    policy = session.policy()
+    decision = judge_path(session, action, path)
+    if decision.allowed and action == "write" and REMAPS and cannot_be_made(path, policy.files):
+        reason = "it has to be made outside the sandbox"
+        return replace(decision, allowed=False, reason=reason, origin=None, grantable=True)
+    if decision.allowed or not decision.grantable:
+        return decision
+    shut = replace(decision, grantable=False, asks=False)
+    if lock := policy.grant_locks.get(action):
+        return replace(
+            shut, origin=lock, fixes=(lock.way_out or "That setting rules out a grant.",)
+        )
+    if path == "/" or any(inside(path, folder) for folder in ("/proc", "/sys", "/dev")):
+        return replace(shut, fixes=("No grant opens the root folder, /proc, /sys or /dev.",))
+    effect = Effect.ALLOW_READ if action == "read" else Effect.ALLOW_WRITE
+    opened = policy.files.extended([PathRule(effect, PathPattern(path), Origin(Scope.GRANT, path))])
+    after = opened.read(path) if action == "read" else opened.write(path)
+    if not after.allowed:
+        return replace(shut, origin=after.origin, fixes=("A grant would not lift that rule.",))
+    return decision

@@ -1,0 +1,133 @@
+"""Bash and Monitor: where each command will run, and whether the user is asked first."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.prompts import Prompts
+from sandbox_core.claude.protocol import Json, permission
+from sandbox_core.claude.tools import grant_requests, held_commands, own_commands
+from sandbox_core.confine.backend import Unavailable
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.shell_exclusion import exclusion
+from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+MAX_HOSTS_ASKED = 5
+_LEAVING = (
+    "pinfold: this command would run OUTSIDE the sandbox, with all your files, keys and network."
+)
+_REMOVING = "pinfold: this command aims `rm` at your home folder, or at or just under /."
+_UNCONFINED = "Running WITHOUT a sandbox, since sandbox.failIfUnavailable is false."
+# In these, Claude Code's own judgement of each command is the point.
+_NO_AUTO_ALLOW = ("plan", "auto")
+
+
+class ShellTools:
+    def __init__(self, session: Session, admissions: Admissions, prompts: Prompts) -> None:
+        self._session = session
+        self._admissions = admissions
+        self._prompts = prompts
+
+    def before(self, call: Call, *, builtin: bool) -> Json:
+        """`builtin`: Claude Code's own sandbox confines commands, and decides about prompts."""
+        line, policy, home = (
+            call.text("command"),
+            self._session.settings(),
+            self._session.place.home,
+        )
+        leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
+        arguments = None if builtin else own_commands.own_arguments(line, call.cwd, home)
+        if arguments and not {"-h", "--help"} & {*arguments}:
+            if arguments[0] == "allow":
+                return self._request(call, arguments[1:])
+            if arguments[0] in held_commands.VERBS:
+                return self._review(call, arguments)
+        if arguments and own_commands.is_report(arguments):
+            return self._admit(call, Admission("report", arguments=arguments), _auto(call, policy))
+        questions = [_REMOVING] if removes_root_or_home(line, call.cwd, home) else []
+        if exclusion(line, policy.excluded_commands).allowed:
+            return self._admit(call, Admission("outside"), None, *questions)
+        if leaving:
+            return self._admit(call, Admission("outside"), None, _LEAVING, *questions)
+        if builtin:
+            return self._admit(call, SANDBOXED, None, *questions)
+        if warning := self._excuse(policy):
+            return self._admit(call, Admission("outside", warning=warning), None, *questions)
+        if grants := self._new_hosts(line, policy):
+            questions.append(grant_requests.question(self._session, grants, save=False))
+        return self._admit(call, Admission(grants=grants), _auto(call, policy), *questions)
+
+    def _request(self, call: Call, words: tuple[str, ...]) -> Json:
+        session, save = self._session, "--save" in words
+        named = [word for word in words if word not in ("--save", "--")]
+        if len(named) < 2 or any(word.startswith("-") for word in named):
+            raise PinfoldError(f"the form is: {grant_requests.USAGE}")
+        kind, *targets = named
+        grants = tuple(
+            dict.fromkeys(grant_requests.parse_grant(kind, t, call.cwd) for t in targets)
+        )
+        if len(grants) > MAX_HOSTS_ASKED:
+            raise PinfoldError(f"ask for at most {MAX_HOSTS_ASKED} at a time.")
+        for grant in grants:
+            grant_requests.check(session, grant)
+        wanted = tuple(g for g in grants if save or not grant_requests.standing(session, g).allowed)
+        if not wanted:
+            return self._admit(call, Admission("grant"), _auto(call, session.settings()))
+        question = grant_requests.question(session, wanted, save)
+        return self._admit(call, Admission("grant", wanted, save), None, question)
+
+    def _review(self, call: Call, arguments: tuple[str, ...]) -> Json:
+        question, marks = held_commands.question(self._session, arguments, call.cwd)
+        admission = Admission("held", arguments=arguments, marks=marks)
+        if question:
+            return self._admit(call, admission, None, question)
+        return self._admit(call, admission, _auto(call, self._session.settings()))
+
+    def _admit(
+        self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
+    ) -> Json:
+        """With `questions`, the admission holds only if they are really put to the user."""
+        line = call.text("command")
+        prompt = self._prompts.expect(call, line) if questions else None
+        admission = replace(admission, harmful=_REMOVING in questions)
+        if not self._admissions.offer(call, line, admission, prompt):
+            raise PinfoldError(
+                "a call with this very text is still waiting for the sandbox, and the two could "
+                "be mistaken for each other. Try again, with the text changed a little."
+            )
+        if questions:
+            # Over a file that it guards, Claude Code shows its own prompt, without the reason.
+            described = {**call.input, "description": " ".join(questions)}
+            return permission("ask", "\n".join(questions), updatedInput=described)
+        return permission(verdict, "pinfold confines this command.") if verdict else {}
+
+    def _excuse(self, policy: Policy) -> str:
+        """The warning under which a command may run unconfined, if it must and it may."""
+        if not policy.fail_if_unavailable:
+            try:
+                self._session.ready()
+            except Unavailable as error:
+                return f"pinfold: {error}\n  {_UNCONFINED}"
+        return ""
+
+    def _new_hosts(self, line: str, policy: Policy) -> tuple[Grant, ...]:
+        named = ((host, port) for host, port in named_hosts(line) if not is_loopback(host))
+        refused = (policy.network.decide(host, port) for host, port in named)
+        wanted = dict.fromkeys(Grant("host", d.subject) for d in refused if d.grantable)
+        grants = (
+            grant for grant in wanted if grant_requests.standing(self._session, grant).grantable
+        )
+        return tuple(grants)[:MAX_HOSTS_ASKED]
+
+
+def _auto(call: Call, policy: Policy) -> Literal["allow"] | None:
+    return "allow" if policy.auto_allow and call.mode not in _NO_AUTO_ALLOW else None

@@ -1,0 +1,99 @@
+"""WebFetch and Monitor's WebSocket form, which connect from Claude Code's own process."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.call import Call
+from sandbox_core.claude.prompts import Prompt, Prompts
+from sandbox_core.claude.protocol import Json, permission, telling_model, telling_user
+from sandbox_core.claude.tools import grant_requests
+from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.hosts import as_address
+from sandbox_core.policy.network import NetworkRules, is_loopback
+from sandbox_core.policy.urls import url_target
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+MAX_ASKED = 256
+Resolver = Callable[[str], list[str]]
+
+
+def addresses_of(host: str) -> list[str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except OSError:  # behind a company proxy, only the proxy resolves names
+        return []
+    return [str(address[0]).partition("%")[0] for *_, address in found]
+
+
+def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> Decision:
+    """By name, then by address. A name that is not allowed is never looked up."""
+    decision = rules.decide(host, port)
+    if is_loopback(host) or not (decision.allowed or decision.grantable):
+        return decision
+    addresses = [host] if as_address(host) else resolve(host) if decision.allowed else []
+    objections = (objection(rules, host, address, port) for address in addresses)
+    return next(filter(None, objections), decision)
+
+
+class WebTools:
+    def __init__(
+        self, session: Session, prompts: Prompts, resolve: Resolver = addresses_of
+    ) -> None:
+        self._session = session
+        self._prompts = prompts
+        self._resolve = resolve
+        self._lock = threading.Lock()
+        # By call: its URL, what a yes opens, and the question.
+        self._asked: dict[str, tuple[str, Grant, Prompt]] = {}
+
+    def before(self, call: Call) -> Json:
+        url = url_of(call)
+        try:
+            host, port = url_target(url)
+        except ValueError as error:
+            raise PinfoldError(f"refused {call.tool}: cannot tell its host: {error}.") from None
+        rules = self._session.settings().network
+        decision = judge_host(rules, host, port, self._resolve)
+        if decision.allowed and call.tool == "WebFetch" and port == 80:
+            secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS
+            decision = decision if secure.allowed else secure
+        if decision.allowed or not decision.grantable or rules.decide(host, port).allowed:
+            self._session.audit.decision(decision)
+            return {} if decision.allowed else permission("deny", decision.explain())
+        grant = Grant("host", decision.subject)
+        with self._lock:
+            self._asked[call.id] = (url, grant, self._prompts.expect(call, url))
+            if len(self._asked) > MAX_ASKED:
+                del self._asked[next(iter(self._asked))]
+        return permission("ask", grant_requests.question(self._session, (grant,), save=False))
+
+    def after(self, call: Call) -> Json:
+        with self._lock:
+            asked = self._asked.pop(call.id, None)
+        if asked is None or asked[0] != url_of(call):
+            return {}
+        _, grant, prompt = asked
+        if prompt.was_put():
+            grant_requests.apply(self._session, grant, save=False)
+            return {}
+        note = printable(
+            f"pinfold: {grant.target} was not opened, since {prompt.why_not()}. "
+            f"To open it, run: pinfold allow host {grant.target}"
+        )
+        return telling_user(telling_model({}, "PostToolUse", note), [note])
+
+
+def url_of(call: Call) -> str:
+    holder = call.input if call.tool == "WebFetch" else call.input.get("ws")
+    url = holder.get("url") if isinstance(holder, dict) else None
+    if not isinstance(url, str):
+        raise PinfoldError(f"refused {call.tool}: its `url` is not text.")
+    return url

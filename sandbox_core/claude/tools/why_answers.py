@@ -1,0 +1,116 @@
+"""The answers of `pinfold why`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.client_settings import bash_rules
+from sandbox_core.claude.tools.file_tools import masked
+from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
+from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
+from sandbox_core.policy.shell_syntax import every_command
+from sandbox_core.policy.shell_words import unwrapped
+from sandbox_core.policy.urls import url_target
+from sandbox_core.session.explain.narrowest import with_narrowest_fix
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+KINDS = ("read", "write", "host", "command")
+FORMAT_VERSION = 1
+
+
+def target_in(kind: str, words: Sequence[str]) -> tuple[str | None, bool]:
+    """What the words after the kind ask about, and whether in JSON. A command needs no quotes."""
+    rest = list(words)
+    as_json = "--json" in (*rest[:1], *rest[-1:])
+    if as_json:
+        del rest[0 if rest[0] == "--json" else -1]
+    if rest[:1] == ["--"]:
+        del rest[0]
+    elif rest and rest[0].startswith("-"):
+        return None, as_json
+    if len(rest) == 1:
+        return rest[0], as_json
+    return shlex.join(rest) if rest and kind == "command" else None, as_json
+
+
+def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
+    if not target or "\0" in target:
+        raise PinfoldError(f"say which {kind if kind in KINDS[2:] else 'path'} you mean.")
+    if kind == "host":
+        return _on_host(session, target)
+    if kind == "command":
+        return _on_command(session, target, cwd)
+    home = session.place.home
+    path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
+    # As the kernel reads it: `..` after a link leaves the link's target.
+    path = os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
+    if session.stand_in(path):
+        shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
+        return shown if kind == "read" else masked("write", shown.subject)
+    decision = judge_path(session, "read" if kind == "read" else "write", path)
+    return with_narrowest_fix(session, decision, path)
+
+
+def render(decision: Decision, as_json: bool) -> str:
+    if not as_json:
+        return decision.explain()
+    fields = asdict(decision)
+    return json.dumps({"version": FORMAT_VERSION, "rule": fields.pop("origin"), **fields}, indent=2)
+
+
+def _on_host(session: Session, target: str) -> Decision:
+    try:
+        host, port = url_target(target) if "://" in target else parse_authority(target)
+    except ValueError as error:
+        raise PinfoldError(printable(f"cannot judge the host {target}: {error}.")) from None
+    rules = session.policy().network
+    if port is None and is_loopback(host):
+        raise PinfoldError("a service on this machine is judged by its port: localhost:5432.")
+    return judge_host(rules, host, port or 443, addresses_of)
+
+
+def _on_command(session: Session, line: str, cwd: str) -> Decision:
+    parts = {" ".join(form) for words in every_command(line) for form in (words, unwrapped(words))}
+
+    def rule_to(kind: str) -> Origin | None:
+        rules = bash_rules(session.place, kind)
+        return next((r.origin for r in rules if any(rule_matches(r.value, p) for p in parts)), None)
+
+    if denial := rule_to("deny"):
+        return Decision(False, "run", line, "a permission rule denies it", denial)
+    decision = _where_it_runs(session, line)
+    if not decision.allowed:
+        return decision
+    if asking := rule_to("ask"):
+        why = "a permission rule says so"
+    elif removes_root_or_home(line, cwd, session.place.home):
+        why = "it aims `rm` at the home folder, or at or just under /"
+    else:
+        return decision
+    reason = f"the user is asked first, since {why}. After a yes, {decision.reason}"
+    return replace(decision, reason=reason, origin=asking or decision.origin, asks=True)
+
+
+def _where_it_runs(session: Session, line: str) -> Decision:
+    policy = session.policy()
+    outside = exclusion(line, policy.excluded_commands)
+    if outside.allowed:
+        return replace(outside, reason=f"it runs OUTSIDE the sandbox, since {outside.reason}")
+    for host, port in named_hosts(line):
+        if not is_loopback(host) and not (reach := policy.network.decide(host, port)).allowed:
+            return reach
+    return replace(outside, allowed=True, reason=f"it runs in the sandbox, since {outside.reason}")

@@ -1,0 +1,109 @@
+"""The facts that `pinfold status` reports, and their JSON form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from sandbox_core.claude.supervisor.running_sessions import tell_sessions
+from sandbox_core.config.loader import ENABLED
+from sandbox_core.config.rules.rows import Row, path_row, rows
+from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.host.place import Place
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Origin
+from sandbox_core.session.environment import MARK
+from sandbox_core.session.held import quarantine
+from sandbox_core.session.session import Session
+from sandbox_core.setup import handover, mirror
+from sandbox_core.setup.plugin import registered
+
+VERSION = 1
+
+
+class Status:
+    def __init__(self, place: Place, settings: Policy) -> None:
+        self.place, self.policy = place, _as_a_session_has_it(place, settings)
+        self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
+        self.quarantined = quarantine.listed(place)
+        self.mentionable: list[Row] = []
+        if settings.enabled:
+            with suppress(SettingsError):  # broken since it was loaded
+                self.mentionable = [*map(path_row, mirror.unmirrored(place, settings))]
+            files = (mask for mask in settings.credentials.masks if mask.kind == "file")
+            self.mentionable += (Row("mask", mask.source, mask.origin) for mask in files)
+
+    def as_json(self) -> dict[str, Any]:
+        policy = self.policy
+        return {
+            "version": VERSION,
+            "project": self.place.root,
+            "enabled": policy.enabled,
+            "enabledBy": _origin(policy.origins.get(ENABLED)),
+            "lockedBy": _origin(policy.locked_on),
+            "sandbox": self.in_charge(),
+            "builtinForcedBy": _origin(policy.builtin_forced),
+            "profile": policy.profile,
+            "networkMode": policy.network.mode,
+            "autoAllow": policy.auto_allow,
+            "allowUnsandboxed": policy.allow_unsandboxed,
+            "failIfUnavailable": policy.fail_if_unavailable,
+            "warnings": [*self.warnings()],
+            "rules": [*map(_row, rows(policy))],
+            "problems": [
+                {"message": problem.message, "fix": problem.fix, "origin": _origin(problem.origin)}
+                for problem in policy.problems
+            ],
+            "mentionable": [*map(_row, self.mentionable)],
+            "quarantine": self.quarantined,
+            "sessions": self.sessions,
+        }
+
+    def in_charge(self) -> str:
+        if self.policy.builtin_forced or handover.chosen(self.policy):
+            return "builtin"
+        return "pinfold" if self.policy.enabled else "none"
+
+    def warnings(self) -> Iterator[str]:
+        """What stands between an opt-in and a protected session."""
+        policy = self.policy
+        if not policy.enabled:
+            return
+        if os.environ.get("PINFOLD") == "off":
+            if policy.locked_on:
+                yield f"PINFOLD=off is set, and is ignored because of {policy.locked_on}."
+            else:
+                yield "PINFOLD=off is set, so Claude Code started from here skips pinfold."
+        if not (self.sessions or MARK in os.environ or registered(self.place.config_dir)):
+            yield "Claude Code does not have the plugin yet. To add it, run: pinfold install"
+        if handover.chosen(policy) and not policy.builtin_forced:
+            yield "the two sandboxes cannot nest. To put pinfold in charge, run: pinfold enable"
+
+
+def _as_a_session_has_it(place: Place, settings: Policy) -> Policy:
+    """With git's rules, and what only a look at the disk finds. No sandbox is started."""
+    if MARK in os.environ:  # a session needs the private folder, which is hidden here
+        return settings
+    if not (settings.enabled or settings.credentials.masks):  # not worth a walk of any folder
+        return settings
+    with Session.temporary(place, os.environ) as session:
+        return session.policy()
+
+
+def _origin(origin: Origin | None) -> dict[str, str | None] | None:
+    if origin is None:
+        return None
+    return {
+        "scope": origin.scope.value,
+        "file": origin.file or None,
+        "key": origin.key or None,
+        "text": origin.text,
+    }
+
+
+def _row(row: Row) -> dict[str, Any]:
+    extras = {"unless": row.unless, "injectHosts": row.hosts, "toolsOnly": row.tools_only}
+    given = {name: value for name, value in extras.items() if value}
+    return {"kind": row.kind, "target": row.target, **given, "origin": _origin(row.origin)}

@@ -1,0 +1,121 @@
+"""Gives a sandboxed program its three streams without handing it the user's terminal or files."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import stat
+import termios
+import threading
+import tty
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+
+from sandbox_core.cli.terminal.output_copier import Relay
+
+_TAIL_BYTES = 16384
+_MAX_COPIED = 16 << 20
+
+
+class Streams:
+    """A terminal is relayed to one of the sandbox's own, so nothing can read it afterwards.
+
+    A file as input is copied or piped, since /proc/self/fd would reopen it for writing.
+    Errors are relayed too, to keep their tail for an explanation.
+    """
+
+    def __init__(self, new_terminal: Callable[[], tuple[int, int]]) -> None:
+        self.fds = [0, 1, 2]
+        self.tail = b""
+        self._theirs: list[int] = []
+        self._outputs: list[Relay] = []
+        self._undo = ExitStack()
+        if terminals := [fd for fd in self.fds if os.isatty(fd)]:
+            self._share_terminal(terminals, *new_terminal())
+        if _is_small_file(0):
+            self._lend_a_copy()
+        elif 0 not in terminals and not _is_stream(0):
+            self.fds[0], ours = os.pipe()
+            self._theirs.append(self.fds[0])
+            threading.Thread(target=_feed, args=(ours, True), daemon=True).start()
+        if 2 not in terminals:
+            ours, self.fds[2] = os.pipe()
+            self._theirs.append(self.fds[2])
+            if os.path.sameopenfile(1, 2):  # one pipe for both keeps their order
+                self.fds[1] = self.fds[2]
+            self._outputs.append(Relay(ours, 2, self._keep))
+
+    def started(self) -> None:
+        while self._theirs:
+            os.close(self._theirs.pop())
+
+    def close(self) -> None:
+        self.started()
+        for relay in self._outputs:
+            relay.finish()
+        self._undo.close()
+
+    def _keep(self, data: bytes) -> None:
+        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+
+    def _lend_a_copy(self) -> None:
+        """The program can seek in it, and a loop that shares the input loses nothing unread."""
+        import tempfile
+
+        copy = self._undo.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        copy.write(os.pread(0, _MAX_COPIED, 0))
+        copy.seek(os.lseek(0, 0, os.SEEK_CUR))
+        self._undo.callback(lambda: os.lseek(0, copy.tell(), os.SEEK_SET))
+        self.fds[0] = copy.fileno()
+
+    def _share_terminal(self, terminals: Sequence[int], master: int, slave: int) -> None:
+        real = terminals[-1]
+        self._theirs.append(slave)
+        self.fds = [slave if fd in terminals else fd for fd in self.fds]
+
+        def resize(*_: object) -> None:
+            with suppress(OSError):
+                size = fcntl.ioctl(real, termios.TIOCGWINSZ, bytes(8))
+                fcntl.ioctl(master, termios.TIOCSWINSZ, size)
+
+        resize()
+        signal.signal(signal.SIGWINCH, resize)
+        modes = termios.tcgetattr(real)
+        # In a pipeline, such as before `less`, the keyboard is the other program's.
+        if {0, 1} <= {*terminals} and _in_foreground():
+            self._undo.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
+            tty.setraw(0, termios.TCSADRAIN)
+        else:  # the real terminal still echoes, and turns newlines into its own
+            modes[1] &= ~termios.OPOST
+            modes[3] &= ~termios.ECHO
+        termios.tcsetattr(slave, termios.TCSANOW, modes)
+        if 0 in terminals and _in_foreground():
+            threading.Thread(target=_feed, args=(os.dup(master), False), daemon=True).start()
+        self._outputs.append(Relay(master, real, self._keep))
+
+
+def _is_small_file(fd: int) -> bool:
+    status = os.fstat(fd)
+    return stat.S_ISREG(status.st_mode) and 0 < status.st_size <= _MAX_COPIED
+
+
+def _is_stream(fd: int) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or stat.S_ISCHR(mode)
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:  # not the controlling terminal, so reading it stops nobody
+        return True
+
+
+def _feed(target: int, closes: bool) -> None:
+    with suppress(OSError), open(target, "wb") as sink:
+        while data := os.read(0, 65536):
+            sink.write(data)
+            sink.flush()
+        if not closes:
+            sink.write(b"\x04")  # a terminal has no end but this key

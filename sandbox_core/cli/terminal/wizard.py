@@ -1,0 +1,98 @@
+"""The questions of `pinfold configure`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import click
+import questionary
+
+from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.setup.answers import (
+    AUTO_ALLOW,
+    HOSTS,
+    ISOLATION,
+    LOCAL_BINDING,
+    NETWORK,
+    UNSANDBOXED,
+    WORKSPACE,
+    WRITABLE,
+)
+from sandbox_core.setup.project_hosts import Offer
+
+_ISOLATIONS = {
+    "strict": "This project only",
+    "workspace": "Every project in my workspace",
+    "custom": "This project and folders that I list",
+}
+_NETWORKS = {
+    "custom": "Hosts that I list or approve",
+    "blocked": "None",
+    "allowed": "Any, but for this machine and denied hosts",
+}
+_SWITCHES = {
+    LOCAL_BINDING: "May your browser reach servers that commands start on localhost?",
+    AUTO_ALLOW: "Run sandboxed commands without asking you?",
+    UNSANDBOXED: "May a command ask you to let it run outside the sandbox?",
+}
+
+
+def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) -> dict[str, Any]:
+    """Complete `given`, the answers that came as flags. `now` holds each question's default."""
+    answers = dict(given)
+
+    def put(key: str, question: questionary.Question) -> None:
+        if key not in answers:
+            answers[key] = _answer(question)
+
+    put(ISOLATION, _select("Where may commands write?", _ISOLATIONS, now[ISOLATION]))
+    if answers[ISOLATION] == "workspace":
+        text = "Which folder holds your projects?"
+        put(WORKSPACE, questionary.path(text, now[WORKSPACE] or "", validate=_check_folder))
+    if answers[ISOLATION] == "custom" and WRITABLE not in answers:
+        answers[WRITABLE] = []
+        while folder := _answer(questionary.path("A folder to write to (empty to go on):")):
+            answers[WRITABLE].append(folder)
+    put(NETWORK, _select("Which hosts may commands reach?", _NETWORKS, now[NETWORK]))
+    if answers[NETWORK] == "custom" and HOSTS not in answers:
+        answers[HOSTS] = _ask_hosts(offered)
+    for key, text in _SWITCHES.items():
+        put(key, questionary.confirm(text, default=now[key], auto_enter=False))
+    return answers
+
+
+def _ask_hosts(offered: list[Offer]) -> list[str]:
+    choices = [
+        questionary.Choice(f"{o.host} ({o.why})", o.host, checked=o.recommended) for o in offered
+    ]
+    text = "This project uses these. Which may commands reach?"
+    hosts: list[str] = _answer(questionary.checkbox(text, choices)) if choices else []
+    more = _answer(questionary.text("Other hosts, with spaces between:", validate=_check_hosts))
+    return [*hosts, *more.split()]
+
+
+def _select(text: str, titles: Mapping[str, str], default: str) -> questionary.Question:
+    choices = [questionary.Choice(title, value) for value, title in titles.items()]
+    return questionary.select(text, choices, default=default)
+
+
+def _answer(question: questionary.Question) -> Any:
+    try:
+        return question.unsafe_ask()
+    except (KeyboardInterrupt, EOFError):
+        raise click.Abort from None
+
+
+def _check_folder(text: str) -> bool | str:
+    return os.path.isdir(os.path.expanduser(text)) or "That is not a folder."
+
+
+def _check_hosts(text: str) -> bool | str:
+    for word in text.split():
+        try:
+            HostPattern.parse(word)
+        except ValueError as error:
+            return f"{word}: {error}"
+    return True

@@ -1,0 +1,202 @@
+"""Assembling the rules for variables and masked secrets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from sandbox_core.config.rules.network_rules import host_pattern
+from sandbox_core.config.rules.openings import Links
+from sandbox_core.config.rules.spelling import sandbox_path, single_path
+from sandbox_core.config.rules.written_paths import WrittenPaths
+from sandbox_core.config.settings.items import Item
+from sandbox_core.config.settings.merged import Merged
+from sandbox_core.host.place import Place
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.masks import AwsPair, Credentials, Mask, TlsTermination
+from sandbox_core.policy.network import NetworkRules
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern
+from sandbox_core.policy.variables import VariableRule, VariableRules
+
+_PREFIX = "sandbox.credentials."
+_TLS = "sandbox.network.tlsTerminate"
+_AGENTS_OWN = ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_API_KEY")
+Kind = Literal["variable", "file"]
+_LISTS: dict[Kind, str] = {"variable": _PREFIX + "envVars", "file": _PREFIX + "files"}
+
+
+class Secrets:
+    """An entry that may not or cannot be masked is denied."""
+
+    def __init__(self, merged: Merged, place: Place, written: WrittenPaths) -> None:
+        self._merged, self._place, self._written = merged, place, written
+        self._masks: dict[tuple[Kind, str], list[Mask]] = {}
+        self._denied = {kind: list[Item]() for kind in _LISTS}
+        for kind, key in _LISTS.items():
+            for item in merged.items(f"{key}:mask"):
+                self._add(kind, item)
+            for item in merged.refused.get(f"{key}:mask", ()):
+                if (kind, self._source(kind, item)) not in self._masks:
+                    self._denied[kind].append(item)
+
+    def denied_files(self) -> list[PathRule]:
+        items = self._denied["file"]
+        return [rule for item in items for rule in self._written.rules_of(item, Effect.DENY_READ)]
+
+    def yield_to_denials(self, files: FileRules, links: Links) -> FileRules:
+        """Drop each file's masks that a denial beats, since a mask shows the rest of its file."""
+        sources = [source for kind, source in self._masks if kind == "file"]
+        written = (r for r in files.rules if r.effect is Effect.DENY_READ and r.origin.file)
+        followed = files.extended(
+            replace(rule, pattern=replace(rule.pattern, base=links.real(rule.pattern.base)))
+            for rule in (written if sources else ())
+        )
+        for source in sources:
+            group, real = self._masks["file", source], links.real(source)
+            hiders = (r for path in (source, real) for r in followed.hiders(followed.matches(path)))
+            if denial := next((r for r in hiders if self._beats(r, group[0], real)), None):
+                for mask in self._masks.pop(("file", source)):
+                    self._merged.report(mask.origin, f"it is denied, because of {denial.origin}.")
+                if files.read(real).allowed:
+                    files = files.extended([replace(denial, pattern=PathPattern(real))])
+        return files
+
+    def variables(self, *, agent: bool) -> VariableRules:
+        denied = (*self._merged.items(_LISTS["variable"] + ":deny"), *self._denied["variable"])
+        allow = [
+            VariableRule(i.value, i.origin) for i in self._merged.items("pinfold.allowVariables")
+        ]
+        if agent:
+            origin = Origin(Scope.DEFAULT, "the agent's own sign-in")
+            allow += (VariableRule(name, origin) for name in _AGENTS_OWN)
+        deny = tuple(VariableRule(item.value["name"], item.origin) for item in denied)
+        for rule in allow:
+            if denial := next((d for d in deny if fnmatchcase(rule.name, d.name)), None):
+                self._merged.report(rule.origin, f"it has no effect, because of {denial.origin}.")
+        return VariableRules(deny, tuple(allow))
+
+    def credentials(self, network: NetworkRules) -> Credentials:
+        merged = self._merged
+        masks = tuple(m for group in self._masks.values() for m in group if not self._beaten(m))
+        for group in self._masks.values():
+            hosts = [host for mask in group for host in mask.inject_hosts]
+            reached = (h.wild or network.decide(h.host, h.port).allowed for h in hosts)
+            if hosts and not any(reached):
+                fixes = network.decide(hosts[0].host, hosts[0].port).fixes
+                merged.report(group[0].origin, "none of its hosts can be reached.", fixes[0])
+        pairs = (item.value for item in merged.items(_PREFIX + "awsPairs"))
+        sigv4 = {
+            k: v
+            for item in reversed(merged.items(_PREFIX + "sigv4"))
+            for k, v in item.value.items()
+        }
+        return Credentials(
+            masks=masks,
+            plaintext=merged.value(_PREFIX + "allowPlaintextInject"),
+            aws_pairs=tuple(
+                AwsPair(
+                    pair["accessKeyIdVar"], pair["secretAccessKeyVar"], pair.get("sessionTokenVar")
+                )
+                for pair in pairs
+            ),
+            sigv4_passthrough=frozenset(
+                kind for kind, way in sigv4.items() if way == "passthrough"
+            ),
+            tls=self._termination(),
+        )
+
+    def _add(self, kind: Kind, item: Item) -> None:
+        entry, origin = item.value, item.origin
+        source = self._source(kind, item)
+        if source is None or (fault := _fault(kind, item)):
+            why = "a pattern cannot be masked" if source is None else fault
+            self._merged.report(origin, f"it is denied, not masked: {why}.")
+            self._denied[kind].append(item)
+            return
+        hosts = (host_pattern(self._merged, text, origin) for text in entry.get("injectHosts", ()))
+        mask = Mask(
+            kind,
+            source,
+            origin,
+            inject_hosts=tuple(filter(None, hosts)),
+            inject_body=entry.get("injectBody", False),
+            extract=entry.get("extract"),
+            on_no_match=entry.get("onExtractNoMatch", "deny"),
+            duplicates=entry.get("maskDuplicates", False),
+            jwt=entry.get("decode") == "jwt",
+            claims=tuple(entry.get("maskClaims", ())),
+        )
+        # Entries add up, since one file can hold several secrets. But where the administrator
+        # has said where a secret goes, nobody else adds a host.
+        group = self._masks.setdefault((kind, source), [])
+        if any(replace(mask, origin=other.origin) == other for other in group):
+            return
+        if group and group[0].origin.scope is Scope.MANAGED and origin.scope is not Scope.MANAGED:
+            self._merged.report(origin, f"it is sent nowhere, because of {group[0].origin}.")
+            mask = replace(mask, inject_hosts=())
+        group.append(mask)
+
+    def _source(self, kind: Kind, item: Item) -> str | None:
+        if kind == "variable":
+            return None if "*" in (name := item.value["name"]) else str(name)
+        with suppress(ValueError):
+            pattern = sandbox_path(item.value["path"], self._place.home, [item.source.folder])[0]
+            return None if pattern.parts else pattern.base
+        return None
+
+    def _beats(self, denial: PathRule, mask: Mask, real: str) -> bool:
+        origin, profile = denial.origin, self._merged.profile
+        firm = origin.scope is Scope.MANAGED or (profile and origin.file == profile.file)
+        if firm and mask.origin.scope is not Scope.MANAGED:
+            return True
+        exact = denial.pattern in (PathPattern(mask.source), PathPattern(real))
+        return exact and bool(origin.file) and not denial.asks
+
+    def _beaten(self, mask: Mask) -> bool:
+        for item in self._merged.items(_LISTS[mask.kind] + ":deny"):
+            if mask.kind == "variable":
+                same = fnmatchcase(mask.source, item.value["name"])
+            else:
+                same = self._source("file", item) == mask.source
+            if same:
+                self._merged.report(mask.origin, f"it is denied, because of {item.origin}.")
+                return True
+        return False
+
+    def _termination(self) -> TlsTermination:
+        items = self._merged.items(_TLS)
+        if not items:
+            return TlsTermination()
+
+        def paths(name: str) -> Iterator[str]:
+            for item in items:
+                value = item.value.get(name, [])
+                for text in value if isinstance(value, list) else [value]:
+                    try:
+                        yield single_path(text, self._place.home, item.source.folder)
+                    except ValueError as error:
+                        self._merged.report(item.origin, f"its {name} has no effect: {error}.")
+
+        sparing = next(
+            (i.value["onlyWhereNeeded"] for i in items if "onlyWhereNeeded" in i.value), False
+        )
+        excluded = ((text, i.origin) for i in items for text in i.value.get("excludeDomains", ()))
+        return TlsTermination(
+            everywhere=not sparing,
+            exclude=tuple(filter(None, (host_pattern(self._merged, *pair) for pair in excluded))),
+            ca_cert=next(paths("caCertPath"), None),
+            ca_key=next(paths("caKeyPath"), None),
+            extra_ca_certs=tuple(paths("extraCaCertPaths")),
+        )
+
+
+def _fault(kind: Kind, item: Item) -> str | None:
+    if item.value.get("maskClaims") and "decode" not in item.value:
+        return "maskClaims needs decode"
+    if kind == "variable" and {"decode", "extract"} <= item.value.keys():
+        return "a variable takes decode or extract, not both"
+    return None

@@ -1,0 +1,213 @@
+"""Assembling the path rules: never-written places, defaults, settings and grants."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import filterfalse
+
+from sandbox_core.config.rules import default_openings, protected
+from sandbox_core.config.rules.openings import Links, held_back, idle
+from sandbox_core.config.rules.spelling import single_path
+from sandbox_core.config.rules.written_paths import WrittenPaths
+from sandbox_core.config.settings.merged import Merged
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.fs import disk
+from sandbox_core.fs.faults import DiskFault, raise_if_fault
+from sandbox_core.fs.links import link_target
+from sandbox_core.fs.observations import Witness
+from sandbox_core.host.place import Place
+from sandbox_core.host.stores import public_files, store_rules
+from sandbox_core.host.worktrees import is_worktree_of, other_worktrees
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, inside, join
+
+_GRANTED = {"read": Effect.ALLOW_READ, "write": Effect.ALLOW_WRITE}
+
+
+class FileRuleBuilder:
+    def __init__(
+        self, merged: Merged, place: Place, witness: Witness, added: Sequence[str], *, agent: bool
+    ) -> None:
+        self._merged, self._place, self._witness, self._agent = merged, place, witness, agent
+        self._added = added
+        self._confined = bool(merged.profile and merged.profile.own_worktree_only)
+        self._others = other_worktrees(place, witness) if self._confined else []
+        entered = [folder for folder in added if witness.see(is_worktree_of, folder, place)]
+        self._notes = default_openings.notes(place, merged.sources, entered)
+        self._entered = entered
+        self.written = WrittenPaths(merged, place, (*entered, *self._others))
+
+    def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
+        merged, place, problems = self._merged, self._place, self._merged.problems
+        blank = FileRules((), place.home, _ignores_case(place))
+        written, from_profile = self._spared_by_profile([*self.written.rules(), *more])
+        workspace = list(self._workspace())
+        allows = [rule for rule in written if rule.effect.allows]
+        asked = [
+            *filterfalse(self._only_skips_a_prompt, allows),
+            *workspace,
+            *self._granted(grants),
+        ]
+        private_tmp = merged.value("pinfold.privateTmp")
+        defaults = [*default_openings.writable(place, private_tmp=private_tmp, agent=self._agent)]
+        temp = default_openings.writable(
+            place, private_tmp=False, agent=False
+        )  # other sessions write there
+        links = Links(self._witness, (*defaults, *temp, *asked), blank)
+
+        chosen = [rule for rule in written if not rule.effect.allows]
+        standard = merged.value("sandbox.credentials.preset") == "standard"
+        stores = [*store_rules(place, agent=self._agent)] if standard else []
+        denials = blank.extended((*chosen, *stores))
+        for rule in default_openings.readable(place, agent=self._agent):
+            if not denials.read(rule.pattern.base).allowed:
+                defaults += links.resolved([rule], denials, [])
+        for_tools = default_openings.for_tools(place, self._notes, self._entered)
+        defaults = [*links.resolved(defaults, denials, problems), *for_tools]
+        defaults += self._courtesies(from_profile, denials, links)
+
+        openings = list(links.resolved(asked, denials, problems))
+        managed = (rule for rule in openings if rule.origin.scope is Scope.MANAGED)
+        firm = denials.extended((*defaults, *managed))
+        openings = list(held_back(openings, firm, merged.closed("read"), problems))
+        spaces = [links.real(rule.pattern.base) for rule in workspace]
+        never = self._never_written(openings, spaces, firm.extended(openings))
+        files = blank.extended((*never, *denials.rules, *defaults, *openings))
+        unprompted = [*filter(self._only_skips_a_prompt, allows)]
+        problems += idle((*openings, *unprompted), files)
+        for rule in unprompted:
+            if rule.effect is Effect.ALLOW_WRITE and ".git" in rule.pattern.base.split("/"):
+                merged.report(rule.origin, "it does not open git's hooks or configuration.")
+        return files, links
+
+    def _only_skips_a_prompt(self, rule: PathRule) -> bool:
+        """Among permission rules deny beats allow, so these have nothing to open."""
+        in_project = inside(rule.pattern.base, self._place.root)
+        reads = rule.effect is Effect.ALLOW_READ
+        return rule.origin.key == "permissions.allow" and (reads or in_project)
+
+    def _spared_by_profile(self, rules: list[PathRule]) -> tuple[list[PathRule], list[PathRule]]:
+        """A profile's allowRead makes an exception to its own denials, and to nobody else's."""
+        if self._merged.profile is None:
+            return rules, []
+        file = self._merged.profile.file
+        own = [r for r in rules if r.origin.file == file and r.effect is Effect.ALLOW_READ]
+        globs = [rule.pattern for rule in own if rule.pattern.parts]
+
+        def spared(rule: PathRule) -> PathRule:
+            if rule.origin.file != file or not rule.pattern.parts:
+                return rule
+            # Only as deep as the denial: `**` would have the whole home searched.
+            base, folders = rule.pattern.base, rule.pattern.parts[:-1]
+            unless = (PathPattern(base, (*folders, glob.parts[-1])) for glob in globs)
+            return replace(rule, unless=tuple(unless))
+
+        return [spared(r) for r in rules if r not in own], [r for r in own if not r.pattern.parts]
+
+    def _courtesies(
+        self, from_profile: list[PathRule], denials: FileRules, links: Links
+    ) -> Iterator[PathRule]:
+        """Openings that give way to any denial that someone wrote."""
+        text = "the files in a credential store that hold no secret"
+        paths = public_files(self._place, self._witness)
+        public = [default_openings.default(Effect.ALLOW_READ, path, text) for path in paths]
+        moved = self._place.git_sources.moved(self._place.root)
+        for rule in from_profile:  # what opens git's configuration opens it where it really is
+            if rule.pattern.base == join(self._place.home, ".gitconfig"):
+                public += (replace(rule, pattern=PathPattern(os.path.normpath(f))) for f in moved)
+        for rule in (*public, *from_profile):
+            if self._witness.see(link_target, links.real(rule.pattern.base)) is not None:
+                for step in links.resolved([rule], denials, []):
+                    hiders = denials.hiders(denials.matches(step.pattern.base))
+                    own_file = rule.origin.file
+                    if hiders and all(h.origin.file in ("", own_file) for h in hiders):
+                        yield replace(step, origin=replace(step.origin, scope=Scope.DEFAULT))
+
+    def _workspace(self) -> Iterator[PathRule]:
+        merged = self._merged
+        isolation = merged.origin("pinfold.sessionIsolation")
+        if isolation is None or merged.value("pinfold.sessionIsolation") != "workspace":
+            return
+        if not (roots := merged.items("pinfold.workspaceRoot")):
+            fix = "Set it to the folder that holds your projects."
+            merged.report(isolation, "it has no effect without pinfold.workspaceRoot.", fix)
+            return
+        try:
+            path = single_path(roots[0].value, self._place.home, roots[0].source.folder)
+        except ValueError as error:
+            merged.report(roots[0].origin, f"it has no effect: {error}.")
+            return
+        yield PathRule(Effect.ALLOW_WRITE, PathPattern(path), roots[0].origin)
+
+    def _granted(self, grants: Sequence[Grant]) -> Iterator[PathRule]:
+        wishes = [(g.kind, g.target, Scope.GRANT) for g in grants if g.kind != "host"]
+        wishes += (("write", folder, Scope.LOCAL) for folder in self._added)
+        for kind, path, scope in wishes:
+            text = (
+                f"the user's yes to {kind} {path}"
+                if scope is Scope.GRANT
+                else f"the added directory {path}"
+            )
+            if lock := self._merged.closed(kind):
+                self._merged.report(Origin(scope, text), f"it is ignored, because of {lock}.")
+            else:
+                yield PathRule(_GRANTED[kind], PathPattern(path), Origin(scope, text))
+
+    def _never_written(
+        self, openings: Sequence[PathRule], workspaces: Sequence[str], files: FileRules
+    ) -> Iterator[PathRule]:
+        place, witness = self._place, self._witness
+        projects = dict.fromkeys((place.root, place.start, place.main_root, *self._added))
+        # A folder that is opened as a whole may be a project too, as may one inside it.
+        opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
+        roots = [p.base for p in opened if not p.parts and not witness.see(disk.is_file, p.base)]
+        enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
+        checkouts = [root for root in roots if witness.see(disk.lexists, join(root, ".git"))]
+        # A wrapped Codex keeps its state there, even if the home is its project.
+        state = PathPattern(join(place.home, ".codex")) if self._agent else None
+        worked_in = dict.fromkeys((*projects, *checkouts, *enabled))
+        for folder in worked_in:
+            yield from (r for r in protected.in_project(folder, witness) if r.pattern != state)
+        yield from protected.settings_above(
+            (*projects, *roots, *enabled, place.home), worked_in, place
+        )
+        for workspace in workspaces:
+            yield from protected.in_workspace(workspace, place)
+        yield from protected.of_user(place, witness, self._notes, agent=self._agent)
+        yield from protected.of_pinfold(place)
+        yield from protected.in_temp(place, default_openings.scratchpads(place, self._entered))
+        for source in self._merged.sources:
+            if source.scope is Scope.MANAGED:  # it may be a link
+                yield protected.never(protected.SETTINGS, source.file)
+        if self._confined:
+            ours = [PathPattern(path) for path in (place.root, place.common_dir) if path]
+            for folder in (*self._others, join(place.root, ".claude/worktrees")):
+                spared = (pattern for pattern in ours if inside(pattern.base, folder))
+                yield protected.never("other worktrees", folder, *spared, evicts=False)
+
+
+def _enabled_projects(place: Place) -> tuple[str, ...]:
+    registry = Registry.of_projects(place.folders)
+    try:
+        return tuple(registry.read())
+    except DiskFault:
+        raise
+    except OSError as error:  # hidden, as in the sandbox
+        raise_if_fault(error, registry.path)
+    except PinfoldError:  # damaged, which `enable` reports
+        pass
+    return ()
+
+
+def _ignores_case(place: Place) -> bool:
+    """Always on macOS, where even a case-sensitive volume normalises. On WSL, under /mnt/c."""
+    folder, name = os.path.split(place.root)
+    twin, root = disk.status(join(folder, name.swapcase())), disk.status(place.root)
+    same = bool(name != name.swapcase() and twin and root and os.path.samestat(twin, root))
+    return same or sys.platform == "darwin"

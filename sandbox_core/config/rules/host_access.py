@@ -1,0 +1,52 @@
+"""The host's Unix sockets and devices that the settings open."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+from sandbox_core.config.rules.openings import Links, through_a_link
+from sandbox_core.config.rules.spelling import single_path
+from sandbox_core.config.settings.merged import Merged
+from sandbox_core.host.place import Place
+from sandbox_core.policy.model import Entry
+
+# Whoever can talk to one of these can start a program outside the sandbox.
+_WHOLE_HOST = re.compile(
+    r"(docker|podman|containerd|crio|dockershim|libvirt|lxd|incus|tmux|system_bus_socket|/bus$"
+    r"|systemd/private|\.X11-unix)"
+)
+_WARNING = "it is in force, and amounts to the whole host: a command can start programs outside."
+
+
+def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[Entry]:
+    if merged.value(key := "sandbox.network.allowAllUnixSockets"):
+        fix = "List the sockets in allowUnixSockets instead."
+        merged.report(merged.items(key)[0].origin, _WARNING, fix)
+    for item in merged.items("sandbox.network.allowUnixSockets"):
+        try:
+            path = single_path(item.value, place.home, item.source.folder)
+        except ValueError as error:
+            merged.report(item.origin, f"it has no effect: {error}.")
+            continue
+        if link := links.planted(path):
+            merged.problems.append(through_a_link(link, item.origin))
+            continue
+        if "*" in path or "$" in path:
+            merged.report(
+                item.origin, f"it names {path}: wildcards and variables are not expanded."
+            )
+        if any(_WHOLE_HOST.search(name) for name in (item.value, links.real(path))):
+            fix = "An entry in sandbox.excludedCommands is narrower, and asks first."
+            merged.report(item.origin, _WARNING, fix)
+        yield Entry(links.real(path), item.origin)
+
+
+def devices(merged: Merged) -> Iterator[Entry]:
+    for item in merged.items("pinfold.devices"):
+        path = os.path.normpath(item.value)
+        if path.startswith("/dev/") and "\0" not in path:
+            yield Entry(path, item.origin)
+        else:
+            merged.report(item.origin, "it has no effect: a device is a path under /dev.")

@@ -1,0 +1,160 @@
+"""The settings files that apply to a place, read and checked."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sandbox_core.config.settings.filled import FilledFiles
+from sandbox_core.config.settings.reader import (
+    EMPTIED,
+    Settings,
+    SettingsError,
+    is_emptied,
+    parse_settings,
+    read_bounded,
+)
+from sandbox_core.config.settings.record import users_own
+from sandbox_core.config.settings.schema import Finding, check
+from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
+from sandbox_core.fs.observations import Witness, names_in
+from sandbox_core.host.place import LOCAL_FILE, PROJECT_FILE, Place
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import join
+
+_SECRET_LISTS = {"files": "path", "envVars": "name"}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One file's settings. `folder` is where its relative paths start."""
+
+    scope: Scope
+    file: str
+    folder: str
+    settings: Settings
+    is_profile: bool = False
+    way_out: str = ""  # of a profile: how to leave it
+
+    def get(self, key: str) -> Any:
+        value: Any = self.settings
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
+
+def settings_files(place: Place, witness: Witness) -> list[tuple[Scope, str, str]]:
+    """Scope, file and folder of each, present or not, highest first."""
+    drop_ins = join(place.managed_dir, "managed-settings.d")
+    names = [n for n in witness.see(names_in, drop_ins) if n.endswith(".json") and n[0] != "."]
+    managed = [join(drop_ins, name) for name in reversed(names)]
+    managed.append(join(place.managed_dir, "managed-settings.json"))
+    files = [(Scope.MANAGED, file, place.root) for file in managed]
+    for folder in dict.fromkeys((place.root, place.main_root, place.start)):
+        anchor = place.root if folder == place.main_root else folder
+        files.append((Scope.LOCAL, join(folder, LOCAL_FILE), anchor))
+    for folder in dict.fromkeys((place.start, place.root)):
+        if folder != place.home or os.path.realpath(join(folder, ".claude")) != place.config_dir:
+            files.append((Scope.PROJECT, join(folder, PROJECT_FILE), folder))
+    return [*files, (Scope.USER, place.user_settings, place.config_dir)]
+
+
+class Reader:
+    """Keeps each file's last good content, to stand in while the file is broken or emptied."""
+
+    def __init__(self, place: Place, record: Path | None = None) -> None:
+        self._place = place
+        self._filled = FilledFiles(record)
+        self.kept_files: tuple[str, ...] = ()  # those for which it stood in at the last reading
+        self._last_good: dict[str, Settings] | None = None
+
+    def read(self, witness: Witness, problems: list[Problem]) -> list[Source]:
+        place, sources, good = self._place, [], {}
+        kept = []
+        for scope, file, folder in settings_files(place, witness):
+            try:
+                settings = self._checked(scope, file, witness, problems)
+            except SettingsError as error:
+                if self._last_good is None:
+                    raise
+                settings = self._last_good.get(file, {})
+                kept.append(file)
+                problems.append(Problem(str(error), fix="Its last good content stays in force."))
+            good[file] = settings
+            if not settings:
+                continue
+            if scope is Scope.LOCAL and witness.see(is_tracked, place, file):
+                scope = Scope.PROJECT
+                problems.append(_came_with_repository(place, file))
+            sources.append(Source(scope, file, folder, settings))
+        self._filled.update([source.file for source in sources])
+        self._last_good, self.kept_files = good, tuple(kept)
+        return sources
+
+    def _checked(
+        self, scope: Scope, file: str, witness: Witness, problems: list[Problem]
+    ) -> Settings:
+        data = witness.see(_content, file)
+        if data == EMPTIED and file not in self._filled.names:
+            return {}
+        if isinstance(data, str):
+            raise SettingsError(file, data)
+        repeated: list[str] = []
+        settings = users_own(parse_settings(data, file, repeated.append))
+        for key in dict.fromkeys(repeated[:20]):
+            message = f'"{key[:80]}" is written twice in one object, and only the last counts.'
+            problems.append(Problem(f"{file}: {message}", fix="Join the two."))
+        for finding in check(settings, file, self._place.folders):
+            if finding.unknown:
+                parent = Finding(finding.path[:-1], "").key or "the top level"
+                origin = Origin(scope, str(finding.path[-1]), parent, file)
+                problems.append(Problem(finding.message, origin, finding.fix))
+            elif name := _deny_instead(settings, finding):
+                origin = Origin(scope, name, Finding(finding.path[:3], "").key, file)
+                problems.append(Problem(f"{finding.key} {finding.message}; it is denied.", origin))
+            else:
+                cause = f"{finding.key or 'it'} {finding.message}"
+                raise SettingsError(file, cause, _line_of(data, finding))
+        return settings
+
+
+def _content(file: str) -> bytes | str:
+    """The bytes, or why there are none. Two quick edits can share one modification time."""
+    try:
+        data = read_bounded(file)
+    except SettingsError as error:
+        return error.cause
+    return EMPTIED if is_emptied(file, data) else data
+
+
+def _deny_instead(settings: Settings, finding: Finding) -> str | None:
+    """Turn a faulty credentials entry into a denial, if it is clear what it names."""
+    match finding.path:
+        case ["sandbox", "credentials", "files" | "envVars" as kind, int(index), *rest]:
+            entries, field = settings["sandbox"]["credentials"][kind], _SECRET_LISTS[str(kind)]
+            name = entries[index].get(field) if isinstance(entries[index], dict) else None
+            if isinstance(name, str) and rest != [field]:
+                entries[index] = {field: name, "mode": "deny"}
+                return name
+    return None
+
+
+def _line_of(data: bytes, finding: Finding) -> int | None:
+    offset = 0
+    for step in finding.path:
+        if isinstance(step, str) and (offset := data.find(json.dumps(step).encode(), offset)) < 0:
+            return None
+    return data.count(b"\n", 0, offset) + 1
+
+
+def _came_with_repository(place: Place, file: str) -> Problem:
+    mark = shlex.quote(str(tracked_mark(place, file)))
+    return Problem(
+        f"{file} counts as the repository's, since git tracks it, once did, or cannot say.",
+        fix=f"To make it yours, check it, then run: git rm --cached {shlex.quote(file)}; rm {mark}",
+    )

@@ -1,0 +1,226 @@
+"""The broker's loop. It makes one call at a time, so no rename can come between check and call."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import fcntl
+import os
+import select
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from sandbox_core.confine.linux import channel, seccomp, syscalls
+from sandbox_core.confine.linux.broker.caller import Caller, enter, failure, signed
+from sandbox_core.confine.linux.broker.listener import Listener, Notification
+from sandbox_core.confine.linux.broker.operations import Opened, Operations, WouldBlock
+from sandbox_core.confine.linux.broker.screen import Screen
+from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
+from sandbox_core.confine.verdicts import FAIL, GO, Question, Verdict
+
+_RETRY_MS = 4
+_PATIENCE_MS = 5000
+_CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+
+Handler = Callable[[Notification], Opened | None]
+
+
+def _handlers(do: Operations) -> dict[str, Handler]:
+    """A call's arguments begin at index 3."""
+    here = AT_FDCWD
+    return {
+        "open": lambda c: do.open(here, c[3], c[4], c[5]),
+        "openat": lambda c: do.open(signed(c[3]), c[4], c[5], c[6]),
+        "creat": lambda c: do.open(here, c[3], _CREAT, c[4]),
+        "truncate": lambda c: do.truncate(c[3], c[4]),
+        "chmod": lambda c: do.chmod(here, c[3], c[4]),
+        "fchmod": lambda c: do.fchmod(signed(c[3]), c[4]),
+        "fchmodat": lambda c: do.chmod(signed(c[3]), c[4], c[5]),
+        "fchmodat2": lambda c: do.chmod(signed(c[3]), c[4], c[5], signed(c[6])),
+        "mkdir": lambda c: do.mkdir(here, c[3], c[4]),
+        "mkdirat": lambda c: do.mkdir(signed(c[3]), c[4], c[5]),
+        "mknod": lambda c: do.mknod(here, c[3], c[4], c[5]),
+        "mknodat": lambda c: do.mknod(signed(c[3]), c[4], c[5], c[6]),
+        "symlink": lambda c: do.symlink(c[3], here, c[4]),
+        "symlinkat": lambda c: do.symlink(c[3], signed(c[4]), c[5]),
+        "unlink": lambda c: do.unlink(here, c[3], 0),
+        "rmdir": lambda c: do.unlink(here, c[3], AT_REMOVEDIR),
+        "unlinkat": lambda c: do.unlink(signed(c[3]), c[4], c[5] & 0xFFFFFFFF),
+        "link": lambda c: do.link(here, c[3], here, c[4], 0),
+        "linkat": lambda c: do.link(signed(c[3]), c[4], signed(c[5]), c[6], signed(c[7])),
+        "rename": lambda c: do.rename(here, c[3], here, c[4], 0),
+        "renameat": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], 0),
+        "renameat2": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], c[7]),
+        "bind": lambda c: do.bind(signed(c[3]), c[4], signed(c[5])),
+        "chdir": lambda c: do.enter(c[3]),
+    }
+
+
+def try_out(proc: int) -> int:
+    """In a process that is then thrown away: the error that rules out a broker here, or 0."""
+    try:
+        syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
+        caller = Caller(proc)
+        caller.thread = os.getpid()
+        caller.descriptor(proc)
+        caller.memory(id(caller), 1)
+        seccomp.install_with_listener(seccomp.program(os.uname().machine, True, brokered=True))
+    except OSError as error:
+        return error.errno or errno.ENOSYS
+    return 0
+
+
+class Broker:
+    """The supervisor speaks on `control` and answers on `judge`. Commands report on `arrivals`.
+
+    `turn` is a file that the brokers of one repository's sessions lock for each call.
+    """
+
+    def __init__(
+        self,
+        control: _socket.socket,
+        judge: _socket.socket,
+        arrivals: _socket.socket,
+        proc: int,
+        turn: int,
+    ) -> None:
+        self._control, self._judge, self._arrivals, self._turn = control, judge, arrivals, turn
+        self._caller = Caller(proc)
+        self._do = Operations(self._caller, self._ask)
+        numbers = seccomp.trapped(os.uname().machine)
+        self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
+        self._chdir = numbers["chdir"]
+        self._listeners: dict[int, Listener] = {}
+        self._inside = 0  # the view that this process is in, and so keeps its number taken
+        self._received: deque[tuple[Listener, Notification]] = deque()
+        self._doubted: set[str] = set()  # by verdicts, which a screen may not yet know of
+        self._blocked: list[tuple[Listener, Notification]] = []
+        self._poll, self._poll_asking = select.poll(), select.poll()
+        self._poll.register(control, select.POLLIN)
+        self._poll.register(arrivals, select.POLLIN)
+        self._poll_asking.register(judge, select.POLLIN)
+
+    def serve(self) -> None:
+        control, received, drafts = self._control.fileno(), self._received, self._do.drafts
+        while True:
+            waiting = self._blocked or drafts.open
+            events = self._poll.poll(0 if received else _RETRY_MS if waiting else None)
+            for fd, event in events:
+                if fd in self._listeners:
+                    self._receive(fd, event)
+                elif fd == control:
+                    self._obey(*channel.receive(self._control)[0])
+                else:
+                    self._admit()
+            if drafts.open:
+                self._settle_drafts(False)
+            if received:
+                self._carry_out(*received.popleft())
+            if self._blocked:
+                self._retry()
+
+    def _obey(self, order: str, *arguments: object) -> None:
+        if order == "screen":
+            self._do.screen = Screen(arguments)  # type: ignore[arg-type]
+            self._do.screen.doubted |= self._doubted
+        else:
+            self._settle_drafts(True)
+        channel.send(self._control, None)
+
+    def _admit(self) -> None:
+        listener = Listener(*channel.receive(self._arrivals)[1])
+        self._listeners[listener.fd] = listener
+        self._poll.register(listener.fd, select.POLLIN)
+        self._poll_asking.register(listener.fd, select.POLLIN)
+
+    def _receive(self, fd: int, event: int) -> None:
+        listener = self._listeners[fd]
+        if event & select.POLLIN:
+            if call := listener.receive():
+                self._received.append((listener, call))
+        elif event & select.POLLHUP:  # the command and all that it started have ended
+            self._poll.unregister(fd)
+            with suppress(KeyError):
+                self._poll_asking.unregister(fd)
+            self._blocked = [each for each in self._blocked if each[0] is not listener]
+            for each in [each for each in self._received if each[0] is listener]:
+                self._received.remove(each)
+            self._listeners.pop(fd).close()
+
+    def _carry_out(self, listener: Listener, call: Notification) -> None:
+        self._caller.thread = call[1]
+        if listener.view_number != self._inside:
+            enter(listener.view)
+            self._inside = listener.view_number
+        opened, error = None, 0
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        try:
+            opened = self._handlers[call[2]](call)
+        except WouldBlock:
+            self._blocked.append((listener, call))
+            return
+        except OSError as refusal:
+            error = refusal.errno or errno.EIO
+        except (ValueError, IndexError, OverflowError, RecursionError):
+            error = errno.EINVAL  # an argument that no kernel would take, or a caller that is dying
+        finally:
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            self._caller.finish()
+        self._answer(listener, call, opened, error)
+
+    def _answer(
+        self, listener: Listener, call: Notification, opened: Opened | None, error: int
+    ) -> None:
+        if opened:
+            try:
+                listener.give(call[0], *opened)
+            except OSError as refusal:  # the caller has no free number, or has died
+                listener.answer(call[0], error=refusal.errno or errno.EIO)
+        elif call[2] == self._chdir:
+            listener.let_through(call[0])
+        else:
+            listener.answer(call[0], error=error)
+
+    def _retry(self) -> None:
+        blocked, self._blocked = self._blocked, []
+        for listener, call in blocked:
+            if listener.awaits(call[0]):
+                self._caller.thread = call[1]
+                with suppress(OSError, ValueError):  # it has just been killed
+                    if error := self._caller.interruption():
+                        listener.answer(call[0], error=error)
+                    else:
+                        self._carry_out(listener, call)
+
+    def _settle_drafts(self, unfinished_too: bool) -> None:
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self._do.drafts.settle(unfinished_too)
+        fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+    def _ask(self, question: Question, fds: list[int]) -> Verdict:
+        """Takes in other calls meanwhile: until then, a signal would fail them with EINTR."""
+        channel.send(self._judge, question.packed(), fds)
+        gave_way = answered = False
+        while not answered:
+            events = self._poll_asking.poll(None if gave_way else _PATIENCE_MS)
+            if not events:  # a stopped supervisor must not stop the other sessions
+                fcntl.flock(self._turn, fcntl.LOCK_UN)
+                gave_way = True
+            for fd, event in events:
+                if fd not in self._listeners:
+                    answered = True
+                elif event & select.POLLIN:
+                    self._receive(fd, event)
+                elif event & select.POLLHUP:  # the main loop closes it, once this call is over
+                    self._poll_asking.unregister(fd)
+        verdict = Verdict(*channel.receive(self._judge)[0])
+        self._do.screen.doubted.update(verdict.doubted)
+        self._doubted.update(verdict.doubted)
+        if gave_way:
+            fcntl.flock(self._turn, fcntl.LOCK_EX)
+            if verdict.how == GO:
+                raise WouldBlock
+        if verdict.how == FAIL:
+            raise failure(verdict.error)
+        return verdict

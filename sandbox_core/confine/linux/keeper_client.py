@@ -1,0 +1,111 @@
+"""The supervisor's end of the keeper and of its runners."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from sandbox_core.confine.linux import channel
+from sandbox_core.host.folders import PACKAGE
+
+_PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
+_START = (
+    "import sys; sys.path.append(sys.argv[1])\n"
+    "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]))"
+)
+
+
+class KeeperClient:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [*_PYTHON, "-c", _START, PACKAGE.parent, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()], env={}, cwd="/", start_new_session=True,
+            )  # fmt: skip
+
+    def request(self, *request: object) -> list[int]:
+        with self._lock:
+            channel.send(self._control, request)
+            failure, fds = channel.receive(self._control)
+        if failure:
+            raise OSError(*failure)
+        return fds
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def dismiss(self) -> None:
+        with self._lock:
+            self._control.close()
+
+    def close(self) -> None:
+        self.dismiss()
+        self._process.wait()
+
+
+class OwnNetwork:
+    """The sandbox's network namespace. Its maker may bind low ports and add addresses there."""
+
+    def __init__(self, keeper: KeeperClient) -> None:
+        self._keeper = keeper
+
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        (fd,) = self._keeper.request("new_socket", int(family), int(kind), int(protocol))
+        return socket.socket(fileno=fd)
+
+
+class RunnerClient:
+    def __init__(self, keeper: KeeperClient, all_unix_sockets: bool) -> None:
+        self._control = socket.socket(fileno=keeper.request("runner", all_unix_sockets)[0])
+        self._lost = threading.Event()  # a command can learn of its end before this socket does
+
+    def spawn(
+        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+    ) -> Command:
+        """`fds` are the view, then the three streams."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            request = (list(map(os.fspath, argv)), dict(environ), cwd)
+            channel.send(self._control, request, [theirs.fileno(), *fds])
+        return Command(ours, self._lost)
+
+    def alive(self) -> bool:
+        try:
+            self._control.recv(1, socket.MSG_DONTWAIT)  # it never speaks, so this is its end
+        except BlockingIOError:
+            return not self._lost.is_set()
+        except OSError:
+            pass
+        return False
+
+    def close(self) -> None:
+        self._control.close()
+
+
+class Command:
+    def __init__(self, runner: socket.socket, lost: threading.Event) -> None:
+        self._runner, self._lost = runner, lost
+        self._lock = threading.RLock()  # `signal` may be called by a signal handler
+
+    def signal(self, number: int) -> None:
+        with self._lock, suppress(OSError):
+            self._runner.send(bytes([number]))
+
+    def wait(self) -> int:
+        try:
+            return int(channel.receive(self._runner)[0])
+        except OSError:  # the runner was killed; closing the sandbox ends the command too
+            self._lost.set()
+            return -signal.SIGKILL
+        finally:
+            with self._lock:
+                self._runner.close()

@@ -1,0 +1,184 @@
+"""The Linux backend: bubblewrap's namespaces, a view for each plan, Landlock and seccomp."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+
+from sandbox_core.confine.backend import Judge, Unavailable
+from sandbox_core.confine.linux import diagnosis, landlock, seccomp
+from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
+from sandbox_core.confine.linux.bubblewrap import Namespaces
+from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
+from sandbox_core.confine.linux.mounts import (
+    RESTRICTIONS,
+    Access,
+    Mount,
+    as_restriction,
+    mounts_for,
+)
+from sandbox_core.confine.plan import Plan
+from sandbox_core.fs.stamps import Stamp
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.patterns import lineage
+
+
+class BubblewrapSandbox:
+    def __init__(self, program: str | None = None, host_proc: bool = False) -> None:
+        self._host_proc = host_proc
+        self._runners: dict[bool, RunnerClient] = {}
+        self._broker: BrokerClient | None = None
+        self._view: int | None = None
+        self._built: dict[Mount, object] = {}  # what the newest view was built with
+        self._older_views = False
+        self._plan: Plan | None = None  # the last one whose denials reached every view
+        self._applied: Plan | None = None
+        self._access: Access | None = None
+        self._mounts: list[Mount] = []
+        self._restrictions: set[Mount] = set()  # all that the newest view has been given
+        system = os.uname()
+        if cause := diagnosis.unsupported(system.release, system.machine, tuple(seccomp.MACHINES)):
+            raise Unavailable(cause)
+        # Two interpreters start here, side by side with whatever the caller does before `start`.
+        self._keeper = KeeperClient()
+        try:
+            self._namespaces = Namespaces(program, host_proc)
+        except Unavailable:
+            self._keeper.close()
+            raise
+
+    def start(self) -> OwnNetwork:
+        try:
+            self._keeper.request("enter", self._namespaces.await_init())
+        except OSError as error:
+            raise Unavailable(diagnosis.not_entered(error)) from None
+        return OwnNetwork(self._keeper)
+
+    def start_broker(self, judge: Judge, turn: str) -> BrokerClient:
+        try:
+            self._broker = BrokerClient(self._keeper, judge, turn)
+        except OSError as error:
+            if error.filename != "seccomp":  # a fault is no reason to do without
+                raise
+            raise Unavailable(diagnosis.no_broker(error)) from None
+        return self._broker
+
+    def alive(self) -> bool:
+        runners = all(runner.alive() for runner in self._runners.values())
+        broker = self._broker is None or self._broker.alive()
+        return runners and broker and self._keeper.alive() and self._namespaces.alive()
+
+    def apply(self, plan: Plan) -> None:
+        if plan is not self._applied:
+            self.tighten(plan)
+            wanted = {m: _identity(m, plan) for m in self._mounts if m.kind not in RESTRICTIONS}
+            if self._view is None or wanted != self._built or self._restrictions - {*self._mounts}:
+                self._build(wanted)
+            if plan.all_unix_sockets not in self._runners:
+                runner = RunnerClient(self._keeper, plan.all_unix_sockets)
+                self._runners[plan.all_unix_sockets] = runner
+            self._applied = plan
+        if self._older_views and not self.busy():
+            self._keeper.request("retire")
+            self._older_views = False
+
+    def tighten(self, plan: Plan) -> None:
+        if plan is self._plan:
+            return
+        if self._broker:
+            self._broker.follow(plan)
+        if self._access is None or self._access.files is not plan.files:
+            self._access = Access(plan.files)
+        before = self._plan.places if self._plan else {}
+        changed = {path for path, _ in plan.places.items() - before.items()}
+        same_shape = self._plan is not None and _same_shape(plan, self._plan, changed)
+        mounts = self._mounts if same_shape else mounts_for(plan, self._access)
+        if self._view is not None:
+            # A mount is lost, or moves away, when the host replaces its file or a folder above.
+            suspect = {name for path in changed for name in lineage(path)}
+            known = set(self._mounts)
+            due = [m for m in mounts if m.path in suspect or m not in known]
+            if restrictions := [tuple(r) for r in map(as_restriction, due) if r]:
+                self._restrictions.update(m for m in due if m.kind in RESTRICTIONS)
+                self._mount("ensure", restrictions)
+        self._plan, self._applied, self._mounts = plan, None, mounts
+
+    def terminal(self) -> tuple[int, int]:
+        master, slave = self._keeper.request("terminal")
+        return master, slave
+
+    def spawn(
+        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+    ) -> Command:
+        assert self._applied and self._view is not None, "apply a plan first"
+        runner = self._runners[self._applied.all_unix_sockets]
+        return runner.spawn(argv, environ, cwd, [self._view, *fds])
+
+    def busy(self) -> bool:
+        return self._namespaces.busy()
+
+    def limits(self) -> list[str]:
+        found = []
+        if not landlock.guards_sockets():
+            found.append(
+                "This kernel has no Landlock right for Unix sockets, so commands can make none: "
+                "allowUnixSockets has no effect, and Python's multiprocessing managers and "
+                "Chromium may fail. allowAllUnixSockets opens all of them, the host's too."
+            )
+        if self._host_proc:
+            found.append(
+                "With enableWeakerNestedSandbox, commands see this machine's process list and "
+                "command lines, and the ids that `ps` prints are not the ones that `kill` takes."
+            )
+        return found
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+        if self._view is not None:
+            os.close(self._view)
+            self._view = None
+        self._namespaces.close()
+        if self._broker:
+            self._broker.close()
+        self._keeper.close()
+
+    def _build(self, wanted: dict[Mount, object]) -> None:
+        (view,) = self._mount("build", [tuple(mount) for mount in self._mounts])
+        if self._view is not None:
+            os.close(self._view)
+            self._older_views = True
+        self._view, self._built = view, wanted
+        self._restrictions = {mount for mount in self._mounts if mount.kind in RESTRICTIONS}
+
+    def _mount(self, request: str, records: list[tuple[str, ...]]) -> list[int]:
+        try:
+            return self._keeper.request(request, records)
+        except OSError as error:
+            if error.filename is None and self._view is None:
+                raise Unavailable(diagnosis.not_entered(error)) from None
+            raise PinfoldError(
+                f"nothing was run: the sandbox could not be brought up to date ({error}).\n"
+                "  If that path was changing, run the command again. `pinfold status` shows the "
+                "rule that names it."
+            ) from None
+
+
+def _same_shape(plan: Plan, before: Plan, changed: set[str]) -> bool:
+    """Whether the plans differ only in stamps, as they do after any write to a writable root."""
+    return (
+        len(plan.places) == len(before.places)
+        and all(
+            p in before.places and before.places[p].kind == plan.places[p].kind for p in changed
+        )
+        and {**vars(plan), "places": None} == {**vars(before), "places": None}
+    )
+
+
+def _identity(mount: Mount, plan: Plan) -> object:
+    """What must stay the same for a view to go on showing the right file."""
+    stamp: Stamp | None = plan.places.get(mount.path)
+    # The view holds a folder open, so its number cannot be reused.
+    held = stamp.inode if stamp and stamp.kind == stat.S_IFDIR else stamp
+    return (held, os.stat(mount.source).st_ino) if mount.kind == "stand-in" else held

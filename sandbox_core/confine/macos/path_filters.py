@@ -1,0 +1,89 @@
+"""Path patterns as Seatbelt filters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import combinations_with_replacement
+from math import comb
+
+from sandbox_core.confine.macos import name_regexes
+from sandbox_core.confine.macos.sbpl import Filter, TooComplex, any_of, where
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, join
+
+MAX_VARIANTS = 200
+_NAME = "/[^/]+"  # and never a dot, which may not match a newline
+
+# Splits a path into the part that exists, spelled as the volume has it, and the names after that.
+Locate = Callable[[str], tuple[str, tuple[str, ...]]]
+
+
+def least_depth(pattern: PathPattern) -> int:
+    return depth_of(pattern.base) + sum(part != ANY_DEPTH for part in pattern.parts)
+
+
+def floats(pattern: PathPattern) -> bool:
+    """Whether it can match at more than one depth."""
+    return ANY_DEPTH in pattern.parts
+
+
+class PathFilters:
+    """Seatbelt sees a name that exists as it is on disk, and a new one as the command spelled it.
+
+    `wide` says which way to err where a filter cannot be exact; see `names.glob`.
+    """
+
+    def __init__(self, locate: Locate, folding: bool) -> None:
+        self._locate = locate
+        self._folding = folding
+
+    def only(self, path: str) -> Filter:
+        """The path itself, and nothing inside it."""
+        if (plain := self._plain(path)) is not None:
+            return where("literal", plain)
+        return self._regex(PathPattern(path), False, "$")
+
+    def covering(self, pattern: PathPattern, wide: bool) -> Filter:
+        """Each match, and everything inside one."""
+        if not pattern.parts and (plain := self._plain(pattern.base)) is not None:
+            return where("subpath", plain)
+        return self._regex(pattern, wide, "(/|$)")
+
+    def from_depth(self, pattern: PathPattern, depth: int, wide: bool) -> Filter:
+        """As `covering`, for the matches of a floating pattern that lie at `depth` or deeper."""
+        gaps = [at for at, part in enumerate(pattern.parts) if part == ANY_DEPTH]
+        missing = max(depth - least_depth(pattern), 0)
+        if comb(len(gaps) + missing - 1, missing) > MAX_VARIANTS:
+            raise TooComplex(str(pattern))
+        variants = []
+        for filled in combinations_with_replacement(gaps, missing):
+            parts: list[str] = []
+            for at, part in enumerate(pattern.parts):
+                parts += [*["*"] * filled.count(at), part]
+            variants.append(self.covering(PathPattern(pattern.base, tuple(parts)), wide))
+        return any_of(variants)
+
+    def below(self, pattern: PathPattern, levels: int, wide: bool) -> Filter:
+        """What lies exactly `levels` below a match."""
+        return self._regex(pattern, wide, _NAME * levels + "$")
+
+    def _plain(self, path: str) -> str | None:
+        """`path` in the only spelling that Seatbelt can see, if there is just one."""
+        existing, absent = self._locate(path)
+        if absent and self._folding:
+            return None
+        return join(existing, "/".join(absent)) if absent else existing
+
+    def _regex(self, pattern: PathPattern, wide: bool, end: str) -> Filter:
+        existing, absent = self._locate(pattern.base)
+        try:
+            pieces = ["^", name_regexes.exact(existing.rstrip("/"))]
+            pieces += ("/" + name_regexes.name(name, self._folding) for name in absent)
+            pieces += (
+                f"({_NAME})*"
+                if part == ANY_DEPTH
+                else "/" + name_regexes.glob(part, self._folding, wide)
+                for part in pattern.parts
+            )
+            return where("regex", "".join(pieces) + end)
+        except TooComplex:
+            raise TooComplex(str(pattern)) from None

@@ -1,0 +1,179 @@
+"""The macOS backend: each command runs under sandbox-exec, with the profile of the moment."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+import termios
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from sandbox_core.confine.backend import Broker, Judge, Unavailable
+from sandbox_core.confine.macos import exec_step, reaper
+from sandbox_core.confine.macos.profile import profile
+from sandbox_core.confine.macos.reaper import signal_group
+from sandbox_core.confine.macos.volume import Volume, as_written
+from sandbox_core.confine.plan import Plan
+from sandbox_core.policy.decision import PinfoldError
+
+MAX_PROFILE_BYTES = 512 << 10  # it is an argument, and macOS allows 1 MiB of those
+LIMITS = (
+    "A masked file is hidden instead: Seatbelt cannot show one file in place of another.",
+    "Only clients that honour proxy variables reach the network, and git over SSH.",
+    "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
+    "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
+    "A job that leaves its process group stays confined, but outlives the session.",
+    "The sandbox's own Unix sockets work only directly in $TMPDIR, and for multiprocessing.",
+    "Git cannot save its configuration, and a hidden tracked file that has changed stops `add -A`.",
+    "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
+)
+
+
+class Command:
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+
+    def signal(self, number: int) -> None:
+        if self._child.returncode is None:
+            signal_group(self._child.pid, number)
+
+    def wait(self) -> int:
+        return self._child.wait()
+
+
+class SeatbeltSandbox:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reaper: subprocess.Popen[bytes] | None = None
+        self._plan: Plan | None = None
+        self._profile = ""
+        self._own_temp: str | None = None
+        self._short_temp: str | None = None
+        self._terminals: set[str] = set()
+        self._groups: set[int] = set()
+
+    def start(self) -> None:
+        if failure := _failure("(version 1)(allow default)"):
+            raise Unavailable(
+                f"the sandbox cannot start: {failure}\n"
+                "  macOS sandboxes do not nest. Start Claude Code outside any other sandbox, and "
+                "leave sandbox.enabled false."
+            )
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", reaper.__file__],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=self._folder,
+            env={},
+            start_new_session=True,
+        )
+
+    def start_broker(self, judge: Judge, turn: str) -> Broker:
+        raise Unavailable("macOS cannot hand a command's system calls to another program")
+
+    def alive(self) -> bool:
+        return self._reaper is not None and self._reaper.poll() is None
+
+    def apply(self, plan: Plan) -> None:
+        if plan is self._plan or plan == self._plan:
+            return
+        self._plan = None  # if this fails, nothing may run under the looser plan before it
+        self._own_temp = self._temp_under(plan)
+        text = self._written(plan, ())
+        # Not Unavailable: settings that a repository wrote must not switch the sandbox off.
+        if text != self._profile and (failure := _failure(text)):
+            raise PinfoldError(
+                f"macOS does not accept the sandbox profile, so nothing runs: {failure}\n"
+                "  If it is too large, replace many file rules by one for their folder."
+            )
+        self._plan, self._profile = plan, text
+
+    def tighten(self, plan: Plan) -> None:
+        """A running process cannot be given another profile."""
+
+    def terminal(self) -> tuple[int, int]:
+        ours, theirs = os.openpty()
+        self._terminals.add(os.ttyname(theirs))
+        return ours, theirs
+
+    def spawn(
+        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+    ) -> Command:
+        if self._plan is None or self._reaper is None or self._reaper.stdin is None:
+            raise PinfoldError("the sandbox has no profile in force, so nothing runs.")
+        text, adopt = self._profile, None
+        for number, fd in enumerate(fds):
+            if os.isatty(fd) and (name := os.ttyname(fd)) in self._terminals:
+                self._terminals.remove(name)
+                text = self._written(self._plan, (name,))
+                adopt = partial(fcntl.ioctl, number, termios.TIOCSCTTY, 0)
+        arguments, variables = exec_step.launch(text, argv, environ, self._own_temp)
+        child = subprocess.Popen(
+            arguments,
+            stdin=fds[0],
+            stdout=fds[1],
+            stderr=fds[2],
+            cwd=cwd,
+            env=variables,
+            start_new_session=True,
+            preexec_fn=adopt,
+        )
+        self.busy()
+        self._groups.add(child.pid)
+        with contextlib.suppress(BrokenPipeError):  # `alive` reports it
+            self._reaper.stdin.write(b"%d\n" % child.pid)
+        return Command(child)
+
+    def busy(self) -> bool:
+        self._groups = {group for group in self._groups if signal_group(group, 0)}
+        return bool(self._groups)
+
+    def limits(self) -> list[str]:
+        return list(LIMITS)
+
+    def close(self) -> None:
+        if self._reaper is not None:
+            self._reaper.communicate()
+            self._reaper = None
+        if self._short_temp:
+            with contextlib.suppress(OSError):  # what commands left there is theirs
+                os.rmdir(self._short_temp)
+
+    def _temp_under(self, plan: Plan) -> str | None:
+        """A folder for the sandbox's own sockets. A socket's path may have only 103 bytes."""
+        shared = os.path.realpath("/tmp")
+        if plan.files.write(f"{shared}/pf-").allowed:
+            self._short_temp = self._short_temp or tempfile.mkdtemp(prefix="pf-", dir=shared)
+            return self._short_temp
+        scratch = str(self._folder / "scratch")  # stands for a private /tmp, which needs a mount
+        return scratch if plan.files.write(scratch).allowed else None
+
+    def _written(self, plan: Plan, terminals: tuple[str, ...]) -> str:
+        locate = Volume().locate if plan.files.folding else as_written
+        return profile(plan, locate, self._own_temp, terminals)
+
+
+def _failure(text: str) -> str:
+    """Why sandbox-exec cannot run a program under this profile, or nothing if it can."""
+    if len(os.fsencode(text)) > MAX_PROFILE_BYTES:
+        return f"it is larger than {MAX_PROFILE_BYTES} bytes"
+    try:
+        done = subprocess.run(
+            [exec_step.SANDBOX_EXEC, "-p", text, "/usr/bin/true"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",
+            env={},
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{exec_step.SANDBOX_EXEC}: {getattr(error, 'strerror', 'it did not answer')}"
+    said = done.stderr.decode(errors="replace").strip()[:500]
+    return (said or f"status {done.returncode}") if done.returncode else ""

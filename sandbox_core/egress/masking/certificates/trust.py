@@ -1,0 +1,96 @@
+"""The authorities that the user trusts, and the files that add the session's own to them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import ssl
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
+
+from sandbox_core.egress.masking.certificates.tool_settings import configured_bundles
+from sandbox_core.egress.masking.collecting.reach import Writable
+from sandbox_core.egress.masking.collecting.source import read_source
+from sandbox_core.egress.masking.masking import JAVA_OPTIONS
+from sandbox_core.egress.masking.refusal import Unmaskable
+
+BUNDLE_VARIABLES = (
+    "SSL_CERT_FILE",  # OpenSSL, Python, Go, Ruby, uv
+    "NIX_SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "HTTPLIB2_CA_CERTS",
+    "AWS_CA_BUNDLE",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile",  # with `cafile` in an npmrc, npm ignores the one above
+    "NPM_CONFIG_CAFILE",
+    "DENO_CERT",
+    "CARGO_HTTP_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def read_certificates(path: str) -> list[x509.Certificate]:
+    """Only certificates are taken, so a key in the same file never reaches a bundle."""
+    try:
+        _, content = read_source(os.path.abspath(path), lambda _: False)
+    except (FileNotFoundError, Unmaskable):
+        return []
+    certificates = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some old roots have a serial number of 0
+        for block in _CERTIFICATE.findall(content):
+            with suppress(ValueError):
+                certificates.append(x509.load_pem_x509_certificate(block))
+    return certificates
+
+
+def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x509.Certificate]:
+    """The system's, and those that the user's variables or settings give to any one client."""
+    paths = [ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES]
+    paths += (environ[name] for name in BUNDLE_VARIABLES if environ.get(name))
+    paths += configured_bundles(environ, writable)
+    for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
+        paths += glob.glob(os.path.join(glob.escape(folder), "*.[0-9]"))
+    files = dict.fromkeys(map(os.path.realpath, paths))
+    return [certificate for path in files for certificate in read_certificates(path)]
+
+
+def as_pem(certificates: Iterable[x509.Certificate]) -> str:
+    return b"".join(c.public_bytes(serialization.Encoding.PEM) for c in certificates).decode()
+
+
+def publish(folder: Path, certificates: list[x509.Certificate]) -> dict[str, str]:
+    """Write the bundles, and return the variables that point clients at them."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    bundle = _write(folder / "bundle.pem", as_pem(certificates).encode())
+    entries = [pkcs12.PKCS12Certificate(c, b"%d" % n) for n, c in enumerate(certificates)]
+    store = pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
+    option = f"-Djavax.net.ssl.trustStore={_write(folder / 'java.p12', store)}"
+    # The JVM splits at spaces and knows quotes, but no backslash.
+    quoted = '"' + option.replace('"', '"\'"\'"') + '"' if re.search(r"[\s'\"]", option) else option
+    java = f"{quoted} -Djavax.net.ssl.trustStoreType=PKCS12"
+    return {**dict.fromkeys(BUNDLE_VARIABLES, bundle), JAVA_OPTIONS: java}
+
+
+def _write(file: Path, content: bytes) -> str:
+    draft = file.with_suffix(".new")
+    draft.write_bytes(content)
+    return str(draft.replace(file))  # a running command never reads half of it

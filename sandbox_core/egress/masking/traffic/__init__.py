@@ -1,0 +1,4 @@
+"""Swapping stand-ins and real values in requests and replies.
+
+It does no I/O: the proxy feeds `exchange`.
+"""

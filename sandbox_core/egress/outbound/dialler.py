@@ -1,0 +1,169 @@
+"""The one way out: judge the name, resolve it once, judge each address, and dial those."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from sandbox_core.egress import limits
+from sandbox_core.egress.failures import Failure, Refused, cause
+from sandbox_core.egress.link import Link
+from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.egress.outbound.connecting import Resolver, connect
+from sandbox_core.egress.outbound.routes import Routes, Upstream
+from sandbox_core.egress.stream import Stream, after
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.hosts import as_address, authority
+from sandbox_core.policy.network import NetworkRules, is_loopback
+
+if TYPE_CHECKING:
+    import ssl
+
+    from sandbox_core.egress.masking.vault import Vault
+
+LOOPBACK = ("127.0.0.1", "::1")
+_GLANCE_SECONDS = 1.0
+
+
+class Dialler:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        vault: Vault,
+        report: Callable[[Decision], None],
+        resolver: Resolver,
+    ) -> None:
+        self.rules = NetworkRules()
+        self.routes = Routes(environ)
+        self.vault = vault
+        self.report = report
+        self._resolver = resolver
+        self._ca_file = environ.get("SSL_CERT_FILE")
+        self._glances = threading.BoundedSemaphore(32)
+
+    def refuse(self, decision: Decision) -> Refused:
+        """Reported before the client hears of it, so that its command's result has it."""
+        self.report(decision)
+        return Refused(decision)
+
+    def verdict(self, host: str, port: int, addresses: Sequence[str]) -> Decision:
+        rules = self.rules
+        decision = rules.decide(host, port)
+        if not decision.allowed:
+            return decision
+        objections = (objection(rules, host, address, port) for address in addresses)
+        return next(filter(None, objections), decision)
+
+    def insist(self, host: str, port: int, claimed: str, where: str) -> None:
+        """Refuse a second name: one address serves many hosts, and the server picks by that."""
+        if claimed == host or (is_loopback(host) and is_loopback(claimed)):
+            return
+        by_address = as_address(host) is not None and not self.vault.ends_tls(host, port)
+        if by_address and self.rules.decide(claimed, port).allowed:
+            return
+        reason = f"{where} names another host, {claimed}"
+        fix = "Connect to that host by its own name."
+        raise self.refuse(Decision(False, "reach", authority(host, port), reason, None, (fix,)))
+
+    def url_proxy(self, link: Link, host: str, port: int) -> Upstream | None:
+        """The next proxy for unencrypted HTTP, if it is one that takes whole URLs."""
+        if not self.rules.decide(host, port).allowed:
+            return None  # its refusal comes before any fault in the proxy's address
+        upstream = self.routes.choose(self.rules, host, port, plain=True, socks=link.prefers_socks)
+        return upstream if upstream and upstream.speaks_http else None
+
+    def dial(self, link: Link, host: str, port: int, *, forward: Upstream | None = None) -> Stream:
+        """A stream to the host or, with `forward`, to that HTTP proxy itself. Raises Failure."""
+        link.attach(None)
+        self._admit(link, host, port, ())
+        upstream = forward or self.routes.choose(
+            self.rules, host, port, plain=port == 80, socks=link.prefers_socks
+        )
+        try:
+            addresses = self._glance(host) if upstream else self._resolve(host)
+            self.report(self._admit(link, host, port, addresses))
+            if upstream is None:
+                link.attach(server := Stream(connect(addresses, port)))
+                return server
+            server = self._reach(link, upstream)
+            if not forward:
+                from sandbox_core.egress.outbound.chaining import tunnel_through
+
+                tunnel_through(upstream, server, host, port)
+            return server
+        except (OSError, ValueError) as error:
+            why = cause(error) if isinstance(error, OSError) else error
+            way = f" through {upstream}" if upstream else ""
+            raise Failure(502, f"could not reach {authority(host, port)}{way}: {why}") from None
+
+    def secure(self, server: Stream, host: str, port: int) -> Stream:
+        """Start TLS with the host, and verify it. Raises Failure."""
+        from sandbox_core.egress.tls import TlsStream
+
+        try:
+            ours = self.vault.ends_tls(host, port)
+            context = self.vault.client_context() if ours else self._usual_trust
+            secured = TlsStream(server, context, host)
+            secured.handshake(after(limits.HEAD_SECONDS))
+        except OSError as error:
+            why = getattr(error, "verify_message", None) or cause(error)
+            raise Failure(502, f"TLS with {authority(host, port)} failed: {why}") from None
+        return secured
+
+    def _admit(self, link: Link, host: str, port: int, addresses: Sequence[str]) -> Decision:
+        # The target is set before the rules are read, so a change of rules cannot miss this link.
+        link.target = (host, port, tuple(addresses))
+        if not (decision := self.verdict(host, port, addresses)).allowed:
+            link.target = None
+            raise self.refuse(decision)
+        return decision
+
+    def _resolve(self, host: str) -> Sequence[str]:
+        if is_loopback(host):
+            # A server may listen on either one, and its clients inside cannot tell.
+            address = as_address(host)
+            first = [host] if address and address.is_loopback else []
+            return list(dict.fromkeys([*first, *LOOPBACK]))
+        return [host] if as_address(host) is not None else self._resolver(host)
+
+    def _glance(self, host: str) -> Sequence[str]:
+        """The next proxy resolves for itself, and names may not resolve here at all.
+
+        Still, it may run on this machine, so what is known here in a moment gets checked.
+        """
+        if as_address(host) is not None:
+            return [host]
+        found: list[str] = []
+
+        def look() -> None:
+            try:
+                with suppress(OSError):
+                    found.extend(self._resolver(host))
+            finally:
+                self._glances.release()
+
+        if self._glances.acquire(timeout=_GLANCE_SECONDS):
+            thread = threading.Thread(target=look, daemon=True)
+            thread.start()
+            thread.join(_GLANCE_SECONDS)
+        return tuple(found)
+
+    def _reach(self, link: Link, upstream: Upstream) -> Stream:
+        """The user named this proxy, so it may be anywhere."""
+        link.attach(proxy := Stream(connect(self._resolve(upstream.host), upstream.port)))
+        if upstream.scheme != "https":
+            return proxy
+        from sandbox_core.egress.tls import TlsStream
+
+        secured = TlsStream(proxy, self._usual_trust, upstream.host)
+        secured.handshake(after(limits.HEAD_SECONDS))
+        return secured
+
+    @cached_property
+    def _usual_trust(self) -> ssl.SSLContext:
+        import ssl
+
+        return ssl.create_default_context(cafile=self._ca_file)

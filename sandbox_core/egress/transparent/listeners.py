@@ -1,0 +1,127 @@
+"""Listeners inside the sandbox for clients that ignore proxy variables.
+
+One for another host opens when a client knocks there. One for a service of this machine is on the
+sandbox's own loopback, where the kernel would refuse a knock, so it is open while it is listed.
+"""
+
+from __future__ import annotations
+
+import errno
+import socket
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from sandbox_core.egress import limits
+from sandbox_core.egress.acceptor import Acceptor, listen
+from sandbox_core.egress.failures import cause
+from sandbox_core.egress.outbound.dialler import LOOPBACK, Dialler
+from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.syn_capture import Knocks
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.hosts import as_address, authority
+from sandbox_core.policy.network import is_loopback
+
+Place = tuple[str, int]  # address and port
+
+
+class Doors:
+    """`enter` gets each client, with the host and the port that it wants. Raises OSError."""
+
+    def __init__(
+        self,
+        inside: Inside,
+        acceptor: Acceptor,
+        dialler: Dialler,
+        host_at: Callable[[str], str],
+        enter: Callable[[str, int, socket.socket], None],
+    ) -> None:
+        self._inside, self._acceptor, self._dialler = inside, acceptor, dialler
+        self._host_at, self._enter = host_at, enter
+        self._lock = threading.Lock()
+        self._local: dict[Place, socket.socket] = {}
+        self._remote: dict[Place, socket.socket] = {}  # the least recently used comes first
+        self._knocks = Knocks(inside)
+        acceptor.watch(self._knocks.socket, self._answer)
+
+    def update(self) -> None:
+        """Follow the dialler's rules."""
+        with self._lock:
+            for place in [place for place in self._remote if not self._judge(*place).allowed]:
+                self._acceptor.remove(self._remote.pop(place))
+            services = self._services()
+            for place in self._local.keys() - services:
+                self._acceptor.remove(self._local.pop(place))
+            for place in sorted(services - self._local.keys()):
+                if listener := self._open(*place, self._inside.socket):
+                    self._local[place] = listener
+
+    def rest(self) -> None:
+        """While no client runs, give the ports back: a server could not take one on 0.0.0.0."""
+        with self._lock:
+            while self._remote:
+                self._acceptor.remove(self._remote.popitem()[1])
+
+    def _services(self) -> set[Place]:
+        rules = self._dialler.rules
+        return {
+            (address, pattern.port)
+            for pattern in (rule.pattern for rule in rules.allow)
+            if pattern.port and is_loopback(pattern.host) and not pattern.wild
+            if rules.decide(pattern.host, pattern.port).allowed
+            for address in (*LOOPBACK, pattern.host)
+            if (literal := as_address(address)) and literal.is_loopback
+        }
+
+    def _answer(self) -> None:
+        with self._lock:
+            opened, missed = set(), []
+            # Clients that knock while a door is being opened are still in this batch.
+            for knock in self._knocks.waiting():
+                if (place := knock.place) in self._remote:
+                    self._remote[place] = self._remote.pop(place)
+                elif self._admit(place):
+                    opened.add(place)
+                else:
+                    self._knocks.refuse(knock)
+                if place in opened:
+                    missed.append(knock)
+            for knock in missed:
+                self._knocks.repeat(knock)
+
+    def _admit(self, place: Place) -> bool:
+        if not (decision := self._judge(*place)).allowed:
+            self._dialler.report(decision)
+            return False
+        if not (listener := self._open(*place, self._knocks.new_socket)):
+            return False
+        self._remote[place] = listener
+        if len(self._remote) > limits.DOORS:
+            self._acceptor.remove(self._remote.pop(next(iter(self._remote))))
+        return True
+
+    def _judge(self, address: str, port: int) -> Decision:
+        host = self._host_at(address)
+        return self._dialler.verdict(host, port, [address] if host == address else [])
+
+    def _open(
+        self, address: str, port: int, new_socket: Callable[[int, int], socket.socket]
+    ) -> socket.socket | None:
+        host = self._host_at(address)
+        try:
+            listener = listen(address, port, new_socket)
+        except OSError as error:
+            if address != LOOPBACK[1] or error.errno == errno.EADDRINUSE:  # IPv6 may be off
+                self._dialler.report(_not_opened(host, port, error))
+            return None
+        self._acceptor.accept(listener, partial(self._enter, host, port))
+        return listener
+
+
+def _not_opened(host: str, port: int, error: OSError) -> Decision:
+    subject = authority("localhost" if is_loopback(host) else host, port)
+    if error.errno != errno.EADDRINUSE:
+        return Decision(False, "reach", subject, f"pinfold cannot listen for it: {cause(error)}")
+    reason = f"a program in the sandbox listens on port {port} itself"
+    fix = "Stop that program, or give it another port."
+    return Decision(False, "reach", subject, reason, None, (fix,))

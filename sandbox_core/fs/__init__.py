@@ -1,0 +1,4 @@
+"""The one way to resolve a link, stamp a file, notice a change and replace a file.
+
+Nothing here knows of settings, git or the sandbox.
+"""

@@ -1,0 +1,51 @@
+"""Looks at a path that fail aloud. Those of `os.path` take an I/O error for "nothing there".
+
+A mount that is down counts as empty, since the survey shuts all of it.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from sandbox_core.fs.faults import raise_if_fault
+from sandbox_core.fs.remote_mounts import outage, outage_through_links
+
+
+def status(path: str, *, follow: bool = False) -> os.stat_result | None:
+    if (outage_through_links if follow else outage)(path):
+        return None
+    try:
+        return os.stat(path) if follow else os.lstat(path)
+    except OSError as error:
+        raise_if_fault(error, path)
+        return None
+
+
+def kind(path: str, *, follow: bool = False) -> int:
+    """The file type, as in stat.S_IFMT, or 0 when there is nothing to see."""
+    found = status(path, follow=follow)
+    return stat.S_IFMT(found.st_mode) if found else 0
+
+
+def lexists(path: str) -> bool:
+    return status(path) is not None
+
+
+def is_file(path: str) -> bool:
+    return kind(path, follow=True) == stat.S_IFREG
+
+
+def is_folder(path: str) -> bool:
+    return kind(path, follow=True) == stat.S_IFDIR
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    if outage_through_links(folder):
+        return []
+    try:
+        with os.scandir(folder) as listing:
+            return list(listing)
+    except OSError as error:
+        raise_if_fault(error, folder)
+        return []

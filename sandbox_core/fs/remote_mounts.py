@@ -1,0 +1,142 @@
+"""Network and FUSE mounts, in which a system call can wait for ever. Ask here before making one."""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from sandbox_core.fs.faults import DiskFault, is_fault
+from sandbox_core.fs.mount_table import mounts
+from sandbox_core.policy.patterns import MAX_LINKS, inside
+
+_REMOTE = frozenset((
+    "fuse", "fuseblk", "virtiofs", "9p", "nfs", "nfs4", "cifs", "smb3", "ceph", "afs", "coda",
+    "lustre", "gpfs", "beegfs", "vboxsf", "prl_fs",
+))  # fmt: skip
+_PATIENCE_SECONDS = 3
+_ANSWER_SECONDS = 0.25  # for which an answer stands: each round of a job's watch asks afresh
+_TABLE_SECONDS = 1
+# A process, since a thread that waits on FUSE would keep ours from ending. It ends with its input.
+_PROBE = '(test -d "$1"; : "$1"/*; echo) & read _ || kill -9 0; wait'
+
+
+class Outage(NamedTuple):
+    point: str
+    cause: str
+
+
+class _Probe:
+    def __init__(self, point: str) -> None:
+        self._deadline = time.monotonic() + _PATIENCE_SECONDS
+        try:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _PROBE, "probe", point],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+                env={}, cwd="/", start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise DiskFault(point, error.strerror) from None
+
+    def answered(self) -> bool:
+        """Waits until its deadline, and after that only looks."""
+        assert self._process.stdout
+        poll = select.poll()
+        poll.register(self._process.stdout, select.POLLIN)
+        if not poll.poll(max(self._deadline - time.monotonic(), 0) * 1000):
+            return False
+        self._process.communicate(b"\n")
+        return True
+
+    def is_old(self) -> bool:
+        return time.monotonic() > self._deadline + _ANSWER_SECONDS
+
+    def abandon(self) -> None:
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.close()
+        self._process.stdout.close()
+        self._process.wait()
+
+
+class _RemoteMounts:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._read_at = -math.inf
+        self._devices: dict[str, str] = {}  # by point, outer ones first
+        self._prefixes: tuple[str, ...] = ()
+        self._probes: dict[str, _Probe] = {}
+        self._answers: dict[str, tuple[float, str]] = {}  # when, and what was wrong
+
+    def outage(self, path: str) -> Outage | None:
+        """The mount that holds `path`, or is it, if that hangs or has lost its server."""
+        if not (self._exist() and f"{path}/".startswith(self._prefixes)):
+            return None
+        with self._lock:
+            for point in self._devices:
+                if inside(path, point) and (cause := self._trouble(point)):
+                    return Outage(point, cause)
+        return None
+
+    def outage_through_links(self, path: str) -> Outage | None:
+        """The same, for a path that may lead there through links."""
+        ahead, here, links = path.split("/")[::-1], "/", 0
+        while ahead and links <= MAX_LINKS and self._exist():
+            here = os.path.normpath(os.path.join(here, ahead.pop()))
+            if down := self.outage(here):
+                return down
+            with suppress(OSError):  # no link, or an error that the caller will meet too
+                target, links = os.readlink(here), links + 1
+                here = "/" if target.startswith("/") else os.path.dirname(here)
+                ahead += target.split("/")[::-1]
+        return None
+
+    def _exist(self) -> bool:
+        if time.monotonic() - self._read_at > _TABLE_SECONDS:
+            self._read_table()
+        return bool(self._prefixes)
+
+    def _read_table(self) -> None:
+        with self._lock:
+            found = (m for m in mounts().values() if m.kind.partition(".")[0] in _REMOTE)
+            devices = dict(sorted((m.point, m.device) for m in found if m.point != "/"))
+            for point, _ in self._devices.items() - devices.items():
+                self._answers.pop(point, None)
+                with suppress(KeyError):
+                    self._probes.pop(point).abandon()
+            self._devices, self._prefixes = devices, tuple(f"{point}/" for point in devices)
+            self._read_at = time.monotonic()
+
+    def _trouble(self, point: str) -> str:
+        at, cause = self._answers.get(point, (-math.inf, ""))
+        if time.monotonic() - at < _ANSWER_SECONDS:
+            return cause
+        if is_new := point not in self._probes:
+            self._probes[point] = _Probe(point)
+        if not self._probes[point].answered():
+            # One server often has several mounts, and they need not be waited for in turn.
+            for other in self._devices.keys() - self._probes.keys() if is_new else ():
+                self._probes[other] = _Probe(other)
+            return "the mount does not answer"
+        if self._probes.pop(point).is_old():  # it may have answered long ago
+            return self._trouble(point)
+        cause = ""
+        try:
+            os.stat(point)
+        except OSError as error:
+            cause = str(error.strerror) if is_fault(error) else ""
+        self._answers[point] = time.monotonic(), cause
+        return cause
+
+
+_mounts = _RemoteMounts()
+outage, outage_through_links = _mounts.outage, _mounts.outage_through_links
+
+
+def require_answering(path: str) -> None:
+    if down := outage_through_links(path):
+        raise DiskFault(*down)

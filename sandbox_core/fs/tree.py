@@ -1,0 +1,214 @@
+"""What matches some patterns below one folder: one walk, then only what changes."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from functools import lru_cache
+from typing import NamedTuple
+
+from sandbox_core.fs import disk
+from sandbox_core.fs.faults import DiskFault, is_fault
+from sandbox_core.fs.remote_mounts import outage
+from sandbox_core.fs.stamps import Stamp
+from sandbox_core.fs.watcher import Watcher
+from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, join, lineage, name_regex
+
+Remainders = frozenset[tuple[str, ...]]  # of each pattern, what is still to match in a folder
+_NEVER_WALKED = ("/dev", "/proc", "/sys")
+_COARSEST_CLOCK = 2_000_000_000  # a change this soon after a look may not move a folder's time
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return Stamp(stat.S_IFMT(status.st_mode), status.st_ino, status.st_ctime_ns)
+
+
+class _Matcher(NamedTuple):
+    """The patterns' state in one folder. Most names fail `sieve`, and cost one regex call."""
+
+    deep: Remainders
+    tests: tuple[tuple[re.Pattern[str], tuple[str, ...]], ...]
+    sieve: re.Pattern[str]
+
+    def step(self, name: str) -> tuple[bool, Remainders]:
+        rests = {rest for regex, rest in self.tests if regex.match(name)}
+        return () in rests, self.deep | (rests - {()})
+
+
+@lru_cache(maxsize=256)
+def _matcher(remainders: Remainders) -> _Matcher:
+    deep, tests = set(), []
+    for parts in remainders:
+        while parts[0] == ANY_DEPTH:
+            deep.add(parts)
+            parts = parts[1:]
+        tests.append((name_regex(parts[0]), parts[1:]))
+    sieve = re.compile("|".join(regex.pattern for regex, _ in tests))
+    return _Matcher(frozenset(deep), tuple(tests), sieve)
+
+
+class Tree:
+    """Follows no link, and enters no folder named `skip`."""
+
+    def __init__(
+        self, base: str, patterns: Remainders, watcher: Watcher, folding: bool, skip: str = ""
+    ) -> None:
+        self.matches: dict[str, Stamp] = {}
+        self.closed: set[str] = set()  # folders that cannot be listed, so may hold anything
+        self.faults: dict[str, str] = {}  # the same after an I/O error or a hang, with the cause
+        self.version = 0
+        self._base, self._patterns = base, patterns
+        self._watcher, self._folding, self._skip = watcher, folding, skip
+        self._folders: dict[str, tuple[_Matcher, set[str]]] = {}  # with the entries that matter
+        self._unwatched: dict[str, Stamp | None] = {}
+        self._stale: set[str] = set()
+        self._inode: int | None = None
+
+    @property
+    def stale(self) -> bool:
+        return bool(self._stale)
+
+    def notice(self, folder: str, name: str, is_folder: bool) -> None:
+        if not name:
+            self._stale.add(folder)
+        elif is_folder or self._folders[folder][0].sieve.match(self._spelled(name)):
+            self._stale.add(join(folder, name))
+
+    def refresh(self) -> None:
+        """Take in what the watcher has reported, and look at what it cannot watch."""
+        try:
+            self._refresh()
+        except BaseException:
+            self._stale.add(self._base)  # half a walk must not pass for a whole one
+            raise
+
+    def _refresh(self) -> None:
+        base = self._look(self._base)
+        if self._inode != (inode := base.inode if base else None):
+            self._inode = inode
+            self._stale.add(self._base)
+        for folder, seen in list(self._unwatched.items()):
+            if seen is None or seen != self._look(folder):
+                self._compare(folder)
+        again = {path if inside(path, self._base) else self._base for path in self.faults}
+        stale, self._stale, self.faults = self._stale | self.closed | again, set(), {}
+        for path in stale:
+            if not any(above in stale for above in lineage(path) if above != path):
+                self._drop(path)
+                self._add(path)
+
+    def close(self) -> None:
+        self._drop(self._base)
+
+    def _spelled(self, name: str) -> str:
+        return fold(name) if self._folding else name
+
+    def _add(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        if self._is_down(path):
+            return
+        try:
+            stamp = stamp_of(os.lstat(path))
+        except OSError as error:
+            if is_fault(error):
+                self.faults[path if path == self._base else folder] = str(error.strerror)
+            elif isinstance(error, PermissionError) and folder in self._folders:
+                self.closed.add(folder)
+            return
+        if path == self._base:
+            pending = [(path, self._patterns)] if stamp.kind == stat.S_IFDIR else []
+        elif folder in self._folders:
+            pending = self._admit(folder, name, stamp.kind == stat.S_IFDIR)
+        else:
+            return
+        while pending:
+            folder, remainders = pending.pop()
+            if self._is_down(folder):
+                continue
+            self._folders[folder] = (_matcher(remainders), set())
+            # Watch first: what changes during the listing is then reported.
+            if not self._watcher.watch(folder, self):
+                self._unwatched[folder] = self._settled(folder)
+            for name, is_folder in self._list(folder):
+                pending += self._admit(folder, name, is_folder)
+
+    def _list(self, folder: str) -> list[tuple[str, bool]]:
+        """The entries that match, or may hold a match."""
+        match, folding = self._folders[folder][0].sieve.match, self._folding
+        try:
+            os.stat(folder + "/.")  # it can be listed and yet not be entered
+            with os.scandir(folder) as entries:
+                return [
+                    (entry.name, is_folder)
+                    for entry in entries
+                    if (is_folder := entry.is_dir(follow_symlinks=False))
+                    or match(fold(entry.name) if folding else entry.name)
+                ]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            if is_fault(error):
+                self.faults[folder] = str(error.strerror)
+            else:
+                self.closed.add(folder)
+            return []
+
+    def _admit(self, folder: str, name: str, is_folder: bool) -> list[tuple[str, Remainders]]:
+        """Note an entry that matches. Return it if it has to be entered."""
+        matcher, entries = self._folders[folder]
+        path = join(folder, name)
+        matched, remainders = matcher.step(self._spelled(name))
+        if matched and (stamp := self._look(path)):
+            self.matches[path] = stamp
+            self.version += 1
+            entries.add(name)
+        if not (is_folder and remainders) or name == self._skip or path in _NEVER_WALKED:
+            return []
+        entries.add(name)
+        return [(path, remainders)]
+
+    def _drop(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        if folder in self._folders:
+            self._folders[folder][1].discard(name)
+        pending = [path]
+        while pending:
+            path = pending.pop()
+            self.version += self.matches.pop(path, None) is not None
+            if path in self._folders:
+                pending += (join(path, name) for name in self._folders.pop(path)[1])
+                self._watcher.unwatch(path, self)
+                self._unwatched.pop(path, None)
+                self.closed.discard(path)
+
+    def _compare(self, folder: str) -> None:
+        """Find what changed in a folder that nothing watches. Its subfolders get their own look."""
+        if self._is_down(folder):
+            return
+        self._unwatched[folder] = self._settled(folder)
+        listed = dict(self._list(folder))
+        for name in {*listed, *self._folders[folder][1]}:
+            path = join(folder, name)
+            same_match = path not in self.matches or self.matches[path] == self._look(path)
+            kept = name in listed and name in self._folders[folder][1]
+            if not (kept and same_match and listed[name] == (path in self._folders)):
+                self._stale.add(path)
+
+    def _is_down(self, path: str) -> bool:
+        if down := outage(path):
+            self.faults[down.point] = down.cause
+        return down is not None
+
+    def _look(self, path: str) -> Stamp | None:
+        try:
+            status = None if self._is_down(path) else disk.status(path)
+        except DiskFault as fault:
+            self.faults[path if path == self._base else os.path.dirname(path)] = fault.cause
+            return None
+        return stamp_of(status) if status else None
+
+    def _settled(self, folder: str) -> Stamp | None:
+        stamp = self._look(folder)
+        return stamp if stamp and time.time_ns() - stamp.changed > _COARSEST_CLOCK else None

@@ -1,0 +1,122 @@
+"""Where a session runs: its project, the user's folders, and the settings files that apply."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.checkout import Checkout, find_checkout
+from sandbox_core.host.folders import Folders
+from sandbox_core.host.git_sources import GitSources
+from sandbox_core.policy.patterns import inside, join
+
+MANAGED_DIR = (
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
+PROJECT_FILE = ".claude/settings.json"
+LOCAL_FILE = ".claude/settings.local.json"
+# Variables that move a credential store or a start-up file, or say where a program is.
+POINTERS = (
+    "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "SHELL", "CLAUDE_CODE_EXECPATH",
+    "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
+    "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
+    "NETRC", "PINFOLD_CHAINED_PREFIX",
+)  # fmt: skip
+_DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says
+
+
+@dataclass(frozen=True)
+class Place:
+    """Every path is absolute and holds no link."""
+
+    start: str
+    root: str  # the git top level, else `start`
+    main_root: str  # the root of the main worktree, else `root`
+    home: str
+    config_dir: str
+    git_dir: str | None
+    common_dir: str | None
+    temp: tuple[str, ...]
+    managed_dir: str
+    folders: Folders
+    git_sources: GitSources
+    pointers: tuple[tuple[str, str], ...] = ()  # the absolute paths in POINTERS, as written
+
+    @classmethod
+    def find(
+        cls,
+        start: str | os.PathLike[str],
+        environ: Mapping[str, str],
+        config_dir: str | None = None,
+    ) -> Place:
+        start = real_path(start)
+        home = real_path(environ.get("HOME") or os.path.expanduser("~"))
+        config_dir = config_dir or environ.get("CLAUDE_CONFIG_DIR") or join(home, ".claude")
+        temp = _temp_folders(environ, home)
+        checkout = find_checkout(start)
+        # A repository of dotfiles must not make the whole home one project, nor may a `.git`
+        # that some sandbox left in /tmp.
+        too_wide = checkout and (inside(home, checkout.root) or checkout.root in temp)
+        if checkout is None or (too_wide and checkout.root != start):
+            checkout = Checkout(start, start)
+        return cls(
+            start=start,
+            root=checkout.root,
+            main_root=checkout.main_root,
+            home=home,
+            config_dir=real_path(config_dir),
+            git_dir=checkout.git_dir,
+            common_dir=checkout.common_dir,
+            temp=temp,
+            managed_dir=real_path(MANAGED_DIR),
+            folders=Folders.of_environment(environ, home),
+            git_sources=GitSources.of(environ, home),
+            pointers=_pointers(environ),
+        )
+
+    def pointed(self, variable: str) -> list[str]:
+        return [path for name, path in self.pointers if name == variable]
+
+    @property
+    def local_settings(self) -> str:
+        """Where Claude Code keeps it: at the main root, unless that is home or someone else's."""
+        root = self.main_root
+        ours = all(map(_ours, (root, join(root, ".git"), join(root, ".claude"))))
+        return join(root if ours and root != self.home else self.start, LOCAL_FILE)
+
+    @property
+    def project_settings(self) -> str:
+        return join(self.root, PROJECT_FILE)
+
+    @property
+    def user_settings(self) -> str:
+        return join(self.config_dir, "settings.json")
+
+
+def _ours(path: str) -> bool:
+    status = disk.status(path, follow=True)
+    return status is None or status.st_uid == os.geteuid()
+
+
+def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
+    named = [environ.get(name, "") for name in ("TMPDIR", "CLAUDE_CODE_TMPDIR")]
+    if sys.platform == "darwin":
+        with suppress(OSError, ValueError):
+            named.append(os.confstr(_DARWIN_USER_TEMP_DIR) or "")
+    real = (real_path(path) for path in named if os.path.isabs(path))
+    # TMPDIR=$HOME must not open the home folder.
+    narrow = [path for path in real if not inside(home, path)]
+    return tuple(dict.fromkeys([real_path("/tmp"), *narrow]))
+
+
+def _pointers(environ: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    pairs = [(name, path) for name in POINTERS for path in environ.get(name, "").split(":")]
+    with suppress(OSError):  # hooks are not told the binary's path
+        if (pid := environ.get("CLAUDE_PID", "")).isdecimal():
+            pairs.append(("CLAUDE_CODE_EXECPATH", os.readlink(f"/proc/{pid}/exe")))
+    return tuple((name, os.path.normpath(path)) for name, path in pairs if os.path.isabs(path))

@@ -1,0 +1,69 @@
+"""The folder of a session that has no supervisor, such as `pinfold run`'s."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sandbox_core.host.folders import Folders
+
+
+@contextmanager
+def temporary_folder(folders: Folders) -> Iterator[Path]:
+    """Locked while in use, so the next start can tell one that a crash left, and remove it."""
+    runs = folders.make_private(folders.private / "runs")
+    with _locked(runs, fcntl.LOCK_EX):
+        for other in runs.iterdir():
+            with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                remove_folder(other)
+        folder = runs / os.urandom(4).hex()
+        folder.mkdir(0o700)
+        held = os.open(folder, os.O_RDONLY)
+        fcntl.flock(held, fcntl.LOCK_EX)
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
+        os.close(held)
+
+
+def announce(folder: Path, project: str) -> None:
+    """Let `running_in` find this session."""
+    (folder / "project").write_bytes(os.fsencode(project))
+
+
+def running_in(folders: Folders, project: str) -> Iterator[Path]:
+    for note in folders.private.glob("runs/*/project"):
+        try:
+            ours = os.fsdecode(note.read_bytes()) == project
+            with _locked(note.parent, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                continue  # a crash left it
+        except BlockingIOError:
+            if ours:
+                yield note.parent
+        except FileNotFoundError:  # it has just ended
+            continue
+
+
+def remove_folder(folder: Path) -> None:
+    """Once its sandbox has ended. A command may have left folders that cannot be entered."""
+    for above, names, _ in os.walk(folder):
+        for path in (os.path.join(above, name) for name in names):
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, how)
+        yield
+    finally:
+        os.close(fd)

@@ -1,0 +1,20 @@
+"""The part of the user's PATH that is safe to run their own tools from, outside the sandbox."""
+
+from __future__ import annotations
+
+import os
+
+from sandbox_core.host.place import Place
+from sandbox_core.policy.patterns import inside
+
+
+def trusted_folders(place: Place) -> list[str]:
+    """PATH less the project, temp folders and virtual environments, which a sandbox may write."""
+    writable = [top for top in (place.root, *place.temp) if not inside(place.home, top)]
+    return [
+        folder
+        for folder in os.get_exec_path()
+        if os.path.isabs(folder)
+        and not any(inside(os.path.realpath(folder), top) for top in writable)
+        and not os.path.exists(os.path.join(folder, "../pyvenv.cfg"))
+    ]

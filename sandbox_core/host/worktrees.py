@@ -1,0 +1,66 @@
+"""The other worktrees of a place's repository, and which worktrees are tickets."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from sandbox_core.fs import disk
+from sandbox_core.fs.observations import Witness, names_in
+from sandbox_core.host.checkout import find_checkout, pointer_target
+from sandbox_core.host.folders import Folders
+from sandbox_core.host.place import Place
+from sandbox_core.policy.patterns import join
+
+TICKET_MARK = "pinfold-ticket"
+
+
+def is_ticket(place: Place) -> bool:
+    """Whether `pinfold ticket start` made this worktree."""
+    linked = place.git_dir not in (None, place.common_dir)
+    marked = linked and disk.lexists(f"{place.git_dir}/{TICKET_MARK}")
+    return marked or is_recorded(place.folders, place.root)
+
+
+def is_recorded(folders: Folders, path: str) -> bool:
+    """Whether `path` is a ticket's worktree or git folder. No sandbox can change the answer."""
+    return disk.lexists(str(_record(folders, path)))
+
+
+def record_ticket(folders: Folders, *paths: str) -> None:
+    for path in paths:
+        record = _record(folders, path)
+        folders.make_private(record.parent)
+        record.write_text("version 1\n")
+
+
+def forget_ticket(folders: Folders, *paths: str) -> None:
+    for path in paths:
+        record = _record(folders, path)
+        with suppress(OSError):
+            record.unlink()
+            record.parent.rmdir()
+
+
+def _record(folders: Folders, path: str) -> Path:
+    """Named after the path itself, so that `sh` can find it too."""
+    return Path(f"{folders.private}/tickets{path}/{TICKET_MARK}")
+
+
+def is_worktree_of(folder: str, place: Place) -> bool:
+    """A command can forge git's list of worktrees, but not the link back from the folder."""
+    checkout = find_checkout(folder) if place.common_dir else None
+    if checkout is None:
+        return False
+    return checkout.root == folder and checkout.common_dir == place.common_dir
+
+
+def other_worktrees(place: Place, witness: Witness) -> list[str]:
+    if place.common_dir is None:
+        return []
+    folder = join(place.common_dir, "worktrees")
+    pointers = (f"{folder}/{name}/gitdir" for name in witness.see(names_in, folder))
+    markers = filter(None, (witness.see(pointer_target, pointer) for pointer in pointers))
+    roots = dict.fromkeys((place.main_root, *map(os.path.dirname, markers)))
+    return [root for root in roots if root != place.root]

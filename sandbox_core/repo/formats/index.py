@@ -1,0 +1,133 @@
+"""Reading an index. git reads any that is not plainly written, away from its repository."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox_core.host.git import git
+
+MAX_BYTES = 256 << 20
+_SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # version 4 abbreviates its names
+_TIMES_AND_SIZE = struct.Struct(">8xI12xI8xI")  # mtime, mode, size
+_EXTENDED, _NAME_LENGTH = 0x4000, 0xFFF
+# These bring entries from elsewhere: a split index, a sparse one, and a table of offsets.
+_UNPLAIN = (b"link", b"sdir", b"EOIE")
+_LISTED = re.compile(
+    rb"(\d+) ([0-9a-f]+) \d\t([^\0]*)\0.*\n  mtime: (\d+):.*\n.*\n.*\n  size: (\d+)\t.*\n"
+)
+
+Entries = dict[bytes, bytes]  # by name, in git's own layout, which `entry` unpacks
+
+
+@dataclass(frozen=True)
+class Repository:
+    folder: str  # the working tree
+    git_dir: str
+    common_dir: str
+    object_format: str
+
+    @property
+    def index(self) -> str:
+        return f"{self.git_dir}/index"
+
+
+class Entry(NamedTuple):
+    modified: int  # in seconds
+    mode: int
+    size: int
+    blob: bytes
+
+
+def entry(packed: bytes) -> Entry:
+    modified, mode, size = _TIMES_AND_SIZE.unpack_from(packed)
+    return Entry(modified, mode, size, packed[_TIMES_AND_SIZE.size :])
+
+
+def entries(data: bytes, repository: Repository, workshop: Path) -> Entries:
+    """Raises GitError for an index that git does not accept."""
+    plain = parse_plain(data, 32 if repository.object_format == "sha256" else 20)
+    return parse_with_git(data, repository, workshop) if plain is None else plain
+
+
+def parse_plain(data: bytes, id_size: int) -> Entries | None:
+    """Saves starting git. None wherever there is room for two readings."""
+    if not data.startswith(_SPELLED_OUT):
+        return None
+    found, at, fixed = {}, 12, _TIMES_AND_SIZE.size + id_size
+    for _ in range(int.from_bytes(data[8:12], "big")):
+        flags = int.from_bytes(data[at + fixed : at + fixed + 2], "big")
+        start = at + fixed + (4 if flags & _EXTENDED else 2)
+        end = start + (flags & _NAME_LENGTH)
+        if end == start or data.find(b"\0", start) != end:
+            return None
+        found[data[start:end]] = data[at : at + fixed]
+        at += (end - at + 8) & ~7
+    return None if any(data.find(name, at) >= 0 for name in _UNPLAIN) else found
+
+
+def parse_with_git(data: bytes, repository: Repository, workshop: Path) -> Entries:
+    with _bench(repository, workshop) as env:
+        Path(env["GIT_DIR"], "index").write_bytes(data)
+        for shared in Path(repository.git_dir).glob("sharedindex.*"):  # half of a split index
+            Path(env["GIT_DIR"], shared.name).symlink_to(shared)
+        listing = git(
+            ["ls-files", "-z", "--stage", "--debug"], env["GIT_WORK_TREE"], env=env
+        ).stdout
+    return {
+        name: _TIMES_AND_SIZE.pack(int(modified), int(mode, 8), int(size))
+        + bytes.fromhex(blob.decode())
+        for mode, blob, name, modified, size in _LISTED.findall(listing)
+    }
+
+
+def leads_out(names: Collection[bytes]) -> bool:
+    """git checks a name as it enters the index, and trusts it from then on, in `restore .` too."""
+    joined = b"/" + b"\0/".join(names).lower() + b"\0"
+    return any(part in joined for part in (b"//", b"/../", b"/.git/", b"/.git\0"))
+
+
+def refresh(repository: Repository, names: Collection[bytes], workshop: Path) -> None:
+    """Have git record the times of these files, under its own lock. It stages nothing."""
+    with _bench(repository, workshop) as env:
+        env |= {"GIT_INDEX_FILE": repository.index, "GIT_WORK_TREE": repository.folder}
+        adding = ["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"]
+        git(adding, repository.folder, env=env, input=b"\0".join(names))
+        git(["update-index", "--force-write-index"], repository.folder, env=env)
+
+
+def may_hold(data: bytes, names: Collection[bytes]) -> bool:
+    """Whether an index may have an entry at or under one of `names`. Saves reading it."""
+    # A split index keeps names in another file. Its extension is `link`, then a small length.
+    if not data.startswith(_SPELLED_OUT) or b"link\0" in data:
+        return True
+    if len(names) * len(data) > MAX_BYTES:
+        return True
+    return any(name + end in data for name in names for end in (b"\0", b"/"))
+
+
+@contextmanager
+def _bench(repository: Repository, workshop: Path) -> Iterator[dict[str, str]]:
+    """The variables for a git with no configuration or hooks, and so nothing that it could run."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=workshop) as bench:
+        Path(bench, ".git/refs").mkdir(parents=True)
+        Path(bench, ".git/HEAD").write_text("ref: refs/heads/none\n")
+        if repository.object_format == "sha256":
+            config = "[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
+            Path(bench, ".git/config").write_text(config)
+        yield {
+            "GIT_DIR": f"{bench}/.git",
+            "GIT_WORK_TREE": bench,
+            "GIT_OBJECT_DIRECTORY": f"{repository.common_dir}/objects",  # a sparse index needs it
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_LITERAL_PATHSPECS": "1",
+        }

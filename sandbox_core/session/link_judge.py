@@ -1,0 +1,44 @@
+"""Judges a path as the kernel would meet it: through its links."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from dataclasses import replace
+
+from sandbox_core.fs import disk
+from sandbox_core.fs.lookup import Lookup
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import fold, inside, join, tilde
+
+# On macOS: a second way to most of the disk, and ways to open a file without its name.
+_DATA_VOLUME = "/System/Volumes/Data"
+_BY_NUMBER = ("/.vol", "/.nofollow", "/.resolve", "/.file")
+
+
+def judge(files: FileRules, action: str, path: str) -> Decision:
+    if "\0" in path:
+        return Decision(False, action, path, "a path cannot hold a NUL character")
+    lookup = Lookup()
+    target, links = lookup.resolve(os.path.join(os.getcwd(), path) if path[:1] != "/" else path)
+    for mount, cause in lookup.faults.items():
+        return Decision(False, action, path, f"{tilde(mount, files.home)} cannot be read ({cause})")
+    if disk.kind(target) == stat.S_IFLNK:
+        return Decision(False, action, path, "it leads through too many links")
+    if sys.platform == "darwin":
+        if any(inside(fold(target), folder) for folder in _BY_NUMBER):
+            return Decision(False, action, path, "it names a file by its number")
+        if inside(fold(target), fold(_DATA_VOLUME)):
+            target = join("/", target[len(_DATA_VOLUME) + 1 :])
+    for link in links:
+        # Commands cannot see a link in a hidden folder, so they cannot follow it.
+        if files.access(os.path.dirname(link)) == "hide" == files.access(link):
+            return files.read(link) if action == "read" else files.write(link)
+    decision = files.read(target) if action == "read" else files.write(target)
+    if links and not decision.allowed:
+        return replace(
+            decision, reason=f"{decision.reason} ({tilde(path, files.home)} leads there)"
+        )
+    return decision

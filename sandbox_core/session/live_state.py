@@ -1,0 +1,100 @@
+"""Keeps the policy fresh, and gathers what there is to tell."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.egress.masking.collecting.reach import within_reach
+from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.model import Policy
+from sandbox_core.session.additions import Additions
+from sandbox_core.session.audit.audit_log import AuditLog
+from sandbox_core.session.holding import Holding
+from sandbox_core.session.planner import Planner, State
+
+_MAX_NOTES = 20
+
+
+class Warden:
+    """Only `settings`, `one_reading` and `note` may be called from any thread."""
+
+    def __init__(
+        self, place: Place, environ: Mapping[str, str], folder: Path, settings: LivePolicy
+    ) -> None:
+        self._place = place
+        self._settings = settings
+        self._notes: dict[str, None] = {}
+        self._reading = threading.local()
+        self._noting = threading.Lock()
+        self.notices: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user as well as the model
+        self.commands_ran = False  # whether the sandbox may have acted since the last look
+        self.additions = Additions(folder)
+        self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
+        state = place.folders.project_state(place.root)
+        self.audit = AuditLog(state, 30, self.vault.redact, environ=environ)
+        self.planner = Planner(place, folder)
+        self.holding = Holding(place, folder, self._refused)
+        self.last: State | None = None
+
+    def settings(self) -> Policy:
+        if (kept := getattr(self._reading, "settings", None)) is not None:
+            return cast(Policy, kept)
+        self.additions.refresh()
+        settings = self._settings.current(self.additions.grants, self.additions.directories)
+        self.audit.hidden.follow(settings.variables)
+        if hasattr(self._reading, "settings"):
+            self._reading.settings = settings
+        return settings
+
+    @contextmanager
+    def one_reading(self) -> Iterator[None]:
+        """This thread checks the files once, for all the questions that one call raises."""
+        self._reading.settings = None
+        try:
+            yield
+        finally:
+            del self._reading.settings
+
+    def look(self, reload: bool = True) -> State:
+        """Without `reload`, keep the settings that were last read: nobody waits for an error."""
+        settings = self.settings() if reload or self.last is None else self.last.settings
+        self.audit.days = settings.audit_days
+        writable = within_reach(settings.files, self._place.root)
+        masking = self.vault.update(settings.credentials, writable)
+        self.last = self.planner.state(settings, masking, self.holding.configs())
+        return self.last
+
+    def settle(self, ended: bool = True) -> State:
+        """Without `ended`, a command may be in the middle of its work."""
+        for_both = self.holding.settle(ended)
+        state, guard = self.look(reload=False), self.planner.guard
+        for_both += guard.unguarded() if ended else ()
+        self.notices.extend(for_both)
+        self.note(*for_both, *guard.settle(state.policy, ended=ended))
+        return state
+
+    def note(self, *notes: str) -> None:
+        more = "pinfold: there is more of this; see `pinfold log`."
+        with self._noting:
+            for note in notes:
+                self._notes[note if len(self._notes) < _MAX_NOTES else more] = None
+
+    def take_notes(self) -> tuple[str, ...]:
+        with self._noting:
+            notes, self._notes = tuple(self._notes), {}
+        return (*notes, *self.audit.notes())
+
+    def _refused(self, decision: Decision) -> None:
+        """From the judge's thread. A job that tries again and again is logged once a result."""
+        if (text := decision.explain()) not in self._notes and len(self._notes) < _MAX_NOTES:
+            self.audit.decision(decision)
+        self.note(text)

@@ -1,0 +1,128 @@
+"""The settings that `pinfold configure` asks about: their values now, and saving new ones."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sandbox_core.config.settings.reader import container_at, read_settings, value_at
+from sandbox_core.config.settings.record import add_own_items, users_own
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import escape, inside, join, tilde
+from sandbox_core.setup.enabling import editing_local
+from sandbox_core.setup.writer import editing
+
+ISOLATION = "pinfold.sessionIsolation"
+WORKSPACE = "pinfold.workspaceRoot"
+WRITABLE = "sandbox.filesystem.allowWrite"
+NETWORK = "pinfold.networkMode"
+HOSTS = "sandbox.network.allowedDomains"
+LOCAL_BINDING = "sandbox.network.allowLocalBinding"
+AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
+UNSANDBOXED = "sandbox.allowUnsandboxedCommands"
+
+ISOLATIONS = ("strict", "workspace", "custom")
+NETWORKS = ("custom", "blocked", "allowed")
+
+
+def in_force(place: Place, policy: Policy) -> dict[str, Any]:
+    """The default of each question."""
+    written = {key: origin.text for key, origin in policy.origins.items() if origin.file}
+    return {
+        ISOLATION: written.get(ISOLATION, "strict"),
+        WORKSPACE: written.get(WORKSPACE) or suggested_workspace(place.home),
+        NETWORK: policy.network.mode,
+        LOCAL_BINDING: policy.network.local_binding,
+        AUTO_ALLOW: policy.auto_allow,
+        UNSANDBOXED: policy.allow_unsandboxed,
+    }
+
+
+def suggested_workspace(home: str, platform: str = sys.platform) -> str | None:
+    names = ["Developer", "Develop"]
+    names = [*names, "Workspace"] if platform == "darwin" else ["Workspace", *names]
+    return next((f"~/{name}" for name in names if os.path.isdir(join(home, name))), None)
+
+
+def changes(
+    place: Place,
+    file: str,
+    answers: Mapping[str, Any],
+    now: Mapping[str, Any],
+    insist: Collection[str],
+) -> dict[str, Any]:
+    """New values, and items to add to lists. Raises PinfoldError for an answer that is no good.
+
+    An answer that only repeats what is in force is not written, unless its key is in `insist`:
+    here it would override a later change by the team.
+    """
+    wanted = {k: v for k, v in answers.items() if k in insist or v != now.get(k)}
+    if answers.get(ISOLATION) == "workspace":
+        wanted[WORKSPACE] = _workspace(answers.get(WORKSPACE) or now[WORKSPACE], place)
+    wanted[WRITABLE] = [escape(_spelled(path, place)) for path in wanted.get(WRITABLE, ())]
+    wanted[HOSTS] = [_host(host) for host in wanted.get(HOSTS, ())]
+    settings = users_own(read_settings(file))
+    for key in (WRITABLE, HOSTS):
+        listed = value_at(settings, key) or []
+        wanted[key] = [item for item in dict.fromkeys(wanted[key]) if item not in listed]
+    return {k: v for k, v in wanted.items() if v != [] and v != value_at(settings, k)}
+
+
+def save(place: Place, file: str, changed: Mapping[str, Any]) -> None:
+    is_local = file == place.local_settings
+    with editing_local(place) if is_local else editing(file, place.folders) as settings:
+        for key, value in changed.items():
+            if isinstance(value, list):
+                add_own_items(settings, key, value)
+            else:
+                parent, _, name = key.rpartition(".")
+                container_at(settings, parent, dict)[name] = value
+
+
+def without_effect(
+    answers: Mapping[str, Any], changed: Mapping[str, Any], policy: Policy
+) -> list[str]:
+    """The saved answers that another setting beats."""
+    notes = []
+    for key, value in changed.items():
+        origin = policy.origins.get(key)
+        if origin and origin.text not in (value, json.dumps(value)):
+            notes.append(f"{key}, because of {origin}.")
+    if HOSTS in changed and policy.network.mode == "blocked":
+        notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')
+    if answers.get(ISOLATION) == "strict":
+        listed = (rule.origin for rule in policy.files.rules if rule.origin.key == WRITABLE)
+        notes += (f"writing to the project only, because of {o}." for o in dict.fromkeys(listed))
+    return notes
+
+
+def _workspace(text: str | None, place: Place) -> str:
+    if not text:
+        raise PinfoldError("say which folder holds your projects, with --workspace-root FOLDER.")
+    spelled = _spelled(text, place)
+    real = os.path.realpath(os.path.expanduser(spelled))
+    if not os.path.isdir(real):
+        raise PinfoldError(printable(f"the workspace root {text} is not a folder."))
+    if inside(place.home, real):
+        raise PinfoldError(printable(f"{text} holds your whole home. Choose a folder inside it."))
+    return spelled
+
+
+def _spelled(text: str, place: Place) -> str:
+    """A path as typed in this folder, in a form that means the same in any settings file."""
+    if not text.strip():
+        raise PinfoldError("a path cannot be empty.")
+    return tilde(os.path.abspath(os.path.expanduser(text)), place.home)
+
+
+def _host(text: str) -> str:
+    try:
+        return str(HostPattern.parse(text))
+    except ValueError as error:
+        raise PinfoldError(printable(f"{text} is not a host: {error}.")) from None

@@ -1,0 +1,140 @@
+"""Putting pinfold's own files in place, and taking them away with no project left broken."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sandbox_core.config.settings.registry import Registry
+from sandbox_core.host.folders import Folders
+from sandbox_core.host.place import LOCAL_FILE, Place
+from sandbox_core.host.write_lock import locked, replace_file
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.patterns import join
+from sandbox_core.setup import plugin
+from sandbox_core.setup.enabling import revert
+from sandbox_core.setup.personal import revert_user_settings
+from sandbox_core.setup.runtime import installed_python, write_runtime
+from sandbox_core.setup.writer import editing
+
+# An environment that install.sh has not finished by then was abandoned.
+_BUILD_SECONDS = 24 * 3600
+
+
+def command_link(place: Place) -> Path:
+    return Path(place.home, ".local/bin/pinfold")
+
+
+def install_files(place: Place) -> None:
+    """Switch the hooks and the command to the running interpreter, each file in one rename."""
+    folders = place.folders
+    with locked(folders):
+        previous = installed_python(folders)
+        write_runtime(folders)
+        plugin.copy_plugin(folders)
+        # Isolated, or PYTHONPATH=. would import what a sandbox wrote in the project.
+        launcher = (
+            f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -X utf8 -m sandbox_core "$@"\n'
+        )
+        replace_file(_launcher(folders), os.fsencode(launcher), folders, 0o755)
+        if not command_link(place).exists():
+            _link(command_link(place), _launcher(folders))
+        if Path(sys.prefix).parent.resolve() == folders.data / "venvs":
+            _link(folders.data / "venv", Path(sys.prefix))
+            (Path(sys.prefix) / "finished").touch()
+            if previous != sys.executable and not _in_use(folders):
+                _prune(folders, keep=(sys.executable, previous or sys.executable))
+
+
+def owns_command(place: Place) -> bool:
+    return command_link(place).resolve() == _launcher(place.folders)
+
+
+def revert_everything(place: Place) -> Iterator[str]:
+    """Undo every opt-in and registration. Yields each thing that could not be undone."""
+    for root in Registry.of_projects(place.folders).read():
+        try:
+            project = replace(Place.find(root, os.environ), folders=place.folders)
+            revert(project, join(root, LOCAL_FILE))
+        except (PinfoldError, OSError) as error:
+            yield str(error)
+    claude = plugin.find_claude(place)
+    for folder in dict.fromkeys([place.config_dir, *Registry.of_config_dirs(place.folders).read()]):
+        user = replace(place, config_dir=folder)
+        try:
+            with editing(user.user_settings, place.folders) as settings:
+                revert_user_settings(settings)
+            if claude:
+                plugin.unregister(claude, user)
+            elif plugin.registered(folder):
+                yield "`claude` is not on PATH, so the plugin cannot be unregistered."
+        except (PinfoldError, OSError) as error:
+            yield str(error)
+
+
+def remove_files(place: Place, *, purge: bool) -> None:
+    """Leave the entry, which now only passes commands through: a moved project may name it."""
+    folders = place.folders
+    folders.runtime.unlink(missing_ok=True)
+    if owns_command(place):
+        command_link(place).unlink()
+    (folders.data / "venv").unlink(missing_ok=True)
+    kept = {folders.entry, folders.private} | (set() if purge else {folders.private / "projects"})
+    for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
+        if path not in kept:
+            _remove(path)
+    with suppress(OSError):  # it holds audit logs or held changes
+        folders.private.rmdir()
+
+
+def _launcher(folders: Folders) -> Path:
+    return folders.data / "bin/pinfold"
+
+
+def _link(link: Path, target: Path) -> None:
+    draft = link.with_name(f".{link.name}.pinfold")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    draft.replace(link)
+
+
+def _in_use(folders: Folders) -> bool:
+    """Whether a session or a `pinfold run` is open. Each holds a lock, and may run on old code."""
+    for path in (*folders.sessions.glob("*/lock"), *folders.private.glob("runs/*")):
+        with suppress(FileNotFoundError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            finally:
+                os.close(descriptor)
+    return False
+
+
+def _prune(folders: Folders, keep: tuple[str, ...]) -> None:
+    """The previous environment stays, for a hook that has just read its path."""
+    kept = {Path(python).parent.parent.name for python in keep}
+    for venv in (folders.data / "venvs").iterdir():
+        idle = (venv / "finished").exists() or time.time() - venv.stat().st_mtime > _BUILD_SECONDS
+        if idle and venv.name not in kept:
+            _remove(venv)
+
+
+def _remove(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # Go leaves its cache read-only. By descriptor, so that no link of a sandbox's is followed.
+    for _, _, _, descriptor in os.fwalk(path):
+        os.fchmod(descriptor, 0o700)
+    shutil.rmtree(path)

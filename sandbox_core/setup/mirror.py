@@ -1,0 +1,148 @@
+"""Path denials as Claude Code's own Read() and Edit() deny rules.
+
+No hook sees an @-mention, and Edit checks its text before the hook runs. But a deny rule has no
+exceptions, so only a denial with nothing open inside it can be mirrored.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from sandbox_core.config.settings.reader import read_settings, value_at
+from sandbox_core.fs import disk
+from sandbox_core.fs.observations import names_in
+from sandbox_core.host.folders import PACKAGE
+from sandbox_core.host.place import Place
+from sandbox_core.policy.files import Effect, PathRule, overrides
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import PathPattern, depth_of, escape, inside, join
+
+KEY = "permissions.deny"
+MAX_CHILDREN = 100
+
+
+def deny_rules(place: Place, policy: Policy) -> list[str]:
+    rules = []
+    for denial in _denials(policy):
+        if _has_no_exception(denial, place, policy):
+            rules.append(_spelled(denial))
+        elif denial.effect is Effect.DENY_READ:
+            parts = _children(denial, place, policy)
+            rules += (_spelled(part) for part in parts if _has_no_exception(part, place, policy))
+    # Edit's check of its text would confirm guesses at the real value.
+    rules += (_rule("Edit", PathPattern(path)) for path in _masked(policy))
+    return list(dict.fromkeys(rules))
+
+
+def unmirrored(place: Place, policy: Policy) -> list[PathRule]:
+    """The read denials that an @-mention can get past, in whole or in part."""
+    written = value_at(read_settings(place.local_settings), KEY)
+    return [
+        denial
+        for denial in _denials(policy)
+        if denial.effect is Effect.DENY_READ
+        and not (isinstance(written, list) and _spelled(denial) in written)
+    ]
+
+
+def _denials(policy: Policy) -> Iterator[PathRule]:
+    for rule in policy.files.rules:
+        if rule.effect.allows or rule.origin.key.startswith("permissions."):
+            continue  # Claude Code has its own rules already
+        if rule.effect is Effect.DENY_READ or _worth_an_edit_rule(rule, policy):
+            yield rule
+
+
+def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
+    """Of the many built-in places, those that the user would otherwise be able to write."""
+    if rule.origin.scope is not Scope.BUILTIN:
+        return True
+    base = rule.pattern.base
+    writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
+    # A rule that evicts nothing protects only what exists, which a deny rule cannot say.
+    return (
+        writable
+        and rule.evicts
+        and ".claude" not in (os.path.basename(base), *rule.pattern.parts[-2:-1])
+    )
+
+
+def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
+    pattern = denial.pattern
+    reads = denial.effect is Effect.DENY_READ
+    kept = [
+        place.root,
+        place.start,
+        *((*_masked(policy), *_needed_by_entry(place)) if reads else ()),
+    ]
+    if denial.asks or any(pattern.depth(path) is not None for path in kept):
+        return False
+    if reads and not pattern.parts and disk.is_file(pattern.base):  # nothing is inside a file
+        return not policy.files.read(pattern.base).allowed
+    if any(_overlap(pattern, spared) for spared in denial.unless):
+        return False
+    openings = (rule for rule in policy.files.rules if reads and rule.effect.allows)
+    return not any(_opens(rule, denial) for rule in openings)
+
+
+def _masked(policy: Policy) -> list[str]:
+    files = [mask.source for mask in policy.credentials.masks if mask.kind == "file"]
+    return [*files, *map(os.path.realpath, files)]
+
+
+def _needed_by_entry(place: Place) -> list[str]:
+    """Under its environment scrub, Claude Code holds the entry itself to the deny rules."""
+    folders = place.folders
+    own = (folders.entry, folders.runtime, folders.sessions, PACKAGE, sys.prefix, sys.executable)
+    return [os.path.realpath(path) for path in own]
+
+
+def _opens(opening: PathRule, denial: PathRule) -> bool:
+    """Whether `opening` could beat `denial` somewhere."""
+    if opening.pattern.parts:
+        deeper = overrides((opening, 1), (denial, 0))
+        return deeper and _overlap(denial.pattern, opening.pattern)
+    path = opening.pattern.base
+    depth = denial.pattern.depth(path)
+    return depth is not None and overrides((opening, depth_of(path)), (denial, depth))
+
+
+def _overlap(pattern: PathPattern, other: PathPattern) -> bool:
+    return (
+        pattern.depth(other.base) is not None
+        or other.depth(pattern.base) is not None
+        or (bool(other.parts) and other.reaches_into(pattern.base))
+        or (bool(other.parts) and pattern.reaches_into(other.base))
+    )
+
+
+def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
+    """What it hides at its top now, one by one: the keys in ~/.ssh, but not known_hosts."""
+    folder = denial.pattern.base
+    if denial.pattern.depth(place.root) is not None:
+        return []
+    if inside(folder, str(place.folders.data)):  # the audit logs and the held changes
+        return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
+    paths = (join(folder, name) for name in names_in(folder))
+    covered = (path for path in paths if denial.pattern.depth(path) is not None)
+    hidden = (path for path in covered if not policy.files.read(path).allowed)
+    return [replace(denial, pattern=PathPattern(path)) for path in islice(hidden, MAX_CHILDREN)]
+
+
+def _spelled(denial: PathRule) -> str:
+    return _rule("Read" if denial.effect is Effect.DENY_READ else "Edit", denial.pattern)
+
+
+def _rule(tool: str, pattern: PathPattern) -> str:
+    """A gitignore pattern from `//`, escaped once more for the rule's own parentheses."""
+    # Claude Code matches nothing with `\?`; a bare `?` matches the name and little else.
+    base = escape(pattern.base).replace("\\?", "?")
+    text = "/".join((base.rstrip("/"), *pattern.parts))
+    text = re.sub(r"(?<!\\) \Z", r"\\ ", text)
+    return "{}(/{})".format(tool, re.sub(r"[\\()]", r"\\\g<0>", text))

@@ -1,0 +1,55 @@
+"""The two files through which Claude Code finds pinfold: the entry, and runtime.sh."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+
+from sandbox_core.host.folders import ASSETS, Folders
+from sandbox_core.host.write_lock import replace_file
+from sandbox_core.policy.decision import PinfoldError
+
+VERSION = 1
+
+
+def write_runtime(folders: Folders) -> None:
+    """Point the hooks at the running interpreter. Neither file is ever missing or partial."""
+    _refuse_unless_importable()
+    text = (
+        f"# pinfold runtime, version {VERSION}\n"
+        f"PINFOLD_PYTHON={shlex.quote(sys.executable)}\n"
+        f"PINFOLD_ASSETS={shlex.quote(str(ASSETS))}\n"
+    )
+    # In this order, since an entry without a runtime only passes commands through.
+    replace_file(folders.runtime, os.fsencode(text), folders, 0o644)
+    replace_file(folders.entry, (ASSETS / "hooks/entry").read_bytes(), folders, 0o755)
+
+
+def installed_python(folders: Folders) -> str | None:
+    """The interpreter that the hooks run."""
+    try:
+        words = shlex.split(os.fsdecode(folders.runtime.read_bytes()), comments=True)
+    except (OSError, ValueError):
+        return None
+    return dict(word.partition("=")[::2] for word in words).get("PINFOLD_PYTHON")
+
+
+def ensure_runtime(folders: Folders) -> None:
+    """Leave a working installation alone: the caller may be a checkout that a sandbox can write."""
+    python = installed_python(folders)
+    if not (python and os.path.exists(python) and folders.entry.exists()):
+        write_runtime(folders)
+
+
+def _refuse_unless_importable() -> None:
+    """The hooks start Python isolated, where it ignores PYTHONPATH and the user's site folder."""
+    if sys.flags.isolated:
+        return
+    check = [sys.executable, "-I", "-c", "import sandbox_core.config.loader, filelock, jsonschema"]
+    if subprocess.run(check, input=b"", capture_output=True).returncode != 0:
+        raise PinfoldError(
+            "its hooks could not load a copy that is found through PYTHONPATH or `pip --user`.\n"
+            "  Install it with ./install.sh, or in a virtual environment of its own."
+        )

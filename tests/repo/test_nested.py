@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.held.test_holding import JOB, held
 from tests.repo.test_daily import LOCAL, out, quietly
+from tests.session.held.test_holding import JOB, held
 from tests.support.live import Live
 from tests.support.world import linux_only
 

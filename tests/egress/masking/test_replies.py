@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.egress.masking.refusal import Refused
-from tests.masking.bench import TOKEN, Call, cut, mask, opened
+from tests.egress.masking.bench import TOKEN, Call, cut, mask, opened
 
 SECRETS = {"TOKEN": TOKEN, "AWKWARD": 'p&ss"w0rd/with+odd=chars é42', "SHORT": "hunter2"}
 CHUNKED = {"Transfer-Encoding": "chunked"}

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.held.test_holding import JOB
 from tests.repo.test_daily import out, quietly
+from tests.session.held.test_holding import JOB
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.reduced import reduce
 from tests.support.world import linux_only

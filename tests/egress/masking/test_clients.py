@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from tests.masking.bench import TOKEN, entry
-from tests.masking.servers import Bucket, echoing, git_host
+from tests.egress.masking.bench import TOKEN, entry
+from tests.egress.masking.servers import Bucket, echoing, git_host
 from tests.support.remote import program
 
 NO_PROXY = "unset http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY"

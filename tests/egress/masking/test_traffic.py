@@ -11,8 +11,8 @@ from base64 import b64encode, urlsafe_b64decode, urlsafe_b64encode
 import pytest
 import trustme
 
-from tests.masking.bench import TOKEN, entry
-from tests.masking.servers import echoing
+from tests.egress.masking.bench import TOKEN, entry
+from tests.egress.masking.servers import echoing
 from tests.support.live import Live
 from tests.support.remote import REMOTE
 from tests.support.remote_servers import web

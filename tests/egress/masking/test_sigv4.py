@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sandbox_core.egress.masking.refusal import Refused
 from sandbox_core.policy.masks import AwsPair
-from tests.masking.bench import HOST, Call, mask, opened
+from tests.egress.masking.bench import HOST, Call, mask, opened
 
 REAL = {
     "AWS_ACCESS_KEY_ID": "ASIAQ3EGTESTK5PLM7XW",

@@ -7,7 +7,7 @@ import trustme
 
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.masks import TlsTermination
-from tests.masking.bench import HOST, TOKEN, mask, opened
+from tests.egress.masking.bench import HOST, TOKEN, mask, opened
 
 
 def handshake(client_context, server_context, name):

@@ -10,7 +10,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from tests.masking.bench import TOKEN
+from tests.egress.masking.bench import TOKEN
 
 
 def echoing(request):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.masking.bench import TOKEN, entry
-from tests.masking.servers import echoing
+from tests.egress.masking.bench import TOKEN, entry
+from tests.egress.masking.servers import echoing
 from tests.support.live import Live, Refused, descendants, eventually, running
 
 FILE = "~/.config/tool/token"

@@ -1,9 +1,7 @@
 import pytest
 
-from tests.masking.bench import TOKEN, entry
-from tests.support.remote import NAMES, net
-
-__all__ = ["net"]
+from tests.egress.masking.bench import TOKEN, entry
+from tests.support.remote import NAMES
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.egress.masking.replacer import Replacer, Stream
-from tests.masking.bench import cut
+from tests.egress.masking.bench import cut
 
 # Two letters make needles overlap themselves and each other.
 NEEDLES = st.lists(st.text("ab", min_size=1, max_size=14).map(str.encode), min_size=1, max_size=4)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sandbox_core.egress.masking.refusal import Refused
 from sandbox_core.egress.masking.traffic.websocket import MAX_HELD_FRAME
-from tests.masking.bench import TOKEN, Call, cut, mask, opened
+from tests.egress.masking.bench import TOKEN, Call, cut, mask, opened
 
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
 FIN, TEXT, PING = 0x80, 1, 9

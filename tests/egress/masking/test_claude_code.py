@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 import trustme
 
-from tests.masking.bench import TOKEN, entry
-from tests.masking.servers import echoing
+from tests.egress.masking.bench import TOKEN, entry
+from tests.egress.masking.servers import echoing
 from tests.support.claude import Claude, trust
 from tests.support.claude_stand_in import session_folders, supervisor_of
 from tests.support.live import eventually

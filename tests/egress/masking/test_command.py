@@ -7,7 +7,7 @@ from sandbox_core.config.loader import load
 from sandbox_core.egress.masking.collecting.reach import within_reach
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.host.place import Place
-from tests.masking.bench import TOKEN, Call
+from tests.egress.masking.bench import TOKEN, Call
 from tests.support.world import SECRET, linux_only
 
 OTHER = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"

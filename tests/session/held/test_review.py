@@ -9,8 +9,8 @@ import time
 import pytest
 
 from sandbox_core.host.folders import Folders
-from tests.held.test_holding import JOB, held
 from tests.repo.test_daily import out
+from tests.session.held.test_holding import JOB, held
 from tests.support.claude_stand_in import finished
 from tests.support.live import Live
 from tests.support.world import PINFOLD, SECRET, linux_only

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, quote, urlencode
 import pytest
 
 from sandbox_core.egress.masking.refusal import Refused
-from tests.masking.bench import HOST, TOKEN, Call, cut, mask, opened
+from tests.egress.masking.bench import HOST, TOKEN, Call, cut, mask, opened
 
 AWKWARD = 'p&ss"w0rd/with+odd=chars\\é 42'
 

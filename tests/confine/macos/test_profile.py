@@ -10,7 +10,7 @@ from sandbox_core.confine.macos.volume import as_written
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules
-from tests.macos.test_agreement import rule
+from tests.confine.macos.test_agreement import rule
 from tests.support.seatbelt import Seatbelt
 
 RULES = [

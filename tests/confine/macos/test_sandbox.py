@@ -14,7 +14,7 @@ from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.files import FileRules
-from tests.macos.test_agreement import rule
+from tests.confine.macos.test_agreement import rule
 
 ENVIRON = {"PATH": "/usr/bin:/bin"}
 

@@ -11,7 +11,7 @@ import pytest
 
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.policy.masks import Credentials
-from tests.masking.bench import ORIGIN, TOKEN, Call, mask, opened
+from tests.egress.masking.bench import ORIGIN, TOKEN, Call, mask, opened
 
 OTHER = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 

@@ -1,0 +1,3 @@
+from tests.claude.supervisor.conftest import host
+
+__all__ = ["host"]

@@ -8,15 +8,18 @@ and what rests on a question only when that was really put.
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.prompts import Prompt, digest
+from sandbox_core.claude.protocol import Call
 from sandbox_core.policy.grants import Grant
 
+MAX_AWAITED = 1024
+# The event and the prompt start together, and a program that answers at once is the faster.
+_LATE_SECONDS = 5
 MAX_PENDING = 1024
 _MAX_TRANSCRIPT_GROWTH = 8 << 20
 _TO_BE_ASKED = (
@@ -24,6 +27,52 @@ _TO_BE_ASKED = (
     ".vscode/. To have the user asked, put that step in a script or a command of its own, or have "
     "them switch to manual mode."
 )
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One question, about one call."""
+
+    mode: str
+    shown: threading.Event = field(default_factory=threading.Event)
+
+    def was_put(self) -> bool:
+        """For when the call runs. It may wait."""
+        return self.shown.wait(_LATE_SECONDS)
+
+    def why_not(self) -> str:
+        return f"Claude Code did not put pinfold's question to the user (mode: {self.mode})"
+
+
+class Prompts:
+    """Which of pinfold's questions Claude Code really put to the user. Thread-safe.
+
+    A hook's "ask" is only a wish: in some modes Claude Code drops it and runs the call. It fires
+    PermissionRequest for each prompt that it shows, so a call that runs after that was told yes.
+    The event has no call id, so a call is known by its agent and its `subject`.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._awaited: dict[tuple[str, bytes], Prompt] = {}
+
+    def expect(self, call: Call, subject: str) -> Prompt:
+        prompt = Prompt(call.mode)
+        with self._lock:
+            self._awaited[call.agent, digest(subject)] = prompt
+            if len(self._awaited) > MAX_AWAITED:
+                del self._awaited[next(iter(self._awaited))]
+        return prompt
+
+    def saw(self, call: Call, subject: str) -> None:
+        with self._lock:
+            prompt = self._awaited.pop((call.agent, digest(subject)), None)
+        if prompt:
+            prompt.shown.set()
+
+
+def digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
 @dataclass(frozen=True)

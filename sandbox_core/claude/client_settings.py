@@ -16,7 +16,7 @@ from sandbox_core.config.settings.reader import (
     value_at,
 )
 from sandbox_core.config.settings.sources import settings_files
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import PROJECT_FILE, Place
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Entry
@@ -51,7 +51,7 @@ class Flags:
 def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
     """The patterns in `permissions.KIND`. Claude Code enforces these; `why` only reports them."""
     key = f"permissions.{kind}"
-    for scope, file, _ in settings_files(place, Witness()):
+    for scope, file, _ in settings_files(place, Observations()):
         with suppress(SettingsError):
             for rule in _strings(read_settings(file), key):
                 if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):

@@ -18,7 +18,7 @@ from sandbox_core.config.settings.registry import Registry
 from sandbox_core.config.settings.scopes import KEYS
 from sandbox_core.config.settings.sources import Reader, Source, settings_files
 from sandbox_core.config.settings.tracking import is_tracked
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.policy.decision import PinfoldError, Problem
@@ -54,29 +54,31 @@ class LivePolicy:
         self._place, self._profile, self._agent = place, profile, agent
         self._reader = Reader(place, record)
         self._lock = threading.Lock()
-        self._kept: tuple[object, Witness, Policy] | None = None
+        self._kept: tuple[object, Observations, Policy] | None = None
 
     def current(self, grants: Sequence[Grant] = (), added: Sequence[str] = ()) -> Policy:
         """A broken or emptied file keeps its last good content. With none, raises SettingsError."""
         asked = (tuple(grants), tuple(added))
         with self._lock:
             if self._kept is None or self._kept[0] != asked or not self._kept[1].unchanged():
-                witness = Witness()
-                self._kept = (asked, witness, self._build(witness, *asked))
+                observations = Observations()
+                self._kept = (asked, observations, self._build(observations, *asked))
             return self._kept[2]
 
-    def _build(self, witness: Witness, grants: Sequence[Grant], added: Sequence[str]) -> Policy:
+    def _build(
+        self, observations: Observations, grants: Sequence[Grant], added: Sequence[str]
+    ) -> Policy:
         place, problems = self._place, list[Problem]()
-        ticket = witness.see(is_ticket, place)
+        ticket = observations.see(is_ticket, place)
         if ticket and self._profile not in (None, "team"):
             raise PinfoldError("a ticket's worktree always has the team profile, and no other.")
         profile = "team" if ticket else self._profile
-        merged = Merged(self._reader.read(witness, problems), problems, place.root, profile)
-        builder = FileRuleBuilder(merged, place, witness, added, agent=self._agent)
+        merged = Merged(self._reader.read(observations, problems), problems, place.root, profile)
+        builder = FileRuleBuilder(merged, place, observations, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)
         files, links = builder.build(grants, secrets.denied_files())
         files = secrets.yield_to_denials(files, links)
-        network = network_rules(merged, place, witness, grants)
+        network = network_rules(merged, place, observations, grants)
         origins = _origins(merged, ticket=ticket)
         enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET
         return Policy(
@@ -127,7 +129,7 @@ def load(
 def opted_in(place: Place) -> bool:
     """Whether pinfold is on here. An opt-in that no longer parses still counts."""
     sources = []
-    for scope, file, folder in settings_files(place, Witness()):
+    for scope, file, folder in settings_files(place, Observations()):
         try:
             ours = read_settings(file).get("pinfold", {})
             enabled = ours.get("enabled") if isinstance(ours, dict) else True

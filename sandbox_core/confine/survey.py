@@ -9,16 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sandbox_core.confine.aliases import Aliases
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
-from sandbox_core.fs.forest import Forest
 from sandbox_core.fs.lookup import Lookup
+from sandbox_core.fs.remote_mounts import Mount, mounts
 from sandbox_core.fs.stamps import Stamp
+from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, inside, join
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, inside, join, lineage
 
 _CLOSED = Origin(Scope.DEFAULT, "folders that cannot be listed, until `chmod u+rx` opens them")
 _EVERYWHERE = "is matched in the home and the writable folders, not on the whole disk."
@@ -190,3 +190,31 @@ def _fault_rules(
         origin = Origin(Scope.BUILTIN, f"a folder that cannot be read ({cause})", way_out=way_out)
         problems.append(Problem(f"{folder} is shut: it cannot be read ({cause}).", fix=way_out))
         yield PathRule(Effect.DENY_READ, PathPattern(folder), origin, evicts=False)
+
+
+class Aliases:
+    """Second names for a folder: a bind mount, a mounted btrfs root, WSL's /mnt/wslg/distro."""
+
+    def __init__(self) -> None:
+        self._at = mounts()
+        self._of: dict[str, list[Mount]] = defaultdict(list)
+        for mount in self._at.values():
+            self._of[mount.device].append(mount)
+
+    def of(self, path: str) -> list[str]:
+        """The other paths that lead to all of `path`, which holds no link."""
+        own = self._holding(path)
+        if own is None or len(self._of[own.device]) == 1:
+            return []
+        inner = _rebased(path, own.point, own.root)
+        showing = (mount for mount in self._of[own.device] if inside(inner, mount.root))
+        names = ((mount, _rebased(inner, mount.root, mount.point)) for mount in showing)
+        return [name for mount, name in names if name != path and self._holding(name) is mount]
+
+    def _holding(self, path: str) -> Mount | None:
+        return next((self._at[name] for name in lineage(path) if name in self._at), None)
+
+
+def _rebased(path: str, old: str, new: str) -> str:
+    rest = path[len(old) :].strip("/")
+    return join(new, rest) if rest else new

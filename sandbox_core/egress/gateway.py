@@ -20,8 +20,8 @@ from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.connecting import Resolver, system_resolver
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import proxy_variables, ssh
-from sandbox_core.egress.transparent.listeners import Doors
-from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.listeners import Listeners
+from sandbox_core.egress.transparent.namespace import NetworkNamespace
 from sandbox_core.egress.transparent.stand_in_addresses import Directory
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -41,7 +41,7 @@ class Gateway:
 
     def __init__(
         self,
-        inside: Inside | None,
+        inside: NetworkNamespace | None,
         environ: Mapping[str, str],
         public: Path,
         vault: Vault,
@@ -57,7 +57,7 @@ class Gateway:
         self._workers = Workers(report)
         self._lock = threading.Lock()
         self._acceptor: Acceptor | None = None
-        self._doors: Doors | None = None
+        self._listeners: Listeners | None = None
         self._publisher: Publisher | None = None
         self._busy = False
         self._variables: dict[str, str] = {}
@@ -86,8 +86,8 @@ class Gateway:
                     self._dialler.report(now)
                     link.cut()
             self._arrange_publisher(rules)
-            if self._doors:
-                self._doors.update()
+            if self._listeners:
+                self._listeners.update()
 
     def environment(self) -> dict[str, str]:
         """Set these after hiding secret variables: the proxy's password would pass for one."""
@@ -103,8 +103,8 @@ class Gateway:
             self._busy = busy
             if self._publisher:
                 self._publisher.set_busy(busy)
-            if self._doors and not busy:
-                self._doors.rest()
+            if self._listeners and not busy:
+                self._listeners.rest()
 
     def close(self) -> None:
         with self._lock:
@@ -112,7 +112,7 @@ class Gateway:
                 self._publisher.close()
             if self._acceptor:
                 self._acceptor.close()
-            self._publisher = self._acceptor = self._doors = None
+            self._publisher = self._acceptor = self._listeners = None
             self._workers.close()
 
     def _listen(self, acceptor: Acceptor) -> None:
@@ -127,7 +127,9 @@ class Gateway:
         if inside is None:
             self._variables |= proxy_variables.NODE_BY_PROXY
             return
-        self._doors = Doors(inside, acceptor, self._dialler, self._directory.host_at, self._enter)
+        self._listeners = Listeners(
+            inside, acceptor, self._dialler, self._directory.host_at, self._enter
+        )
         names = listen(proxy_variables.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
         acceptor.answer(names, partial(_answer, self._directory))
         self._variables |= proxy_variables.resolver_variables(self._environ)

@@ -8,5 +8,5 @@ DIAL_SECONDS = 30.0  # to reach a host, or to hear from the next proxy
 CONNECTIONS = 2048
 SPARE_THREADS = 8  # kept for the next connections
 NAMES = 4096  # that clients without a proxy can dial without a new lookup
-DOORS = 128  # listeners for such clients; one that is closed opens again at the next knock
+LISTENERS = 128  # listeners for such clients; one that is closed opens again at the next SYN
 PUBLISHED_PORTS = 64

@@ -7,7 +7,7 @@ import os
 import sys
 
 from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
@@ -25,7 +25,7 @@ def plain_spelling(path: str) -> str:
     return path
 
 
-def trace(path: str, witness: Witness) -> tuple[str, tuple[str, ...]]:
+def trace(path: str, observations: Observations) -> tuple[str, tuple[str, ...]]:
     """The real path, which need not exist, and where each link that leads to it lies.
 
     Each step is a look of its own, so that paths with the same parents share them.
@@ -39,7 +39,7 @@ def trace(path: str, witness: Witness) -> tuple[str, tuple[str, ...]]:
             continue
         step = join(real, name)
         pointless = len(links) >= MAX_LINKS or (missing and inside(step, missing))
-        target = "" if pointless else witness.see(link_target, step)
+        target = "" if pointless else observations.see(link_target, step)
         if not target:
             real, missing = step, step if target is None else missing
         else:

@@ -10,7 +10,7 @@ from sandbox_core.fs import disk
 T = TypeVar("T")
 
 
-class Witness:
+class Observations:
     """Every look at the disk goes through `see`; `unchanged` looks again."""
 
     def __init__(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import select
 import subprocess
 import threading
@@ -11,10 +12,10 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_core.fs.faults import DiskFault, is_fault
-from sandbox_core.fs.mount_table import mounts
+from sandbox_core.fs.faults import DiskFault, is_fault, raise_if_fault
 from sandbox_core.policy.patterns import MAX_LINKS, inside
 
+_TABLE = "/proc/self/mountinfo"
 _REMOTE = frozenset((
     "fuse", "fuseblk", "virtiofs", "9p", "nfs", "nfs4", "cifs", "smb3", "ceph", "afs", "coda",
     "lustre", "gpfs", "beegfs", "vboxsf", "prl_fs",
@@ -24,6 +25,29 @@ _ANSWER_SECONDS = 0.25  # for which an answer stands: each round of a job's watc
 _TABLE_SECONDS = 1
 # A process, since a thread that waits on FUSE would keep ours from ending. It ends with its input.
 _PROBE = '(test -d "$1"; : "$1"/*; echo) & read _ || kill -9 0; wait'
+
+
+class Mount(NamedTuple):
+    device: str
+    root: str  # the folder of the file system that it shows
+    point: str
+    kind: str
+
+
+def mounts() -> dict[str, Mount]:
+    """By mount point. The last one at a point covers the others."""
+    try:
+        with open(_TABLE, "rb") as table:
+            rows = [line.split(b" ") for line in table.read().splitlines()]
+    except OSError as error:
+        raise_if_fault(error, _TABLE)
+        return {}
+    fields = ((*row[2:5], row[row.index(b"-", 6) + 1]) for row in rows)
+    return {mount.point: mount for mount in (Mount(*map(_unescaped, each)) for each in fields)}
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
 
 
 class Outage(NamedTuple):

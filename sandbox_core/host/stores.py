@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
-from sandbox_core.fs.observations import Witness, names_in
+from sandbox_core.fs.observations import Observations, names_in
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
@@ -90,7 +90,7 @@ def store_rules(place: Place, *, agent: bool) -> Iterator[PathRule]:
                 yield PathRule(Effect.DENY_READ, PathPattern(path), origin)
 
 
-def public_files(place: Place, witness: Witness) -> Iterator[str]:
+def public_files(place: Place, observations: Observations) -> Iterator[str]:
     folder = join(place.home, ".ssh")
-    keys = [name for name in witness.see(names_in, folder) if name.endswith(".pub")]
+    keys = [name for name in observations.see(names_in, folder) if name.endswith(".pub")]
     yield from user_paths(place, (*_PUBLIC, *(f".ssh/{key}" for key in keys[:MAX_PUBLIC_KEYS])))

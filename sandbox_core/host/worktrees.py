@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.fs import disk
-from sandbox_core.fs.observations import Witness, names_in
+from sandbox_core.fs.observations import Observations, names_in
 from sandbox_core.host.checkout import find_checkout, pointer_target
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
@@ -56,11 +56,11 @@ def is_worktree_of(folder: str, place: Place) -> bool:
     return checkout.root == folder and checkout.common_dir == place.common_dir
 
 
-def other_worktrees(place: Place, witness: Witness) -> list[str]:
+def other_worktrees(place: Place, observations: Observations) -> list[str]:
     if place.common_dir is None:
         return []
     folder = join(place.common_dir, "worktrees")
-    pointers = (f"{folder}/{name}/gitdir" for name in witness.see(names_in, folder))
-    markers = filter(None, (witness.see(pointer_target, pointer) for pointer in pointers))
+    pointers = (f"{folder}/{name}/gitdir" for name in observations.see(names_in, folder))
+    markers = filter(None, (observations.see(pointer_target, pointer) for pointer in pointers))
     roots = dict.fromkeys((place.main_root, *map(os.path.dirname, markers)))
     return [root for root in roots if root != place.root]

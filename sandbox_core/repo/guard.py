@@ -17,15 +17,13 @@ from sandbox_core.policy.patterns import join
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.checks.stale import StaleFiles
 from sandbox_core.repo.checks.unguarded import Unguarded
-from sandbox_core.repo.discovery.git_survey import Survey
-from sandbox_core.repo.discovery.picture import Picture, Terms
+from sandbox_core.repo.discovery.git_survey import Picture, Survey, Terms
 from sandbox_core.repo.overlay.git_view import GitView, Viewer
-from sandbox_core.repo.overlay.redirect_watch import Alarm, Watcher
+from sandbox_core.repo.overlay.packed_refs import RedirectWatch, Watcher
 from sandbox_core.repo.overlay.stand_ins import Hidden
 from sandbox_core.repo.rules import access
 from sandbox_core.repo.rules.ignored import ignored_rules
-from sandbox_core.repo.rules.locks import locks
-from sandbox_core.repo.rules.tool_locks import tool_locks
+from sandbox_core.repo.rules.locks import locks, tool_locks
 
 __all__ = ["GitGuard", "GitView"]
 
@@ -47,7 +45,7 @@ class GitGuard:
     ) -> None:
         self._place, self._folder = place, folder
         self._viewer = Viewer(place, folder, folder / "public", folder / "scratch", can_redirect)
-        self._alarm = Alarm(watcher)
+        self._redirect_watch = RedirectWatch(watcher)
         self._stale: StaleFiles | None = None
         self._ignored: tuple[PathRule, ...] | None = None
         self._picture: Picture | None = None
@@ -62,7 +60,7 @@ class GitGuard:
     @property
     def stale(self) -> bool:
         """Whether the watcher has reported something that prepare() must see."""
-        return self._alarm.ringing
+        return self._redirect_watch.has_changed
 
     @property
     def hidden(self) -> Mapping[str, Hidden]:
@@ -142,7 +140,7 @@ class GitGuard:
         self._viewer.arrange_refs(picture, files)
         self._notes += self._viewer.sync()
         view = self._viewer.view(picture, files, hidden, removed, masked, starting)
-        self._alarm.reset(view.redirects)
+        self._redirect_watch.reset(view.redirects)
         tidying, self._tidying = self._tidying, False
         return self._viewer.for_tidying(picture, files, hidden | removed) if tidying else view
 

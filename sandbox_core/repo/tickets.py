@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import git, own_filter_keys
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place
@@ -171,7 +171,7 @@ class Ticket:
 
     def _search_path(self) -> str:
         """With the user's ssh wrappers and credential helpers, but nothing from a worktree."""
-        worktrees = (self.folder, *other_worktrees(self.place, Witness()))
+        worktrees = (self.folder, *other_worktrees(self.place, Observations()))
         folders = (
             folder
             for folder in trusted_folders(self.place)

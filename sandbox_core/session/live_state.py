@@ -24,7 +24,7 @@ from sandbox_core.session.planner import Planner, State
 _MAX_NOTES = 20
 
 
-class Warden:
+class LiveState:
     """Only `settings`, `one_reading` and `note` may be called from any thread."""
 
     def __init__(

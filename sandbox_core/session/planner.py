@@ -2,27 +2,125 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from sandbox_core.config.rules.protected import SETTINGS, SHIPPED, held, local_settings
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS, new_watcher
 from sandbox_core.confine.survey import Findings, Survey
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs import disk
 from sandbox_core.fs.lookup import stamps
+from sandbox_core.fs.tree import Forest
+from sandbox_core.fs.watcher import Watcher
 from sandbox_core.host.place import Place
-from sandbox_core.policy.files import FileRules, PathRule
+from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
-from sandbox_core.policy.patterns import PathPattern
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.guard import GitGuard
-from sandbox_core.session.memo import Memo
-from sandbox_core.session.own_rules import own_rules
 from sandbox_core.session.reachable import devices, sockets, unreachable
-from sandbox_core.session.repositories import Repositories
+
+_MARKERS = (".git", "HEAD")
+_SETTINGS = (".claude", ".mcp.json")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_SESSION = Origin(Scope.BUILTIN, "this session's own files")
+_MASKED = Origin(Scope.BUILTIN, "masked credentials, of which commands see a stand-in")
+_PRIVATE_TMP = Origin(Scope.DEFAULT, "the host's /tmp, since commands have a private one")
+_WAYS_OUT = Origin(Scope.BUILTIN, "services that look up names or start Windows programs")
+# Hidden even with allowAllUnixSockets.
+_SERVICES = ("/run/WSL", "/run/nscd", "/var/run/nscd", "/run/systemd/resolve/io.systemd.Resolve")
+
+
+class Repositories:
+    def __init__(self, place: Place, watcher: Watcher) -> None:
+        self._place = place
+        self._forest = Forest(watcher, skip=".git")
+        self._memo = Memo()
+        self._is_current = False
+        self._unseen = {"/"}  # the folders that no walk has read yet
+        self.markers: frozenset[str] = frozenset()  # each may make its folder a repository
+        # Only those of the session's start: what one command unpacks, the next may remove.
+        self.settings: tuple[PathRule, ...] = ()
+
+    def has_news(self) -> bool:
+        return self._forest.has_news()
+
+    @property
+    def faults(self) -> dict[str, str]:
+        """The folders that may hold anything, with the cause."""
+        return self._forest.faults
+
+    def refresh(self, files: FileRules) -> None:
+        names = map(fold if files.folding else str, (*_MARKERS, *_SETTINGS))
+        patterns = frozenset((ANY_DEPTH, name) for name in names)
+        roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
+        was_current, self._is_current = self._is_current, False  # should this fail
+        if self._forest.plant(roots, files.folding) | self._forest.refresh() or not was_current:
+            self._take_in()
+        self._is_current = True
+
+    def _take_in(self) -> None:
+        matches = self._forest.matches()
+        settings = {path for path in matches if fold(os.path.basename(path)) in _SETTINGS}
+        # A folder that cannot be listed may still be entered, and git looks for one name.
+        guessed = (f"{folder}/.git" for folder in self._forest.closed)
+        found = {*matches.keys() - settings, *filter(disk.lexists, guessed)}
+        self.markers = self.markers if found == self.markers else frozenset(found)
+        if unseen := self._unseen:
+            first = (path for path in settings if unseen.intersection(lineage(path)))
+            ours = sorted(filter(self._belongs_to_a_subfolder, first))
+            rules = [held(SETTINGS, path, evicts=False) for path in ours]
+            rules += (local_settings(PathPattern(p)) for p in ours if p.endswith(".claude"))
+            self.settings = tuple(dict.fromkeys((*self.settings, *rules)))
+            self._unseen = {path for path in self.faults if unseen.intersection(lineage(path))}
+
+    def _belongs_to_a_subfolder(self, path: str) -> bool:
+        """Of the project itself, and not of a package, a clone or a worktree in it."""
+        root, folder = self._place.root, os.path.dirname(path)
+        between = [name for name in lineage(folder) if name != root and inside(name, root)]
+        return (
+            bool(between)
+            and not any(
+                f"{name}/.git" in self.markers or os.path.basename(name) in (*SHIPPED, ".claude")
+                for name in between
+            )
+            and folder != self._place.start
+        )
+
+
+def _lasting_roots(files: FileRules, place: Place) -> list[str]:
+    """Where a repository may be used outside: the writable folders, less temp and caches."""
+    passing = (*place.temp, str(place.folders.project_cache(place.root)))
+    opened = (r for r in files.rules if r.pattern.base not in passing)
+    return FileRules(opened, files.home).write_roots()
+
+
+class Memo:
+    """Keeps one result for each function. Unlike `lru_cache`, it takes unhashable arguments."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, tuple[object, Any]] = {}
+
+    def __call__(
+        self,
+        function: Callable[Arguments, Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        if function not in self._last or self._last[function][0] != (args, kwargs):
+            result = function(*args, **kwargs)
+        else:
+            result = self._last[function][1]
+        self._last[function] = ((args, kwargs), result)
+        return result
 
 
 class State(NamedTuple):
@@ -137,3 +235,27 @@ def _socket_patterns(policy: Policy) -> tuple[PathPattern, ...]:
     """Each listed socket, or the entries of a listed folder."""
     paths = [entry.value for entry in policy.unix_sockets]
     return tuple(PathPattern(path, parts) for path in paths for parts in ((), ("*",)))
+
+
+def own_rules(
+    policy: Policy, masking: Masking, public: Path, scratch: Path, shared_tmp: str
+) -> tuple[PathRule, ...]:
+    """The policy's rules too, since none of them may lock `scratch`."""
+    spared = PathPattern(str(scratch))
+    rules = [
+        replace(rule, unless=(*rule.unless, spared))
+        if rule.effect is Effect.DENY_WRITE and rule.pattern.depth(spared.base) is not None
+        else rule
+        for rule in policy.files.rules
+    ]
+    rules.append(PathRule(Effect.ALLOW_READ, PathPattern(str(public)), _SESSION))
+    rules.append(PathRule(Effect.ALLOW_WRITE, spared, _SESSION))
+    hidden = {
+        **dict.fromkeys(_SERVICES, _WAYS_OUT),
+        **dict.fromkeys(masking.files, _MASKED),
+        **({shared_tmp: _PRIVATE_TMP} if policy.private_tmp else {}),
+        **masking.denied_files,
+    }
+    for path, origin in hidden.items():
+        rules.append(PathRule(Effect.DENY_READ, PathPattern(path), origin, evicts=False))
+    return tuple(rules)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
+from sandbox_core.confine.backend import Process
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
@@ -20,19 +22,45 @@ from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.caches import prepare_caches
-from sandbox_core.session.environment import command_environment, resetting
-from sandbox_core.session.job import Job
+from sandbox_core.session.environment import command_environment, prepare_caches, resetting
 from sandbox_core.session.link_judge import judge
-from sandbox_core.session.live_state import Warden
+from sandbox_core.session.live_state import LiveState
 from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
-from sandbox_core.session.running_sandbox import Enclosure
-from sandbox_core.session.watch_thread import Sentry
+from sandbox_core.session.running_sandbox import RunningSandbox
+from sandbox_core.session.watch_thread import WatchThread
 from sandbox_core.session.writes.terms import Terms
 
+_MAX_REFUSALS = 20
 _MAX_MENTIONED = 1000
 _KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # negative for a signal
+    refusals: tuple[Decision, ...] = ()  # of connections, by anything in the sandbox meanwhile
+    notes: tuple[str, ...] = ()  # to be printed as they are
+
+
+class Job:
+    def __init__(self, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
+        self.process: Process
+        self.fault = ""  # why pinfold stopped the sandbox, if it did
+        self._finish = finish
+        self._refusals: dict[Decision, None] = {}
+
+    def refused(self, decision: Decision) -> None:
+        if len(self._refusals) < _MAX_REFUSALS:
+            self._refusals[decision] = None
+
+    def signal(self, number: int) -> None:
+        self.process.signal(number)
+
+    def wait(self) -> Outcome:
+        status = self.process.wait()
+        notes = self._finish(self, status)
+        return Outcome(status, tuple(self._refusals), notes)
 
 
 class Session:
@@ -53,17 +81,19 @@ class Session:
         for name in ("public", "scratch", "scratch/commands", "tmp"):
             place.folders.make_private(folder / name)
         settings = LivePolicy(place, profile=profile, agent=agent, record=folder / "filled.json")
-        self._warden = Warden(place, environ, folder, settings)
-        self.audit, self.redact = self._warden.audit, self._warden.vault.redact
-        self.additions, self.notices = self._warden.additions, self._warden.notices
-        self.one_reading = self._warden.one_reading
+        self._live = LiveState(place, environ, folder, settings)
+        self.audit, self.redact = self._live.audit, self._live.vault.redact
+        self.additions, self.notices = self._live.additions, self._live.notices
+        self.one_reading = self._live.one_reading
         self._lock = threading.RLock()
-        self._enclosure: Enclosure | None = None
+        self._running: RunningSandbox | None = None
         self._jobs: set[Job] = set()
         self._mentioned: set[Decision] = set()
         self._closed = False
         self._fault = ""  # one that no job's result has carried
-        self._sentry = Sentry(self._warden.planner.watcher.descriptors(), self._patrol, self._fail)
+        self._watch_thread = WatchThread(
+            self._live.planner.watcher.descriptors(), self._keep_watch, self._fail
+        )
 
     @classmethod
     @contextmanager
@@ -86,11 +116,11 @@ class Session:
 
     def settings(self) -> Policy:
         """The policy as the files and the grants give it, without the session's own rules."""
-        return self._warden.settings()
+        return self._live.settings()
 
     def problems(self) -> tuple[Problem, ...]:
         """Those of the settings now, and those that the last look at the disk found."""
-        settings, last = self.settings(), self._warden.last
+        settings, last = self.settings(), self._live.last
         found = last.policy.problems if last and last.settings is settings else settings.problems
         return (*found, Problem(fault)) if (fault := self._fault) else found
 
@@ -104,7 +134,7 @@ class Session:
 
     def hidden_under(self, folder: str) -> list[str]:
         with self._lock:
-            hidden = self._warden.planner.hidden(self._look())
+            hidden = self._live.planner.hidden(self._look())
         return sorted(path for path in hidden if inside(path, folder))
 
     def guarded_under(self, folder: str) -> list[str]:
@@ -132,26 +162,26 @@ class Session:
 
     def grant(self, grant: Grant) -> None:
         with self._lock:
-            self._warden.additions.grant(grant)
+            self._live.additions.grant(grant)
             policy = self.policy()
             if grant.kind == "write" and policy.files.access(grant.target) == "write":
                 make_granted(grant.target, policy.files)
-            if self._enclosure:  # a job that is already running gets the host too
-                self._enclosure.gateway.update(policy.network)
+            if self._running:  # a job that is already running gets the host too
+                self._running.gateway.update(policy.network)
 
     def add_directory(self, path: str) -> None:
         with self._lock:
-            self._warden.additions.add_directory(path)
+            self._live.additions.add_directory(path)
 
     def ready(self) -> None:
         """Raises Unavailable if the sandbox cannot start, or does not really refuse."""
         with self._lock:
-            if not (self._enclosure and self._enclosure.proven):
+            if not (self._running and self._running.proven):
                 self._prepare()
 
     def limits(self) -> list[str]:
         with self._lock:
-            return [*self._prepare()[0].sandbox.limits(), *self._warden.holding.limits]
+            return [*self._prepare()[0].sandbox.limits(), *self._live.holding.limits]
 
     def terminal(self) -> tuple[int, int]:
         with self._lock:
@@ -169,19 +199,19 @@ class Session:
         with self._lock:
             if fault := self._take_fault():
                 raise PinfoldError(f"nothing was run: {fault}")
-            self._warden.planner.guard.expect(self.settings(), label)
-            self._warden.holding.claim()
-            enclosure, state, git_config = self._prepare(cwd)
+            self._live.planner.guard.expect(self.settings(), label)
+            self._live.holding.claim()
+            running, state, git_config = self._prepare(cwd)
             if state.masking.fatal:
                 raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
-            proxy = enclosure.gateway.environment()
+            proxy = running.gateway.environment()
             variables = command_environment(environ, state, self.place, proxy, git_config)
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
-            job = Job(partial(self._finish, enclosure))
+            job = Job(partial(self._finish, running))
             self._jobs.add(job)
             self._set_busy(True)
             try:
-                job.process = enclosure.sandbox.spawn(argv, variables, cwd, fds)
+                job.process = running.sandbox.spawn(argv, variables, cwd, fds)
             except BaseException:
                 self._jobs.remove(job)
                 raise
@@ -192,7 +222,7 @@ class Session:
         with self._lock:
             self._stop_sandbox()
             fault = self._take_fault()
-            return (*self._warden.take_notes(), *([f"pinfold: {fault}"] if fault else []))
+            return (*self._live.take_notes(), *([f"pinfold: {fault}"] if fault else []))
 
     def close(self) -> None:
         with self._lock:
@@ -201,95 +231,95 @@ class Session:
             self._closed = True
             with closing(self.audit):
                 self._stop_sandbox()
-                self._warden.planner.guard.close()
-                self._warden.holding.rest(ending=True)
-        self._sentry.close()
-        self._warden.planner.watcher.close()
+                self._live.planner.guard.close()
+                self._live.holding.rest(ending=True)
+        self._watch_thread.close()
+        self._live.planner.watcher.close()
 
     def _look(self) -> State:
         with self._lock:
             if self._closed:
                 raise PinfoldError("the session has ended.")
-            return self._warden.look()
+            return self._live.look()
 
     def _prepare(
         self, cwd: str | None = None
-    ) -> tuple[Enclosure, State, tuple[tuple[str, str], ...]]:
+    ) -> tuple[RunningSandbox, State, tuple[tuple[str, str], ...]]:
         """`cwd` is that of a command about to start."""
-        place, warden = self.place, self._warden
-        if old := self._enclosure:
-            outdated = not warden.commands_ran and old.wants_broker != self.settings().broker
+        place, live = self.place, self._live
+        if old := self._running:
+            outdated = not live.commands_ran and old.wants_broker != self.settings().broker
             if outdated or not old.sandbox.alive():
                 self._stop_sandbox()
-        if self._enclosure is None:
-            if warden.commands_ran:  # a fault may have cut short the check of what they left
-                warden.settle()
+        if self._running is None:
+            if live.commands_ran:  # a fault may have cut short the check of what they left
+                live.settle()
             prepare_caches(
                 place.folders.project_cache(place.root), self.environ, place.home, place.root
             )
-            self._enclosure = Enclosure(
+            self._running = RunningSandbox(
                 self.folder,
                 self.settings(),
                 self._look,
                 self.environ,
-                warden.vault,
+                live.vault,
                 self._report,
-                warden.holding,
+                live.holding,
             )
-            warden.planner.brokered = not warden.holding.why_off
-        state, plan, git_config = self._plan(self._enclosure, self._look(), running=bool(cwd))
-        self._enclosure.apply(plan)
-        warden.holding.show(cwd)
-        return self._enclosure, state, git_config
+            live.planner.brokered = not live.holding.why_off
+        state, plan, git_config = self._plan(self._running, self._look(), with_commands=bool(cwd))
+        self._running.apply(plan)
+        live.holding.show(cwd)
+        return self._running, state, git_config
 
     def _plan(
-        self, enclosure: Enclosure, state: State, running: bool
+        self, running: RunningSandbox, state: State, with_commands: bool
     ) -> tuple[State, Plan, tuple[tuple[str, str], ...]]:
-        warden, gateway = self._warden, enclosure.gateway
-        needs_placeholders = running and REMAPS and not warden.planner.brokered
-        if needs_placeholders and warden.holding.place(warden.planner.for_commands(state)):
-            state = warden.look(reload=False)
+        live, gateway = self._live, running.gateway
+        needs_placeholders = with_commands and REMAPS and not live.planner.brokered
+        if needs_placeholders and live.holding.place(live.planner.for_commands(state)):
+            state = live.look(reload=False)
         gateway.update(state.policy.network)
-        idle, guard = not warden.commands_ran, warden.planner.guard
-        plan, git_config = warden.planner.plan(
-            state, gateway.files(), gateway.ports, idle, warden.holding.lingering()
+        idle, guard = not live.commands_ran, live.planner.guard
+        plan, git_config = live.planner.plan(
+            state, gateway.files(), gateway.ports, idle, live.holding.lingering()
         )
-        warden.holding.follow(Terms(plan, guard.paths, guard.hidden))
+        live.holding.follow(Terms(plan, guard.paths, guard.hidden))
         return state, plan, git_config
 
     def _stop_sandbox(self) -> None:
-        enclosure, self._enclosure = self._enclosure, None
-        if enclosure:
+        running, self._running = self._running, None
+        if running:
             try:
-                enclosure.close()
+                running.close()
             finally:
-                self._warden.holding.stop()
-            self._warden.settle()
+                self._live.holding.stop()
+            self._live.settle()
 
-    def _finish(self, enclosure: Enclosure, job: Job, status: int) -> tuple[str, ...]:
+    def _finish(self, running: RunningSandbox, job: Job, status: int) -> tuple[str, ...]:
         with self._lock:
             self._jobs.discard(job)
             killed = False
             try:
                 killed = status < 0 and (
-                    enclosure is not self._enclosure or not enclosure.sandbox.alive()
+                    running is not self._running or not running.sandbox.alive()
                 )
-                if killed and enclosure is self._enclosure:
+                if killed and running is self._running:
                     self._stop_sandbox()
-                self._patrol(True, ended=True)
+                self._keep_watch(True, ended=True)
             except Exception as error:
                 self._fail(error, job)
             if job.fault:
-                return (*self._warden.take_notes(), f"pinfold: {job.fault}")
-            return (*self._warden.take_notes(), *([_KILLED] if killed else []))
+                return (*self._live.take_notes(), f"pinfold: {job.fault}")
+            return (*self._live.take_notes(), *([_KILLED] if killed else []))
 
-    def _patrol(self, due: bool, ended: bool = False) -> None:
+    def _keep_watch(self, due: bool, ended: bool = False) -> None:
         """Deal with what has changed on disk. What it raises must reach `_fail`."""
         with self._lock:
             if self._closed:
                 return
-            self._warden.planner.watcher.drain()
-            if not (self._warden.commands_ran and (due or self._warden.planner.has_news())):
+            self._live.planner.watcher.drain()
+            if not (self._live.commands_ran and (due or self._live.planner.has_news())):
                 return
             try:
                 self._check(due, ended)
@@ -297,23 +327,21 @@ class Session:
                 if isinstance(error, DiskFault) or (isinstance(error, OSError) and is_fault(error)):
                     raise
                 self._check(due, ended)  # a job may have moved a path while it was being checked
-                self._warden.note(
-                    f"pinfold: a check failed, and then passed: {self.describe(error)}"
-                )
+                self._live.note(f"pinfold: a check failed, and then passed: {self.describe(error)}")
 
     def _check(self, due: bool, ended: bool) -> None:
-        warden, enclosure = self._warden, self._enclosure
+        live, running = self._live, self._running
         # Asked first: whatever the last job did is then seen by the look that follows.
-        busy = enclosure is not None and (bool(self._jobs) or enclosure.sandbox.busy())
+        busy = running is not None and (bool(self._jobs) or running.sandbox.busy())
         ended = ended or not busy
         if due and not ended:  # an edit or a grant reaches the jobs that are running
-            warden.look()
-        state = warden.settle(ended) if due or ended else warden.look(reload=False)
-        if busy and enclosure:
-            enclosure.sandbox.tighten(self._plan(enclosure, state, running=True)[1])
-            warden.holding.show()
+            live.look()
+        state = live.settle(ended) if due or ended else live.look(reload=False)
+        if busy and running:
+            running.sandbox.tighten(self._plan(running, state, with_commands=True)[1])
+            live.holding.show()
         else:
-            warden.holding.rest()
+            live.holding.rest()
         self._set_busy(busy)
 
     def _fail(self, error: BaseException, *ended: Job) -> None:
@@ -328,7 +356,7 @@ class Session:
                 job.fault = job.fault or fault
             if not jobs:
                 self._fault = self._fault or fault
-            self._sentry.rest()
+            self._watch_thread.rest()
             with suppress(Exception):  # `_prepare` repeats the last check, and refuses if it fails
                 self._stop_sandbox()
                 self._check(True, True)
@@ -340,10 +368,10 @@ class Session:
         return fault
 
     def _set_busy(self, busy: bool) -> None:
-        self._warden.commands_ran = busy
-        (self._sentry.wake if busy else self._sentry.rest)()
-        if self._enclosure:
-            self._enclosure.gateway.set_busy(busy)
+        self._live.commands_ran = busy
+        (self._watch_thread.wake if busy else self._watch_thread.rest)()
+        if self._running:
+            self._running.gateway.set_busy(busy)
 
     def _report(self, decision: Decision) -> None:
         """From the gateway's thread, which must never wait for the lock."""
@@ -351,7 +379,7 @@ class Session:
         if decision.allowed:
             return
         if decision.action == "show":  # of a server, whose command may be long over
-            self._warden.note(decision.explain())
+            self._live.note(decision.explain())
             return
         for job in tuple(self._jobs):
             job.refused(decision)

@@ -13,7 +13,7 @@ _REST = 3  # times the length of a round: a large build must leave the lock most
 _LEAST_REST_SECONDS = 0.01  # so that a burst of events is read in one go
 
 
-class Sentry:
+class WatchThread:
     """Calls `look(False)` on each event, and from `wake` to `rest` also `look(True)` in rounds.
 
     Any error goes to `failed`, and the watch goes on.
@@ -33,7 +33,7 @@ class Sentry:
             self._poll.register(fd, select.POLLIN)
         self._busy = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="sentry", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="watch", daemon=True)
         self._thread.start()
 
     def wake(self) -> None:

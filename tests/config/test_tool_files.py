@@ -3,7 +3,7 @@
 import pytest
 
 from sandbox_core.config.loader import load
-from sandbox_core.config.rules.tool_files import tool_files
+from sandbox_core.config.rules.protected import tool_files
 from sandbox_core.policy.patterns import PathPattern
 
 PATHS = [path for path, _ in tool_files()]

@@ -55,7 +55,7 @@ def test_500_connections_at_once(net, world, way):
 
 def test_more_hosts_than_there_are_listeners_are_all_reached(net, world):
     net.remote.serve(7, greet("ready"))
-    count = limits.DOORS + 20
+    count = limits.LISTENERS + 20
     for number in range(count):
         net.name(f"h{number}.corp.test")
     world.sandbox(network={"allowedDomains": ["*.corp.test"]})

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.proxy import heads, hello, socks
-from sandbox_core.egress.proxy.opening import protocol_of
+from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server
 from sandbox_core.policy.hosts import authority, parse_host
 from tests.egress.bench import client_hello

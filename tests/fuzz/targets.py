@@ -35,7 +35,7 @@ from sandbox_core.egress.masking.traffic import compression
 from sandbox_core.egress.masking.traffic.ranges import ByteRange
 from sandbox_core.egress.masking.traffic.websocket import FrameRedactor
 from sandbox_core.egress.proxy import heads, hello, socks
-from sandbox_core.egress.proxy.opening import protocol_of
+from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.hosts import HostPattern, as_address, authority, parse_authority
@@ -286,13 +286,13 @@ def syn_packet(data):
     start = (data[0] & 15) * 4 if data else 0
     if start < 20 or len(data) < start + 20:
         return False
-    sent, door = [], syn_capture.Knocks.__new__(syn_capture.Knocks)
+    sent, door = [], syn_capture.SynCapture.__new__(syn_capture.SynCapture)
     door.socket = SimpleNamespace(recv=lambda _: data, sendto=lambda out, _: sent.append(out))
-    knock = next(door.waiting())
+    syn = next(door.waiting())
     port = int.from_bytes(data[start + 2 : start + 4], "big")
-    assert knock.place == (str(ipaddress.ip_address(data[16:20])), port)
-    door.repeat(knock)
-    door.refuse(knock)
+    assert syn.place == (str(ipaddress.ip_address(data[16:20])), port)
+    door.repeat(syn)
+    door.refuse(syn)
     for packet in sent:
         pseudo_header = packet[12:20] + b"\0\6" + len(packet[20:]).to_bytes(2, "big")
         assert references.internet_checksum(pseudo_header + packet[20:]) == 0

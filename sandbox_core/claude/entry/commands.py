@@ -11,18 +11,15 @@ from pathlib import Path
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission
-from sandbox_core.claude.entry.cwdfile import carry_back
-from sandbox_core.claude.entry.output import output_tail
 from sandbox_core.claude.entry.outside import outside_body, outside_environment, sandbox_can_change
-from sandbox_core.claude.entry.script import Script, with_tail
+from sandbox_core.claude.entry.script import Script, carry_back, output_tail, with_tail
 from sandbox_core.claude.entry.socket_caller import Caller
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.session.explain.account import explain
-from sandbox_core.session.job import Job
-from sandbox_core.session.session import Session
+from sandbox_core.session.session import Job, Session
 
 _CHAINED = "PINFOLD_CHAINED_PREFIX"
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."

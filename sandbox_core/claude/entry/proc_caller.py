@@ -1,6 +1,6 @@
 """Serves an entry that is only `sh`, by taking its script, variables and output from /proc.
 
-That spares the usual command an interpreter's start. Whatever cannot be borrowed exactly is
+That spares the usual command an interpreter's start. Whatever cannot be taken exactly is
 declined, and the entry then sends it through the relay.
 """
 
@@ -25,8 +25,8 @@ _SIGNALS = {
 _SLOT, _OUTPUTS = 3, (6, 7)  # descriptors of hooks/entry, which redirects its own 1 and 2
 
 
-class Borrowed:
-    """In place of a Channel. Raises OSError if this entry cannot be served so."""
+class ProcCaller:
+    """In place of a SocketCaller. Raises OSError if this entry cannot be served so."""
 
     def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
         self._pid, self._receiving, self._closed = pid, threading.Lock(), False

@@ -1,4 +1,4 @@
-"""The script that Claude Code builds around a command, taken apart.
+"""The script that Claude Code builds around a command, and what goes back once it has run.
 
     source SNAPSHOT 2>/dev/null || true && [ENV FILE\\n: && ]CLEAN-UP
         && eval 'COMMAND' [< /dev/null] && pwd -P >| CWD_FILE
@@ -9,9 +9,19 @@ recognised command matches no admission, so it runs in the sandbox as it came.
 
 from __future__ import annotations
 
+import fcntl
+import os
 import re
 import shlex
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox_core.fs.nofollow import pinned
+from sandbox_core.policy.patterns import inside
 
 _TAIL = " && pwd -P >| "
 _NO_INPUT = " < /dev/null"
@@ -20,6 +30,8 @@ _EVAL = "eval '"
 _MAX_WORD = 8192  # more than any path, and shlex takes quadratic time
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 _SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
+_MAX_BYTES = 8192
+_TAIL_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -99,3 +111,56 @@ def _absolute_path(word: str) -> str:
     except ValueError:
         return ""
     return path if path.startswith("/") else ""
+
+
+def carry_back(source: Path, target: str, temp_folders: Iterable[str]) -> None:
+    """If anything is amiss, nothing is written, and Claude Code stays where it was."""
+    with suppress(OSError):
+        directory = _take(source)
+        parent, name = os.path.split(target)
+        real = os.path.realpath(parent)
+        if directory and (real == parent or any(inside(real, temp) for temp in temp_folders)):
+            _create(real, name, directory)
+
+
+def _take(path: Path) -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    finally:
+        with suppress(OSError):
+            path.unlink()
+    try:
+        return os.read(fd, _MAX_BYTES) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
+    finally:
+        os.close(fd)
+
+
+def _create(parent: str, name: str, content: bytes) -> None:
+    with pinned(parent) as folder:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
+        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        with open(fd, "wb") as file:
+            file.write(content)
+
+
+def output_tail(fd: int) -> str:
+    """Empty unless `fd` is a file, as it is for Bash. It was opened for writing only."""
+    try:
+        written = os.fstat(fd)
+        if not stat.S_ISREG(written.st_mode) or not written.st_size:
+            return ""
+        with open(_reopen(fd), "rb") as file:
+            if not os.path.samestat(written, os.fstat(file.fileno())):
+                return ""
+            tail = os.pread(file.fileno(), _TAIL_BYTES, max(written.st_size - _TAIL_BYTES, 0))
+    except OSError:
+        return ""
+    return tail.decode(errors="replace")
+
+
+def _reopen(fd: int) -> int:
+    if sys.platform == "linux":
+        return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
+    path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0]
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -32,7 +32,7 @@ class Caller(Protocol):
     def close(self) -> None: ...
 
 
-class Channel:
+class SocketCaller:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._decoder = wire.Decoder()

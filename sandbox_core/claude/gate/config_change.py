@@ -14,7 +14,7 @@ from sandbox_core.config.settings.reader import (
     value_at,
 )
 from sandbox_core.config.settings.sources import settings_files
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import PROJECT_FILE, Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.origin import Scope
@@ -58,7 +58,7 @@ def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
 
 
 def _managed(place: Place) -> list[Settings]:
-    files = settings_files(place, Witness())
+    files = settings_files(place, Observations())
     return [read_settings(file) for scope, file, _ in files if scope is Scope.MANAGED]
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
+from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission, Admissions
-from sandbox_core.claude.call import Call
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.gate import config_change
 from sandbox_core.claude.gate.briefing import briefing
@@ -19,6 +20,7 @@ from sandbox_core.claude.gate.upkeep import Upkeep
 from sandbox_core.claude.protocol import (
     GRANT,
     STATUS,
+    Call,
     Json,
     block,
     failure,
@@ -202,3 +204,15 @@ class Gate:
         if (more := len(news) - _MAX_PROBLEMS_SHOWN) > 0:
             news[_MAX_PROBLEMS_SHOWN:] = [f"pinfold: `pinfold status` shows {more} more."]
         return telling_user(reply, news)
+
+
+def answer(gate: Gate, fields: list[bytes]) -> bytes:
+    """`fields` are the hook's prefix, its PINFOLD and its event. The reply is one line."""
+    try:
+        prefix, switch, text = fields
+        event = json.loads(text.decode(errors="replace"))
+        event["hook_event_name"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise wire.BadMessage("the hook's input is not an event of Claude Code") from None
+    hook = HookContext(os.fsdecode(prefix), os.fsdecode(switch))
+    return json.dumps(gate.answer(event, hook)).encode()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.entry.socket_caller import Channel
+from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor.session_folder import session_folders
 from sandbox_core.host.place import Place
 
@@ -39,6 +39,6 @@ def _ask(folder: Path, event: str) -> list[bytes]:
             connection.connect("socket")
         finally:
             os.chdir(here)
-        channel = Channel(connection)
+        channel = SocketCaller(connection)
         channel.send("hook", (folder / "key").read_text().strip(), "", "", "", event)
         return channel.request()

@@ -15,9 +15,9 @@ from functools import partial
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.entry.commands import Arrival, Runner
-from sandbox_core.claude.entry.proc_caller import Borrowed
-from sandbox_core.claude.entry.socket_caller import Caller, Channel
-from sandbox_core.claude.gate import events
+from sandbox_core.claude.entry.proc_caller import ProcCaller
+from sandbox_core.claude.entry.socket_caller import Caller, SocketCaller
+from sandbox_core.claude.gate import hook_events
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
@@ -55,7 +55,7 @@ class Server:
             slot.start()
         while True:
             try:
-                channel = Channel(listener.accept()[0])
+                channel = SocketCaller(listener.accept()[0])
             except OSError:
                 time.sleep(0.1)  # out of descriptors, until some command ends
                 continue
@@ -83,7 +83,7 @@ class Server:
             caller.close()
             self._room.release()
 
-    def _dispatch(self, channel: Channel) -> None:
+    def _dispatch(self, channel: SocketCaller) -> None:
         kind, fields = self._opened(channel.request())
         if kind == b"run":
             self._commands.add(channel)
@@ -98,12 +98,12 @@ class Server:
         try:
             if kind == b"hook":
                 return b"%s %s" % (fields[0], self._answer(fields))
-            self._serve_borrowed(Borrowed(int(fields[0]), incoming, outgoing))
+            self._serve_through_proc(ProcCaller(int(fields[0]), incoming, outgoing))
         except Exception as error:  # it asks again on the socket, and is told why there
             raise wire.BadMessage from error
         return None
 
-    def _serve_borrowed(self, caller: Borrowed) -> None:
+    def _serve_through_proc(self, caller: ProcCaller) -> None:
         """Declines by saying nothing."""
         with ExitStack() as undo:
             undo.callback(caller.close)
@@ -121,7 +121,7 @@ class Server:
         """The first field is a tag, by which a gate knows the reply for its own."""
         if not self._commands and self._installation.gone():
             self._retire()
-        return events.answer(self.gate, fields[1:])
+        return hook_events.answer(self.gate, fields[1:])
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
         if len(message) < 3 or message[0] not in (b"hook", b"run"):

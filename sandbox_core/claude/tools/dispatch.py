@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.admissions import Admissions
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.prompts import Prompts
-from sandbox_core.claude.protocol import Json
+from sandbox_core.claude.admissions import Admissions, Prompts
+from sandbox_core.claude.protocol import Call, Json
 from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep

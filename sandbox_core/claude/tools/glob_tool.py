@@ -9,11 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.protocol import Json, specific
-from sandbox_core.claude.tools.file_tools import refusal
+from sandbox_core.claude.protocol import Call, Json, specific
+from sandbox_core.claude.tools.file_tools import judge_path, refusal
 from sandbox_core.claude.tools.grep_tool import search_root
-from sandbox_core.claude.tools.tool_paths import judge_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import PathPattern, inside, join
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.claude.tools.file_tools import judge_path
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.outbound.addresses import objection

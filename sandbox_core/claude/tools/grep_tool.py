@@ -11,10 +11,8 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.protocol import Json, permission, specific, withheld
-from sandbox_core.claude.tools.file_tools import masked, refusal
-from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.claude.protocol import Call, Json, permission, specific, withheld
+from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, tilde
 

@@ -11,10 +11,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote, urlsplit
 
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.protocol import Json
-from sandbox_core.claude.tools.file_tools import masked, refusal
-from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.claude.protocol import Call, Json
+from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.model import Policy

@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.prompts import Prompts
-from sandbox_core.claude.protocol import Json, permission
+from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions, Prompts
+from sandbox_core.claude.protocol import Call, Json, permission
 from sandbox_core.claude.tools import grant_requests, held_commands, own_commands
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.policy.decision import PinfoldError

@@ -7,9 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.call import Call
-from sandbox_core.claude.prompts import Prompt, Prompts
-from sandbox_core.claude.protocol import Json, permission, telling_model, telling_user
+from sandbox_core.claude.admissions import Prompt, Prompts
+from sandbox_core.claude.protocol import Call, Json, permission, telling_model, telling_user
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.policy.decision import Decision, PinfoldError, printable

@@ -10,8 +10,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.client_settings import bash_rules
-from sandbox_core.claude.tools.file_tools import masked
-from sandbox_core.claude.tools.tool_paths import judge_path
+from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority

@@ -13,7 +13,7 @@ from sandbox_core.cli.checks.probing import DECOY_VARIABLE, Probed
 from sandbox_core.egress.masking.collecting.dotenv import secret_names
 from sandbox_core.egress.masking.collecting.inventory import inventory
 from sandbox_core.egress.masking.masking import Masking
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import public_files, store_rules
 from sandbox_core.policy.model import Policy
@@ -37,7 +37,7 @@ class Found:
 def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Found:
     stores = (rule.pattern for rule in store_rules(place, agent=False))
     found = inventory(policy, Masking(), environ, stores, place.root)
-    public = set(map(os.path.realpath, public_files(place, Witness())))
+    public = set(map(os.path.realpath, public_files(place, Observations())))
     files = {
         one.name: [file for file in _files_in(one.name, policy) if file not in public]
         for one in found

@@ -12,7 +12,7 @@ from typing import Any
 from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings, value_at
 from sandbox_core.config.settings.sources import settings_files
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join, tilde
@@ -35,7 +35,7 @@ _SETTINGS = {
 
 
 def run_outside(place: Place, files: FileRules) -> Iterator[Finding]:
-    read = {file: _read(file) for _, file, _ in settings_files(place, Witness())}
+    read = {file: _read(file) for _, file, _ in settings_files(place, Observations())}
     switches = ((file, value_at(s, "disableAllHooks")) for file, s in read.items())
     file, disabled = next((pair for pair in switches if pair[1] is not None), ("", False))
     if disabled:

@@ -12,8 +12,7 @@ from sandbox_core.config.rules.network_rules import host_pattern
 from sandbox_core.config.rules.openings import Links
 from sandbox_core.config.rules.spelling import sandbox_path, single_path
 from sandbox_core.config.rules.written_paths import WrittenPaths
-from sandbox_core.config.settings.items import Item
-from sandbox_core.config.settings.merged import Merged
+from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.masks import AwsPair, Credentials, Mask, TlsTermination

@@ -17,7 +17,7 @@ from sandbox_core.config.settings.registry import Registry
 from sandbox_core.fs import disk
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
 from sandbox_core.fs.links import link_target
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import public_files, store_rules
 from sandbox_core.host.worktrees import is_worktree_of, other_worktrees
@@ -32,13 +32,24 @@ _GRANTED = {"read": Effect.ALLOW_READ, "write": Effect.ALLOW_WRITE}
 
 class FileRuleBuilder:
     def __init__(
-        self, merged: Merged, place: Place, witness: Witness, added: Sequence[str], *, agent: bool
+        self,
+        merged: Merged,
+        place: Place,
+        observations: Observations,
+        added: Sequence[str],
+        *,
+        agent: bool,
     ) -> None:
-        self._merged, self._place, self._witness, self._agent = merged, place, witness, agent
+        self._merged, self._place, self._observations, self._agent = (
+            merged,
+            place,
+            observations,
+            agent,
+        )
         self._added = added
         self._confined = bool(merged.profile and merged.profile.own_worktree_only)
-        self._others = other_worktrees(place, witness) if self._confined else []
-        entered = [folder for folder in added if witness.see(is_worktree_of, folder, place)]
+        self._others = other_worktrees(place, observations) if self._confined else []
+        entered = [folder for folder in added if observations.see(is_worktree_of, folder, place)]
         self._notes = default_openings.notes(place, merged.sources, entered)
         self._entered = entered
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
@@ -59,7 +70,7 @@ class FileRuleBuilder:
         temp = default_openings.writable(
             place, private_tmp=False, agent=False
         )  # other sessions write there
-        links = Links(self._witness, (*defaults, *temp, *asked), blank)
+        links = Links(self._observations, (*defaults, *temp, *asked), blank)
 
         chosen = [rule for rule in written if not rule.effect.allows]
         standard = merged.value("sandbox.credentials.preset") == "standard"
@@ -115,14 +126,14 @@ class FileRuleBuilder:
     ) -> Iterator[PathRule]:
         """Openings that give way to any denial that someone wrote."""
         text = "the files in a credential store that hold no secret"
-        paths = public_files(self._place, self._witness)
+        paths = public_files(self._place, self._observations)
         public = [default_openings.default(Effect.ALLOW_READ, path, text) for path in paths]
         moved = self._place.git_sources.moved(self._place.root)
         for rule in from_profile:  # what opens git's configuration opens it where it really is
             if rule.pattern.base == join(self._place.home, ".gitconfig"):
                 public += (replace(rule, pattern=PathPattern(os.path.normpath(f))) for f in moved)
         for rule in (*public, *from_profile):
-            if self._witness.see(link_target, links.real(rule.pattern.base)) is not None:
+            if self._observations.see(link_target, links.real(rule.pattern.base)) is not None:
                 for step in links.resolved([rule], denials, []):
                     hiders = denials.hiders(denials.matches(step.pattern.base))
                     own_file = rule.origin.file
@@ -162,24 +173,26 @@ class FileRuleBuilder:
     def _never_written(
         self, openings: Sequence[PathRule], workspaces: Sequence[str], files: FileRules
     ) -> Iterator[PathRule]:
-        place, witness = self._place, self._witness
+        place, observations = self._place, self._observations
         projects = dict.fromkeys((place.root, place.start, place.main_root, *self._added))
         # A folder that is opened as a whole may be a project too, as may one inside it.
         opened = [r.pattern for r in openings if r.effect is Effect.ALLOW_WRITE]
-        roots = [p.base for p in opened if not p.parts and not witness.see(disk.is_file, p.base)]
-        enabled = [p for p in witness.see(_enabled_projects, place) if files.write(p).allowed]
-        checkouts = [root for root in roots if witness.see(disk.lexists, join(root, ".git"))]
+        roots = [
+            p.base for p in opened if not p.parts and not observations.see(disk.is_file, p.base)
+        ]
+        enabled = [p for p in observations.see(_enabled_projects, place) if files.write(p).allowed]
+        checkouts = [root for root in roots if observations.see(disk.lexists, join(root, ".git"))]
         # A wrapped Codex keeps its state there, even if the home is its project.
         state = PathPattern(join(place.home, ".codex")) if self._agent else None
         worked_in = dict.fromkeys((*projects, *checkouts, *enabled))
         for folder in worked_in:
-            yield from (r for r in protected.in_project(folder, witness) if r.pattern != state)
+            yield from (r for r in protected.in_project(folder, observations) if r.pattern != state)
         yield from protected.settings_above(
             (*projects, *roots, *enabled, place.home), worked_in, place
         )
         for workspace in workspaces:
             yield from protected.in_workspace(workspace, place)
-        yield from protected.of_user(place, witness, self._notes, agent=self._agent)
+        yield from protected.of_user(place, observations, self._notes, agent=self._agent)
         yield from protected.of_pinfold(place)
         yield from protected.in_temp(place, default_openings.scratchpads(place, self._entered))
         for source in self._merged.sources:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sandbox_core.config.settings.items import Item
-from sandbox_core.config.settings.merged import STRICT_ALLOWLIST, Merged
-from sandbox_core.fs.observations import Witness, stamp
+from sandbox_core.config.settings.merged import STRICT_ALLOWLIST, Item, Merged
+from sandbox_core.fs.observations import Observations, stamp
 from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
@@ -20,7 +19,7 @@ _CONDITIONS = ("access", "path", "when", "unless")
 
 
 def network_rules(
-    merged: Merged, place: Place, witness: Witness, grants: Sequence[Grant]
+    merged: Merged, place: Place, observations: Observations, grants: Sequence[Grant]
 ) -> NetworkRules:
     def listed(keys: Sequence[str]) -> list[HostRule]:
         items = (item for key in keys for item in merged.items(key))
@@ -43,7 +42,7 @@ def network_rules(
             allow.append(HostRule(pattern, origin))
     return NetworkRules(
         allow=tuple(allow),
-        deny=(*listed(_DENY), *_code_hosts(merged, place, witness)),
+        deny=(*listed(_DENY), *_code_hosts(merged, place, observations)),
         ask=tuple(listed(_ASK)),
         mode=merged.value("pinfold.networkMode"),
         mode_origin=merged.origin("pinfold.networkMode"),
@@ -95,14 +94,14 @@ def _denies_code_hosts(merged: Merged) -> bool:
     return bool(merged.profile and merged.profile.deny_code_hosts)
 
 
-def _code_hosts(merged: Merged, place: Place, witness: Witness) -> Iterator[HostRule]:
+def _code_hosts(merged: Merged, place: Place, observations: Observations) -> Iterator[HostRule]:
     if not (merged.profile and merged.profile_origin and _denies_code_hosts(merged)):
         return
     from sandbox_core.config.rules.code_hosts import all_names, remote_hosts
 
     users = (*place.git_sources.files(place.root), f"{place.home}/.ssh/config")
     for file in (f"{place.common_dir}/config", *users):  # insteadOf, and host aliases
-        witness.see(stamp, file)
+        observations.see(stamp, file)
     text = f"the project's code host, under the {merged.profile.name} profile"
     origin = Origin(Scope.DEFAULT, text, way_out=merged.profile_origin.way_out)
     patterns = dict.fromkeys(name for host in remote_hosts(place) for name in all_names(host))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sandbox_core.fs.links import trace
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
@@ -17,17 +17,19 @@ from sandbox_core.policy.patterns import PathPattern, inside, tilde
 class Links:
     """Resolves links, but none that lies where the sandbox or the repository can put one."""
 
-    def __init__(self, witness: Witness, writable: Iterable[PathRule], blank: FileRules) -> None:
-        self._witness = witness
+    def __init__(
+        self, observations: Observations, writable: Iterable[PathRule], blank: FileRules
+    ) -> None:
+        self._observations = observations
         rules = (rule for rule in writable if rule.effect is Effect.ALLOW_WRITE)
         self._writable = blank.extended(self._followed(rule)[0] for rule in rules)
 
     def planted(self, path: str) -> str | None:
         """The first link on the way to `path` that cannot be trusted."""
-        return next(filter(self._writable.matches, trace(path, self._witness)[1]), None)
+        return next(filter(self._writable.matches, trace(path, self._observations)[1]), None)
 
     def real(self, path: str) -> str:
-        return trace(path, self._witness)[0]
+        return trace(path, self._observations)[0]
 
     def resolved(
         self, rules: Iterable[PathRule], denials: FileRules, problems: list[Problem]
@@ -44,7 +46,7 @@ class Links:
                     yield replace(rule, effect=Effect.ALLOW_READ, pattern=PathPattern(link))
 
     def _followed(self, rule: PathRule) -> tuple[PathRule, tuple[str, ...]]:
-        real, links = trace(rule.pattern.base, self._witness)
+        real, links = trace(rule.pattern.base, self._observations)
         return replace(rule, pattern=replace(rule.pattern, base=real)) if links else rule, links
 
 

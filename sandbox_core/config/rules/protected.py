@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import site
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
-from sandbox_core.config.rules.tool_files import tool_files
 from sandbox_core.fs import disk
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.folders import ASSETS, PACKAGE
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
@@ -55,6 +56,7 @@ _CODEX_LOADS = (
 )  # fmt: skip
 _NOTES = ("plans", "agent-memory", "agent-memory-local")  # in a project's .claude
 SHIPPED = ("node_modules", "site-packages")  # packages ship such folders, and nothing loads them
+FILE = ASSETS / "settings/tool-files.json"  # not TOML, whose parser every start would import
 
 
 def never(
@@ -79,18 +81,18 @@ def local_settings(claude: PathPattern, *unless: PathPattern) -> PathRule:
     return never(SETTINGS, pattern, *unless, evicts=bool(parts))
 
 
-def in_project(folder: str, witness: Witness) -> Iterator[PathRule]:
+def in_project(folder: str, observations: Observations) -> Iterator[PathRule]:
     worktrees = join(folder, ".claude/worktrees")
     yield held(SETTINGS, PathPattern(worktrees, ("*", ".mcp.json")))
     nested = PathPattern(worktrees, ("*", ".claude", "worktrees"))
     yield held(SETTINGS, PathPattern(worktrees, ("*", ".claude")), nested)
     yield local_settings(PathPattern(worktrees, ("*", ".claude")))
-    for rule in _linked_from(join(folder, ".claude"), witness):
+    for rule in _linked_from(join(folder, ".claude"), observations):
         yield replace(rule, holds=True)
     yield from (held(text, join(folder, name)) for name, text in tool_files())
     yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig"))
     yield held("direnv's script", join(folder, ".envrc"))
-    if witness.see(disk.is_file, dotenv := join(folder, ".env")):
+    if observations.see(disk.is_file, dotenv := join(folder, ".env")):
         yield held("an existing .env", dotenv, evicts=False)
 
 
@@ -126,7 +128,7 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
 
 
 def of_user(
-    place: Place, witness: Witness, notes: Iterable[PathPattern], *, agent: bool
+    place: Place, observations: Observations, notes: Iterable[PathPattern], *, agent: bool
 ) -> Iterator[PathRule]:
     """`notes` are the places in Claude Code's folder that its file tools write."""
     for text, names in _IN_HOME.items():
@@ -134,7 +136,7 @@ def of_user(
     for folder in dict.fromkeys((place.root, place.start)):
         yield from (never(_GIT, os.path.normpath(f)) for f in place.git_sources.files(folder))
     yield never(SETTINGS, place.managed_dir)
-    yield from _linked_from(place.config_dir, witness)
+    yield from _linked_from(place.config_dir, observations)
     if not agent:
         yield never(SETTINGS, place.config_dir, *notes)
         return
@@ -180,9 +182,9 @@ def running_code() -> list[str]:
     return [*paths, sys.base_prefix]
 
 
-def _linked_from(folder: str, witness: Witness) -> Iterator[PathRule]:
+def _linked_from(folder: str, observations: Observations) -> Iterator[PathRule]:
     """A rule for each link that Claude Code would follow, so that its target is protected too."""
-    for link in witness.see(_links_in, folder):
+    for link in observations.see(_links_in, folder):
         yield never(SETTINGS, link)
 
 
@@ -192,3 +194,13 @@ def _links_in(folder: str) -> tuple[str, ...]:
     folders = [entry.path for entry in entries if entry.name in _HOLD_LINKS]
     entries += (child for path in folders for child in disk.entries(path))
     return tuple(sorted(entry.path for entry in entries if entry.is_symlink()))
+
+
+@cache
+def tool_files() -> tuple[tuple[str, str], ...]:
+    """Each path, relative to a project, with the words for its rule."""
+    return tuple(
+        (path, f"project files of {tool['name']}, which can run {tool['runs']}")
+        for tool in json.loads(FILE.read_bytes())["tools"]
+        for path in tool["paths"]
+    )

@@ -12,8 +12,7 @@ from sandbox_core.config.rules.spelling import (
     permission_path,
     sandbox_path,
 )
-from sandbox_core.config.settings.items import Item
-from sandbox_core.config.settings.merged import Merged
+from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sandbox_core.config.settings.filled import FilledFiles
 from sandbox_core.config.settings.reader import (
     EMPTIED,
     Settings,
@@ -17,17 +16,34 @@ from sandbox_core.config.settings.reader import (
     is_emptied,
     parse_settings,
     read_bounded,
+    read_settings,
 )
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.config.settings.schema import Finding, check
 from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
-from sandbox_core.fs.observations import Witness, names_in
+from sandbox_core.fs.observations import Observations, names_in
 from sandbox_core.host.place import LOCAL_FILE, PROJECT_FILE, Place
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import join
 
+VERSION = 1
 _SECRET_LISTS = {"files": "path", "envVars": "name"}
+
+
+class FilledFiles:
+    """Names only: a settings file may hold secrets. With no `record`, nothing is stored."""
+
+    def __init__(self, record: Path | None) -> None:
+        self._record = record
+        self.names: list[str] = read_settings(record).get("files", []) if record else []
+
+    def update(self, names: list[str]) -> None:
+        if self._record and names != self.names:
+            draft = self._record.with_suffix(".draft")
+            draft.write_text(json.dumps({"version": VERSION, "files": names}))
+            draft.replace(self._record)
+        self.names = names
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +64,10 @@ class Source:
         return value
 
 
-def settings_files(place: Place, witness: Witness) -> list[tuple[Scope, str, str]]:
+def settings_files(place: Place, observations: Observations) -> list[tuple[Scope, str, str]]:
     """Scope, file and folder of each, present or not, highest first."""
     drop_ins = join(place.managed_dir, "managed-settings.d")
-    names = [n for n in witness.see(names_in, drop_ins) if n.endswith(".json") and n[0] != "."]
+    names = [n for n in observations.see(names_in, drop_ins) if n.endswith(".json") and n[0] != "."]
     managed = [join(drop_ins, name) for name in reversed(names)]
     managed.append(join(place.managed_dir, "managed-settings.json"))
     files = [(Scope.MANAGED, file, place.root) for file in managed]
@@ -73,12 +89,12 @@ class Reader:
         self.kept_files: tuple[str, ...] = ()  # those for which it stood in at the last reading
         self._last_good: dict[str, Settings] | None = None
 
-    def read(self, witness: Witness, problems: list[Problem]) -> list[Source]:
+    def read(self, observations: Observations, problems: list[Problem]) -> list[Source]:
         place, sources, good = self._place, [], {}
         kept = []
-        for scope, file, folder in settings_files(place, witness):
+        for scope, file, folder in settings_files(place, observations):
             try:
-                settings = self._checked(scope, file, witness, problems)
+                settings = self._checked(scope, file, observations, problems)
             except SettingsError as error:
                 if self._last_good is None:
                     raise
@@ -88,7 +104,7 @@ class Reader:
             good[file] = settings
             if not settings:
                 continue
-            if scope is Scope.LOCAL and witness.see(is_tracked, place, file):
+            if scope is Scope.LOCAL and observations.see(is_tracked, place, file):
                 scope = Scope.PROJECT
                 problems.append(_came_with_repository(place, file))
             sources.append(Source(scope, file, folder, settings))
@@ -97,9 +113,9 @@ class Reader:
         return sources
 
     def _checked(
-        self, scope: Scope, file: str, witness: Witness, problems: list[Problem]
+        self, scope: Scope, file: str, observations: Observations, problems: list[Problem]
     ) -> Settings:
-        data = witness.see(_content, file)
+        data = observations.see(_content, file)
         if data == EMPTIED and file not in self._filled.names:
             return {}
         if isinstance(data, str):

@@ -1,4 +1,4 @@
-"""The proxy's front door: HTTP, CONNECT and SOCKS5 on one port."""
+"""The proxy's one port: HTTP, CONNECT and SOCKS5."""
 
 from __future__ import annotations
 

@@ -1,12 +1,24 @@
-"""The server name in a TLS ClientHello (RFC 8446, section 4.1.2; RFC 6066, section 3)."""
+"""What a client's first bytes say: its protocol, and the server name in a TLS ClientHello.
+
+See RFC 8446, section 4.1.2, and RFC 6066, section 3.
+"""
 
 from __future__ import annotations
+
+import re
+from typing import Literal
 
 from sandbox_core.policy.hosts import parse_host
 
 HANDSHAKE = b"\x16\x03"  # how a handshake record starts, in every version
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
+Protocol = Literal["tls", "http", "other"]
+
+# Any kind of record counts: some servers skip an alert that comes before the hello.
+_TLS = tuple(bytes([kind, 3]) for kind in range(0x14, 0x18))
+_METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"PATCH ", b"OPTIONS ", b"CONNECT ")
+_REQUEST_LINE = re.compile(rb"\s*\S+[ \t]+\S+[ \t]+HTTP/1\.", re.IGNORECASE)
 
 
 class Incomplete(Exception):
@@ -75,3 +87,14 @@ def _only_name(body: bytes) -> str:
     if kind != 0 or entries or extension:
         raise ValueError("it does not name exactly one server")
     return parse_host(name.decode("latin-1"))
+
+
+def protocol_of(data: bytes) -> Protocol | None:
+    """None if it takes more bytes to say."""
+    if data.startswith(_TLS):
+        return "tls"
+    if _REQUEST_LINE.match(data):
+        return "http"
+    if any(start.startswith(data) for start in (*_TLS, *_METHODS)):
+        return None
+    return None if data.startswith(_METHODS) and b"\n" not in data else "other"

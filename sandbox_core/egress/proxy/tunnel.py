@@ -9,7 +9,7 @@ from sandbox_core.egress.failures import Failure, Refused
 from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import hello
-from sandbox_core.egress.proxy.opening import Protocol, protocol_of
+from sandbox_core.egress.proxy.hello import Protocol, protocol_of
 from sandbox_core.egress.pump import pump
 from sandbox_core.egress.stream import Stream, after, wait
 from sandbox_core.policy.decision import Decision
@@ -71,7 +71,9 @@ class Tunnel:
             if name:
                 self._dialler.insist(self._host, self._port, name, "the TLS server name")
                 if is_loopback(self._host) and is_loopback(name):
-                    self._host = name  # a door knows only the address; certificates need the name
+                    self._host = (
+                        name  # a listener knows only the address; certificates need the name
+                    )
             return client.unread(data)
         raise ConnectionResetError
 

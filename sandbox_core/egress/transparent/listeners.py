@@ -1,7 +1,7 @@
 """Listeners inside the sandbox for clients that ignore proxy variables.
 
-One for another host opens when a client knocks there. One for a service of this machine is on the
-sandbox's own loopback, where the kernel would refuse a knock, so it is open while it is listed.
+One for another host opens at a client's first SYN. One for a service of this machine is on the
+sandbox's own loopback, where the kernel would refuse a SYN, so it is open while it is listed.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from sandbox_core.egress import limits
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.failures import cause
 from sandbox_core.egress.outbound.dialler import LOOPBACK, Dialler
-from sandbox_core.egress.transparent.namespace import Inside
-from sandbox_core.egress.transparent.syn_capture import Knocks
+from sandbox_core.egress.transparent.namespace import NetworkNamespace
+from sandbox_core.egress.transparent.syn_capture import SynCapture
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
 from sandbox_core.policy.network import is_loopback
@@ -25,12 +25,12 @@ from sandbox_core.policy.network import is_loopback
 Place = tuple[str, int]  # address and port
 
 
-class Doors:
+class Listeners:
     """`enter` gets each client, with the host and the port that it wants. Raises OSError."""
 
     def __init__(
         self,
-        inside: Inside,
+        inside: NetworkNamespace,
         acceptor: Acceptor,
         dialler: Dialler,
         host_at: Callable[[str], str],
@@ -41,8 +41,8 @@ class Doors:
         self._lock = threading.Lock()
         self._local: dict[Place, socket.socket] = {}
         self._remote: dict[Place, socket.socket] = {}  # the least recently used comes first
-        self._knocks = Knocks(inside)
-        acceptor.watch(self._knocks.socket, self._answer)
+        self._capture = SynCapture(inside)
+        acceptor.watch(self._capture.socket, self._answer)
 
     def update(self) -> None:
         """Follow the dialler's rules."""
@@ -76,27 +76,27 @@ class Doors:
     def _answer(self) -> None:
         with self._lock:
             opened, missed = set(), []
-            # Clients that knock while a door is being opened are still in this batch.
-            for knock in self._knocks.waiting():
-                if (place := knock.place) in self._remote:
+            # Clients that connect while a listener is being opened are still in this batch.
+            for syn in self._capture.waiting():
+                if (place := syn.place) in self._remote:
                     self._remote[place] = self._remote.pop(place)
                 elif self._admit(place):
                     opened.add(place)
                 else:
-                    self._knocks.refuse(knock)
+                    self._capture.refuse(syn)
                 if place in opened:
-                    missed.append(knock)
-            for knock in missed:
-                self._knocks.repeat(knock)
+                    missed.append(syn)
+            for syn in missed:
+                self._capture.repeat(syn)
 
     def _admit(self, place: Place) -> bool:
         if not (decision := self._judge(*place)).allowed:
             self._dialler.report(decision)
             return False
-        if not (listener := self._open(*place, self._knocks.new_socket)):
+        if not (listener := self._open(*place, self._capture.new_socket)):
             return False
         self._remote[place] = listener
-        if len(self._remote) > limits.DOORS:
+        if len(self._remote) > limits.LISTENERS:
             self._acceptor.remove(self._remote.pop(next(iter(self._remote))))
         return True
 

@@ -6,7 +6,7 @@ import socket
 from typing import Protocol
 
 
-class Inside(Protocol):
+class NetworkNamespace(Protocol):
     """It has `lo` and nothing else. Called from any thread."""
 
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:

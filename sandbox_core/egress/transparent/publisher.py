@@ -16,7 +16,7 @@ from sandbox_core.egress.outbound.connecting import connect
 from sandbox_core.egress.outbound.dialler import LOOPBACK
 from sandbox_core.egress.pump import pump
 from sandbox_core.egress.stream import Stream
-from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.namespace import NetworkNamespace
 from sandbox_core.egress.transparent.sock_diag import Listeners
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision
@@ -31,7 +31,7 @@ class Publisher:
 
     def __init__(
         self,
-        inside: Inside,
+        inside: NetworkNamespace,
         acceptor: Acceptor,
         report: Callable[[Decision], None],
         reserved: Callable[[int], bool],

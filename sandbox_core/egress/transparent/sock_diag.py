@@ -7,7 +7,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.namespace import NetworkNamespace
 
 _AF_NETLINK, _NETLINK_SOCK_DIAG = 16, 4
 _SOCK_DIAG_BY_FAMILY = 20
@@ -21,7 +21,7 @@ _PATIENCE = 2.0
 
 
 class Listeners:
-    def __init__(self, inside: Inside) -> None:
+    def __init__(self, inside: NetworkNamespace) -> None:
         self._inside = inside
         self._kernel: socket.socket | None = None
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_core.egress.transparent.namespace import Inside
+from sandbox_core.egress.transparent.namespace import NetworkNamespace
 
 OWN_ADDRESS = "198.18.0.1"  # what those connections come from
 _SIOCADDRT, _SIOCSIFADDR, _SIOCSIFNETMASK = 0x890B, 0x8916, 0x891C
@@ -38,7 +38,7 @@ _FILTER = (
 )
 
 
-class Knock(NamedTuple):
+class Syn(NamedTuple):
     """A SYN segment (RFC 9293, section 3.1) and its addresses."""
 
     source: bytes
@@ -50,10 +50,10 @@ class Knock(NamedTuple):
         return socket.inet_ntoa(self.destination), int.from_bytes(self.segment[2:4], "big")
 
 
-class Knocks:
+class SynCapture:
     """Raises OSError."""
 
-    def __init__(self, inside: Inside) -> None:
+    def __init__(self, inside: NetworkNamespace) -> None:
         self._inside = inside
         self.socket = inside.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
         try:
@@ -77,23 +77,23 @@ class Knocks:
             raise
         return sock
 
-    def waiting(self) -> Iterator[Knock]:
+    def waiting(self) -> Iterator[Syn]:
         for _ in range(_BATCH):
             try:
                 packet = self.socket.recv(0xFFFF)
             except BlockingIOError:
                 return
-            yield Knock(packet[12:16], packet[16:20], packet[(packet[0] & 15) * 4 :])
+            yield Syn(packet[12:16], packet[16:20], packet[(packet[0] & 15) * 4 :])
 
-    def repeat(self, knock: Knock) -> None:
+    def repeat(self, syn: Syn) -> None:
         """The client would do so itself, but only after a second."""
-        self._send(*knock)
+        self._send(*syn)
 
-    def refuse(self, knock: Knock) -> None:
+    def refuse(self, syn: Syn) -> None:
         """The client's `connect` fails with ECONNREFUSED."""
-        theirs, ours, sequence = struct.unpack_from("!HHI", knock.segment)
+        theirs, ours, sequence = struct.unpack_from("!HHI", syn.segment)
         reset = struct.pack("!HH4xIBB6x", ours, theirs, (sequence + 1) % 2**32, 5 << 4, _RST | _ACK)
-        self._send(knock.destination, knock.source, reset)
+        self._send(syn.destination, syn.source, reset)
 
     def _send(self, source: bytes, destination: bytes, segment: bytes) -> None:
         # On `lo` the kernel leaves the checksum unfinished. It fills in the IP header's for us.

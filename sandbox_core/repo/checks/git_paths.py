@@ -14,7 +14,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo.discovery import configured_hooks
 from sandbox_core.repo.discovery.configuration import Configuration
-from sandbox_core.repo.discovery.picture import Picture
+from sandbox_core.repo.discovery.git_survey import Picture
 from sandbox_core.repo.formats import layout
 
 

@@ -1,4 +1,4 @@
-"""Finding every repository that git could reach from the writable folders."""
+"""Every repository that git could reach from the writable folders, as of one moment."""
 
 from __future__ import annotations
 
@@ -6,15 +6,61 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.stamps import Watch
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
-from sandbox_core.policy.patterns import join
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, inside, join, lineage
 from sandbox_core.repo.discovery.configuration import Configuration
-from sandbox_core.repo.discovery.writable import Writable
 from sandbox_core.repo.formats import layout
+from sandbox_core.repo.formats.index import Repository
+from sandbox_core.repo.rules.access import openings
+
+
+def rule(
+    effect: Effect,
+    path: str,
+    why: str,
+    *,
+    scope: Scope = Scope.BUILTIN,
+    unless: Iterable[str] = (),
+    holds: bool = False,
+) -> PathRule:
+    exceptions = tuple(map(PathPattern, unless))
+    return PathRule(effect, PathPattern(path), Origin(scope, why, "git"), exceptions, holds=holds)
+
+
+class Writable:
+    def __init__(self, place: Place, files: FileRules) -> None:
+        self._files = files
+        self._place = place
+        self.roots = frozenset(r.pattern for r in files.rules if r.effect is Effect.ALLOW_WRITE)
+        # What a wildcard denies can have been written before it got that name.
+        literal = (r for r in files.rules if r.effect.allows or not r.pattern.parts)
+        self._ever = FileRules(literal, files.home, files.folding)
+
+    def now(self, path: str) -> bool:
+        return self._files.access(path) == "write"
+
+    def ever(self, path: str) -> bool:
+        return self._ever.access(path) == "write"
+
+    def is_workplace(self, path: str) -> bool:
+        """False in temp folders and caches, whose repositories belong to tests and to tools."""
+        if inside(path, str(self._place.folders.cache)):
+            return False
+        for folder in lineage(os.path.dirname(path)):
+            if folder in self._place.temp and folder != self._place.root:
+                return False
+            if PathPattern(folder) in self.roots:
+                break
+        return self.ever(path)
 
 
 class Survey:
@@ -114,3 +160,42 @@ class Survey:
                 self._add_dot_git(route.end)
             if self._add_if_git_dir(route.end):
                 self.remotes.add(route.end)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The part of a policy that concerns git."""
+
+    access: str
+    hide_ignored: bool
+    writable: Writable
+
+    @classmethod
+    def of(cls, place: Place, settings: Policy) -> Terms:
+        opened = openings(place, settings.git_access)
+        writable = Writable(place, settings.files.for_commands().extended(opened))
+        return cls(settings.git_access, settings.hide_ignored, writable)
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    terms: Terms
+    markers: frozenset[str]
+    survey: Survey
+    brokered: bool
+    held: Mapping[str, str]  # the copy of each configuration file that has held keys
+    rules: tuple[PathRule, ...]
+
+    @cached_property
+    def repositories(self) -> dict[str, Repository]:
+        """By working tree."""
+        found = {}
+        for folder, git_dir in sorted(self.survey.checkouts.items()):
+            common_dir = self.survey.common_dir(git_dir)
+            formats = self.survey.git_dirs[common_dir].values("extensions.objectformat") or ["sha1"]
+            found[folder] = Repository(folder, git_dir, common_dir, formats[-1])
+        return found
+
+    def is_current(self, markers: frozenset[str]) -> bool:
+        unmoved = markers is self.markers or markers == self.markers
+        return unmoved and not self.survey.watch.changed()

@@ -12,7 +12,7 @@ from sandbox_core.fs import nofollow
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, lineage
-from sandbox_core.repo.discovery.picture import Picture
+from sandbox_core.repo.discovery.git_survey import Picture
 from sandbox_core.repo.formats.index import Repository
 from sandbox_core.repo.overlay.excludes import Excludes, hides_home, patterns_for, protected_in
 from sandbox_core.repo.overlay.packed_refs import PackedRefs

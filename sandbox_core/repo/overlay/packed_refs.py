@@ -9,6 +9,8 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Mapping
+from typing import Protocol
 
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.nofollow import Content
@@ -127,3 +129,32 @@ def _entries(data: bytes) -> dict[bytes, bytes]:
 def _expect(now: bytes, before: bytes) -> None:
     if now != before:
         raise FileExistsError  # as if the git that changed it still held the lock
+
+
+class Watcher(Protocol):
+    def watch(self, folder: str, listener: RedirectWatch) -> bool: ...
+
+    def unwatch(self, folder: str, listener: RedirectWatch) -> None: ...
+
+
+class RedirectWatch:
+    """When the user's git replaces the real file, the kernel drops the redirect."""
+
+    def __init__(self, watcher: Watcher | None) -> None:
+        self.has_changed = False
+        self._watcher = watcher
+        self._paths: set[str] = set()
+
+    def reset(self, redirects: Mapping[str, str]) -> None:
+        self.has_changed = False
+        paths = {*redirects, *redirects.values()}
+        if self._watcher and paths != self._paths:
+            before, now = ({os.path.dirname(p) for p in each} for each in (self._paths, paths))
+            for folder in before - now:
+                self._watcher.unwatch(folder, self)
+            for folder in now:
+                self._watcher.watch(folder, self)
+            self._paths = paths
+
+    def notice(self, folder: str, name: str, is_folder: bool) -> None:
+        self.has_changed |= not name or join(folder, name) in self._paths

@@ -13,8 +13,7 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join
-from sandbox_core.repo.discovery.git_survey import Survey
-from sandbox_core.repo.discovery.writable import rule
+from sandbox_core.repo.discovery.git_survey import Survey, rule
 
 # A folder that holds a file outlives `git pack-refs`, and git takes no `.lock` for a branch.
 KEEPER = "pinfold.lock"

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from sandbox_core.fs.observations import Witness
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError, git
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import other_worktrees
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join
-from sandbox_core.repo.discovery.writable import rule
+from sandbox_core.repo.discovery.git_survey import rule
 
 _DEPENDENCIES_AND_BUILDS = """
     node_modules bower_components .pnpm-store .yarn .pnp.cjs .pnp.loader.mjs vendor Pods deps
@@ -27,7 +27,7 @@ def ignored_rules(place: Place) -> tuple[PathRule, ...]:
     if place.git_dir is None:
         return ()
     paths = [*_ignored_in(place.root, place)]
-    for folder in filter(os.path.isdir, other_worktrees(place, Witness())):
+    for folder in filter(os.path.isdir, other_worktrees(place, Observations())):
         try:
             paths += _ignored_in(folder, place)
         except GitError:  # a broken worktree, in which any file may be an ignored one

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,10 +12,9 @@ from sandbox_core.fs import nofollow
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_recorded
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.patterns import inside, join, lineage
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join, lineage
 from sandbox_core.repo.discovery import configured_hooks
-from sandbox_core.repo.discovery.git_survey import Survey
-from sandbox_core.repo.discovery.writable import Writable, rule
+from sandbox_core.repo.discovery.git_survey import Survey, Writable, rule
 from sandbox_core.repo.formats import layout
 
 _HOOKS = "git hooks, which run outside the sandbox"
@@ -26,6 +25,8 @@ _OF_A_WORKTREE = {
     "gitdir": _POINTER,
     layout.TICKET_MARK: "the mark of a ticket's worktree",
 }
+_CHECKED = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+_WHY = "git's own files, which only commands may write"
 
 
 def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> Iterator[PathRule]:
@@ -107,3 +108,33 @@ def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
         for entry in layout.entries(real, survey.watch) if real else ():
             if entry.is_symlink():
                 yield entry.path, _HOOKS
+
+
+def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Iterator[PathRule]:
+    """What the file tools may not write. Commands may, since the broker checks their content.
+
+    `theirs` are the project's own git folders, in which the rules for commands do the rest.
+    """
+    for name in (".git", "HEAD"):
+        yield replace(_shut_to_tools("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
+    for git_dir in theirs:
+        yield from (
+            _shut_to_tools(join(git_dir, name), theirs)
+            for name in (*_CHECKED, "modules", "worktrees")
+        )
+    for git_dir in sorted(survey.git_dirs.keys() - theirs):
+        if not layout.is_dot_git(git_dir):
+            yield _shut_to_tools(git_dir, theirs)
+    # These would complete a bare repository.
+    heads = {os.path.dirname(marker) for marker in markers if not layout.is_dot_git(marker)}
+    for folder in sorted(heads - survey.git_dirs.keys()):
+        yield from (
+            _shut_to_tools(join(folder, name), ()) for name in ("objects", "refs", "commondir")
+        )
+
+
+def _shut_to_tools(path: str, spared: Iterable[str]) -> PathRule:
+    unless = [each for each in spared if inside(each, path)]
+    return replace(
+        rule(Effect.DENY_WRITE, path, _WHY, unless=unless), tools_only=True, evicts=False
+    )

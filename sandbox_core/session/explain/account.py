@@ -9,8 +9,7 @@ from sandbox_core.policy.shell_intent import last_folder
 from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
 from sandbox_core.session.explain.refusals import refusals_in
-from sandbox_core.session.job import Outcome
-from sandbox_core.session.session import Session
+from sandbox_core.session.session import Outcome, Session
 
 MAX_SHOWN = 4
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sandbox_core.claude.entry.cwdfile import carry_back
+from sandbox_core.claude.entry.script import carry_back
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.entry.socket_caller import Channel
+from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.host.place import Place
@@ -91,7 +91,7 @@ def test_the_socket_takes_no_request_without_the_key(host, monkeypatch):
     for key, answer in [("0" * 32, b"refused"), ((host.folder / "key").read_text(), b"reply")]:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect("socket")
-            channel = Channel(connection)
+            channel = SocketCaller(connection)
             channel.send("hook", key.strip(), "", "", "", event)
             assert channel.request()[0] == answer
 
@@ -101,7 +101,7 @@ def test_a_stalled_request_is_given_up(monkeypatch, tmp_path):
     ours, theirs = socket.socketpair()
     with ours, theirs, pytest.raises(wire.BadMessage, match="to arrive"):
         theirs.send(wire.encode(b"hook")[:-1])
-        Channel(ours).request()
+        SocketCaller(ours).request()
 
     fifos.Slot(tmp_path, 0, lambda *_: b"answer").start()
     eventually(lambda: not (tmp_path / "0.claim").exists())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -16,8 +15,10 @@ from sandbox_core.config.settings.reader import (
     value_at,
 )
 from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import PROJECT_FILE, Place
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
@@ -36,7 +37,7 @@ class Flags:
     @classmethod
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
         named = (os.path.join(start, name) for name in _values(arguments, "--add-dir"))
-        directories = tuple(filter(os.path.isdir, map(os.path.realpath, named)))
+        directories = tuple(filter(os.path.isdir, map(real_path, named)))
         settings = _given_settings(next(_values(arguments, "--settings"), "{}"), start)
         if value_at(settings, "sandbox.enabled") is True:
             return cls(directories, Origin(Scope.USER, "true", "sandbox.enabled", _FLAG))
@@ -52,7 +53,7 @@ def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
     """The patterns in `permissions.KIND`. Claude Code enforces these; `why` only reports them."""
     key = f"permissions.{kind}"
     for scope, file, _ in settings_files(place, Observations()):
-        with suppress(SettingsError):
+        with logged(SettingsError):
             for rule in _strings(read_settings(file), key):
                 if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):
                     yield Entry(rule[5:-1] or "*", Origin(scope, rule, key, file))

@@ -10,13 +10,12 @@ import posix
 import sys
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.wire import Failure
+from sandbox_core.claude.wire import CANNOT_RUN, Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-CANNOT_RUN = 125  # as `env` and `timeout` report a failure of their own
 _ATTEMPTS = 3
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _LOST = (

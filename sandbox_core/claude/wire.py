@@ -8,6 +8,7 @@ VERSION = b"1"
 MAX_BYTES = 16 << 20
 MAX_FIELDS = 20_000
 STALL_SECONDS = 10  # for a request to arrive whole
+CANNOT_RUN = 125  # as `env` and `timeout` report a failure of their own
 _MAX_HEADER = 16
 
 

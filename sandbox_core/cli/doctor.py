@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import click
 
+from sandbox_core.cli.checks.bug_report import bug_report
 from sandbox_core.cli.checks.examination import examine
 from sandbox_core.cli.checks.finding import Check
 from sandbox_core.cli.terminal import display
@@ -22,7 +23,8 @@ _INDENT = " " * 8
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(as_json: bool) -> None:
+@click.option("--report", "for_a_bug", is_flag=True, help="Print what a bug report needs.")
+def command(as_json: bool, for_a_bug: bool) -> None:
     """Check the set-up, then probe the sandbox from inside.
 
     There are three gates: the sandbox confines, credentials are hidden or masked, and hosts are
@@ -33,13 +35,18 @@ def command(as_json: bool) -> None:
     \b
     Examples:
       pinfold doctor
+      pinfold doctor --report > report.txt
       pinfold doctor --json | jq '.checks[].findings[] | select(.level == "fail")'
     """
+    if as_json and for_a_bug:
+        raise click.UsageError("give --json or --report, not both.")
     insist_on_outside("doctor")
     place = Place.find(os.getcwd(), os.environ)
     checks = examine(place, os.environ)
     failed = [check.name for check in checks if not check.passed]
-    if as_json:
+    if for_a_bug:
+        click.echo(bug_report(place, checks))
+    elif as_json:
         report = {"version": VERSION, "project": place.root, "passed": not failed}
         click.echo(json.dumps({**report, "checks": list(map(_as_json, checks))}, indent=2))
     else:

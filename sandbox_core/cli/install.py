@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -11,6 +12,7 @@ from sandbox_core.cli.checks.live_check import show_live_check
 from sandbox_core.cli.enable import enable_and_report
 from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.settings.registry import Registry
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import ASSETS, PACKAGE
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
@@ -67,9 +69,9 @@ def _missing(place: Place) -> list[str]:
     steps = []
     link = installation.command_link(place)
     if installation.owns_command(place):
-        if os.path.realpath(link.parent) not in map(os.path.realpath, os.get_exec_path()):
+        if real_path(link.parent) not in map(real_path, os.get_exec_path()):
             steps.append('Put the command on PATH: export PATH="$HOME/.local/bin:$PATH"')
-    elif not link.resolve().is_relative_to(sys.prefix):
+    elif not Path(real_path(link)).is_relative_to(sys.prefix):
         steps.append(f"{link} is another program. Remove it, and install again.")
     if sys.platform == "linux" and not system_program("bwrap"):
         steps.append("Install the bubblewrap package. No command runs in the sandbox without it.")

@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import gc
 import sys
+from pathlib import Path
 
+from sandbox_core import log
 from sandbox_core.policy.decision import PinfoldError, printable
 
 
 def main() -> None:
+    log.log_to(_log_file)
     try:
         _start(sys.argv[1:])
     except (PinfoldError, OSError) as error:
+        if isinstance(error, OSError):
+            log.failure("the command line failed", error)
         words = _words(error) if isinstance(error, OSError) else str(error)
         message = "\n".join(map(printable, words.removeprefix("pinfold: ").split("\n")))
         print(f"pinfold: {message}", file=sys.stderr)
         sys.exit(2)
+
+
+def _log_file() -> Path:
+    from sandbox_core.host.folders import Folders
+
+    return Folders.of_user().log()
 
 
 def _words(error: OSError) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.config.rules.credential_rules import Secrets
@@ -21,6 +20,7 @@ from sandbox_core.config.settings.tracking import is_tracked
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_ticket
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Entry, Policy
@@ -60,7 +60,7 @@ class LivePolicy:
         """A broken or emptied file keeps its last good content. With none, raises SettingsError."""
         asked = (tuple(grants), tuple(added))
         with self._lock:
-            if self._kept is None or self._kept[0] != asked or not self._kept[1].unchanged():
+            if self._kept is None or self._kept[0] != asked or self._kept[1].changed():
                 observations = Observations()
                 self._kept = (asked, observations, self._build(observations, *asked))
             return self._kept[2]
@@ -146,7 +146,7 @@ def opted_in(place: Place) -> bool:
 
 
 def _may_have_opted_in(place: Place, file: str) -> bool:
-    with suppress(OSError, PinfoldError):
+    with logged(OSError, PinfoldError):
         enabled = Registry.of_projects(place.folders).read()
         if file.removesuffix("/.claude/settings.local.json") in enabled:
             return True

@@ -85,21 +85,21 @@ class Survey:
         derived: list[PathRule] = []
         for rule in files.rules:
             if not rule.effect.allows:
-                target, way = lookup.resolve(rule.pattern.base)
+                target, way, *_ = lookup.resolve(rule.pattern.base)
                 links.update(way)
                 derived += [_moved(rule, rule.pattern.base, target)] if way else []
                 elsewhere = (_moved(rule, rule.pattern.base, name) for name in aliases.of(target))
-                derived += (replace(moved, evicts=False, holds=False) for moved in elsewhere)
+                derived += (replace(moved, binds_absent=False, holds=False) for moved in elsewhere)
         rules = [rule for rule in (*files.rules, *derived) if not rule.tools_only]
         patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
         places = self._match(patterns, files)
         for link in [path for path, stamp in places.items() if stamp.kind == stat.S_IFLNK]:
             for rule in _wildcards_naming(link, files.extended(derived) if derived else files):
-                target, way = lookup.resolve(link)
+                target, way, *_ = lookup.resolve(link)
                 # Any command can make such a link, and must not hide the project with it.
                 if not inside(link, target):
                     links.update(way)
-                    derived.append(replace(rule, pattern=PathPattern(target), evicts=False))
+                    derived.append(replace(rule, pattern=PathPattern(target), binds_absent=False))
         literals = {p.base for p in (*patterns, *(r.pattern for r in derived)) if not p.parts}
         places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
         problems = [Problem(_EVERYWHERE, r.origin) for r in rules if _everywhere(r.pattern)]
@@ -166,7 +166,7 @@ def _closed_rules(folders: set[str], problems: list[Problem]) -> Iterator[PathRu
     for folder in sorted(folders):
         try:
             if os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK):
-                yield PathRule(Effect.DENY_READ, PathPattern(folder), _CLOSED, evicts=False)
+                yield PathRule(Effect.DENY_READ, PathPattern(folder), _CLOSED, binds_absent=False)
         except OSError as error:
             raise_if_fault(error, folder)
             if error.errno == errno.ENAMETOOLONG:
@@ -189,7 +189,7 @@ def _fault_rules(
         way_out = "It opens again when it can be read."
         origin = Origin(Scope.BUILTIN, f"a folder that cannot be read ({cause})", way_out=way_out)
         problems.append(Problem(f"{folder} is shut: it cannot be read ({cause}).", fix=way_out))
-        yield PathRule(Effect.DENY_READ, PathPattern(folder), origin, evicts=False)
+        yield PathRule(Effect.DENY_READ, PathPattern(folder), origin, binds_absent=False)
 
 
 class Aliases:

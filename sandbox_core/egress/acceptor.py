@@ -8,9 +8,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from sandbox_core.egress.outbound.connecting import family_of
+from sandbox_core.log import logged
 
 OnConnection = Callable[[socket.socket], None]
 OnDatagram = Callable[[bytes], bytes | None]  # returns the reply
@@ -83,7 +83,7 @@ class Acceptor:
             if self._closed:
                 return
             self._closed = True
-        with suppress(OSError):
+        with logged(OSError):
             self._stop.send(b".")
         self._thread.join()
         with self._lock:

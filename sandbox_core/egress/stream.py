@@ -7,7 +7,8 @@ import socket
 import struct
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+
+from sandbox_core.log import logged
 
 READ_SIZE = 256 * 1024
 _TROUBLE = select.POLLERR | select.POLLHUP | select.POLLNVAL
@@ -89,12 +90,12 @@ class Stream:
     def interrupt(self) -> None:
         """From any thread: make the thread that owns it give up."""
         self.cut = True
-        with suppress(OSError):
+        with logged(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def reset_on_close(self) -> None:
         """So that the peer does not take a broken transfer for a whole one."""
-        with suppress(OSError):
+        with logged(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ssl
-from contextlib import suppress
 
 from sandbox_core.egress.stream import Stream
+from sandbox_core.log import logged
 
 _RECORD = 16 * 1024  # RFC 8446, section 5.1
 
@@ -57,7 +57,7 @@ class TlsStream(Stream):
         # OpenSSL fails a shutdown that finds records waiting, so they are read first.
         while data := self._decrypt():
             self._unread += data
-        with suppress(ssl.SSLError):
+        with logged(ssl.SSLError):
             self._tls.unwrap()
         self._below.write(self._outgoing.read())
         self._below.end()

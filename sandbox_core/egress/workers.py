@@ -7,12 +7,12 @@ import resource
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.connecting import tune
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 
 Serve = Callable[[Link], None]
@@ -27,7 +27,7 @@ def allow_many_descriptors() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(OSError, ValueError):
+        with logged(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
@@ -56,7 +56,7 @@ class Workers:
                     return
         if room:
             allow_many_descriptors()
-            with suppress(RuntimeError):  # no more threads
+            with logged(RuntimeError):  # no more threads
                 threading.Thread(target=self._work, args=(link, serve), daemon=True).start()
                 return
         else:
@@ -76,7 +76,7 @@ class Workers:
         while True:
             cleanly = False
             try:
-                with suppress(OSError, Failure):
+                with logged(OSError, Failure):
                     tune(link.client.socket)
                     serve(link)
                     cleanly = True

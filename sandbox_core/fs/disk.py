@@ -9,7 +9,8 @@ import os
 import stat
 
 from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.remote_mounts import outage, outage_through_links
+from sandbox_core.fs.links import outage_through_links
+from sandbox_core.fs.remote_mounts import outage
 
 
 def status(path: str, *, follow: bool = False) -> os.stat_result | None:

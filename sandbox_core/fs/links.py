@@ -1,52 +1,35 @@
-"""Following a path, and noting the links on the way."""
+"""The one resolver. Two that disagreed about where a path leads would be a hole.
+
+Only the broker has another, since it must pin each step with a descriptor, in a command's view.
+"""
 
 from __future__ import annotations
 
 import errno
 import os
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
-from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.observations import Observations
-from sandbox_core.fs.remote_mounts import outage
+from sandbox_core.fs.faults import DiskFault, raise_if_fault
+from sandbox_core.fs.remote_mounts import Outage, any_remote, outage
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
-_DATA_VOLUME = "/System/Volumes/Data"
+DATA_VOLUME = "/System/Volumes/Data"
+_PATH_MAX = 1024 if sys.platform == "darwin" else 4096
 
 
-def real_path(path: str | os.PathLike[str]) -> str:
-    return plain_spelling(os.path.realpath(path))
+class Route(NamedTuple):
+    """`path` need not exist. It holds no link, unless the walk was cut short."""
 
+    path: str
+    links: tuple[str, ...] = ()  # where each one on the way lies
+    stopped_at: str = ""
+    loops: bool = False
 
-def plain_spelling(path: str) -> str:
-    """macOS shows each user file a second time under the data volume; Seatbelt sees the first."""
-    if sys.platform == "darwin" and inside(path, _DATA_VOLUME):
-        return path.removeprefix(_DATA_VOLUME) or "/"
-    return path
-
-
-def trace(path: str, observations: Observations) -> tuple[str, tuple[str, ...]]:
-    """The real path, which need not exist, and where each link that leads to it lies.
-
-    Each step is a look of its own, so that paths with the same parents share them.
-    """
-    real, links, ahead = "/", list[str](), path.split("/")[::-1]
-    missing = None
-    while ahead:
-        name = ahead.pop()
-        if name in ("", ".", ".."):
-            real = os.path.dirname(real) if name == ".." else real
-            continue
-        step = join(real, name)
-        pointless = len(links) >= MAX_LINKS or (missing and inside(step, missing))
-        target = "" if pointless else observations.see(link_target, step)
-        if not target:
-            real, missing = step, step if target is None else missing
-        else:
-            links.append(step)
-            real = "/" if target.startswith("/") else real
-            ahead += target.split("/")[::-1]
-    return plain_spelling(real), tuple(links)
+    @property
+    def end(self) -> str | None:
+        return None if self.stopped_at or self.loops else self.path
 
 
 def link_target(path: str) -> str | None:
@@ -58,3 +41,65 @@ def link_target(path: str) -> str | None:
     except OSError as error:
         raise_if_fault(error, path)
         return "" if error.errno == errno.EINVAL else None
+
+
+def resolve(
+    path: str,
+    target_of: Callable[[str], str | None] = link_target,
+    stop: Callable[[str], object] | None = None,
+    start: Route = Route("/"),  # noqa: B008  it cannot change
+) -> Route:
+    """Walk `path` as the kernel would, from `start`, up to the first step that `stop` picks."""
+    real, links, ahead = start.path, list(start.links), path.split("/")[::-1]
+    missing = None
+    while ahead:
+        name = ahead.pop()
+        if name in ("", ".", ".."):
+            real = os.path.dirname(real) if name == ".." else real
+            continue
+        step = join(real, name)
+        if stop and stop(step):
+            return Route(step, tuple(links), stopped_at=step)
+        target = None if missing and inside(step, missing) else target_of(step)
+        if not target:
+            real, missing = step, step if target is None else None
+        elif len(links) >= MAX_LINKS:
+            return Route(os.path.join(step, *ahead[::-1]), tuple(dict.fromkeys(links)), loops=True)
+        else:
+            links.append(step)
+            real = "/" if target.startswith("/") else real
+            ahead += target.split("/")[::-1]
+    return Route(plain_spelling(real), tuple(links), loops=start.loops)
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    text = os.fspath(path)
+    return resolve(text if text.startswith("/") else join(os.getcwd(), text)).path
+
+
+def follow(path: str) -> Route:
+    """For a path that another program will open: it has no `end` if that could differ for it."""
+    return resolve(path, stop=_depends_on_the_caller)
+
+
+def plain_spelling(path: str) -> str:
+    """macOS shows each user file a second time under the data volume; Seatbelt sees the first."""
+    if sys.platform == "darwin" and inside(path, DATA_VOLUME):
+        return path.removeprefix(DATA_VOLUME) or "/"
+    return path
+
+
+def outage_through_links(path: str) -> Outage | None:
+    """The mount that is down on the way to `path`, if there is one."""
+    stopped_at = any_remote() and resolve(path, stop=outage).stopped_at
+    return outage(stopped_at) if stopped_at else None
+
+
+def require_answering(path: str) -> None:
+    if down := outage_through_links(path):
+        raise DiskFault(*down)
+
+
+def _depends_on_the_caller(step: str) -> bool:
+    """A program that starts further down can reach what is too long for us to name."""
+    return step in ("/proc", "/dev/fd") or len(os.fsencode(step)) >= _PATH_MAX

@@ -1,4 +1,4 @@
-"""Follows paths as the kernel would, noting every link, gap and closed folder on the way."""
+"""One look at many paths, noting every link, gap and closed folder on the way to each."""
 
 from __future__ import annotations
 
@@ -6,25 +6,26 @@ import os
 import stat
 from collections.abc import Iterable
 
-from sandbox_core.fs.faults import is_fault, raise_if_fault
+from sandbox_core.fs.faults import raise_if_fault
+from sandbox_core.fs.links import Route, link_target, resolve
+from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.fs.stamps import Stamp
-from sandbox_core.fs.tree import stamp_of
-from sandbox_core.policy.patterns import MAX_LINKS, join
 
 _UNREACHED = Stamp(stat.S_IFDIR, 0, 0)  # a mount that is down: enough to cover it
+_REFUSED = Stamp(0, 0, 0)  # its folder cannot be entered
 
 
 class Lookup:
-    """One look at the disk. Each name is examined once."""
+    """Each name is examined once."""
 
     def __init__(self) -> None:
         self.seen: dict[str, Stamp | None] = {}
         self.examined: list[str] = []  # those of `seen` whose folder exists
         self.closed: set[str] = set()
         self.faults: dict[str, str] = {}  # the mounts that are down, with the cause
-        self._refused: set[str] = set()  # the names in those that were asked for
-        self._resolved: dict[str, tuple[str, tuple[str, ...]]] = {"": ("/", ()), "/": ("/", ())}
+        self._observations = Observations()
+        self._routes = {"": Route("/"), "/": Route("/")}
 
     def stamp(self, path: str) -> Stamp | None:
         """`path` holds no link before its last component."""
@@ -36,78 +37,52 @@ class Lookup:
                 self._examine(path, folder)
         return self.seen[path]
 
-    def resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...]]:
-        """The real path, which need not exist, and the links that lead to it."""
-        if path not in self._resolved:
-            folder, links = "/", tuple[str, ...]()
-            if (known := self._resolved.get(path.rpartition("/")[0])) is not None:
-                (folder, links), names = known, [path.rpartition("/")[2]]
-            else:
-                names = path.split("/")
-            for name in names:
-                folder, more = self._step(folder, name, depth)
-                links += more
-            self._resolved[path] = (folder, links)
-        return self._resolved[path]
+    def resolve(self, path: str) -> Route:
+        if path not in self._routes:
+            folder, _, name = path.rpartition("/")
+            if folder not in self._routes:
+                self._routes[folder] = resolve(folder, self._target_of)
+            self._routes[path] = resolve(name, self._target_of, start=self._routes[folder])
+        return self._routes[path]
 
     def changes(self) -> dict[str, Stamp] | None:
         """Look again. The new stamps, or None if some name may now lead elsewhere."""
         changed = {}
-        for path in self.examined:
-            old, new = self.seen[path], None
-            if (is_down := bool(outage(path))) != (old is _UNREACHED):
+        for (path,), old, new in self._observations.renew():
+            same_file = old and new and (old.kind, old.inode) == (new.kind, new.inode)
+            if not same_file or new.kind == stat.S_IFLNK:
                 return None
-            if is_down:
-                continue
-            try:
-                new = stamp_of(os.lstat(path))
-            except PermissionError:
-                if path in self._refused:
-                    continue
-                return None
-            except OSError as error:
-                if is_fault(error):
-                    return None
-            if path in self._refused:
-                return None
-            if new != old:
-                if not (old and new) or old[:2] != new[:2] or new.kind == stat.S_IFLNK:
-                    return None
-                self.seen[path] = changed[path] = new
+            self.seen[path] = changed[path] = new
         return changed
 
     def _examine(self, path: str, folder: str) -> None:
         self.examined.append(path)
-        if down := outage(path):
-            self.seen[path], self.faults[path] = _UNREACHED, down.cause
-            return
-        try:
-            self.seen[path] = stamp_of(os.lstat(path))
-        except PermissionError:
+        found = self._observations.see(_look, path)
+        if found is _REFUSED:
             self.closed.add(folder)
-            self._refused.add(path)
-        except OSError as error:
-            raise_if_fault(error, path)
+        else:
+            self.seen[path] = found
+        if found is _UNREACHED:
+            self.faults[path] = down.cause if (down := outage(path)) else "it was down just now"
 
-    def _step(self, folder: str, name: str, depth: int) -> tuple[str, tuple[str, ...]]:
-        if name in ("", ".", ".."):
-            return (os.path.dirname(folder) if name == ".." else folder), ()
-        path = join(folder, name)
-        stamp = self.stamp(path)
-        if not stamp or stamp.kind != stat.S_IFLNK or depth > MAX_LINKS:
-            return path, ()
-        if path not in self._resolved:
-            self._resolved[path] = (path, (path,))  # what a loop of links comes to
-            try:
-                target, links = self.resolve(os.path.join(folder, os.readlink(path)), depth + 1)
-            except OSError as error:  # it has just gone
-                raise_if_fault(error, path)
-                return path, ()
-            self._resolved[path] = (target, tuple(dict.fromkeys((path, *links))))
-        return self._resolved[path]
+    def _target_of(self, path: str) -> str | None:
+        found = self.stamp(path)
+        return None if found is None else link_target(path) if found.kind == stat.S_IFLNK else ""
 
 
 def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
     """Of those that exist."""
     lookup = Lookup()
     return {path: stamp for path in paths if (stamp := lookup.stamp(path))}
+
+
+def _look(path: str) -> Stamp | None:
+    if outage(path):
+        return _UNREACHED
+    try:
+        return Stamp.of(os.lstat(path))
+    except PermissionError:
+        return _REFUSED
+    except OSError as error:
+        raise_if_fault(error, path)
+        return None

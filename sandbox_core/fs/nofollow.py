@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from sandbox_core.fs import disk
 from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.remote_mounts import outage, require_answering
-from sandbox_core.policy.patterns import MAX_LINKS, inside, join
+from sandbox_core.fs.links import require_answering
+from sandbox_core.log import logged
+from sandbox_core.policy.patterns import inside
 
 MAX_TEXT = 1 << 20
-DRAFT = ".pinfold-draft.lock"  # ends the name of a file on its way; no command may open one
 # O_PATH passes through a folder that may be entered but not listed.
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
@@ -23,42 +22,6 @@ _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 class Content(NamedTuple):
     data: bytes
     modified: int = 0  # in nanoseconds. git compares an index's with those of its entries.
-
-
-class Route(NamedTuple):
-    """`end` is None for a path that means another place to each process, or none at all."""
-
-    end: str | None
-    links: tuple[str, ...]
-
-
-def follow(path: str) -> Route:
-    """Like realpath, which would read /proc/self/cwd as ours and not as git's."""
-    pending, here = path.split("/")[::-1], "/"
-    links: list[str] = []
-    while pending:
-        name = pending.pop()
-        here = os.path.normpath(join(here, name))
-        if here in ("/proc", "/dev/fd") or len(links) > MAX_LINKS:
-            return Route(None, tuple(links))
-        if outage(here):
-            continue
-        try:
-            target = os.readlink(here)
-        except OSError as error:
-            raise_if_fault(error, here)
-            if error.errno == errno.ENAMETOOLONG:  # git, starting further down, may get there
-                return Route(None, tuple(links))
-            continue
-        links.append(here)
-        here = "/" if target.startswith("/") else os.path.dirname(here)
-        pending += target.split("/")[::-1]
-    return Route(here, tuple(links))
-
-
-def kind(path: str) -> int:
-    """The file type, as in stat.S_IFMT, or 0 when there is nothing to see."""
-    return disk.kind(path)
 
 
 @contextmanager
@@ -75,15 +38,15 @@ def pinned(folder: str) -> Iterator[int]:
 
 
 @contextmanager
-def _parent(path: str) -> Iterator[tuple[int, str]]:
+def parent(path: str) -> Iterator[tuple[int, str]]:
     with pinned(os.path.dirname(path)) as folder:
         yield folder, os.path.basename(path)
 
 
 @contextmanager
-def _regular(path: str, flags: int) -> Iterator[int]:
-    with _parent(path) as (folder, name):
-        fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder)
+def regular(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
+    with parent(path) as (folder, name):
+        fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file", path)
@@ -95,7 +58,7 @@ def _regular(path: str, flags: int) -> Iterator[int]:
 def read(path: str, limit: int = MAX_TEXT) -> Content:
     require_answering(path)
     try:
-        with _regular(path, os.O_RDONLY) as fd:
+        with regular(path, os.O_RDONLY) as fd:
             return read_open(fd, path, limit)
     except OSError as error:
         raise_if_fault(error, path)
@@ -111,7 +74,7 @@ def read_open(fd: int, path: str, limit: int) -> Content:
         return Content(file.read(status.st_size), status.st_mtime_ns)
 
 
-def _write(fd: int, content: Content, padding: bytes = b"") -> None:
+def write_open(fd: int, content: Content, padding: bytes = b"") -> None:
     with open(fd, "wb", closefd=False) as file:
         file.write(content.data + padding)
     os.ftruncate(fd, len(content.data))
@@ -121,7 +84,7 @@ def _write(fd: int, content: Content, padding: bytes = b"") -> None:
 
 def overwrite(path: str, content: Content) -> None:
     """Write in place, since a rename would drop the mount that guards the name."""
-    with _regular(path, os.O_WRONLY) as fd:
+    with regular(path, os.O_WRONLY) as fd:
         size = os.fstat(fd).st_size
         try:
             # Take the space first, so that a full disk leaves the old content whole.
@@ -132,33 +95,12 @@ def overwrite(path: str, content: Content) -> None:
             raise
         os.lseek(fd, 0, os.SEEK_SET)
         # Until the file is cut, a reader must not take the old tail for more lines.
-        _write(fd, content, b"\n" * (size - len(content.data)))
-
-
-def replace(path: str, content: Content, mode: int | None = None) -> None:
-    """Put a new file at `path`, whatever was there."""
-    fresh = join(os.path.dirname(path), os.urandom(6).hex() + DRAFT)
-    try:
-        with _regular(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
-            if mode is not None:
-                os.fchmod(fd, mode)
-            _write(fd, content)
-        with _parent(path) as (folder, name):
-            os.rename(os.path.basename(fresh), name, src_dir_fd=folder, dst_dir_fd=folder)
-    except OSError:
-        remove(fresh)
-        raise
-
-
-def rewrite(path: str, content: Content) -> None:
-    """`replace`, keeping the mode. Whoever had the old file open can no longer change `path`."""
-    is_file = kind(path) == stat.S_IFREG
-    replace(path, content, stat.S_IMODE(os.lstat(path).st_mode) if is_file else None)
+        write_open(fd, content, b"\n" * (size - len(content.data)))
 
 
 def create(path: str) -> None:
     """Make an empty file. Raises FileExistsError if the name is taken."""
-    with _regular(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL):
+    with regular(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL):
         pass
 
 
@@ -166,23 +108,23 @@ def make_folders(base: str, path: str) -> None:
     """Make `path`, and the folders between `base` and it."""
     if path != base and inside(path, base):
         make_folders(base, os.path.dirname(path))
-        with _parent(path) as (folder, name), suppress(FileExistsError):
+        with parent(path) as (folder, name), suppress(FileExistsError):
             os.mkdir(name, dir_fd=folder)
 
 
 def remove(path: str) -> None:
-    with suppress(OSError), _parent(path) as (folder, name):
+    with logged(OSError), parent(path) as (folder, name):
         os.unlink(name, dir_fd=folder)
 
 
 def open_folder(path: str) -> int:
-    with _parent(path) as (folder, name):
+    with parent(path) as (folder, name):
         return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
 
 
 def remove_folder(path: str) -> None:
     """Only if it is empty."""
-    with suppress(OSError), _parent(path) as (folder, name):
+    with logged(OSError), parent(path) as (folder, name):
         os.rmdir(name, dir_fd=folder)
 
 

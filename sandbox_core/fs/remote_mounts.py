@@ -6,14 +6,13 @@ import math
 import os
 import re
 import select
-import subprocess
 import threading
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from sandbox_core.fs.faults import DiskFault, is_fault, raise_if_fault
-from sandbox_core.policy.patterns import MAX_LINKS, inside
+from sandbox_core.policy.patterns import inside
 
 _TABLE = "/proc/self/mountinfo"
 _REMOTE = frozenset((
@@ -57,6 +56,8 @@ class Outage(NamedTuple):
 
 class _Probe:
     def __init__(self, point: str) -> None:
+        import subprocess  # most machines have no such mount
+
         self._deadline = time.monotonic() + _PATIENCE_SECONDS
         try:
             self._process = subprocess.Popen(
@@ -98,7 +99,7 @@ class _RemoteMounts:
 
     def outage(self, path: str) -> Outage | None:
         """The mount that holds `path`, or is it, if that hangs or has lost its server."""
-        if not (self._exist() and f"{path}/".startswith(self._prefixes)):
+        if not (self.exist() and f"{path}/".startswith(self._prefixes)):
             return None
         with self._lock:
             for point in self._devices:
@@ -106,20 +107,7 @@ class _RemoteMounts:
                     return Outage(point, cause)
         return None
 
-    def outage_through_links(self, path: str) -> Outage | None:
-        """The same, for a path that may lead there through links."""
-        ahead, here, links = path.split("/")[::-1], "/", 0
-        while ahead and links <= MAX_LINKS and self._exist():
-            here = os.path.normpath(os.path.join(here, ahead.pop()))
-            if down := self.outage(here):
-                return down
-            with suppress(OSError):  # no link, or an error that the caller will meet too
-                target, links = os.readlink(here), links + 1
-                here = "/" if target.startswith("/") else os.path.dirname(here)
-                ahead += target.split("/")[::-1]
-        return None
-
-    def _exist(self) -> bool:
+    def exist(self) -> bool:
         if time.monotonic() - self._read_at > _TABLE_SECONDS:
             self._read_table()
         return bool(self._prefixes)
@@ -158,9 +146,4 @@ class _RemoteMounts:
 
 
 _mounts = _RemoteMounts()
-outage, outage_through_links = _mounts.outage, _mounts.outage_through_links
-
-
-def require_answering(path: str) -> None:
-    if down := outage_through_links(path):
-        raise DiskFault(*down)
+outage, any_remote = _mounts.outage, _mounts.exist

@@ -1,4 +1,4 @@
-"""Knowing, from a few stats, that work need not be done again."""
+"""The one stamp of a file: it differs once the name means another file, or that has changed."""
 
 from __future__ import annotations
 
@@ -9,53 +9,35 @@ from typing import NamedTuple
 
 from sandbox_core.fs import disk
 
-Seen = tuple[int, ...]
 # File times move in ticks, so a second change within one tick can leave the same stamp.
 _TICK_NS = 20_000_000
-_COARSE_TICK_NS = 2_000_000_000
-_UNSURE: Seen = (-1,)
+COARSEST_TICK_NS = 2_000_000_000
 
 
 class Stamp(NamedTuple):
-    """Changes when a name comes to mean another file. An inode number alone gets reused."""
+    """An inode number alone gets reused."""
 
     kind: int  # stat.S_IFMT
     inode: int
     changed: int
+    modified: int = 0
+    size: int = 0
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        times = status.st_ctime_ns, status.st_mtime_ns
+        return cls(stat.S_IFMT(status.st_mode), status.st_ino, *times, status.st_size)
+
+    def is_recent(self) -> bool:
+        """Whether the file could change again and keep this stamp."""
+        tick = _TICK_NS if self.changed % 1_000_000_000 else COARSEST_TICK_NS
+        return abs(time.time_ns() - self.changed) < tick
 
 
-def stamp(path: str) -> Seen:
-    if (status := disk.status(path)) is None:
-        return ()
-    return status.st_ctime_ns, status.st_ino, status.st_mode, status.st_size
+def stamp(path: str, follow: bool = False) -> Stamp | None:
+    status = disk.status(path, follow=follow)
+    return Stamp.of(status) if status else None
 
 
-class Watch:
-    """The paths that a result depends on. Add each one before looking at it."""
-
-    def __init__(self, *paths: str) -> None:
-        self._stamps: dict[str, Seen] = {}
-        self._telling: set[str] = set()  # nothing can appear in these without a stamp changing
-        for path in paths:
-            self.add(path)
-
-    def add(self, path: str) -> str:
-        if path in self._stamps or path in self._telling:
-            return path
-        seen = stamp(path)
-        if not seen and os.path.dirname(path) in self._telling:
-            self._telling.add(path)
-            return path
-        self._stamps[path] = _UNSURE if seen and is_recent(seen[0]) else seen
-        if seen and stat.S_ISDIR(seen[2]):
-            self._telling.add(path)
-        return path
-
-    def changed(self) -> bool:
-        """True as well when it is too early to tell."""
-        return any(stamp(path) != seen for path, seen in self._stamps.items())
-
-
-def is_recent(changed: int) -> bool:
-    tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
-    return abs(time.time_ns() - changed) < tick
+def target_stamp(path: str) -> Stamp | None:
+    return stamp(path, follow=True)

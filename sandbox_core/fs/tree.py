@@ -13,17 +13,12 @@ from typing import NamedTuple
 from sandbox_core.fs import disk
 from sandbox_core.fs.faults import DiskFault, is_fault
 from sandbox_core.fs.remote_mounts import outage
-from sandbox_core.fs.stamps import Stamp
+from sandbox_core.fs.stamps import COARSEST_TICK_NS, Stamp
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, join, lineage, name_regex
 
 Remainders = frozenset[tuple[str, ...]]  # of each pattern, what is still to match in a folder
 _NEVER_WALKED = ("/dev", "/proc", "/sys")
-_COARSEST_CLOCK = 2_000_000_000  # a change this soon after a look may not move a folder's time
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return Stamp(stat.S_IFMT(status.st_mode), status.st_ino, status.st_ctime_ns)
 
 
 class _Matcher(NamedTuple):
@@ -111,7 +106,7 @@ class Tree:
         if self._is_down(path):
             return
         try:
-            stamp = stamp_of(os.lstat(path))
+            stamp = Stamp.of(os.lstat(path))
         except OSError as error:
             if is_fault(error):
                 self.faults[path if path == self._base else folder] = str(error.strerror)
@@ -208,11 +203,11 @@ class Tree:
         except DiskFault as fault:
             self.faults[path if path == self._base else os.path.dirname(path)] = fault.cause
             return None
-        return stamp_of(status) if status else None
+        return Stamp.of(status) if status else None
 
     def _settled(self, folder: str) -> Stamp | None:
         stamp = self._look(folder)
-        return stamp if stamp and time.time_ns() - stamp.changed > _COARSEST_CLOCK else None
+        return stamp if stamp and time.time_ns() - stamp.changed > COARSEST_TICK_NS else None
 
 
 class Forest:

@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.patterns import join, lineage
 
 
@@ -20,9 +21,7 @@ def find_checkout(start: str) -> Checkout | None:
     for root in lineage(start):
         marker = join(root, ".git")
         git_dir = (
-            os.path.realpath(marker)
-            if disk.is_folder(marker)
-            else pointer_target(marker, "gitdir: ")
+            real_path(marker) if disk.is_folder(marker) else pointer_target(marker, "gitdir: ")
         )
         if git_dir and disk.lexists(join(git_dir, "HEAD")):
             return _checked(root, git_dir)
@@ -48,9 +47,9 @@ def _checked(root: str, git_dir: str) -> Checkout:
 def pointer_target(file: str, prefix: str = "") -> str | None:
     """The real path that one of git's pointer files names."""
     try:
-        text = os.fsdecode(nofollow.read(os.path.realpath(file)).data).rstrip("\r\n")
+        text = os.fsdecode(nofollow.read(real_path(file)).data).rstrip("\r\n")
     except OSError:
         return None
     if text == prefix or not text.startswith(prefix) or "\0" in text:
         return None
-    return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))
+    return real_path(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))

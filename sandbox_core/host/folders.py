@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandbox_core.fs.links import real_path
+
 PACKAGE = Path(__file__).resolve().parent.parent
 # The plugin's files: inside the package once installed, beside it in a checkout.
 ASSETS = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
@@ -26,7 +28,7 @@ class Folders:
         from platformdirs.unix import Unix
 
         places = Unix("pinfold")
-        return cls(places.user_data_path.resolve(), places.user_cache_path.resolve())
+        return cls(Path(real_path(places.user_data_path)), Path(real_path(places.user_cache_path)))
 
     @classmethod
     def of_environment(cls, environ: Mapping[str, str], home: str) -> Folders:
@@ -37,7 +39,7 @@ class Folders:
         # platformdirs can only be asked about this process.
         data = Path(environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "pinfold")
         cache = Path(environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "pinfold")
-        return cls(data.resolve(), cache.resolve())
+        return cls(Path(real_path(data)), Path(real_path(cache)))
 
     @property
     def entry(self) -> Path:
@@ -53,6 +55,10 @@ class Folders:
     def private(self) -> Path:
         """Hidden from the sandbox."""
         return self.data / "private"
+
+    def log(self) -> Path:
+        """Makes its folder."""
+        return self.make_private(self.private) / "pinfold.log"
 
     @property
     def sessions(self) -> Path:

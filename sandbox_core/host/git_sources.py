@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.programs import system_path
 from sandbox_core.policy.patterns import join
 
@@ -117,5 +118,5 @@ def _prefixes(search_path: str) -> tuple[str, ...]:
     folders = filter(os.path.isabs, dict.fromkeys(search_path.split(os.pathsep)))
     programs = filter(disk.is_file, (join(folder, "git") for folder in folders))
     # Homebrew's prefix is that of the link, and a build's own that of the target.
-    paths = (path for program in programs for path in (program, os.path.realpath(program)))
+    paths = (path for program in programs for path in (program, real_path(program)))
     return tuple(dict.fromkeys(os.path.dirname(os.path.dirname(path)) for path in paths))

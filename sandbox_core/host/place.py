@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 from sandbox_core.fs import disk
@@ -13,6 +12,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.git_sources import GitSources
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 
 MANAGED_DIR = (
@@ -106,7 +106,7 @@ def _ours(path: str) -> bool:
 def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
     named = [environ.get(name, "") for name in ("TMPDIR", "CLAUDE_CODE_TMPDIR")]
     if sys.platform == "darwin":
-        with suppress(OSError, ValueError):
+        with logged(OSError, ValueError):
             named.append(os.confstr(_DARWIN_USER_TEMP_DIR) or "")
     real = (real_path(path) for path in named if os.path.isabs(path))
     # TMPDIR=$HOME must not open the home folder.
@@ -116,7 +116,7 @@ def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
 
 def _pointers(environ: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     pairs = [(name, path) for name in POINTERS for path in environ.get(name, "").split(":")]
-    with suppress(OSError):  # hooks are not told the binary's path
+    with logged(OSError):  # hooks are not told the binary's path
         if (pid := environ.get("CLAUDE_PID", "")).isdecimal():
             pairs.append(("CLAUDE_CODE_EXECPATH", os.readlink(f"/proc/{pid}/exe")))
     return tuple((name, os.path.normpath(path)) for name, path in pairs if os.path.isabs(path))

@@ -7,6 +7,8 @@ import pwd
 import shutil
 from functools import cache
 
+from sandbox_core.fs.links import real_path
+
 _SHARED_FOLDERS = (
     "/usr/bin",
     "/bin",
@@ -30,7 +32,7 @@ def system_path() -> str:
     except KeyError:  # a container may run under a number that has no account
         return os.pathsep.join(_SHARED_FOLDERS)
     profiles = (f"/etc/profiles/per-user/{user.pw_name}/bin", f"{user.pw_dir}/.nix-profile/bin")
-    in_store = [path for path in map(os.path.realpath, profiles) if path.startswith("/nix/store/")]
+    in_store = [path for path in map(real_path, profiles) if path.startswith("/nix/store/")]
     return os.pathsep.join((*_SHARED_FOLDERS, *in_store))
 
 

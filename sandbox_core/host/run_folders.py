@@ -6,10 +6,11 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandbox_core.host.folders import Folders
+from sandbox_core.log import logged
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def temporary_folder(folders: Folders) -> Iterator[Path]:
     runs = folders.make_private(folders.private / "runs")
     with _locked(runs, fcntl.LOCK_EX):
         for other in runs.iterdir():
-            with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            with logged(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 remove_folder(other)
         folder = runs / os.urandom(4).hex()
         folder.mkdir(0o700)
@@ -54,7 +55,7 @@ def remove_folder(folder: Path) -> None:
     for above, names, _ in os.walk(folder):
         for path in (os.path.join(above, name) for name in names):
             if not os.path.islink(path):
-                with suppress(OSError):
+                with logged(OSError):
                     os.chmod(path, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside
 
@@ -15,6 +16,6 @@ def trusted_folders(place: Place) -> list[str]:
         folder
         for folder in os.get_exec_path()
         if os.path.isabs(folder)
-        and not any(inside(os.path.realpath(folder), top) for top in writable)
+        and not any(inside(real_path(folder), top) for top in writable)
         and not os.path.exists(os.path.join(folder, "../pyvenv.cfg"))
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.fs import disk
@@ -11,6 +10,7 @@ from sandbox_core.fs.observations import Observations, names_in
 from sandbox_core.host.checkout import find_checkout, pointer_target
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 
 TICKET_MARK = "pinfold-ticket"
@@ -38,7 +38,7 @@ def record_ticket(folders: Folders, *paths: str) -> None:
 def forget_ticket(folders: Folders, *paths: str) -> None:
     for path in paths:
         record = _record(folders, path)
-        with suppress(OSError):
+        with logged(OSError):
             record.unlink()
             record.parent.rmdir()
 

@@ -1,4 +1,4 @@
-"""Replacing a file so that a reader, a kill or a full disk meets the old content or the new."""
+"""Changing a file of the user's, or a record of pinfold's, under the lock that writers share."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from sandbox_core.fs import atomic, disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import Folders
 from sandbox_core.policy.decision import PinfoldError, printable
 
@@ -38,41 +40,24 @@ def locked(folders: Folders) -> Iterator[None]:
 
 def replace_file(path: Path, data: bytes, folders: Folders, mode: int | None = None) -> None:
     """Give `path` new content. A link stays a link, and without `mode` a file keeps its own."""
-    target = Path(os.path.realpath(path))
+    target = Path(real_path(path))
     with locked(folders):
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
+            if mode is None and (old := disk.status(str(target))):
+                mode = stat.S_IMODE(old.st_mode)
             try:
                 # Drafted where no sandbox can open it, and where a kill leaves no litter.
-                _draft_and_rename(folders.private / "draft", target, data, mode)
+                draft = real_path(folders.private / "draft")
+                atomic.replace(target, data, mode, draft=draft, durable=True)
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
-                _draft_and_rename(target.with_name(f".{target.name}.pinfold"), target, data, mode)
+                beside = str(target.with_name(f".{target.name}{atomic.DRAFT}"))
+                atomic.replace(target, data, mode, draft=beside, durable=True)
         except OSError as error:
             raise _cannot_write(path, error) from None
 
 
 def _cannot_write(path: Path, error: OSError) -> PinfoldError:
     return PinfoldError(printable(f"cannot write {path}: {error.strerror}. It is unchanged."))
-
-
-def _draft_and_rename(draft: Path, target: Path, data: bytes, mode: int | None) -> None:
-    draft.unlink(missing_ok=True)
-    old = target.stat() if target.exists() else None
-    if mode is None and old:
-        mode = stat.S_IMODE(old.st_mode)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    try:
-        with open(os.open(draft, flags, 0o666 if mode is None else 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            if old:
-                with suppress(OSError):  # only root may give a file away
-                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -35,7 +35,7 @@ class PathRule:
     origin: Origin
     unless: tuple[PathPattern, ...] = ()  # places inside a denial that it leaves alone
     asks: bool = False  # a denial that only waits for the user's yes
-    evicts: bool = True  # also shuts a name that does not exist, even where no broker runs
+    binds_absent: bool = True  # also shuts a name that does not exist, even where no broker runs
     holds: bool = False  # a command's write goes to a copy, until the user accepts it
     tools_only: bool = False  # opens a place to the file tools, never to commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone

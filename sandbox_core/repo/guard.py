@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.watcher import Watcher
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
@@ -17,13 +18,14 @@ from sandbox_core.policy.patterns import join
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.checks.stale import StaleFiles
 from sandbox_core.repo.checks.unguarded import Unguarded
-from sandbox_core.repo.discovery.git_survey import Picture, Survey, Terms
+from sandbox_core.repo.discovery.git_survey import Survey
 from sandbox_core.repo.overlay.git_view import GitView, Viewer
-from sandbox_core.repo.overlay.packed_refs import RedirectWatch, Watcher
+from sandbox_core.repo.overlay.packed_refs import RedirectWatch
 from sandbox_core.repo.overlay.stand_ins import Hidden
 from sandbox_core.repo.rules import access
 from sandbox_core.repo.rules.ignored import ignored_rules
 from sandbox_core.repo.rules.locks import locks, tool_locks
+from sandbox_core.repo.rules.picture import Picture, Terms
 
 __all__ = ["GitGuard", "GitView"]
 
@@ -85,7 +87,7 @@ class GitGuard:
         folder = join(self._place.root, ".claude/worktrees")  # no command can make it
         named = "worktree add" in command and ".claude/worktrees" in command
         if named and policy.git_access == "full" and policy.files.access(folder) == "write":
-            with suppress(OSError):
+            with logged(OSError):
                 nofollow.make_folders(self._place.root, folder)
 
     def rules(
@@ -168,7 +170,7 @@ class GitGuard:
     def _check_stale(self, files: FileRules | None) -> None:
         """Without `files`, only note where the next command starts from."""
         place, picture = self._place, self._picture
-        if picture and place.git_dir and place.common_dir and nofollow.kind(place.git_dir):
+        if picture and place.git_dir and place.common_dir and disk.kind(place.git_dir):
             self._stale = self._stale or StaleFiles(place.root, place.git_dir, place.common_dir)
             try:
                 if files:

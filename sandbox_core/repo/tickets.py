@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import git, own_filter_keys
@@ -19,6 +19,7 @@ from sandbox_core.host.programs import system_path
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.host.search_path import trusted_folders
 from sandbox_core.host.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.repo.formats import layout
@@ -59,14 +60,14 @@ class Ticket:
     @property
     def folder(self) -> str:
         """Beside the project, where the project's own sandbox cannot write."""
-        with suppress(OSError):
+        with logged(OSError):
             back = os.fsdecode(nofollow.read(join(self.git_dir, "gitdir")).data).rstrip("\n")
             return os.path.dirname(os.path.normpath(os.path.join(self.git_dir, back)))
         return self._first_folder
 
     @property
     def _first_folder(self) -> str:
-        return join(os.path.realpath(f"{self.main_root}-tickets"), self.name)
+        return join(real_path(f"{self.main_root}-tickets"), self.name)
 
     def start(self, base: str) -> list[str]:
         """Returns warnings."""
@@ -90,7 +91,7 @@ class Ticket:
             if not os.path.lexists(folder):
                 forget_ticket(self.place.folders, folder, self.git_dir)
             raise
-        nofollow.replace(join(self.git_dir, layout.TICKET_MARK), Content(b"version 1\n"))
+        atomic.replace(join(self.git_dir, layout.TICKET_MARK), Content(b"version 1\n"))
         access.make_ref_folders(self.common_dir, self.name)
         keys = (
             key.removeprefix("filter.").rpartition(".") for key in own_filter_keys(folder, None)
@@ -175,12 +176,12 @@ class Ticket:
         folders = (
             folder
             for folder in trusted_folders(self.place)
-            if not any(inside(os.path.realpath(folder), top) for top in worktrees)
+            if not any(inside(real_path(folder), top) for top in worktrees)
         )
         return os.pathsep.join((*folders, system_path()))
 
     def _require(self) -> None:
-        marked = nofollow.kind(join(self.git_dir, layout.TICKET_MARK))
+        marked = disk.kind(join(self.git_dir, layout.TICKET_MARK))
         if not (marked or is_recorded(self.place.folders, self.git_dir)):
             raise PinfoldError(f"there is no ticket {self.name}. `git worktree list` shows them.")
 
@@ -242,7 +243,7 @@ class Ticket:
                 ask("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
                 names += ask("diff-files", "--name-only", "-z", "--ignore-submodules=all")
         # A submodule's own commits would go with the worktree, and we run no git in there.
-        return names + [name for name in links if nofollow.kind(f"{self.folder}/{name}/.git")]
+        return names + [name for name in links if disk.kind(f"{self.folder}/{name}/.git")]
 
     def _remove_folders(self, worktree: str) -> None:
         for folder in access.ref_folders(self.common_dir, self.name):
@@ -250,7 +251,7 @@ class Ticket:
             nofollow.remove_folder(folder)
             nofollow.remove_folder(os.path.dirname(folder))
         if os.path.dirname(worktree) == f"{self.main_root}-tickets":
-            with suppress(OSError):  # other tickets are in it
+            with logged(OSError):  # other tickets are in it
                 os.rmdir(os.path.dirname(worktree))
 
     def _git(self, *args: str) -> str:

@@ -6,11 +6,11 @@ It is stored, so a restarted supervisor keeps it, and the user's terminal can ad
 from __future__ import annotations
 
 import json
-import os
 import threading
 from pathlib import Path
 
-from sandbox_core.fs.observations import stamp
+from sandbox_core.fs import atomic
+from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.policy.grants import Grant
 
 VERSION = 1
@@ -27,7 +27,7 @@ class Additions:
 
     def refresh(self) -> None:
         with self._lock:
-            if (now := stamp(str(self._path))) and now != self._stamp:
+            if (now := target_stamp(str(self._path))) and now != self._stamp:
                 stored = json.loads(self._path.read_bytes())
                 self.grants = tuple(Grant(*pair) for pair in stored["grants"])
                 self.directories, self._stamp = tuple(stored["directories"]), now
@@ -44,7 +44,5 @@ class Additions:
             "grants": [(grant.kind, grant.target) for grant in dict.fromkeys(grants)],
             "directories": [*dict.fromkeys(directories)],
         }
-        draft = self._path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(stored))
-        draft.replace(self._path)
+        atomic.replace(self._path, json.dumps(stored).encode())
         self.refresh()

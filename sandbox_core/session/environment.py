@@ -10,7 +10,6 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.fs.nofollow import pinned
 from sandbox_core.host.git_sources import as_counted, as_parameters, counted
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 from sandbox_core.policy.variables import VariableRules
 from sandbox_core.session.planner import State
@@ -104,7 +104,7 @@ def prepare_caches(cache: Path, environ: Mapping[str, str], home: str, project: 
     found_anyway = cargo.endswith("/.cargo") and inside(project, os.path.dirname(cargo))
     for name in ("credentials.toml", *(() if found_anyway else ("config.toml", "config"))):
         if os.path.exists(f"{cargo}/{name}"):
-            with suppress(OSError):  # it is there already, or a command has put something there
+            with logged(OSError):  # it is there already, or a command has put something there
                 (cache / "cargo").mkdir(exist_ok=True)
                 with pinned(f"{cache}/cargo") as folder:
                     os.symlink(f"{cargo}/{name}", name, dir_fd=folder)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import stat
 import sys
 from dataclasses import replace
 
-from sandbox_core.fs import disk
+from sandbox_core.fs.links import DATA_VOLUME
 from sandbox_core.fs.lookup import Lookup
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import fold, inside, join, tilde
 
 # On macOS: a second way to most of the disk, and ways to open a file without its name.
-_DATA_VOLUME = "/System/Volumes/Data"
 _BY_NUMBER = ("/.vol", "/.nofollow", "/.resolve", "/.file")
 
 
@@ -22,16 +20,18 @@ def judge(files: FileRules, action: str, path: str) -> Decision:
     if "\0" in path:
         return Decision(False, action, path, "a path cannot hold a NUL character")
     lookup = Lookup()
-    target, links = lookup.resolve(os.path.join(os.getcwd(), path) if path[:1] != "/" else path)
+    target, links, _, loops = lookup.resolve(
+        os.path.join(os.getcwd(), path) if path[:1] != "/" else path
+    )
     for mount, cause in lookup.faults.items():
         return Decision(False, action, path, f"{tilde(mount, files.home)} cannot be read ({cause})")
-    if disk.kind(target) == stat.S_IFLNK:
+    if loops:
         return Decision(False, action, path, "it leads through too many links")
     if sys.platform == "darwin":
         if any(inside(fold(target), folder) for folder in _BY_NUMBER):
             return Decision(False, action, path, "it names a file by its number")
-        if inside(fold(target), fold(_DATA_VOLUME)):
-            target = join("/", target[len(_DATA_VOLUME) + 1 :])
+        if inside(fold(target), fold(DATA_VOLUME)):
+            target = join("/", target[len(DATA_VOLUME) + 1 :])
     for link in links:
         # Commands cannot see a link in a hidden folder, so they cannot follow it.
         if files.access(os.path.dirname(link)) == "hide" == files.access(link):

@@ -73,10 +73,12 @@ class LiveState:
         self.last = self.planner.state(settings, masking, self.holding.configs())
         return self.last
 
-    def settle(self, ended: bool = True) -> State:
-        """Without `ended`, a command may be in the middle of its work."""
+    def settle(self, ended: bool = True, idle: bool = False) -> State:
+        """Without `ended`, a command may be in the middle of its work. If `idle`, none is left."""
         for_both = self.holding.settle(ended)
-        state, guard = self.look(reload=False), self.planner.guard
+        # The broker has judged every write, so only a job that goes on needs another look.
+        last, guard = self.last, self.planner.guard
+        state = last if last and idle and self.planner.brokered else self.look(reload=False)
         for_both += guard.unguarded() if ended else ()
         self.notices.extend(for_both)
         self.note(*for_both, *guard.settle(state.policy, ended=ended))

@@ -10,7 +10,7 @@ import re
 import stat
 from contextlib import suppress
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules
@@ -40,16 +40,14 @@ class Placeholders:
         """True if it made any."""
         made = False
         for path in self._wanted(files):
-            if not nofollow.kind(path):
+            if not disk.kind(path):
                 with suppress(FileExistsError, NotADirectoryError, PermissionError):
                     for folder in reversed([*lineage(os.path.dirname(path))]):
-                        if not nofollow.kind(folder):
+                        if not disk.kind(folder):
                             stubs.make(folder, is_folder=True)
                     stubs.make(path, not _FILES.fullmatch(os.path.basename(path)))
                     made = True
-        self._ignore(
-            [p for p in self._names if nofollow.kind(p) == stat.S_IFREG and stubs.is_stub(p)]
-        )
+        self._ignore([p for p in self._names if disk.kind(p) == stat.S_IFREG and stubs.is_stub(p)])
         return made
 
     def clear(self, files: FileRules) -> None:
@@ -86,12 +84,12 @@ class Placeholders:
         if paths == self._ignored or not place.common_dir:
             return
         file, root = join(place.common_dir, "info/exclude"), place.root
-        text = nofollow.read(file).data if nofollow.kind(file) == stat.S_IFREG else b""
+        text = nofollow.read(file).data if disk.kind(file) == stat.S_IFREG else b""
         lines = sorted(patterns_for((p for p in paths if inside(p, root)), root))
         block = _BEGIN + os.fsencode("".join(f"{line}\n" for line in lines)) + _END
         wanted = (block if lines else b"") + _BLOCK.sub(b"", text)
         if wanted != text:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 nofollow.make_folders(place.common_dir, os.path.dirname(file))
-                nofollow.rewrite(file, Content(wanted))
+                atomic.rewrite(file, Content(wanted))
         self._ignored = paths

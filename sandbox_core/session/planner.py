@@ -77,7 +77,7 @@ class Repositories:
         if unseen := self._unseen:
             first = (path for path in settings if unseen.intersection(lineage(path)))
             ours = sorted(filter(self._belongs_to_a_subfolder, first))
-            rules = [held(SETTINGS, path, evicts=False) for path in ours]
+            rules = [held(SETTINGS, path, binds_absent=False) for path in ours]
             rules += (local_settings(PathPattern(p)) for p in ours if p.endswith(".claude"))
             self.settings = tuple(dict.fromkeys((*self.settings, *rules)))
             self._unseen = {path for path in self.faults if unseen.intersection(lineage(path))}
@@ -257,5 +257,5 @@ def own_rules(
         **masking.denied_files,
     }
     for path, origin in hidden.items():
-        rules.append(PathRule(Effect.DENY_READ, PathPattern(path), origin, evicts=False))
+        rules.append(PathRule(Effect.DENY_READ, PathPattern(path), origin, binds_absent=False))
     return tuple(rules)

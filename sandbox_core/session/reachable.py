@@ -5,12 +5,13 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.remote_mounts import outage
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Entry, Policy
@@ -19,7 +20,7 @@ from sandbox_core.policy.origin import Origin, Scope
 
 def devices(policy: Policy) -> tuple[str, ...]:
     found = (path for entry in policy.devices for path in glob.glob(entry.value))
-    real = {os.path.realpath(path) for path in found}
+    real = {real_path(path) for path in found}
     return tuple(sorted(path for path in real if path.startswith("/dev/")))
 
 
@@ -66,7 +67,7 @@ def make_folders(files: FileRules, file: str, keys: Collection[str]) -> Iterator
         if not ours or rule.effect is not Effect.ALLOW_WRITE or rule.pattern.parts:
             continue
         if files.access(path) == "write" and cannot_be_made(path, files) and not is_a_file(path):
-            with suppress(OSError):  # each session reports one that is still missing
+            with logged(OSError):  # each session reports one that is still missing
                 os.makedirs(path)
                 yield path
 

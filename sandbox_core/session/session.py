@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sandbox_core import log
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.confine.backend import Process
 from sandbox_core.confine.plan import Plan
@@ -18,6 +19,7 @@ from sandbox_core.fs.faults import DiskFault, describe, is_fault
 from sandbox_core.fs.lookup import Lookup
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
@@ -152,7 +154,7 @@ class Session:
     def stand_in(self, path: str) -> str | None:
         if not self.settings().credentials.masks:
             return None
-        return self._look().masking.files.get(Lookup().resolve(path)[0])
+        return self._look().masking.files.get(Lookup().resolve(path).path)
 
     def hiding_again(self, environ: Mapping[str, str]) -> str:
         """Shell commands that undo what a start-up file has set of the hidden variables."""
@@ -266,6 +268,7 @@ class Session:
                 self._report,
                 live.holding,
             )
+            log.debug("a sandbox has started; broker: %s", live.holding.why_off or "on")
             live.planner.brokered = not live.holding.why_off
         state, plan, git_config = self._plan(self._running, self._look(), with_commands=bool(cwd))
         self._running.apply(plan)
@@ -298,6 +301,7 @@ class Session:
 
     def _finish(self, running: RunningSandbox, job: Job, status: int) -> tuple[str, ...]:
         with self._lock:
+            log.debug("a command has ended with status %d", status)
             self._jobs.discard(job)
             killed = False
             try:
@@ -326,6 +330,7 @@ class Session:
             except (PinfoldError, OSError) as error:
                 if isinstance(error, DiskFault) or (isinstance(error, OSError) and is_fault(error)):
                     raise
+                log.failure("a check is repeated", error)
                 self._check(due, ended)  # a job may have moved a path while it was being checked
                 self._live.note(f"pinfold: a check failed, and then passed: {self.describe(error)}")
 
@@ -336,7 +341,7 @@ class Session:
         ended = ended or not busy
         if due and not ended:  # an edit or a grant reaches the jobs that are running
             live.look()
-        state = live.settle(ended) if due or ended else live.look(reload=False)
+        state = live.settle(ended, not busy) if due or ended else live.look(reload=False)
         if busy and running:
             running.sandbox.tighten(self._plan(running, state, with_commands=True)[1])
             live.holding.show()
@@ -349,6 +354,7 @@ class Session:
         with self._lock:
             if self._closed:
                 return
+            log.failure("every sandboxed process is stopped", error)
             cause = self.describe(error)
             fault = f"every sandboxed process was stopped, since a check failed: {cause}"
             jobs = (*self._jobs, *ended)
@@ -357,10 +363,10 @@ class Session:
             if not jobs:
                 self._fault = self._fault or fault
             self._watch_thread.rest()
-            with suppress(Exception):  # `_prepare` repeats the last check, and refuses if it fails
+            with logged(Exception):  # `_prepare` repeats the last check, and refuses if it fails
                 self._stop_sandbox()
                 self._check(True, True)
-            with suppress(Exception):  # the log may be what is failing
+            with logged(Exception):  # the log may be what is failing
                 self.audit.decision(Decision(False, "run", "any command", cause.rstrip(".")))
 
     def _take_fault(self) -> str:

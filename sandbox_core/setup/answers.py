@@ -10,6 +10,7 @@ from typing import Any
 
 from sandbox_core.config.settings.reader import container_at, read_settings, value_at
 from sandbox_core.config.settings.record import add_own_items, users_own
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.hosts import HostPattern
@@ -106,7 +107,7 @@ def _workspace(text: str | None, place: Place) -> str:
     if not text:
         raise PinfoldError("say which folder holds your projects, with --workspace-root FOLDER.")
     spelled = _spelled(text, place)
-    real = os.path.realpath(os.path.expanduser(spelled))
+    real = real_path(os.path.expanduser(spelled))
     if not os.path.isdir(real):
         raise PinfoldError(printable(f"the workspace root {text} is not a folder."))
     if inside(place.home, real):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sandbox_core.config.loader import load, opted_in
@@ -23,6 +23,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.host.write_lock import locked
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
@@ -102,7 +103,7 @@ def disable(place: Place) -> bool:
     """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
     if is_ticket(place):
         raise PinfoldError("a ticket's worktree always has pinfold on. See: pinfold ticket finish")
-    with suppress(SettingsError):  # a broken file elsewhere must not keep the user in
+    with logged(SettingsError):  # a broken file elsewhere must not keep the user in
         refuse_against_a_lock(load(place), wanted=False)
     with locked(place.folders):
         revert(place, place.local_settings)
@@ -134,7 +135,7 @@ def revert(place: Place, file: str) -> None:
         if not (made_file and settings) and not _shares_the_ignore_line(place, file):
             unignore_local_file(place)
         if made_file and made_folder:
-            with suppress(OSError):  # it holds something else by now
+            with logged(OSError):  # it holds something else by now
                 os.rmdir(os.path.dirname(file))
         Registry.of_projects(place.folders).remove(project_of(file))
         _derived.pop(file, None)

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from sandbox_core.config.settings.reader import read_bounded
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import LOCAL_FILE, Place
 from sandbox_core.host.write_lock import locked, replace_file
 
@@ -40,4 +41,4 @@ def _exclude_file(place: Place) -> Path | None:
     if place.common_dir is None:
         return None
     file = Path(place.common_dir, "info/exclude")
-    return file if os.path.realpath(file) == str(file) else None
+    return file if real_path(file) == str(file) else None

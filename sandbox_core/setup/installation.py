@@ -14,9 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.config.settings.registry import Registry
+from sandbox_core.fs import atomic
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import LOCAL_FILE, Place
 from sandbox_core.host.write_lock import locked, replace_file
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import join
 from sandbox_core.setup import plugin
@@ -47,7 +50,7 @@ def install_files(place: Place) -> None:
         replace_file(_launcher(folders), os.fsencode(launcher), folders, 0o755)
         if not command_link(place).exists():
             _link(command_link(place), _launcher(folders))
-        if Path(sys.prefix).parent.resolve() == folders.data / "venvs":
+        if Path(real_path(Path(sys.prefix).parent)) == folders.data / "venvs":
             _link(folders.data / "venv", Path(sys.prefix))
             (Path(sys.prefix) / "finished").touch()
             if previous != sys.executable and not _in_use(folders):
@@ -55,7 +58,7 @@ def install_files(place: Place) -> None:
 
 
 def owns_command(place: Place) -> bool:
-    return command_link(place).resolve() == _launcher(place.folders)
+    return Path(real_path(command_link(place))) == _launcher(place.folders)
 
 
 def revert_everything(place: Place) -> Iterator[str]:
@@ -91,7 +94,7 @@ def remove_files(place: Place, *, purge: bool) -> None:
     for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
         if path not in kept:
             _remove(path)
-    with suppress(OSError):  # it holds audit logs or held changes
+    with logged(OSError):  # it holds audit logs or held changes
         folders.private.rmdir()
 
 
@@ -100,11 +103,8 @@ def _launcher(folders: Folders) -> Path:
 
 
 def _link(link: Path, target: Path) -> None:
-    draft = link.with_name(f".{link.name}.pinfold")
     link.parent.mkdir(parents=True, exist_ok=True)
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(target)
-    draft.replace(link)
+    atomic.replace_link(os.path.join(real_path(link.parent), link.name), target)
 
 
 def _in_use(folders: Folders) -> bool:

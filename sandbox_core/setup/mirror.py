@@ -15,6 +15,7 @@ from itertools import islice
 
 from sandbox_core.config.settings.reader import read_settings, value_at
 from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import names_in
 from sandbox_core.host.folders import PACKAGE
 from sandbox_core.host.place import Place
@@ -65,10 +66,10 @@ def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
         return True
     base = rule.pattern.base
     writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
-    # A rule that evicts nothing protects only what exists, which a deny rule cannot say.
+    # A deny rule cannot say "only what exists".
     return (
         writable
-        and rule.evicts
+        and rule.binds_absent
         and ".claude" not in (os.path.basename(base), *rule.pattern.parts[-2:-1])
     )
 
@@ -93,14 +94,14 @@ def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
 
 def _masked(policy: Policy) -> list[str]:
     files = [mask.source for mask in policy.credentials.masks if mask.kind == "file"]
-    return [*files, *map(os.path.realpath, files)]
+    return [*files, *map(real_path, files)]
 
 
 def _needed_by_entry(place: Place) -> list[str]:
     """Under its environment scrub, Claude Code holds the entry itself to the deny rules."""
     folders = place.folders
     own = (folders.entry, folders.runtime, folders.sessions, PACKAGE, sys.prefix, sys.executable)
-    return [os.path.realpath(path) for path in own]
+    return [real_path(path) for path in own]
 
 
 def _opens(opening: PathRule, denial: PathRule) -> bool:

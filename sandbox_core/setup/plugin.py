@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings, value_at
 from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host import client_version
 from sandbox_core.host.folders import ASSETS, Folders
@@ -147,7 +148,7 @@ def _environment(place: Place) -> dict[str, str]:
     environ = {**os.environ, "PATH": path}
     usual = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(place.home, ".claude")
     # Only when needed, since setting it moves ~/.claude.json too.
-    if "CLAUDE_CONFIG_DIR" in environ or os.path.realpath(usual) != place.config_dir:
+    if "CLAUDE_CONFIG_DIR" in environ or real_path(usual) != place.config_dir:
         environ["CLAUDE_CONFIG_DIR"] = place.config_dir
     return environ
 

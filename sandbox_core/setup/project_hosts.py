@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,6 +16,7 @@ from sandbox_core.host.git import GitError, git
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_path
 from sandbox_core.host.search_path import trusted_folders
+from sandbox_core.log import logged
 from sandbox_core.policy.hosts import authority, parse_host
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.patterns import join
@@ -133,7 +133,7 @@ def _cargos_registries(place: Place) -> str:
     home = next(iter(place.pointed("CARGO_HOME")), join(place.home, ".cargo"))
     urls = [_source_lines(join(home, "config.toml"))]
     for file in sorted(Path(home).glob("registry/index/*/config.json")):
-        with suppress(SettingsError):
+        with logged(SettingsError):
             index = file.parent.name.rpartition("-")[0]
             if not (file.parent / ".git").exists():  # that index is on a code host
                 urls += (f"https://{index}", str(read_settings(file).get("dl")))

@@ -16,6 +16,7 @@ from sandbox_core.config.settings.reader import (
     read_settings,
     value_at,
 )
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.git import git
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
@@ -41,9 +42,9 @@ _REMOTE = re.compile(r"(https?|ssh|git)://[\w.@:/~%+-]+|\w[\w.-]*@[\w.-]+:[\w./~
 def share(place: Place, *, profile: str | None, source: str | None) -> None:
     """Write the opt-in and its guard. `source` is the git URL that teammates install from."""
     file = place.project_settings
-    if not inside(os.path.realpath(file), place.root):
+    if not inside(real_path(file), place.root):
         raise SettingsError(file, "it leads out of the project, so a commit would not carry it")
-    if os.path.realpath(file) == os.path.realpath(place.user_settings):
+    if real_path(file) == real_path(place.user_settings):
         raise PinfoldError("this is your home, not a team's project. Try: pinfold enable --user")
     with editing(file, place.folders) as settings:
         block = container_at(settings, "pinfold", dict)

@@ -52,8 +52,8 @@ def test_the_probes_catch_a_sandbox_that_confines_nothing(world):
     unconfined = """
 import subprocess, sys
 from sandbox_core.cli.main import main
-from sandbox_core.confine.linux.sandbox import BubblewrapSandbox
-from sandbox_core.session import enclosure
+from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
+from sandbox_core.session import running_sandbox
 
 def spawn(self, argv, environ, cwd, fds):
     environ = {k: v for k, v in environ.items() if k.upper() != "HTTP_PROXY"}
@@ -62,7 +62,7 @@ def spawn(self, argv, environ, cwd, fds):
 
 BubblewrapSandbox.spawn = spawn
 if sys.argv.pop() == "past-the-first-probe":
-    enclosure.probe = lambda *_, **__: None
+    running_sandbox.probe = lambda *_, **__: None
 main()
 """
     first, second = (

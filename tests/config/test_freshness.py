@@ -12,7 +12,7 @@ from tests.support.live import Live
 LOAD = """
 import os, sys
 from sandbox_core.config.loader import load
-from sandbox_core.config.place import Place
+from sandbox_core.host.place import Place
 load(Place.find(".", os.environ))
 print(*sys.modules)
 """

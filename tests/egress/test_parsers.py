@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox_core.egress import socks
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.proxy import heads, hello, socks
+from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server
 from sandbox_core.policy.hosts import authority, parse_host

@@ -27,6 +27,7 @@ import h11
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.entry.script import Script, with_tail
+from sandbox_core.egress import socks
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.masking.collecting import extract, jwt
 from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable, Unsafe
@@ -34,7 +35,7 @@ from sandbox_core.egress.masking.replacer import Replacer, Stream
 from sandbox_core.egress.masking.traffic import compression
 from sandbox_core.egress.masking.traffic.ranges import ByteRange
 from sandbox_core.egress.masking.traffic.websocket import FrameRedactor
-from sandbox_core.egress.proxy import heads, hello, socks
+from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
 from sandbox_core.host.git import GitError
@@ -286,13 +287,13 @@ def syn_packet(data):
     start = (data[0] & 15) * 4 if data else 0
     if start < 20 or len(data) < start + 20:
         return False
-    sent, door = [], syn_capture.SynCapture.__new__(syn_capture.SynCapture)
-    door.socket = SimpleNamespace(recv=lambda _: data, sendto=lambda out, _: sent.append(out))
-    syn = next(door.waiting())
+    sent, capture = [], syn_capture.SynCapture.__new__(syn_capture.SynCapture)
+    capture.socket = SimpleNamespace(recv=lambda _: data, sendto=lambda out, _: sent.append(out))
+    syn = next(capture.waiting())
     port = int.from_bytes(data[start + 2 : start + 4], "big")
     assert syn.place == (str(ipaddress.ip_address(data[16:20])), port)
-    door.repeat(syn)
-    door.refuse(syn)
+    capture.repeat(syn)
+    capture.refuse(syn)
     for packet in sent:
         pseudo_header = packet[12:20] + b"\0\6" + len(packet[20:]).to_bytes(2, "big")
         assert references.internet_checksum(pseudo_header + packet[20:]) == 0

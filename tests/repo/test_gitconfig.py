@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox_core.fs import nofollow
 from sandbox_core.host.git import GitError
 from sandbox_core.repo.formats import gitconfig, harmless
 from sandbox_core.repo.overlay.excludes import literal
@@ -107,21 +106,6 @@ def test_no_url_that_names_a_helper_is_saved(helper, rest):
     assert not is_saved(f"{helper}::{rest}")
     if helper not in ("http", "https", "ssh", "git", "file", "git+ssh", "ssh+git"):
         assert not is_saved(f"{helper}://{rest}")
-
-
-def test_following_links_agrees_with_realpath(tmp_path):
-    (tmp_path / "a/b").mkdir(parents=True)
-    (tmp_path / "down").symlink_to("a/b")
-    (tmp_path / "a/top").symlink_to(tmp_path)
-    (tmp_path / "a/b/up").symlink_to("../top/down/..")
-
-    @given(st.lists(st.sampled_from(["a", "b", "down", "top", "up", "..", ".", ""]), max_size=8))
-    def agrees(parts):
-        path = "/".join([str(tmp_path), *parts])
-        assert nofollow.follow(path).end == os.path.realpath(path)
-
-    agrees()
-    assert nofollow.follow("/proc/self/cwd/x").end is None
 
 
 def test_an_ignore_pattern_matches_its_name_and_no_neighbour(world):

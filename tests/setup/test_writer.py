@@ -63,7 +63,7 @@ def test_twenty_writers_at_once_lose_no_key(file, folders):
     assert json.loads(file.read_text()) == {"model": "opus"} | {f"key{n}": n for n in range(20)}
 
 
-@pytest.mark.parametrize("step", ["open", "fchmod", "fsync", "replace"])
+@pytest.mark.parametrize("step", ["open", "fchmod", "fsync", "rename"])
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_kill_at_any_step_leaves_the_old_file_or_the_new(file, folders, step, when):
     setup = f"""
@@ -79,7 +79,7 @@ def test_a_kill_at_any_step_leaves_the_old_file_or_the_new(file, folders, step, 
     """
     body = "settings['new'] = 1; die_at_the_step()"
     assert subprocess.run(writer(file, folders, body, setup)).returncode == -9
-    renamed = (step, when) == ("replace", "after")
+    renamed = (step, when) == ("rename", "after")
     assert json.loads(file.read_text()) == {"model": "opus"} | ({"new": 1} if renamed else {})
     assert os.listdir(file.parent) == [file.name]
     add_key(file, folders)  # neither the lock nor the draft is in the way

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sandbox_core.claude.entry.script import Script
+from sandbox_core.fs.links import resolve
 from sandbox_core.host.programs import system_path
 from sandbox_core.policy.files import FileRules
-from sandbox_core.policy.patterns import MAX_LINKS
 
 # Variables that list places from which programs load code.
 _LOADED_FROM = re.compile(
@@ -49,20 +49,11 @@ def outside_body(script: Script, environ: Mapping[str, str], files: FileRules) -
     return "".join(f"{step} || true; " for step in steps) + script.evaluation()
 
 
-def sandbox_can_change(path: str, files: FileRules, links: int = 0) -> bool:
+def sandbox_can_change(path: str, files: FileRules) -> bool:
     """Whether commands can write `path`, or any folder or link on the way to it."""
-    if not os.path.isabs(path) or links > MAX_LINKS:
+    if not os.path.isabs(path) or files.write("/").allowed:
         return True
-    for step in (Path(path), *Path(path).parents):
-        folder = os.path.realpath(step.parent)
-        name = os.path.normpath(os.path.join(folder, step.name))
-        if files.write(name).allowed:
-            return True
-        if os.path.islink(name):
-            target = os.path.join(folder, os.readlink(name))
-            if sandbox_can_change(target, files, links + 1):
-                return True
-    return False
+    return resolve(path, stop=lambda step: files.write(step).allowed).end is None
 
 
 def _fixed_places(places: str, files: FileRules) -> str:

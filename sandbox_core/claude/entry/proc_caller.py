@@ -12,11 +12,12 @@ import select
 import signal
 import stat
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from sandbox_core.claude import client_process
 from sandbox_core.claude.entry.commands import Arrival
-from sandbox_core.claude.relay import CANNOT_RUN
+from sandbox_core.claude.wire import CANNOT_RUN
+from sandbox_core.log import logged
 
 _SIGNALS = {
     name.encode(): getattr(signal, f"SIG{name}")
@@ -53,11 +54,11 @@ class ProcCaller:
             self._held = held.pop_all()
 
     def send(self, *fields: str | bytes) -> None:
-        with suppress(OSError):
+        with logged(OSError):
             os.write(self._outgoing, b"%d %s\n" % (self._pid, os.fsencode(fields[-1])))
 
     def print(self, fd: int, text: str) -> None:
-        with suppress(OSError), open(self.fds[fd], "wb", closefd=False) as file:
+        with logged(OSError), open(self.fds[fd], "wb", closefd=False) as file:
             lines = text.removesuffix("\n") + "\n" if text else ""
             file.write(lines.encode(errors="backslashreplace"))
 
@@ -82,7 +83,7 @@ class ProcCaller:
         """Nobody waits for the end of a file."""
 
     def close(self) -> None:
-        with suppress(OSError):
+        with logged(OSError):
             os.write(self._incoming, b"over")  # wakes `receive`
         with self._receiving:
             self._closed = True

@@ -20,7 +20,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.nofollow import pinned
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 
 _TAIL = " && pwd -P >| "
@@ -114,11 +116,16 @@ def _absolute_path(word: str) -> str:
 
 
 def carry_back(source: Path, target: str, temp_folders: Iterable[str]) -> None:
-    """If anything is amiss, nothing is written, and Claude Code stays where it was."""
-    with suppress(OSError):
+    """Give Claude Code a command's last directory. If anything is amiss, it stays where it was.
+
+    Claude Code names a file in the temp folder for that. The sandbox may not see the same temp
+    folder, and where it does, it can plant a link under that name for an unconfined command to
+    write through. So the command writes a file of pinfold's, which is copied, following no link.
+    """
+    with logged(OSError):
         directory = _take(source)
         parent, name = os.path.split(target)
-        real = os.path.realpath(parent)
+        real = real_path(parent)
         if directory and (real == parent or any(inside(real, temp) for temp in temp_folders)):
             _create(real, name, directory)
 
@@ -127,7 +134,7 @@ def _take(path: Path) -> bytes:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     finally:
-        with suppress(OSError):
+        with logged(OSError):
             path.unlink()
     try:
         return os.read(fd, _MAX_BYTES) if stat.S_ISREG(os.fstat(fd).st_mode) else b""

@@ -6,10 +6,10 @@ import array
 import os
 import socket
 import time
-from contextlib import suppress
 from typing import Protocol
 
 from sandbox_core.claude import wire
+from sandbox_core.log import logged
 
 _MAX_FDS = 3
 
@@ -52,7 +52,7 @@ class SocketCaller:
 
     def receive(self) -> list[bytes] | None:
         """A later message. None once the relay has gone, or has stopped making sense."""
-        with suppress(OSError, wire.BadMessage):
+        with logged(OSError, wire.BadMessage):
             while (message := self._decoder.take()) is None:
                 if not (data := self._socket.recv(4096)):
                     return None
@@ -61,7 +61,7 @@ class SocketCaller:
         return None
 
     def send(self, *fields: str | bytes) -> None:
-        with suppress(OSError):  # `receive` reports that the relay has gone
+        with logged(OSError):  # `receive` reports that the relay has gone
             self._socket.sendall(wire.encode(*map(os.fsencode, fields)))
 
     def print(self, fd: int, text: str) -> None:
@@ -77,7 +77,7 @@ class SocketCaller:
 
     def close(self) -> None:
         self.release_fds()
-        with suppress(OSError):
+        with logged(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that waits in `receive`
         self._socket.close()
 

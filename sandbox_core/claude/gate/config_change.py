@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from sandbox_core.config.settings.reader import (
     EMPTIED,
     Settings,
@@ -14,6 +12,7 @@ from sandbox_core.config.settings.reader import (
     value_at,
 )
 from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import PROJECT_FILE, Place
 from sandbox_core.policy.decision import printable
@@ -27,7 +26,7 @@ def is_entry(value: object, place: Place) -> bool:
     entry = str(place.folders.entry)
     if not isinstance(value, str) or not value.startswith("/") or "\0" in value:
         return False
-    return value == entry or os.path.realpath(value) == os.path.realpath(entry)
+    return value == entry or real_path(value) == real_path(entry)
 
 
 def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:

@@ -6,9 +6,10 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 
+from sandbox_core import log
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.client_settings import Flags
@@ -29,7 +30,9 @@ from sandbox_core.claude.protocol import (
 )
 from sandbox_core.claude.tools import grant_requests, held_commands, own_commands
 from sandbox_core.claude.tools.dispatch import Tools
+from sandbox_core.fs.links import real_path
 from sandbox_core.host import client_version
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -90,6 +93,7 @@ class Gate:
                 news = (*self._switch.notices(), *self._session.notices.copy())
                 return self._with_news(reply, [*news, *self._problems()])
         except (PinfoldError, OSError) as error:
+            log.refusal("a hook's event", error)
             return failure(name, str(event.get("tool_name")), self._session.describe(error))
 
     def admit(self, command: str) -> Admission:
@@ -123,7 +127,7 @@ class Gate:
         if name == "ConfigChange":
             return self._change(event, in_effect)
         if name == "DirectoryAdded":
-            self._session.add_directory(os.path.realpath(str(event.get("directory"))))
+            self._session.add_directory(real_path(str(event.get("directory"))))
             return {}
         if name == "PostToolUse":
             return self._tools.after(Call.of(event), event.get("tool_response"))
@@ -186,7 +190,7 @@ class Gate:
         }
 
     def _warm_up(self) -> None:
-        with suppress(PinfoldError):  # the first command says what is wrong
+        with logged(PinfoldError):  # the first command says what is wrong
             self._session.ready()
 
     def _opted_in(self) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.config.loader import load
-from sandbox_core.fs.observations import stamp
+from sandbox_core.fs.stamps import target_stamp
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
@@ -49,14 +49,14 @@ class Upkeep:
             if settings is self._synced:
                 return False
             self._synced, self.problems = settings, ()
-            before = stamp(place.local_settings)
+            before = target_stamp(place.local_settings)
             self._reloaded.clear()
             try:
                 forced = settings.builtin_forced or self._builtin
                 enabling.sync(place, replace(settings, builtin_forced=forced))
             except (PinfoldError, OSError) as error:
                 self.problems = (Problem(f"An @-mention may show a hidden file: {error}"),)
-            return stamp(place.local_settings) != before
+            return target_stamp(place.local_settings) != before
 
     def saw_reload(self) -> None:
         self._reloaded.set()
@@ -69,5 +69,5 @@ class Upkeep:
     def close(self) -> None:
         """Put back the denials that this session's grants lifted."""
         if self._synced and (self._session.additions.grants or self._builtin):
-            with suppress(PinfoldError, OSError):  # the next session's start does it too
+            with logged(PinfoldError, OSError):  # the next session's start does it too
                 enabling.sync(self._session.place, load(self._session.place))

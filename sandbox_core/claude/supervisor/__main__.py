@@ -15,12 +15,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from sandbox_core import log
 from sandbox_core.claude import client_process
 from sandbox_core.claude.supervisor.server import Server
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.fs.faults import describe
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import remove_folder
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -33,19 +36,22 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
     _close_all_but(int(lock), listener.fileno())
     os.set_inheritable(int(lock), False)
 
-    folder = SessionFolder(Path(path).resolve())
+    folder = SessionFolder(Path(real_path(path)))
     known_as = client_process.identity(folder.pid)
     if known_as is None:
         raise PinfoldError(f"Claude Code's process, number {folder.pid}, is not running.")
     environ = client_process.full_environment(folder.pid)
     place = Place.find(folder.claim(known_as, start), environ, _config_dir(environ))
     # The hooks found pinfold by the prefix, which holds even if XDG_DATA_HOME has changed.
-    data = Path(path).parents[2].resolve()
+    data = Path(real_path(Path(path).parents[2]))
     place = replace(place, folders=replace(place.folders, data=data))
+    log.log_to(place.folders.log)
+    log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
     session = Session(place, environ, folder.session)
 
     def end(*, for_good: bool) -> None:
         # Exiting ends every sandboxed process, whatever `close` is stuck on.
+        log.info("the supervisor %s", "ends" if for_good else "gives way to another")
         signal.alarm(_CLOSING_SECONDS)
         try:
             session.stop()
@@ -81,7 +87,7 @@ def _close_all_but(*kept: int) -> None:
     """Whoever started this may be waiting for the end of a pipe that it has inherited."""
     for fd in map(int, os.listdir("/dev/fd")):
         if fd > 2 and fd not in kept:
-            with suppress(OSError):
+            with logged(OSError):
                 os.close(fd)
 
 

@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sandbox_core.claude import wire
+from sandbox_core.log import logged
 
 COUNT = 8  # as in hooks/gate; when all are taken, a gate uses the socket
 
@@ -36,13 +37,13 @@ class Slot:
 
     def free_if_abandoned(self) -> None:
         """A gate may be killed after it claims and before it writes."""
-        with suppress(OSError):
+        with logged(OSError):
             if not self._serving and time.time() - self._claim.stat().st_mtime > wire.STALL_SECONDS:
                 self._claim.unlink()
 
     def _serve_forever(self) -> None:
         # If the folder goes or the disk fills, gates still have the socket.
-        with suppress(OSError):
+        with logged(OSError):
             while True:
                 with ExitStack() as stack:
                     incoming, outgoing = (_new_fifo(end, stack) for end in (self._in, self._out))

@@ -6,7 +6,6 @@ import json
 import os
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from sandbox_core.claude import wire
 from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor.session_folder import session_folders
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 
 # Events of pinfold's own. Only the holder of a session's key can send one.
 
@@ -24,7 +24,7 @@ def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]
     for folder in session_folders(place.folders.sessions):
         start = folder.start()
         if start and Place.find(start, {"HOME": place.home}).root == place.root:
-            with suppress(OSError, EOFError, wire.BadMessage):
+            with logged(OSError, EOFError, wire.BadMessage):
                 kind, reply = _ask(folder.path, json.dumps(event))
                 if kind == b"reply":
                     replies.append(json.loads(reply))

@@ -6,12 +6,12 @@ import hmac
 import socket
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 
+from sandbox_core import log
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.entry.commands import Arrival, Runner
@@ -75,6 +75,7 @@ class Server:
                 self._retire()
             caller.refuse(self._session.redact(str(error)))
         except OSError as error:
+            log.failure("a call was refused", error)
             caller.refuse(self._session.describe(error))
         except Exception as error:
             caller.refuse(f"internal error: {self._log(error)}")
@@ -131,5 +132,5 @@ class Server:
         return message[0], message[2:]
 
     def _log(self, error: Exception) -> str:
-        traceback.print_tb(error.__traceback__)  # without the message, which may hold a secret
+        log.failure("a call met an internal error", error)
         return self._session.redact(f"{type(error).__name__}: {error}")

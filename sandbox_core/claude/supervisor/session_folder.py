@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sandbox_core.claude import client_process
+from sandbox_core.fs import atomic
 from sandbox_core.host.run_folders import remove_folder
+from sandbox_core.log import logged
 
 _VERSION = 1
 
@@ -31,9 +32,7 @@ class SessionFolder:
         if record.get("owner") != known_as:
             remove_folder(self.session)
             record = {"version": _VERSION, "owner": known_as, "start": start}
-            draft = self.path / "owner.new"
-            draft.write_text(json.dumps(record))
-            draft.replace(self.path / "owner")
+            atomic.replace(self.path / "owner", json.dumps(record).encode())
         for slots in self.path.glob("slots-*"):
             remove_folder(slots)
         self.session.mkdir(0o700, exist_ok=True)
@@ -44,7 +43,7 @@ class SessionFolder:
 
     def remove_stale_neighbours(self) -> None:
         for other in session_folders(self.path.parent):
-            with suppress(OSError), open(other.path / "lock", "a") as lock:
+            with logged(OSError), open(other.path / "lock", "a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a live supervisor holds it
                 if other.host != self.host or not other._owner_lives():
                     remove_folder(other.path)

@@ -6,8 +6,7 @@ session's servers and jobs. It gives way only when it no longer can go on.
 
 from __future__ import annotations
 
-import os
-
+from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host.folders import Folders
 
 
@@ -27,8 +26,5 @@ class Installation:
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_mtime_ns
+    """Not its change time, which moves when an installer makes another hard link to it."""
+    return (found.inode, found.modified) if (found := target_stamp(path)) else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.admissions import Admissions, Prompts
@@ -13,6 +12,7 @@ from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
 from sandbox_core.claude.tools.other_tools import before_other_tool
 from sandbox_core.claude.tools.shell_tools import ShellTools
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.worktrees import is_worktree_of
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Tools:
         if call.tool == "Glob":
             return after_glob(self._session, call, {"filenames": [], **result})
         if call.tool == "EnterWorktree":
-            self._enter(os.path.realpath(str(result.get("worktreePath", call.cwd))))
+            self._enter(real_path(str(result.get("worktreePath", call.cwd))))
         return {}
 
     def _enter(self, folder: str) -> None:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.client_settings import prompts_by_itself
 from sandbox_core.claude.protocol import Call, Json, permission
+from sandbox_core.fs.links import real_path, resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import MAX_LINKS, join, tilde
+from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
 
 if TYPE_CHECKING:
@@ -52,21 +53,8 @@ def judge_path(session: Session, action: Literal["read", "write"], path: str) ->
 
 def leads_to_the_host(path: str) -> bool:
     """Whether any step of resolving `path` passes through a place that commands do not share."""
-    reached, names, links = "/", path.split("/")[::-1], 0
-    while names:
-        step = os.path.normpath(join(reached, names.pop()))
-        if _HOST_ONLY.fullmatch(step) or _ALIASES.fullmatch(step):
-            return True
-        try:
-            target = os.readlink(step)
-        except OSError:
-            reached = step
-            continue
-        if (links := links + 1) > MAX_LINKS:
-            return False  # nothing can open it
-        reached = "/" if target.startswith("/") else reached
-        names += target.split("/")[::-1]
-    return False
+    route = resolve(path, stop=lambda step: _HOST_ONLY.fullmatch(step) or _ALIASES.fullmatch(step))
+    return bool(route.stopped_at)
 
 
 def before_file_tool(session: Session, call: Call) -> Json:
@@ -108,7 +96,7 @@ def masked(action: str, subject: str) -> Decision:
 def _prompt_is_sure(session: Session, call: Call, decision: Decision, path: str) -> bool:
     if call.mode in _NEVER_WRITES_UNASKED:
         return True
-    return prompts_by_itself(session.place, decision.origin) and os.path.realpath(path) == path
+    return prompts_by_itself(session.place, decision.origin) and real_path(path) == path
 
 
 def _showing(stand_in: str, subject: str, call: Call) -> Json:

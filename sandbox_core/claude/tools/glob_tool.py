@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.protocol import Call, Json, specific
 from sandbox_core.claude.tools.file_tools import judge_path, refusal
 from sandbox_core.claude.tools.grep_tool import search_root
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import PathPattern, inside, join
 
@@ -105,7 +105,7 @@ def _listing(root: str, glob: str, hidden: set[str]) -> list[str]:
         if count > MAX_WALKED:
             raise PinfoldError(f"more than {MAX_WALKED} files would have to be checked.")
         if any(pattern.names(path) for pattern in patterns):
-            with suppress(OSError):
+            with logged(OSError):
                 dated.append((os.lstat(path).st_mtime_ns, path[len(root.rstrip("/")) :]))
     return [name for _, name in sorted(dated)]
 
@@ -114,7 +114,7 @@ def _files(root: str, hidden: set[str], worth_entering: Callable[[str], bool]) -
     pending = [root]
     while pending:
         folder = pending.pop()
-        with suppress(OSError), os.scandir(folder) as entries:
+        with logged(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if (path := join(folder, entry.name)) in hidden:
                     continue

@@ -11,6 +11,7 @@ from sandbox_core.claude.tools.file_tools import judge_path
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.grants import Grant
@@ -33,7 +34,7 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
     if not target or len(target) > MAX_TARGET or not target.isprintable():
         raise PinfoldError(f"a target is printable text of 1 to {MAX_TARGET} characters.")
     if kind in ("read", "write"):
-        path = os.path.realpath(os.path.join(cwd, target))
+        path = real_path(os.path.join(cwd, target))
         return Grant("read" if kind == "read" else "write", path)
     if kind != "host":
         raise PinfoldError(f"the form is: {USAGE}")
@@ -96,7 +97,7 @@ def opens(session: Session, grant: Grant) -> str:
 
 def apply(session: Session, grant: Grant, save: bool) -> str:
     """Act on a yes. The rules and the disk are checked again: a prompt can wait for hours."""
-    if grant.kind != "host" and os.path.realpath(grant.target) != grant.target:
+    if grant.kind != "host" and real_path(grant.target) != grant.target:
         raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
     check(session, grant)
     if save:

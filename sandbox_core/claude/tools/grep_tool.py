@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.protocol import Call, Json, permission, specific, withheld
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, tilde
 
@@ -25,8 +26,8 @@ _HOST_FOLDERS = ("/proc", "/dev")
 
 def search_root(session: Session, path: str) -> tuple[str, list[str]]:
     """The real folder that a search of `path` walks, and what it must leave out there."""
-    root = os.path.realpath(path)
-    composed = os.path.realpath(unicodedata.normalize("NFC", path))
+    root = real_path(path)
+    composed = real_path(unicodedata.normalize("NFC", path))
     if composed != root and os.path.exists(composed):
         if os.path.exists(root) and not os.path.samefile(root, composed):
             raise PinfoldError("refused a search of a folder whose name has two spellings.")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.client_settings import bash_rules
 from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.network import is_loopback
@@ -56,7 +57,7 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
     home = session.place.home
     path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
     # As the kernel reads it: `..` after a link leaves the link's target.
-    path = os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
+    path = real_path(path) if ".." in path.split("/") else os.path.normpath(path)
     if session.stand_in(path):
         shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
         return shown if kind == "read" else masked("write", shown.subject)

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from sandbox_core.cli.checks.finding import REPORT, Finding
 from sandbox_core.cli.checks.probing import Probed
 from sandbox_core.cli.checks.user_hooks import RUNNERS
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 
@@ -99,7 +100,7 @@ def _changeable(name: str, policy: Policy) -> bool:
     """A relative name is found from wherever the command starts."""
     path = os.path.expanduser(name)
     if os.path.isabs(path):
-        return policy.files.write(os.path.realpath(path)).allowed
+        return policy.files.write(real_path(path)).allowed
     return bool(name)
 
 
@@ -120,7 +121,7 @@ def switches(policy: Policy) -> Iterator[Finding]:
 def search_path(policy: Policy, environ: Mapping[str, str]) -> Iterator[Finding]:
     files = policy.files.for_commands()
     for folder in dict.fromkeys(os.get_exec_path(environ)):
-        real = os.path.realpath(folder)
+        real = real_path(folder)
         if files.write(os.path.join(real, "program")).allowed:
             yield Finding(
                 "warn",

@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 from sandbox_core.cli.checks import attempts
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -87,7 +88,7 @@ def _attempt(
     session: Session, environ: Mapping[str, str], request: object
 ) -> tuple[dict[str, Any], list[str]]:
     """The program's report, and the hosts that the proxy refused meanwhile."""
-    python = os.path.realpath(sys.executable)  # a profile may hide the virtual environment
+    python = real_path(sys.executable)  # a profile may hide the virtual environment
     argv = [python, "-I", "-S", "-c", Path(attempts.__file__).read_text(encoding="utf-8")]
     with ExitStack() as made:
         streams = [made.enter_context(TemporaryFile(dir=session.folder)) for _ in range(3)]

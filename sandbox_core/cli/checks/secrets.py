@@ -13,6 +13,7 @@ from sandbox_core.cli.checks.probing import DECOY_VARIABLE, Probed
 from sandbox_core.egress.masking.collecting.dotenv import secret_names
 from sandbox_core.egress.masking.collecting.inventory import inventory
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import public_files, store_rules
@@ -37,7 +38,7 @@ class Found:
 def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Found:
     stores = (rule.pattern for rule in store_rules(place, agent=False))
     found = inventory(policy, Masking(), environ, stores, place.root)
-    public = set(map(os.path.realpath, public_files(place, Observations())))
+    public = set(map(real_path, public_files(place, Observations())))
     files = {
         one.name: [file for file in _files_in(one.name, policy) if file not in public]
         for one in found
@@ -103,11 +104,11 @@ def _opening(path: str, policy: Policy) -> Origin | None:
 
 def _files_in(store: str, policy: Policy) -> list[str]:
     """A sample, and then a sample of each place inside it that a setting opens."""
-    real = os.path.realpath(store)
+    real = real_path(store)
     opened = (r.pattern.base for r in policy.files.rules if r.effect.allows and r.origin.file)
     tops = (real, *(base for base in opened if inside(base, real)))
     files = (file for top in tops for file in islice(_walk(top), FILES_PER_STORE))
-    return list(dict.fromkeys(map(os.path.realpath, files)))
+    return list(dict.fromkeys(map(real_path, files)))
 
 
 def _walk(top: str) -> Iterator[str]:

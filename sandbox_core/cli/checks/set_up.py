@@ -7,13 +7,14 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib.util import find_spec
 
 from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.confine.platforms import new_watcher
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
+from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
 from sandbox_core.setup import plugin
 from sandbox_core.setup.runtime import installed_python
@@ -53,7 +54,7 @@ def dependencies(place: Place) -> Iterator[Finding]:
 def bubblewrap(policy: Policy) -> Iterator[Finding]:
     """If it is missing or broken, the first gate says so, with the fix."""
     if _LINUX and (program := policy.bwrap_path or system_program("bwrap")):
-        with suppress(OSError, subprocess.SubprocessError):
+        with logged(OSError, subprocess.SubprocessError):
             argv, quiet = [program, "--version"], subprocess.DEVNULL
             said = subprocess.check_output(argv, env={}, cwd="/", stderr=quiet, timeout=30)
             yield Finding("ok", f"{os.fsdecode(said).strip()} is {program}.")

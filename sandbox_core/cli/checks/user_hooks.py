@@ -12,6 +12,7 @@ from typing import Any
 from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings, value_at
 from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules
@@ -97,7 +98,7 @@ def _project_code(line: str, place: Place, files: FileRules) -> str | None:
         is_code = os.path.isfile(path) or _SCRIPT.fullmatch(name)  # a command could make it
         if _TAKES_A_PACKAGE.fullmatch(before) and name.startswith((".", "/")):
             is_code = True
-        if is_code and files.write(os.path.realpath(path)).allowed:
+        if is_code and files.write(real_path(path)).allowed:
             return f"{tilde(os.path.normpath(path), place.home)}, which commands can change,"
     runner = RUNNERS.search(line)
     if runner and files.write(join(place.root, "file")).allowed:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from sandbox_core.claude.supervisor.running_sessions import tell_sessions
@@ -12,6 +11,7 @@ from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.session.environment import MARK
@@ -30,7 +30,7 @@ class Status:
         self.quarantined = quarantine.listed(place)
         self.mentionable: list[Row] = []
         if settings.enabled:
-            with suppress(SettingsError):  # broken since it was loaded
+            with logged(SettingsError):  # broken since it was loaded
                 self.mentionable = [*map(path_row, mirror.unmirrored(place, settings))]
             files = (mask for mask in settings.credentials.masks if mask.kind == "file")
             self.mentionable += (Row("mask", mask.source, mask.origin) for mask in files)

@@ -10,7 +10,9 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+
+from sandbox_core.log import logged
 
 _TAIL_BYTES = 16384
 _MAX_COPIED = 16 << 20
@@ -31,7 +33,7 @@ class Relay:
 def _copy(source: int, target: int, watch: Callable[[bytes], None]) -> None:
     # A terminal ends with EIO. If the target is gone, closing the source passes that on.
     with (
-        suppress(OSError),
+        logged(OSError),
         open(source, "rb", 0) as stream,
         open(target, "wb", closefd=False) as sink,
     ):
@@ -98,7 +100,7 @@ class Streams:
         self.fds = [slave if fd in terminals else fd for fd in self.fds]
 
         def resize(*_: object) -> None:
-            with suppress(OSError):
+            with logged(OSError):
                 size = fcntl.ioctl(real, termios.TIOCGWINSZ, bytes(8))
                 fcntl.ioctl(master, termios.TIOCSWINSZ, size)
 
@@ -136,7 +138,7 @@ def _in_foreground() -> bool:
 
 
 def _feed(target: int, closes: bool) -> None:
-    with suppress(OSError), open(target, "wb") as sink:
+    with logged(OSError), open(target, "wb") as sink:
         while data := os.read(0, 65536):
             sink.write(data)
             sink.flush()

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from sandbox_core.host.git import git
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
+from sandbox_core.log import logged
 from sandbox_core.policy.hosts import HostPattern, as_address, parse_host
 
 _FAMILIES = (
@@ -41,7 +42,7 @@ def remote_hosts(place: Place) -> list[str]:
     lines = (line.split() for line in os.fsdecode(shown).splitlines())
     hosts = []
     for url in dict.fromkeys(words[1] for words in lines if len(words) > 1):
-        with suppress(ValueError):
+        with suppress(ValueError):  # a remote that names no host
             name, over_ssh = _host_of(url)
             hosts.append(parse_host(name))
             if over_ssh:
@@ -74,7 +75,7 @@ def _behind_alias(name: str, place: Place) -> str:
     ssh, config = system_program("ssh"), f"{place.home}/.ssh/config"
     if ssh is None or not os.path.isfile(config):
         return name
-    with suppress(OSError, subprocess.TimeoutExpired):
+    with logged(OSError, subprocess.TimeoutExpired):
         argv = [ssh, "-G", "-F", config, "--", name]  # prints the settings, and connects nowhere
         shown = subprocess.run(argv, cwd="/", input=b"", capture_output=True, timeout=10).stdout
         if match := re.search(rb"^hostname (\S+)$", shown, re.MULTILINE):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -14,6 +13,7 @@ from sandbox_core.config.rules.spelling import sandbox_path, single_path
 from sandbox_core.config.rules.written_paths import WrittenPaths
 from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.masks import AwsPair, Credentials, Mask, TlsTermination
 from sandbox_core.policy.network import NetworkRules
@@ -142,7 +142,7 @@ class Secrets:
     def _source(self, kind: Kind, item: Item) -> str | None:
         if kind == "variable":
             return None if "*" in (name := item.value["name"]) else str(name)
-        with suppress(ValueError):
+        with logged(ValueError):
             pattern = sandbox_path(item.value["path"], self._place.home, [item.source.folder])[0]
             return None if pattern.parts else pattern.base
         return None

@@ -202,7 +202,7 @@ class FileRuleBuilder:
             ours = [PathPattern(path) for path in (place.root, place.common_dir) if path]
             for folder in (*self._others, join(place.root, ".claude/worktrees")):
                 spared = (pattern for pattern in ours if inside(pattern.base, folder))
-                yield protected.never("other worktrees", folder, *spared, evicts=False)
+                yield protected.never("other worktrees", folder, *spared, binds_absent=False)
 
 
 def _enabled_projects(place: Place) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from sandbox_core.config.settings.merged import STRICT_ALLOWLIST, Item, Merged
-from sandbox_core.fs.observations import Observations, stamp
+from sandbox_core.fs.observations import Observations
+from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
@@ -101,7 +102,7 @@ def _code_hosts(merged: Merged, place: Place, observations: Observations) -> Ite
 
     users = (*place.git_sources.files(place.root), f"{place.home}/.ssh/config")
     for file in (f"{place.common_dir}/config", *users):  # insteadOf, and host aliases
-        observations.see(stamp, file)
+        observations.see(target_stamp, file)
     text = f"the project's code host, under the {merged.profile.name} profile"
     origin = Origin(Scope.DEFAULT, text, way_out=merged.profile_origin.way_out)
     patterns = dict.fromkeys(name for host in remote_hosts(place) for name in all_names(host))

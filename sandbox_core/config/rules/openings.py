@@ -5,8 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from sandbox_core.fs.links import trace
+from sandbox_core.fs.links import Route, link_target, resolve
 from sandbox_core.fs.observations import Observations
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
@@ -26,10 +27,14 @@ class Links:
 
     def planted(self, path: str) -> str | None:
         """The first link on the way to `path` that cannot be trusted."""
-        return next(filter(self._writable.matches, trace(path, self._observations)[1]), None)
+        return next(filter(self._writable.matches, self._route(path).links), None)
 
     def real(self, path: str) -> str:
-        return trace(path, self._observations)[0]
+        return self._route(path).path
+
+    def _route(self, path: str) -> Route:
+        """Each step is a look of its own, so that paths with the same parents share them."""
+        return resolve(path, partial(self._observations.see, link_target))
 
     def resolved(
         self, rules: Iterable[PathRule], denials: FileRules, problems: list[Problem]
@@ -46,7 +51,7 @@ class Links:
                     yield replace(rule, effect=Effect.ALLOW_READ, pattern=PathPattern(link))
 
     def _followed(self, rule: PathRule) -> tuple[PathRule, tuple[str, ...]]:
-        real, links = trace(rule.pattern.base, self._observations)
+        real, links, *_ = self._route(rule.pattern.base)
         return replace(rule, pattern=replace(rule.pattern, base=real)) if links else rule, links
 
 

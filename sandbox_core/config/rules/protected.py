@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.folders import ASSETS, PACKAGE
 from sandbox_core.host.place import Place
@@ -60,17 +61,19 @@ FILE = ASSETS / "settings/tool-files.json"  # not TOML, whose parser every start
 
 
 def never(
-    text: str, pattern: str | PathPattern, *unless: PathPattern, evicts: bool = True
+    text: str, pattern: str | PathPattern, *unless: PathPattern, binds_absent: bool = True
 ) -> PathRule:
     pattern = PathPattern(pattern) if isinstance(pattern, str) else pattern
-    return PathRule(Effect.DENY_WRITE, pattern, Origin(Scope.BUILTIN, text), unless, evicts=evicts)
+    return PathRule(
+        Effect.DENY_WRITE, pattern, Origin(Scope.BUILTIN, text), unless, binds_absent=binds_absent
+    )
 
 
 def held(
-    text: str, pattern: str | PathPattern, *unless: PathPattern, evicts: bool = True
+    text: str, pattern: str | PathPattern, *unless: PathPattern, binds_absent: bool = True
 ) -> PathRule:
     """For what runs later. A command's write goes to a copy, until the user accepts it."""
-    return replace(never(text, pattern, *unless, evicts=evicts), holds=True)
+    return replace(never(text, pattern, *unless, binds_absent=binds_absent), holds=True)
 
 
 def local_settings(claude: PathPattern, *unless: PathPattern) -> PathRule:
@@ -78,7 +81,7 @@ def local_settings(claude: PathPattern, *unless: PathPattern) -> PathRule:
     name = "settings.local.json"
     base, parts = claude.base, claude.parts
     pattern = PathPattern(base, (*parts, name)) if parts else PathPattern(join(base, name))
-    return never(SETTINGS, pattern, *unless, evicts=bool(parts))
+    return never(SETTINGS, pattern, *unless, binds_absent=bool(parts))
 
 
 def in_project(folder: str, observations: Observations) -> Iterator[PathRule]:
@@ -93,7 +96,7 @@ def in_project(folder: str, observations: Observations) -> Iterator[PathRule]:
     yield from (never(_START_UP, join(folder, n)) for n in (*_SHELL_FILES, ".gitconfig"))
     yield held("direnv's script", join(folder, ".envrc"))
     if observations.see(disk.is_file, dotenv := join(folder, ".env")):
-        yield held("an existing .env", dotenv, evicts=False)
+        yield held("an existing .env", dotenv, binds_absent=False)
 
 
 def settings_above(
@@ -151,9 +154,9 @@ def of_pinfold(place: Place) -> Iterator[PathRule]:
     text, folders = "pinfold itself", place.folders
     yield from (never(text, path) for path in (str(folders.data), *running_code()))
     own_cache = PathPattern(str(folders.project_cache(place.root)))
-    yield never("other projects' package caches", str(folders.cache), own_cache, evicts=False)
+    yield never("other projects' package caches", str(folders.cache), own_cache, binds_absent=False)
     secrets = Origin(Scope.BUILTIN, "pinfold's secrets and records")
-    yield PathRule(Effect.DENY_READ, PathPattern(str(folders.private)), secrets, evicts=False)
+    yield PathRule(Effect.DENY_READ, PathPattern(str(folders.private)), secrets, binds_absent=False)
     for command in place.pointed("PINFOLD_CHAINED_PREFIX"):
         yield never("the user's own shell prefix", command.rpartition(" -")[0] or command)
 
@@ -161,9 +164,11 @@ def of_pinfold(place: Place) -> Iterator[PathRule]:
 def in_temp(place: Place, scratchpads: Sequence[PathPattern]) -> Iterator[PathRule]:
     for folder in claude_temp(place):
         output = PathPattern(folder, ("-*",))
-        yield never("Claude Code's task output", output, *scratchpads, evicts=False)
+        yield never("Claude Code's task output", output, *scratchpads, binds_absent=False)
     for folder in place.temp if sys.platform == "darwin" else ():
-        yield never("xcrun's cache of programs", PathPattern(folder, ("xcrun_db*",)), evicts=False)
+        yield never(
+            "xcrun's cache of programs", PathPattern(folder, ("xcrun_db*",)), binds_absent=False
+        )
 
 
 def claude_temp(place: Place) -> list[str]:
@@ -178,7 +183,7 @@ def running_code() -> list[str]:
     ]
     paths += [sys.prefix] if sys.prefix != sys.base_prefix else site.getsitepackages()
     if sys.base_prefix in ("/", "/usr", "/usr/local"):  # shared with all else, even projects
-        return [*paths, os.path.realpath(sys.executable), os.path.dirname(os.__file__)]
+        return [*paths, real_path(sys.executable), os.path.dirname(os.__file__)]
     return [*paths, sys.base_prefix]
 
 

@@ -67,7 +67,7 @@ class WrittenPaths:
             for pattern in dict.fromkeys(patterns):
                 yield PathRule(effect, pattern, item.origin, asks=asks)
                 if not effect.allows and (twin := self._in_own_worktrees(pattern)):
-                    yield PathRule(effect, twin, item.origin, asks=asks, evicts=False)
+                    yield PathRule(effect, twin, item.origin, asks=asks, binds_absent=False)
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
         """Claude Code makes these for subagents, and tells no hook where."""

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.remote_mounts import require_answering
+from sandbox_core.fs.links import require_answering
 from sandbox_core.policy.decision import PinfoldError, printable
 
 MAX_BYTES = 2 * 1024 * 1024

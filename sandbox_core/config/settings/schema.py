@@ -6,12 +6,12 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sandbox_core.config.settings.reader import Settings
 from sandbox_core.host.folders import ASSETS, Folders
+from sandbox_core.log import logged
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -48,12 +48,12 @@ def check(settings: Settings, file: str, folders: Folders) -> list[Finding]:
         return []
     digest = hashlib.sha256(_schema_text() + json.dumps(_outline(settings)).encode()).hexdigest()
     memo = folders.private / "validated" / hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
-    with suppress(OSError, ValueError, TypeError):
+    with logged(OSError, ValueError, TypeError):
         version, known, rows = json.loads(memo.read_bytes())
         if (version, known) == (CACHE_VERSION, digest):
             return [Finding(*row) for row in rows]
     findings = validate(settings)
-    with suppress(OSError):  # a torn memo does not parse, and so is only a miss
+    with logged(OSError):  # a torn memo does not parse, and so is only a miss
         folders.make_private(memo.parent)
         memo.write_text(json.dumps([CACHE_VERSION, digest, findings]))
     return findings

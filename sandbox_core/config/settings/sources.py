@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,8 @@ from sandbox_core.config.settings.reader import (
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.config.settings.schema import Finding, check
 from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
+from sandbox_core.fs import atomic
+from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations, names_in
 from sandbox_core.host.place import LOCAL_FILE, PROJECT_FILE, Place
 from sandbox_core.policy.decision import Problem
@@ -40,9 +41,7 @@ class FilledFiles:
 
     def update(self, names: list[str]) -> None:
         if self._record and names != self.names:
-            draft = self._record.with_suffix(".draft")
-            draft.write_text(json.dumps({"version": VERSION, "files": names}))
-            draft.replace(self._record)
+            atomic.replace(self._record, json.dumps({"version": VERSION, "files": names}).encode())
         self.names = names
 
 
@@ -75,7 +74,7 @@ def settings_files(place: Place, observations: Observations) -> list[tuple[Scope
         anchor = place.root if folder == place.main_root else folder
         files.append((Scope.LOCAL, join(folder, LOCAL_FILE), anchor))
     for folder in dict.fromkeys((place.start, place.root)):
-        if folder != place.home or os.path.realpath(join(folder, ".claude")) != place.config_dir:
+        if folder != place.home or real_path(join(folder, ".claude")) != place.config_dir:
             files.append((Scope.PROJECT, join(folder, PROJECT_FILE), folder))
     return [*files, (Scope.USER, place.user_settings, place.config_dir)]
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from sandbox_core.fs import disk
-from sandbox_core.fs.observations import stamp
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.git import GitError, git
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import fold, inside, join, lineage
 
 
@@ -25,11 +26,13 @@ def is_tracked(place: Place, file: str) -> bool:
     if checkout is None or checkout.git_dir is None:
         return False
     try:
-        if not _in_index(checkout, file, stamp(join(checkout.git_dir, "index")), stamp(file)):
+        if not _in_index(
+            checkout, file, target_stamp(join(checkout.git_dir, "index")), target_stamp(file)
+        ):
             return False
     except GitError:
         return True
-    with suppress(OSError):  # inside the sandbox, where nothing is enforced from here
+    with logged(OSError):  # inside the sandbox, where nothing is enforced from here
         place.folders.make_private(mark.parent)
         mark.touch()
     return True
@@ -52,7 +55,7 @@ def _checkout(place: Place, folder: str) -> Checkout | None:
 @lru_cache(maxsize=64)
 def _in_index(checkout: Checkout, file: str, *stamps: object) -> bool:
     """It counts too if a tracked link or a submodule leads to it, or if it links to such a file."""
-    paths = {path for path in (file, os.path.realpath(file)) if inside(path, checkout.root)}
+    paths = {path for path in (file, real_path(file)) if inside(path, checkout.root)}
     names = {os.path.relpath(path, checkout.root) for path in paths}
     folders = {os.path.dirname(name) or name for name in names}
     where = [f"--git-dir={checkout.git_dir}", f"--work-tree={checkout.root}"]

@@ -7,6 +7,7 @@ import os
 import re
 from pathlib import Path
 
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.programs import system_program
 
 _INSTALL = {
@@ -96,7 +97,7 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
     contained = any(map(os.path.exists, _CONTAINER_MARKS))
     restricted = value("kernel.apparmor_restrict_unprivileged_userns") == "1"
     if restricted and (_REFUSED_INSIDE if contained else _REFUSED).search(output):
-        return _APPARMOR.format(program=os.path.realpath(program))
+        return _APPARMOR.format(program=real_path(program))
     if _REFUSED.search(output):
         return _NO_NAMESPACES
     return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."

@@ -7,9 +7,11 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import enum
 import ctypes
 import os
 
+PR_SET_DUMPABLE = 4  # a script, so it cannot import this
+
 if __name__ == "__main__":
     # It sees the files unmasked, so no command may trace it or look through /proc/1/root.
-    if ctypes.CDLL(None).prctl(4, ctypes.c_long(0)):  # PR_SET_DUMPABLE
+    if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, ctypes.c_long(0)):
         raise SystemExit("prctl failed")
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only signals that it handles
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # the kernel then reaps orphans

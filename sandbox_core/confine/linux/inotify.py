@@ -7,13 +7,16 @@ import fcntl
 import os
 import struct
 import termios
-from contextlib import suppress
 
 from sandbox_core.confine.linux.syscalls import call
 from sandbox_core.fs.watcher import Listener
+from sandbox_core.log import logged
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
 _OVERFLOW, _ONLY_FOLDER, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 1 << 24, 1 << 25, 1 << 30
+SHARE = 4  # a session takes at most a quarter of the user's watches, which editors need too
+_LIMITS = ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches")
+_OLD_DEFAULT = 8192
 _EVENT = struct.Struct("iIII")
 # NFS, 9p (Windows drives in WSL2), FUSE and SMB: changes made at the far end raise no event.
 _REMOTE = {0x6969, 0x01021997, 0x65735546, 0xFF534D42, 0xFE534D42}
@@ -22,6 +25,7 @@ _REMOTE = {0x6969, 0x01021997, 0x65735546, 0xFF534D42, 0xFE534D42}
 class Inotify:
     def __init__(self, fd: int) -> None:
         self._fd = fd
+        self._most = _users_limit() // SHARE
         self._watches: dict[tuple[str, Listener], int] = {}
         self._listeners: dict[int, list[tuple[str, Listener]]] = {}
         self._statfs = ctypes.create_string_buffer(256)
@@ -35,6 +39,8 @@ class Inotify:
 
     def watch(self, folder: str, listener: Listener) -> bool:
         mask = _MOVED_OR_MADE_OR_DELETED | _ONLY_FOLDER | _DONT_FOLLOW
+        if len(self._listeners) >= self._most and (folder, listener) not in self._watches:
+            return False
         try:
             watch = call("inotify_add_watch", self._fd, os.fsencode(folder), mask)
             call("statfs", os.fsencode(folder), self._statfs)
@@ -51,7 +57,7 @@ class Inotify:
             self._listeners[watch].remove((folder, listener))
             if not self._listeners[watch]:
                 del self._listeners[watch]
-                with suppress(OSError):  # the kernel removes the watch of a deleted folder itself
+                with logged(OSError):  # the kernel removes the watch of a deleted folder itself
                     call("inotify_rm_watch", self._fd, watch)
 
     def drain(self) -> None:
@@ -74,7 +80,16 @@ class Inotify:
         theirs, ours = os.pipe()
         actions = [(os.POSIX_SPAWN_DUP2, theirs, 0)]
         actions += ((os.POSIX_SPAWN_DUP2, self._fd, output) for output in (1, 2))
-        with suppress(OSError):
+        with logged(OSError):
             os.posix_spawn("/bin/sh", ["sh", "-c", "read _"], {}, file_actions=actions)
         for fd in (self._fd, theirs, ours):
             os.close(fd)
+
+
+def _users_limit() -> int:
+    """The second file is that of the user namespace, in a container."""
+    limits = []
+    for file in _LIMITS:
+        with logged(OSError), open(file, "rb") as limit:
+            limits.append(int(limit.read()))
+    return min(limits, default=_OLD_DEFAULT)

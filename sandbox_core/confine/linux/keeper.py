@@ -20,6 +20,7 @@ from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
 
 _MAX_VIEWS = 16
+_GONE_OR_FOREIGN = (FileNotFoundError, ProcessLookupError, PermissionError)  # of a process
 _NS_GET_USERNS = 0xB701
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 
@@ -165,9 +166,9 @@ class Keeper:
 def _mount_namespaces() -> set[int]:
     found = set()
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError):
+        with suppress(*_GONE_OR_FOREIGN):
             for task in os.listdir(f"/proc/{pid}/task"):
-                with suppress(OSError):
+                with suppress(*_GONE_OR_FOREIGN):
                     found.add(os.stat(f"/proc/{pid}/task/{task}/ns/mnt").st_ino)
     return found
 

@@ -97,7 +97,7 @@ class Command:
         self._lock = threading.RLock()  # `signal` may be called by a signal handler
 
     def signal(self, number: int) -> None:
-        with self._lock, suppress(OSError):
+        with self._lock, suppress(OSError):  # it has ended, and the socket is closed
             self._runner.send(bytes([number]))
 
     def wait(self) -> int:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import struct
 
-from sandbox_core.confine.linux.syscalls import call
+from sandbox_core.confine.linux.syscalls import syscall
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_RULE_PATH_BENEATH = 1
 _REFER = 1 << 13
 _RESOLVE_UNIX = 1 << 16
 
 
 def _ruleset() -> int:
     handled = struct.pack("Q", _REFER | _RESOLVE_UNIX)
-    return call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+    return syscall("landlock_create_ruleset", handled, len(handled), 0)
 
 
 def guards_sockets() -> bool:
@@ -31,6 +31,8 @@ def restrict(root: int, listed_sockets: int) -> None:
     ruleset = _ruleset()
     # Any ruleset forbids moving a file to another folder, unless it grants that.
     for folder, right in ((root, _REFER), (listed_sockets, _RESOLVE_UNIX)):
-        call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", right, folder), 0)
-    call("syscall", _RESTRICT_SELF, ruleset, 0)
+        syscall(
+            "landlock_add_rule", ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", right, folder), 0
+        )
+    syscall("landlock_restrict_self", ruleset, 0)
     os.close(ruleset)

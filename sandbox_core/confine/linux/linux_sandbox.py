@@ -7,7 +7,7 @@ import stat
 from collections.abc import Mapping, Sequence
 
 from sandbox_core.confine.backend import Judge, Unavailable
-from sandbox_core.confine.linux import diagnosis, landlock, seccomp
+from sandbox_core.confine.linux import call_numbers, diagnosis, landlock
 from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
@@ -38,7 +38,9 @@ class BubblewrapSandbox:
         self._mounts: list[Mount] = []
         self._restrictions: set[Mount] = set()  # all that the newest view has been given
         system = os.uname()
-        if cause := diagnosis.unsupported(system.release, system.machine, tuple(seccomp.MACHINES)):
+        if cause := diagnosis.unsupported(
+            system.release, system.machine, tuple(call_numbers.MACHINES)
+        ):
             raise Unavailable(cause)
         # Two interpreters start here, side by side with whatever the caller does before `start`.
         self._keeper = KeeperClient()

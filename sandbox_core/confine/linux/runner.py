@@ -75,7 +75,7 @@ class Runner:
                 syscalls.setns(self._user)
             syscalls.drop_capabilities()
             for number in filter(os.isatty, range(3)):
-                with suppress(OSError):
+                with suppress(OSError):  # another session has it, or it has been hung up
                     fcntl.ioctl(number, _TIOCSCTTY, 0)
             for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
                 _signal.signal(number, _signal.SIG_DFL)
@@ -107,7 +107,7 @@ class Runner:
         # Claude Code stops a command's descendants too, though they left its process group.
         ending = number in (_signal.SIGTERM, _signal.SIGKILL)
         for target in {-pid, *_strays(pid, pid, descend=ending)}:
-            with suppress(OSError):
+            with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, number)
 
     def _report(self, pidfd: int) -> None:
@@ -116,7 +116,7 @@ class Runner:
         os.close(pidfd)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         self._forget(caller.fileno())
-        with closing(caller), suppress(OSError):
+        with closing(caller), suppress(ConnectionError):
             channel.send(caller, status)
 
     def _forget(self, fd: int) -> None:
@@ -128,7 +128,7 @@ def _strays(pid: int, group: int, descend: bool) -> list[int]:
     """Those of `pid` and its descendants that a signal to `group` would miss."""
     found, pending = [], [pid]
     for process in pending:
-        with suppress(OSError):
+        with suppress(OSError):  # it has ended meanwhile
             if os.getpgid(process) != group:
                 found.append(process)
             for task in os.listdir(f"/proc/{process}/task") if descend else ():

@@ -7,59 +7,15 @@ import errno
 import os
 import struct
 
-from sandbox_core.confine.linux.syscalls import PR_SET_SECCOMP, call, prctl
+from sandbox_core.confine.linux.call_numbers import (
+    FIRST_UNKNOWN,
+    MACHINES,
+    OTHERS,
+    TRAPPED,
+    numbers,
+)
+from sandbox_core.confine.linux.syscalls import PR_SET_SECCOMP, prctl, syscall
 
-# By `uname -m`: the audit architecture, and which column of the table below applies.
-MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
-NUMBERS = {
-    "ioctl": (16, 29),
-    "socket": (41, 198),
-    "socketpair": (53, 199),
-    "clone": (56, 220),
-    "unshare": (272, 97),
-    "setns": (308, 268),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-    "syslog": (103, 116),
-    "open_by_handle_at": (304, 265),
-    "bpf": (321, 280),
-    "io_uring_setup": (425, 425),
-    "io_uring_enter": (426, 426),
-    "io_uring_register": (427, 427),
-    "clone3": (435, 435),
-    "seccomp": (317, 277),
-    "openat2": (437, 437),
-    "landlock_create_ruleset": (444, 444),
-}
-# The calls that the broker makes. arm64 lacks the older ones.
-_TRAPPED = {
-    "openat": (257, 56),
-    "open": (2, None),
-    "creat": (85, None),
-    "truncate": (76, 45),
-    "chmod": (90, None),
-    "fchmod": (91, 52),
-    "fchmodat": (268, 53),
-    "fchmodat2": (452, 452),
-    "mkdir": (83, None),
-    "mkdirat": (258, 34),
-    "mknod": (133, None),
-    "mknodat": (259, 33),
-    "symlink": (88, None),
-    "symlinkat": (266, 36),
-    "unlink": (87, None),
-    "rmdir": (84, None),
-    "unlinkat": (263, 35),
-    "link": (86, None),
-    "linkat": (265, 37),
-    "rename": (82, None),
-    "renameat": (264, 38),
-    "renameat2": (316, 276),
-    "bind": (49, 200),
-    "chdir": (80, 49),
-}
-_FIRST_UNKNOWN = 470  # a newer call might write
 # Key rings hold the user's tickets, and no namespace covers them.
 _REFUSED = ("setns", "add_key", "request_key", "keyctl", "syslog", "open_by_handle_at", "bpf")
 # A filter cannot see what these are asked to do. Programs fall back when they seem absent.
@@ -81,13 +37,8 @@ _ALLOW: Step = (_RETURN, 0, 0, 0x7FFF0000)
 _NOTIFY: Step = (_RETURN, 0, 0, 0x7FC00000)
 
 
-def trapped(machine: str) -> dict[str, int]:
-    numbers = ((name, each[MACHINES[machine][1]]) for name, each in _TRAPPED.items())
-    return {name: number for name, number in numbers if number is not None}
-
-
 def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
-    architecture, column = MACHINES[machine]
+    architecture = MACHINES[machine][0]
     # Only families that the network namespace confines: vsock, for one, reaches the hypervisor.
     families = (_AF_INET, _AF_INET6, _AF_NETLINK, *([_AF_UNIX] if unix_sockets else []))
     new_user = [_load(_FIRST_ARGUMENT), (_IF_ANY_BIT, 0, 1, _CLONE_NEWUSER), _fail(), _ALLOW]
@@ -103,11 +54,11 @@ def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
         connected = _among((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _fail())
         checks["socketpair"] = [_load(_SECOND_ARGUMENT), (_AND, 0, 0, 0xF), *connected]
     steps = [_load(_ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _fail(errno.ENOSYS)]
-    unknown = _FIRST_UNKNOWN if brokered else _X32
+    unknown = FIRST_UNKNOWN if brokered else _X32
     steps += [_load(_NUMBER), (_IF_AT_LEAST, 0, 1, unknown), _fail(errno.ENOSYS)]
-    numbers = {name: each[column] for name, each in NUMBERS.items()} | trapped(machine)
+    known = numbers(OTHERS | TRAPPED, machine)
     for name, check in ((_for_the_broker(machine) if brokered else {}) | checks).items():
-        steps += [(_IF_EQUAL, 0, len(check), numbers[name]), *check]
+        steps += [(_IF_EQUAL, 0, len(check), known[name]), *check]
     return b"".join(struct.pack("HBBI", *step) for step in (*steps, _ALLOW))
 
 
@@ -120,12 +71,11 @@ def install_with_listener(code: bytes) -> int:
     """Once the broker has taken a call, only a fatal signal ends the wait: none is made twice."""
     buffer = ctypes.create_string_buffer(code)
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    number = NUMBERS["seccomp"][MACHINES[os.uname().machine][1]]
-    return call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
+    return syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
 
 
 def _for_the_broker(machine: str) -> dict[str, list[Step]]:
-    checks = {name: [_NOTIFY] for name in trapped(machine)}
+    checks = {name: [_NOTIFY] for name in numbers(TRAPPED, machine)}
     for name, flags in (("openat", _THIRD_ARGUMENT), ("open", _SECOND_ARGUMENT)):
         if name in checks:
             writes = [(_IF_ANY_BIT, 2, 0, os.O_PATH), (_IF_ANY_BIT, 0, 1, _WRITES)]

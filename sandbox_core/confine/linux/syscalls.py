@@ -7,6 +7,8 @@ import os
 import struct
 from collections.abc import Callable
 
+from sandbox_core.confine.linux.call_numbers import HERE
+
 CLONE_NEWNS = 0x00020000
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
@@ -20,8 +22,9 @@ PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 22, 2
 _AT_RECURSIVE = 0x8000
 _RESOLVE_NO_MAGICLINKS, _RESOLVE_NO_SYMLINKS = 0x02, 0x04
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
-_OPENAT2 = 437
-_RENAMEAT2, _MEMFD_CREATE = (316, 319) if os.uname().machine == "x86_64" else (276, 279)
+_OPEN_TREE_CLONE, _MOVE_MOUNT_BOTH_EMPTY = 1, 0x04 | 0x40
+_STATX_TYPE, _STATX_MNT_ID, _AT_STATX_DONT_SYNC = 1, 0x1000, 0x4000
+_CAPABILITY_VERSION_3 = 0x20080522
 _FOLDER_HOW = [
     struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, resolve)
     for resolve in (_RESOLVE_NO_SYMLINKS, _RESOLVE_NO_MAGICLINKS)
@@ -37,6 +40,10 @@ def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | 
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return result
+
+
+def syscall(name: str, *arguments: int | bytes) -> int:
+    return call("syscall", HERE[name], *arguments)
 
 
 def function(name: str) -> Callable[..., int]:
@@ -64,38 +71,35 @@ def drop_capabilities() -> None:
 
 def set_capabilities(effective: tuple[int, ...], permitted: tuple[int, ...]) -> None:
     masks = (sum(1 << number for number in each) for each in (effective, permitted))
-    call("capset", struct.pack("Ii", 0x20080522, 0), struct.pack("2I16x", *masks))
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), struct.pack("2I16x", *masks))
 
 
 def renameat2(folder: int, name: str, new_folder: int, new_name: str, flags: int) -> None:
     if flags:
         old, new = os.fsencode(name), os.fsencode(new_name)
-        call("syscall", _RENAMEAT2, folder, old, new_folder, new, flags)
+        syscall("renameat2", folder, old, new_folder, new, flags)
     else:
-        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
+        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)  # noqa: TID251
 
 
 def memfd_create(name: str) -> int:
-    return call("syscall", _MEMFD_CREATE, name.encode(), 0)
+    return syscall("memfd_create", name.encode(), 0)
 
 
 def detach(path: str) -> None:
     call("umount2", os.fsencode(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
 
 
-# From Linux 5.1 on, a new call has the same number on x86-64 and arm64.
-
-
 def open_path(path: str, folder: int = AT_FDCWD) -> int:
     """openat2: a handle on `path` itself, even if it is a link. No link on the way is followed."""
     how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
-    return call("syscall", _OPENAT2, folder, os.fsencode(path), how, len(how))
+    return syscall("openat2", folder, os.fsencode(path), how, len(how))
 
 
 def open_folder(path: str, folder: int = AT_FDCWD, links: bool = False) -> int:
     """A link on the way or at the end gives ELOOP; with `links`, only one in /proc does."""
     name = path.encode("utf-8", "surrogateescape")
-    fd: int = _libc.syscall(_OPENAT2, folder, name, _FOLDER_HOW[links], _HOW_SIZE)
+    fd: int = _libc.syscall(HERE["openat2"], folder, name, _FOLDER_HOW[links], _HOW_SIZE)
     if fd < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
@@ -104,42 +108,49 @@ def open_folder(path: str, folder: int = AT_FDCWD, links: bool = False) -> int:
 
 def open_tree(fd: int) -> int:
     """A detached copy of the mounts at and below `fd`."""
-    flags = 1 | os.O_CLOEXEC | AT_EMPTY_PATH | _AT_RECURSIVE | AT_SYMLINK_NOFOLLOW
-    return call("syscall", 428, fd, b"", flags)
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | _AT_RECURSIVE | AT_SYMLINK_NOFOLLOW
+    return syscall("open_tree", fd, b"", flags)
 
 
 def move_mount(tree: int, onto: int) -> None:
-    call("syscall", 429, tree, b"", onto, b"", 0x04 | 0x40)  # both paths are empty
+    syscall("move_mount", tree, b"", onto, b"", _MOVE_MOUNT_BOTH_EMPTY)
 
 
 def mount_setattr(fd: int, add: int = 0, remove: int = 0, propagation: int = 0) -> None:
     attributes = struct.pack("QQQQ", add, remove, propagation, 0)
-    call("syscall", 442, fd, b"", AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+    syscall("mount_setattr", fd, b"", AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
 
 
 def mount_id(fd: int) -> int:
     """statx: which mount `fd` is on."""
     answer = ctypes.create_string_buffer(256)
-    call("statx", fd, b"", AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, 0x1000, answer)
+    call("statx", fd, b"", AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, _STATX_MNT_ID, answer)
     return int(struct.unpack_from("Q", answer, 144)[0])
 
 
 def known_mode(fd: int) -> int:
     """statx: the type of `fd`, without asking a network or FUSE server, which may never answer."""
     answer = ctypes.create_string_buffer(256)
-    call("statx", fd, b"", AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | 0x4000, 1, answer)
+    call(
+        "statx",
+        fd,
+        b"",
+        AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | _AT_STATX_DONT_SYNC,
+        _STATX_TYPE,
+        answer,
+    )
     return int(struct.unpack_from("H", answer, 28)[0])
 
 
 def pidfd_open(pid: int) -> int:
     """Portable builds of Python, such as conda's, lack os.pidfd_open."""
-    return call("syscall", 434, pid, 0)
+    return syscall("pidfd_open", pid, 0)
 
 
 def pidfd_getfd(pidfd: int, fd: int) -> int:
-    return call("syscall", 438, pidfd, fd, 0)
+    return syscall("pidfd_getfd", pidfd, fd, 0)
 
 
 def close_from(fd: int) -> None:
     """close_range(2). In those builds, os.closerange tries every number."""
-    call("syscall", 436, fd, 2**31 - 1, 0)
+    syscall("close_range", fd, 2**31 - 1, 0)

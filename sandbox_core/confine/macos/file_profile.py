@@ -56,7 +56,7 @@ class FileProfile:
         denied = [path for path in self._plan.places if not self._files.write(path).allowed]
         kept = {*denied, *self._plan.links, *(one.pattern.base for one in hidden + locked)}
         # A folder renamed into place would bring a protected name with it.
-        unmade = {one.pattern.base for one in locked if one.evicts}
+        unmade = {one.pattern.base for one in locked if one.binds_absent}
         # A link in place of a writable folder would open its target to the next session.
         roots = [self._paths.only(one.pattern.base) for one in self._roots if not one.pattern.parts]
         globbed = {one.pattern.base for one in hidden + locked if one.pattern.parts}

@@ -19,6 +19,8 @@ from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.reaper import signal_group
 from sandbox_core.confine.macos.volume import Volume, as_written
 from sandbox_core.confine.plan import Plan
+from sandbox_core.fs.links import real_path
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 
 MAX_PROFILE_BYTES = 512 << 10  # it is an argument, and macOS allows 1 MiB of those
@@ -143,12 +145,12 @@ class SeatbeltSandbox:
             self._reaper.communicate()
             self._reaper = None
         if self._short_temp:
-            with contextlib.suppress(OSError):  # what commands left there is theirs
+            with logged(OSError):  # what commands left there is theirs
                 os.rmdir(self._short_temp)
 
     def _temp_under(self, plan: Plan) -> str | None:
         """A folder for the sandbox's own sockets. A socket's path may have only 103 bytes."""
-        shared = os.path.realpath("/tmp")
+        shared = real_path("/tmp")
         if plan.files.write(f"{shared}/pf-").allowed:
             self._short_temp = self._short_temp or tempfile.mkdtemp(prefix="pf-", dir=shared)
             return self._short_temp

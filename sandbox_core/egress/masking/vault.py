@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.stamps import stamp
 from sandbox_core.policy.hosts import authority
 from sandbox_core.policy.masks import Credentials, TlsTermination
 from sandbox_core.policy.origin import Origin, Scope
@@ -138,8 +140,5 @@ def _tls_files(settings: TlsTermination) -> list[str]:
 
 
 def _fingerprints(paths: list[str]) -> list[object]:
-    if not paths:
-        return []
-    from sandbox_core.egress.masking.collecting.source import fingerprint
-
-    return [fingerprint(path) for path in paths]
+    """Each differs once the file's content, or what its name leads to, has changed."""
+    return [(real := real_path(path), stamp(real)) for path in paths]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import h11
 
-from sandbox_core.egress import limits
+from sandbox_core.egress import limits, socks
 from sandbox_core.egress.outbound.routes import Upstream
-from sandbox_core.egress.proxy import socks
 from sandbox_core.egress.stream import Stream, after
 from sandbox_core.policy.hosts import authority
 

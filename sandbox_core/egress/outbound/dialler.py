@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.egress.outbound.connecting import Resolver, connect
 from sandbox_core.egress.outbound.routes import Routes, Upstream
 from sandbox_core.egress.stream import Stream, after
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
 from sandbox_core.policy.network import NetworkRules, is_loopback
@@ -140,7 +140,7 @@ class Dialler:
 
         def look() -> None:
             try:
-                with suppress(OSError):
+                with logged(OSError):
                     found.extend(self._resolver(host))
             finally:
                 self._glances.release()

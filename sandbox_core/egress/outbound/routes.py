@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from sandbox_core.egress.failures import Failure
+from sandbox_core.log import logged
 from sandbox_core.policy.hosts import as_address, authority, parse_host, split_port
 from sandbox_core.policy.network import NetworkRules, is_loopback
 
@@ -80,7 +80,7 @@ class Routes:
         """Where a next proxy is expected on this machine."""
         ports = {port for port in (rules.http_proxy_port, rules.socks_proxy_port) if port}
         for setting in filter(None, (self._secure, self._plain)):
-            with suppress(Failure):
+            with logged(Failure):
                 if is_loopback((upstream := Upstream.parse(*setting)).host):
                     ports.add(upstream.port)
         return ports

@@ -17,7 +17,7 @@ _PIECE = 256 * 1024
 
 
 def _upload(proxy: socket.socket) -> None:
-    with suppress(OSError):
+    with suppress(OSError):  # either end has closed
         while data := os.read(0, _PIECE):
             proxy.sendall(data)
         proxy.shutdown(socket.SHUT_WR)

@@ -8,11 +8,11 @@ from hmac import compare_digest
 
 import h11
 
-from sandbox_core.egress import limits
+from sandbox_core.egress import limits, socks
 from sandbox_core.egress.failures import Failure, Refused
 from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.dialler import Dialler
-from sandbox_core.egress.proxy import heads, socks
+from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.proxy.http_requests import Relay
 from sandbox_core.egress.proxy.peer import Peer
 from sandbox_core.egress.proxy.proxy_variables import USER

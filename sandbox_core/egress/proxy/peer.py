@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from http import HTTPStatus
 
 import h11
@@ -10,6 +9,7 @@ import h11
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.stream import READ_SIZE, Stream, after, wait
+from sandbox_core.log import logged
 
 _LINGER_SECONDS = 2.0
 # h11 copies each piece. With larger ones malloc gives the pages back and faults them in each time.
@@ -82,7 +82,7 @@ class Peer:
             headers.append(("Proxy-Authenticate", 'Basic realm="pinfold"'))
         reason = HTTPStatus(failure.status).phrase
         self.send(h11.Response(status_code=failure.status, headers=headers, reason=reason))
-        with suppress(Failure):  # the reply to a HEAD has no body
+        with logged(Failure):  # the reply to a HEAD has no body
             self.send(h11.Data(data=body))
         self.hang_up()
 
@@ -93,7 +93,7 @@ class Peer:
         if self.http.their_state in (h11.DONE, h11.MUST_CLOSE, h11.CLOSED):
             return
         deadline = after(_LINGER_SECONDS)
-        with suppress(OSError):
+        with logged(OSError):
             while self.stream.wire.receive(deadline) and after(0) < deadline:
                 pass
 

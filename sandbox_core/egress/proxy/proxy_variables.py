@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from sandbox_core.log import logged
+
 USER = "pinfold"
 NAME_SERVER = "127.0.0.1"
 NODE_BY_PROXY = {"NODE_USE_ENV_PROXY": "1"}  # where no namespace catches its connections
@@ -53,7 +55,7 @@ def write_name_files(public: Path) -> dict[str, Path]:
 
 
 def _lines(name: str) -> list[str]:
-    with suppress(OSError):
+    with logged(OSError):
         return os.fsdecode(Path("/etc", name).read_bytes()).splitlines()
     return []
 

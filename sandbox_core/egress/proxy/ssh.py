@@ -8,9 +8,11 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
+
+from sandbox_core.fs.links import real_path
+from sandbox_core.log import logged
 
 SYSTEM_CONFIG = "/etc/ssh/ssh_config"
 _INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+([^\n#~%$]+)(#.*)?$")  # of plain paths
@@ -33,7 +35,7 @@ def git_variables(environ: Mapping[str, str], public: Path, *, by_proxy: bool) -
         connector = public / "connector.py"
         connector.write_bytes(Path(__file__).with_name(connector.name).read_bytes())
         # The interpreter behind the virtual environment, which a profile may hide.
-        command = shlex.join([os.path.realpath(sys.executable), "-I", "-S", str(connector)])
+        command = shlex.join([real_path(sys.executable), "-I", "-S", str(connector)])
         options.append(f"ProxyCommand={command.replace('%', '%%')} '%h' %p")
     return {"GIT_SSH_COMMAND": " -o ".join([ssh, *map(shlex.quote, options)])}
 
@@ -65,6 +67,6 @@ def write_system_config(public: Path) -> dict[str, Path]:
 
 def _read(path: str) -> str:
     if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
+        with logged(OSError), open(path, "rb") as file:
             return os.fsdecode(file.read(_MOST_BYTES))
     return ""

@@ -12,10 +12,10 @@ import socket
 import struct
 from array import array
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from sandbox_core.egress.transparent.namespace import NetworkNamespace
+from sandbox_core.log import logged
 
 OWN_ADDRESS = "198.18.0.1"  # what those connections come from
 _SIOCADDRT, _SIOCSIFADDR, _SIOCSIFNETMASK = 0x890B, 0x8916, 0x891C
@@ -103,7 +103,7 @@ class SynCapture:
         checksum = -int.from_bytes(summed + bytes(len(summed) % 2), "big") % 0xFFFF
         header = struct.pack("!B7xBB2x", 0x45, 64, tcp) + ends
         packet = header + segment[:16] + checksum.to_bytes(2, "big") + segment[18:]
-        with suppress(OSError):
+        with logged(OSError):
             self.socket.sendto(packet, (socket.inet_ntoa(destination), 0))
 
 

@@ -6,13 +6,14 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.links import follow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.repo.checks.git_paths import OLD_REMOTES, GitPaths, Role, role_within
 from sandbox_core.repo.discovery.configuration import Configuration
@@ -126,11 +127,9 @@ class Contents:
             end = self._follow(path, os.path.join(folder, target), target)
             if not (layout.is_dot_git(path) and self._paths.is_checked(join(end, "HEAD"))):
                 raise Unsafe("it points git at data that pinfold does not guard")
-            self._paths.added_ways.update(
-                (end, *nofollow.follow(os.path.join(folder, target)).links)
-            )
+            self._paths.added_ways.update((end, *follow(os.path.join(folder, target)).links))
 
-    def amiss(self, git_dir: str, watch: Watch, files: dict[str, Content]) -> Iterator[str]:
+    def amiss(self, git_dir: str, watch: Observations, files: dict[str, Content]) -> Iterator[str]:
         """What git would run or follow in a folder that nothing has guarded.
 
         `files` gains its checked files, as they were read.
@@ -158,12 +157,12 @@ class Contents:
     def adopt(self, git_dir: str) -> None:
         """Check it whole, and renew its checked files' inodes: a command may have the old open."""
         files: dict[str, Content] = {}
-        for cause in self.amiss(git_dir, Watch(), files):
+        for cause in self.amiss(git_dir, Observations(), files):
             raise Unsafe(cause)
-        if layout.entries(join(git_dir, "worktrees"), Watch()):
+        if layout.entries(join(git_dir, "worktrees"), Observations()):
             raise Unsafe("its worktrees cannot be checked")
         for path, content in files.items():
-            nofollow.rewrite(path, content)
+            atomic.rewrite(path, content)
 
     def _checked(self, path: str, role: Role) -> Content:
         content = nofollow.read(path, size_limit(role))
@@ -183,7 +182,7 @@ class Contents:
                 raise Unsafe(f"git would obey {some(rest)}")
         return content
 
-    def _inside(self, git_dir: str, watch: Watch) -> Iterator[tuple[str, int]]:
+    def _inside(self, git_dir: str, watch: Observations) -> Iterator[tuple[str, int]]:
         """Git writes to known names in these folders, and would write through a link."""
         pending = [git_dir]
         shallow = [join(git_dir, name) for name in ("objects", "lfs", "worktrees", "modules")]
@@ -200,7 +199,7 @@ class Contents:
             return len(values) == 1 and self._is_its_worktree(git_dir, values[0] or "")
         if key == "core.worktree":
             return True
-        if key == "extensions.objectformat" and nofollow.kind(join(git_dir, "index")):
+        if key == "extensions.objectformat" and disk.kind(join(git_dir, "index")):
             return values == (self.repository("", git_dir).object_format,)  # as the index was read
         own = self._paths.is_the_projects(git_dir)
         if not harmless.is_harmless(
@@ -211,7 +210,7 @@ class Contents:
             return True
         names = {other: () for other in settings if other.endswith(".url")}
         naming = Configuration(
-            (), self._paths.survey.users.sources, Watch(), [{**names, key: values}]
+            (), self._paths.survey.users.sources, Observations(), [{**names, key: values}]
         )
         try:
             for folder in self._folders_of(git_dir, settings):
@@ -226,16 +225,16 @@ class Contents:
         end, paths = self._follow(git_dir, path, written), self._paths
         if paths.writable.now(end):
             is_new = not paths.is_checked(join(end, "HEAD"))
-            if is_new and nofollow.kind(end) == stat.S_IFDIR and paths.is_git_dir(end):
+            if is_new and disk.kind(end) == stat.S_IFDIR and paths.is_git_dir(end):
                 self.adopt(end)
-            elif nofollow.kind(end) == stat.S_IFREG and not (layout.is_dot_git(end) and not is_new):
-                with suppress(OSError):  # git takes no large file for a pointer
+            elif disk.kind(end) == stat.S_IFREG and not (layout.is_dot_git(end) and not is_new):
+                with logged(OSError):  # git takes no large file for a pointer
                     self.pointer(end, nofollow.read(end).data)
             paths.added_ways.add(end)
-        paths.added_ways.update(nofollow.follow(path).links)
+        paths.added_ways.update(follow(path).links)
 
     def _follow(self, file: str, path: str, written: str) -> str:
-        end = nofollow.follow(path).end
+        end = follow(path).end
         if end is None or _CLIMBS_LATER.search(written):
             raise Unsafe("it leads to a place that cannot be checked")
         if not os.path.isabs(written):
@@ -243,12 +242,12 @@ class Contents:
         return end
 
     def _is_its_worktree(self, git_dir: str, named: str) -> bool:
-        with suppress(Unsafe, OSError):
+        with logged(Unsafe, OSError):
             folder = self._follow(git_dir, os.path.join(git_dir, named), named)
-            if back := layout.pointed_at(join(folder, ".git"), Watch()):
+            if back := layout.pointed_at(join(folder, ".git"), Observations()):
                 return bool(named) and back.end == git_dir
             # A submodule's folder is gone, or empty, on a branch that does not have it.
-            vacant = not nofollow.kind(join(folder, ".git")) and self._paths.writable.now(folder)
+            vacant = not disk.kind(join(folder, ".git")) and self._paths.writable.now(folder)
             if vacant and not self._paths.is_the_projects(git_dir) and not inside(git_dir, folder):
                 self._paths.added_ways.add(folder)
                 return True
@@ -267,7 +266,7 @@ class Contents:
         above, within = os.path.split(os.path.dirname(git_dir))
         common_dir = above if within == "worktrees" and self._paths.is_git_dir(above) else git_dir
         formats: Values = ()
-        with suppress(OSError, GitError):  # git cannot use it without its configuration either
+        with logged(OSError, GitError):  # git cannot use it without its configuration either
             settings = gitconfig.parse(nofollow.read(join(common_dir, "config")).data)
             formats = settings.get("extensions.objectformat", ())
         return Repository(folder, git_dir, common_dir, (formats and formats[-1]) or "sha1")

@@ -8,14 +8,15 @@ import stat
 from collections.abc import Iterator
 from enum import Enum
 
-from sandbox_core.fs import nofollow
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.links import follow
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.repo.discovery import configured_hooks
 from sandbox_core.repo.discovery.configuration import Configuration
-from sandbox_core.repo.discovery.git_survey import Picture
 from sandbox_core.repo.formats import layout
+from sandbox_core.repo.rules.picture import Picture
 
 
 class Role(Enum):
@@ -70,7 +71,7 @@ class GitPaths:
         holders = {"hooks", *OLD_REMOTES, *map(os.path.basename, self._in_worktrees)}
         names = {".git", layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS, *holders}
         names.update(map(os.path.basename, _STATE_FILES))
-        patterns = (_SHARED_INDEX, f".*{re.escape(nofollow.DRAFT)}")
+        patterns = (_SHARED_INDEX, f".*{re.escape(atomic.DRAFT)}")
         return (
             "|".join((*map(re.escape, sorted(names)), *patterns)),
             "|".join(map(re.escape, sorted(holders))),
@@ -91,8 +92,8 @@ class GitPaths:
         above = os.path.dirname(folder)
         return (
             layout.is_dot_git(folder)
-            or (folder in self.survey.git_dirs and bool(nofollow.kind(folder)))
-            or layout.may_be_git_dir(folder, Watch())
+            or (folder in self.survey.git_dirs and bool(disk.kind(folder)))
+            or layout.may_be_git_dir(folder, Observations())
             or (os.path.basename(above) == "worktrees" and self.is_git_dir(os.path.dirname(above)))
         )
 
@@ -141,13 +142,13 @@ class GitPaths:
         """What would become hooks if `folder` became a repository, or a worktree of one."""
         for relative in self._in_worktrees if as_worktree else self._everywhere:
             path = join(folder, relative)
-            if nofollow.kind(path) or nofollow.follow(path).links:
+            if disk.kind(path) or follow(path).links:
                 yield path
 
     def accepted_hooks(self) -> frozenset[str]:
         """The project's relative hook paths, without those that only a held key names."""
         files = [join(self.place.common_dir, "config")] if self.place.common_dir else []
-        own = Configuration(files, self.place.git_sources, Watch())
+        own = Configuration(files, self.place.git_sources, Observations())
         return self._everywhere | _relative_hooks([own])
 
     def leaning_on_their_place(self) -> set[str]:
@@ -162,7 +163,7 @@ class GitPaths:
         return found
 
     def _in_force(self, folder: str) -> frozenset[str]:
-        kind = nofollow.kind(join(folder, ".git"))
+        kind = disk.kind(join(folder, ".git"))
         if kind == stat.S_IFREG:
             return self._in_worktrees
         return self._everywhere if kind or self.is_git_dir(folder) else frozenset()

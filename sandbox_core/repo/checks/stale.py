@@ -6,8 +6,8 @@ import hashlib
 import os
 import shlex
 
-from sandbox_core.fs import nofollow
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import git
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.files import FileRules
@@ -24,14 +24,16 @@ class StaleFiles:
         self._folder = folder
         self._git_dir, self._common_dir = git_dir, common_dir
         self._env = {"GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir}
-        self._watch: Watch | None = None
+        self._watch: Observations | None = None
         self._commit = ""
 
     def advance(self) -> str:
         """Take note of the commit that is checked out. Returns the one that was."""
         before = self._commit
         if self._watch is None or self._watch.changed():
-            watch = Watch(*(join(each, "reftable") for each in (self._git_dir, self._common_dir)))
+            watch = Observations(
+                *(join(each, "reftable") for each in (self._git_dir, self._common_dir))
+            )
             commit = layout.head_commit(self._git_dir, self._common_dir, watch)
             if commit is None:
                 commit = self._git("rev-parse", "-q", "--verify", "HEAD").strip()
@@ -53,7 +55,7 @@ class StaleFiles:
                 continue
             if files.access(path) == "write" or (holding and files.held_root(path)):
                 continue
-            if status == "D" and nofollow.kind(path):
+            if status == "D" and disk.kind(path):
                 removed.append(name)
             elif status != "D" and _still_is(path, old_id):
                 changed.append(name)
@@ -78,7 +80,7 @@ class StaleFiles:
 
 def _still_is(path: str, blob: str) -> bool:
     if not blob.strip("0"):
-        return not nofollow.kind(path)
+        return not disk.kind(path)
     try:
         data = nofollow.read(path, _MAX_BYTES).data
     except OSError:

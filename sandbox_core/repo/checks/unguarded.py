@@ -7,12 +7,12 @@ Nothing tells who wrote what is new there, so it is reported and left. The one e
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.observations import Observations
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import join, tilde
 from sandbox_core.repo.checks.contents import EXEC, Contents
@@ -24,7 +24,9 @@ _TODO = "rebase-merge/git-rebase-todo"
 class Unguarded:
     def __init__(self, workshop: Path) -> None:
         self._workshop = workshop
-        self._known: dict[str, tuple[Watch, set[str]]] = {}  # what was amiss in each git folder
+        self._known: dict[
+            str, tuple[Observations, set[str]]
+        ] = {}  # what was amiss in each git folder
         self._steps: dict[str, set[bytes]] = {}  # the `exec` lines that each had
 
     def begin(self, paths: GitPaths) -> None:
@@ -56,7 +58,7 @@ class Unguarded:
         watch, before = self._known.get(git_dir, (None, set()))
         if watch and not watch.changed():
             return set()
-        watch = Watch(git_dir)
+        watch = Observations(git_dir)
         amiss = set(Contents(paths, self._workshop, set()).amiss(git_dir, watch, {}))
         self._known[git_dir] = watch, amiss
         return amiss - before
@@ -65,11 +67,11 @@ class Unguarded:
         text, users = _todo(git_dir), self._steps.get(git_dir, set())
         safe = EXEC.sub(lambda line: line[0] if line[0] in users else b"break\n# " + line[0], text)
         if safe != text:
-            nofollow.rewrite(join(git_dir, _TODO), Content(safe))
+            atomic.rewrite(join(git_dir, _TODO), Content(safe))
         return safe != text
 
 
 def _todo(git_dir: str) -> bytes:
-    with suppress(OSError):
+    with logged(OSError):
         return nofollow.read(join(git_dir, _TODO)).data
     return b""

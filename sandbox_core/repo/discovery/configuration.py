@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from sandbox_core.fs import nofollow
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place
@@ -26,7 +26,7 @@ class Configuration:
         self,
         files: Iterable[str],
         sources: GitSources,
-        watch: Watch,
+        watch: Observations,
         given: Iterable[Settings] = (),
     ) -> None:
         self.sources = sources
@@ -51,7 +51,7 @@ class Configuration:
         self._over_the_limit += pending
 
     @classmethod
-    def of_user(cls, place: Place, watch: Watch) -> Configuration:
+    def of_user(cls, place: Place, watch: Observations) -> Configuration:
         """All that any git of the user's may read, with the session's variables or without."""
         sources = place.git_sources
         files = dict.fromkeys(f for at in (place.root, place.start) for f in sources.files(at))

@@ -1,26 +1,21 @@
-"""Every repository that git could reach from the writable folders, as of one moment."""
+"""Every repository that git could reach from the writable folders."""
 
 from __future__ import annotations
 
 import os
 import stat
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 
-from sandbox_core.fs import nofollow
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, FileRules, PathRule
-from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, join, lineage
 from sandbox_core.repo.discovery.configuration import Configuration
 from sandbox_core.repo.formats import layout
-from sandbox_core.repo.formats.index import Repository
-from sandbox_core.repo.rules.access import openings
 
 
 def rule(
@@ -74,7 +69,7 @@ class Survey:
         self, place: Place, writable: Writable, markers: Iterable[str], held: Mapping[str, str]
     ) -> None:
         self._held = held
-        self.watch = Watch()
+        self.watch = Observations()
         self.git_dirs: dict[str, Configuration] = {}
         self.checkouts: dict[str, str] = {}  # a working tree's git folder
         self.pointers: dict[str, str | None] = {}  # where a `.git` file or link leads
@@ -116,14 +111,14 @@ class Survey:
         files = [join(git_dir, name) for name in layout.CONFIGS]
         self.git_dirs[git_dir] = Configuration(files, self._sources, self.watch)
         for copy in filter(None, map(self._held.get, files)):
-            with suppress(OSError, GitError):  # it has just been accepted or rejected
+            with logged(OSError, GitError):  # it has just been accepted or rejected
                 self.git_dirs[git_dir].add(nofollow.read(self.watch.add(copy)).data, git_dir)
         self._pending += layout.inner_git_dirs(git_dir, self.watch)
-        with suppress(OSError):  # git cannot follow it either
+        with logged(OSError):  # git cannot follow it either
             common = layout.pointed_at(join(git_dir, "commondir"), self.watch)
             if common and common.end:
                 self._add_if_git_dir(common.end)
-        with suppress(OSError):
+        with logged(OSError):
             back = layout.pointed_at(join(git_dir, "gitdir"), self.watch)
             if back and back.end and layout.is_dot_git(back.end):
                 self._add_dot_git(back.end)
@@ -135,7 +130,7 @@ class Survey:
         return found
 
     def _add_dot_git(self, marker: str) -> None:
-        if nofollow.kind(self.watch.add(marker)) == stat.S_IFDIR:
+        if disk.kind(self.watch.add(marker)) == stat.S_IFDIR:
             # Even a half-made one: `git init` would keep its hooks.
             self._pending.append(marker)
             self.checkouts[os.path.dirname(marker)] = marker
@@ -160,42 +155,3 @@ class Survey:
                 self._add_dot_git(route.end)
             if self._add_if_git_dir(route.end):
                 self.remotes.add(route.end)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """The part of a policy that concerns git."""
-
-    access: str
-    hide_ignored: bool
-    writable: Writable
-
-    @classmethod
-    def of(cls, place: Place, settings: Policy) -> Terms:
-        opened = openings(place, settings.git_access)
-        writable = Writable(place, settings.files.for_commands().extended(opened))
-        return cls(settings.git_access, settings.hide_ignored, writable)
-
-
-@dataclass(frozen=True, eq=False)
-class Picture:
-    terms: Terms
-    markers: frozenset[str]
-    survey: Survey
-    brokered: bool
-    held: Mapping[str, str]  # the copy of each configuration file that has held keys
-    rules: tuple[PathRule, ...]
-
-    @cached_property
-    def repositories(self) -> dict[str, Repository]:
-        """By working tree."""
-        found = {}
-        for folder, git_dir in sorted(self.survey.checkouts.items()):
-            common_dir = self.survey.common_dir(git_dir)
-            formats = self.survey.git_dirs[common_dir].values("extensions.objectformat") or ["sha1"]
-            found[folder] = Repository(folder, git_dir, common_dir, formats[-1])
-        return found
-
-    def is_current(self, markers: frozenset[str]) -> bool:
-        unmoved = markers is self.markers or markers == self.markers
-        return unmoved and not self.survey.watch.changed()

@@ -7,10 +7,10 @@ import re
 import stat
 from collections.abc import Iterator
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.faults import raise_if_fault
-from sandbox_core.fs.nofollow import Route
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.links import Route, follow
+from sandbox_core.fs.observations import Observations
 from sandbox_core.policy.patterns import join
 
 CONFIGS = ("config", "config.worktree")
@@ -24,16 +24,16 @@ def is_dot_git(path: str) -> bool:
     return os.path.basename(path).lower() == ".git"
 
 
-def may_be_git_dir(folder: str, watch: Watch) -> bool:
+def may_be_git_dir(folder: str, watch: Observations) -> bool:
     """Errs towards yes."""
 
     def has(name: str) -> bool:
-        return bool(nofollow.kind(watch.add(join(folder, name))))
+        return bool(disk.kind(watch.add(join(folder, name))))
 
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
-def is_git_dir(folder: str, watch: Watch) -> bool:
+def is_git_dir(folder: str, watch: Observations) -> bool:
     """Errs towards no."""
     try:
         head = nofollow.read(watch.add(join(folder, "HEAD"))).data
@@ -42,17 +42,17 @@ def is_git_dir(folder: str, watch: Watch) -> bool:
     parts = (watch.add(join(folder, name)) for name in ("objects", "refs", "commondir"))
     objects, refs, commondir = parts
     whole = all(os.path.isdir(part) and os.access(part, os.X_OK) for part in (objects, refs))
-    return whole and not nofollow.kind(commondir) and bool(_HEAD.match(head))
+    return whole and not disk.kind(commondir) and bool(_HEAD.match(head))
 
 
-def head_commit(git_dir: str, common_dir: str, watch: Watch) -> str | None:
+def head_commit(git_dir: str, common_dir: str, watch: Observations) -> str | None:
     """The commit that is checked out, if it is plain to see. An unborn branch gives ""."""
     try:
         text = nofollow.read(watch.add(join(git_dir, "HEAD"))).data.strip()
         if branch := _BRANCH.fullmatch(text):
-            if nofollow.kind(loose := watch.add(join(common_dir, os.fsdecode(branch[1])))):
+            if disk.kind(loose := watch.add(join(common_dir, os.fsdecode(branch[1])))):
                 text = nofollow.read(loose).data.strip()
-            elif nofollow.kind(packed := watch.add(join(common_dir, "packed-refs"))):
+            elif disk.kind(packed := watch.add(join(common_dir, "packed-refs"))):
                 before, found, _ = nofollow.read(packed).data.partition(b" %s\n" % branch[1])
                 text = before.rpartition(b"\n")[2] if found else b""
             else:
@@ -62,23 +62,23 @@ def head_commit(git_dir: str, common_dir: str, watch: Watch) -> str | None:
     return text.decode() if _COMMIT.fullmatch(text) else None
 
 
-def route(path: str, watch: Watch) -> Route:
-    found = nofollow.follow(path)
+def route(path: str, watch: Observations) -> Route:
+    found = follow(path)
     for link in found.links:
         watch.add(link)
     return found
 
 
-def pointed_at(file: str, watch: Watch) -> Route | None:
+def pointed_at(file: str, watch: Observations) -> Route | None:
     """Where a `.git`, `commondir` or `gitdir` leads, if it is a pointer. Raises OSError."""
-    kind = nofollow.kind(watch.add(file))
+    kind = disk.kind(watch.add(file))
     if kind in (0, stat.S_IFDIR):
         return None
     if kind == stat.S_IFLNK and is_dot_git(file):
         linked = route(file, watch)
         # git would read a linked file as one more pointer.
-        if linked.end and nofollow.kind(watch.add(linked.end)) != stat.S_IFDIR:
-            return Route(None, linked.links)
+        if linked.end and disk.kind(watch.add(linked.end)) != stat.S_IFDIR:
+            return linked._replace(stopped_at=linked.path)
         return linked
     text = os.fsdecode(nofollow.read(file).data).rstrip("\r\n").partition("\0")[0]
     if is_dot_git(file):
@@ -88,9 +88,9 @@ def pointed_at(file: str, watch: Watch) -> Route | None:
     return route(os.path.join(os.path.dirname(file), text), watch)
 
 
-def entries(folder: str, watch: Watch) -> list[os.DirEntry[str]]:
+def entries(folder: str, watch: Observations) -> list[os.DirEntry[str]]:
     """What a real folder holds. Raises OSError if it cannot be listed."""
-    if nofollow.kind(watch.add(folder)) != stat.S_IFDIR:
+    if disk.kind(watch.add(folder)) != stat.S_IFDIR:
         return []
     try:
         os.stat(f"{folder}/.")  # one that can be listed but not entered hides as much
@@ -101,7 +101,7 @@ def entries(folder: str, watch: Watch) -> list[os.DirEntry[str]]:
         raise
 
 
-def inner_git_dirs(git_dir: str, watch: Watch) -> Iterator[str]:
+def inner_git_dirs(git_dir: str, watch: Observations) -> Iterator[str]:
     """Those of its linked worktrees and submodules. A submodule's name may hold slashes."""
 
     def folders(parent: str) -> list[str]:

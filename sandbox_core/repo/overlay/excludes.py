@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, nofollow
+from sandbox_core.fs.links import follow, real_path
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import git
 from sandbox_core.host.git_sources import GitSources
+from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import escape, inside, join
 from sandbox_core.repo.discovery.git_survey import Survey
@@ -58,14 +59,14 @@ class Excludes:
     def __init__(self, repository: Repository, home: str, public: Path) -> None:
         self._repository = repository
         self._home = home
-        self._file = join(os.path.realpath(public), f"git-{os.urandom(8).hex()}.exclude")
+        self._file = join(real_path(public), f"git-{os.urandom(8).hex()}.exclude")
         self._include = f"{self._file}.config"
         self._named: list[str] = []  # the values of core.excludesFile, in force or not
         self._scope = self._answer = ""  # of the one in force
         self._users = self._attributes = ""  # the user's own files
         self._own: frozenset[str] = frozenset()  # our patterns
         self._hidden: frozenset[str] = frozenset()  # paths, in any folder
-        self._watch: Watch | None = None
+        self._watch: Observations | None = None
         self.setting = (f"includeIf.gitdir:{literal(repository.git_dir)}.path", self._include)
         self._overlooked: tuple[bool, frozenset[str]] = False, frozenset()
         self._configure({})
@@ -81,18 +82,18 @@ class Excludes:
                 f"\n{gitconfig.quoted(p)} filter=pinfold -text -ident" for p in patterns
             )
             attributes = Content(self._users_attributes(files) + os.fsencode(lines) + b"\n")
-            nofollow.replace(f"{self._file}.attributes", attributes)
+            atomic.replace(f"{self._file}.attributes", attributes)
             settings |= {"core.attributesfile": (f"{self._file}.attributes",), **_AS_STAGED}
         self._configure(settings)
         self._overlooked = stand_ins, masked
 
     def _configure(self, more: Settings) -> None:
         settings = {"core.excludesfile": (self._file,), **more}
-        nofollow.replace(self._include, Content(gitconfig.render(settings)))
+        atomic.replace(self._include, Content(gitconfig.render(settings)))
 
     def _users_attributes(self, files: FileRules) -> bytes:
-        real = nofollow.follow(self._attributes).end
-        with suppress(OSError):
+        real = follow(self._attributes).end
+        with logged(OSError):
             return nofollow.read(real).data if real and files.read(real).allowed else b""
         return b""
 
@@ -115,13 +116,14 @@ class Excludes:
     def refresh(self, files: FileRules) -> None:
         if self._watch and not self._watch.changed():
             return
-        watch, text = Watch(self._users), b""
-        real, links = nofollow.follow(self._users)
+        watch, text = Observations(self._users), b""
+        route = follow(self._users)
+        real, links = route.end, route.links
         if real and self._may_show(real, links, files):
-            with suppress(OSError):
+            with logged(OSError):
                 text = nofollow.read(watch.add(real)).data
         lines = "".join(f"\n{pattern}" for pattern in sorted(self._own))
-        nofollow.replace(self._file, Content(text + os.fsencode(lines) + b"\n"))
+        atomic.replace(self._file, Content(text + os.fsencode(lines) + b"\n"))
         self._watch = watch
 
     def _may_show(self, real: str, links: tuple[str, ...], files: FileRules) -> bool:

@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, lineage
-from sandbox_core.repo.discovery.git_survey import Picture
 from sandbox_core.repo.formats.index import Repository
 from sandbox_core.repo.overlay.excludes import Excludes, hides_home, patterns_for, protected_in
 from sandbox_core.repo.overlay.packed_refs import PackedRefs
 from sandbox_core.repo.overlay.stand_ins import Hidden, StandIns
 from sandbox_core.repo.rules import access
+from sandbox_core.repo.rules.picture import Picture
 
 # Each would try to rewrite what other tickets share.
 _NOTHING_SHARED = (
@@ -45,7 +46,7 @@ class Viewer:
         self.hidden: dict[str, Hidden] = {}  # by index. It is replaced, never changed
         self._place = place
         self._workshop, self._public = workshop, public
-        self._scratch = os.path.realpath(scratch)
+        self._scratch = real_path(scratch)
         self._can_redirect = can_redirect
         self._refs: PackedRefs | None = None
         self._excludes: dict[Repository, Excludes] = {}
@@ -120,7 +121,7 @@ class Viewer:
         packed = f"{place.common_dir}/packed-refs"
         if not (linked and self._can_redirect and files.access(packed) != "hide"):
             self._refs = None
-        elif self._refs is None and nofollow.kind(packed) == stat.S_IFREG:
+        elif self._refs is None and disk.kind(packed) == stat.S_IFREG:
             branches = access.branch_folder(access.ticket_name(place))
             self._refs = PackedRefs(packed, self._scratch, branches)
 

@@ -10,11 +10,12 @@ import re
 import shutil
 import stat
 from collections.abc import Mapping
-from typing import Protocol
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.links import follow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs.observations import Observations
+from sandbox_core.fs.watcher import Watcher
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import join
 
@@ -33,7 +34,7 @@ class PackedRefs:
         self.copy = ""
         self._scratch, self._branches = scratch, branches
         self._own = os.fsencode(f"refs/heads/{branches}/")
-        self._watch: Watch | None = None
+        self._watch: Observations | None = None
         self._base = b""  # the copy, when it last held nothing unsaved
 
     def sync(self, ended: bool = False) -> list[str]:
@@ -43,9 +44,9 @@ class PackedRefs:
         if not ended and self._is_unsaved():  # a save would drop the command's redirect
             return []
         notes: list[str] = []
-        watch, self._watch = Watch(self.real), None
+        watch, self._watch = Observations(self.real), None
         try:
-            if not nofollow.kind(self.real):
+            if not disk.kind(self.real):
                 self.close()
             elif self._has_copy():
                 self._exchange(watch, notes)
@@ -68,17 +69,17 @@ class PackedRefs:
         return bool(self.copy) and self._read_copy() != self._base
 
     def _has_copy(self) -> bool:
-        if not self.copy or nofollow.follow(self.copy).links:
+        if not self.copy or follow(self.copy).links:
             return False
         usable = os.access(os.path.dirname(self.copy), os.W_OK | os.X_OK)
-        return usable and nofollow.kind(self.copy) != stat.S_IFDIR
+        return usable and disk.kind(self.copy) != stat.S_IFDIR
 
-    def _start(self, watch: Watch) -> None:
+    def _start(self, watch: Observations) -> None:
         self.close()
         real = nofollow.read(self.real, _MAX_BYTES)
         copy = join(self._scratch, f"refs-{os.urandom(6).hex()}/packed-refs")
         nofollow.make_folders(self._scratch, os.path.dirname(copy))
-        nofollow.replace(copy, real)
+        atomic.replace(copy, real)
         self.copy, self._base = watch.add(copy), real.data
 
     def _read_copy(self) -> bytes:
@@ -87,7 +88,7 @@ class PackedRefs:
         except OSError:
             return b"\0"  # which no git takes for its refs
 
-    def _exchange(self, watch: Watch, notes: list[str]) -> None:
+    def _exchange(self, watch: Observations, notes: list[str]) -> None:
         """git fails at a lock and does not wait, so each is held only to check and to write."""
         watch.add(self.copy)
         real, copy = nofollow.read(self.real, _MAX_BYTES).data, self._read_copy()
@@ -96,13 +97,13 @@ class PackedRefs:
             if (merged := self._merged(real, copy, remarks)) != real:
                 with nofollow.locked(self.real):
                     _expect(nofollow.read(self.real, _MAX_BYTES).data, real)
-                    nofollow.replace(self.real, Content(merged))
+                    atomic.replace(self.real, Content(merged))
             notes += remarks
             real, self._base = merged, copy
         if real != copy:
             with nofollow.locked(self.copy):
                 _expect(self._read_copy(), copy)
-                nofollow.replace(self.copy, Content(real))
+                atomic.replace(self.copy, Content(real))
             self._base = real
 
     def _merged(self, real: bytes, copy: bytes, notes: list[str]) -> bytes:
@@ -129,12 +130,6 @@ def _entries(data: bytes) -> dict[bytes, bytes]:
 def _expect(now: bytes, before: bytes) -> None:
     if now != before:
         raise FileExistsError  # as if the git that changed it still held the lock
-
-
-class Watcher(Protocol):
-    def watch(self, folder: str, listener: RedirectWatch) -> bool: ...
-
-    def unwatch(self, folder: str, listener: RedirectWatch) -> None: ...
 
 
 class RedirectWatch:

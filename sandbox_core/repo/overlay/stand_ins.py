@@ -14,9 +14,11 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
-from sandbox_core.fs.stamps import Watch
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError
+from sandbox_core.log import logged
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join, lineage
 from sandbox_core.repo.formats import index
@@ -55,7 +57,7 @@ class Hidden:
 
     def tracked(self, workshop: Path) -> dict[bytes, Entry]:
         """Raises OSError or GitError."""
-        if not (self.names and nofollow.kind(self.repository.index)):
+        if not (self.names and disk.kind(self.repository.index)):
             return {}
         data = nofollow.read(self.repository.index, index.MAX_BYTES).data
         if not index.may_hold(data, self.names):
@@ -71,9 +73,9 @@ class StandIns:
         self.are_needed = False
         self.masked: frozenset[str] = frozenset()  # the tracked files that commands can read
         self._workshop = workshop
-        self._folder = join(os.path.realpath(workshop), f"stand-ins-{os.urandom(8).hex()}")
+        self._folder = join(real_path(workshop), f"stand-ins-{os.urandom(8).hex()}")
         self._for: tuple[Hidden, Mapping[str, str]] | None = None
-        self._watch = Watch()
+        self._watch = Observations()
         self._made: dict[str, Entry] = {}
         self._unsure: list[bytes] = []
 
@@ -88,9 +90,9 @@ class StandIns:
             self._unsure = []  # the rest have the user's changes, which no refresh cures
 
     def _follow(self, hidden: Hidden, masked: Mapping[str, str]) -> None:
-        self._watch = Watch(hidden.repository.index)
+        self._watch = Observations(hidden.repository.index)
         tracked: dict[bytes, Entry] = {}
-        with suppress(OSError, GitError):  # the sandbox's git fails at that index too
+        with logged(OSError, GitError):  # the sandbox's git fails at that index too
             tracked = hidden.tracked(self._workshop)
             written = int(os.lstat(hidden.repository.index).st_mtime)
             self._unsure = [name for name, entry in tracked.items() if _is_unsure(entry, written)]
@@ -102,7 +104,7 @@ class StandIns:
             cover = hidden.cover(path)
             if path in masked:
                 _disguise(masked[path], entry)
-            elif nofollow.kind(cover) == (stat.S_IFREG if cover == path else stat.S_IFDIR):
+            elif disk.kind(cover) == (stat.S_IFREG if cover == path else stat.S_IFDIR):
                 sources[cover] = join(self._folder, hashlib.sha256(os.fsencode(cover)).hexdigest())
                 wanted[sources[cover] + path[len(cover) :]] = entry
         self._make(wanted)
@@ -120,7 +122,7 @@ class StandIns:
         for path, entry in wanted.items():
             if self._made.get(path) != entry:
                 for folder in reversed(list(lineage(os.path.dirname(path)))):
-                    if len(folder) >= len(self._folder) and nofollow.kind(folder) != stat.S_IFDIR:
+                    if len(folder) >= len(self._folder) and disk.kind(folder) != stat.S_IFDIR:
                         _remove(folder)
                         os.mkdir(folder, _NOT_LISTABLE)
                 _make(path, entry)
@@ -131,7 +133,7 @@ class StandIns:
         # git distrusts an entry from the second in which its index was written.
         if 0 < (wait := int(max(times, default=0)) + 1.02 - time.time()) <= 1.02:
             time.sleep(wait)
-        with suppress(GitError):  # another git holds the lock, and will write the index itself
+        with logged(GitError):  # another git holds the lock, and will write the index itself
             index.refresh(hidden.repository, self._unsure, self._workshop)
 
 
@@ -142,7 +144,7 @@ def _is_unsure(entry: Entry, written: int) -> bool:
 
 
 def _make(path: str, entry: Entry) -> None:
-    if nofollow.kind(path) != stat.S_IFREG or not stat.S_ISREG(entry.mode):
+    if disk.kind(path) != stat.S_IFREG or not stat.S_ISREG(entry.mode):
         _remove(path)
     if entry.mode == _SUBMODULE:
         os.mkdir(path, _NOT_LISTABLE)
@@ -165,10 +167,10 @@ def _disguise(masked: str, entry: Entry) -> None:
 
 
 def _remove(path: str) -> None:
-    if nofollow.kind(path) == stat.S_IFDIR:
+    if disk.kind(path) == stat.S_IFDIR:
         os.chmod(path, stat.S_IRWXU)
         for name in os.listdir(path):
             _remove(join(path, name))
         os.rmdir(path)
-    elif nofollow.kind(path):
+    elif disk.kind(path):
         os.unlink(path)

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import follow
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.policy.decision import Problem
@@ -39,10 +40,10 @@ def ref_folders(common_dir: str, ticket: str) -> list[str]:
 
 def make_ref_folders(common_dir: str, ticket: str) -> None:
     for folder in ref_folders(common_dir, ticket):
-        if not nofollow.kind(join(folder, KEEPER)):
+        if not disk.kind(join(folder, KEEPER)):
             nofollow.make_folders(common_dir, folder)
             nofollow.create(join(folder, KEEPER))
-    if not nofollow.kind(packed := join(common_dir, "packed-refs")):
+    if not disk.kind(packed := join(common_dir, "packed-refs")):
         with suppress(FileExistsError):
             nofollow.create(packed)
 
@@ -82,7 +83,7 @@ def limits(place: Place, access: str, survey: Survey) -> Iterator[PathRule]:
             spared = [p for p in (place.root, common_dir) if inside(p, folder)]
             yield rule(Effect.DENY_WRITE, folder, "another worktree", unless=spared)
     for path in survey.git_dirs[common_dir].local_remotes(place.root):
-        remote = nofollow.follow(path).end
+        remote = follow(path).end
         if remote in survey.remotes and remote != common_dir:
             yield rule(Effect.DENY_WRITE, remote, "this profile cannot push")
 

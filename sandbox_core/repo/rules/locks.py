@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_recorded
+from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join, lineage
 from sandbox_core.repo.discovery import configured_hooks
@@ -48,7 +48,7 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
         for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
             if spelling and writable.ever(spelling):
                 shut = rule(Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG))
-                yield replace(shut, evicts=path not in tickets)
+                yield replace(shut, binds_absent=path not in tickets)
 
 
 def _shut(
@@ -65,12 +65,12 @@ def _shut(
             (join(git_dir, "commondir"), _POINTER),
             *((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items() if is_linked),
         ]
-        yield from (each for each in usual if ruled or nofollow.kind(each[0]) == stat.S_IFLNK)
+        yield from (each for each in usual if ruled or disk.kind(each[0]) == stat.S_IFLNK)
         yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
     for path in sorted(survey.pointers):
         ruled = not brokered or path == join(place.root, ".git")
         # A rule on a link would shut the whole git folder.
-        if ruled and nofollow.kind(path) == stat.S_IFREG:
+        if ruled and disk.kind(path) == stat.S_IFREG:
             yield path, _POINTER
     yield from ((path, _CONFIG) for path in survey.users.included)
     yield from _users_own(place, survey)
@@ -104,7 +104,7 @@ def _configured_hooks(survey: Survey) -> Iterator[tuple[str, str]]:
 def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
     yield folder, _HOOKS
     real = layout.route(folder, survey.watch).end
-    with suppress(OSError):
+    with logged(OSError):
         for entry in layout.entries(real, survey.watch) if real else ():
             if entry.is_symlink():
                 yield entry.path, _HOOKS
@@ -136,5 +136,5 @@ def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Ite
 def _shut_to_tools(path: str, spared: Iterable[str]) -> PathRule:
     unless = [each for each in spared if inside(each, path)]
     return replace(
-        rule(Effect.DENY_WRITE, path, _WHY, unless=unless), tools_only=True, evicts=False
+        rule(Effect.DENY_WRITE, path, _WHY, unless=unless), tools_only=True, binds_absent=False
     )

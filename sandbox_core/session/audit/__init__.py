@@ -1,4 +1,4 @@
-"""The audit log: writing it without secrets, reading it, and what it suggests.
+"""The audit log: writing it without secrets, and reading it.
 
 pinfold's log of its own running is `sandbox_core.log`.
 """

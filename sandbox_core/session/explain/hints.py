@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import printable
 from sandbox_core.session.session import Session
 
@@ -96,7 +97,7 @@ def _about_keys(session: Session, sign: str) -> Iterator[str]:
             where = "the path from `gpgconf --list-dirs agent-socket`"
             yield f"signing keys are hidden, and their agent is shut. {ask.format(where)}"
     elif socket := session.environ.get("SSH_AUTH_SOCK"):
-        if os.path.realpath(socket) not in (entry.value for entry in policy.unix_sockets):
+        if real_path(socket) not in (entry.value for entry in policy.unix_sockets):
             where = f'"{socket}"'
             yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
     elif "publickey" in sign and session.hidden_under(f"{session.place.home}/.ssh"):

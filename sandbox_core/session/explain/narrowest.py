@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.patterns import depth_of, inside, join, lineage
 
@@ -29,18 +30,18 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
     if decision.allowed or not decision.grantable:
         return decision
     policy = session.settings()
-    if policy.private_tmp and inside(os.path.realpath(path), session.place.temp[0]):
+    if policy.private_tmp and inside(real_path(path), session.place.temp[0]):
         fix = "To reach what a command left in its /tmp, use a command, or a file in the project."
         return replace(decision, fixes=(fix,))
     if lock := policy.grant_locks.get(decision.action):
         fix = f"No grant can open it, because of {lock}."
         return replace(decision, fixes=(fix, *filter(None, [lock.way_out])), grantable=False)
-    if decision.action != "write" or os.path.lexists(target := os.path.realpath(path)):
+    if decision.action != "write" or os.path.lexists(target := real_path(path)):
         return decision
     # A new name needs its folder. In a shared one, the first new name below it is enough.
     for folder in list(lineage(target))[1:]:
         if os.path.lexists(folder):
-            alone = target == os.path.realpath(path) and not is_shared(folder, session.place.home)
+            alone = target == real_path(path) and not is_shared(folder, session.place.home)
             target = folder if alone else target
             break
         if not is_shared(folder, session.place.home):

@@ -6,11 +6,12 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs.links import real_path
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.patterns import inside, lineage, tilde
@@ -71,7 +72,7 @@ def _of_path(session: Session, error: str, path: str) -> Decision | None:
 
 def _of_new_name(files: FileRules, write: Decision, path: str) -> Decision | None:
     """A mount can open only what exists."""
-    folder = os.path.realpath(os.path.dirname(path))
+    folder = real_path(os.path.dirname(path))
     if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
         return None
     real = os.path.join(folder, os.path.basename(path))
@@ -92,7 +93,7 @@ def _of_new_name(files: FileRules, write: Decision, path: str) -> Decision | Non
 
 def _of_pinned(session: Session, path: str) -> Decision | None:
     """A writable folder cannot be moved or removed while it holds something protected."""
-    folder, files = os.path.realpath(path), session.policy().files.for_commands()
+    folder, files = real_path(path), session.policy().files.for_commands()
     for held in session.guarded_under(folder):
         if not (decision := files.write(held)).allowed:
             reason = f"it holds {decision.subject}, which has to stay where it is"
@@ -103,7 +104,7 @@ def _of_pinned(session: Session, path: str) -> Decision | None:
 
 
 def _of_socket(session: Session, path: str) -> Decision | None:
-    policy, real = session.settings(), os.path.realpath(path)
+    policy, real = session.settings(), real_path(path)
     listed = any(inside(real, entry.value) for entry in policy.unix_sockets)
     if listed or policy.all_unix_sockets or not _is(stat.S_IFSOCK, real):
         return None
@@ -118,7 +119,7 @@ def _of_device(session: Session, path: str) -> Decision | None:
     own = ("/dev/tty", "/dev/pts", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
     if any(inside(path, name) for name in own) or not _is(stat.S_IFCHR, path):
         return None
-    if os.path.realpath(path) in devices(session.settings()) or not os.access(path, os.R_OK):
+    if real_path(path) in devices(session.settings()) or not os.access(path, os.R_OK):
         return None
     fix = f'To allow it, ask the user to add "{path}" to pinfold.devices.'
     return Decision(False, "open", path, "the host's devices are shut", fixes=(fix,))
@@ -135,7 +136,7 @@ def _of_port(session: Session, port: int) -> Decision | None:
 def _host_ports() -> set[int]:
     ports = set()
     for table in ("tcp", "tcp6"):
-        with suppress(OSError):  # there is no such table on macOS
+        with logged(OSError):  # there is no such table on macOS
             rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
             ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
     return ports

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.files import Effect, FileRules
@@ -70,7 +70,7 @@ class HeldCopy:
             "removed": self.is_removed, "told": self.told,
         }  # fmt: skip
         if (text := json.dumps(fields).encode()) != self._saved:
-            nofollow.replace(str(self.folder / "record.json"), Content(text))
+            atomic.replace(str(self.folder / "record.json"), Content(text))
             self._saved = text
 
     def fill(self, is_folder: bool, files: FileRules, room: int) -> None:
@@ -143,7 +143,7 @@ class HeldCopy:
         """Make the real path hold `item`, with the folders that it needs and the user's mode."""
         path, before = self.root + below, self.real_item(below)
         for above in _above(below) if item else ():
-            if (there := nofollow.kind(self.root + above)) not in (0, stat.S_IFDIR):
+            if (there := disk.kind(self.root + above)) not in (0, stat.S_IFDIR):
                 raise OSError(
                     errno.ENOTDIR, "a conflict: a file or a link is in its folder's place"
                 )
@@ -225,14 +225,14 @@ class HeldCopy:
         if item:
             self.is_removed = False
             for above in _above(below):
-                if nofollow.kind(self.source + above) != stat.S_IFDIR:
+                if disk.kind(self.source + above) != stat.S_IFDIR:
                     self._take(above)
-            if below and item.kind != FOLDER and nofollow.kind(path) == stat.S_IFDIR:
+            if below and item.kind != FOLDER and disk.kind(path) == stat.S_IFDIR:
                 versions.remove_tree(path)
             versions.put(path, item, in_place=not below)
         elif not below:
             self.is_removed = not self.is_folder or not os.listdir(self.source)
-        elif nofollow.kind(path) != stat.S_IFDIR or not os.listdir(path):
+        elif disk.kind(path) != stat.S_IFDIR or not os.listdir(path):
             with suppress(FileNotFoundError, NotADirectoryError):
                 versions.put(path, None)
 
@@ -284,7 +284,7 @@ class HeldCopy:
         hiding = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_READ)
         excepted = (pattern for rule in files.rules for pattern in rule.unless)
         reached = any(pattern.reaches_into(folder) for pattern in (*hiding, *excepted))
-        if not reached or nofollow.kind(folder) != stat.S_IFDIR:
+        if not reached or disk.kind(folder) != stat.S_IFDIR:
             return
         is_held = files.access(folder) != "write"
         with (
@@ -300,8 +300,8 @@ class HeldCopy:
 
     def _make_mountpoints(self) -> None:
         for below in self.skipped:
-            if not nofollow.kind(self.source + below):
-                is_folder = nofollow.kind(self.root + below) == stat.S_IFDIR
+            if not disk.kind(self.source + below):
+                is_folder = disk.kind(self.root + below) == stat.S_IFDIR
                 with suppress(FileNotFoundError, NotADirectoryError):
                     versions.put(self.source + below, Item(FOLDER if is_folder else FILE, mode=0))
 

@@ -7,11 +7,11 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.session.audit.audit_log import timestamp
 from sandbox_core.session.audit.history import History
@@ -55,7 +55,7 @@ def put_back(source: Path, path: str, item: Item | None, store: Path) -> None:
         raise OSError(errno.EINVAL, f"it has to be moved by hand, from {source}")
     if there is None:
         for folder in reversed(list(lineage(os.path.dirname(path)))):
-            if not nofollow.kind(folder):
+            if not disk.kind(folder):
                 versions.put(folder, Item(FOLDER))
         versions.put(path, item)
     elif there.version != item.version:
@@ -65,7 +65,7 @@ def put_back(source: Path, path: str, item: Item | None, store: Path) -> None:
 
 def discard(source: Path, store: Path) -> None:
     versions.put(str(source), None)
-    with suppress(OSError):  # the first folder that still holds something ends it
+    with logged(OSError):  # the first folder that still holds something ends it
         for folder in source.parents:
             if folder == store:
                 break

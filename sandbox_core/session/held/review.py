@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join, tilde
@@ -101,7 +102,7 @@ class Review:
         """Also what could take their place or carry them: a link's target, or their folder."""
         named = join(self._place.root, ".claude/settings.json")
         is_named = re.search(r"/\.claude(/settings[^/]*\.json)?\Z", change.path, re.IGNORECASE)
-        return bool(is_named) or inside(os.path.realpath(named), change.path)
+        return bool(is_named) or inside(real_path(named), change.path)
 
     def accept(self, changes: Sequence[Change], in_terminal: bool) -> list[str]:
         """Returns why any of them was not applied."""
@@ -164,7 +165,7 @@ class Review:
         if change.state == QUARANTINED:
             quarantine.discard(change.source, self._quarantine)
         elif change.state == REMOVED:
-            if nofollow.kind(change.path):
+            if disk.kind(change.path):
                 raise _Conflict("a conflict: there is a new file of that name, which stays.")
             versions.put(change.path, change.before)
             self._forget(change)
@@ -221,9 +222,7 @@ _YOURS_STAYS = (
 
 def _is_named(change: Change, path: str) -> bool:
     kept_at = str(change.source) if change.state == QUARANTINED else change.path
-    return any(
-        inside(each, p) for each in (change.path, kept_at) for p in (path, os.path.realpath(path))
-    )
+    return any(inside(each, p) for each in (change.path, kept_at) for p in (path, real_path(path)))
 
 
 def _lines(item: Item | None) -> list[str]:

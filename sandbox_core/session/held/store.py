@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.confine.backend import Copy
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
@@ -153,7 +154,7 @@ class Store:
 
     def mark(self, kept: Kept) -> None:
         fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
-        nofollow.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
+        atomic.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
         self._kept = [*(each for each in self._kept if each.folder != kept.folder), kept]
 
     def forget(self, kept: Kept) -> None:
@@ -176,10 +177,7 @@ class Store:
             if files.access(copy.root) == "hide" or (copy.is_removed and not copy.base):
                 continue
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
-                if (
-                    not nofollow.kind(copy.root)
-                    and files.access(os.path.dirname(copy.root)) == "write"
-                ):
+                if not disk.kind(copy.root) and files.access(os.path.dirname(copy.root)) == "write":
                     stubs.make(copy.root, copy.is_folder)
             source = os.lstat(copy.source)
             found[copy.root] = Copy(copy.source, source.st_dev, source.st_ino)
@@ -197,7 +195,7 @@ class Store:
     def admit(self, source: str) -> None:
         """Before a command writes `source`, in a copy. Raises OSError if there is no room."""
         for path in [*self._growing][-8:]:
-            with suppress(OSError):
+            with logged(OSError):
                 self._growing[path] = max(os.lstat(path).st_size, self._growing[path])
         if self._size + sum(self._growing.values()) > versions.MAX_BYTES:
             self.sync()

@@ -10,9 +10,9 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.fs.stamps import is_recent
+from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.patterns import join
 
 MAX_BYTES = 128 << 20  # for all the copies of one project together
@@ -66,7 +66,7 @@ def put(path: str, item: Item | None, in_place: bool = False) -> None:
     """A folder that is in the way, or is to go, has to be empty. Its own folder has to exist."""
     with nofollow.pinned(os.path.dirname(path)) as folder:
         name = os.path.basename(path)
-        there = nofollow.kind(path)
+        there = disk.kind(path)
         if there == stat.S_IFDIR and not (item and item.kind == FOLDER):
             os.rmdir(name, dir_fd=folder)
         elif there and there != stat.S_IFDIR and not (item and item.kind in (FILE, PROGRAM)):
@@ -82,7 +82,7 @@ def put(path: str, item: Item | None, in_place: bool = False) -> None:
             os.chmod(name, item.mode | stat.S_IRUSR | stat.S_IWUSR, dir_fd=folder)
             nofollow.overwrite(path, Content(item.data, item.modified))
         else:
-            nofollow.replace(path, Content(item.data, item.modified), item.mode)
+            atomic.replace(path, Content(item.data, item.modified), item.mode)
 
 
 class Scanner:
@@ -91,7 +91,7 @@ class Scanner:
     def __init__(self, root: str, is_own: bool) -> None:
         """In pinfold's own folder, what a command has made unreadable is opened again."""
         self._root, self._is_own = root, is_own
-        self._known: dict[str, tuple[tuple[int, ...], Version]] = {}
+        self._known: dict[str, tuple[Stamp, Version]] = {}
 
     def scan(self, skipped: Container[str] = ()) -> Tree:
         earlier, self._known = self._known, {}
@@ -110,17 +110,17 @@ class Scanner:
         name: str,
         below: str,
         tree: Tree,
-        earlier: dict[str, tuple[tuple[int, ...], Version]],
+        earlier: dict[str, tuple[Stamp, Version]],
         skipped: Container[str],
     ) -> None:
         found = os.lstat(name, dir_fd=folder)
         if self._is_own and not stat.S_ISLNK(found.st_mode):
             _open_up(folder, name, found)
         if not stat.S_ISDIR(found.st_mode):
-            stamp = (found.st_ino, found.st_ctime_ns, found.st_size)
+            stamp = Stamp.of(found)
             known = earlier.get(below)
             tree[below] = known[1] if known and known[0] == stamp else _version(folder, name, found)
-            if not is_recent(found.st_ctime_ns):
+            if not stamp.is_recent():
                 self._known[below] = stamp, tree[below]
             return
         tree[below] = Version(FOLDER)
@@ -130,7 +130,7 @@ class Scanner:
         inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
         try:
             for child in os.listdir(inner):
-                if f"{below}/{child}" not in skipped and not child.endswith(nofollow.DRAFT):
+                if f"{below}/{child}" not in skipped and not child.endswith(atomic.DRAFT):
                     try:
                         self._visit(inner, child, f"{below}/{child}", tree, earlier, skipped)
                     except PermissionError:
@@ -146,7 +146,7 @@ def remove_tree(path: str) -> None:
     import shutil
 
     Scanner(path, is_own=True).scan()
-    if nofollow.kind(path) == stat.S_IFDIR:
+    if disk.kind(path) == stat.S_IFDIR:
         shutil.rmtree(path, ignore_errors=True)
     else:
         nofollow.remove(path)

@@ -6,13 +6,13 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.confine.verdicts import DONE, DRAFT, GO, Question, Verdict
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.git import GitError
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.repo.checks.contents import Contents, Unsafe, size_limit
 from sandbox_core.repo.checks.git_paths import COMPLETING, OLD_REMOTES, Role
@@ -76,7 +76,7 @@ class CheckedWrites:
             self._checking(path, lambda: self._contents(terms).pointer(path, b"../.."))
         if not question.kind:  # the name is there at once, as after any open
             self.before_making(terms, path, is_folder=False)
-            nofollow.replace(path, Content(b"../..\n" if is_commondir else b""))
+            atomic.replace(path, Content(b"../..\n" if is_commondir else b""))
             self._begun.add(path)
         if role is Role.CONFIG:
             self._seen[path] = self._shown(terms, path)
@@ -89,7 +89,7 @@ class CheckedWrites:
             return Verdict(GO)
         if is_held:
             raise Refusal("write", question.path, "it became protected while it was being written")
-        nofollow.rewrite(
+        atomic.rewrite(
             question.path, nofollow.read_open(content, question.path, versions.MAX_BYTES)
         )
         return Verdict(DONE)
@@ -98,7 +98,7 @@ class CheckedWrites:
         if is_ruled:
             raise Failure(errno.EROFS)
         if role is Role.CONFIG:
-            with suppress(OSError, GitError):  # git can make nothing of it either
+            with logged(OSError, GitError):  # git can make nothing of it either
                 if not self._contents(terms).runs_nothing(path):
                     raise Refusal("remove", path, "it holds settings that only the user can make")
         hidden = terms.hidden.get(path)
@@ -120,15 +120,13 @@ class CheckedWrites:
             self._check_hooks(terms, path, folder, as_worktree=not is_folder)
         if name in COMPLETING and not git.is_git_dir(folder):
             has = {
-                each.lower()
-                for each in ("HEAD", *COMPLETING[1:])
-                if nofollow.kind(join(folder, each))
+                each.lower() for each in ("HEAD", *COMPLETING[1:]) if disk.kind(join(folder, each))
             } | {name}
             if "head" in has and ("commondir" in has or {"objects", "refs"} <= has):
                 self._complete(terms, path, folder, name)
 
     def _complete(self, terms: Terms, path: str, folder: str, name: str) -> None:
-        is_checkout = nofollow.kind(join(folder, ".git")) or inside(terms.git.place.start, folder)
+        is_checkout = disk.kind(join(folder, ".git")) or inside(terms.git.place.start, folder)
         if is_checkout or name == "commondir":
             raise Refusal("make", path, "git would take the folder's own files for its settings")
         self._check_hooks(terms, path, folder, as_worktree=False)
@@ -162,10 +160,10 @@ class CheckedWrites:
                 path, lambda: contents.index(path, content.data, hidden, self._is_new), _PART_WAY
             )
         else:
-            if layout.is_dot_git(path) and not nofollow.kind(path):
+            if layout.is_dot_git(path) and not disk.kind(path):
                 self._check_hooks(terms, path, os.path.dirname(path), as_worktree=True)
             self._checking(path, lambda: contents.pointer(path, content.data))
-        nofollow.rewrite(path, content)
+        atomic.rewrite(path, content)
 
     def _check_lingering(self, terms: Terms, path: str, data: bytes) -> None:
         """git ignores these from the next command on. Until then, `add -A` would add them again."""
@@ -176,7 +174,7 @@ class CheckedWrites:
                 [file],
                 terms.plan.files,
             )
-            with suppress(GitError):  # the next check says so
+            with logged(GitError):  # the next check says so
                 staged = hidden.among(index.entries(data, hidden.repository, self._workshop))
                 if staged and not hidden.tracked(self._workshop):
                     fix = "Run that git command again, as a command of its own."
@@ -189,7 +187,7 @@ class CheckedWrites:
         copy, real = self._store.at(path), _read(path)
         saved, rest = self._contents(terms).config(path, real, seen, wanted)
         self._seen[path] = wanted
-        if saved != real or not nofollow.kind(path):
+        if saved != real or not disk.kind(path):
             if is_draft:  # git itself holds the lock while it renames
                 with nofollow.locked(path):
                     self._replace(path, real, saved)
@@ -204,12 +202,12 @@ class CheckedWrites:
     def _replace(self, path: str, expected: bytes, data: bytes) -> None:
         if _read(path) != expected:
             raise OSError(errno.EBUSY, "the user changed it at the same moment")
-        nofollow.rewrite(path, Content(data))
+        atomic.rewrite(path, Content(data))
 
     def _install_state(self, terms: Terms, path: str, wanted: bytes) -> None:
         real = _read(path)
         safe = self._contents(terms).state(path, real, wanted)
-        nofollow.rewrite(path, Content(safe))
+        atomic.rewrite(path, Content(safe))
         if safe != wanted or self._store.at(path):
             self._held.copy_of(path, False, STATE).hold_content(wanted, safe)
             self._held.show()
@@ -235,4 +233,4 @@ class CheckedWrites:
 
 
 def _read(path: str) -> bytes:
-    return nofollow.read(path).data if nofollow.kind(path) and not stubs.is_stub(path) else b""
+    return nofollow.read(path).data if disk.kind(path) and not stubs.is_stub(path) else b""

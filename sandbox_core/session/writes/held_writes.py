@@ -9,11 +9,11 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from contextlib import suppress
 
 from sandbox_core.confine.verdicts import COPY, DONE, GO, Question, Verdict
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 from sandbox_core.session.held import stubs, versions
 from sandbox_core.session.held.copy import HeldCopy
@@ -37,8 +37,8 @@ class HeldWrites:
         action, path = question.action, question.path
         if action == "enter" or (action == "mkdir" and question.kind == stat.S_IFDIR):
             # `mkdir -p` and `cd` go on from inside, where they must find the copy.
-            if nofollow.kind(root) == stat.S_IFDIR:
-                with suppress(OSError):  # a write will say why there is none
+            if disk.kind(root) == stat.S_IFDIR:
+                with logged(OSError):  # a write will say why there is none
                     self.copy_of(root, True, nature)
             if action == "enter":
                 return Verdict(GO)
@@ -100,9 +100,7 @@ class HeldWrites:
         if copy := store.at(root):
             store.sync_one(copy, self._terms().plan.files)
         copy = store.at(root)
-        exists = (
-            not copy.is_removed if copy else bool(nofollow.kind(root)) and not stubs.is_stub(root)
-        )
+        exists = not copy.is_removed if copy else bool(disk.kind(root)) and not stubs.is_stub(root)
         if exists and action in ("mkdir", "create"):
             raise Failure(errno.EEXIST)
         lingers = bool(copy and copy.is_removed and question.kind)  # removed, and still in sight
@@ -156,7 +154,7 @@ class HeldWrites:
     def _put_back(self, root: str) -> None:
         """A command that removes a file and makes it again has only changed it."""
         kept = [k for k in self._store.kept if (k.path, k.reason, k.told) == (root, REMOVED, False)]
-        if kept and not nofollow.kind(root):
+        if kept and not disk.kind(root):
             versions.put(root, kept[-1].item)
             self._store.forget(kept[-1])
 

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox_core import log
 from sandbox_core.confine.backend import Broker
 from sandbox_core.confine.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import atomic
 from sandbox_core.fs.faults import describe
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -69,10 +70,12 @@ class WriteJudge:
         except Failure as failure:
             return Verdict(FAIL, failure.error)
         except (OSError, PinfoldError) as error:
+            log.failure("a write could not be judged", error)
             cause = getattr(error, "strerror", None) or describe(error)
             fix = "If it is held changes that are in the way, see `pinfold changes`."
             self._refuse("write", question.path, cause.rstrip("."), fix)
             return Verdict(FAIL, getattr(error, "errno", None) or errno.EIO)
+        log.debug("the broker asked about a %s: %s", question.action, verdict.how)
         verdict.doubted = tuple(terms.git.added_ways - known)
         return verdict
 
@@ -133,7 +136,7 @@ class WriteJudge:
         root = plan.files.held_root(path) if access != "write" else None
         if access != "write" and not (root or self._is_spared(terms, question)):
             raise Failure(errno.EROFS)
-        if path.endswith(nofollow.DRAFT) or (
+        if path.endswith(atomic.DRAFT) or (
             question.kind and path in plan.links and root in (None, path)
         ):
             raise Failure(errno.EBUSY)
@@ -227,7 +230,7 @@ def _leaves_new_names(rule: PathRule) -> bool:
     """Builds make `*.pem` files, and a wrapped Claude Code its own folder for output."""
     is_ours = rule.origin.scope in (Scope.BUILTIN, Scope.DEFAULT)
     hides = rule.effect is Effect.DENY_READ
-    return bool(rule.pattern.parts) and (not rule.evicts if is_ours else hides)
+    return bool(rule.pattern.parts) and (not rule.binds_absent if is_ours else hides)
 
 
 def _is_inert(question: Question, below: str) -> bool:

@@ -8,7 +8,8 @@ import re
 import stat
 from collections.abc import Iterator
 
-from sandbox_core.fs import nofollow
+from sandbox_core.fs import disk
+from sandbox_core.fs.links import follow
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join
@@ -48,7 +49,7 @@ def check(terms: Terms, store: Store, leaning: set[str], old: str, new: str, kin
         fix = "Ask the user to run `pinfold accept` or `pinfold reject` first."
         raise Refusal("move", old, "changes are held in it", fix)
     for path in _named_below(files, old, new):
-        is_link = nofollow.kind(old + path[len(new) :]) == stat.S_IFLNK
+        is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
     if _changes_what_git_finds(terms, leaning, old, new):
@@ -66,7 +67,7 @@ def is_refused_below(terms: Terms, *folders: str) -> bool:
 def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str) -> bool:
     git = terms.git
     ways = [old + way[len(new) :] for way in git.ways if inside(way, new)]
-    if any(nofollow.follow(way).links or nofollow.kind(way) == stat.S_IFREG for way in ways):
+    if any(follow(way).links or disk.kind(way) == stat.S_IFREG for way in ways):
         return True
     if not (ways or git.is_checked(join(new, "HEAD"))):
         return False

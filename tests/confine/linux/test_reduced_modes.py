@@ -5,13 +5,14 @@ tests/confine/test_boundary.py holds files, sockets and processes to the boundar
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from tests.support.claude import Claude, trust
 from tests.support.doctor import Report
 from tests.support.live import Live
-from tests.support.reduced import MODES, reduce
+from tests.support.reduced import MODES, prepared, reduce
 from tests.support.world import SECRET, linux_only
 
 LOST = {
@@ -89,3 +90,16 @@ def test_claude_code_is_confined_with_a_linked_home_and_any_runtime_folder(world
         assert claude.call("Read", file_path=f"{world.env['HOME']}/.ssh/id_ed25519").failed
         assert not claude.call("Read", file_path=f"{world.env['HOME']}/work/app/job.sh").failed
     assert world.path("made").exists() and not world.path("~/planted").exists()
+
+
+def test_a_session_leaves_most_of_the_users_watches_and_still_sees_everything(world):
+    world.host("mkdir -p d{1..60}")
+    world.sandbox(filesystem={"denyRead": ["**/*.key"]})
+    world.wrapper = prepared("echo 80 >/proc/sys/user/max_inotify_watches", then=())
+    with Live(world) as live:
+        live.works("true")
+        notes = Path(f"/proc/{live.pid}/fdinfo").iterdir()
+        assert sum(file.read_text().count("inotify wd:") for file in notes) == 20
+        for number in range(1, 61):
+            world.write(f"d{number}/a.key")
+        assert SECRET not in live.fails("cat d*/a.key")

@@ -1,6 +1,7 @@
 """The seccomp filter of each processor, against the kernel's headers."""
 
 import glob
+import os
 import re
 import shutil
 import struct
@@ -11,7 +12,7 @@ import pytest
 from tests.support.world import linux_only
 
 pytestmark = linux_only
-ALLOWED, EPERM, ENOSYS = 0x7FFF0000, 0x50001, 0x50026
+ALLOWED, NOTIFY, EPERM, ENOSYS = 0x7FFF0000, 0x7FC00000, 0x50001, 0x50026
 
 
 def from_headers(machine, names):
@@ -25,16 +26,16 @@ def from_headers(machine, names):
         pytest.skip(f"needs cpp, and the kernel's headers for {machine}")
     macros = [architecture, *(f"__NR_{name}" for name in names)]
     source = f'#include <linux/audit.h>\n#include "{found[0]}"\n@ {" @ ".join(macros)}'
-    argv = ["cpp", "-P", "-D__ARCH_WANT_SYS_CLONE3"]
+    argv = ["cpp", "-P", "-D__ARCH_WANT_SYS_CLONE3", "-D__ARCH_WANT_RENAMEAT"]
     text = subprocess.run(argv, input=source, text=True, capture_output=True, check=True).stdout
     parts = (re.findall(r"\b\d\w*", value) for value in text.split("@")[1:])
     architecture, *numbers = (sum(int(n.rstrip("U"), 0) for n in part) for part in parts)
     return architecture, dict(zip(names, numbers, strict=True))
 
 
-def verdict(code, architecture, number, first=0, second=0):
+def verdict(code, architecture, number, first=0, second=0, third=0):
     """Runs classic BPF as the kernel would."""
-    data = struct.pack("<IIQQQ", number, architecture, 0, first, second)
+    data = struct.pack("<IIQQQQ", number, architecture, 0, first, second, third)
     steps, at, value = list(struct.iter_unpack("HBBI", code)), 0, 0
     while True:
         operation, if_true, if_false, operand = steps[at]
@@ -52,12 +53,13 @@ def verdict(code, architecture, number, first=0, second=0):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
-    from sandbox_core.confine.linux import seccomp
+    from sandbox_core.confine.linux import call_numbers, seccomp
 
-    architecture, numbers = from_headers(machine, list(seccomp.NUMBERS))
-    expected, column = seccomp.MACHINES[machine]
-    assert architecture == expected
-    assert numbers == {name: pair[column] for name, pair in seccomp.NUMBERS.items()}
+    ours = call_numbers.numbers(call_numbers.OTHERS | call_numbers.TRAPPED, machine)
+    architecture, numbers = from_headers(machine, list(ours))
+    assert architecture == call_numbers.MACHINES[machine][0]
+    # Headers from before Linux 6.6 lack one.
+    assert numbers | {"fchmodat2": numbers["fchmodat2"] or 452} == ours
 
     code = seccomp.program(machine, unix_sockets=False)
     for name, arguments, answer in (
@@ -67,16 +69,20 @@ def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
         ("socket", (40,), EPERM), ("socket", (1,), EPERM), ("socket", (2,), ALLOWED),
     ):  # fmt: skip
         assert verdict(code, architecture, numbers[name], *arguments) == answer, name
-    others = set(range(450)) - set(numbers.values())
+    others = set(range(450)) - set(ours.values())
     assert {verdict(code, architecture, number) for number in others} == {ALLOWED}
     for narrow in (0x40000003, 0x40000028):  # i386 and arm programs use other numbers
         assert verdict(code, narrow, 3) == ENOSYS
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-def test_the_calls_made_by_bare_number_have_it_on_both_processors(machine):
-    made = {
-        "open_tree": 428, "move_mount": 429, "openat2": 437, "mount_setattr": 442,
-        "landlock_create_ruleset": 444, "landlock_add_rule": 445, "landlock_restrict_self": 446,
-    }  # fmt: skip
-    assert from_headers(machine, list(made))[1] == made
+def test_the_broker_gets_each_write_and_no_read(machine):
+    from sandbox_core.confine.linux import call_numbers, seccomp
+
+    architecture, code = call_numbers.MACHINES[machine][0], seccomp.program(machine, True, True)
+    trapped = call_numbers.numbers(call_numbers.TRAPPED, machine)
+    for name in trapped:
+        assert verdict(code, architecture, trapped[name], 0, os.O_CREAT, os.O_CREAT) == NOTIFY, name
+    for flags in (os.O_RDONLY, os.O_PATH | os.O_WRONLY):
+        assert verdict(code, architecture, trapped["openat"], third=flags) == ALLOWED
+    assert verdict(code, architecture, call_numbers.FIRST_UNKNOWN) == ENOSYS

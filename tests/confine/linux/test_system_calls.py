@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from sandbox_core.confine.linux.seccomp import NUMBERS
+from sandbox_core.confine.linux.call_numbers import HERE
 from tests.support.live import Live
 from tests.support.reduced import reduce
 from tests.support.world import linux_only
@@ -23,7 +23,7 @@ def needs_socket_right():
 
 
 def errno_of(name, *arguments):
-    number = NUMBERS[name][os.uname().machine == "aarch64"]
+    number = HERE[name]
     call = f"c.CDLL(None, use_errno=True).syscall({number}, *map(c.c_long, {arguments}))"
     return f"{sys.executable} -Ic 'import ctypes as c; {call}; print(c.get_errno())'"
 

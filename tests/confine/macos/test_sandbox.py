@@ -87,11 +87,11 @@ def test_a_job_outlives_its_command_but_not_the_sandbox(sandbox):
 def test_commands_end_when_the_supervisor_is_killed(stand_in, tmp_path):
     program = """
 import os, pathlib, sys
-from sandbox_core.confine.macos import launch, sandbox
+from sandbox_core.confine.macos import exec_step, seatbelt_sandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import FileRules
 exec_step.SANDBOX_EXEC = sys.argv[1]
-made = sandbox.SeatbeltSandbox(pathlib.Path("/"))
+made = seatbelt_sandbox.SeatbeltSandbox(pathlib.Path("/"))
 made.start()
 made.apply(Plan(FileRules([], "/home")))
 made.spawn(["/bin/sh", "-c", "echo up; sleep 600"], os.environ, "/", (0, 1, 2))

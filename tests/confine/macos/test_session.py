@@ -29,8 +29,8 @@ tempfile._O_TMPFILE_WORKS = False
 sys.platform = "darwin"
 sys.modules["sandbox_core.confine.linux"] = None
 
-from sandbox_core.confine.macos import launch
-launch.SANDBOX_EXEC = os.environ["STAND_IN"]
+from sandbox_core.confine.macos import exec_step
+exec_step.SANDBOX_EXEC = os.environ["STAND_IN"]
 """
 WITHOUT_THE_PROBE = (
     "from sandbox_core.session import running_sandbox; running_sandbox.probe = lambda *_: None"
@@ -65,7 +65,7 @@ for name in names:
 """
     done = mac.call([sys.executable, "-Ic", AS_MACOS + every])
     assert done.returncode == 0, done.stdout
-    assert {"sandbox_core.claude.supervisor.__main__", "sandbox_core.cli.doctor"} < {
+    assert {"sandbox_core.claude.supervisor.server", "sandbox_core.cli.doctor"} < {
         *done.stdout.split()
     }
 

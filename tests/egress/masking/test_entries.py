@@ -189,16 +189,18 @@ def test_a_link_is_followed_only_where_the_sandbox_cannot_have_made_it(tmp_path,
 
 def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path, file):
     (tmp_path / "victim").write_text(OTHER)
-    islink = os.path.islink
+    readlink = os.readlink
 
     def swapped_just_after(path):
-        if (answer := islink(path)) is False and path == str(file):
-            file.unlink()
-            file.symlink_to(tmp_path / "victim")
-        return answer
+        try:
+            return readlink(path)
+        finally:
+            if path == str(file) and sys._getframe(3).f_code.co_name == "_resolve":
+                file.unlink()
+                file.symlink_to(tmp_path / "victim")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os.path, "islink", swapped_just_after)
+        patch.setattr(os, "readlink", swapped_just_after)
         masking = opened(tmp_path, {}, mask(file))[1]
     assert (masking.files, list(masking.denied_files)) == ({}, [str(file)])
 
@@ -271,7 +273,7 @@ def test_with_nothing_masked_nothing_heavy_is_imported_or_written(tmp_path):
     script = f"""
 import pathlib, sys
 from sandbox_core.egress.masking.vault import Vault
-from sandbox_core.policy.credentials import Credentials
+from sandbox_core.policy.masks import Credentials
 vault = Vault(pathlib.Path({str(tmp_path)!r}), {{}}, can_mask_files=True)
 assert vault.update(Credentials()) is vault.update(Credentials())
 assert vault.redact("x") == "x" and not vault.ends_tls("a.test", 443)

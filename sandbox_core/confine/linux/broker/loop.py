@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.linux import channel, seccomp, syscalls
+from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
 from sandbox_core.confine.linux.broker.caller import Caller, enter, failure, signed
 from sandbox_core.confine.linux.broker.listener import Listener, Notification
 from sandbox_core.confine.linux.broker.operations import Opened, Operations, WouldBlock
@@ -88,7 +88,7 @@ class Broker:
         self._control, self._judge, self._arrivals, self._turn = control, judge, arrivals, turn
         self._caller = Caller(proc)
         self._do = Operations(self._caller, self._ask)
-        numbers = seccomp.trapped(os.uname().machine)
+        numbers = call_numbers.numbers(call_numbers.TRAPPED, os.uname().machine)
         self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
         self._chdir = numbers["chdir"]
         self._listeners: dict[int, Listener] = {}
@@ -187,7 +187,7 @@ class Broker:
         for listener, call in blocked:
             if listener.awaits(call[0]):
                 self._caller.thread = call[1]
-                with suppress(OSError, ValueError):  # it has just been killed
+                with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # it has died
                     if error := self._caller.interruption():
                         listener.answer(call[0], error=error)
                     else:

@@ -14,6 +14,7 @@ from sandbox_core.confine.linux.broker.screening import screen_for
 from sandbox_core.confine.linux.keeper_client import KeeperClient
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.verdicts import FAIL, Question, Verdict
+from sandbox_core.log import logged
 
 
 class BrokerClient:
@@ -49,7 +50,7 @@ class BrokerClient:
 
     def close(self) -> None:
         """Once the commands have ended: one of them may have left a draft."""
-        with suppress(OSError):
+        with logged(OSError):
             self.flush()
         self._control.close()
         self._thread.join()

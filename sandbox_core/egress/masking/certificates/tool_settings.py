@@ -11,6 +11,7 @@ from contextlib import suppress
 from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
 from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.git_sources import GitSources
 
 _FILES = (
@@ -29,12 +30,12 @@ def configured_bundles(environ: Mapping[str, str], writable: Writable) -> Iterat
 
     def trusted(names: list[str]) -> Iterator[str]:
         paths = (environ.get("HOME", "") + n[1:] if n.startswith("~/") else n for n in names)
-        return (p for p in paths if os.path.isfile(p) and not writable(os.path.realpath(p)))
+        return (p for p in paths if os.path.isfile(p) and not writable(real_path(p)))
 
     gits = GitSources.of({**environ, "PATH": ""}, environ.get("HOME", ""))  # the system's only
     names = [*_FILES, *gits.files("/")]
     if node := shutil.which("node", path=environ.get("PATH", "")):
-        names.append(os.path.dirname(os.path.dirname(os.path.realpath(node))) + "/etc/npmrc")
+        names.append(os.path.dirname(os.path.dirname(real_path(node))) + "/etc/npmrc")
     for file in trusted(names):
         with suppress(FileNotFoundError, Unmaskable):
             found = _SETTING.findall(read_source(file, writable)[1])

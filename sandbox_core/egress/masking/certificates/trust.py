@@ -8,7 +8,6 @@ import re
 import ssl
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
@@ -20,6 +19,9 @@ from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
 from sandbox_core.egress.masking.masking import JAVA_OPTIONS
 from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.fs import atomic
+from sandbox_core.fs.links import real_path
+from sandbox_core.log import logged
 
 BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",  # OpenSSL, Python, Go, Ruby, uv
@@ -57,7 +59,7 @@ def read_certificates(path: str) -> list[x509.Certificate]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # some old roots have a serial number of 0
         for block in _CERTIFICATE.findall(content):
-            with suppress(ValueError):
+            with logged(ValueError):
                 certificates.append(x509.load_pem_x509_certificate(block))
     return certificates
 
@@ -69,7 +71,7 @@ def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x5
     paths += configured_bundles(environ, writable)
     for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
         paths += glob.glob(os.path.join(glob.escape(folder), "*.[0-9]"))
-    files = dict.fromkeys(map(os.path.realpath, paths))
+    files = dict.fromkeys(map(real_path, paths))
     return [certificate for path in files for certificate in read_certificates(path)]
 
 
@@ -91,6 +93,5 @@ def publish(folder: Path, certificates: list[x509.Certificate]) -> dict[str, str
 
 
 def _write(file: Path, content: bytes) -> str:
-    draft = file.with_suffix(".new")
-    draft.write_bytes(content)
-    return str(draft.replace(file))  # a running command never reads half of it
+    atomic.replace(real_path(file), content)  # a running command never reads half of it
+    return str(file)

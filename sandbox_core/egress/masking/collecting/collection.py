@@ -14,6 +14,7 @@ from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
 from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable
 from sandbox_core.egress.masking.secret import Secret
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import AwsPair, Mask
 from sandbox_core.policy.origin import Origin
@@ -51,7 +52,7 @@ class Collection:
         for name in self.denied_variables:
             self.variables.pop(name, None)
         for path in self.denied_files:
-            self.files.pop(os.path.realpath(path), None)
+            self.files.pop(real_path(path), None)
 
     def _add(self, mask: Mask) -> None:
         try:
@@ -108,7 +109,7 @@ class Collection:
         self._keep(self.files, path, mask, content.decode())
         # A link in a hidden folder, such as ~/.aws, cannot be followed, so it shows the text too.
         folder, name = os.path.split(mask.source)
-        self._links[os.path.join(os.path.realpath(folder), name)] = path
+        self._links[os.path.join(real_path(folder), name)] = path
 
     def _keep(self, entries: dict[str, Masked], key: str, mask: Mask, text: str) -> None:
         entries[key] = mask_text(mask, entries.get(key, Masked(text)), self._seed())

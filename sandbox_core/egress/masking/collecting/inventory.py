@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import PathPattern, depth_of
@@ -64,7 +65,7 @@ def _variable(name: str, value: str, policy: Policy, masking: Masking) -> Creden
 
 
 def _file(kind: Kind, path: str, policy: Policy, masking: Masking) -> Credential:
-    real = os.path.realpath(path)
+    real = real_path(path)
     if real in masking.files:
         return _masked(kind, path, policy)
     refusals = (d.origin for d in map(policy.files.read, (path, real)) if not d.allowed)
@@ -73,7 +74,7 @@ def _file(kind: Kind, path: str, policy: Policy, masking: Masking) -> Credential
 
 
 def _masked(kind: Kind, name: str, policy: Policy) -> Credential:
-    same = str if kind == "variable" else os.path.realpath
+    same = str if kind == "variable" else real_path
     masks = [mask for mask in policy.credentials.masks if same(mask.source) == same(name)]
     hosts = dict.fromkeys(str(host) for mask in masks for host in mask.inject_hosts)
     return Credential(kind, name, "masked", tuple(hosts), masks[0].origin)

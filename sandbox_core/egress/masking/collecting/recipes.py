@@ -15,6 +15,7 @@ from sandbox_core.egress.masking.collecting.extract import find_spans
 from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
 from sandbox_core.egress.masking.refusal import Unmaskable
+from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 
 _YAML_VALUE = r""": *(?:!!null )?["']?([^\s"'!][^\s"']*)"""
@@ -130,9 +131,9 @@ def _npm_registry(user: User, npmrc: str) -> Hosts:
 
 def _ask_npm(user: User) -> str:
     folders = filter(os.path.isabs, user.environ.get("PATH", "").split(os.pathsep))
-    path = os.pathsep.join(f for f in folders if not user.writable(os.path.realpath(f)))
+    path = os.pathsep.join(f for f in folders if not user.writable(real_path(f)))
     npm = shutil.which("npm", path=path)
-    if not npm or user.writable(os.path.realpath(npm)):
+    if not npm or user.writable(real_path(npm)):
         return ""
     argv = [npm, "config", "get", "registry", "--no-update-notifier"]
     environ = {**user.environ, "PATH": path}

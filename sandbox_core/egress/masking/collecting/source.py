@@ -7,20 +7,10 @@ import stat
 
 from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.refusal import Unmaskable
-from sandbox_core.policy.patterns import MAX_LINKS
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.links import resolve
 
 MAX_FILE = 8 << 20
-# O_PATH passes through a folder that may be entered but not listed. macOS has none.
-_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-def fingerprint(path: str) -> tuple[object, ...]:
-    """Differs once the file's content, or what its name leads to, has changed."""
-    try:
-        info = os.stat(path)
-    except OSError as error:
-        return (error.errno,)
-    return os.path.realpath(path), info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
@@ -49,31 +39,18 @@ def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
 
 def _resolve(path: str, writable: Writable) -> str:
     """Follow the links that only the user can have made, as a dotfile manager does."""
-    real, ahead, links = "/", path.split("/"), 0
-    while ahead:
-        step = os.path.normpath(os.path.join(real, ahead.pop(0)))
-        if not os.path.islink(step):
-            real = step
-            continue
-        if writable(real):
+    route = resolve(path)
+    for link in route.links:
+        if writable(os.path.dirname(link)):
             fix = "Name the file itself in the entry."
-            raise Unmaskable(f"{step} is a link in a folder that commands can write", fix)
-        if (links := links + 1) > MAX_LINKS:
-            raise Unmaskable("its links form a loop")
-        target = os.readlink(step)
-        real, ahead = "/" if target.startswith("/") else real, target.split("/") + ahead
-    return real
+            raise Unmaskable(f"{link} is a link in a folder that commands can write", fix)
+    if route.loops:
+        raise Unmaskable("its links form a loop")
+    return route.path
 
 
 def _open_without_links(real: str) -> int:
     """Name by name, so that a link put in since `_resolve` looked is an error."""
-    *folders, name = real.split("/")[1:]
-    folder = os.open("/", _FOLDER)
-    try:
-        for part in folders:
-            above, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
-            os.close(above)
+    with nofollow.parent(real) as (folder, name):
         # O_NONBLOCK: opening a named pipe would otherwise wait for a writer.
         return os.open(name or ".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    finally:
-        os.close(folder)

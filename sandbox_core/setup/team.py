@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
@@ -51,9 +52,10 @@ def share(place: Place, *, profile: str | None, source: str | None) -> None:
         block |= {"enabled": True} | ({"profile": profile} if profile else {})
         container_at(settings, "enabledPlugins", dict)[PLUGIN_ID] = True
         hooks = container_at(settings, "hooks.PreToolUse", list)
-        if source or not any(map(_is_guard, hooks)):  # else keep the URL that someone chose
-            hooks[:] = [hook for hook in hooks if not _is_guard(hook)]
-            hooks.append(guard(source or own_source()))
+        if not source:  # a guard that is there keeps the URL that someone chose
+            source = _source_in(hooks) if any(map(_is_guard, hooks)) else own_source()
+        if guard(source) not in hooks:
+            hooks[:] = [*(hook for hook in hooks if not _is_guard(hook)), guard(source)]
 
 
 def unshare(place: Place) -> None:
@@ -74,7 +76,10 @@ def has_guard(settings: Settings) -> bool:
 
 def shared_source(place: Place) -> str | None:
     """Where the guard in the shared file tells teammates to get pinfold."""
-    hooks = value_at(read_settings(place.project_settings), "hooks.PreToolUse") or ()
+    return _source_in(value_at(read_settings(place.project_settings), "hooks.PreToolUse") or ())
+
+
+def _source_in(hooks: Iterable[object]) -> str | None:
     found = _REMOTE.search(json.dumps([*filter(_is_guard, hooks)]))
     return found[0] if found else None
 
@@ -97,7 +102,9 @@ def guard(source: str | None) -> Settings:
         "If you do have it, run `pinfold install`. "
         f"Otherwise leave Claude Code, and in your own terminal {how}"
     )
-    command = f"{_GUARD}echo {shlex.quote(message)} >&2; exit 2"
+    # The screen cuts a refusal's reason short, or folds it away, but shows a system message whole.
+    reply = """printf '{"systemMessage": "%s"}\\n' "$m\""""
+    command = f'{_GUARD}m={shlex.quote(message)}; {reply}; echo "$m" >&2; exit 2'
     return {
         "matcher": "*",
         "hooks": [{"type": "command", "command": command, "onFailure": "block"}],

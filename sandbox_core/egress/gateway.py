@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.failures import cause
 from sandbox_core.egress.link import Link
+from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, system_resolver
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import proxy_variables, ssh
@@ -48,11 +49,12 @@ class Gateway:
         report: Callable[[Decision], None],
         *,
         resolver: Resolver = system_resolver,
+        asker: Asker | None = None,
     ) -> None:
         self.ports: tuple[int, ...] = ()
         self._inside, self._environ, self._public = inside, environ, public
         self._password = None if inside else os.urandom(16).hex()
-        self._dialler = Dialler(environ, vault, report, resolver)
+        self._dialler = Dialler(environ, vault, report, resolver, asker or Asker())
         self._directory = Directory(self._dialler)
         self._workers = Workers(report)
         self._lock = threading.Lock()

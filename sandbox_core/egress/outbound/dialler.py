@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure, Refused, cause
 from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
 from sandbox_core.egress.outbound.routes import Routes, Upstream
 from sandbox_core.egress.stream import Stream, after
@@ -35,12 +37,14 @@ class Dialler:
         vault: Vault,
         report: Callable[[Decision], None],
         resolver: Resolver,
+        asker: Asker,
     ) -> None:
         self.rules = NetworkRules()
         self.routes = Routes(environ)
         self.vault = vault
         self.report = report
         self._resolver = resolver
+        self._asker = asker
         self._ca_file = environ.get("SSL_CERT_FILE")
         self._glances = threading.BoundedSemaphore(32)
 
@@ -49,9 +53,26 @@ class Dialler:
         self.report(decision)
         return Refused(decision)
 
+    def decide(self, host: str, port: int | None) -> Decision:
+        """By name alone."""
+        decision = self.rules.decide(host, port)
+        why_not = decision.grantable and self._asker.why_not(host)
+        return replace(decision, reason=why_not) if why_not else decision
+
+    def would_ask(self, host: str, port: int | None) -> bool:
+        """Whether a connection may come as far as `dial`, to wait there for the user's answer."""
+        rules = self.rules
+        if not self._asker.would_ask(host) or is_loopback(host):
+            return False
+        if as_address(host) is not None and (
+            rules.names_only or objection(rules, host, host, port or 80)
+        ):
+            return False
+        return rules.decide(host, port).grantable
+
     def verdict(self, host: str, port: int, addresses: Sequence[str]) -> Decision:
         rules = self.rules
-        decision = rules.decide(host, port)
+        decision = self.decide(host, port)
         if not decision.allowed:
             return decision
         objections = (objection(rules, host, address, port) for address in addresses)
@@ -70,6 +91,7 @@ class Dialler:
 
     def url_proxy(self, link: Link, host: str, port: int) -> Upstream | None:
         """The next proxy for unencrypted HTTP, if it is one that takes whole URLs."""
+        self._await_answer(host, port)
         if not self.rules.decide(host, port).allowed:
             return None  # its refusal comes before any fault in the proxy's address
         upstream = self.routes.choose(self.rules, host, port, plain=True, socks=link.prefers_socks)
@@ -78,6 +100,7 @@ class Dialler:
     def dial(self, link: Link, host: str, port: int, *, forward: Upstream | None = None) -> Stream:
         """A stream to the host or, with `forward`, to that HTTP proxy itself. Raises Failure."""
         link.attach(None)
+        self._await_answer(host, port)
         self._admit(link, host, port, ())
         upstream = forward or self.routes.choose(
             self.rules, host, port, plain=port == 80, socks=link.prefers_socks
@@ -112,6 +135,11 @@ class Dialler:
             why = getattr(error, "verify_message", None) or cause(error)
             raise Failure(502, f"TLS with {authority(host, port)} failed: {why}") from None
         return secured
+
+    def _await_answer(self, host: str, port: int) -> None:
+        """Before the name is looked up, since a lookup can carry data out too."""
+        if self.would_ask(host, port):
+            self._asker.ask(host, self.rules.decide(host, port).subject)
 
     def _admit(self, link: Link, host: str, port: int, addresses: Sequence[str]) -> Decision:
         # The target is set before the rules are read, so a change of rules cannot miss this link.

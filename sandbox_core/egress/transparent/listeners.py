@@ -47,7 +47,7 @@ class Listeners:
     def update(self) -> None:
         """Follow the dialler's rules."""
         with self._lock:
-            for place in [place for place in self._remote if not self._judge(*place).allowed]:
+            for place in [place for place in self._remote if self._refusal(*place)]:
                 self._acceptor.remove(self._remote.pop(place))
             services = self._services()
             for place in self._local.keys() - services:
@@ -90,8 +90,8 @@ class Listeners:
                 self._capture.repeat(syn)
 
     def _admit(self, place: Place) -> bool:
-        if not (decision := self._judge(*place)).allowed:
-            self._dialler.report(decision)
+        if refusal := self._refusal(*place):
+            self._dialler.report(refusal)
             return False
         if not (listener := self._open(*place, self._capture.new_socket)):
             return False
@@ -100,9 +100,10 @@ class Listeners:
             self._acceptor.remove(self._remote.pop(next(iter(self._remote))))
         return True
 
-    def _judge(self, address: str, port: int) -> Decision:
+    def _refusal(self, address: str, port: int) -> Decision | None:
         host = self._host_at(address)
-        return self._dialler.verdict(host, port, [address] if host == address else [])
+        decision = self._dialler.verdict(host, port, [address] if host == address else [])
+        return None if decision.allowed or self._dialler.would_ask(host, port) else decision
 
     def _open(
         self, address: str, port: int, new_socket: Callable[[int, int], socket.socket]

@@ -28,7 +28,8 @@ class Directory:
         """See names.LookUp."""
         if is_loopback(name):
             return LOOPBACK[0]
-        if (decision := self._dialler.rules.decide(name, None)).allowed:
+        decision = self._dialler.decide(name, None)
+        if decision.allowed or self._dialler.would_ask(name, None):
             return self._stand_in(name) if wanted else ""
         if wanted:
             self._dialler.report(decision)

@@ -66,3 +66,18 @@ may_be_opted_in() {
     done <"$2"
     return 1
 }
+
+# Sets $pinfold_data, and fails if this project has surely not opted in.
+find_data() {
+    case $CLAUDE_CODE_SHELL_PREFIX in
+    /*/pinfold/entry)
+        pinfold_data=${CLAUDE_CODE_SHELL_PREFIX%/entry}
+        [ -f "$pinfold_data/runtime.sh" ] && return
+        ;;
+    esac
+    case $XDG_DATA_HOME in
+    /*) pinfold_data=$XDG_DATA_HOME/pinfold ;;
+    *) pinfold_data=$HOME/.local/share/pinfold ;;
+    esac
+    may_be_opted_in "${CLAUDE_PROJECT_DIR:-$PWD}" "$pinfold_data/private/enabled"
+}

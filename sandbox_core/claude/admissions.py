@@ -12,10 +12,13 @@ import hashlib
 import os
 import threading
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.protocol import Call
 from sandbox_core.policy.grants import Grant
+
+if TYPE_CHECKING:
+    from sandbox_core.claude.tools.proposal import Proposal
 
 MAX_AWAITED = 1024
 # The event and the prompt start together, and a program that answers at once is the faster.
@@ -77,11 +80,9 @@ def digest(text: str) -> bytes:
 
 @dataclass(frozen=True)
 class Admission:
-    kind: Literal["sandboxed", "outside", "grant", "report", "held", "refused"] = "sandboxed"
-    grants: tuple[Grant, ...] = ()
-    save: bool = False
-    arguments: tuple[str, ...] = ()  # of a report or a `held` verb: what follows `pinfold`
-    marks: tuple[str, ...] = ()  # of the held changes that the question showed
+    kind: Literal["sandboxed", "outside", "own", "refused"] = "sandboxed"
+    grants: tuple[Grant, ...] = ()  # the hosts that a sandboxed command names
+    proposal: Proposal | None = None  # what one of pinfold's own commands does
     warning: str = ""  # printed before the command runs, or in its place if it is refused
     # Even in the sandbox, so it runs only after a yes. It opens nothing, and so is not compared.
     harmful: bool = field(default=False, compare=False)

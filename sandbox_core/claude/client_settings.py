@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from sandbox_core.config.settings.reader import (
@@ -33,20 +33,24 @@ class Flags:
     directories: tuple[str, ...] = ()
     builtin: Origin | None = None  # `--settings` forces Claude Code's own sandbox on
     problems: tuple[Problem, ...] = ()
+    settings: Settings = field(default_factory=dict)
+    plugins: tuple[str, ...] = ()  # their folders
 
     @classmethod
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
         named = (os.path.join(start, name) for name in _values(arguments, "--add-dir"))
         directories = tuple(filter(os.path.isdir, map(real_path, named)))
         settings = _given_settings(next(_values(arguments, "--settings"), "{}"), start)
+        plugins = tuple(os.path.join(start, name) for name in _values(arguments, "--plugin-dir"))
+        flags = cls(directories, settings=settings, plugins=plugins)
         if value_at(settings, "sandbox.enabled") is True:
-            return cls(directories, Origin(Scope.USER, "true", "sandbox.enabled", _FLAG))
+            return replace(flags, builtin=Origin(Scope.USER, "true", "sandbox.enabled", _FLAG))
         rules = (rule for key in _RULE_LISTS for rule in _strings(settings, key))
         bind_commands = any(rule.startswith(("Read", "Edit", "WebFetch")) for rule in rules)
         if not (bind_commands or "pinfold" in settings or "sandbox" in settings):
-            return cls(directories)
+            return flags
         message = f"The sandbox, pinfold, path and host rules in {_FLAG} do not bind commands."
-        return cls(directories, None, (Problem(message, fix="Put them in a settings file."),))
+        return replace(flags, problems=(Problem(message, fix="Put them in a settings file."),))
 
 
 def bash_rules(place: Place, kind: str) -> Iterator[Entry]:

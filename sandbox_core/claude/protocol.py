@@ -11,7 +11,8 @@ from sandbox_core.policy.decision import PinfoldError
 
 MAX_PATH = 4096
 Json = dict[str, Any]
-GRANT, STATUS = "PinfoldGrant", "PinfoldStatus"  # events of pinfold's own, from the user's terminal
+# Events of pinfold's own, from the user's terminal.
+GRANT, REVOKE, STATUS = "PinfoldGrant", "PinfoldRevoke", "PinfoldStatus"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ def block(reason: str) -> Json:
     return {"decision": "block", "reason": reason, "systemMessage": reason}
 
 
+def stopping(text: str) -> Json:
+    """Answers a slash command without the model, which reads `text` with the next prompt."""
+    return {"continue": False, "stopReason": text}
+
+
 def withheld(tool: str, cause: str) -> Json:
     nothing: Json = {"filenames": [], "numFiles": 0}
     nothing |= {"mode": "content", "content": ""} if tool == "Grep" else {}
@@ -89,11 +95,15 @@ def failure(event: str, tool: str, message: str) -> Json:
         return withheld(tool, message.rstrip("."))
     if event == "ConfigChange":
         return block(f"pinfold: {message}")
+    if event == "UserPromptExpansion":
+        return stopping(f"pinfold: {message}")
     return telling_user({}, [f"pinfold: {message}"])
 
 
 def telling_model(reply: Json, event: str, text: str) -> Json:
-    return specific(event, **reply.get("hookSpecificOutput", {}), additionalContext=text)
+    fields = {**reply.get("hookSpecificOutput", {}), "hookEventName": event}
+    text = "\n".join(filter(None, (fields.get("additionalContext"), text)))
+    return {**reply, "hookSpecificOutput": {**fields, "additionalContext": text}}
 
 
 def telling_user(reply: Json, lines: Iterable[str]) -> Json:

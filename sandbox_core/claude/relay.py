@@ -1,4 +1,4 @@
-"""The client of the supervisor, run by hooks/entry for each command and by hooks/gate at need.
+"""The client of the supervisor, run by hooks/entry and hooks/gate at need, and by hooks/dialog.
 
 Every command pays for this module's start, so it imports the C modules behind `os`, `socket`
 and `signal` and not those themselves, which would double the cost. A test holds it to that.
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _ATTEMPTS = 3
+_PAUSE_MS, _MAX_PAUSES = 10, 50
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _LOST = (
     "its supervisor was killed while this command ran, so the command may have done only part"
@@ -91,6 +92,25 @@ def command(folder: str, ctype: str, script: str) -> None:
         _fail(_LOST, CANNOT_RUN)
     except (Failure, OSError, wire.BadMessage) as error:
         _fail(_words(error, folder), CANNOT_RUN)
+
+
+def dialog(folder: str) -> None:
+    """Lend the supervisor the MCP server's streams, and each one that takes its place."""
+    import select
+
+    hung_up = select.poll()
+    hung_up.register(0, getattr(select, "POLLRDHUP", 0))
+    waits = 0
+    while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS):
+        try:
+            posix.chdir(folder)
+            link = Link()
+            link.open(b"dialog", [b""], (0, 1))
+            waits = 0
+            link.receive()
+            return
+        except (OSError, EOFError, Failure, wire.BadMessage):  # only a hook or a command starts one
+            waits += 1
 
 
 def _request(

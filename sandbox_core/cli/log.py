@@ -85,7 +85,7 @@ def _summary(entry: Record) -> str:
             return str(subject)
         case {"kind": "refusal", "action": action, "subject": subject, "reason": reason}:
             return f"{action} {subject}: {reason}"
-        case {"kind": "grant", "grant": grant, "target": target}:
+        case {"kind": "grant" | "revocation", "grant": grant, "target": target}:
             return f"{grant} {target}" + (" (saved)" if entry.get("saved") else "")
     rest = (item for item in entry.items() if item[0] not in ("v", "time", "session", "kind"))
     return " ".join(f"{name}={value}" for name, value in rest if name != "count")

@@ -10,8 +10,8 @@ import click
 from sandbox_core import cli
 
 VERBS = (
-    "enable", "disable", "configure", "import", "status", "why", "allow", "run", "doctor",
-    "changes", "accept", "reject", "credentials", "log", "suggest", "ticket", "install",
+    "enable", "disable", "configure", "import", "status", "why", "allow", "revoke", "run",
+    "doctor", "changes", "accept", "reject", "credentials", "log", "suggest", "ticket", "install",
     "uninstall",
 )  # fmt: skip
 

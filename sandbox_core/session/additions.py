@@ -35,6 +35,14 @@ class Additions:
     def grant(self, grant: Grant) -> None:
         self._save((*self.grants, grant), self.directories)
 
+    def revoke(self, *grants: Grant) -> bool:
+        """Whether any was there."""
+        self.refresh()
+        kept = tuple(grant for grant in self.grants if grant not in grants)
+        if found := kept != self.grants:
+            self._save(kept, self.directories)
+        return found
+
     def add_directory(self, path: str) -> None:
         self._save(self.grants, (*self.directories, path))
 

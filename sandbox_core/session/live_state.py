@@ -36,6 +36,7 @@ class LiveState:
         self._reading = threading.local()
         self._noting = threading.Lock()
         self.notices: deque[str] = deque(maxlen=_MAX_NOTES)  # for the user as well as the model
+        self.refusals: deque[Decision] = deque(maxlen=_MAX_NOTES)  # for the user to hear of
         self.commands_ran = False  # whether the sandbox may have acted since the last look
         self.additions = Additions(folder)
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
@@ -100,3 +101,4 @@ class LiveState:
         if (text := decision.explain()) not in self._notes and len(self._notes) < _MAX_NOTES:
             self.audit.decision(decision)
         self.note(text)
+        self.refusals.append(decision)

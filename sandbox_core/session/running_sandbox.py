@@ -11,6 +11,7 @@ from sandbox_core.confine.backend import Sandbox, Unavailable
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import new_sandbox
 from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
 from sandbox_core.session.holding import Holding
@@ -35,6 +36,7 @@ class RunningSandbox:
         environ: Mapping[str, str],
         vault: Vault,
         report: Callable[[Decision], None],
+        asker: Asker,
         holding: Holding,
     ) -> None:
         self._folder = folder
@@ -48,7 +50,7 @@ class RunningSandbox:
 
             network = self.sandbox.start()
             holding.start(self.sandbox, settings.broker)
-            self.gateway = Gateway(network, environ, folder / "public", vault, report)
+            self.gateway = Gateway(network, environ, folder / "public", vault, report, asker=asker)
             started.callback(self.gateway.close)
             self.gateway.start(settings.network)
             self._started = started.pop_all()

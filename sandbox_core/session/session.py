@@ -15,6 +15,7 @@ from sandbox_core.confine.backend import Process
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.fs.faults import DiskFault, describe, is_fault
 from sandbox_core.fs.lookup import Lookup
 from sandbox_core.host.place import Place
@@ -22,6 +23,7 @@ from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.environment import command_environment, prepare_caches, resetting
@@ -46,7 +48,8 @@ class Outcome:
 
 
 class Job:
-    def __init__(self, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
+    def __init__(self, label: str, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
+        self.label = label
         self.process: Process
         self.fault = ""  # why pinfold stopped the sandbox, if it did
         self._finish = finish
@@ -87,9 +90,11 @@ class Session:
         self.audit, self.redact = self._live.audit, self._live.vault.redact
         self.additions, self.notices = self._live.additions, self._live.notices
         self.one_reading = self._live.one_reading
+        self.refusals = self._live.refusals
+        self.asker = Asker()  # to be replaced before the sandbox starts
         self._lock = threading.RLock()
         self._running: RunningSandbox | None = None
-        self._jobs: set[Job] = set()
+        self._jobs: dict[Job, None] = {}  # oldest first
         self._mentioned: set[Decision] = set()
         self._closed = False
         self._fault = ""  # one that no job's result has carried
@@ -171,6 +176,26 @@ class Session:
             if self._running:  # a job that is already running gets the host too
                 self._running.gateway.update(policy.network)
 
+    def revoke(self, *grants: Grant) -> bool:
+        """In force for the running jobs when it returns. Whether this session had any of them."""
+        with self._lock:
+            found = self._live.additions.revoke(*grants)
+            for grant in (grant for grant in grants if grant.kind == "host"):
+                self.asker.revoked(HostPattern.parse(grant.target).host)
+            try:
+                self._keep_watch(True)
+            except Exception as error:
+                self._fail(error)
+        return found
+
+    def refused(self, decision: Decision) -> None:
+        """A command's result shows it."""
+        self.refusals.append(decision)
+
+    def running_commands(self) -> list[str]:
+        """Oldest first. It takes no lock."""
+        return [self.redact(job.label) for job in tuple(self._jobs)]
+
     def add_directory(self, path: str) -> None:
         with self._lock:
             self._live.additions.add_directory(path)
@@ -209,13 +234,14 @@ class Session:
             proxy = running.gateway.environment()
             variables = command_environment(environ, state, self.place, proxy, git_config)
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
-            job = Job(partial(self._finish, running))
-            self._jobs.add(job)
+            job = Job(label, partial(self._finish, running))
+            self._jobs[job] = None
+            self.asker.command_starts()
             self._set_busy(True)
             try:
                 job.process = running.sandbox.spawn(argv, variables, cwd, fds)
             except BaseException:
-                self._jobs.remove(job)
+                del self._jobs[job]
                 raise
         return job
 
@@ -266,6 +292,7 @@ class Session:
                 self.environ,
                 live.vault,
                 self._report,
+                self.asker,
                 live.holding,
             )
             log.debug("a sandbox has started; broker: %s", live.holding.why_off or "on")
@@ -302,7 +329,7 @@ class Session:
     def _finish(self, running: RunningSandbox, job: Job, status: int) -> tuple[str, ...]:
         with self._lock:
             log.debug("a command has ended with status %d", status)
-            self._jobs.discard(job)
+            self._jobs.pop(job, None)
             killed = False
             try:
                 killed = status < 0 and (

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from sandbox_core.config.loader import load, opted_in
+from sandbox_core.config.rules.spelling import sandbox_path
 from sandbox_core.config.settings.reader import (
     Settings,
     SettingsError,
@@ -16,9 +17,10 @@ from sandbox_core.config.settings.reader import (
     read_settings,
     value_at,
 )
-from sandbox_core.config.settings.record import Record, add_own_items
+from sandbox_core.config.settings.record import Record, add_own_items, users_own
 from sandbox_core.config.settings.registry import Registry
 from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.host.worktrees import is_ticket
@@ -26,6 +28,7 @@ from sandbox_core.host.write_lock import locked
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import escape, lineage, tilde
@@ -147,6 +150,32 @@ def save_grant(place: Place, grant: Grant) -> None:
     entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
     with editing_local(place) as settings:
         add_own_items(settings, key, [entry])
+
+
+def forget_grant(place: Place, grant: Grant) -> bool:
+    """Take it out of the local file, however it is spelled there. Whether it was in it."""
+    key = _GRANT_KEYS[grant.kind]
+    listed = value_at(users_own(read_settings(place.local_settings)), key)
+    found = (
+        [item for item in listed if _spells(item, grant, place)] if isinstance(listed, list) else []
+    )
+    if found:
+        with editing_local(place) as settings:
+            items = container_at(settings, key, list)
+            items[:] = [item for item in items if item not in found]
+    return bool(found)
+
+
+def _spells(item: object, grant: Grant, place: Place) -> bool:
+    if not isinstance(item, str):
+        return False
+    try:
+        if grant.kind == "host":
+            return str(HostPattern.parse(item)) == grant.target
+        patterns = sandbox_path(item, place.home, [place.root])
+    except ValueError:  # it opens nothing, and `status` reports it
+        return False
+    return any(not each.parts and real_path(each.base) == grant.target for each in patterns)
 
 
 @contextmanager

@@ -64,6 +64,8 @@ def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
     """Of the many built-in places, those that the user would otherwise be able to write."""
     if rule.origin.scope is not Scope.BUILTIN:
         return True
+    if rule.holds and "write" not in policy.grant_locks:
+        return False  # the user is asked about an edit, and a deny rule would come first
     base = rule.pattern.base
     writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
     # A deny rule cannot say "only what exists".

@@ -23,6 +23,7 @@ from sandbox_core.session.session import Job, Session
 
 _CHAINED = "PINFOLD_CHAINED_PREFIX"
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."
+_STILL_ASKING = "pinfold: the user is still being asked about {subject}. After a yes, try again."
 _NO_PREFIX = "pinfold: this command runs without your shell prefix, which commands could change."
 
 
@@ -61,12 +62,12 @@ class Runner:
         self.carry_out(self._gate.admit(call.script.command), call, channel)
 
     def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
-        if admission.kind in ("report", "held"):
-            status, text = self._gate.report(admission, call.cwd)
+        proposal = admission.proposal
+        if admission.kind == "sandboxed":
+            proposal = self._gate.typed.ungated(call.script.command, call.cwd)
+        if proposal:
+            status, text = self._gate.carry_out(proposal)
             channel.print(1, text)
-        elif admission.kind == "grant":
-            channel.print(1, self._gate.carry_out(admission))
-            status = 0
         elif admission.kind == "refused":
             channel.print(2, admission.warning)
             status = 1
@@ -80,7 +81,7 @@ class Runner:
             if admission.warning and admission.kind == "sandboxed":
                 channel.print(2, admission.warning)
             if admission.grants:
-                channel.print(2, self._gate.carry_out(admission))
+                channel.print(2, self._gate.open_hosts(admission.grants))
             status = self._sandboxed(call, channel)
         channel.release_fds()  # whoever reads the command's output is waiting for its end
         channel.send("exit", str(status))
@@ -101,6 +102,8 @@ class Runner:
         channel.print(2, "\n".join(explain(session, label, tail, call.cwd, outcome)))
         if outcome.status and (miss := near_miss(label, session.settings().excluded_commands)):
             channel.print(2, printable(f"pinfold: this ran in the sandbox, since {miss}."))
+        if outcome.status and (subject := self._gate.hosts.open):
+            channel.print(2, _STILL_ASKING.format(subject=subject))
         return outcome.status
 
     def _outside(self, call: Arrival, channel: Caller) -> int:

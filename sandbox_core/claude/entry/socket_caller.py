@@ -38,6 +38,9 @@ class SocketCaller:
         self._decoder = wire.Decoder()
         self.fds: list[int] = []  # those that came with the request
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def request(self) -> list[bytes]:
         """The first message, which has to arrive within the limit however it is dripped."""
         deadline = time.monotonic() + wire.STALL_SECONDS

@@ -1,11 +1,17 @@
-"""The few lines that the model gets when a session starts."""
+"""What the model and the user are told when a session starts."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import printable
+from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
 
 _MAX_LISTED = 8
 _GIT = {
@@ -25,8 +31,37 @@ def briefing(place: Place, policy: Policy, *, builtin: bool) -> str:
         _GIT.get(policy.git_access, ""),
         "Commands run in Claude Code's own sandbox." if builtin else _asking(policy),
         "To see which rule applies: `pinfold why read|write|host|command X`.",
+        "A call that Claude Code's permission settings deny may have met one of these rules:"
+        " `pinfold why` then gives the cause and the fix.",
     ]
     return "\n".join(map(printable, filter(None, lines)))
+
+
+def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bool) -> str:
+    """With `try_out`, it starts the sandbox, to say what that lacks."""
+    policy = session.settings()
+    parts = [f"pinfold is on: {policy.profile} profile, {_host_count(policy)}."]
+    if builtin:
+        parts.append("Commands run in Claude Code's own sandbox, with pinfold's policy.")
+    elif try_out:
+        try:
+            if session.limits():
+                parts.append("Some of it is off on this machine: see `pinfold doctor`.")
+        except PinfoldError as error:
+            fate = "are refused" if policy.fail_if_unavailable else "run UNCONFINED"
+            cause = str(error).partition("\n")[0].removeprefix("pinfold: ").rstrip(".")
+            parts.append(f"Commands {fate}: {cause}. See `pinfold doctor`.")
+    if dialogs.answering_hook:
+        parts.append(f"It opens no dialog, since a hook in {dialogs.answering_hook} could answer.")
+    return printable(" ".join(parts))
+
+
+def _host_count(policy: Policy) -> str:
+    rules = policy.network
+    if rules.mode != "custom":
+        return "network open" if rules.mode == "allowed" else "network blocked, 0 hosts"
+    count = len({rule.pattern for rule in rules.allow})
+    return f"{count} host{'s' * (count != 1)} allowed"
 
 
 def _network(policy: Policy) -> str:

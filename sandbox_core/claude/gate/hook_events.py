@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import json
 import os
-import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sandbox_core import log
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.gate import config_change
-from sandbox_core.claude.gate.briefing import briefing
+from sandbox_core.claude.gate.briefing import briefing, start_line
 from sandbox_core.claude.gate.builtin_sandbox import BuiltinSandbox
+from sandbox_core.claude.gate.host_questions import HostQuestions
+from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
+from sandbox_core.claude.gate.news import News
 from sandbox_core.claude.gate.switch import Switch
+from sandbox_core.claude.gate.typed_commands import TypedCommands
 from sandbox_core.claude.gate.upkeep import Upkeep
 from sandbox_core.claude.protocol import (
     GRANT,
+    REVOKE,
     STATUS,
     Call,
     Json,
@@ -28,15 +35,20 @@ from sandbox_core.claude.protocol import (
     telling_model,
     telling_user,
 )
-from sandbox_core.claude.tools import grant_requests, held_commands, own_commands
+from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.dispatch import Tools
+from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.fs.links import real_path
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
 from sandbox_core.session.session import Session
 
-_MAX_PROBLEMS_SHOWN = 5
+_Item = TypeVar("_Item")
+_ONLY_NEWS = ("Stop", "PostToolUseFailure")
+_SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
+_UNFOLDED = ("Bash", "Edit", "Write")  # Claude Code itself shows the user why these were denied
 _NOT_IN_EFFECT = (
     "nothing ran: commands would not be confined, since CLAUDE_CODE_SHELL_PREFIX is not pinfold's "
     "entry.\n  Try again in a few seconds. If this stays, the user must run `pinfold enable` and "
@@ -68,15 +80,18 @@ class Gate:
         self._builtin = BuiltinSandbox(session, self._upkeep, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
         self._admissions = Admissions()
-        self._tools = Tools(session, self._admissions)
-        self._told: set[str] = set()
-        self._lock = threading.Lock()
+        self._news = News()
+        self._mirrored = MirroredRefusals(session)
+        self.dialogs = Dialogs(session.place, flags, session.environ)
+        self.hosts = session.asker = HostQuestions(session, self.dialogs, self._news)
+        self.typed = TypedCommands(session, self.dialogs, self._news, self.carry_out)
+        self._tools = Tools(session, self._admissions, self.dialogs)
         for directory in flags.directories:
             session.add_directory(directory)
 
     def answer(self, event: Json, hook: HookContext) -> Json:
         name = str(event["hook_event_name"])
-        if name in (GRANT, STATUS):
+        if name in (GRANT, REVOKE, STATUS):
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
         try:
@@ -85,15 +100,15 @@ class Gate:
                 return {}
             with self._session.one_reading() if name == "PreToolUse" else nullcontext():
                 if not self._switch.is_on():
-                    return self._with_news({}, self._switch.notices() if self._opted_in() else [])
+                    return self._news.to_user(
+                        {}, self._switch.notices() if self._opted_in() else []
+                    )
                 reply = self._dispatch(name, event, hook)
-                if name == "ConfigChange":  # Claude Code shows nothing of this reply
-                    return reply
-                reply = telling_user(reply, self._builtin.take_notices())
-                news = (*self._switch.notices(), *self._session.notices.copy())
-                return self._with_news(reply, [*news, *self._problems()])
+                return self._with_news(name, event, reply)
         except (PinfoldError, OSError) as error:
             log.refusal("a hook's event", error)
+            if name in _ONLY_NEWS:  # the next call is refused, and says why
+                return {}
             return failure(name, str(event.get("tool_name")), self._session.describe(error))
 
     def admit(self, command: str) -> Admission:
@@ -104,18 +119,17 @@ class Gate:
         """For an entry that cannot run a command itself. None leaves the admission in place."""
         return self._admissions.take_unless_outside(command) if self._switch.is_on() else None
 
-    def report(self, admission: Admission, cwd: str) -> tuple[int, str]:
-        if admission.kind == "held":
-            return held_commands.carry_out(self._session, admission.arguments, admission.marks, cwd)
-        return own_commands.report(self._session, admission.arguments, cwd)
-
-    def carry_out(self, admission: Admission) -> str:
-        """The user has said yes to its grants."""
-        lines = [grant_requests.apply(self._session, g, admission.save) for g in admission.grants]
+    def carry_out(self, proposal: Proposal) -> tuple[int, str]:
+        """The user has said yes, if it needs one."""
+        outcome = proposal.carry_out()
         # A mirrored deny rule would go on refusing what has just been opened.
-        if self._upkeep.sync() and any(grant.kind != "host" for grant in admission.grants):
+        if proposal.question and self._upkeep.sync():
             self._upkeep.await_reload()
-        return "\n".join(lines) or "pinfold: that is allowed already."
+        return outcome
+
+    def open_hosts(self, grants: Iterable[Grant]) -> str:
+        """The user has said yes to them."""
+        return "\n".join(grant_requests.apply(self._session, g, save=False) for g in grants)
 
     def close(self) -> None:
         self._upkeep.close()
@@ -123,9 +137,13 @@ class Gate:
     def _dispatch(self, name: str, event: Json, hook: HookContext) -> Json:
         in_effect = config_change.is_entry(hook.prefix, self._session.place)
         if name == "SessionStart":
-            return self._start(in_effect)
+            return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
+        if name in _ONLY_NEWS:
+            return {}
+        if name == "UserPromptExpansion":
+            return self._slash(event)
         if name == "DirectoryAdded":
             self._session.add_directory(real_path(str(event.get("directory"))))
             return {}
@@ -141,11 +159,16 @@ class Gate:
             self._upkeep.await_reload()
         return self._tools.before(call, builtin=self._builtin.forced() is not None)
 
-    def _start(self, in_effect: bool) -> Json:
+    def _start(self, source: str, in_effect: bool) -> Json:
         session = self._session
         self._admissions.lapse()
+        if source in ("clear", "resume"):  # another conversation, in the same process
+            session.revoke(*session.additions.grants)
+            self.hosts.forget()
+            self._news.forget()
         builtin = self._builtin.forced() is not None
-        if not (builtin or self._too_old):
+        is_watched = session.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+        if not (builtin or self._too_old or is_watched):
             self._in_background(self._warm_up)
         unsettled, wired = self._builtin.settle(), self._upkeep.wire()
         synced = self._upkeep.sync()
@@ -154,7 +177,19 @@ class Gate:
         if unsettled or (wired and not in_effect) or (synced and builtin):
             self._upkeep.await_reload()
         text = briefing(session.place, session.settings(), builtin=builtin)
-        return telling_model({}, "SessionStart", text)
+        reply = telling_model({}, "SessionStart", text)
+        if source == "compact":
+            return reply
+        self.dialogs.look_for_hooks()
+        # Only a user is worth the wait for the sandbox's start.
+        line = start_line(session, self.dialogs, builtin=builtin, try_out=is_watched)
+        return telling_user(reply, [line])
+
+    def _slash(self, event: Json) -> Json:
+        plugin, _, verb = str(event.get("command_name")).partition(":")
+        if (plugin, event.get("command_source")) != ("pinfold", "plugin"):
+            return {}
+        return self.typed.slash(verb, str(event.get("command_args") or ""), str(event.get("cwd")))
 
     def _change(self, event: Json, in_effect: bool) -> Json:
         source, file = event.get("source"), event.get("file_path")
@@ -168,23 +203,29 @@ class Gate:
             self._upkeep.saw_reload()
         elif not (reason or in_effect):
             self._upkeep.wire()
+        self.dialogs.look_for_hooks()
         if reason:
+            self._news.add(reason.partition("\n")[0])  # Claude Code shows nothing of this reply
             return block(reason)
         self._builtin.settle()  # Claude Code reads the files once its hooks have answered
         return {}
 
     def _from_the_terminal(self, name: str, event: Json) -> Json:
         session = self._session
-        if name == GRANT:
-            grant = grant_requests.parse_grant(
-                str(event.get("kind")), str(event.get("target")), "/"
-            )
-            grant_requests.apply(session, grant, save=False)
+        revoked = False
+        if name != STATUS:
+            kind, target = str(event.get("kind")), str(event.get("target"))
+            grant = grant_requests.parse_grant(kind, target, "/")
+            if name == GRANT:
+                grant_requests.apply(session, grant, save=False)
+            else:
+                revoked = session.revoke(grant)
             self._upkeep.sync()
         builtin = self._builtin.forced()
         return {
             "grants": [(grant.kind, grant.target) for grant in session.additions.grants],
             "directories": session.additions.directories,
+            "revoked": revoked,
             "skipped": self._switch.skipped,
             "builtin": builtin and str(builtin),
         }
@@ -200,14 +241,44 @@ class Gate:
         problems = (*self._session.problems(), *self._flags.problems, *self._upkeep.problems)
         return [f"pinfold: {problem}" for problem in problems]
 
-    def _with_news(self, reply: Json, lines: list[str]) -> Json:
-        """Each line reaches the user once."""
-        with self._lock:
-            news = [line for line in lines if line not in self._told]
-            self._told = set(lines)
-        if (more := len(news) - _MAX_PROBLEMS_SHOWN) > 0:
-            news[_MAX_PROBLEMS_SHOWN:] = [f"pinfold: `pinfold status` shows {more} more."]
-        return telling_user(reply, news)
+    def _with_news(self, name: str, event: Json, reply: Json) -> Json:
+        session, news, agent = self._session, self._news, event.get("agent_id")
+        fields = reply.get("hookSpecificOutput", {})
+        is_folded = agent or event.get("tool_name") not in _UNFOLDED
+        if fields.get("permissionDecision") == "deny" and is_folded:
+            news.refused(fields["permissionDecisionReason"])
+        if agent or name not in _SHOWN_TO_THE_USER:
+            return reply
+        for decision in self._mirrored.new(
+            str(event.get("transcript_path")), str(event.get("cwd"))
+        ):
+            session.audit.decision(decision)
+            session.refused(decision)
+            news.add_for_model(f"About a call that was denied earlier:\n{decision.explain()}")
+        for decision in _drained(session.refusals):
+            news.refused(decision.explain())
+        notices = _drained(session.notices)
+        news.add(*self._builtin.take_notices(), *map(_headline, notices))
+        if notices:
+            with logged(PinfoldError, OSError):  # the notice names them anyway
+                self.typed.offer_held_changes()
+        if name == "PreToolUse":
+            reply = news.to_model(reply, name)
+        return news.to_user(reply, (*self._switch.notices(), *self._problems()))
+
+
+def _headline(notice: str) -> str:
+    """The rest is advice for the model."""
+    first, _, rest = notice.partition("\n")
+    return f"{first} See /pinfold:changes." if "`pinfold changes`" in rest else first
+
+
+def _drained(waiting: deque[_Item]) -> list[_Item]:
+    items = []
+    with suppress(IndexError):
+        while True:
+            items.append(waiting.popleft())
+    return items
 
 
 def answer(gate: Gate, fields: list[bytes]) -> bytes:

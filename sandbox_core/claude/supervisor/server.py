@@ -89,6 +89,9 @@ class Server:
         if kind == b"run":
             self._commands.add(channel)
             self._runner.run(Arrival.of(fields), channel)
+        elif kind == b"dialog" and len(channel.fds) == 2:
+            self.gate.dialogs.serve(channel.fds[0], channel.fds[1], channel.fileno())
+            channel.send("exit")
         else:
             for slot in self._slots:
                 slot.free_if_abandoned()
@@ -125,7 +128,7 @@ class Server:
         return hook_events.answer(self.gate, fields[1:])
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
-        if len(message) < 3 or message[0] not in (b"hook", b"run"):
+        if len(message) < 3 or message[0] not in (b"hook", b"run", b"dialog"):
             raise wire.BadMessage("the message is not a request")
         if not hmac.compare_digest(message[1], self._key):
             raise wire.BadMessage("the request lacks this session's key")

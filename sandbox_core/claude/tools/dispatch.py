@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.admissions import Admissions, Prompts
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Call, Json
 from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 
 class Tools:
-    def __init__(self, session: Session, admissions: Admissions) -> None:
+    def __init__(self, session: Session, admissions: Admissions, dialogs: Dialogs) -> None:
+        self._dialogs = dialogs
         self._session = session
         self._admissions = admissions
         self._prompts = Prompts()
@@ -39,7 +41,7 @@ class Tools:
         if call.tool in ("Bash", "Monitor"):
             return self._shell.before(call, builtin=builtin)
         if call.tool in PATH_KEYS:
-            return before_file_tool(self._session, call)
+            return before_file_tool(self._session, self._dialogs, call)
         if call.tool == "Skill":
             return {}
         judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool, before_other_tool)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from sandbox_core.claude.client_settings import prompts_by_itself
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Call, Json, permission
-from sandbox_core.fs.links import real_path, resolve
+from sandbox_core.fs.links import resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
@@ -34,9 +33,6 @@ PATH_KEYS = {
     "NotebookEdit": "notebook_path",
 }
 MAX_STAND_IN_SHOWN = 20_000
-# In any other mode, Claude Code drops an "ask" about writing a file that it guards. Its list of
-# those is its own, and no step comes between the ask and the write at which to check.
-_NEVER_WRITES_UNASKED = ("default", "manual", "acceptEdits", "dontAsk")
 
 
 def judge_path(session: Session, action: Literal["read", "write"], path: str) -> Decision:
@@ -57,7 +53,7 @@ def leads_to_the_host(path: str) -> bool:
     return bool(route.stopped_at)
 
 
-def before_file_tool(session: Session, call: Call) -> Json:
+def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
     """No opinion on what is allowed, so that the user's own prompts stay."""
     home = session.place.home
     path = call.path(PATH_KEYS[call.tool], home)
@@ -70,10 +66,12 @@ def before_file_tool(session: Session, call: Call) -> Json:
     if decision.allowed:
         return {}
     decision = with_narrowest_fix(session, decision, path)
-    if decision.asks and call.tool != "Read" and not _prompt_is_sure(session, call, decision, path):
-        reason = f"it needs the user's yes, and in {call.mode} mode Claude Code may not ask"
-        fixes = (*decision.fixes, "Or the user can switch to manual mode, where they are asked.")
-        decision = replace(decision, asks=False, reason=reason, fixes=fixes)
+    if call.tool != "Read":
+        from sandbox_core.claude.tools.edit_approval import approval, needs_only_a_yes
+
+        if needs_only_a_yes(session, decision, path):
+            outcome = approval(session, dialogs, call, decision, path)
+            return refusal(session, outcome) if isinstance(outcome, Decision) else outcome
     return refusal(session, decision)
 
 
@@ -91,12 +89,6 @@ def refusal(session: Session, decision: Decision) -> Json:
 def masked(action: str, subject: str) -> Decision:
     fix = "Read shows it with stand-ins. Only the user can change it."
     return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
-
-
-def _prompt_is_sure(session: Session, call: Call, decision: Decision, path: str) -> bool:
-    if call.mode in _NEVER_WRITES_UNASKED:
-        return True
-    return prompts_by_itself(session.place, decision.origin) and real_path(path) == path
 
 
 def _showing(stand_in: str, subject: str, call: Call) -> Json:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from sandbox_core.claude.tools.file_tools import judge_path
+from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.grants import Grant, GrantKind
 from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
@@ -27,6 +28,34 @@ if TYPE_CHECKING:
 
 USAGE = "pinfold allow host|read|write TARGET [--save]"
 MAX_TARGET = 1024
+MAX_AT_ONCE = 5
+
+
+def propose(session: Session, words: Sequence[str], cwd: str) -> Proposal:
+    """`words` follow `pinfold allow`."""
+    save = "--save" in words
+    grants = parse_grants([word for word in words if word not in ("--save", "--")], cwd, USAGE)
+    for grant in grants:
+        check(session, grant)
+    wanted = [grant for grant in grants if save or not standing(session, grant).allowed]
+    if not wanted:
+        return Proposal(lambda: (0, "pinfold: that is allowed already."))
+    return Proposal(
+        lambda: (0, "\n".join(apply(session, grant, save) for grant in wanted)),
+        _effect(session, wanted, save),
+        remarks=tuple(_remarks(session, wanted)),
+    )
+
+
+def parse_grants(words: Sequence[str], cwd: str, usage: str) -> tuple[Grant, ...]:
+    """A kind, and its targets."""
+    is_plain = not any(word.startswith("-") for word in words)
+    if len(words) < 2 or not is_plain or words[0] not in get_args(GrantKind):
+        raise PinfoldError(f"the form is: {usage}")
+    grants = tuple(dict.fromkeys(parse_grant(words[0], target, cwd) for target in words[1:]))
+    if len(grants) > MAX_AT_ONCE:
+        raise PinfoldError(f"ask for at most {MAX_AT_ONCE} at a time.")
+    return grants
 
 
 def parse_grant(kind: str, target: str, cwd: str) -> Grant:
@@ -66,18 +95,22 @@ def check(session: Session, grant: Grant) -> None:
 
 def question(session: Session, grants: Sequence[Grant], save: bool) -> str:
     """The words of the prompt."""
-    span = "from now on (it is saved in the project's local settings)" if save else "this session"
+    return " ".join((_effect(session, grants, save), *_remarks(session, grants)))
+
+
+def _effect(session: Session, grants: Sequence[Grant], save: bool) -> str:
+    saved = "from now on (it is saved in the project's local settings)"
+    span = saved if save else "for the rest of this session"
     what = " and ".join(opens(session, grant) for grant in grants)
-    parts = [
-        f"pinfold: a yes lets all commands and tools {what}",
-        f", {span}." if save else f", for the rest of {span}.",
-    ]
+    return printable(f"pinfold: a yes lets all commands and tools {what}, {span}.")
+
+
+def _remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
     for grant in grants:
         if (decision := standing(session, grant)).origin and not decision.allowed:
-            parts.append(f" It overrides this rule: {decision.origin}.")
+            yield printable(f"It overrides this rule: {decision.origin}.")
         if grant.kind == "write" and not os.path.lexists(grant.target):
-            parts.append(" It does not exist, and will be made.")
-    return printable("".join(parts))
+            yield "It does not exist, and will be made."
 
 
 def opens(session: Session, grant: Grant) -> str:

@@ -10,7 +10,8 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.tools import why_answers
+from sandbox_core.claude.tools import grant_requests, held_commands, revoking, why_answers
+from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.shell_syntax import plain_commands
 from sandbox_core.policy.shell_words import value_of
@@ -38,6 +39,19 @@ def own_arguments(line: str, cwd: str, home: str) -> tuple[str, ...] | None:
     return arguments if len(arguments) == len(values) else None
 
 
+def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal | None:
+    """None for one that runs in the sandbox, as any other program does."""
+    verb, *words = arguments
+    if not {"-h", "--help"} & {*words}:
+        if verb == "allow":
+            return grant_requests.propose(session, words, cwd)
+        if verb == "revoke":
+            return revoking.propose(session, words, cwd)
+        if verb in held_commands.VERBS:
+            return held_commands.propose(session, verb, words, cwd)
+    return Proposal(lambda: _report(session, arguments, cwd)) if is_report(arguments) else None
+
+
 def is_report(arguments: tuple[str, ...]) -> bool:
     if _question_in(arguments):
         return True
@@ -45,7 +59,7 @@ def is_report(arguments: tuple[str, ...]) -> bool:
     return one_word_each and bool(_REPORTS.fullmatch(" ".join(arguments)))
 
 
-def report(session: Session, arguments: tuple[str, ...], cwd: str) -> tuple[int, str]:
+def _report(session: Session, arguments: tuple[str, ...], cwd: str) -> tuple[int, str]:
     """The exit status and the output."""
     if question := _question_in(arguments):  # answered here, where the session's grants are known
         kind, target, as_json = question

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions, Prompts
-from sandbox_core.claude.protocol import Call, Json, permission
-from sandbox_core.claude.tools import grant_requests, held_commands, own_commands
+from sandbox_core.claude.protocol import Call, Json, permission, specific
+from sandbox_core.claude.tools import grant_requests, own_commands
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
@@ -19,10 +19,10 @@ from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-MAX_HOSTS_ASKED = 5
 _LEAVING = (
     "pinfold: this command would run OUTSIDE the sandbox, with all your files, keys and network."
 )
+_EXCLUDED = "pinfold: this runs OUTSIDE the sandbox, since it is in excludedCommands."
 _REMOVING = "pinfold: this command aims `rm` at your home folder, or at or just under /."
 _UNCONFINED = "Running WITHOUT a sandbox, since sandbox.failIfUnavailable is false."
 # In these, Claude Code's own judgement of each command is the point.
@@ -44,16 +44,14 @@ class ShellTools:
         )
         leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
         arguments = None if builtin else own_commands.own_arguments(line, call.cwd, home)
-        if arguments and not {"-h", "--help"} & {*arguments}:
-            if arguments[0] == "allow":
-                return self._request(call, arguments[1:])
-            if arguments[0] in held_commands.VERBS:
-                return self._review(call, arguments)
-        if arguments and own_commands.is_report(arguments):
-            return self._admit(call, Admission("report", arguments=arguments), _auto(call, policy))
+        if arguments and (proposal := own_commands.propose(self._session, arguments, call.cwd)):
+            admission = Admission("own", proposal=proposal)
+            if proposal.question:
+                return self._admit(call, admission, None, proposal.for_a_prompt(arguments[0]))
+            return self._admit(call, admission, _auto(call, policy))
         questions = [_REMOVING] if removes_root_or_home(line, call.cwd, home) else []
         if exclusion(line, policy.excluded_commands).allowed:
-            return self._admit(call, Admission("outside"), None, *questions)
+            return self._admit(call, Admission("outside"), None, *questions) or _labelled(call)
         if leaving:
             return self._admit(call, Admission("outside"), None, _LEAVING, *questions)
         if builtin:
@@ -63,32 +61,6 @@ class ShellTools:
         if grants := self._new_hosts(line, policy):
             questions.append(grant_requests.question(self._session, grants, save=False))
         return self._admit(call, Admission(grants=grants), _auto(call, policy), *questions)
-
-    def _request(self, call: Call, words: tuple[str, ...]) -> Json:
-        session, save = self._session, "--save" in words
-        named = [word for word in words if word not in ("--save", "--")]
-        if len(named) < 2 or any(word.startswith("-") for word in named):
-            raise PinfoldError(f"the form is: {grant_requests.USAGE}")
-        kind, *targets = named
-        grants = tuple(
-            dict.fromkeys(grant_requests.parse_grant(kind, t, call.cwd) for t in targets)
-        )
-        if len(grants) > MAX_HOSTS_ASKED:
-            raise PinfoldError(f"ask for at most {MAX_HOSTS_ASKED} at a time.")
-        for grant in grants:
-            grant_requests.check(session, grant)
-        wanted = tuple(g for g in grants if save or not grant_requests.standing(session, g).allowed)
-        if not wanted:
-            return self._admit(call, Admission("grant"), _auto(call, session.settings()))
-        question = grant_requests.question(session, wanted, save)
-        return self._admit(call, Admission("grant", wanted, save), None, question)
-
-    def _review(self, call: Call, arguments: tuple[str, ...]) -> Json:
-        question, marks = held_commands.question(self._session, arguments, call.cwd)
-        admission = Admission("held", arguments=arguments, marks=marks)
-        if question:
-            return self._admit(call, admission, None, question)
-        return self._admit(call, admission, _auto(call, self._session.settings()))
 
     def _admit(
         self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
@@ -124,7 +96,13 @@ class ShellTools:
         grants = (
             grant for grant in wanted if grant_requests.standing(self._session, grant).grantable
         )
-        return tuple(grants)[:MAX_HOSTS_ASKED]
+        return tuple(grants)[: grant_requests.MAX_AT_ONCE]
+
+
+def _labelled(call: Call) -> Json:
+    """With no decision, so that allow rules still spare the prompt. If one comes, this heads it."""
+    description = f"{_EXCLUDED} {call.text('description', '')}".strip()
+    return specific("PreToolUse", updatedInput={**call.input, "description": description})
 
 
 def _auto(call: Call, policy: Policy) -> Literal["allow"] | None:

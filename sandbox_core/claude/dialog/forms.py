@@ -1,0 +1,92 @@
+"""A question as Claude Code's dialog can show it.
+
+Its message has four rows, and a longer one is cut after three. So the subject comes first and
+whole, each later row is cut to fit, and what is longer goes in a list that the user can open.
+"""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sandbox_core.policy.decision import PinfoldError, printable
+
+ROWS = 4
+COLUMNS = 74  # what a terminal of 80 leaves
+MAX_LISTED = 2000
+CHOICE = "answer"
+_LIST_COLUMNS = 46  # with the quotes that Claude Code puts around an item
+
+
+class TooLong(PinfoldError):
+    """The user could not see all of what they would agree to."""
+
+
+@dataclass(frozen=True)
+class Form:
+    subject: str
+    notes: Sequence[str] = ()  # a row each, as far as there is room
+    details: Sequence[str] = ()  # lines that are shown whole
+    choices: Sequence[str] = ()  # kinds of yes; the first is preset
+
+    def parameters(self) -> dict[str, Any]:
+        """Of MCP's `elicitation/create`. Raises TooLong."""
+        if len(subject := _wrapped(self.subject)) > ROWS:
+            raise TooLong("it is too long to name in a dialog.")
+        message = "\n".join([*subject, *map(_fitted, self.notes[:ROWS])][:ROWS])
+        fields: dict[str, Any] = {}
+        if self.choices:
+            fields[CHOICE] = {
+                "type": "string",
+                "title": "For how long",
+                "description": f"→ to choose: {', '.join(self.choices)}",
+                "enum": list(self.choices),
+                "default": self.choices[0],
+            }
+        if self.details:
+            items = (f"Press → to read all {len(self.details)} lines", *self._listed())
+            fields["details"] = {
+                "type": "string",
+                "title": "In full",
+                "oneOf": [{"const": str(n), "title": item} for n, item in enumerate(items)],
+                "default": "0",
+            }
+        return {"message": message, "requestedSchema": {"type": "object", "properties": fields}}
+
+    def _listed(self) -> Iterator[str]:
+        items = (piece for line in self.details for piece in _pieces(printable(line.expandtabs(2))))
+        for number, item in enumerate(items):
+            if number == MAX_LISTED:
+                raise TooLong("it is too long to show in a dialog.")
+            yield item
+
+
+def _wrapped(text: str) -> list[str]:
+    from rich.cells import cell_len
+
+    text = printable(text[: 2 * ROWS * COLUMNS])
+    width = COLUMNS if cell_len(text) == len(text) else COLUMNS // 2
+    return textwrap.wrap(text, width, break_on_hyphens=False)
+
+
+def _fitted(text: str) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    row = printable(" ".join(text[: 20 * COLUMNS].split()))
+    return row if cell_len(row) <= COLUMNS else f"{set_cell_size(row, COLUMNS - 1)}…"
+
+
+def _pieces(line: str) -> Iterator[str]:
+    """Claude Code would cut a longer item short, and so hide the rest."""
+    from rich.cells import cell_len
+
+    piece = ""
+    for character in line:
+        if cell_len(json.dumps(piece + character, ensure_ascii=False)) > _LIST_COLUMNS:
+            yield piece
+            piece = "↳ "
+        piece += character
+    yield piece or " "

@@ -1,0 +1,89 @@
+"""Asking about a new host while the connection to it waits."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS, NO, UNANSWERED, Answer, Dialogs
+from sandbox_core.claude.dialog.forms import Form, TooLong
+from sandbox_core.claude.gate.news import News
+from sandbox_core.claude.tools import grant_requests
+from sandbox_core.egress.outbound.asking import Asker
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+SESSION, ALWAYS = "this session", "always"
+MAX_FOR_A_COMMAND = 5
+MAX_NOES_FOR_A_COMMAND = 3
+MAX_NOES = 10
+
+
+class HostQuestions(Asker):
+    """Thread-safe."""
+
+    def __init__(self, session: Session, dialogs: Dialogs, news: News) -> None:
+        self._session, self._dialogs, self._news = session, dialogs, news
+        self._turn = threading.Lock()
+        self._noes: dict[str, str] = {}
+        self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
+        self.open = ""  # the subject of the question that is being put
+
+    def why_not(self, host: str) -> str:
+        return self._noes.get(host, "")
+
+    def would_ask(self, host: str) -> bool:
+        has_room = self._questions_left > 0 and self._noes_left > 0 and len(self._noes) < MAX_NOES
+        return has_room and host not in self._noes and not self._dialogs.obstacle()
+
+    def ask(self, host: str, subject: str) -> None:
+        grant = Grant("host", subject)
+        with self._turn:  # the other connections wait here, and then find the answer
+            try:
+                if self.would_ask(host) and grant_requests.standing(self._session, grant).grantable:
+                    self._act_on(self._put(grant), host, grant)
+            except TooLong:
+                self._noes[host] = "its name is too long to ask about"
+            except (PinfoldError, OSError) as error:
+                self._noes[host] = "it could not be opened"
+                self._news.add(
+                    f"pinfold: {self._session.describe(error).removeprefix('pinfold: ')}"
+                )
+
+    def command_starts(self) -> None:
+        self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
+
+    def revoked(self, host: str) -> None:
+        """A program that tries again must not bring the question straight back."""
+        self._noes[host] = "the user revoked it"
+
+    def forget(self) -> None:
+        self._noes = {}
+
+    def _put(self, grant: Grant) -> Answer:
+        commands = self._session.running_commands()
+        several = f"The latest of {len(commands)} commands"
+        notes = (
+            f"{several if commands[1:] else 'Command'}: {commands[-1]}"
+            if commands
+            else "A job that an earlier command left running wants it.",
+            f"Commands could send it what they can read. No answer in {ANSWER_SECONDS} s is a no.",
+        )
+        form = Form(f"pinfold: allow the host {grant.target}?", notes, choices=(SESSION, ALWAYS))
+        self.open = grant.target
+        self._questions_left -= 1
+        try:
+            return self._dialogs.ask(form)
+        finally:
+            self.open = ""
+
+    def _act_on(self, answer: Answer, host: str, grant: Grant) -> None:
+        if answer.yes:
+            grant_requests.apply(self._session, grant, save=answer.choice == ALWAYS)
+        elif answer in (NO, UNANSWERED):
+            self._noes[host] = answer.why_not
+            # The user is away, so each further question would stall the command as long.
+            self._noes_left = self._noes_left - 1 if answer == NO else 0

@@ -1,0 +1,107 @@
+"""An Edit or a Write that needs the user's yes. The yes covers that one call, and opens nothing."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandbox_core.claude.client_settings import prompts_by_itself
+from sandbox_core.claude.dialog.dialogs import NO, READING_SECONDS, UNANSWERED, Answer, Dialogs
+from sandbox_core.claude.dialog.forms import Form, TooLong
+from sandbox_core.claude.protocol import Call, Json, permission
+from sandbox_core.fs.links import real_path
+from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.session.held import versions
+from sandbox_core.session.held.news import short
+from sandbox_core.session.held.review import HELD, Change, Review
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+# In any other mode, Claude Code drops an "ask" about writing a file that it guards, or refuses.
+# Its list of those is its own, and no step comes between the ask and the write at which to check.
+_PROMPTING = ("default", "manual", "acceptEdits")
+_RUNS_LATER = "it can run programs outside the sandbox, so it needs the user's yes"
+
+
+def needs_only_a_yes(session: Session, decision: Decision, path: str) -> bool:
+    """True under an `ask` rule, and of a file that runs later but holds no settings."""
+    policy = session.policy()
+    if decision.asks:
+        return True
+    if "write" in policy.grant_locks or not policy.files.held_root(real := real_path(path)):
+        return False
+    return not Review(session.place).is_shared_settings(Change(real, HELD, None, None, Path()))
+
+
+def approval(
+    session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str
+) -> Json | Decision:
+    """The gate's reply, or else the refusal."""
+    reason = "it needs the user's yes" if decision.asks else _RUNS_LATER
+    fixes = decision.fixes if decision.asks else ("Ask the user to make this change themselves.",)
+    refusal = replace(decision, asks=False, reason=reason, fixes=fixes)
+    if (real := real_path(path)) != path and not (decision.asks and call.mode in _PROMPTING):
+        # The question would name another file, and a job could bend the link while it is open.
+        return replace(refusal, fixes=(f"To have the user asked, name it as {real}.",))
+    if _prompt_is_sure(session, dialogs, call, decision):
+        name = short(real, session.place)
+        question = f"pinfold: write {name}, this once? Rule: {decision.origin}"
+        return permission("ask", printable(question))
+    answer = _ask(session, dialogs, call, decision, path)
+    if answer.yes:
+        session.audit.record("grant", grant="edit", target=path, saved=False)
+        # In plan mode, Claude Code's own judgement is the point.
+        return {} if call.mode == "plan" else permission("allow", "The user said yes to this edit.")
+    if answer in (NO, UNANSWERED):
+        return replace(refusal, reason=answer.why_not, fixes=("Leave the file as it is.",))
+    manual = ("Or the user can switch to manual mode, where Claude Code asks.",)
+    can_switch = dialogs.attended and call.mode not in _PROMPTING
+    reason = f"{reason}, and {answer.why_not}"
+    return replace(refusal, reason=reason, fixes=(*fixes, *manual * can_switch))
+
+
+def _prompt_is_sure(session: Session, dialogs: Dialogs, call: Call, decision: Decision) -> bool:
+    if decision.asks:
+        return call.mode in _PROMPTING or prompts_by_itself(session.place, decision.origin)
+    return call.mode in _PROMPTING and dialogs.prompt_is_the_users(call.tool)
+
+
+def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str) -> Answer:
+    if obstacle := dialogs.obstacle():
+        return obstacle
+    before = versions.read(path)
+    lines = [session.redact(line) for line in _change(call, before)]
+    changed = [line for line in lines if line[:1] in ("+", "-")]
+    added = sum(line[0] == "+" for line in changed)
+    why = "an `ask` rule covers it" if decision.asks else "it can run programs outside the sandbox"
+    verb = "change" if before else "create"
+    form = Form(
+        f"pinfold: let Claude {verb} {short(path, session.place)}, this once?",
+        (f"Lines: +{added} -{len(changed) - added}. You are asked since {why}.", *changed[:2]),
+        lines,
+    )
+    try:
+        answer = dialogs.ask(form, READING_SECONDS)
+    except TooLong as error:
+        return Answer(str(error).rstrip("."))
+    if answer.yes and (real_path(path) != path or versions.read(path) != before):
+        return Answer("the file changed while the question was open")
+    return answer
+
+
+def _change(call: Call, before: versions.Item | None) -> list[str]:
+    """As a diff. Of a tool that is not known to that degree, its whole input."""
+    old = before.data.decode(errors="replace") if before else ""
+    if call.tool == "Write":
+        new = call.text("content")
+    elif call.tool == "Edit" and (sought := call.text("old_string")) in old:
+        count = -1 if sought and call.input.get("replace_all") else 1
+        new = old.replace(sought, call.text("new_string"), count)
+    else:
+        pairs = (f"{key}: {value}" for key, value in call.input.items() if "path" not in key)
+        return [f"+{line}" for pair in pairs for line in pair.split("\n")]
+    old_lines, new_lines = (text.split("\n") if text else [] for text in (old, new))
+    return list(difflib.unified_diff(old_lines, new_lines, lineterm="", n=2))[2:]

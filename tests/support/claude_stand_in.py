@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import socket
 import subprocess
 import uuid
 from contextlib import nullcontext
@@ -50,13 +51,60 @@ def tool_script(command, cwd_file, before=""):
     return f"{before}true && eval '{quoted}' < /dev/null && pwd -P >| {cwd_file}"
 
 
+class User:
+    """Claude Code's end of the dialog server, which is a child of `claude`."""
+
+    def __init__(self, world):
+        self._socket, theirs = socket.socketpair()
+        script = 'exec 3<&0; "$0" <&3 3<&- & exec sleep 600 <&- >&- 3<&-'
+        with theirs:
+            self.claude = subprocess.Popen(
+                ["/bin/sh", "-c", script, CHECKOUT / "hooks/dialog"],
+                env={**world.env, "CLAUDE_PROJECT_DIR": str(world.project)},
+                stdin=theirs,
+                stdout=theirs,
+            )
+        self._socket.settimeout(60)
+        self._lines = self._socket.makefile("rb", buffering=0)
+        capabilities = {"elicitation": {"form": {}}}
+        greeting = {"protocolVersion": "2025-11-25", "capabilities": capabilities}
+        self.send(id=0, method="initialize", params=greeting)
+        self.greeting = self.receive()
+        self.send(method="notifications/initialized")
+
+    def close(self):
+        self._lines.close()
+        self._socket.close()
+
+    def send(self, **fields):
+        self._socket.sendall(json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n")
+
+    def receive(self):
+        return json.loads(self._lines.readline())
+
+    def is_not_asked(self):
+        """Also waits until the server is connected."""
+        self.send(id="ping", method="ping")
+        return self.receive() == {"jsonrpc": "2.0", "id": "ping", "result": {}}
+
+    def question(self):
+        self._asked = self.receive()
+        assert self._asked["method"] == "elicitation/create"
+        return self._asked["params"]
+
+    def answer(self, yes, **content):
+        result = {"action": "accept", "content": content} if yes else {"action": "decline"}
+        self.send(id=self._asked["id"], result=result)
+
+
 class StandIn:
-    def __init__(self, world, wrapper=(), logs=True):
+    def __init__(self, world, wrapper=(), logs=True, dialogs=False):
         self.logs = logs  # output goes to a file, as Bash's does, and not to a pipe
         self.world = world
         self.wrapper = wrapper  # what to start the gate, and so the supervisor, with
-        self.process = subprocess.Popen(["sleep", "600"])
         self.entry = data_folder(world) / "entry"
+        self.user = User(world) if dialogs else None
+        self.process = self.user.claude if dialogs else subprocess.Popen(["sleep", "600"])
         self.temp = world.base / f"tmp-{self.process.pid}"
         self.temp.mkdir()
         self.cwd_file = self.temp / "claude-0a1b-cwd"
@@ -74,6 +122,8 @@ class StandIn:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        if self.user:
+            self.user.close()
         eventually(lambda: not any(map(supervisor_of, self._folders())))
 
     @property

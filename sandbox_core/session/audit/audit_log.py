@@ -25,7 +25,7 @@ TOTAL_BYTES = 32 << 20
 CONNECTIONS_PER_MINUTE = 200
 DAY = 86400
 
-Kind = Literal["command", "refusal", "grant", "connection", "omitted"]
+Kind = Literal["command", "refusal", "grant", "revocation", "connection", "omitted"]
 
 
 def log_files(folder: Path) -> list[Path]:

@@ -27,6 +27,8 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
     # A job's refused telemetry would otherwise follow every command that works.
     news = [d for d in outcome.refusals if session.first_mention(d) or outcome.status]
     shown = [d for d in (*news, *found) if not _ignored(session, command, d)]
+    for decision in shown:
+        session.refused(decision)
     lines = [decision.explain() for decision in shown[:MAX_SHOWN]]
     if (more := len(shown) - MAX_SHOWN) > 0:
         refusals = "refusal is" if more == 1 else "refusals are"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.verdicts import Question, Verdict
@@ -21,6 +21,52 @@ class Process(Protocol):
 
     def wait(self) -> int:
         """The exit status, or the negated number of the signal that ended it."""
+
+
+class Bounds(NamedTuple):
+    """What one command is started with, and all that it starts inherits. 0 is none."""
+
+    job: int = 0  # by which a `ProcessTable` knows them
+    tasks: int = 0  # with this many processes and threads in the sandbox, it can start no more
+    file_bytes: int = 0
+
+
+UNBOUNDED = Bounds()
+
+
+class Member(NamedTuple):
+    """A process in a sandbox, by the host's numbers."""
+
+    pid: int
+    job: int
+    group: int
+    tasks: int
+
+
+class Usage(NamedTuple):
+    commands: dict[int, str]  # by process
+    memory: int  # in bytes
+    ports: list[int]  # on which they listen for TCP
+
+
+class ProcessTable(Protocol):
+    """A sandbox's processes, seen from outside. It needs nothing of the sandbox's own programs."""
+
+    countable: bool  # whether `scan` gives every process and thread
+    capped: bool  # whether the kernel holds commands to `Bounds.tasks`
+
+    def address(self) -> Any:
+        """As JSON, for `platforms.process_table` in another process, while the sandbox runs."""
+
+    def scan(self) -> list[Member]: ...
+
+    def memory(self, member: Member, exact: bool = False) -> int:
+        """In bytes. Unless `exact`, which is slow, what processes share counts for each."""
+
+    def usage(self, members: Sequence[Member]) -> Usage: ...
+
+    def signal(self, member: Member, number: int, group: bool = False) -> bool:
+        """Whether it was still there. `group` is for a member of a job, and reaches its group."""
 
 
 class Network(Protocol):
@@ -54,7 +100,7 @@ class Broker(Protocol):
 
 
 class Sandbox(Protocol):
-    """One session's sandbox. Only `Process` and `Network` may be used from several threads."""
+    """One session's sandbox. Only `Process`, `Network` and `ProcessTable` are for other threads."""
 
     def start(self) -> Network | None:
         """None if commands share the host's network. Raises Unavailable."""
@@ -78,13 +124,21 @@ class Sandbox(Protocol):
         """Both ends of a new pseudo-terminal that commands can use."""
 
     def spawn(
-        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int],
+        bounds: Bounds = UNBOUNDED,
     ) -> Process:
         """Run `argv`, found on the PATH of `environ`, in a new session; 127 if there is none.
 
         `fds` become 0, 1 and 2, and stay the caller's. A terminal among them that no session
         controls becomes the command's.
         """
+
+    def processes(self) -> ProcessTable:
+        """After `start`."""
 
     def busy(self) -> bool:
         """Whether any command, or any job that one left behind, still runs."""

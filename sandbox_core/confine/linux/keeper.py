@@ -14,7 +14,7 @@ import resource
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.linux import channel, landlock, seccomp, syscalls
+from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
 from sandbox_core.confine.linux.broker.loop import Broker, try_out
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
@@ -139,6 +139,7 @@ class Keeper:
         syscalls.setns(self._host)
         syscalls.setns(self._spaces["pid"])
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+        rlimits.volunteer_for_oom_kill(self._proc)
         # Until it runs the command, a child shares the sandbox's processes but not its limits.
         syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
         syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sandbox_core.confine.backend import Bounds
 from sandbox_core.confine.linux import channel
 from sandbox_core.host.folders import PACKAGE
 
@@ -69,12 +70,17 @@ class RunnerClient:
         self._lost = threading.Event()  # a command can learn of its end before this socket does
 
     def spawn(
-        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int],
+        bounds: Bounds,
     ) -> Command:
         """`fds` are the view, then the three streams."""
         ours, theirs = socket.socketpair()
         with theirs:
-            request = (list(map(os.fspath, argv)), dict(environ), cwd)
+            request = (list(map(os.fspath, argv)), dict(environ), cwd, tuple(bounds))
             channel.send(self._control, request, [theirs.fileno(), *fds])
         return Command(ours, self._lost)
 

@@ -6,8 +6,8 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 
-from sandbox_core.confine.backend import Judge, Unavailable
-from sandbox_core.confine.linux import call_numbers, diagnosis, landlock
+from sandbox_core.confine.backend import UNBOUNDED, Bounds, Judge, Unavailable
+from sandbox_core.confine.linux import call_numbers, diagnosis, landlock, rlimits
 from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
@@ -18,6 +18,7 @@ from sandbox_core.confine.linux.mounts import (
     as_restriction,
     mounts_for,
 )
+from sandbox_core.confine.linux.process_table import NamespaceTable
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.decision import PinfoldError
@@ -30,6 +31,8 @@ class BubblewrapSandbox:
         self._runners: dict[bool, RunnerClient] = {}
         self._broker: BrokerClient | None = None
         self._view: int | None = None
+        self._init = 0
+        self._space: int | None = None  # the process namespace, held so that its number is its own
         self._built: dict[Mount, object] = {}  # what the newest view was built with
         self._older_views = False
         self._plan: Plan | None = None  # the last one whose denials reached every view
@@ -52,7 +55,9 @@ class BubblewrapSandbox:
 
     def start(self) -> OwnNetwork:
         try:
-            self._keeper.request("enter", self._namespaces.await_init())
+            self._init = self._namespaces.await_init()
+            self._keeper.request("enter", self._init)
+            self._space = os.open(f"/proc/{self._init}/ns/pid", os.O_RDONLY)
         except OSError as error:
             raise Unavailable(diagnosis.not_entered(error)) from None
         return OwnNetwork(self._keeper)
@@ -111,11 +116,20 @@ class BubblewrapSandbox:
         return master, slave
 
     def spawn(
-        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int],
+        bounds: Bounds = UNBOUNDED,
     ) -> Command:
         assert self._applied and self._view is not None, "apply a plan first"
         runner = self._runners[self._applied.all_unix_sockets]
-        return runner.spawn(argv, environ, cwd, [self._view, *fds])
+        return runner.spawn(argv, environ, cwd, [self._view, *fds], bounds)
+
+    def processes(self) -> NamespaceTable:
+        assert self._space is not None, "start it first"
+        return NamespaceTable(os.fstat(self._space).st_ino, self._init)
 
     def busy(self) -> bool:
         return self._namespaces.busy()
@@ -128,6 +142,11 @@ class BubblewrapSandbox:
                 "allowUnixSockets has no effect, and Python's multiprocessing managers and "
                 "Chromium may fail. allowAllUnixSockets opens all of them, the host's too."
             )
+        if not rlimits.caps_processes():
+            found.append(
+                "For root, and before Linux 5.14, the kernel does not hold commands to "
+                "pinfold.limits.processes. pinfold counts ten times a second, and stops the job."
+            )
         if self._host_proc:
             found.append(
                 "With enableWeakerNestedSandbox, commands see this machine's process list and "
@@ -138,9 +157,10 @@ class BubblewrapSandbox:
     def close(self) -> None:
         for runner in self._runners.values():
             runner.close()
-        if self._view is not None:
-            os.close(self._view)
-            self._view = None
+        for fd in (self._view, self._space):
+            if fd is not None:
+                os.close(fd)
+        self._view = self._space = None
         self._namespaces.close()
         if self._broker:
             self._broker.close()

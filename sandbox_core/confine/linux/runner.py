@@ -11,11 +11,15 @@ import _socket
 import fcntl
 import os
 import select
+import time
 from contextlib import closing, suppress
 
-from sandbox_core.confine.linux import channel, seccomp, syscalls
+from sandbox_core.confine.linux import channel, rlimits, seccomp, syscalls
 
 _TIOCSCTTY = 0x540E
+_FORK_TRIES, _FORK_PAUSE_SECONDS = 100, 0.05
+
+Bounds = tuple[int, int, int]  # as `backend.Bounds`, which is too slow to import here
 
 
 class Runner:
@@ -31,6 +35,9 @@ class Runner:
         self._control = control
         self._user = user
         self._code = code
+        # The kernel counts init too, and the keeper, broker and runners if in the same namespace.
+        self._own_tasks = 5 if user is None else 1
+        self._most_tasks = 0  # of the last command
         self._poll = select.poll()
         self._callers: dict[int, tuple[_socket.socket, int]] = {}  # to the command's pid
         self._children: dict[int, tuple[_socket.socket, int]] = {}  # by pidfd
@@ -47,15 +54,16 @@ class Runner:
             else:
                 self._fork(*channel.receive(self._control))
 
-    def _fork(self, request: tuple[list[str], dict[str, str], str], fds: list[int]) -> None:
+    def _fork(self, request: tuple[list[str], dict[str, str], str, Bounds], fds: list[int]) -> None:
         caller = _socket.socket(fileno=fds[0])
         try:
-            pid = os.fork()
+            pid = _fork_patiently()
         except OSError:  # the sandbox's init is gone, or no process is to be had
             caller.close()
         else:
             if pid == 0:
                 self._become(*request, view=fds[1], streams=fds[2:])
+            self._most_tasks = request[3][1]
             pidfd = syscalls.pidfd_open(pid)
             self._children[pidfd] = self._callers[fds[0]] = (caller, pid)
             self._poll.register(pidfd, select.POLLIN)
@@ -63,13 +71,23 @@ class Runner:
         channel.close_all(fds[1:])
 
     def _become(
-        self, argv: list[str], environ: dict[str, str], cwd: str, view: int, streams: list[int]
+        self,
+        argv: list[str],
+        environ: dict[str, str],
+        cwd: str,
+        bounds: Bounds,
+        view: int,
+        streams: list[int],
     ) -> None:
         status, step = 126, "confine the command"
         try:
             for number, fd in enumerate(streams):
                 os.dup2(fd, number)
             os.setsid()
+            job, tasks, file_bytes = bounds
+            if tasks and tasks != self._most_tasks:
+                rlimits.cap_process_numbers(tasks + self._own_tasks)
+            rlimits.impose(job, tasks and tasks + self._own_tasks, file_bytes)
             syscalls.setns(view)
             if self._user is not None:
                 syscalls.setns(self._user)
@@ -122,6 +140,15 @@ class Runner:
     def _forget(self, fd: int) -> None:
         if self._callers.pop(fd, None):
             self._poll.unregister(fd)
+
+
+def _fork_patiently() -> int:
+    """A fork bomb may have taken the last process number. The supervisor is about to kill it."""
+    for _ in range(_FORK_TRIES):
+        with suppress(BlockingIOError):
+            return os.fork()
+        time.sleep(_FORK_PAUSE_SECONDS)
+    return os.fork()
 
 
 def _strays(pid: int, group: int, descend: bool) -> list[int]:

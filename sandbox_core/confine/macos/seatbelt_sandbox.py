@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import termios
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from sandbox_core.confine.backend import Broker, Judge, Unavailable
+from sandbox_core.confine.backend import UNBOUNDED, Bounds, Broker, Judge, Unavailable
 from sandbox_core.confine.macos import exec_step, reaper
+from sandbox_core.confine.macos.process_table import GroupTable
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.reaper import signal_group
 from sandbox_core.confine.macos.volume import Volume, as_written
@@ -30,6 +32,8 @@ LIMITS = (
     "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
     "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
     "A job that leaves its process group stays confined, but outlives the session.",
+    "pinfold.limits.processes and memoryMB are not enforced, so nothing stops a fork bomb.",
+    "`pinfold jobs` does not see a job that has left its process group.",
     "The sandbox's own Unix sockets work only directly in $TMPDIR, and for multiprocessing.",
     "Git cannot save its configuration, and a hidden tracked file that has changed stops `add -A`.",
     "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
@@ -57,7 +61,7 @@ class SeatbeltSandbox:
         self._own_temp: str | None = None
         self._short_temp: str | None = None
         self._terminals: set[str] = set()
-        self._groups: set[int] = set()
+        self._groups: dict[int, int] = {}  # each with its job
 
     def start(self) -> None:
         if failure := _failure("(version 1)(allow default)"):
@@ -106,7 +110,12 @@ class SeatbeltSandbox:
         return ours, theirs
 
     def spawn(
-        self, argv: Sequence[str], environ: Mapping[str, str], cwd: str, fds: Sequence[int]
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int],
+        bounds: Bounds = UNBOUNDED,
     ) -> Command:
         if self._plan is None or self._reaper is None or self._reaper.stdin is None:
             raise PinfoldError("the sandbox has no profile in force, so nothing runs.")
@@ -125,16 +134,20 @@ class SeatbeltSandbox:
             cwd=cwd,
             env=variables,
             start_new_session=True,
-            preexec_fn=adopt,
+            preexec_fn=partial(_prepare, adopt, bounds) if adopt or bounds.file_bytes else None,
         )
         self.busy()
-        self._groups.add(child.pid)
+        self._groups[child.pid] = bounds.job
         with contextlib.suppress(BrokenPipeError):  # `alive` reports it
             self._reaper.stdin.write(b"%d\n" % child.pid)
         return Command(child)
 
+    def processes(self) -> GroupTable:
+        return GroupTable(self._groups)
+
     def busy(self) -> bool:
-        self._groups = {group for group in self._groups if signal_group(group, 0)}
+        for group in [group for group in self._groups if not signal_group(group, 0)]:
+            del self._groups[group]
         return bool(self._groups)
 
     def limits(self) -> list[str]:
@@ -160,6 +173,16 @@ class SeatbeltSandbox:
     def _written(self, plan: Plan, terminals: tuple[str, ...]) -> str:
         locate = Volume().locate if plan.files.folding else as_written
         return profile(plan, locate, self._own_temp, terminals)
+
+
+def _prepare(adopt: Callable[[], object] | None, bounds: Bounds) -> None:
+    """In the child, before it runs sandbox-exec."""
+    if adopt:
+        adopt()
+    if size := bounds.file_bytes:
+        inherited = resource.getrlimit(resource.RLIMIT_FSIZE)
+        soft, hard = (size if old < 0 else min(old, size) for old in inherited)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def _failure(text: str) -> str:

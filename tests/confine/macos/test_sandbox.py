@@ -1,5 +1,6 @@
 """How commands start and end. Off macOS, a script that only runs them stands for sandbox-exec."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_core.confine.backend import Unavailable
+from sandbox_core.confine.backend import UNBOUNDED, Bounds, Unavailable
 from sandbox_core.confine.macos import exec_step
+from sandbox_core.confine.macos.process_table import GroupTable
 from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.decision import PinfoldError
@@ -45,10 +47,10 @@ def sandbox(tmp_path, stand_in):
     made.close()
 
 
-def start(sandbox, *argv):
+def start(sandbox, *argv, bounds=UNBOUNDED):
     reader, writer = os.pipe()
     with open(os.devnull) as nothing:
-        command = sandbox.spawn(argv, ENVIRON, "/", (nothing.fileno(), writer, writer))
+        command = sandbox.spawn(argv, ENVIRON, "/", (nothing.fileno(), writer, writer), bounds)
     os.close(writer)
     return command, open(reader)
 
@@ -140,3 +142,24 @@ def test_loader_variables_reach_the_command_but_not_sandbox_exec():
     arguments, variables = exec_step.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
     assert arguments[-2:] == ["DYLD_LIBRARY_PATH=/p/lib", "tool"]
     assert "DYLD_LIBRARY_PATH" not in variables
+
+
+def test_a_file_stops_at_the_size_limit(sandbox, tmp_path):
+    for size, fits in ((1000, True), (3000, False)):
+        script = f"head -c {size} /dev/zero >{tmp_path}/file"
+        command, output = start(sandbox, "sh", "-c", script, bounds=Bounds(file_bytes=2048))
+        with output:
+            assert (command.wait() == 0) == fits
+    assert (tmp_path / "file").stat().st_size == 2048
+
+
+def test_another_process_can_list_and_stop_a_job(sandbox):
+    command, output = start(sandbox, "sh", "-c", "echo up; sleep 600; :", bounds=Bounds(job=7))
+    with output:
+        output.readline()
+        table = GroupTable.at(json.loads(json.dumps(sandbox.processes().address())))
+        (member,) = table.scan()
+        usage = table.usage([member])
+        assert member.job == 7 and usage.memory and "sleep 600" in str(usage.commands)
+        assert table.signal(member, signal.SIGTERM)
+        assert command.wait() == -signal.SIGTERM

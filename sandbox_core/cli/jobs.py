@@ -1,0 +1,132 @@
+"""`pinfold jobs`: what still runs in this project's sessions, and stopping it."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any
+
+import click
+
+from sandbox_core.claude.supervisor.running_sessions import folders_in_use
+from sandbox_core.cli.terminal import display
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.limits import MB
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.session.audit.scrub import scrub
+from sandbox_core.session.environment import MARK
+from sandbox_core.session.jobs import listing
+from sandbox_core.session.jobs.listing import Job
+
+VERSION = 1
+_SHOWN = 100
+_INSIDE = (
+    "the sandbox hides the sessions' jobs from this command.\n"
+    "  In Claude Code, run `pinfold jobs` alone, as the whole command, to list them.\n"
+    "  To end one, use `ps` and `kill`, or ask the user to run `pinfold jobs stop ID`."
+)
+
+
+@click.group("jobs", invoke_without_command=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List or stop what still runs in this project's sessions.
+
+    A job is one command, with all that it started.
+
+    \b
+    Examples:
+      pinfold jobs
+      pinfold jobs stop 3f9c-12
+      pinfold jobs stop --all
+    """
+    if context.invoked_subcommand:
+        return
+    place, jobs = _find()
+    if as_json:
+        click.echo(json.dumps({"version": VERSION, "jobs": [*map(_facts, jobs)]}, indent=2))
+    elif jobs:
+        titles = [(title, "bold") for title in ("ID", "AGE", "MEMORY", "PORTS", "COMMAND")]
+        display.table([titles, *map(_row, jobs)])
+    else:
+        _say_none(place)
+
+
+@command.command("stop")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "every", is_flag=True, help="Every job in this project's sessions.")
+def stop(ids: tuple[str, ...], every: bool) -> None:
+    """End jobs: SIGTERM, and SIGKILL two seconds later. Their sessions go on.
+
+    \b
+    Examples:
+      pinfold jobs stop 3f9c-12
+      pinfold jobs stop --all
+    """
+    if bool(ids) == every:
+        raise click.UsageError("Give either the ids that `pinfold jobs` lists, or --all.")
+    place, jobs = _find()
+    if unknown := sorted({*ids} - {job.id for job in jobs}):
+        raise PinfoldError(
+            f"nothing was stopped: no running job has the id {', '.join(unknown)}. "
+            "`pinfold jobs` lists them."
+        )
+    chosen = [job for job in jobs if every or job.id in ids]
+    if not chosen:
+        _say_none(place)
+    left = [job.id for job in listing.stop(chosen)]
+    for job in chosen:
+        if job.id not in left:
+            display.line(f"Stopped {job.id}: {_short(_command(job))}")
+    if left:
+        raise PinfoldError(f"killed, but not yet ended: {', '.join(left)}. A disk may be hanging.")
+
+
+def _find() -> tuple[Place, list[Job]]:
+    if MARK in os.environ:
+        raise PinfoldError(_INSIDE)
+    place = Place.find(os.getcwd(), os.environ)
+    return place, listing.jobs_in(folders_in_use(place))
+
+
+def _say_none(place: Place) -> None:
+    display.line(f"No job is running in {tilde(place.root, place.home)}.")
+
+
+def _facts(job: Job) -> dict[str, Any]:
+    processes = job.usage.commands.items()
+    return {
+        "id": job.id,
+        "command": _command(job),
+        "ageSeconds": _age(job),
+        "memoryMB": round(job.usage.memory / MB, 1),
+        "ports": job.usage.ports,
+        "processes": [{"pid": pid, "command": scrub(line)} for pid, line in processes],
+    }
+
+
+def _row(job: Job) -> list[str]:
+    minutes, seconds = divmod(_age(job), 60)
+    hours, minutes = divmod(minutes, 60)
+    age = f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+    ports = ",".join(map(str, job.usage.ports)) or "-"
+    text, newest = _command(job), scrub([*job.usage.commands.values()][-1])
+    # `npm run dev` or a script's name does not say what is still running.
+    shown = _short(text) + ("" if newest in text or text in newest else f"  [{_short(newest)}]")
+    return [job.id, age, f"{max(round(job.usage.memory / MB), 1)} MB", ports, shown]
+
+
+def _command(job: Job) -> str:
+    return job.call.command if job.call else scrub(next(iter(job.usage.commands.values())))
+
+
+def _age(job: Job) -> int:
+    return max(int(time.time() - job.call.started), 0) if job.call else 0
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _SHOWN else f"{line[:_SHOWN]}..."

@@ -1,0 +1,122 @@
+"""One sandbox's processes, as the host's /proc shows them: those in its process namespace."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from sandbox_core.confine.backend import Member, Usage
+from sandbox_core.confine.linux import rlimits
+
+_GONE = (FileNotFoundError, ProcessLookupError)
+_GONE_OR_SHUT = (*_GONE, PermissionError)
+# Pages of files are left out: the kernel can drop them, and other programs share them.
+_RESIDENT = rb"\n(?:RssAnon|RssShmem|VmSwap):\s*(\d+)"
+_SHARE = rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)"
+_ALL_RESIDENT = rb"\nVmRSS:\s*(\d+)"  # gVisor gives no other
+_LISTENING = b"0A"
+_FOREIGN = -1
+
+
+class NamespaceTable:
+    """The namespace's number stays its own only while somebody holds it open."""
+
+    countable = True
+
+    def __init__(self, namespace: int, init: int, no_job: int = rlimits.NO_JOB) -> None:
+        self.capped = rlimits.caps_processes()
+        self._namespace, self._init, self._no_job = namespace, init, no_job
+        # By number and inode, since a number can come to mean another process.
+        self._jobs: dict[tuple[str, int], int] = {}
+
+    @classmethod
+    def at(cls, address: Any) -> NamespaceTable | None:
+        boot, *numbers = address
+        return cls(*map(int, numbers)) if boot == _boot() else None  # machines may share a home
+
+    def address(self) -> Any:
+        return [_boot(), self._namespace, self._init, self._no_job]
+
+    def scan(self) -> list[Member]:
+        with os.scandir("/proc") as entries:
+            listed = [(entry.name, entry.inode()) for entry in entries if entry.name.isdecimal()]
+        known, self._jobs, members = self._jobs, {}, []
+        for key in listed:
+            pid = int(key[0])
+            try:
+                job = known.get(key) or self._job_of(pid)
+                self._jobs[key] = job or 0
+                if job is not None and job != _FOREIGN:
+                    threads = os.stat(f"/proc/{pid}/task").st_nlink - 2
+                    members.append(Member(pid, job, os.getpgid(pid), max(threads, 1)))
+            except _GONE_OR_SHUT:
+                continue
+        return members
+
+    def memory(self, member: Member, exact: bool = False) -> int:
+        if exact and (share := _kilobytes(_SHARE, _read(member.pid, "smaps_rollup"))):
+            return sum(share) << 10
+        status = _read(member.pid, "status")
+        return sum(_kilobytes(_RESIDENT, status) or _kilobytes(_ALL_RESIDENT, status)) << 10
+
+    def usage(self, members: Sequence[Member]) -> Usage:
+        lines = ((member.pid, _read(member.pid, "cmdline").rstrip(b"\0")) for member in members)
+        commands = {pid: os.fsdecode(line.replace(b"\0", b" ")) for pid, line in lines if line}
+        listening = next(filter(None, map(_listening, list(commands)[:3])), {})
+        held = (link for pid in commands for link in _open_files(pid)) if listening else ()
+        ports = sorted({listening[link] for link in held if link in listening})
+        return Usage(commands, sum(self.memory(member, True) for member in members), ports)
+
+    def signal(self, member: Member, number: int, group: bool = False) -> bool:
+        with suppress(*_GONE_OR_SHUT):
+            if self._inside(member.pid):
+                # A marked process has left the runner's group. No fork outruns a group's signal.
+                os.kill(-os.getpgid(member.pid) if group and member.job else member.pid, number)
+                return True
+        return False
+
+    def _inside(self, pid: int) -> bool:
+        return pid != self._init and os.stat(f"/proc/{pid}/ns/pid").st_ino == self._namespace
+
+    def _job_of(self, pid: int) -> int | None:
+        """None if it is too early to say."""
+        try:
+            return rlimits.job_of(pid, self._no_job) if self._inside(pid) else _FOREIGN
+        except PermissionError:  # another user's, or a command that the runner has yet to start
+            with suppress(PermissionError):
+                rlimits.job_of(pid, self._no_job)
+                return None
+            return _FOREIGN
+
+
+def _boot() -> str:
+    return _read("sys", "kernel/random/boot_id").decode().strip()
+
+
+def _read(folder: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{folder}/{name}", "rb", 0) as file:
+            return file.readall()
+    except _GONE_OR_SHUT:
+        return b""
+
+
+def _kilobytes(fields: bytes, text: bytes) -> list[int]:
+    return [*map(int, re.findall(fields, text))]
+
+
+def _listening(pid: int) -> dict[str, int]:
+    """The TCP ports of that process's network, by what a descriptor's link would read."""
+    lines = (line for name in ("tcp", "tcp6") for line in _read(pid, f"net/{name}").splitlines())
+    rows = (row for row in map(bytes.split, lines) if row[3] == _LISTENING)
+    return {f"socket:[{int(row[9])}]": int(row[1].rpartition(b":")[2], 16) for row in rows}
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    with suppress(*_GONE_OR_SHUT):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(*_GONE):
+                yield os.readlink(f"/proc/{pid}/fd/{fd}")

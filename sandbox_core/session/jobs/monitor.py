@@ -20,6 +20,7 @@ from sandbox_core.session.jobs.excess import Target, most_tasks, over_memory, ta
 from sandbox_core.session.jobs.record import Call, Record
 
 _QUICK_SECONDS, _SLOW_SECONDS = 0.1, 0.5  # between rounds
+_REST = 4  # times a round's own work, which grows with the number of processes
 _BRIEF_SECONDS = 0.05  # a call that ends sooner never meets a round
 _YOUNG_SECONDS = 3  # a job this new gets quick rounds, whatever the limits
 # A command may start this many more than any job before it could, and so runs beside a fork bomb.
@@ -121,16 +122,20 @@ class Monitor:
         self._record.close()
 
     def _watch(self) -> None:
+        quick = _QUICK_SECONDS
         with self._changed:
             while not self._closed:
                 if self._published and not self._busy:  # on macOS, it names groups by number
                     self._publish(set())
                 self._quick = self._busy and self._is_urgent()
-                pause = _QUICK_SECONDS if self._quick else _SLOW_SECONDS if self._busy else None
+                pause = quick if self._quick else _SLOW_SECONDS if self._busy else None
                 if self._changed.wait(pause) or self._closed or not self._busy:
                     continue
                 if time.monotonic() - self._busy_since >= _BRIEF_SECONDS:
+                    began = time.thread_time()
                     self._round()
+                    rest = (time.thread_time() - began) * _REST
+                    quick = min(max(rest, _QUICK_SECONDS), _SLOW_SECONDS)
 
     def _is_urgent(self) -> bool:
         """Whether a limit rests on these rounds alone, or a new job has yet to be recorded."""

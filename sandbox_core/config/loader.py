@@ -10,6 +10,7 @@ from pathlib import Path
 from sandbox_core.config.rules.credential_rules import Secrets
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
 from sandbox_core.config.rules.host_access import devices, unix_sockets
+from sandbox_core.config.rules.limit_rules import limits
 from sandbox_core.config.rules.network_rules import network_rules
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.config.settings.reader import SettingsError, read_bounded, read_settings
@@ -109,6 +110,7 @@ class LivePolicy:
             git_access=merged.value("pinfold.gitAccess"),
             hide_ignored=merged.value("pinfold.hideIgnored"),
             audit_days=int(merged.value("pinfold.auditDays")),
+            limits=limits(merged),
             origins=origins,
             kept_files=self._reader.kept_files,
             problems=tuple(dict.fromkeys(problems)),  # last: each step above may add some

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sandbox_core.confine.backend import Sandbox, Unavailable
+from sandbox_core.confine.backend import ProcessTable, Sandbox, Unavailable
 from sandbox_core.fs.watcher import Blind, Watcher
 
 if TYPE_CHECKING:
@@ -45,6 +45,15 @@ def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
     if sandbox is None:
         raise Unavailable("the sandbox runs on Linux and macOS. On Windows, use WSL2.")
     return sandbox
+
+
+def process_table(address: Any) -> ProcessTable | None:
+    """Another process's sandbox, by `ProcessTable.address`. None if it is not on this machine."""
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux.process_table import NamespaceTable as Table
+    else:
+        from sandbox_core.confine.macos.process_table import GroupTable as Table
+    return Table.at(address)
 
 
 def new_watcher() -> Watcher:

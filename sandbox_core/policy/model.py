@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.limits import Limits
 from sandbox_core.policy.masks import Credentials
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin
@@ -53,6 +54,7 @@ class Policy:
     git_access: str = "full"  # or "ticket" (this worktree's own branches), or "none"
     hide_ignored: bool = False  # hide the git-ignored files that exist when a session starts
     audit_days: int = 30
+    limits: Limits = field(default_factory=Limits)
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
     kept_files: tuple[str, ...] = ()  # broken or emptied: their last good content is in force

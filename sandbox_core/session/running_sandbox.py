@@ -14,7 +14,9 @@ from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
+from sandbox_core.session.audit.audit_log import AuditLog
 from sandbox_core.session.holding import Holding
+from sandbox_core.session.jobs.monitor import Monitor
 
 # The last two steps are the control: a sandbox in which nothing works has proved nothing.
 _SCRIPT = """
@@ -38,6 +40,8 @@ class RunningSandbox:
         report: Callable[[Decision], None],
         asker: Asker,
         holding: Holding,
+        audit: AuditLog,
+        note: Callable[[str], None],
     ) -> None:
         self._folder = folder
         self.proven = False
@@ -49,6 +53,8 @@ class RunningSandbox:
             from sandbox_core.egress.gateway import Gateway
 
             network = self.sandbox.start()
+            self.monitor = Monitor(self.sandbox, folder, audit, note)
+            started.callback(self.monitor.close)
             holding.start(self.sandbox, settings.broker)
             self.gateway = Gateway(network, environ, folder / "public", vault, report, asker=asker)
             started.callback(self.gateway.close)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from sandbox_core import log
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.confine.backend import Process
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
@@ -27,6 +26,7 @@ from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.environment import command_environment, prepare_caches, resetting
+from sandbox_core.session.jobs.monitor import Command
 from sandbox_core.session.link_judge import judge
 from sandbox_core.session.live_state import LiveState
 from sandbox_core.session.planner import State
@@ -50,7 +50,7 @@ class Outcome:
 class Job:
     def __init__(self, label: str, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
         self.label = label
-        self.process: Process
+        self.process: Command
         self.fault = ""  # why pinfold stopped the sandbox, if it did
         self._finish = finish
         self._refusals: dict[Decision, None] = {}
@@ -65,7 +65,8 @@ class Job:
     def wait(self) -> Outcome:
         status = self.process.wait()
         notes = self._finish(self, status)
-        return Outcome(status, tuple(self._refusals), notes)
+        status, met = self.process.conclude(status)
+        return Outcome(status, tuple(self._refusals), (*notes, *met))
 
 
 class Session:
@@ -239,7 +240,7 @@ class Session:
             self.asker.command_starts()
             self._set_busy(True)
             try:
-                job.process = running.sandbox.spawn(argv, variables, cwd, fds)
+                job.process = running.monitor.spawn(argv, variables, cwd, fds, label)
             except BaseException:
                 del self._jobs[job]
                 raise
@@ -294,6 +295,8 @@ class Session:
                 self._report,
                 self.asker,
                 live.holding,
+                self.audit,
+                live.note,
             )
             log.debug("a sandbox has started; broker: %s", live.holding.why_off or "on")
             live.planner.brokered = not live.holding.why_off
@@ -405,6 +408,8 @@ class Session:
         (self._watch_thread.wake if busy else self._watch_thread.rest)()
         if self._running:
             self._running.gateway.set_busy(busy)
+            assert self._live.last
+            self._running.monitor.follow(busy, self._live.last.settings.limits)
 
     def _report(self, decision: Decision) -> None:
         """From the gateway's thread, which must never wait for the lock."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 REPORT_SECONDS = 120
 # Each verb with the options under which it changes nothing and comes to an end.
 _REPORTS = re.compile(
-    r"(status|doctor|suggest|credentials|log)"
+    r"(status|doctor|suggest|credentials|log|jobs)"
     r"( --json| --all| --help| (-n|--last|--kind)[ =][a-z0-9]+)*"
 )
 

@@ -94,6 +94,8 @@ class Merged:
     def items(self, key: str) -> list[Item]:
         if key not in self._admitted:
             found = [item for source in self.sources for item in items_of(source, key)]
+            if KEYS[key].lowest:
+                found.sort(key=lambda item: item.value)
             self._admitted[key] = self._admit(key, found) if found else []
         return self._admitted[key]
 
@@ -217,7 +219,7 @@ def _leaving(profile: str, chosen: Origin) -> str:
 
 def _conflicts(key: str, item: Item, other: Item) -> bool:
     """Lists and objects are joined, and `sandbox.enabled` is not pinfold's to judge."""
-    single = not (item.listed or isinstance(item.value, dict))
+    single = not (item.listed or isinstance(item.value, dict) or KEYS[key].lowest)
     return single and item.value != other.value and key != "sandbox.enabled"
 
 

@@ -24,6 +24,7 @@ class Key(NamedTuple):
     order: tuple[object, ...] = ()
     default: object = None
     unsupported: str = ""  # why any value but `default` has no effect
+    lowest: bool = False  # every scope's value counts, and the lowest wins
 
     def looser(self, value: object, than: object) -> bool:
         return not self.order or self.order.index(value) > self.order.index(than)
@@ -55,6 +56,9 @@ KEYS: dict[str, Key] = {
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
     "pinfold.auditDays": Key(USER, default=30),
+    "pinfold.limits.processes": Key(ANYONE, lowest=True),
+    "pinfold.limits.memoryMB": Key(ANYONE, lowest=True),
+    "pinfold.limits.fileSizeMB": Key(ANYONE, lowest=True),
     "sandbox.enabled": Key(ANYONE, default=False),
     "sandbox.failIfUnavailable": _switch(UNLOCKED, "exits", strict=True, default=True),
     "sandbox.autoAllowBashIfSandboxed": _switch(ANYONE, default=True),

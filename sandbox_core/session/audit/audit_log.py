@@ -109,6 +109,10 @@ class AuditLog:
         with self._lock:
             self._release()
 
+    def clean(self, text: str) -> str:
+        """`text` as it may be stored."""
+        return scrub(self.hidden.redact(self._redact(text)))
+
     def _record_decision(self, decision: Decision, count: int) -> None:
         self.record(
             "connection" if decision.allowed else "refusal",
@@ -137,7 +141,7 @@ class AuditLog:
             return [self._cleaned(item) for item in value]
         if isinstance(value, Mapping):
             return {str(name): self._cleaned(item) for name, item in value.items()}
-        return scrub(self.hidden.redact(self._redact(str(value))))
+        return self.clean(str(value))
 
     def _append(self, line: bytes, now: float) -> None:
         day = timestamp(now)[:10]

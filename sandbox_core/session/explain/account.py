@@ -8,6 +8,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.shell_intent import last_folder
 from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
+from sandbox_core.session.explain.limit_hints import limit_hints
 from sandbox_core.session.explain.refusals import refusals_in
 from sandbox_core.session.session import Outcome, Session
 
@@ -20,6 +21,11 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
         folder = last_folder(command, cwd, session.place.home) if complaints(output) else cwd
         found = list(dict.fromkeys(refusals_in(session, output, folder)))
         advice = hints(session, command, output, outcome.status)
+        advice += (
+            limit_hints(session.settings().limits, command, output, outcome.status, outcome.notes)
+            if output
+            else ()
+        )
     except (PinfoldError, OSError):  # the next call says what is wrong; this one has its result
         found, advice = [], []
     for decision in found:

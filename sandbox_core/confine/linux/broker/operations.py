@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
-from sandbox_core.confine.linux import syscalls
+from sandbox_core.confine.linux import rlimits, syscalls
 from sandbox_core.confine.linux.broker import resolving
 from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
 from sandbox_core.confine.linux.broker.drafts import Drafts, pour
@@ -86,9 +86,10 @@ class Operations:
         if length >= 1 << 63:
             raise failure(errno.EINVAL)
         entry = locate_target(self._caller, AT_FDCWD, self._caller.text(address))
-        kind = stat.S_IFMT(os.fstat(entry.pin(self._caller)).st_mode)
-        if kind != stat.S_IFREG:
+        found = os.fstat(entry.pin(self._caller))
+        if (kind := stat.S_IFMT(found.st_mode)) != stat.S_IFREG:
             raise failure(errno.EISDIR if kind == stat.S_IFDIR else errno.EINVAL)
+        rlimits.check_growth(self._caller.thread, found.st_size, length)
         if self._is_ordinary(entry):
             fd = self._reopen(entry, os.O_WRONLY)[0]
         else:

@@ -1,4 +1,4 @@
-"""`pinfold credentials`: list the credentials within reach, and mask one."""
+"""`pinfold credentials`: list the credentials within reach, and mask or unmask one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +27,23 @@ from sandbox_core.egress.masking.collecting.recipes import (
     Source,
     User,
     hosts_of,
+    names_of,
     sources_of,
 )
 from sandbox_core.egress.masking.refusal import Unmaskable
 from sandbox_core.egress.masking.vault import Masking, Vault
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import store_rules
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.masks import Mask, is_dotenv
 from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import escape, tilde
 from sandbox_core.session.environment import MARK
 from sandbox_core.setup import enabling
+from sandbox_core.setup.unmasking import Entry, change_masks
 from sandbox_core.setup.writer import editing
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
@@ -55,6 +60,7 @@ def command(context: click.Context, as_json: bool) -> None:
       pinfold credentials
       pinfold credentials --json
       pinfold credentials mask github
+      pinfold credentials unmask github
     """
     if context.invoked_subcommand:
         return
@@ -73,6 +79,7 @@ def command(context: click.Context, as_json: bool) -> None:
             "enabled": policy.enabled,
             "credentials": items,
             "problems": problems,
+            "notes": masking.unsendable,
         }
         click.echo(json.dumps(report, indent=2))
         return
@@ -84,6 +91,8 @@ def command(context: click.Context, as_json: bool) -> None:
         say("No credentials found.")
     for problem in problems:
         say(f"Problem: {problem}")
+    for note in masking.unsendable:
+        say(note)
     if any(credential.state == "exposed" for credential in found):
         say('To hide one, give it an entry with "mode": "deny" in sandbox.credentials.')
     if any(credential.state != "masked" for credential in found):
@@ -117,20 +126,120 @@ def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
     for source in sources:
         if source.hosts:
             say(f"  {tilde(source.name, place.home)} is masked, for {', '.join(source.hosts)}.")
+        elif len(sources) == 1:
+            say(f"  {tilde(source.name, place.home)} is masked. To send it to a host, add --host.")
     policy = load(place)
     if policy.enabled:
         enabling.sync(place, policy)
-    for step in _next_steps(sources, policy, place):
+    masking = _masking(policy, place)
+    for step in _next_steps(sources, policy, masking, place):
         say(f"Still to do: {step}".rstrip())
+    for note in masking.unsendable:
+        say(note)
 
 
-def _next_steps(sources: list[Source], policy: Policy, place: Place) -> Iterator[str]:
+@command.command("unmask")
+@click.argument("name")
+@click.option(
+    "--only", multiple=True, metavar="VARIABLE", help="In a dotenv file, leave just this real."
+)
+def unmask(name: str, only: tuple[str, ...]) -> None:
+    """Take a mask off. What a rule hides is then hidden again.
+
+    NAME is github, gitlab, aws, npm, a variable or a file.
+
+    \b
+    Examples:
+      pinfold credentials unmask github
+      pinfold credentials unmask .env
+      pinfold credentials unmask .env --only DATABASE_URL
+    """
+    if MARK in os.environ:
+        raise PinfoldError("no mask can be taken off from the sandbox. Use your own terminal.")
+    place = Place.find(os.getcwd(), os.environ)
+    policy = load(place)
+    user = User(place.home, os.environ, within_reach(policy.files, place.root))
+    path = real_path(os.path.expanduser(name))
+    names = {name, path, *(names_of(name.lower(), user) if name.lower() in RECIPES else ())}
+    masks = [mask for mask in policy.credentials.masks if _identity(mask) in names]
+    for origin in (mask.origin for mask in masks if mask.origin.scope is Scope.MANAGED):
+        raise PinfoldError(f"only the administrator can take off {origin}.")
+    change = _leaving_real(path, only, masks, user) if only else lambda entry: None
+    changed = change_masks(place, names, change)
+    if not changed:
+        # Not quoted: it may be the secret itself, given by mistake.
+        raise PinfoldError(
+            "your settings have no mask of that name. To list them, run: pinfold credentials\n"
+            "  For one value in a file, run: pinfold credentials unmask FILE --only VARIABLE"
+        )
+    policy = load(place)
+    if policy.enabled:
+        enabling.sync(place, policy)
+    for file, sources in changed.items():
+        say(f"In {tilde(file, place.home)}:")
+        for source in dict.fromkeys(sources):
+            say(f"  {_outcome(source, only, policy, place)}")
+
+
+def _identity(mask: Mask) -> str:
+    return real_path(mask.source) if mask.kind == "file" else mask.source
+
+
+def _leaving_real(
+    path: str, only: tuple[str, ...], masks: list[Mask], user: User
+) -> Callable[[Entry], Entry | None]:
+    """An entry with nothing left to mask goes, or it would hide the file."""
+    extracts = (dotenv.leaving_real(mask.extract or "", only) for mask in masks)
+    if not (masks and all(extracts)):
+        raise PinfoldError(
+            "--only goes with a dotenv file that `pinfold credentials mask` has masked "
+            "without --extract."
+        )
+    text = user.read(path)
+    if not dotenv.values(text).keys() >= set(only):
+        raise PinfoldError(f"--only takes the name of a variable that {path} sets.")
+
+    def change(entry: Entry) -> Entry | None:
+        if (extract := dotenv.leaving_real(str(entry.get("extract")), only)) is None:
+            return entry
+        try:
+            return {**entry, "extract": extract} if find_spans(extract, text) else None
+        except Unmaskable as cause:
+            raise PinfoldError(f"the entry for {path} was not changed: {cause}.") from None
+
+    return change
+
+
+def _outcome(source: str, only: tuple[str, ...], policy: Policy, place: Place) -> str:
+    shown = tilde(source, place.home)
+    if left := [mask for mask in policy.credentials.masks if _identity(mask) == source]:
+        if only:
+            return f"{shown} is masked, but for {', '.join(only)}."
+        return f"{shown} is still masked, by {left[0].origin}."
+    done = f"{shown} is no longer masked"
+    if not source.startswith("/"):
+        if policy.variables.hidden_by(source, os.environ.get(source, "")):
+            return f"{done}, and is unset for commands unless pinfold.allowVariables names it."
+    elif any(file.is_shown and file.real == source for file in policy.credentials.tool_files):
+        return f"{done}. Its secrets are hidden."
+    elif not (decision := policy.files.read(source)).allowed:
+        fix = f" To show it, run: pinfold allow read {shlex.quote(source)} --save"
+        return f"{done}, and is hidden by {decision.origin}." + fix * decision.grantable
+    return f"{done}: commands see the real value."
+
+
+def _next_steps(
+    sources: list[Source], policy: Policy, masking: Masking, place: Place
+) -> Iterator[str]:
     ours = {source.name for source in sources}
     masks = [entry for entry in policy.credentials.masks if entry.source in ours]
     origins = {entry.origin for entry in masks}
-    problems = (p for p in _masking(policy, place).problems if p.origin in origins)
+    problems = (p for p in masking.problems if p.origin in origins)
+    to_send = {source.name for source in sources if source.hosts}
     yield from dict.fromkeys(f"{problem.message} {problem.fix}" for problem in problems)
-    for name in sorted(ours - {entry.source for entry in masks if entry.inject_hosts}):
+    for name in sorted(ours - to_send - {entry.source for entry in masks}):
+        yield f"Another setting keeps {name} hidden. To see which, run: pinfold status"
+    for name in sorted(to_send - {entry.source for entry in masks if entry.inject_hosts}):
         yield f"Another setting keeps {name} from being sent. To see which, run: pinfold status"
     hosts = dict.fromkeys(host for entry in masks for host in entry.inject_hosts)
     shut = [host for host in hosts if not policy.network.decide(host.host, host.port).allowed]
@@ -152,7 +261,7 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
     elif _VARIABLE.fullmatch(name) or name in user.environ:
         sources = [Source(name, hosts or hosts_of(name, user), extract)]
     elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):
-        if extract is None and dotenv.is_dotenv(path):
+        if extract is None and is_dotenv(path):
             extract = _dotenv_extract(name, user.read(path))
         if extract is None and len(user.read(path).split()) > 2:  # two may be "Bearer TOKEN"
             raise PinfoldError(
@@ -164,7 +273,8 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
         raise PinfoldError(f"NAME must be a variable, a file, or one of: {', '.join(RECIPES)}.")
     bound = {source.name for source in sources if source.hosts}
     for source in sources:
-        if source.name not in bound:
+        # A program may only need its dotenv file to load.
+        if source.name not in bound and not (source.is_file and is_dotenv(source.name)):
             raise PinfoldError(f"say where {source.name} may be sent, with --host HOST.")
         try:
             for host in source.hosts:

@@ -86,11 +86,15 @@ class Survey:
         for rule in files.rules:
             if not rule.effect.allows:
                 target, way, *_ = lookup.resolve(rule.pattern.base)
-                links.update(way)
+                links.update(() if _hides_from_tools_only(rule) else way)
                 derived += [_moved(rule, rule.pattern.base, target)] if way else []
                 elsewhere = (_moved(rule, rule.pattern.base, name) for name in aliases.of(target))
                 derived += (replace(moved, binds_absent=False, holds=False) for moved in elsewhere)
-        rules = [rule for rule in (*files.rules, *derived) if not rule.tools_only]
+        rules = [
+            rule
+            for rule in (*files.rules, *derived)
+            if not rule.tools_only or _hides_from_tools_only(rule)  # Grep has to skip those
+        ]
         patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
         places = self._match(patterns, files)
         for link in [path for path, stamp in places.items() if stamp.kind == stat.S_IFLNK]:
@@ -98,8 +102,10 @@ class Survey:
                 target, way, *_ = lookup.resolve(link)
                 # Any command can make such a link, and must not hide the project with it.
                 if not inside(link, target):
-                    links.update(way)
-                    derived.append(replace(rule, pattern=PathPattern(target), binds_absent=False))
+                    spared = rule.tools_only or bool(rule.spared_as(link, files.folding))
+                    links.update(() if spared else way)
+                    followed = replace(rule, pattern=PathPattern(target), binds_absent=False)
+                    derived.append(replace(followed, sparing=None, tools_only=spared))
         literals = {p.base for p in (*patterns, *(r.pattern for r in derived)) if not p.parts}
         places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
         problems = [Problem(_EVERYWHERE, r.origin) for r in rules if _everywhere(r.pattern)]
@@ -139,6 +145,10 @@ class Survey:
         # Something may have appeared in a new folder before its watch began.
         self._noticed |= bool(folders - self._watched)
         self._watched = folders
+
+
+def _hides_from_tools_only(rule: PathRule) -> bool:
+    return rule.tools_only and rule.effect is Effect.DENY_READ
 
 
 def _everywhere(pattern: PathPattern) -> bool:

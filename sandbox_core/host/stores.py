@@ -1,4 +1,4 @@
-"""The credential stores that are hidden by default."""
+"""The credential stores that are hidden by default. Tools' settings are in `tool_settings`."""
 
 from __future__ import annotations
 
@@ -33,11 +33,12 @@ STORES = {
         ".config/glab-cli", "$NETRC", "$GH_CONFIG_DIR",
     ),
     "package logins": (
-        ".npmrc", ".yarnrc.yml", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml",
+        ".cargo/credentials", ".cargo/credentials.toml", ".sbt/.credentials", ".ivy2/.credentials",
         ".gem/credentials", ".local/share/gem/credentials", ".m2/settings-security.xml",
         ".composer/auth.json", ".config/composer/auth.json", ".config/pypoetry/auth.toml",
         ".local/share/uv/credentials", ".cache/huggingface/token",
         ".cache/huggingface/stored_tokens", "$CARGO_HOME/credentials.toml",
+        "$CARGO_HOME/credentials", "$COMPOSER_HOME/auth.json", ".config/pnpm/auth.ini",
     ),
     "passwords": (".pgpass", ".my.cnf", ".password-store", ".local/share/keyrings", ".config/op"),
     "browser profiles": (

@@ -13,6 +13,7 @@ from typing import Literal
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, lineage, tilde
+from sandbox_core.policy.sparing import Sparing
 
 
 class Effect(str, Enum):
@@ -37,12 +38,24 @@ class PathRule:
     asks: bool = False  # a denial that only waits for the user's yes
     binds_absent: bool = True  # also shuts a name that does not exist, even where no broker runs
     holds: bool = False  # a command's write goes to a copy, until the user accepts it
-    tools_only: bool = False  # opens a place to the file tools, never to commands
+    tools_only: bool = False  # opens or shuts a place for the file tools, never for commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
+    sparing: Sparing | None = None  # of a Read() rule: where it does not bind commands
+    spares: bool = False  # whether `sparing` is in force, as `for_commands` makes it
 
     def __hash__(self) -> int:
         """Quicker than one of every field: each joining of two lists of rules hashes them all."""
         return hash((self.pattern.base, self.pattern.parts, self.origin.text))
+
+    def spared_as(self, path: str, folding: bool) -> str | None:
+        """Why it leaves `path` to commands, if it does. A hidden folder hides all inside it."""
+        if self.sparing is None:
+            return None
+        if self.tools_only:
+            return self.sparing.kind_of_all(self.pattern)
+        pattern = self.pattern.folded() if folding else self.pattern
+        named = pattern.outermost(fold(path) if folding else path)
+        return named and self.sparing.kind_of("/".join(path.split("/")[: depth_of(named) + 1]))
 
 
 Match = tuple[PathRule, int]
@@ -88,8 +101,13 @@ class FileRules:
         return FileRules((*self.rules, *more), self.home, self.folding) if more else self
 
     def for_commands(self) -> FileRules:
-        kept = (rule for rule in self.rules if not rule.tools_only)
-        rules = (replace(rule, unless_tool=()) if rule.unless_tool else rule for rule in kept)
+        rules = (
+            replace(rule, unless_tool=(), spares=bool(rule.sparing))
+            if rule.unless_tool or rule.sparing
+            else rule
+            for rule in self.rules
+            if not rule.tools_only
+        )
         return FileRules(rules, self.home, self.folding)
 
     def write_roots(self) -> list[str]:
@@ -100,12 +118,14 @@ class FileRules:
 
     def matches(self, path: str) -> list[Match]:
         """Every rule that covers `path`, with the depth at which it does."""
-        path = fold(path) if self.folding else path
+        given, path = path, fold(path) if self.folding else path
         found = []
         for base in lineage(path):
             for pattern, rule in self._by_base.get(base, ()):
                 depth = pattern.depth(path) if pattern.parts else depth_of(base)
-                if depth is not None and not self._excepted(rule, path):
+                if depth is None or self._excepted(rule, path):
+                    continue
+                if not (rule.spares and rule.spared_as(given, self.folding)):
                     found.append((rule, depth))
         return found
 
@@ -140,6 +160,16 @@ class FileRules:
             return "hide"
         opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
         return "write" if opened and not self.lockers(matches) else "read"
+
+    def lists_as_empty(self, folder: str) -> bool:
+        """Whether a hidden `folder` lies where tools walk, which an error would stop.
+
+        A credential store, and a folder that nobody can read, fail aloud.
+        """
+        matches = self.matches(folder)
+        opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
+        origins = (rule.origin for rule in self.hiders(matches))
+        return opened and any(each.key and each.scope is not Scope.BUILTIN for each in origins)
 
     def held_root(self, path: str) -> str | None:
         """The outermost path around `path` whose writes are held, if nothing else denies them."""

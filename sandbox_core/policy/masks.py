@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from sandbox_core.policy.hosts import HostPattern
-from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.origin import Origin, Scope
+
+TOOL_FILES = Origin(Scope.DEFAULT, "the logins in package managers' settings")
+
+
+def is_dotenv(path: str) -> bool:
+    return bool(re.fullmatch(r"\.env(rc|\..*)?|.*\.env", path.rpartition("/")[2]))
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,19 @@ class Mask:
     duplicates: bool = False
     jwt: bool = False
     claims: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolFile:
+    """A tool's settings file. With neither `content` nor a `fault`, it does not exist."""
+
+    tool: str
+    path: str
+    real: str
+    content: bytes | None = field(default=None, repr=False)  # without its secrets
+    fault: str = ""  # why it has no `content`
+    is_secret: bool = False  # whether it holds a secret, or may
+    is_shown: bool = False  # whether commands get `content`: only TOOL_FILES hides it
 
 
 class AwsPair(NamedTuple):
@@ -51,3 +71,8 @@ class Credentials:
     aws_pairs: tuple[AwsPair, ...] = ()
     sigv4_passthrough: frozenset[str] = frozenset()  # of "streaming", "presigned" and "sigv4a"
     tls: TlsTermination = TlsTermination()
+    tool_files: tuple[ToolFile, ...] = ()  # those that exist
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return bool(self.masks) or any(file.is_shown for file in self.tool_files)

@@ -94,6 +94,8 @@ class PathPattern:
         """Read `text` relative to `anchor`, which is never a pattern. Raises ValueError."""
         if "\0" in text:
             raise ValueError("a path cannot hold a NUL character")
+        if re.search("[\ud800-\udc7f\udd00-\udfff]", text):  # the rest stand for raw bytes
+            raise ValueError("a path cannot hold half of a surrogate pair")
         base = anchor
         parts: list[str] = []
         for part in text.split("/"):
@@ -133,6 +135,15 @@ class PathPattern:
         matches = (n for n, states in enumerate(self._walk(path)) if done in states)
         deepest = max(matches, default=None)
         return None if deepest is None else depth_of(self.base) + deepest
+
+    def outermost(self, path: str) -> str | None:
+        """The shallowest match among `path` and its parents, if there is one."""
+        if not inside(path, self.base):
+            return None
+        matches = (n for n, states in enumerate(self._walk(path)) if len(self.parts) in states)
+        if (first := next(matches, None)) is None:
+            return None
+        return "/".join(path.split("/")[: depth_of(self.base) + first + 1]) or "/"
 
     def names(self, path: str) -> bool:
         """Whether `path` itself matches, rather than lying inside a match."""

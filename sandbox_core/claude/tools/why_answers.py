@@ -15,6 +15,7 @@ from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.masks import TOOL_FILES
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
@@ -24,6 +25,7 @@ from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
+from sandbox_core.session.link_judge import judge
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -59,10 +61,32 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
     # As the kernel reads it: `..` after a link leaves the link's target.
     path = real_path(path) if ".." in path.split("/") else os.path.normpath(path)
     if session.stand_in(path):
-        shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
+        real, tool_files = real_path(path), session.settings().credentials.tool_files
+        if any(file.is_shown and file.real == real for file in tool_files):
+            reason = "commands see its settings, without its secrets and comments"
+            shown = Decision(True, "read", tilde(path, home), reason, TOOL_FILES)
+        else:
+            shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
         return shown if kind == "read" else masked("write", shown.subject)
     decision = judge_path(session, "read" if kind == "read" else "write", path)
-    return with_narrowest_fix(session, decision, path)
+    return _with_exception(session, with_narrowest_fix(session, decision, path), path)
+
+
+def _with_exception(session: Session, decision: Decision, path: str) -> Decision:
+    """Say where a Read() rule refuses the file tools alone."""
+    files = session.policy().files
+    if decision.allowed or not judge(files.for_commands(), decision.action, path).allowed:
+        return decision
+    hiders = ((r, p) for p in (path, real_path(path)) for r in files.hiders(files.matches(p)))
+    kind = next(filter(None, (rule.spared_as(p, files.folding) for rule, p in hiders)), None)
+    if kind is None:
+        return decision
+    reason = (
+        f"it is hidden from the file tools. Commands may {decision.action} it, "
+        f"since a Read() rule does not bind them for {kind}"
+    )
+    fix = "To hide it from commands too, add it to sandbox.filesystem.denyRead."
+    return replace(decision, reason=reason, fixes=(*decision.fixes, fix))
 
 
 def render(decision: Decision, as_json: bool) -> str:

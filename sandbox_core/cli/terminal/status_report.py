@@ -10,6 +10,7 @@ from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
 from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
@@ -57,6 +58,11 @@ class Status:
                 for problem in policy.problems
             ],
             "mentionable": [*map(_row, self.mentionable)],
+            "withoutSecrets": [
+                file.path
+                for file in policy.credentials.tool_files
+                if REMAPS and file.is_shown and file.is_secret
+            ],
             "quarantine": self.quarantined,
             "sessions": self.sessions,
         }
@@ -105,5 +111,6 @@ def _origin(origin: Origin | None) -> dict[str, str | None] | None:
 
 def _row(row: Row) -> dict[str, Any]:
     extras = {"unless": row.unless, "injectHosts": row.hosts, "toolsOnly": row.tools_only}
+    extras["commandsMayRead"] = row.commands_may_read
     given = {name: value for name, value in extras.items() if value}
     return {"kind": row.kind, "target": row.target, **given, "origin": _origin(row.origin)}

@@ -11,6 +11,7 @@ from sandbox_core.cli.terminal import display
 from sandbox_core.cli.terminal.status_report import Status
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import KINDS, Row, rows
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 
@@ -36,6 +37,9 @@ class StatusText:
             if kind == "allowRead" and not in_full:
                 chosen = [row for row in chosen if not _is_pinfolds(row.origin)]
             self._section(heading, chosen, in_full=in_full)
+        shown = (file for file in self._policy.credentials.tool_files if file.is_shown)
+        redacted = [tilde(file.path, self._place.home) for file in shown if file.is_secret]
+        _list("Shown to commands without their secrets", redacted if REMAPS else [])
         # A file that is not there shows nothing.
         there = [r for r in self._status.mentionable if r.origin.file or os.path.lexists(r.target)]
         heading = "An @-mention in your prompt, which no hook sees, may still show some of"
@@ -91,7 +95,9 @@ class StatusText:
             elif _is_pinfolds(origin) and not in_full:
                 groups[origin.scope.value][origin.text] = None
             else:
-                groups[self._source(origin)][self._target(row)] = None
+                spared = ", ".join(row.commands_may_read)
+                source = self._source(origin) + f" (commands may read {spared})" * bool(spared)
+                groups[source][self._target(row)] = None
         if groups:
             display.heading(heading)
         for source, targets in groups.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,15 +11,25 @@ from typing import Literal
 from sandbox_core.config.rules.network_rules import host_pattern
 from sandbox_core.config.rules.openings import Links
 from sandbox_core.config.rules.spelling import sandbox_path, single_path
+from sandbox_core.config.rules.tool_files import hiding, tool_files
 from sandbox_core.config.rules.written_paths import WrittenPaths
 from sandbox_core.config.settings.merged import Item, Merged
+from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
-from sandbox_core.policy.masks import AwsPair, Credentials, Mask, TlsTermination
+from sandbox_core.policy.masks import (
+    TOOL_FILES,
+    AwsPair,
+    Credentials,
+    Mask,
+    TlsTermination,
+    ToolFile,
+)
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import PathPattern
+from sandbox_core.policy.patterns import PathPattern, tilde
 from sandbox_core.policy.variables import VariableRule, VariableRules
 
 _PREFIX = "sandbox.credentials."
@@ -34,6 +45,7 @@ class Secrets:
     def __init__(self, merged: Merged, place: Place, written: WrittenPaths) -> None:
         self._merged, self._place, self._written = merged, place, written
         self._masks: dict[tuple[Kind, str], list[Mask]] = {}
+        self._tool_files: list[ToolFile] = []
         self._denied = {kind: list[Item]() for kind in _LISTS}
         for kind, key in _LISTS.items():
             for item in merged.items(f"{key}:mask"):
@@ -46,13 +58,27 @@ class Secrets:
         items = self._denied["file"]
         return [rule for item in items for rule in self._written.rules_of(item, Effect.DENY_READ)]
 
+    def find_tool_files(
+        self, observations: Observations, links: Links, *, agent: bool
+    ) -> list[PathRule]:
+        """Returns the rules that hide the real ones."""
+        rules = self.variables(agent=agent)
+
+        def is_set(name: str) -> bool:
+            return ("variable", name) in self._masks or not rules.hidden_by(name, "")
+
+        found = list(tool_files(self._place, observations, links, is_set))
+        self._tool_files = [file for file in found if file.fault or file.content is not None]
+        remaps = sys.platform == "linux" and not self._builtin_forced()
+        return [rule for f in found for rule in hiding(f, self._place, links, remaps=remaps)]
+
     def yield_to_denials(self, files: FileRules, links: Links) -> FileRules:
         """Drop each file's masks that a denial beats, since a mask shows the rest of its file."""
         sources = [source for kind, source in self._masks if kind == "file"]
         written = (r for r in files.rules if r.effect is Effect.DENY_READ and r.origin.file)
         followed = files.extended(
             replace(rule, pattern=replace(rule.pattern, base=links.real(rule.pattern.base)))
-            for rule in (written if sources else ())
+            for rule in (written if sources or self._tool_files else ())
         )
         for source in sources:
             group, real = self._masks["file", source], links.real(source)
@@ -62,7 +88,32 @@ class Secrets:
                     self._merged.report(mask.origin, f"it is denied, because of {denial.origin}.")
                 if files.read(real).allowed:
                     files = files.extended([replace(denial, pattern=PathPattern(real))])
+        masked = {links.real(source) for kind, source in self._masks if kind == "file"}
+        self._tool_files = [
+            file if file.real in masked else self._vetted(file, followed)
+            for file in self._tool_files
+        ]
         return files
+
+    def _vetted(self, file: ToolFile, files: FileRules) -> ToolFile:
+        """A rule of the user's, to hide the file or to show it, leaves nothing to do."""
+        hiders = (rule for p in (file.path, file.real) for rule in files.hiders(files.matches(p)))
+        if {rule.origin for rule in hiders} != {TOOL_FILES}:
+            return file
+        if file.fault:
+            cause, fix = file.fault, "Correct that. Or, if it holds no secret, add it to allowRead."
+        elif self._builtin_forced():
+            cause = "it holds a secret, and Claude Code's own sandbox is in charge"
+            fix = "Move the secret into a variable, or the settings into the project."
+        else:
+            return replace(file, is_shown=True)
+        name = tilde(file.path, self._place.home)
+        message = f"{name} is hidden, so {file.tool} runs without the settings in it: {cause}."
+        self._merged.problems.append(Problem(message, fix=fix))
+        return file
+
+    def _builtin_forced(self) -> bool:
+        return self._merged.managed("sandbox.enabled", True) is not None
 
     def variables(self, *, agent: bool) -> VariableRules:
         denied = (*self._merged.items(_LISTS["variable"] + ":deny"), *self._denied["variable"])
@@ -106,6 +157,7 @@ class Secrets:
                 kind for kind, way in sigv4.items() if way == "passthrough"
             ),
             tls=self._termination(),
+            tool_files=tuple(self._tool_files),
         )
 
     def _add(self, kind: Kind, item: Item) -> None:

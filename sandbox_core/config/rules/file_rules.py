@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from sandbox_core.config.rules import default_openings, protected
+from sandbox_core.config.rules.credential_rules import Secrets
 from sandbox_core.config.rules.openings import Links, held_back, idle
 from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.rules.written_paths import WrittenPaths
@@ -54,9 +55,10 @@ class FileRuleBuilder:
         self._entered = entered
         self.written = WrittenPaths(merged, place, (*entered, *self._others))
 
-    def build(self, grants: Sequence[Grant], more: Sequence[PathRule]) -> tuple[FileRules, Links]:
+    def build(self, grants: Sequence[Grant], secrets: Secrets) -> tuple[FileRules, Links]:
         merged, place, problems = self._merged, self._place, self._merged.problems
         blank = FileRules((), place.home, _ignores_case(place))
+        more = secrets.denied_files()
         written, from_profile = self._spared_by_profile([*self.written.rules(), *more])
         workspace = list(self._workspace())
         allows = [rule for rule in written if rule.effect.allows]
@@ -75,7 +77,8 @@ class FileRuleBuilder:
         chosen = [rule for rule in written if not rule.effect.allows]
         standard = merged.value("sandbox.credentials.preset") == "standard"
         stores = [*store_rules(place, agent=self._agent)] if standard else []
-        denials = blank.extended((*chosen, *stores))
+        logins = secrets.find_tool_files(self._observations, links, agent=self._agent)
+        denials = blank.extended((*chosen, *stores, *(logins if standard else ())))
         for rule in default_openings.readable(place, agent=self._agent):
             if not denials.read(rule.pattern.base).allowed:
                 defaults += links.resolved([rule], denials, [])

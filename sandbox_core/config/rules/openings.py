@@ -12,7 +12,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.policy.patterns import PathPattern, inside, lineage, tilde
 
 
 class Links:
@@ -31,6 +31,15 @@ class Links:
 
     def real(self, path: str) -> str:
         return self._route(path).path
+
+    def exists(self, real: str) -> bool:
+        """From the top down, so that nothing is looked for in a folder that is not there."""
+        steps = reversed([*lineage(real)][:-1])
+        return all(self._observations.see(link_target, step) is not None for step in steps)
+
+    def is_writable(self, real: str) -> bool:
+        """Whether some rule opens it for writing, whatever denies that."""
+        return bool(self._writable.matches(real))
 
     def _route(self, path: str) -> Route:
         """Each step is a look of its own, so that paths with the same parents share them."""

@@ -39,6 +39,7 @@ class Row(NamedTuple):
     unless: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()  # where a masked credential may go
     tools_only: bool = False
+    commands_may_read: tuple[str, ...] = ()  # the kinds of path in which a Read() rule spares them
 
 
 def rows(policy: Policy) -> list[Row]:
@@ -50,7 +51,8 @@ def path_row(rule: PathRule) -> Row:
     asking = "askRead" if rule.effect is Effect.DENY_READ else "askWrite"
     kind = asking if rule.asks else rule.effect.value
     unless = tuple(map(str, rule.unless))
-    return Row(kind, str(rule.pattern), rule.origin, unless, tools_only=rule.tools_only)
+    spared = rule.sparing.kinds_in(rule.pattern) if rule.sparing else ()
+    return Row(kind, str(rule.pattern), rule.origin, unless, (), rule.tools_only, spared)
 
 
 def _rows(policy: Policy) -> Iterator[Row]:

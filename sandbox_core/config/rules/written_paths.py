@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sandbox_core.config.rules.spelling import (
     denied_path,
@@ -17,6 +18,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern, escape, inside, join
+from sandbox_core.policy.sparing import Sparing
 
 EFFECTS = {
     "sandbox.filesystem.allowWrite": Effect.ALLOW_WRITE,
@@ -43,12 +45,16 @@ class WrittenPaths:
     def __init__(self, merged: Merged, place: Place, worktrees: Sequence[str]) -> None:
         self._merged, self._place = merged, place
         self._projects = tuple(dict.fromkeys((place.root, place.main_root, *worktrees)))
+        self._sparing = Sparing(self._projects, str(place.folders.project_cache(place.root)))
 
     def rules(self) -> Iterator[PathRule]:
         for key, effect in EFFECTS.items():
             asks = key.partition(":")[0].endswith(".ask")
             for item in self._merged.items(key):
-                yield from self.rules_of(item, effect, asks=asks)
+                rules = self.rules_of(item, effect, asks=asks)
+                reads = key.endswith(":Read") and not effect.allows
+                spares = reads and item.origin.scope is not Scope.MANAGED
+                yield from map(self._with_exceptions, rules) if spares else rules
 
     def rules_of(self, item: Item, effect: Effect, *, asks: bool = False) -> Iterator[PathRule]:
         texts = item.value
@@ -68,6 +74,13 @@ class WrittenPaths:
                 yield PathRule(effect, pattern, item.origin, asks=asks)
                 if not effect.allows and (twin := self._in_own_worktrees(pattern)):
                     yield PathRule(effect, twin, item.origin, asks=asks, binds_absent=False)
+
+    def _with_exceptions(self, rule: PathRule) -> PathRule:
+        if self._sparing.kind_of_all(rule.pattern):
+            return replace(rule, sparing=self._sparing, tools_only=True)
+        # `private/*` is about its folder, and so hides a repository or a package in it too.
+        by_name = rule.pattern.parts and rule.pattern.parts[-1].strip("*")
+        return replace(rule, sparing=self._sparing) if by_name else rule
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
         """Claude Code makes these for subagents, and tells no hook where."""

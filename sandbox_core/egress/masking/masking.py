@@ -20,6 +20,7 @@ class Masking:
     trust: dict[str, str] = field(default_factory=dict)  # variables that make clients trust the CA
     problems: tuple[Problem, ...] = ()
     fatal: tuple[Problem, ...] = ()  # no command may run while there is one
+    unsendable: tuple[str, ...] = ()  # for each password that cannot work masked, what to do
     copies: dict[str, str] = field(default_factory=dict, repr=False)  # stand-ins, by real value
 
     def environment(self, visible: Mapping[str, str]) -> dict[str, str]:

@@ -42,7 +42,8 @@ class Vault:
         self._can_mask_files = can_mask_files
         self._lock = threading.Lock()
         self._inputs: object = (Credentials(), [])
-        self._masking = Masking()
+        self._masking = self._of_masks = Masking()  # with the tools' settings, and without
+        self._joined: object = (self._of_masks, ())
         self._keyring: Keyring | None = None
         self._authority: Authority | None = None
         self._tls_inputs: object = None
@@ -57,10 +58,17 @@ class Vault:
             files = [mask.source for mask in credentials.masks if mask.kind == "file"]
             # Taken before reading, so that a change in between is seen next time.
             tls_files = _fingerprints(_tls_files(credentials.tls))
-            inputs = (credentials, _fingerprints(files) + tls_files)
+            inputs = (replace(credentials, tool_files=()), _fingerprints(files) + tls_files)
             if inputs != self._inputs:
-                self._masking = self._load(credentials, writable, tls_files)
+                self._of_masks = self._load(credentials, writable, tls_files)
                 self._inputs = inputs
+            shown = tuple(file for file in credentials.tool_files if file.is_shown)
+            if (self._of_masks, shown) != self._joined:
+                from sandbox_core.egress.masking.tool_files import with_tool_files
+
+                folder = self._public / "settings"
+                self._masking = with_tool_files(self._of_masks, shown, folder, self._can_mask_files)
+                self._joined = (self._of_masks, shown)
             return self._masking
 
     def redact(self, text: str) -> str:
@@ -109,6 +117,7 @@ class Vault:
             denied_files={**found.denied_files, **ca_key},
             problems=(*found.problems, *keyring.problems()),
             fatal=tuple(found.fatal),
+            unsendable=found.unsendable(),
             copies={
                 s.real.decode(): s.stand_in.decode() for s in copies if len(s.real) >= _MIN_COPY
             },

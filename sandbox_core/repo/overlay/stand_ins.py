@@ -1,6 +1,7 @@
 """Unreadable files of the size and time that the index records, to cover hidden tracked ones.
 
 git then finds each unchanged, and never opens it. If it does, it fails, and stages nothing.
+A folder of them can be listed, and holds the files that tell other tools to pass it over.
 """
 
 from __future__ import annotations
@@ -24,7 +25,16 @@ from sandbox_core.policy.patterns import join, lineage
 from sandbox_core.repo.formats import index
 from sandbox_core.repo.formats.index import Entries, Entry, Repository
 
-_NOT_LISTABLE = 0o311
+_FOLDER = 0o755
+_IGNORE_ALL = b"*\n"
+_IGNORE_FILES = (".gitignore", ".npmignore")  # npm reads both, and stops if it cannot
+# By the ending of the files that a tool would open: go skips another module, and pytest a
+# virtual environment.
+_SKIP_MARKERS = {
+    "": (".npmignore", _IGNORE_ALL),
+    ".go": ("go.mod", b"module hidden\n"),
+    ".py": ("pyvenv.cfg", b""),
+}
 _SUBMODULE = 0o160000
 _EMPTY_BLOBS = tuple(hashlib.new(name, b"blob 0\0").digest() for name in ("sha1", "sha256"))
 
@@ -98,7 +108,7 @@ class StandIns:
             self._unsure = [name for name, entry in tracked.items() if _is_unsure(entry, written)]
         if index.leads_out(tracked):
             tracked = {}
-        sources, wanted = {}, {}
+        sources, wanted, markers, readable = {}, {}, dict[str, bytes](), {}
         for name, entry in tracked.items():
             path = hidden.path(name)
             cover = hidden.cover(path)
@@ -106,15 +116,22 @@ class StandIns:
                 _disguise(masked[path], entry)
             elif disk.kind(cover) == (stat.S_IFREG if cover == path else stat.S_IFDIR):
                 sources[cover] = join(self._folder, hashlib.sha256(os.fsencode(cover)).hexdigest())
-                wanted[sources[cover] + path[len(cover) :]] = entry
-        self._make(wanted)
+                wanted[stand_in := sources[cover] + path[len(cover) :]] = entry
+                if cover != path:
+                    markers |= _markers(sources[cover], path)
+                    if path[len(cover) + 1 :] in _IGNORE_FILES and stat.S_ISREG(entry.mode):
+                        readable[path] = stand_in
+        self._make(wanted, {*readable.values()})
+        for marker, content in markers.items():
+            if not disk.kind(marker):
+                Path(marker).write_bytes(content)
         self.sources, self.are_needed = sources, bool(tracked)
-        self.masked = frozenset(masked.keys() & map(hidden.path, tracked))
+        self.masked = frozenset((masked.keys() & map(hidden.path, tracked)) | readable.keys())
 
     def close(self) -> None:
         _remove(self._folder)
 
-    def _make(self, wanted: dict[str, Entry]) -> None:
+    def _make(self, wanted: dict[str, Entry], ignore_files: set[str]) -> None:
         for path in self._made.keys() - wanted.keys():
             if os.path.dirname(path) != self._folder:  # the others may still be mounted
                 _remove(path)
@@ -124,8 +141,8 @@ class StandIns:
                 for folder in reversed(list(lineage(os.path.dirname(path)))):
                     if len(folder) >= len(self._folder) and disk.kind(folder) != stat.S_IFDIR:
                         _remove(folder)
-                        os.mkdir(folder, _NOT_LISTABLE)
-                _make(path, entry)
+                        os.mkdir(folder, _FOLDER)
+                _make(path, entry, path in ignore_files)
                 self._made[path] = entry
 
     def _refresh(self, hidden: Hidden) -> None:
@@ -143,19 +160,27 @@ def _is_unsure(entry: Entry, written: int) -> bool:
     return entry.mode != _SUBMODULE and (smudged or entry.modified >= written)
 
 
-def _make(path: str, entry: Entry) -> None:
+def _markers(folder: str, hidden: str) -> dict[str, bytes]:
+    wanted = (marker for ending, marker in _SKIP_MARKERS.items() if hidden.endswith(ending))
+    return {join(folder, name): content for name, content in wanted}
+
+
+def _make(path: str, entry: Entry, ignores_all: bool) -> None:
     if disk.kind(path) != stat.S_IFREG or not stat.S_ISREG(entry.mode):
         _remove(path)
     if entry.mode == _SUBMODULE:
-        os.mkdir(path, _NOT_LISTABLE)
+        os.mkdir(path, _FOLDER)
     elif stat.S_ISLNK(entry.mode):
         os.symlink("?" * min(entry.size or 1, 1000), path)
     else:
         with suppress(FileNotFoundError):
             os.chmod(path, stat.S_IWUSR)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0), "wb") as file:
+            file.truncate(0)
+            if ignores_all:
+                file.write(_IGNORE_ALL.ljust(min(entry.size, nofollow.MAX_TEXT), b"\n"))
             file.truncate(entry.size)
-            os.chmod(file.fileno(), entry.mode & stat.S_IXUSR)
+            os.chmod(file.fileno(), entry.mode & stat.S_IXUSR | stat.S_IRUSR * ignores_all)
     os.utime(path, (entry.modified, entry.modified), follow_symlinks=False)
 
 

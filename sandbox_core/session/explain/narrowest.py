@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.patterns import depth_of, inside, join, lineage
+from sandbox_core.session.explain.masked_secrets import offering_a_mask
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -36,6 +37,8 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
     if lock := policy.grant_locks.get(decision.action):
         fix = f"No grant can open it, because of {lock}."
         return replace(decision, fixes=(fix, *filter(None, [lock.way_out])), grantable=False)
+    if masking := offering_a_mask(session, decision, path):
+        return masking
     if decision.action != "write" or os.path.lexists(target := real_path(path)):
         return decision
     # A new name needs its folder. In a shared one, the first new name below it is enough.

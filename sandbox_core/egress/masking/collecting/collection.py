@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sandbox_core.egress.masking.collecting import aws
+from sandbox_core.egress.masking.collecting import aws, unsendable
 from sandbox_core.egress.masking.collecting.entry import Masked, mask_text
 from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
@@ -16,7 +16,7 @@ from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable
 from sandbox_core.egress.masking.secret import Secret
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
-from sandbox_core.policy.masks import AwsPair, Mask
+from sandbox_core.policy.masks import AwsPair, Mask, is_dotenv
 from sandbox_core.policy.origin import Origin
 
 _SEED = "seed.v1"
@@ -34,6 +34,7 @@ class Collection:
         self._can_mask_files = can_mask_files
         self.variables: dict[str, Masked] = {}
         self.files: dict[str, Masked] = {}
+        self._texts: dict[str, str] = {}  # of the dotenv files, as they really are
         self._links: dict[str, str] = {}
         self.denied_variables: dict[str, Origin] = {}
         self.denied_files: dict[str, Origin] = {}
@@ -45,6 +46,7 @@ class Collection:
         for mask in {replace(mask, origin=masks[0].origin): mask for mask in masks}.values():
             self._add(mask)
         bound = {mask.source for mask in masks if mask.inject_hosts}
+        bound |= {m.source for m in masks if is_dotenv(m.source)}  # it may only have to load
         for mask in {mask.source: mask for mask in masks if mask.source not in bound}.values():
             fix = 'Add "injectHosts": ["HOST"] to the entry, with the hosts that may receive it.'
             self._report(mask, "has no injectHosts, so its real value is sent nowhere.", fix)
@@ -72,6 +74,13 @@ class Collection:
     def secrets(self) -> list[Secret]:
         entries = (*self.variables.values(), *self.files.values())
         return [secret for masked in entries for secret in masked.secrets]
+
+    def unsendable(self) -> tuple[str, ...]:
+        shown = {name: masked.shown for name, masked in self.variables.items()}
+        found = [*unsendable.in_variables(self._environ, shown)]
+        for path in sorted(self._texts.keys() & self.files.keys()):
+            found += unsendable.in_dotenv(path, self._texts[path], self.files[path].shown)
+        return tuple(found)
 
     def signing_keys(self, pairs: tuple[AwsPair, ...]) -> list[aws.SigningKey]:
         keys = list(aws.keys_in_variables(pairs, self.variables, self._environ))
@@ -107,6 +116,8 @@ class Collection:
         except FileNotFoundError:
             raise Unmaskable("it does not exist") from None
         self._keep(self.files, path, mask, content.decode())
+        if is_dotenv(path):
+            self._texts[path] = content.decode()
         # A link in a hidden folder, such as ~/.aws, cannot be followed, so it shows the text too.
         folder, name = os.path.split(mask.source)
         self._links[os.path.join(real_path(folder), name)] = path

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
+from collections.abc import Iterable
 
 from sandbox_core.policy.variables import SECRET_NAME, VariableRules
 
-_FILE_NAME = re.compile(r"\.env(rc|\..*)?|.*\.env")
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"'#].*)""", re.MULTILINE)
 _SECRET_NAME = r"\w*?(?:" + re.sub(r"[$^]", r"\\b", SECRET_NAME) + ")"
 # Quoted either way, or bare up to a comment. Under six characters, a value cannot be masked.
@@ -15,10 +14,14 @@ _VALUE = (
     r"""["']?((?<=")(?:[^"\\]|\\.){6,}|(?<=')[^']{6,}"""
     r"""|(?<!["'])[^\s"'#](?:\S|[ \t]+(?=[^\s#])){5,})"""
 )
-
-
-def is_dotenv(path: str) -> bool:
-    return bool(_FILE_NAME.fullmatch(os.path.basename(path)))
+_LINE_START = r"(?:^\ufeff?|\n)"
+_BEFORE_NAME = r"[ \t#]*(?:export +)?(?="
+_URL_LOGIN = r"""["']?[\w+.:-]+://(?:[^/\s:@]*:[^\s@]+@|\S*[?&;]password=)"""
+_SET = re.compile(
+    r"""^\ufeff?[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*"""
+    r"""("(?:[^"\\]|\\.)*"|'[^']*'|.*?(?=\s+#|\s*$))""",
+    re.MULTILINE,
+)
 
 
 def secret_names(text: str) -> list[str]:
@@ -27,8 +30,31 @@ def secret_names(text: str) -> list[str]:
     return [*dict.fromkeys(name for name, value in pairs if VariableRules().hidden_by(name, value))]
 
 
+def values(text: str) -> dict[str, str]:
+    return {name: value.strip("\"'") for name, value in _SET.findall(text)}
+
+
+def leaving_real(extract: str, names: Iterable[str]) -> str | None:
+    """`extract` with exceptions, or None if it is not from `default_extract`."""
+    if not (extract.startswith(_LINE_START) and _BEFORE_NAME in extract):
+        return None
+    new = "".join(each for each in map(_exception, names) if each not in extract)
+    return _LINE_START + new + extract.removeprefix(_LINE_START)
+
+
+def left_real(extract: str, text: str) -> list[tuple[int, int]]:
+    """Where the values lie that `leaving_real` has taken out of `extract`."""
+    if not extract.startswith(_LINE_START + "(?!"):
+        return []
+    return [found.span(2) for found in _SET.finditer(text) if _exception(found[1]) in extract]
+
+
+def _exception(name: str) -> str:
+    return rf"(?![ \t]*(?:export +)?{name}[ \t]*=)"
+
+
 def default_extract(text: str) -> str:
-    """Covers the secrets in `text`, and any that is added later under a name in capitals."""
+    """Covers the secrets in `text`, and later ones: a URL's, or under a name in capitals."""
     others = (rf"{name}\b" for name in secret_names(text) if not re.match(_SECRET_NAME, name))
-    names = "|".join((_SECRET_NAME, *others))
-    return rf"(?:^\ufeff?|\n)[ \t#]*(?:export +)?(?={names})\w+[ \t]*=[ \t]*{_VALUE}"
+    names = "|".join((_SECRET_NAME, rf"\w+[ \t]*=[ \t]*{_URL_LOGIN}", *others))
+    return rf"{_LINE_START}{_BEFORE_NAME}{names})\w+[ \t]*=[ \t]*{_VALUE}"

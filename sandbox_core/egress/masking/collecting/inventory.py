@@ -52,6 +52,7 @@ def inventory(
     files: dict[str, Kind] = {
         **{path: "file" for pattern in places for path in _existing(pattern)},
         **{path: "store" for pattern in stores for path in _existing(pattern)},
+        **{file.path: "store" for file in policy.credentials.tool_files if file.is_secret},
         **dict.fromkeys(_dotenv_files(project), "dotenv"),
     }
     return variables + [_file(kind, path, policy, masking) for path, kind in sorted(files.items())]
@@ -66,7 +67,8 @@ def _variable(name: str, value: str, policy: Policy, masking: Masking) -> Creden
 
 def _file(kind: Kind, path: str, policy: Policy, masking: Masking) -> Credential:
     real = real_path(path)
-    if real in masking.files:
+    redacted = any(file.is_shown and file.real == real for file in policy.credentials.tool_files)
+    if real in masking.files and not redacted:
         return _masked(kind, path, policy)
     refusals = (d.origin for d in map(policy.files.read, (path, real)) if not d.allowed)
     rule = masking.denied_files.get(path) or next(refusals, None)

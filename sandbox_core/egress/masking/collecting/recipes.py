@@ -163,6 +163,12 @@ def sources_of(tool: str, user: User, hosts: Hosts = ()) -> list[Source]:
     return [s for s in found if s.name in usable] or [s for s in known if s.usual]
 
 
+def names_of(tool: str, user: User) -> set[str]:
+    """Every variable and real path that `sources_of` may name, for any server."""
+    sources = (s for own in (("github.com",), ("own.invalid",)) for s in RECIPES[tool](user, own))
+    return {real_path(source.name) if source.is_file else source.name for source in sources}
+
+
 def hosts_of(variable: str, user: User) -> Hosts:
     """Empty unless it is the variable of a well-known tool."""
     tools = [_npm] if variable in _NPM_VARIABLES else [_github, _gitlab, _aws]

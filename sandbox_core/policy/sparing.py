@@ -1,0 +1,103 @@
+"""Where a Read() rule refuses the file tools, and leaves commands alone.
+
+Teams write such rules to keep bulk out of the model's context, and no build works without it.
+Only names count: a command could make or remove any file that was taken as a sign.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, name_regex
+
+DEPENDENCIES = "dependency folders"
+GIT = ".git as a whole"
+LOCK_FILES = "lock files"
+EXAMPLES = "example .env files"
+
+_PACKAGES = ("node_modules", "site-packages", "dist-packages")  # these count outside a project too
+_IN_PROJECT = (
+    ".venv", "venv", ".tox", ".nox", "__pypackages__", ".pixi", "bower_components",
+    "jspm_packages", ".pnpm-store", "Pods",
+)  # fmt: skip
+_YARNS = ("cache", "unplugged", "releases", "plugins")  # in .yarn
+_LOCKS = (
+    "package-lock.json", ".package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml",
+    "bun.lock", "bun.lockb", "deno.lock", "Cargo.lock", "go.sum", "go.work.sum", "uv.lock",
+    "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "pixi.lock", "conda-lock.yml",
+    "Gemfile.lock", "gems.locked", "composer.lock", "gradle.lockfile", "packages.lock.json",
+    "paket.lock", "Podfile.lock", "Package.resolved", "pubspec.lock", "mix.lock", "flake.lock",
+    "mise.lock", "renv.lock", "conan.lock", "MODULE.bazel.lock", ".terraform.lock.hcl",
+)  # fmt: skip
+_ANY_LOCK = re.compile(r"\*[.-]?lock(b|file|\.\w+|\.?\*)?")  # as a rule spells it: `*.lock`
+_EXAMPLES = (".env*.example", ".env*.sample", ".env*.template")
+_WORKTREES = [".claude", "worktrees"]
+
+
+@dataclass(frozen=True)
+class Sparing:
+    """A folder above a project is not judged by its name: a project may lie in `~/vendor`."""
+
+    projects: tuple[str, ...]
+    cache: str  # where the sandbox's package managers download to
+
+    def kind_of(self, path: str) -> str | None:
+        """What `path` is, if a rule that names it does not bind commands."""
+        project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
+        names = path[len(project or "") :].strip("/").split("/")
+        names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
+        if inside(path, self.cache) or any(name in _PACKAGES for name in names):
+            return DEPENDENCIES
+        if project and _is_dependency(names):
+            return DEPENDENCIES
+        if project and names[-1] == ".git":
+            return GIT
+        if names[-1] in _LOCKS:
+            return LOCK_FILES
+        return EXAMPLES if any(name_regex(each).match(names[-1]) for each in _EXAMPLES) else None
+
+    def kind_of_all(self, pattern: PathPattern) -> str | None:
+        """What `pattern` is about, if that is nothing else."""
+        parts = [part for part in pattern.parts if part != ANY_DEPTH]
+        while parts[-1:] == ["*"]:  # `.git/*`
+            parts.pop()
+        if parts and _ANY_LOCK.fullmatch(pattern.parts[-1]):
+            return LOCK_FILES
+        return self.kind_of(str(PathPattern(pattern.base, tuple(parts))))
+
+    def kinds_in(self, pattern: PathPattern) -> tuple[str, ...]:
+        """The exceptions that `pattern` can meet."""
+        if kind := self.kind_of_all(pattern):
+            return (kind,)
+        if not pattern.parts:
+            return ()
+        named = name_regex(pattern.parts[-1]).match
+        samples = {
+            GIT: (".git",),
+            LOCK_FILES: _LOCKS,
+            EXAMPLES: [name.replace("*", "") for name in _EXAMPLES],
+        }
+        others = (kind for kind, names in samples.items() if any(map(named, names)))
+        return (DEPENDENCIES, *others)
+
+    def patterns(self) -> Iterator[PathPattern]:
+        """Nearly what `kind_of` accepts, for a backend that needs patterns."""
+        yield PathPattern(self.cache)
+        yield from (PathPattern("/", (ANY_DEPTH, n)) for n in (*_PACKAGES, *_LOCKS, *_EXAMPLES))
+        for project in self.projects:
+            yield PathPattern(project, ("vendor",))
+            yield PathPattern(project, (ANY_DEPTH, "vendor", "*", "*"))
+            yield from (PathPattern(project, (ANY_DEPTH, name)) for name in _IN_PROJECT)
+            yield from (PathPattern(project, (ANY_DEPTH, ".yarn", name)) for name in _YARNS)
+
+
+def _is_dependency(names: list[str]) -> bool:
+    """`config/vendor/bank.key` is none: a vendored package has a folder of its own."""
+    return (
+        any(name in _IN_PROJECT for name in names)
+        or "vendor" in (names[0], names[-1], *names[:-2])
+        or any(folder == ".yarn" and name in _YARNS for folder, name in pairwise(names))
+    )

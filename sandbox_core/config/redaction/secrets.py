@@ -30,13 +30,14 @@ _PARAMETER = re.compile(r"(?<=[?&])([^=&?\s]+)=([^&\s]*)&?")
 _OPTION = re.compile(
     r"""(?<![^\s,;"'])(?:(--[\w.-]+) +(?!-)|([\w.-]+) *= *|([\w-]+): +)("[^"]*"|'[^']*'|\S+)"""
 )
-_TOKEN_LIKE = re.compile(r"(?=\w*\d)(?=\w*[A-Za-z])\b\w{16,}")
+_TOKEN_LIKE = re.compile(r"\b(?=\w*\d)(?=\w*[A-Za-z])\w{16,}")
+_GIVEN_A_VALUE = re.compile(r"""(?<![\w.-])([\w.-]+)["']?(?: *[=:>] *| is )(?=[^\s<])""")
 # Their keys are names that the user chose, such as a scope called `auth`.
 _NAMING_TABLES = (
     "npmScopes", "npmRegistries", "scopes", "registries", "source", "repositories", "pypi",
     "profile", "custom_channels",
 )  # fmt: skip
-MAX_VALUE = 4096  # of a value that is searched; a longer one goes unread
+MAX_VALUE = 16 << 10  # room for a chain of certificates. A longer value goes unread
 
 
 class Sieve:
@@ -91,8 +92,7 @@ class Sieve:
     def comment(self, text: str) -> None:
         """No comment is ever shown. This only notes whether one seems to hold a secret."""
         for line in text.splitlines():
-            words = re.findall(r"""([\w.-]+)["']?(?: *[=:>] *| is )[^\s<]""", line[:MAX_VALUE])
-            named = any(map(self.is_secret, words))
+            named = any(map(self.is_secret, _GIVEN_A_VALUE.findall(line[:MAX_VALUE])))
             self.found |= self.text(line) != line or named or bool(_TOKEN_LIKE.search(line))
 
     def _login(self, found: re.Match[str]) -> str:

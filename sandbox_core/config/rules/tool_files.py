@@ -18,7 +18,7 @@ from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.masks import TOOL_FILES, ToolFile
 from sandbox_core.policy.patterns import PathPattern, inside
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = 256 << 10
 
 
 def tool_files(

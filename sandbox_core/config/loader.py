@@ -77,7 +77,7 @@ class LivePolicy:
         merged = Merged(self._reader.read(observations, problems), problems, place.root, profile)
         builder = FileRuleBuilder(merged, place, observations, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)
-        files, links = builder.build(grants, secrets.denied_files())
+        files, links = builder.build(grants, secrets)
         files = secrets.yield_to_denials(files, links)
         network = network_rules(merged, place, observations, grants)
         origins = _origins(merged, ticket=ticket)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
+from sandbox_core.host import tool_settings
 from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.git_sources import GitSources
@@ -25,7 +26,7 @@ POINTERS = (
     "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "SHELL", "CLAUDE_CODE_EXECPATH",
     "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
     "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
-    "NETRC", "PINFOLD_CHAINED_PREFIX",
+    "NETRC", "PINFOLD_CHAINED_PREFIX", *tool_settings.VARIABLES,
 )  # fmt: skip
 _DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says
 
@@ -76,7 +77,7 @@ class Place:
             managed_dir=real_path(MANAGED_DIR),
             folders=Folders.of_environment(environ, home),
             git_sources=GitSources.of(environ, home),
-            pointers=_pointers(environ),
+            pointers=_pointers(environ, home),
         )
 
     def pointed(self, variable: str) -> list[str]:
@@ -114,8 +115,9 @@ def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([real_path("/tmp"), *narrow]))
 
 
-def _pointers(environ: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+def _pointers(environ: Mapping[str, str], home: str) -> tuple[tuple[str, str], ...]:
     pairs = [(name, path) for name in POINTERS for path in environ.get(name, "").split(":")]
+    pairs = [(name, home + path[1:] if path[:2] == "~/" else path) for name, path in pairs]
     with logged(OSError):  # hooks are not told the binary's path
         if (pid := environ.get("CLAUDE_PID", "")).isdecimal():
             pairs.append(("CLAUDE_CODE_EXECPATH", os.readlink(f"/proc/{pid}/exe")))

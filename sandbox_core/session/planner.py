@@ -176,6 +176,9 @@ class Planner:
         """The existing paths that a read denial names."""
         return self._memo(_hidden, state.policy.files, state.findings.places.keys())
 
+    def hidden_from_commands(self, state: State) -> frozenset[str]:
+        return self._memo(_still_hidden, self.for_commands(state), self.hidden(state))
+
     def for_commands(self, state: State) -> FileRules:
         return self._memo(FileRules.for_commands, state.policy.files)
 
@@ -192,7 +195,8 @@ class Planner:
         For `idle` and `removed`, see GitGuard.prepare.
         """
         policy, places = state.policy, state.findings.places
-        git = self.guard.prepare(policy, self.hidden(state), removed, state.masking.files, idle)
+        hidden = self.hidden_from_commands(state)
+        git = self.guard.prepare(policy, hidden, removed, state.masking.files, idle)
         # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
         stand_ins = {**git.stand_ins, **shown, **state.masking.files} if REMAPS else {}
         remapped = stamps((*stand_ins, *git.redirects))
@@ -229,6 +233,11 @@ def _joined(files: FileRules, *rules: tuple[PathRule, ...]) -> FileRules:
 
 def _hidden(files: FileRules, places: Iterable[str]) -> frozenset[str]:
     return frozenset(path for path in places if files.access(path) == "hide")
+
+
+def _still_hidden(files: FileRules, hidden: frozenset[str]) -> frozenset[str]:
+    """A function of its own, since Memo keeps one result for each."""
+    return _hidden(files, hidden)
 
 
 def _socket_patterns(policy: Policy) -> tuple[PathPattern, ...]:

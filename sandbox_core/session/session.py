@@ -158,9 +158,12 @@ class Session:
         return first
 
     def stand_in(self, path: str) -> str | None:
-        if not self.settings().credentials.masks:
+        if not self.settings().credentials.has_stand_ins:
             return None
         return self._look().masking.files.get(Lookup().resolve(path).path)
+
+    def unsendable(self) -> tuple[str, ...]:
+        return self._look().masking.unsendable
 
     def hiding_again(self, environ: Mapping[str, str]) -> str:
         """Shell commands that undo what a start-up file has set of the hidden variables."""

@@ -108,7 +108,7 @@ class Runner:
 
     def _outside(self, call: Arrival, channel: Caller) -> int:
         """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
-        files = self._session.policy().files
+        files = self._session.policy().files.for_commands()
         environ = outside_environment(call.environ, files)
         if sandbox_can_change(environ.get("SHELL", ""), files):
             environ["SHELL"] = system_program(os.path.basename(_shell(environ))) or "/bin/sh"

@@ -22,7 +22,7 @@ class Mount(NamedTuple):
 
     write, read       the host's own file or folder, writable or not
     lock              what is there, read-only
-    hide              an empty file or folder of mode 000
+    hide              an empty file or folder of mode 000, or a folder that is `source`, "listable"
     skeleton          an empty folder, but for the way to the mounts inside it
     shelf             nothing: a place for a mount inside `source`, a folder that covers another
     stand-in, private the file or the folder `source`
@@ -102,6 +102,8 @@ def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
         return None
     if kind == stat.S_IFLNK and around != "hide":  # its target has a rule of its own
         return Mount(path, "pin") if around == "write" else None
+    if wanted == "hide" and kind == stat.S_IFDIR and plan.files.lists_as_empty(path):
+        return Mount(path, "hide", "listable")
     return Mount(path, "lock" if (wanted, around) == ("read", "write") else wanted)
 
 

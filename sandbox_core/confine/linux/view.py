@@ -170,6 +170,7 @@ class View:
         syscalls.call("mount", b"pinfold", b"/dev", b"tmpfs", 0, b"mode=700")
         self._stock = syscalls.open_path("/dev")
         os.mkdir("folder", 0, dir_fd=self._stock)
+        os.mkdir("listable", 0o555, dir_fd=self._stock)
         os.mknod("file", stat.S_IFREG, dir_fd=self._stock)
 
     def _show(self, record: Record, tree: int, records: list[Record], dev: int) -> None:
@@ -240,9 +241,8 @@ class View:
             name = next(self._names)
             os.symlink(source, name, dir_fd=self._stock)
             return copy_of(name, self._stock)
-        return copy_of(
-            "folder" if stat.S_ISDIR(syscalls.known_mode(target)) else "file", self._stock
-        )
+        is_folder = stat.S_ISDIR(syscalls.known_mode(target))
+        return copy_of((source or "folder") if is_folder else "file", self._stock)
 
 
 def _furnish(folder: int, path: str, records: list[Record]) -> None:

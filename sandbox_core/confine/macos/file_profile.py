@@ -6,13 +6,14 @@ answer becomes an exception inside that denial's filter, so the order of the rul
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Iterator
 
 from sandbox_core.confine.macos.path_filters import Locate, PathFilters, floats, least_depth
 from sandbox_core.confine.macos.sbpl import Filter, all_of, any_of, but, rule
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import Effect, Match, PathRule
-from sandbox_core.policy.patterns import fold, inside, lineage
+from sandbox_core.policy.patterns import PathPattern, fold, inside, lineage
 
 # Seatbelt cannot compare the depths of two `**` matches, so each level below an opening is written
 # out. Past this many, the denial holds.
@@ -78,7 +79,14 @@ class FileProfile:
         return but(self._paths.covering(one.pattern, wide), self._exempt(one, not wide))
 
     def _exempt(self, one: PathRule, wide: bool) -> list[Filter]:
-        return [self._paths.covering(place, wide) for place in one.unless]
+        exempt = [self._paths.covering(place, wide) for place in one.unless]
+        if one.sparing and one.spares:
+            spared = any_of([self._paths.covering(p, wide) for p in one.sparing.patterns()])
+            # A folder that the rule hides has no exceptions inside it.
+            folders = (p for p, stamp in self._plan.places.items() if stamp.kind == stat.S_IFDIR)
+            shut = (p for p in folders if any(rule == one for rule, _ in self._files.matches(p)))
+            exempt.append(but(spared, [self._paths.covering(PathPattern(p), True) for p in shut]))
+        return exempt
 
     def _holding(self, denial: PathRule) -> Filter:
         """Where `denial` applies and no opening beats it."""

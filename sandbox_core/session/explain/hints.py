@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import printable
+from sandbox_core.session.explain.masked_secrets import about_secrets
 from sandbox_core.session.session import Session
 
 _MAX_VARIABLES = 3
@@ -81,6 +82,8 @@ def hints(session: Session, command: str, output: str, status: int) -> list[str]
         found += _about_keys(session, sign[0])
     if _GIT_IS_STUCK.search(output):
         found += _about_hidden_files(session, output)
+    if may_have_failed:
+        found += about_secrets(session, output)
     if status:
         found += _about_git(session, output)
         found += _about_variables(session, command, output)
@@ -120,8 +123,9 @@ def _about_git(session: Session, output: str) -> Iterator[str]:
 
 def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
     names = re.findall(r"^\t(.+)$|Entry '(.+)' not uptodate", output, re.MULTILINE)
+    files = session.policy().files.for_commands()
     for name in map("".join, names[:_MAX_FILES]):
-        if not session.judge("read", os.path.join(session.place.root, name)).allowed:
+        if files.access(os.path.join(session.place.root, name)) == "hide":
             yield (
                 f"{name} is hidden, so git cannot update it. "
                 "Ask the user to run this git command in their own terminal."

@@ -11,8 +11,8 @@ import click
 from sandbox_core.cli.terminal.consent import say
 from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.config.loader import load
-from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
+from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.audit.history import History
 from sandbox_core.session.explain.suggestions import Suggestions, suggest
@@ -36,7 +36,7 @@ def command(as_json: bool) -> None:
     insist_on_outside("suggest")
     place = Place.find(os.getcwd(), os.environ)
     records = History(place.folders.project_state(place.root)).unread()
-    found = suggest(records, load(place), [*map(real_path, os.get_exec_path())])
+    found = suggest(records, load(place), lambda path: runs_outside(path, place, os.environ))
     if as_json:
         click.echo(json.dumps(_as_json(found, place), indent=2))
         return

@@ -85,7 +85,7 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
         finally:
             notes = session.stop()
     outcome = replace(outcome, notes=(*outcome.notes, *notes))
-    if streams.tail or outcome.refusals or outcome.notes:
+    if streams.tail or outcome.status or outcome.refusals or outcome.writes or outcome.notes:
         from sandbox_core.session.explain.account import explain
 
         for line in explain(session, label, streams.tail.decode(errors="replace"), cwd, outcome):

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 
 from sandbox_core.config.rules.openings import Links, through_a_link
 from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.host.place import Place
+from sandbox_core.host.ways_out import service_at
 from sandbox_core.policy.model import Entry
 
-# Whoever can talk to one of these can start a program outside the sandbox.
-_WHOLE_HOST = re.compile(
-    r"(docker|podman|containerd|crio|dockershim|libvirt|lxd|incus|tmux|system_bus_socket|/bus$"
-    r"|systemd/private|\.X11-unix)"
-)
 _WARNING = "it is in force, and amounts to the whole host: a command can start programs outside."
 
 
@@ -37,7 +32,7 @@ def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[Entry]:
             merged.report(
                 item.origin, f"it names {path}: wildcards and variables are not expanded."
             )
-        if any(_WHOLE_HOST.search(name) for name in (item.value, links.real(path))):
+        if service_at(item.value, links.real(path)):
             fix = "An entry in sandbox.excludedCommands is narrower, and asks first."
             merged.report(item.origin, _WARNING, fix)
         yield Entry(links.real(path), item.origin)

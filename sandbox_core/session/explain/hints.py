@@ -5,106 +5,110 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
-from sandbox_core.policy.decision import printable
+from sandbox_core.host.symptoms import LOGINS, SERVICES, SYMPTOMS, Login
+from sandbox_core.policy.masks import Mask
+from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.explain.masked_secrets import about_secrets
+from sandbox_core.session.explain.safe_fixes import gnupg_fix, gnupg_home, login_files, login_fix
 from sandbox_core.session.session import Session
 
 _MAX_VARIABLES = 3
 _MAX_FILES = 50
-# What a program prints, the platform on which the sandbox causes that, and the way round it.
-_KNOWN = (
-    (
-        r"[Ww]atchman (crawl failed|error)|watchman .*get-sockname|Watchman: .*(denied|permitted)",
-        "",
-        "Watchman is a service outside the sandbox. Run: jest --no-watchman",
-    ),
-    (
-        r"(permission denied|operation not permitted) while trying to connect to the [Dd]ocker"
-        r"|docker\.sock.*(permission denied|operation not permitted)",
-        "",
-        "Docker's socket would open the whole host, so it is shut. Ask the user to add "
-        '"docker *" to sandbox.excludedCommands, then run docker alone on its line.',
-    ),
-    (
-        r"unix_listener: cannot bind to path",
-        "",
-        "ssh cannot share connections from the sandbox. Run it with: -o ControlPath=none",
-    ),
-    (
-        r"ERR_PNPM_UNEXPECTED_STORE|ERR_PNPM_ABORTED_REMOVE_MODULES_DIR_NO_TTY",
-        "",
-        "node_modules was installed from another pnpm store than the sandbox's. "
-        "Run: pnpm install --config.confirmModulesPurge=false",
-    ),
-    (
-        r"(?i)cross-device link.*/tmp/|/tmp/.*cross-device link",
-        "linux",
-        "/tmp is a mount of its own in the sandbox, so nothing can be renamed out of it. "
-        "Run it with TMPDIR set to a folder in the project.",
-    ),
-    (
-        r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper",
-        "linux",
-        "Chromium's own sandbox cannot start inside this one. Start it with --no-sandbox.",
-    ),
-    (
-        r'"no new privileges" flag is set|sudo: .*(owned by uid|effective uid is not 0)',
-        "linux",
-        "nothing can gain privileges in the sandbox. Ask the user to run it in their own terminal.",
-    ),
-    (
-        r"OSStatus -26276|x509: .*(trustd|SecPolicyCreateSSL)",
-        "darwin",
-        "Go programs such as gh, gcloud and terraform check certificates through trustd, which is "
-        "shut. Ask the user to set sandbox.enableWeakerNetworkIsolation to true.",
-    ),
-)
-_AGENT = re.compile(
-    r"Permission denied \(publickey|Error connecting to agent|Couldn't get agent socket"
-    r"|connection to your authentication agent|gpg failed to sign"
-)
-_GIT_IS_STUCK = re.compile(r"would be overwritten by|not uptodate")
+_SSH_AGENT = (
+    "permission denied (publickey", "error connecting to agent", "couldn't get agent socket",
+    "connection to your authentication agent",
+)  # fmt: skip
+_GPG_AGENT = (
+    "gpg failed to sign", "can't connect to the agent", "can't connect to the gpg-agent",
+    "no agent running", "no secret key", "no default secret key",
+)  # fmt: skip
+_GIT_IS_STUCK = ("would be overwritten by", "not uptodate")
+# After status 0, only these tell a program that misses a variable from a listing that names it.
+_TROUBLE = (
+    "error", "missing", "required", "not set", "unset", "unbound", "undefined", "not defined",
+    "must be", "must set", "not found", "notpresent", "unauthorized",
+)  # fmt: skip
+_FOUND_BY_GREP = r"([^\s:]+:)?\d+:(?!in )"
 
 
 def hints(session: Session, command: str, output: str, status: int) -> list[str]:
-    if not output:
-        return []
-    may_have_failed = status or re.search(r"[|;\n]", command)
-    found = [
-        text
-        for sign, platform, text in _KNOWN
-        if may_have_failed and sys.platform.startswith(platform) and re.search(sign, output)
-    ]
-    if sign := _AGENT.search(output):
-        found += _about_keys(session, sign[0])
-    if _GIT_IS_STUCK.search(output):
+    said = output.lower()
+
+    def shows(signs: Iterable[str]) -> bool:
+        return any(sign in said for sign in signs)
+
+    found: list[str] = []
+    if shows(_SSH_AGENT):
+        found += _about_ssh(session, said)
+    if shows(_GIT_IS_STUCK):
         found += _about_hidden_files(session, output)
-    if may_have_failed:
-        found += about_secrets(session, output)
+    if not (status or (output and re.search(r"[|;\n]", command))):  # it cannot have failed
+        return found
+    found += (
+        symptom.advice
+        for symptom in SYMPTOMS.values()
+        if shows(symptom.signs) and sys.platform.startswith(symptom.platform)
+        if re.search(symptom.pattern, said)
+    )
+    found += (
+        f"{name} would open the whole host, so it is shut. {service.fix}"
+        for name, service in SERVICES.items()
+        if shows(service.signs)
+        if any(session.environ.get(each) or _is_there(each) for each in service.present)
+    )
+    found += about_secrets(session, output)
+    if "filter 'lfs' failed" in said:
+        found += _about_lfs(session)
+    if shows(_GPG_AGENT):
+        found += _about_gnupg(session)
+    logins = {tool: login for tool, login in LOGINS.items() if shows(login.signs)}
+    told = [text for tool, login in logins.items() for text in _about_login(session, tool, login)]
     if status:
         found += _about_git(session, output)
-        found += _about_variables(session, command, output)
-    return [printable(f"pinfold: {text}") for text in found]
+    missed = _missed(session, command, output, status)
+    missed -= {name for login in logins.values() for name in login.variables if told}
+    return [*found, *told, *_about_variables(session, missed)]
 
 
-def _about_keys(session: Session, sign: str) -> Iterator[str]:
+def _is_there(path: str) -> bool:
+    return os.path.isabs(path) and os.path.exists(path)
+
+
+def _about_ssh(session: Session, said: str) -> Iterator[str]:
     policy = session.settings()
     if policy.all_unix_sockets:
         return
     ask = "Ask the user to add {} to sandbox.network.allowUnixSockets."
-    if "gpg" in sign:
-        if not policy.unix_sockets:
-            where = "the path from `gpgconf --list-dirs agent-socket`"
-            yield f"signing keys are hidden, and their agent is shut. {ask.format(where)}"
-    elif socket := session.environ.get("SSH_AUTH_SOCK"):
+    if socket := session.environ.get("SSH_AUTH_SOCK"):
         if real_path(socket) not in (entry.value for entry in policy.unix_sockets):
             where = f'"{socket}"'
             yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
-    elif "publickey" in sign and session.hidden_under(f"{session.place.home}/.ssh"):
+    elif "publickey" in said and session.hidden_under(f"{session.place.home}/.ssh"):
         yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
+
+
+def _about_gnupg(session: Session) -> Iterator[str]:
+    keys = f"{gnupg_home(session)}/private-keys-v1.d"
+    are_hidden = disk.entries(keys) and not session.judge("read", keys).allowed
+    if are_hidden and (fix := gnupg_fix(session)):
+        yield f"GnuPG's keys are hidden. {fix}"
+
+
+def _about_login(session: Session, tool: str, login: Login) -> Iterator[str]:
+    """Only if the user has one, and commands have no stand-in for it."""
+    masked = {real_path(m.source) if m.kind == "file" else m.source for m in _masks(session)}
+    files = login_files(session, login)
+    if masked.intersection((*files, *filter(session.environ.get, login.variables))):
+        return
+    hidden = [name for name in login.variables if _hider(session, name)]
+    hidden += (tilde(f, session.place.home) for f in files if not session.judge("read", f).allowed)
+    if hidden:
+        yield f"the login of {tool}, in {hidden[0]}, is hidden. {login_fix(login, hidden[0])}"
 
 
 def _about_git(session: Session, output: str) -> Iterator[str]:
@@ -121,6 +125,13 @@ def _about_git(session: Session, output: str) -> Iterator[str]:
         yield "all worktrees share the stash, so a ticket cannot use it. Commit instead."
 
 
+def _about_lfs(session: Session) -> Iterator[str]:
+    """It does not say which write failed."""
+    store = f"{session.place.common_dir}/lfs/objects"
+    if session.place.common_dir and (rule := session.judge("write", store).origin) and rule.way_out:
+        yield f"{rule.text}. {rule.way_out}"
+
+
 def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
     names = re.findall(r"^\t(.+)$|Entry '(.+)' not uptodate", output, re.MULTILINE)
     files = session.policy().files.for_commands()
@@ -133,13 +144,33 @@ def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
             return
 
 
-def _about_variables(session: Session, command: str, output: str) -> list[str]:
-    named = {*re.findall(r"\$\{?(\w+)", command), *re.findall(r"\b[A-Z][A-Z0-9_]+\b", output)}
-    policy = session.settings()
-    masked = {mask.source for mask in policy.credentials.masks}
+def _missed(session: Session, command: str, output: str, status: int) -> set[str]:
+    """The names of the variables that the command may have failed for want of."""
+    used = set(re.findall(r"\$\{?(\w+)", command))
+    named = {name for name in session.environ if name in output and name.isupper()}
+    if not (status or used or named):
+        return set()
+    if not status:
+        lines = (line for line in output.splitlines() if not re.match(_FOUND_BY_GREP, line))
+        output = "\n".join(line for line in lines if any(w in line.lower() for w in _TROUBLE))
+        if not output:
+            return set()
+    return used | named.intersection(re.findall(r"\w+", output))
+
+
+def _about_variables(session: Session, names: set[str]) -> list[str]:
     return [
         f"{name} is unset for commands. Rule: {rule}. To use it without seeing it, ask the user "
         f"to run: pinfold credentials mask {name}"
-        for name in sorted(named.intersection(session.environ) - masked)
-        if (rule := policy.variables.hidden_by(name, session.environ[name]))
+        for name in sorted(names)
+        if (rule := _hider(session, name)) and all(m.source != name for m in _masks(session))
     ][:_MAX_VARIABLES]
+
+
+def _hider(session: Session, name: str) -> Origin | None:
+    value = session.environ.get(name)
+    return session.settings().variables.hidden_by(name, value) if value else None
+
+
+def _masks(session: Session) -> tuple[Mask, ...]:
+    return session.settings().credentials.masks

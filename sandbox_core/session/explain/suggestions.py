@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from sandbox_core.policy.decision import Decision
@@ -15,6 +15,7 @@ from sandbox_core.policy.patterns import escape, inside, lineage, tilde
 from sandbox_core.session.audit.history import Record
 from sandbox_core.session.audit.scrub import REDACTED
 from sandbox_core.session.explain.narrowest import is_shared
+from sandbox_core.session.explain.safe_fixes import without_open_port
 
 HOSTS = "sandbox.network.allowedDomains"
 READ = "sandbox.filesystem.allowRead"
@@ -33,8 +34,10 @@ class Suggestions:
         self.left_shut[f"{decision.action} {decision.subject}", why] += count
 
 
-def suggest(records: Iterable[Record], policy: Policy, programs: Sequence[str]) -> Suggestions:
-    """Judged by today's policy. `programs` are the folders on PATH.
+def suggest(
+    records: Iterable[Record], policy: Policy, runs_outside: Callable[[str], bool]
+) -> Suggestions:
+    """Judged by today's policy.
 
     Sandboxed code chooses what gets refused, so nothing that a rule shuts on purpose is suggested.
     """
@@ -49,7 +52,7 @@ def suggest(records: Iterable[Record], policy: Policy, programs: Sequence[str]) 
             _add_host(found, policy, subject, count)
     for action in ("read", "write"):
         subjects = {s: count for (a, s), count in refusals.items() if a == action}
-        _add_paths(found, policy.files, action, subjects, programs)
+        _add_paths(found, policy.files, action, subjects, runs_outside)
     for narrow in list(found.additions):
         if wide := next((other for other in found.additions if _covers(other, narrow)), None):
             found.additions[wide] += found.additions.pop(narrow)
@@ -68,7 +71,7 @@ def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> N
         host, port = parse_authority(subject)
     except ValueError:  # a request that named no host, which no entry could allow
         return
-    decision = policy.network.decide(host, port or 443)
+    decision = without_open_port(policy.network.decide(host, port or 443))
     if decision.allowed or host.endswith(".invalid"):
         return
     if decision.grantable and not decision.asks:
@@ -82,12 +85,12 @@ def _add_paths(
     files: FileRules,
     action: str,
     subjects: dict[str, int],
-    programs: Sequence[str],
+    runs_outside: Callable[[str], bool],
 ) -> None:
     def risk(path: str) -> str:
         if is_shared(path, files.home):
             return "it would open a folder that much else uses"
-        if action == "write" and any(inside(p, path) or inside(path, p) for p in programs):
+        if action == "write" and runs_outside(path):
             return "programs there run outside the sandbox"
         return ""
 

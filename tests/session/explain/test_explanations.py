@@ -116,6 +116,7 @@ def test_a_files_name_cannot_drive_the_terminal(world):
 
 
 def test_a_path_is_read_from_where_the_line_went(world):
+    world.settings("user", {"pinfold": {"broker": False}})  # which knows the path
     assert "write ~/work/x:" in told(world, "mkdir sub && cd sub && touch ../../x")
     assert told(world, 'cd "$(dirname ~/x)" && touch ../x') == ""
 

@@ -1,0 +1,79 @@
+"""Gathers the writes that the judge refuses, for the results of the commands that are running."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+from sandbox_core.host.symptoms import INCIDENTAL_WRITES
+from sandbox_core.policy.decision import Decision
+
+MAX_KEPT = 200
+MAX_IN_A_FOLDER = 10  # so that a loop over one folder leaves room for the write that mattered
+
+
+class RefusedWrite(NamedTuple):
+    """With a `decision`, the judge has logged it and left a note. Otherwise a rule refused it."""
+
+    path: str
+    error: int  # 0 if the command saw none, as with a draft
+    decision: Decision | None = None
+
+
+def is_incidental(path: str) -> bool:
+    return bool(_incidental().search(path))
+
+
+@cache
+def _incidental() -> re.Pattern[str]:
+    return re.compile(f"/(?:{'|'.join(INCIDENTAL_WRITES.values())})$")
+
+
+class Batch:
+    """What was refused while one command ran."""
+
+    def __init__(self, command: str = "") -> None:
+        self.command = command
+        self.writes: dict[RefusedWrite, None] = {}
+        self._folders: Counter[str] = Counter()
+
+    def add(self, write: RefusedWrite) -> None:
+        folder, name = os.path.split(write.path)
+        is_full = len(self.writes) >= MAX_KEPT or self._folders[folder] >= MAX_IN_A_FOLDER
+        if is_full or write in self.writes:
+            return
+        if write.decision or name in self.command or not is_incidental(write.path):
+            self.writes[write] = None
+            self._folders[folder] += 1
+
+
+class RefusedWrites:
+    """Thread-safe. What a job meets between two commands goes to the second."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: list[Batch] = []
+        self._between = Batch()
+
+    def add(self, write: RefusedWrite) -> None:
+        with self._lock:
+            for batch in self._open or (self._between,):
+                batch.add(write)
+
+    def begin(self, command: str) -> Callable[[], tuple[RefusedWrite, ...]]:
+        """Call what it returns once, when the command has ended."""
+        with self._lock:
+            batch, self._between = self._between, Batch()
+            batch.command = command
+            self._open.append(batch)
+        return partial(self._end, batch)
+
+    def _end(self, batch: Batch) -> tuple[RefusedWrite, ...]:
+        with self._lock:
+            self._open.remove(batch)
+        return tuple(batch.writes)

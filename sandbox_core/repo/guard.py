@@ -18,12 +18,14 @@ from sandbox_core.policy.patterns import join
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.checks.stale import StaleFiles
 from sandbox_core.repo.checks.unguarded import Unguarded
+from sandbox_core.repo.checks.worktree_removal import refuse_unless_whole
 from sandbox_core.repo.discovery.git_survey import Survey
 from sandbox_core.repo.overlay.git_view import GitView, Viewer
 from sandbox_core.repo.overlay.packed_refs import RedirectWatch
 from sandbox_core.repo.overlay.stand_ins import Hidden
 from sandbox_core.repo.rules import access
 from sandbox_core.repo.rules.ignored import ignored_rules
+from sandbox_core.repo.rules.lfs import lfs_rules
 from sandbox_core.repo.rules.locks import locks, tool_locks
 from sandbox_core.repo.rules.picture import Picture, Terms
 
@@ -58,6 +60,7 @@ class GitGuard:
         self._unguarded, self._has_begun = Unguarded(folder), False
         self._notes: list[str] = []  # waiting for the next settle()
         self._tidying = self._starting = False
+        self._command = ""
 
     @property
     def stale(self) -> bool:
@@ -79,7 +82,7 @@ class GitGuard:
 
     def expect(self, policy: Policy, command: str) -> None:
         """Before a command's rules(). Its text only chooses conveniences, and opens nothing."""
-        self._starting = True
+        self._starting, self._command = True, command
         # Any script may stash or clean, so that is what a command is taken to do by default.
         self._tidying = bool(_TIDYING.search(command) or not _LISTING.search(command))
         if policy.git_access == "ticket" and self._place.common_dir:
@@ -104,10 +107,12 @@ class GitGuard:
         if terms.hide_ignored and self._ignored is None:
             self._ignored = ignored_rules(place)
         own = sorted({folder for folder in (place.git_dir, place.common_dir) if folder})
+        can_push = terms.access == "full"
         rules = (
             *access.openings(place, terms.access),
             *access.limits(place, terms.access, survey),
             *locks(place, survey, terms.writable, brokered),
+            *(lfs_rules(survey, terms.writable, brokered) if can_push else ()),
             *tool_locks(survey, own, markers),
             *(self._ignored or () if terms.hide_ignored else ()),
         )
@@ -134,6 +139,8 @@ class GitGuard:
         picture, files = self._picture, self._files(policy)
         assert picture is not None, "rules() comes first"
         starting, self._starting = self._starting, False
+        if starting and not picture.brokered:
+            refuse_unless_whole(self._command, picture.survey)
         if idle:
             if not picture.brokered:
                 self._unguarded.begin(self.paths)

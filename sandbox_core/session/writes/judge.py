@@ -15,20 +15,22 @@ from sandbox_core.confine.backend import Broker
 from sandbox_core.confine.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
 from sandbox_core.fs import atomic
 from sandbox_core.fs.faults import describe
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.repo.checks.git_paths import LOCKS, Role
 from sandbox_core.session.held.copy import HOOKS, PLAIN
 from sandbox_core.session.held.store import Store
-from sandbox_core.session.writes import moves
+from sandbox_core.session.writes import moves, worktrees
 from sandbox_core.session.writes.checked_writes import CheckedWrites
 from sandbox_core.session.writes.held_writes import HeldWrites
+from sandbox_core.session.writes.refused import RefusedWrite, RefusedWrites
 from sandbox_core.session.writes.terms import Failure, Refusal, Terms
 
-_RULE = Origin(Scope.BUILTIN, "nothing that a command writes may run outside the sandbox")
+_BY_A_RULE = (errno.EROFS, errno.EBUSY)
 _MAKES = ("create", "mkdir", "mknod", "symlink", "link")
 _REMOVES = ("unlink", "rmdir")
 _STREAMS = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK)
@@ -46,7 +48,7 @@ class Route(NamedTuple):
 
 
 class WriteJudge:
-    """`report` gets each refusal that the command's output could not explain."""
+    """`report` gets each refusal that no rule accounts for, and `refused` every one."""
 
     def __init__(
         self, place: Place, workshop: Path, store: Store, report: Callable[[Decision], None]
@@ -54,7 +56,9 @@ class WriteJudge:
         self.terms: Terms  # set before the first command starts
         self.broker: Broker
         self._place, self._store, self._report = place, store, report
+        self._workshop = real_path(workshop)
         self._made: set[str] = set()  # by commands, under a name that a wildcard hides
+        self.refused = RefusedWrites()
         self.held = HeldWrites(place, store, lambda: self.terms, self.show)
         self.checked = CheckedWrites(workshop, store, self.held, self._made.__contains__)
 
@@ -65,15 +69,18 @@ class WriteJudge:
             with self._store.locked():
                 verdict = self._decide(terms, question, content)
         except Refusal as refusal:
-            self._refuse(refusal.action, refusal.path, refusal.reason, refusal.fix)
+            self._refuse(question, refusal)
             return Verdict(FAIL, refusal.error)
         except Failure as failure:
+            is_probe = inside(question.path, self._workshop)  # of the sandbox, as it starts
+            if failure.error in _BY_A_RULE and question.action != "enter" and not is_probe:
+                self.refused.add(RefusedWrite(failure.path or question.path, failure.error))
             return Verdict(FAIL, failure.error)
         except (OSError, PinfoldError) as error:
             log.failure("a write could not be judged", error)
             cause = getattr(error, "strerror", None) or describe(error)
             fix = "If it is held changes that are in the way, see `pinfold changes`."
-            self._refuse("write", question.path, cause.rstrip("."), fix)
+            self._refuse(question, Refusal("write", question.path, cause.rstrip("."), fix))
             return Verdict(FAIL, getattr(error, "errno", None) or errno.EIO)
         log.debug("the broker asked about a %s: %s", question.action, verdict.how)
         verdict.doubted = tuple(terms.git.added_ways - known)
@@ -88,11 +95,20 @@ class WriteJudge:
         if self.terms.plan.files.held_root(folder):
             self(Question("enter", folder, stat.S_IFDIR))
 
-    def _refuse(self, action: str, path: str, reason: str, fix: str) -> None:
-        self._report(Decision(False, action, tilde(path, self._place.home), reason, _RULE, (fix,)))
+    def _refuse(self, question: Question, refusal: Refusal) -> None:
+        subject, rule = tilde(refusal.path, self._place.home), refusal.rule
+        decision = Decision(False, refusal.action, subject, refusal.reason, rule, (refusal.fix,))
+        error = 0 if question.action == "submit" else refusal.error
+        self.refused.add(RefusedWrite(refusal.path, error, decision))
+        self._report(decision)
 
     def _decide(self, terms: Terms, question: Question, content: int) -> Verdict:
         action, path = question.action, question.path
+        if action == "displace":
+            raise moves.displacing(path, tilde(question.other, self._place.home) or "it")
+        if action == "dismantle":
+            worktrees.check_removal(terms, self.held, self.checked, path, question.other)
+            return Verdict(GO)
         if action == "remount" or os.path.basename(path) in LOCKS:
             if self._store.copies:  # git is about to look, and must not find a copy out of date
                 self._store.sync(terms.plan.files)
@@ -135,13 +151,13 @@ class WriteJudge:
             return Route()
         root = plan.files.held_root(path) if access != "write" else None
         if access != "write" and not (root or self._is_spared(terms, question)):
-            raise Failure(errno.EROFS)
+            raise Failure(errno.EROFS, path)
         if path.endswith(atomic.DRAFT) or (
             question.kind and path in plan.links and root in (None, path)
         ):
-            raise Failure(errno.EBUSY)
+            raise Failure(errno.EBUSY, path)
         if not (root or question.kind) and plan.files.held_root(_above(path)):
-            raise Failure(errno.EROFS)  # an exception, which only a mount can open
+            raise Failure(errno.EROFS, path)  # an exception, which only a mount can open
         copy = self._store.covering(path)
         if copy and any(inside(path, copy.root + below) for below in copy.skipped):
             copy = None
@@ -201,7 +217,8 @@ class WriteJudge:
         if question.action == "exchange" or kind != stat.S_IFREG:
             pairs = [(old, new, kind), (new, old, question.kind)]
             if any(each.root == p or each.is_ruled for each, p in ((source, old), (target, new))):
-                raise Failure(errno.EBUSY if question.kind or source.root == old else errno.EXDEV)
+                is_busy = question.kind or source.root == old
+                raise Failure(errno.EBUSY if is_busy else errno.EXDEV, old if source.root else new)
             if any(each.root or each.role not in (None, Role.REMOTE) for each in (source, target)):
                 raise Failure(errno.EXDEV)  # `mv` then copies it, and each file is judged
             for each in pairs[: 1 + (question.action == "exchange")]:

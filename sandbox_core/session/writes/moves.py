@@ -10,11 +10,12 @@ from collections.abc import Iterator
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import follow
+from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import ANY_DEPTH, inside, join
+from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, tilde
 from sandbox_core.session.held.store import Store
-from sandbox_core.session.writes.terms import Failure, Refusal, Terms
+from sandbox_core.session.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
 
 _GITS_PROBE = re.compile(r"t[A-Za-z0-9]{6}")  # `git init` finds out whether links work
 
@@ -43,12 +44,14 @@ def check(terms: Terms, store: Store, leaning: set[str], old: str, new: str, kin
     if kind != stat.S_IFDIR:
         return
     files = terms.plan.files
-    if any(_is_protected(files, path) for path in _named_below(files, old, old)):
-        raise Failure(errno.EBUSY)
+    if any(_is_protected(files, path) for path in named_below(files, old, old)):
+        raise Failure(errno.EBUSY, old)
+    for socket in sockets_in(old):
+        raise displacing(old, tilde(socket, files.home))
     if any(inside(copy.root, old) for copy in store.copies):
         fix = "Ask the user to run `pinfold accept` or `pinfold reject` first."
         raise Refusal("move", old, "changes are held in it", fix)
-    for path in _named_below(files, old, new):
+    for path in named_below(files, old, new):
         is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
@@ -56,6 +59,11 @@ def check(terms: Terms, store: Store, leaning: set[str], old: str, new: str, kin
         raise Failure(errno.EXDEV)
     terms.git.added_ways.update(new + way[len(old) :] for way in terms.git.ways if inside(way, old))
     leaning.update([new + path[len(old) :] for path in leaning if inside(path, old)])
+
+
+def displacing(path: str, socket: str) -> Refusal:
+    reason = f"a program outside the sandbox listens on {socket}"
+    return Refusal("remove or replace", path, reason, HOST_SOCKETS.way_out, rule=HOST_SOCKETS)
 
 
 def is_refused_below(terms: Terms, *folders: str) -> bool:
@@ -81,7 +89,7 @@ def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str)
     return os.path.dirname(old) != os.path.dirname(new) and any(inside(p, old) for p in relative)
 
 
-def _named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
+def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
     """What is in `folder` on the way to a protected name, spelled as if the folder were `at`."""
     rules = [rule for rule in _denials(files) if rule.pattern.reaches_into(at)]
     if not rules:
@@ -94,7 +102,7 @@ def _named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
         if any(r.pattern.names(path) for r in rules) or any(p.reaches_into(path) for p in fixed):
             yield path
         if is_folder:
-            yield from _named_below(files, join(folder, name), path)
+            yield from named_below(files, join(folder, name), path)
 
 
 def _denials(files: FileRules) -> list[PathRule]:

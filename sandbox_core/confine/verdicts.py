@@ -28,6 +28,8 @@ class Question:
                        file that is being renamed, or of a draft
     enter              a process is about to make it its folder
     vacate             it could not be removed, since it is not empty
+    displace           it is a socket of the host's, or the lock of `other`, and is to be refused
+    dismantle          `git worktree remove`, given `other`, is about to begin with it
     remount            the copy is not mounted there
     """
 

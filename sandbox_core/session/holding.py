@@ -32,6 +32,7 @@ class Holding:
         self._place = place
         self._store = Store(place)
         self._judge = WriteJudge(place, folder, self._store, report)
+        self.refused_writes = self._judge.refused
         self._placeholders = Placeholders(place)
         self._broker: Broker | None = None
         self._files: FileRules | None = None  # as commands last had them

@@ -26,6 +26,7 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, l
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.reachable import devices, sockets, unreachable
+from sandbox_core.session.socket_rules import socket_rules
 
 _MARKERS = (".git", "HEAD")
 _SETTINGS = (".claude", ".mcp.json")
@@ -159,7 +160,8 @@ class Planner:
         git_rules = self.guard.rules(settings, markers, held, brokered)
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(own_rules, settings, masking, public, scratch, self._place.temp[0])
-        files = memo(_joined, settings.files, own, git_rules, self._repositories.settings)
+        theirs = socket_rules(settings.files) if REMAPS and not brokered else ()
+        files = memo(_joined, settings.files, own, git_rules, self._repositories.settings, theirs)
         listed = memo(_socket_patterns, settings)
         faults = self._repositories.faults
         findings = self._survey.take(files, listed, faults)

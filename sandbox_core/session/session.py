@@ -33,6 +33,7 @@ from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.running_sandbox import RunningSandbox
 from sandbox_core.session.watch_thread import WatchThread
+from sandbox_core.session.writes.refused import RefusedWrite
 from sandbox_core.session.writes.terms import Terms
 
 _MAX_REFUSALS = 20
@@ -45,6 +46,8 @@ class Outcome:
     status: int  # negative for a signal
     refusals: tuple[Decision, ...] = ()  # of connections, by anything in the sandbox meanwhile
     notes: tuple[str, ...] = ()  # to be printed as they are
+    writes: tuple[RefusedWrite, ...] = ()  # that the broker refused meanwhile
+    brokered: bool = False
 
 
 class Job:
@@ -52,6 +55,8 @@ class Job:
         self.label = label
         self.process: Command
         self.fault = ""  # why pinfold stopped the sandbox, if it did
+        self.end_writes: Callable[[], tuple[RefusedWrite, ...]] = tuple
+        self.brokered = False
         self._finish = finish
         self._refusals: dict[Decision, None] = {}
 
@@ -66,7 +71,8 @@ class Job:
         status = self.process.wait()
         notes = self._finish(self, status)
         status, met = self.process.conclude(status)
-        return Outcome(status, tuple(self._refusals), (*notes, *met))
+        refusals, writes = tuple(self._refusals), self.end_writes()
+        return Outcome(status, refusals, (*notes, *met), writes, self.brokered)
 
 
 class Session:
@@ -96,7 +102,7 @@ class Session:
         self._lock = threading.RLock()
         self._running: RunningSandbox | None = None
         self._jobs: dict[Job, None] = {}  # oldest first
-        self._mentioned: set[Decision] = set()
+        self._mentioned: set[object] = set()
         self._closed = False
         self._fault = ""  # one that no job's result has carried
         self._watch_thread = WatchThread(
@@ -149,12 +155,12 @@ class Session:
         """The existing paths in `folder` that some rule names."""
         return sorted(path for path in self._look().findings.places if inside(path, folder))
 
-    def first_mention(self, decision: Decision) -> bool:
+    def first_mention(self, note: object) -> bool:
         with self._lock:
             if len(self._mentioned) >= _MAX_MENTIONED:
                 self._mentioned.clear()
-            first = decision not in self._mentioned
-            self._mentioned.add(decision)
+            first = note not in self._mentioned
+            self._mentioned.add(note)
         return first
 
     def stand_in(self, path: str) -> str | None:
@@ -239,6 +245,8 @@ class Session:
             variables = command_environment(environ, state, self.place, proxy, git_config)
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
             job = Job(label, partial(self._finish, running))
+            job.end_writes = self._live.holding.refused_writes.begin(label)
+            job.brokered = not self._live.holding.why_off
             self._jobs[job] = None
             self.asker.command_starts()
             self._set_busy(True)
@@ -246,6 +254,7 @@ class Session:
                 job.process = running.monitor.spawn(argv, variables, cwd, fds, label)
             except BaseException:
                 del self._jobs[job]
+                job.end_writes()
                 raise
         return job
 

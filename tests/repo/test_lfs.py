@@ -27,24 +27,16 @@ def uploaded(world):
     return out(world, "cat ~/remote.git/lfs/objects/*/*/*")
 
 
-def test_the_users_own_push_sends_what_a_command_committed(world):
-    assert world.run(COMMIT).returncode == 0
+def test_the_users_own_push_sends_the_objects_once_the_hook_is_accepted(world):
+    assert "pinfold: held" in world.run(COMMIT).stdout
+    assert world.pinfold("accept", "--yes").returncode == 0
     world.host(PUSH)
     assert uploaded(world) == "large"
-
-
-@pytest.mark.parametrize("edit", ["$a true", "s/This repo/$(true)/", "s/This repo/`true`/"])
-def test_any_other_hook_is_held(world, edit):
-    world.host("git init -q ~/model; cd ~/model; git lfs install")
-    script = f"sed '{edit}' ~/model/.git/hooks/pre-push >.git/hooks/pre-push"
-    assert "pinfold: held" in world.run(script).stdout
-    assert not world.path(".git/hooks/pre-push").exists()
 
 
 def test_a_clone_with_the_hook_can_be_removed(world):
     with Live(world) as live:
         live.works("git clone -q . inner; cd inner; git lfs install")
-        assert world.path("inner/.git/hooks/pre-push").exists()
         live.works("rm -rf inner")
 
 

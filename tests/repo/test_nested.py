@@ -173,4 +173,4 @@ def test_git_lfs_pushes_its_objects_with_held_hooks(world):
         live.works("git lfs install --local; git lfs track '*.bin'; echo large >a.bin")
         live.works("git add .gitattributes a.bin; git commit -qm a; git push -q origin main")
     assert out(world, "cat ~/remote.git/lfs/objects/*/*/*") == "large"
-    assert not world.path(".git/hooks/post-commit").exists()
+    assert not world.path(".git/hooks/pre-push").exists()

@@ -10,16 +10,31 @@ import threading
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
+from sandbox_core.session.explain.account import explain
 from sandbox_core.session.session import Session
 
 
 def run(session, script):
+    outcome, output = _outcome(session, script)
+    return {"status": outcome.status, "output": output, "notes": outcome.notes}
+
+
+def _outcome(session, script):
     with open(os.devnull) as nothing, tempfile.TemporaryFile("w+", errors="replace") as output:
         fds = (nothing.fileno(), output.fileno(), output.fileno())
         job = session.start(["bash", "-c", script], os.environ, os.getcwd(), fds, label=script)
         outcome = job.wait()
         output.seek(0)
-        return {"status": outcome.status, "output": output.read(), "notes": outcome.notes}
+        return outcome, output.read()
+
+
+def told(session, script):
+    """The lines that would follow its output, and the refusals that the session was given."""
+    given = []
+    session.refused = given.append
+    outcome, output = _outcome(session, script)
+    lines = explain(session, script, output, os.getcwd(), outcome)
+    return "\n".join(lines), [decision.subject for decision in given]
 
 
 def judge(session, action, paths):

@@ -26,6 +26,7 @@ from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
 from sandbox_core.session.link_judge import judge
+from sandbox_core.session.explain.safe_fixes import without_open_port
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -104,7 +105,7 @@ def _on_host(session: Session, target: str) -> Decision:
     rules = session.policy().network
     if port is None and is_loopback(host):
         raise PinfoldError("a service on this machine is judged by its port: localhost:5432.")
-    return judge_host(rules, host, port or 443, addresses_of)
+    return without_open_port(judge_host(rules, host, port or 443, addresses_of))
 
 
 def _on_command(session: Session, line: str, cwd: str) -> Decision:

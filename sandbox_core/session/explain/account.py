@@ -9,6 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.limits import Limits
 from sandbox_core.policy.shell_intent import last_folder
 from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
@@ -31,13 +32,10 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
     try:
         found = _found(session, command, output, cwd, outcome)
         advice = hints(session, command, output, outcome.status)
-        advice += (
-            limit_hints(session.settings().limits, command, output, outcome.status, outcome.notes)
-            if output
-            else ()
-        )
+        limits = session.settings().limits if output else Limits()
+        met = limit_hints(limits, command, output, outcome.status, outcome.notes)
     except (PinfoldError, OSError):  # the next call says what is wrong; this one has its result
-        found, advice = [], []
+        found, advice, met = [], [], []
     for decision in found[:MAX_LOGGED]:
         session.audit.decision(decision)
 
@@ -61,7 +59,7 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
         lines.append(f"pinfold: {more} more {refusals} in `pinfold log`.")
     fixes = [fix for decision in heeded for fix in decision.fixes]
     new = (text for text in advice if not any(map(text.endswith, fixes)) and is_due(text))
-    return [*lines, *(printable(f"pinfold: {text}") for text in new), *notes]
+    return [*lines, *(printable(f"pinfold: {text}") for text in new), *met, *notes]
 
 
 def _found(

@@ -10,6 +10,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.patterns import depth_of, inside, join, lineage
 from sandbox_core.session.explain.masked_secrets import offering_a_mask
+from sandbox_core.session.explain.safe_fixes import without_way_out
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -39,8 +40,9 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
         return replace(decision, fixes=(fix, *filter(None, [lock.way_out])), grantable=False)
     if masking := offering_a_mask(session, decision, path):
         return masking
-    if decision.action != "write" or os.path.lexists(target := real_path(path)):
-        return decision
+    target = real = real_path(path)
+    if decision.action != "write" or os.path.lexists(real):
+        return without_way_out(session, decision, real, real)
     # A new name needs its folder. In a shared one, the first new name below it is enough.
     for folder in list(lineage(target))[1:]:
         if os.path.lexists(folder):
@@ -49,4 +51,5 @@ def with_narrowest_fix(session: Session, decision: Decision, path: str) -> Decis
             break
         if not is_shared(folder, session.place.home):
             target = folder
-    return replace(decision, fixes=policy.files.grant_fixes("write", target))
+    decision = replace(decision, fixes=policy.files.grant_fixes("write", target))
+    return without_way_out(session, decision, real, target)

@@ -131,6 +131,10 @@ class Caller:
     def program(self) -> str:
         return self._field(b"Name").decode(errors="replace")
 
+    def arguments(self) -> bytes:
+        file = self.keep(os.open(f"{self.thread}/cmdline", os.O_RDONLY, dir_fd=self._proc))
+        return os.read(file, 2 * PATH_MAX)
+
     def terminal(self) -> int:
         """A handle on what /dev/tty means to the caller."""
         stat = self.keep(os.open(f"{self.thread}/stat", os.O_RDONLY, dir_fd=self._proc))

@@ -14,8 +14,10 @@ from sandbox_core.confine.linux import rlimits, syscalls
 from sandbox_core.confine.linux.broker import resolving
 from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
 from sandbox_core.confine.linux.broker.drafts import Drafts, pour
+from sandbox_core.confine.linux.broker.host_sockets import HostSockets
 from sandbox_core.confine.linux.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.confine.linux.broker.screen import Screen
+from sandbox_core.confine.linux.broker.worktree_removal import WorktreeRemoval
 from sandbox_core.confine.linux.syscalls import (
     AT_EMPTY_PATH,
     AT_FDCWD,
@@ -47,6 +49,7 @@ class Operations:
         self.screen = Screen(({}, [], "", "", frozenset()))
         self.drafts = Drafts(caller.own_fds, self._submit)
         self._caller, self._ask = caller, ask
+        self._sockets, self._worktrees = HostSockets(caller, ask), WorktreeRemoval(caller, ask)
 
     def open(self, start: int, address: int, flags: int, mode: int) -> Opened:
         caller, text = self._caller, self._caller.text(address)
@@ -76,6 +79,8 @@ class Operations:
             raise failure(errno.EISDIR)
         only_reads = kind and not flags & (os.O_ACCMODE | os.O_TRUNC)
         fails = kind in (stat.S_IFDIR, stat.S_IFLNK)
+        if kind == stat.S_IFREG and not (only_reads or exclusive):
+            self._sockets.guard(entry, kind)
         if not (only_reads or fails or self._is_ordinary(entry)):
             return self._open_judged(entry, kind, flags, mode)
         if kind and exclusive:
@@ -90,6 +95,7 @@ class Operations:
         if (kind := stat.S_IFMT(found.st_mode)) != stat.S_IFREG:
             raise failure(errno.EISDIR if kind == stat.S_IFDIR else errno.EINVAL)
         rlimits.check_growth(self._caller.thread, found.st_size, length)
+        self._sockets.guard(entry, kind)
         if self._is_ordinary(entry):
             fd = self._reopen(entry, os.O_WRONLY)[0]
         else:
@@ -132,6 +138,8 @@ class Operations:
         if flags & ~AT_REMOVEDIR:
             raise failure(errno.EINVAL)
         entry = self._locate(start, address)
+        self._worktrees.guard(entry)
+        self._sockets.guard(entry, 0 if flags else entry.kind())
         if flags:
             self._rmdir(entry)
         elif self.screen.passes(entry.folder, entry.name):
@@ -147,6 +155,7 @@ class Operations:
         pinned = old.pin(caller)
         new, found = self._locate(new_start, new_address), os.fstat(pinned)
         is_link = stat.S_ISLNK(found.st_mode)
+        self._sockets.guard(old, stat.S_IFMT(found.st_mode))
         if is_link or not (self._is_ordinary(old) and self.screen.passes(new.folder, new.name)):
             source = old.path if found.st_nlink else ""
             self._judge("link", new, other=source, other_kind=stat.S_IFMT(found.st_mode))
@@ -161,6 +170,8 @@ class Operations:
         if flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE):
             raise failure(errno.EINVAL)
         kind = 0 if old.name in _DOTS or new.name in _DOTS else kind
+        self._sockets.guard(old, kind)
+        self._sockets.guard(new, new.kind() if kind and not flags & RENAME_NOREPLACE else 0)
         simple = kind == stat.S_IFREG and not flags & RENAME_EXCHANGE
         if kind and not (simple and passes(old.folder, old.name) and passes(new.folder, new.name)):
             if flags & RENAME_NOREPLACE and new.kind():
@@ -195,6 +206,8 @@ class Operations:
                 name = _AF_UNIX + os.fsencode(entry.name + entry.slash)
         try:
             syscalls.call("bind", socket, name, len(name))
+            if text:
+                self._sockets.bound(entry)
         finally:
             os.chdir("/")
 
@@ -312,6 +325,7 @@ class Operations:
         return fd, flags, stat.S_ISCHR(found.st_mode) and not os.isatty(fd)
 
     def _chmod(self, entry: Entry, mode: int) -> None:
+        self._sockets.guard(entry, entry.kind())
         if not self._is_ordinary(entry):
             entry = self._judge("chmod", entry)[1]
         os.chmod(str(entry.pin(self._caller)), mode & 0o7777, dir_fd=self._caller.own_fds)

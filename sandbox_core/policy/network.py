@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.hosts import HostPattern, as_address, authority
 from sandbox_core.policy.origin import Origin, Scope
 
+if TYPE_CHECKING:
+    from sandbox_core.policy.requests.rules import RequestRule
+
 NetworkMode = Literal["custom", "blocked", "allowed"]
+MAX_REASON = 300
 WEB_PORTS = (80, 443)
 
 
 class HostRule(NamedTuple):
     pattern: HostPattern
     origin: Origin
+    reach: Literal["listed", "narrow", "whole"] = "listed"  # a narrow one opens some requests
+    reason: str = ""  # its author's, for a denial or a question
 
 
 def is_loopback(host: str) -> bool:
@@ -29,6 +35,7 @@ class NetworkRules:
     allow: tuple[HostRule, ...] = ()
     deny: tuple[HostRule, ...] = ()
     ask: tuple[HostRule, ...] = ()  # shut until granted, whatever else allows them
+    requests: tuple[RequestRule, ...] = ()
     mode: NetworkMode = "custom"
     mode_origin: Origin | None = None
     lock: Origin | None = None  # the setting that forbids asking for more hosts
@@ -42,7 +49,7 @@ class NetworkRules:
         subject = authority(host, None if port in WEB_PORTS and not is_loopback(host) else port)
         if denial := self.denial(host, port):
             fix = "No grant opens it. To allow it, ask the user to remove that rule."
-            return _refusal(subject, "it is denied", denial.origin, fix)
+            return _refusal(subject, _because("it is denied", denial), denial.origin, fix)
         if self.mode == "blocked":
             fix = 'To allow it, ask the user to set pinfold.networkMode to "custom".'
             return _refusal(subject, "the network is blocked", self.mode_origin, fix)
@@ -50,7 +57,7 @@ class NetworkRules:
         granted = listed and listed.origin.scope is Scope.GRANT
         ask = next((rule for rule in self.ask if rule.pattern.matches(host, port)), None)
         if ask and not granted:
-            return self._unlisted(subject, "it needs the user's yes", ask.origin)
+            return self._unlisted(subject, _because("it needs the user's yes", ask), ask.origin)
         if self.names_only and as_address(host) is not None and not is_loopback(host):
             named = (rule for rule in self.allow if not rule.pattern.wild)
             if not any(rule.pattern.matches(host, port) for rule in named):
@@ -64,16 +71,29 @@ class NetworkRules:
             return Decision(True, "reach", subject, "the network is open", self.mode_origin)
         return self._unlisted(subject, "it is not on the allow list")
 
+    def about(self, host: str, port: int | None) -> list[RequestRule]:
+        """The rules on its requests. Narrow allow rules count unless one opens the whole host."""
+        found = [rule for rule in self.requests if rule.match.names(host, port)]
+        if found and any(r.reach == "whole" and covers(r.pattern, host, port) for r in self.allow):
+            return [rule for rule in found if rule.effect != "allow"]
+        return found
+
+    def judged_hosts(self) -> tuple[HostPattern, ...]:
+        return tuple(dict.fromkeys(host for rule in self.requests for host in rule.match.hosts))
+
+    def narrowed_by(self, host: str, port: int | None) -> Origin | None:
+        return next((r.origin for r in self.about(host, port) if r.effect == "allow"), None)
+
     def denial(self, host: str, port: int | None) -> HostRule | None:
         """The deny rule that covers it. Ask this of each address that a name resolves to, too."""
         for rule in self.deny:
-            if (port is not None or rule.pattern.port is None) and _covers(rule, host, port):
+            if (port is not None or rule.pattern.port is None) and covers(rule.pattern, host, port):
                 return rule
         return None
 
     def listing(self, host: str, port: int | None) -> HostRule | None:
         """The allow rule that covers it, a grant first. This machine opens only port by port."""
-        rules = [rule for rule in self.allow if _covers(rule, host, port)]
+        rules = [rule for rule in self.allow if covers(rule.pattern, host, port)]
         if is_loopback(host):
             rules = [r for r in rules if r.pattern.port and not r.pattern.wild]
         return max(rules, key=lambda rule: rule.origin.scope is Scope.GRANT, default=None)
@@ -95,7 +115,11 @@ def _refusal(subject: str, reason: str, origin: Origin | None, fix: str) -> Deci
     return Decision(False, "reach", subject, reason, origin, (way_out or fix,))
 
 
-def _covers(rule: HostRule, host: str, port: int | None) -> bool:
+def _because(reason: str, rule: HostRule) -> str:
+    return f"{reason}: {rule.reason}" if rule.reason else reason
+
+
+def covers(pattern: HostPattern, host: str, port: int | None) -> bool:
     """All the spellings of this machine are one host."""
-    same_machine = is_loopback(host) and is_loopback(rule.pattern.host)
-    return rule.pattern.matches(rule.pattern.host if same_machine else host, port)
+    same_machine = is_loopback(host) and is_loopback(pattern.host)
+    return pattern.matches(pattern.host if same_machine else host, port)

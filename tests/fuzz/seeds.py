@@ -24,6 +24,9 @@ _REQUESTS = [
 _HTTP_WORDS = [b"\r\n", b"Transfer-Encoding: chunked\r\n", b"Host: b\r\n", b"https://", b"[::1]"]
 
 SEEDS = {
+    "request_path": Seeds(
+        [b"\0\2", b"\6\x08\7\3\x1a", b"\0\x1a\x0d\4"], [b"\0", b"\2", b"\x08", b"\x10"]
+    ),
     "hosts": Seeds(
         [b"A.b.test.:443\xff*.test", b"[::ffff:192.0.2.1]:1\xff*", b"a-1.b_c.test\xffa*.*.test:8"],
         _HOST_WORDS,

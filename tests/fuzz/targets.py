@@ -20,8 +20,9 @@ import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import product
 from types import SimpleNamespace
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import h11
 
@@ -43,6 +44,7 @@ from sandbox_core.policy.hosts import HostPattern, as_address, authority, parse_
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, escape, lineage
+from sandbox_core.policy.requests import paths
 from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import plain_commands
@@ -52,6 +54,10 @@ from sandbox_core.repo.formats import gitconfig, index
 from sandbox_core.session.explain import evidence
 from tests.fuzz import references
 
+URL_PIECES = (
+    *("a/", "a", "b", "/", "/b", "A", "%61", "%2562", "%2f", "%252f", "\\", "%5c", ";", ";x"),
+    *(".", "..", "%2e", "%", "%00", "%20", "%3b", "%3f", "%c0%ae", "%ef%bc%8f", "#", "x"),
+)  # fmt: skip
 SECRETS = {b"secret": b"stand-in", b"secret-and-longer": b"x"}
 EXCLUDED = [Entry("deploy *", Origin(Scope.USER, "deploy *"))]
 # A real shell runs lines made of these. They spell no path, and no builtin that acts on anything.
@@ -538,4 +544,23 @@ def javascript_regex(data):
     if (expected := references.spans_by_node(pattern, text)) is None:
         return False
     assert [[*match.span(1)] for match in matches if match[1]] == expected
+    return True
+
+
+def request_path(data):
+    """However a server reads a path that the rules take, they have judged that reading."""
+    path = "/" + "".join(URL_PIECES[byte % len(URL_PIECES)] for byte in data[:12])
+    if (found := _outcome(paths.readings, path, refusals=(ValueError,))) is ValueError:
+        return False
+    denial, opening = paths.UrlPattern.parse("/a/b"), paths.UrlPattern.parse("/a/*")
+    for decodings, slashes, parameters in product(range(1, 4), ("/", "\\"), ("", ";[^/]*")):
+        text = path
+        for _ in range(decodings):
+            text = unquote(text)
+        text = re.sub(parameters, "", text.replace(slashes, "/")).lower()
+        served = posixpath.normpath("/" + text.lstrip("/"))
+        if f"{served}/".startswith("/a/b/"):
+            assert any(map(denial.takes_in, found))
+        if all(map(opening.opens, found)):
+            assert re.fullmatch("/a/[^/]+", served)
     return True

@@ -67,6 +67,27 @@ def compare(world: World, srt: Path, rounds: int) -> None:
         print(f"{title} ({unit}): {figures}", flush=True)
 
 
+def compare_with_tls_ended(net: Network, srt: Path, rounds: int) -> None:
+    world, body = net.world, bytes(200 * MB)
+    net.web(lambda _: body)
+    world.sandbox(network={"allow": [{"domain": "api.test", "access": "read"}]})
+    settings = {
+        "network": {"allowedDomains": ["api.test"], "deniedDomains": [], "tlsTerminate": {}},
+        "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
+    }
+    file = world.write("~/srt.json", json.dumps(settings))
+    fetch = "curl -fsS -o /dev/null -w '%{speed_download}' https://api.test/"
+    rivals = ([*PINFOLD, "run", "--", "sh", "-c"], [str(srt), "--settings", str(file), "-c"])
+    rates: tuple[list[float], ...] = ([], [])
+    for _ in range(rounds):
+        for argv, found in zip(rivals, rates, strict=True):
+            done = world.call([*world.wrapper, *argv, fetch], timeout=600)
+            assert done.returncode == 0, done.stdout
+            found.append(float(done.stdout.split()[-1]) / MB)
+    ours, theirs = map(statistics.median, rates)
+    print(f"download with TLS ended (MB/s): pinfold {ours:.0f}, sandbox-runtime {theirs:.0f}")
+
+
 def footprint(world: World) -> None:
     with Live(world) as live:
         for way in ("tunnel", "http"):
@@ -101,6 +122,7 @@ def main() -> None:
                 assert server.stdout and server.stdout.readline(), "the server did not start"
                 compare(world, options.srt.absolute(), options.rounds)
                 footprint(world)
+            compare_with_tls_ended(net, options.srt.absolute(), options.rounds)
     finally:
         shutil.rmtree(base, ignore_errors=True)
 

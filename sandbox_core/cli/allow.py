@@ -30,19 +30,23 @@ _INSIDE = (
 @click.argument("kind", type=click.Choice(["host", "read", "write"]))
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @click.option("--save", is_flag=True, help="Keep it in the project's local settings.")
-def command(kind: str, targets: tuple[str, ...], save: bool) -> None:
+@click.option("--read-only", is_flag=True, help="Of a host: only GET, HEAD and git fetch.")
+def command(kind: str, targets: tuple[str, ...], save: bool, read_only: bool) -> None:
     """Open a host or a path to this project's running sessions.
 
     \b
     Examples:
       pinfold allow host api.example.com
       pinfold allow host localhost:5432 --save
+      pinfold allow host docs.example.com --read-only
       pinfold allow write ~/reports
     """
     if MARK in os.environ:
         raise PinfoldError(_INSIDE)
     place = Place.find(os.getcwd(), os.environ)
     grants = [grant_requests.parse_grant(kind, target, place.start) for target in targets]
+    if read_only:
+        grants = [grant_requests.for_reads(grant) for grant in grants]
     with Session.temporary(place, os.environ) as session:
         for grant in grants:
             grant_requests.check(session, grant)
@@ -70,5 +74,6 @@ def _tell_sessions(place: Place, grant: Grant) -> int:
     runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
     for folder in runs:
         Additions(folder).grant(grant)
-    event = {"hook_event_name": GRANT, "kind": grant.kind, "target": grant.target}
+    kind = grant_requests.HOST_FOR_READS if grant.read_only else grant.kind
+    event = {"hook_event_name": GRANT, "kind": kind, "target": grant.target}
     return len(runs) + len(running_sessions.tell_sessions(place, event))

@@ -1,4 +1,4 @@
-"""`pinfold why`: the decision on one path, host or command, and the rule behind it."""
+"""`pinfold why`: the decision on one path, host, request or command, and the rule behind it."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
       pinfold why read ~/.aws/credentials
       pinfold why write ../other
       pinfold why host example.com:22
+      pinfold why request POST https://api.example.com/repos/a
       pinfold why command git push
       pinfold why command 'docker ps | head'
     """
@@ -35,7 +36,9 @@ def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
         return
     target, json_last = why_answers.target_in(kind, words)
     if target is None:
-        raise click.UsageError("Give one TARGET. Only a command may be several words.")
+        raise click.UsageError(
+            "Give one TARGET. Only a command may be several words, and a request two."
+        )
     insist_on_outside("why")
     place = Place.find(os.getcwd(), os.environ)
     with Session.temporary(place, os.environ) as session:

@@ -82,10 +82,12 @@ class Gateway:
         with self._lock:
             if rules is self._dialler.rules or rules == self._dialler.rules:
                 return
-            self._dialler.rules = rules
+            before, self._dialler.rules = self._dialler.rules, rules
             for link in self._workers.links():
                 if (target := link.target) and not (now := self._dialler.verdict(*target)).allowed:
                     self._dialler.report(now)
+                    link.cut()
+                elif target and link.is_opaque and _has_new_rules(before, rules, *target[:2]):
                     link.cut()
             self._arrange_publisher(rules)
             if self._listeners:
@@ -173,6 +175,10 @@ class Gateway:
             Tunnel(self._dialler, link, host, port).run()
 
         self._workers.serve(client, serve)
+
+
+def _has_new_rules(before: NetworkRules, now: NetworkRules, host: str, port: int) -> bool:
+    return not set(now.about(host, port)) <= set(before.about(host, port))
 
 
 def _answer(directory: Directory, packet: bytes) -> bytes | None:

@@ -14,6 +14,7 @@ class Link:
     def __init__(self, client: socket.socket) -> None:
         self.client = Stream(client)
         self.target: tuple[str, int, tuple[str, ...]] | None = None  # host, port, addresses
+        self.is_opaque = False  # what passes is no longer read
         self.prefers_socks = False
         self._server: Stream | None = None
         self._lock = threading.Lock()  # a descriptor's number is reused as soon as it is closed

@@ -12,3 +12,9 @@ class Grant(NamedTuple):
 
     kind: GrantKind
     target: str
+    read_only: bool = False  # of a host
+
+
+def read_only_entries(host: str) -> list[dict[str, str]]:
+    """As `sandbox.network.allow` spells it. git fetches with a POST, which changes nothing."""
+    return [{"domain": host, "access": "read"}, {"domain": host, "path": "/**/git-upload-pack"}]

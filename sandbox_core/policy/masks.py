@@ -55,9 +55,10 @@ class AwsPair(NamedTuple):
 
 @dataclass(frozen=True)
 class TlsTermination:
-    """`sandbox.network.tlsTerminate`. By default, TLS ends only where a secret may go."""
+    """`sandbox.network.tlsTerminate`. By default, TLS ends only where it has to."""
 
     everywhere: bool = False
+    judged: tuple[HostPattern, ...] = ()  # the hosts with rules on requests
     exclude: tuple[HostPattern, ...] = ()
     ca_cert: str | None = None
     ca_key: str | None = None

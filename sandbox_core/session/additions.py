@@ -38,7 +38,8 @@ class Additions:
     def revoke(self, *grants: Grant) -> bool:
         """Whether any was there."""
         self.refresh()
-        kept = tuple(grant for grant in self.grants if grant not in grants)
+        named = {grant[:2] for grant in grants}
+        kept = tuple(grant for grant in self.grants if grant[:2] not in named)
         if found := kept != self.grants:
             self._save(kept, self.directories)
         return found
@@ -49,7 +50,7 @@ class Additions:
     def _save(self, grants: tuple[Grant, ...], directories: tuple[str, ...]) -> None:
         stored = {
             "version": VERSION,
-            "grants": [(grant.kind, grant.target) for grant in dict.fromkeys(grants)],
+            "grants": [grant if grant.read_only else grant[:2] for grant in dict.fromkeys(grants)],
             "directories": [*dict.fromkeys(directories)],
         }
         atomic.replace(self._path, json.dumps(stored).encode())

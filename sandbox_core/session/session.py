@@ -96,7 +96,7 @@ class Session:
         self._live = LiveState(place, environ, folder, settings)
         self.audit, self.redact = self._live.audit, self._live.vault.redact
         self.additions, self.notices = self._live.additions, self._live.notices
-        self.one_reading = self._live.one_reading
+        self.one_reading, self.note = self._live.one_reading, self._live.note
         self.refusals = self._live.refusals
         self.asker = Asker()  # to be replaced before the sandbox starts
         self._lock = threading.RLock()

@@ -13,6 +13,7 @@ from sandbox_core.config.settings.record import add_own_items, users_own
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.grants import read_only_entries
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, join, tilde
@@ -24,6 +25,7 @@ WORKSPACE = "pinfold.workspaceRoot"
 WRITABLE = "sandbox.filesystem.allowWrite"
 NETWORK = "pinfold.networkMode"
 HOSTS = "sandbox.network.allowedDomains"
+REGISTRIES = "sandbox.network.allow"
 LOCAL_BINDING = "sandbox.network.allowLocalBinding"
 AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
 UNSANDBOXED = "sandbox.allowUnsandboxedCommands"
@@ -69,9 +71,11 @@ def changes(
     wanted[WRITABLE] = [escape(_spelled(path, place)) for path in wanted.get(WRITABLE, ())]
     wanted[HOSTS] = [_host(host) for host in wanted.get(HOSTS, ())]
     settings = users_own(read_settings(file))
-    for key in (WRITABLE, HOSTS):
+    wanted[REGISTRIES] = [e for h in wanted.get(REGISTRIES, ()) for e in _for_installs(_host(h))]
+    for key in (WRITABLE, HOSTS, REGISTRIES):
         listed = value_at(settings, key) or []
-        wanted[key] = [item for item in dict.fromkeys(wanted[key]) if item not in listed]
+        new = (item for n, item in enumerate(wanted[key]) if item not in wanted[key][:n])
+        wanted[key] = [item for item in new if item not in listed]
     return {k: v for k, v in wanted.items() if v != [] and v != value_at(settings, k)}
 
 
@@ -101,6 +105,12 @@ def without_effect(
         listed = (rule.origin for rule in policy.files.rules if rule.origin.key == WRITABLE)
         notes += (f"writing to the project only, because of {o}." for o in dict.fromkeys(listed))
     return notes
+
+
+def _for_installs(host: str) -> list[dict[str, str]]:
+    """Reads, and the POSTs of `npm audit` and of an index that git fetches."""
+    audit = {"domain": host, "path": "/**/-/npm/v1/security/**"}
+    return [*read_only_entries(host), audit]
 
 
 def _workspace(text: str | None, place: Place) -> str:

@@ -27,9 +27,10 @@ from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.host.write_lock import locked
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.grants import Grant, read_only_entries
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
+from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import escape, lineage, tilde
 from sandbox_core.setup import handover, mirror, prefix
@@ -41,6 +42,7 @@ ENABLED = "pinfold.enabled"
 BUILTIN = "sandbox.enabled"
 CHOSEN = "chosen"  # the user ran `enable` or `disable` here; a session did not do it for them
 _MADE_FILE, _MADE_FOLDER = "made-file", "made-folder"
+REQUESTS = "sandbox.network.allow"
 _GRANT_KEYS = {
     "host": "sandbox.network.allowedDomains",
     "read": "sandbox.filesystem.allowRead",
@@ -144,21 +146,32 @@ def revert(place: Place, file: str) -> None:
         _derived.pop(file, None)
 
 
-def save_grant(place: Place, grant: Grant) -> None:
+def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
     """Add a grant to the user's own lists in the local file."""
     key = _GRANT_KEYS[grant.kind]
     entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
+    entries: list[object] = [entry]
+    if grant.read_only:
+        key, entries = REQUESTS, [*read_only_entries(grant.target)]
+    elif grant.kind == "host":
+        pattern = HostPattern.parse(grant.target)
+        if network.narrowed_by(
+            pattern.host, pattern.port or 443
+        ):  # allowedDomains does not widen it
+            key = REQUESTS
     with editing_local(place) as settings:
-        add_own_items(settings, key, [entry])
+        add_own_items(settings, key, entries)
 
 
 def forget_grant(place: Place, grant: Grant) -> bool:
     """Take it out of the local file, however it is spelled there. Whether it was in it."""
-    key = _GRANT_KEYS[grant.kind]
+    keys = [_GRANT_KEYS[grant.kind], *[REQUESTS] * (grant.kind == "host")]
+    return sum(_forget(place, grant, key) for key in keys) > 0
+
+
+def _forget(place: Place, grant: Grant, key: str) -> bool:
     listed = value_at(users_own(read_settings(place.local_settings)), key)
-    found = (
-        [item for item in listed if _spells(item, grant, place)] if isinstance(listed, list) else []
-    )
+    found = [i for i in listed if _spells(i, grant, place)] if isinstance(listed, list) else []
     if found:
         with editing_local(place) as settings:
             items = container_at(settings, key, list)
@@ -167,6 +180,8 @@ def forget_grant(place: Place, grant: Grant) -> bool:
 
 
 def _spells(item: object, grant: Grant, place: Place) -> bool:
+    if isinstance(item, dict):
+        item = item.get("domain")
     if not isinstance(item, str):
         return False
     try:

@@ -7,6 +7,7 @@ under `sandbox` it reads by itself; these lists add pinfold's defaults and profi
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sandbox_core.fs import disk
@@ -44,7 +45,10 @@ def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> d
     if not policy.files.read(entry := str(place.folders.entry)).allowed:
         lists["sandbox.filesystem.allowRead"].append(entry)  # it starts inside that sandbox
     network = policy.network
+    lasting = tuple(rule for rule in network.requests if _lasts(rule.origin))
     lists[_DENIED] = [str(rule.pattern) for rule in network.deny]
+    # It judges no request on Linux, so a host with such rules is shut.
+    lists[_DENIED] += map(str, replace(network, requests=lasting).judged_hosts())
     if network.mode == "blocked":
         lists[_DENIED].append("*")
     else:

@@ -56,6 +56,7 @@ def test_the_wizard_shows_the_change_and_then_writes_it(world, node_project):
         ("code.corp.test", ENTER),
         ("Other hosts", "https://api.corp.test" + ENTER),
         ("without a scheme", "\x15api.corp.test" + ENTER),
+        ("installing only", ENTER),
         ("browser", "y" + ENTER),
         ("without asking", "n" + ENTER),
         ("outside the sandbox", ENTER),
@@ -67,6 +68,7 @@ def test_the_wizard_shows_the_change_and_then_writes_it(world, node_project):
     assert result.enabled and result.network.local_binding and not result.auto_allow
     assert result.files.write(f"{world.home}/Developer/other/file").allowed
     assert result.network.decide("npm.corp.test", 443).allowed
+    assert result.network.narrowed_by("npm.corp.test", 443)
     assert not result.network.decide("code.corp.test", 443).allowed
     assert "allowUnsandboxedCommands" not in stored(world)["sandbox"]
 
@@ -125,7 +127,7 @@ def test_an_answer_that_another_setting_beats_is_named(world):
 def test_every_answer_has_a_flag(world, node_project):
     world.sandbox(network={"allowedDomains": ["old.test"]})
     flags = "--isolation custom --write ../out --network custom --registries --host API.test:8443"
-    flags += " --local-binding --prompt --no-unsandboxed --yes"
+    flags += " --local-binding --prompt --no-unsandboxed --publishing --yes"
     for _ in range(2):
         assert world.pinfold("configure", *flags.split()).returncode == 0
     assert stored(world)["sandbox"] == {

@@ -72,3 +72,17 @@ def test_each_project_has_its_own_caches_and_the_users_stay_read_only(world):
     assert world.run("test -e $PIP_CACHE_DIR/kept", cwd=other).returncode == 1
     assert world.run("cat ~/.cache/pip/mine").stdout == "the user's"
     assert world.run("touch ~/.cache/pip/planted").returncode == 1
+
+
+def test_a_registry_that_configure_opens_takes_installs_and_no_uploads(net, world):
+    program("npm")
+    world.write("~/.npmrc", f"registry={URL}/npm/\n")
+    assert world.pinfold("configure", "--registries", "--yes").returncode == 0
+    world.write(".npmrc", f"registry={URL}/npm/\n{URL[6:]}/npm/:_authToken=x\nfetch-retries=0\n")
+    world.write("package.json", '{"name": "mine", "version": "1.0.0"}')
+    for tool in ("pip", "npm"):
+        done = world.run(f"set -e; {TOOLS[tool][0]}")
+        assert WORDS in done.stdout and "refused to send" not in done.stdout, done.stdout
+    said = world.run("npm publish 2>&1 | grep -v notice").stdout
+    assert "refused to send PUT" in said, said
+    assert {request.method for request in net.requests} == {"GET", "POST"}  # that is the audit

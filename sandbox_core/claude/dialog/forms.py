@@ -42,7 +42,7 @@ class Form:
             fields[CHOICE] = {
                 "type": "string",
                 "title": "For how long",
-                "description": f"→ to choose: {', '.join(self.choices)}",
+                "description": f"→ to choose: {' / '.join(self.choices[1:])}",
                 "enum": list(self.choices),
                 "default": self.choices[0],
             }

@@ -69,7 +69,8 @@ def _network(policy: Policy) -> str:
     if rules.mode == "allowed":
         denied = [str(rule.pattern) for rule in rules.deny]
         return f"open, but for {_listed(['this machine', *denied])}"
-    return _listed([] if rules.mode == "blocked" else [str(rule.pattern) for rule in rules.allow])
+    hosts = [f"{r.pattern}{' (some requests)' * (r.reach == 'narrow')}" for r in rules.allow]
+    return _listed([] if rules.mode == "blocked" else hosts)
 
 
 def _asking(policy: Policy) -> str:

@@ -224,6 +224,7 @@ class Gate:
         builtin = self._builtin.forced()
         return {
             "grants": [(grant.kind, grant.target) for grant in session.additions.grants],
+            "read_only": [grant.target for grant in session.additions.grants if grant.read_only],
             "directories": session.additions.directories,
             "revoked": revoked,
             "skipped": self._switch.skipped,

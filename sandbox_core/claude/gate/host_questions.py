@@ -10,16 +10,21 @@ from sandbox_core.claude.dialog.forms import Form, TooLong
 from sandbox_core.claude.gate.news import News
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.asking import Asker
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
 
 if TYPE_CHECKING:
+    from sandbox_core.claude.gate.request_questions import Yeses
+    from sandbox_core.policy.requests.rules import Request
+    from sandbox_core.policy.requests.verdicts import Ruling
     from sandbox_core.session.session import Session
 
-SESSION, ALWAYS = "this session", "always"
+SESSION, ALWAYS, READS = "this session", "always", "this session, reads only"
 MAX_FOR_A_COMMAND = 5
 MAX_NOES_FOR_A_COMMAND = 3
 MAX_NOES = 10
+_TRUST_COMES_LATER = "pinfold: {host} is open for reads. After a TLS error, run the command again."
 
 
 class HostQuestions(Asker):
@@ -30,6 +35,7 @@ class HostQuestions(Asker):
         self._turn = threading.Lock()
         self._noes: dict[str, str] = {}
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
+        self._yeses: dict[str, Yeses] = {}  # to single requests, by host
         self.open = ""  # the subject of the question that is being put
 
     def why_not(self, host: str) -> str:
@@ -43,7 +49,8 @@ class HostQuestions(Asker):
         grant = Grant("host", subject)
         with self._turn:  # the other connections wait here, and then find the answer
             try:
-                if self.would_ask(host) and grant_requests.standing(self._session, grant).grantable:
+                now = grant_requests.standing(self._session, grant._replace(read_only=True))
+                if self.would_ask(host) and now.grantable:
                     self._act_on(self._put(grant), host, grant)
             except TooLong:
                 self._noes[host] = "its name is too long to ask about"
@@ -53,26 +60,49 @@ class HostQuestions(Asker):
                     f"pinfold: {self._session.describe(error).removeprefix('pinfold: ')}"
                 )
 
+    def approves(self, request: Request, ruling: Ruling) -> bool:
+        from sandbox_core.claude.gate.request_questions import Yeses, form
+
+        yeses = self._yeses.setdefault(request.host, Yeses())
+        if yeses.cover(request, ruling):
+            return True
+        with self._turn, logged(TooLong):
+            if yeses.cover(request, ruling):
+                return True
+            if self._noes_left <= 0 or len(self._noes) >= MAX_NOES or request.subject in self._noes:
+                return False
+            answer = self._dialogs.ask(form(request, ruling, self._command()))
+            if answer.yes:
+                yeses.add(request, ruling)
+            self._count_no(answer, request.subject)
+            return answer.yes
+        return False
+
     def command_starts(self) -> None:
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
 
     def revoked(self, host: str) -> None:
         """A program that tries again must not bring the question straight back."""
         self._noes[host] = "the user revoked it"
+        self._yeses.pop(host, None)
 
     def forget(self) -> None:
-        self._noes = {}
+        self._noes, self._yeses = {}, {}
+
+    def _command(self) -> str:
+        if not (commands := self._session.running_commands()):
+            return "A job that an earlier command left running wants it."
+        several = f"The latest of {len(commands)} commands"
+        return f"{several if commands[1:] else 'Command'}: {commands[-1]}"
 
     def _put(self, grant: Grant) -> Answer:
-        commands = self._session.running_commands()
-        several = f"The latest of {len(commands)} commands"
         notes = (
-            f"{several if commands[1:] else 'Command'}: {commands[-1]}"
-            if commands
-            else "A job that an earlier command left running wants it.",
+            self._command(),
             f"Commands could send it what they can read. No answer in {ANSWER_SECONDS} s is a no.",
         )
-        form = Form(f"pinfold: allow the host {grant.target}?", notes, choices=(SESSION, ALWAYS))
+        form = Form(
+            f"pinfold: allow the host {grant.target}?", notes, choices=(SESSION, ALWAYS, READS)
+        )
         self.open = grant.target
         self._questions_left -= 1
         try:
@@ -82,8 +112,14 @@ class HostQuestions(Asker):
 
     def _act_on(self, answer: Answer, host: str, grant: Grant) -> None:
         if answer.yes:
+            grant = grant._replace(read_only=answer.choice == READS)
             grant_requests.apply(self._session, grant, save=answer.choice == ALWAYS)
-        elif answer in (NO, UNANSWERED):
-            self._noes[host] = answer.why_not
+            if grant.read_only:
+                self._session.note(_TRUST_COMES_LATER.format(host=grant.target))
+        self._count_no(answer, host)
+
+    def _count_no(self, answer: Answer, subject: str) -> None:
+        if answer in (NO, UNANSWERED):
+            self._noes[subject] = answer.why_not
             # The user is away, so each further question would stall the command as long.
             self._noes_left = self._noes_left - 1 if answer == NO else 0

@@ -26,7 +26,9 @@ from sandbox_core.setup import enabling
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-USAGE = "pinfold allow host|read|write TARGET [--save]"
+USAGE = "pinfold allow host|read|write TARGET [--save] [--read-only]"
+HOST_FOR_READS = "host-reads"  # as a kind of its own, which an older supervisor refuses
+_OPTIONS = ("--save", "--read-only", "--")
 MAX_TARGET = 1024
 MAX_AT_ONCE = 5
 
@@ -34,7 +36,9 @@ MAX_AT_ONCE = 5
 def propose(session: Session, words: Sequence[str], cwd: str) -> Proposal:
     """`words` follow `pinfold allow`."""
     save = "--save" in words
-    grants = parse_grants([word for word in words if word not in ("--save", "--")], cwd, USAGE)
+    grants = parse_grants([word for word in words if word not in _OPTIONS], cwd, USAGE)
+    if "--read-only" in words:
+        grants = tuple(map(for_reads, grants))
     for grant in grants:
         check(session, grant)
     wanted = [grant for grant in grants if save or not standing(session, grant).allowed]
@@ -45,6 +49,12 @@ def propose(session: Session, words: Sequence[str], cwd: str) -> Proposal:
         _effect(session, wanted, save),
         remarks=tuple(_remarks(session, wanted)),
     )
+
+
+def for_reads(grant: Grant) -> Grant:
+    if grant.kind != "host":
+        raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
+    return grant._replace(read_only=True)
 
 
 def parse_grants(words: Sequence[str], cwd: str, usage: str) -> tuple[Grant, ...]:
@@ -65,7 +75,7 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
     if kind in ("read", "write"):
         path = real_path(os.path.join(cwd, target))
         return Grant("read" if kind == "read" else "write", path)
-    if kind != "host":
+    if kind not in ("host", HOST_FOR_READS):
         raise PinfoldError(f"the form is: {USAGE}")
     try:
         pattern = HostPattern.parse(target)
@@ -75,13 +85,21 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
         raise PinfoldError(f"cannot allow {target}: name one domain, such as *.example.com.")
     if is_loopback(pattern.host) and (pattern.wild or not pattern.port):
         raise PinfoldError("a service on this machine opens only by its port: localhost:5432.")
-    return Grant("host", str(pattern))
+    return Grant("host", str(pattern), read_only=kind == HOST_FOR_READS)
 
 
 def standing(session: Session, grant: Grant) -> Decision:
     """How the target stands now: open, shut but `grantable`, or shut for good."""
     if grant.kind == "host":
-        return _host_standing(session.settings().network, HostPattern.parse(grant.target))
+        rules, pattern = session.settings().network, HostPattern.parse(grant.target)
+        decision = _host_standing(rules, pattern)
+        narrow = decision.allowed and rules.narrowed_by(pattern.host, pattern.port or 443)
+        if not narrow or (grant.read_only and _can_read(rules, pattern)):
+            return decision
+        reason, origin = "it is open only for some requests", rules.lock or narrow
+        return replace(
+            decision, allowed=False, reason=reason, origin=origin, grantable=not rules.lock
+        )
     return _path_standing(session, grant.kind, grant.target)
 
 
@@ -116,6 +134,8 @@ def _remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
 def opens(session: Session, grant: Grant) -> str:
     if grant.kind == "host":
         pattern = HostPattern.parse(grant.target)
+        if grant.read_only:
+            return f"read from {pattern}, by GET, HEAD and git fetch"
         if is_loopback(pattern.host):
             return f"use the service on port {pattern.port} of this machine ({pattern})"
         hosts = f"every host that matches {pattern}" if pattern.wild else str(pattern)
@@ -136,11 +156,18 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
     if save:
         if (file := session.place.local_settings) in session.settings().kept_files:
             raise SettingsError(file, "nothing was opened or saved, since it is empty or broken")
-        enabling.save_grant(session.place, grant)
+        enabling.save_grant(session.place, grant, session.settings().network)
     session.grant(grant)
-    session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save)
+    limit = {"readOnly": True} if grant.read_only else {}
+    session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save, **limit)
     span = f"Saved in {session.place.local_settings}." if save else "This lasts for the session."
     return printable(f"pinfold: commands and tools may now {opens(session, grant)}. {span}")
+
+
+def _can_read(rules: NetworkRules, pattern: HostPattern) -> bool:
+    found = rules.about(pattern.host, pattern.port or 443)
+    opening = (rule.match for rule in found if rule.effect == "allow" and not rule.unless)
+    return any(each.access == "read" and not (each.paths or each.when) for each in opening)
 
 
 def _host_standing(rules: NetworkRules, pattern: HostPattern) -> Decision:

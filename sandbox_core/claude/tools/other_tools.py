@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from sandbox_core.claude.protocol import Call, Json
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
-from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
+from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin, Scope
@@ -112,7 +112,9 @@ def _on_url(policy: Policy, call: Call, url: str) -> Decision:
         host, port = url_target(url)
     except ValueError as error:
         raise PinfoldError(f"refused {call.tool}: cannot tell its host: {error}.") from None
-    return judge_host(policy.network, host, port, addresses_of)
+    decision = judge_host(policy.network, host, port, addresses_of)
+    request = judge_fetch(policy.network, "", url) if decision.allowed else None
+    return replace(request, asks=False) if request else decision
 
 
 def _listing(tool: str) -> str:

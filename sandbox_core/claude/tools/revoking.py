@@ -40,7 +40,10 @@ def outcome(session: Session, grant: Grant, found: bool) -> tuple[int, str]:
     """The exit status is 0 only if it was granted, and is now shut."""
     if found:
         session.audit.record("revocation", grant=grant.kind, target=grant.target)
-    named, now = _named(session, grant), grant_requests.standing(session, grant)
+    named, now = (
+        _named(session, grant),
+        grant_requests.standing(session, grant._replace(read_only=grant.kind == "host")),
+    )
     text = f"Revoked {named}." if found else f"There is no grant of {named}."
     if now.allowed:
         text += f" It is still open, since {now.reason}{f': {now.origin}' if now.origin else ''}."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.admissions import Prompt, Prompts
@@ -13,14 +15,16 @@ from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import as_address
-from sandbox_core.policy.network import NetworkRules, is_loopback
+from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.network import HostRule, NetworkRules, is_loopback
+from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.urls import url_target
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
 MAX_ASKED = 256
+_AS_IF = Origin(Scope.DEFAULT, "as if its host were allowed")
 Resolver = Callable[[str], list[str]]
 
 
@@ -40,6 +44,24 @@ def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> 
     addresses = [host] if as_address(host) else resolve(host) if decision.allowed else []
     objections = (objection(rules, host, address, port) for address in addresses)
     return next(filter(None, objections), decision)
+
+
+def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
+    """By the rules on requests alone, if its host has any. No `method` stands for any traffic."""
+    if not rules.requests:
+        return None
+    from sandbox_core.policy.requests.rules import Request
+    from sandbox_core.policy.requests.verdicts import judge
+
+    host, port = url_target(url)
+    # Clients drop tabs and line breaks, which the rules refuse, and do not send the fragment.
+    target = "/" + re.sub(r"\A\w+://[^/?#]*/?", "", url).partition("#")[0]
+    ports = (80, 443) if port == 80 else (port,)  # WebFetch upgrades to HTTPS
+    listed = (HostRule(HostPattern(host, each), _AS_IF) for each in ports)
+    rules = replace(rules, allow=(*rules.allow, *listed), ask=())
+    requests = (Request(host, each, method, target) for each in ports if rules.about(host, each))
+    decisions = [judge(rules, request).decision for request in requests]
+    return min(decisions, key=lambda each: (each.allowed, each.asks), default=None)
 
 
 class WebTools:
@@ -64,6 +86,17 @@ class WebTools:
         if decision.allowed and call.tool == "WebFetch" and port == 80:
             secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS
             decision = decision if secure.allowed else secure
+        if decision.allowed or decision.grantable:
+            request = judge_fetch(rules, "GET" if call.tool == "WebFetch" else "", url)
+            if request and not (request.allowed or request.asks):
+                decision = request
+            elif request and not request.allowed:  # a yes is to this call, and opens nothing
+                question = f"pinfold: {request.action} {request.subject}, this once?"
+                return permission(
+                    "ask", printable(f"{question} It is asked since {request.reason}.")
+                )
+            elif request and decision.allowed:
+                decision = request
         if decision.allowed or not decision.grantable or rules.decide(host, port).allowed:
             self._session.audit.decision(decision)
             return {} if decision.allowed else permission("deny", decision.explain())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.client_settings import bash_rules
 from sandbox_core.claude.tools.file_tools import judge_path, masked
-from sandbox_core.claude.tools.web_tools import addresses_of, judge_host
+from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority
@@ -25,13 +26,13 @@ from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
-from sandbox_core.session.link_judge import judge
 from sandbox_core.session.explain.safe_fixes import without_open_port
+from sandbox_core.session.link_judge import judge
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-KINDS = ("read", "write", "host", "command")
+KINDS = ("read", "write", "host", "command", "request")
 FORMAT_VERSION = 1
 
 
@@ -47,6 +48,8 @@ def target_in(kind: str, words: Sequence[str]) -> tuple[str | None, bool]:
         return None, as_json
     if len(rest) == 1:
         return rest[0], as_json
+    if kind == "request":
+        return " ".join(rest) if len(rest) == 2 else None, as_json
     return shlex.join(rest) if rest and kind == "command" else None, as_json
 
 
@@ -55,6 +58,8 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
         raise PinfoldError(f"say which {kind if kind in KINDS[2:] else 'path'} you mean.")
     if kind == "host":
         return _on_host(session, target)
+    if kind == "request":
+        return _on_request(session, target)
     if kind == "command":
         return _on_command(session, target, cwd)
     home = session.place.home
@@ -105,7 +110,22 @@ def _on_host(session: Session, target: str) -> Decision:
     rules = session.policy().network
     if port is None and is_loopback(host):
         raise PinfoldError("a service on this machine is judged by its port: localhost:5432.")
-    return without_open_port(judge_host(rules, host, port or 443, addresses_of))
+    decision = without_open_port(judge_host(rules, host, port or 443, addresses_of))
+    if decision.allowed and rules.about(host, port or 443):
+        fix = "It has rules on requests. For one, run: pinfold why request METHOD URL"
+        return replace(decision, fixes=(fix,))
+    return decision
+
+
+def _on_request(session: Session, text: str) -> Decision:
+    method, _, url = text.partition(" ")
+    if not (method.isascii() and method.isalpha() and re.match(r"(?i)https?://", url)):
+        raise PinfoldError("the form is: pinfold why request METHOD https://HOST/PATH")
+    decision = _on_host(session, url)
+    if not (decision.allowed or decision.grantable):
+        return decision
+    request = judge_fetch(session.settings().network, method.upper(), url)
+    return request if request and (decision.allowed or not request.allowed) else decision
 
 
 def _on_command(session: Session, line: str, cwd: str) -> Decision:

@@ -56,7 +56,8 @@ def _too_wide(rule: HostRule, rules: NetworkRules, uploads: list[str]) -> Findin
     if pattern.wild:
         message = f"The wildcard {pattern} allows every host under it, now and later."
         return Finding("warn", message, _NAME_THEM, rule.origin)
-    if pattern.host in uploads and rules.decide(pattern.host, pattern.port).allowed:
+    is_whole = not rules.narrowed_by(pattern.host, pattern.port or 443)
+    if pattern.host in uploads and is_whole and rules.decide(pattern.host, pattern.port).allowed:
         return Finding(
             "warn",
             f"{pattern} is a whole code host: a command can upload to any account there.",

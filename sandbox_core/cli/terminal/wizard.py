@@ -16,6 +16,7 @@ from sandbox_core.setup.answers import (
     ISOLATION,
     LOCAL_BINDING,
     NETWORK,
+    REGISTRIES,
     UNSANDBOXED,
     WORKSPACE,
     WRITABLE,
@@ -58,6 +59,10 @@ def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) 
     put(NETWORK, _select("Which hosts may commands reach?", _NETWORKS, now[NETWORK]))
     if answers[NETWORK] == "custom" and HOSTS not in answers:
         answers[HOSTS] = _ask_hosts(offered)
+        text = "Open the registries for installing only, so that nothing can be published?"
+        registries = [o.host for o in offered if o.recommended and o.host in answers[HOSTS]]
+        if registries and _answer(questionary.confirm(text, default=True, auto_enter=False)):
+            answers[REGISTRIES] = registries
     for key, text in _SWITCHES.items():
         put(key, questionary.confirm(text, default=now[key], auto_enter=False))
     return answers

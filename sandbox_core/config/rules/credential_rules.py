@@ -156,7 +156,7 @@ class Secrets:
             sigv4_passthrough=frozenset(
                 kind for kind, way in sigv4.items() if way == "passthrough"
             ),
-            tls=self._termination(),
+            tls=replace(self._termination(), judged=network.judged_hosts()),
             tool_files=tuple(self._tool_files),
         )
 

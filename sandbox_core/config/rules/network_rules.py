@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
-from sandbox_core.config.settings.merged import STRICT_ALLOWLIST, Item, Merged
+from sandbox_core.config.settings.merged import STRICT_ALLOWLIST, Merged
 from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host.place import Place
-from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.grants import Grant, read_only_entries
 from sandbox_core.policy.hosts import HostPattern
-from sandbox_core.policy.network import HostRule, NetworkRules, is_loopback
+from sandbox_core.policy.network import MAX_REASON, HostRule, NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 
-_ALLOW = ("sandbox.network.allowedDomains", "sandbox.network.allow", "permissions.allow:WebFetch")
-_DENY = ("sandbox.network.deniedDomains", "sandbox.network.deny", "permissions.deny:WebFetch")
-_ASK = ("sandbox.network.ask", "permissions.ask:WebFetch")
-_CONDITIONS = ("access", "path", "when", "unless")
+if TYPE_CHECKING:
+    from sandbox_core.policy.requests.rules import RequestRule
+
+Effect = Literal["allow", "ask", "deny"]
+_KEYS: dict[Effect, tuple[str, ...]] = {
+    "allow": ("sandbox.network.allowedDomains", "sandbox.network.allow"),
+    "deny": ("sandbox.network.deniedDomains", "sandbox.network.deny"),
+    "ask": ("sandbox.network.ask",),
+}
 
 
 def network_rules(
     merged: Merged, place: Place, observations: Observations, grants: Sequence[Grant]
 ) -> NetworkRules:
-    def listed(keys: Sequence[str]) -> list[HostRule]:
-        items = (item for key in keys for item in merged.items(key))
-        return [rule for item in items for rule in _rules(merged, item, allows=keys is _ALLOW)]
+    entries = _Entries(merged)
+    for effect, keys in _KEYS.items():
+        for key in (*keys, f"permissions.{effect}:WebFetch"):
+            for item in merged.items(key):
+                entries.add(effect, item.value, item.origin)
 
     def port(name: str) -> int | None:
         value = merged.value(f"sandbox.network.{name}")
@@ -32,19 +41,24 @@ def network_rules(
 
     strict = merged.origin(STRICT_ALLOWLIST) if merged.value(STRICT_ALLOWLIST) else None
     lock = merged.closed("hosts") or strict
-    allow = [rule for rule in listed(_ALLOW) if _opens_something(merged, rule)]
+    allow = entries.hosts["allow"]
+    allow[:] = [rule for rule in allow if _opens_something(merged, rule)]
     for item in merged.items("sandbox.network.allowLocalPorts"):
         allow.append(HostRule(HostPattern("localhost", int(item.value)), item.origin))
-    for target in (grant.target for grant in grants if grant.kind == "host"):
-        origin = Origin(Scope.GRANT, f"the user's yes to {target}")
+    for grant in (grant for grant in grants if grant.kind == "host"):
+        origin = Origin(
+            Scope.GRANT, f"the user's yes to {'reading ' * grant.read_only}{grant.target}"
+        )
         if lock:
             merged.report(origin, f"it is ignored, because of {lock}.")
-        elif pattern := host_pattern(merged, target, origin):
-            allow.append(HostRule(pattern, origin))
+            continue
+        for entry in read_only_entries(grant.target) if grant.read_only else [grant.target]:
+            entries.add("allow", entry, origin)
     return NetworkRules(
-        allow=tuple(allow),
-        deny=(*listed(_DENY), *_code_hosts(merged, place, observations)),
-        ask=tuple(listed(_ASK)),
+        allow=tuple(dict.fromkeys(allow)),
+        deny=(*entries.hosts["deny"], *_code_hosts(merged, place, observations)),
+        ask=tuple(entries.hosts["ask"]),
+        requests=tuple(entries.requests),
         mode=merged.value("pinfold.networkMode"),
         mode_origin=merged.origin("pinfold.networkMode"),
         lock=lock,
@@ -63,23 +77,50 @@ def host_pattern(merged: Merged, text: str, origin: Origin) -> HostPattern | Non
         return None
 
 
-def _rules(merged: Merged, item: Item, *, allows: bool) -> Iterator[HostRule]:
-    texts = item.value
-    if item.origin.key.startswith("permissions."):
-        if not texts.startswith("domain:"):
-            merged.report(item.origin, "it names no host.", "Write WebFetch(domain:NAME).")
-            return
-        texts = texts.removeprefix("domain:")
-    elif isinstance(texts, dict):
-        if conditions := " and ".join(name for name in _CONDITIONS if name in texts):
-            outcome = "opens nothing" if allows else "holds for the whole host"
-            merged.report(item.origin, f"pinfold cannot judge by {conditions}, so it {outcome}.")
-            if allows:
+class _Entries:
+    def __init__(self, merged: Merged) -> None:
+        self._merged = merged
+        self.hosts: dict[Effect, list[HostRule]] = {effect: [] for effect in _KEYS}
+        self.requests: list[RequestRule] = []
+
+    def add(self, effect: Effect, value: Any, origin: Origin) -> None:
+        merged = self._merged
+        if origin.key.startswith("permissions."):
+            if not value.startswith("domain:"):
+                merged.report(origin, "it names no host.", "Write WebFetch(domain:NAME).")
                 return
-        texts = texts["domain"]
-    for text in texts if isinstance(texts, list) else [texts]:
-        if pattern := host_pattern(merged, text, item.origin):
-            yield HostRule(pattern, item.origin)
+            value = value.removeprefix("domain:")
+        entry = value if isinstance(value, dict) else {"domain": value}
+        entry = {key: item for key, item in entry.items() if item is not None}
+        texts = entry["domain"] if isinstance(entry["domain"], list) else [entry["domain"]]
+        patterns = tuple(filter(None, (host_pattern(merged, text, origin) for text in texts)))
+        # A yes that lasts for the session and covers all is what a host's grant is.
+        conditions = {pair[0] for pair in entry.items() if pair != ("yesLasts", "session")}
+        if patterns and conditions - {"domain", "reason"}:
+            self._add_conditional(effect, entry, patterns, origin)
+            return
+        is_whole = origin.key == "sandbox.network.allow" or origin.scope is Scope.GRANT
+        reason = str(entry.get("reason", ""))[:MAX_REASON].rstrip(". ")
+        self.hosts[effect] += (
+            HostRule(pattern, origin, "whole" if is_whole else "listed", reason)
+            for pattern in patterns
+        )
+
+    def _add_conditional(
+        self, effect: Effect, entry: Any, patterns: tuple[HostPattern, ...], origin: Origin
+    ) -> None:
+        from sandbox_core.config.rules.request_rules import request_rule
+
+        report = partial(self._merged.report, origin)
+        try:
+            self.requests.append(request_rule(effect, entry, patterns, origin, report))
+        except ValueError as error:
+            report(f"its host is shut, since {error}.")
+            reason = "a rule on its requests cannot be read"
+            self.hosts["deny"] += (HostRule(each, origin, reason=reason) for each in patterns)
+        else:
+            if effect == "allow":
+                self.hosts["allow"] += (HostRule(each, origin, "narrow") for each in patterns)
 
 
 def _opens_something(merged: Merged, rule: HostRule) -> bool:

@@ -20,6 +20,9 @@ KINDS = {
     "allowHost": "Allowed hosts",
     "denyHost": "Denied hosts",
     "askHost": "Hosts that wait for a yes",
+    "allowRequest": "Allowed requests, of hosts that are open for no others",
+    "denyRequest": "Denied requests",
+    "askRequest": "Requests that wait for a yes",
     "denyVariable": "Unset variables",
     "allowVariable": "Variables kept although they look secret",
     "mask": "Masked credentials",
@@ -59,7 +62,11 @@ def _rows(policy: Policy) -> Iterator[Row]:
     yield from map(path_row, policy.files.rules)
     network, variables = policy.network, policy.variables
     hosts = {"allowHost": network.allow, "denyHost": network.deny, "askHost": network.ask}
-    yield from (Row(kind, str(r.pattern), r.origin) for kind in hosts for r in hosts[kind])
+    for kind, rules in hosts.items():
+        yield from (Row(kind, str(r.pattern), r.origin) for r in rules if r.reach != "narrow")
+    for rule in network.requests:
+        unless = tuple(map(str, rule.unless))
+        yield Row(f"{rule.effect}Request", str(rule.match), rule.origin, unless)
     names = {"denyVariable": variables.deny, "allowVariable": variables.allow}
     yield from (Row(kind, r.name, r.origin) for kind in names for r in names[kind])
     for mask in policy.credentials.masks:

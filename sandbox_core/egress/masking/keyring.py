@@ -8,8 +8,10 @@ from sandbox_core.egress.masking.replacer import Replacer
 from sandbox_core.egress.masking.secret import Permit, Secret, listed
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import Credentials
+from sandbox_core.policy.network import covers
 
 MAX_RETIRED = 32
+_INCLUDE_IT = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
 
 
 class Keyring:
@@ -30,12 +32,15 @@ class Keyring:
 
     @property
     def needs_tls(self) -> bool:
-        return self._credentials.tls.everywhere or any(secret.hosts for secret in self.secrets)
+        tls = self._credentials.tls
+        return tls.everywhere or bool(tls.judged) or any(secret.hosts for secret in self.secrets)
 
     def ends_tls(self, host: str, port: int) -> bool:
         tls = self._credentials.tls
         if listed(tls.exclude, host, port):
             return False
+        if any(covers(pattern, host, port) for pattern in tls.judged):
+            return True
         return tls.everywhere or any(secret.goes_to(host, port) for secret in self.secrets)
 
     def permit(self, host: str, port: int, tls: bool) -> Permit | None:
@@ -55,9 +60,12 @@ class Keyring:
         )
 
     def problems(self) -> Iterator[Problem]:
+        for host in self._credentials.tls.judged:
+            if listed(self._credentials.tls.exclude, host.host, host.port):
+                message = f"TLS to {host} is left alone, so its requests cannot be told apart."
+                yield Problem(message, fix=_INCLUDE_IT)
         for mask in self._credentials.masks:
             for host in mask.inject_hosts:
                 if listed(self._credentials.tls.exclude, host.host, host.port):
                     message = f"{mask.source} is not sent to {host}, where TLS is left alone."
-                    fix = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
-                    yield Problem(message, mask.origin, fix)
+                    yield Problem(message, mask.origin, _INCLUDE_IT)

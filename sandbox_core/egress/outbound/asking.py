@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sandbox_core.policy.requests.rules import Request
+    from sandbox_core.policy.requests.verdicts import Ruling
+
 
 class Asker:
     """This one has nobody to ask. A session under Claude Code brings one that has."""
@@ -12,6 +18,10 @@ class Asker:
 
     def ask(self, host: str, subject: str) -> None:
         """Returns once the answer is in force."""
+
+    def approves(self, request: Request, ruling: Ruling) -> bool:
+        """It waits for the user, unless an earlier yes covers it."""
+        return False
 
     def why_not(self, host: str) -> str:
         """What came of an earlier question, if it left the host shut."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from sandbox_core.egress.masking.vault import Vault
 
+Headers = tuple[tuple[str, str], ...]
 LOOPBACK = ("127.0.0.1", "::1")
 _GLANCE_SECONDS = 1.0
 
@@ -83,11 +84,35 @@ class Dialler:
         if claimed == host or (is_loopback(host) and is_loopback(claimed)):
             return
         by_address = as_address(host) is not None and not self.vault.ends_tls(host, port)
-        if by_address and self.rules.decide(claimed, port).allowed:
+        rules = self.rules
+        if by_address and rules.decide(claimed, port).allowed and not rules.about(claimed, port):
             return
         reason = f"{where} names another host, {claimed}"
         fix = "Connect to that host by its own name."
         raise self.refuse(Decision(False, "reach", authority(host, port), reason, None, (fix,)))
+
+    def admit_request(
+        self, link: Link, host: str, port: int, head: tuple[str, str, Headers] | None = None
+    ) -> None:
+        """`head` is the method, the target and the headers. None stands for any other traffic."""
+        # Set before the rules are read, so a change of rules cannot miss this link.
+        link.is_opaque = head is None or any(name == "upgrade" for name, _ in head[2])
+        self._await_answer(host, port)
+        if not self.rules.about(host, port):
+            return
+        from sandbox_core.policy.requests.rules import Request
+        from sandbox_core.policy.requests.verdicts import judge
+
+        request = Request(host, port, *head) if head else Request(host, port)
+        decision = (ruling := judge(self.rules, request)).decision
+        if decision.asks and decision.subject == request.subject:
+            was_opaque, link.is_opaque = link.is_opaque, False  # nothing passes while it waits
+            is_approved, link.is_opaque = self._asker.approves(request, ruling), was_opaque
+            if is_approved and judge(self.rules, request) == ruling:
+                decision = replace(decision, allowed=True, reason="the user said yes", fixes=())
+        if not decision.allowed:
+            raise self.refuse(decision)
+        self.report(decision)
 
     def url_proxy(self, link: Link, host: str, port: int) -> Upstream | None:
         """The next proxy for unencrypted HTTP, if it is one that takes whole URLs."""

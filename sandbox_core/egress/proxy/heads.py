@@ -51,6 +51,12 @@ def header(head: h11.Request | h11.Response, name: bytes) -> bytes | None:
     return next((value for key, value in head.headers if key == name), None)
 
 
+def as_text(request: h11.Request) -> tuple[str, str, tuple[tuple[str, str], ...]]:
+    """h11 lets only ASCII into a method and a target."""
+    headers = tuple((name.decode(), value.decode("latin-1")) for name, value in request.headers)
+    return request.method.decode(), request.target.decode(), headers
+
+
 def for_server(request: h11.Request, path: bytes, destination: Destination) -> h11.Request:
     if header(request, b"transfer-encoding") and header(request, b"content-length"):
         # RFC 9112, section 6.3: a server could find a second, unchecked request in the body.

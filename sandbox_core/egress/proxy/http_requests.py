@@ -58,6 +58,7 @@ class Relay:
         if (claimed := heads.header(request, b"host")) is not None:
             dialler.insist(host, port, heads.read_authority(claimed)[0], "the Host header")
         request = heads.for_server(request, path, destination)
+        dialler.admit_request(self._link, host, port, heads.as_text(request))
         server, proxy = self._server_for(destination, request)
         exchange = dialler.vault.exchange(host, port, destination.tls)
         return Transaction(self._client, server, destination, proxy, exchange).run(request)

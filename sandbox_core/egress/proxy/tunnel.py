@@ -28,8 +28,11 @@ class Tunnel:
         client, server, vault = self._link.client, self._server, self._dialler.vault
         host, port = self._host, self._port
         ends_tls = vault.ends_tls(host, port)
-        if is_loopback(host) and not ends_tls and not vault.exchange(host, port, False):
-            return pump(client, server)  # the user opened the port, whatever it is called
+        is_read = (
+            ends_tls or vault.exchange(host, port, False) or self._dialler.rules.about(host, port)
+        )
+        if is_loopback(host) and not is_read:
+            return self._pump(client, server)  # the user opened the port, whatever it is called
         if port == 80:
             return self._relay(client, server, tls=False)
         protocol = self._listen(client, server)
@@ -39,7 +42,11 @@ class Tunnel:
                 return self._end_tls()
         if protocol == "http":
             return self._relay(client, server, tls=False)
-        return pump(client, server)
+        return self._pump(client, server)
+
+    def _pump(self, client: Stream, server: Stream) -> None:
+        self._dialler.admit_request(self._link, self._host, self._port)
+        pump(client, server)
 
     def _listen(self, client: Stream, server: Stream) -> Protocol:
         """Wait for the client's first words. Meanwhile a server may greet it, as SSH does."""
@@ -110,7 +117,7 @@ class Tunnel:
         # A host that gets a secret could echo it, and only HTTP replies can be cleaned.
         if vault.exchange(host, port, True) or self._listen(client, server) == "http":
             return self._relay(client, server, tls=True)
-        return pump(client, server)
+        return self._pump(client, server)
 
     def _relay(self, client: Stream, server: Stream, *, tls: bool) -> None:
         from sandbox_core.egress.proxy.heads import Destination

@@ -76,7 +76,7 @@ class AuditLog:
 
     def decision(self, decision: Decision) -> None:
         """Log a refusal or a connection. A connection's repeats are counted, a minute at a time."""
-        if decision.action != "reach":
+        if decision.action not in ("reach", "send"):
             if not decision.allowed:
                 self._record_decision(decision, 1)
             return
@@ -114,6 +114,10 @@ class AuditLog:
         return scrub(self.hidden.redact(self._redact(text)))
 
     def _record_decision(self, decision: Decision, count: int) -> None:
+        request = {}
+        if decision.action == "send":
+            method, _, url = decision.subject.partition(" ")
+            request = {"method": method, "path": "".join(url.partition("/")[1:])}
         self.record(
             "connection" if decision.allowed else "refusal",
             action=decision.action,
@@ -121,6 +125,7 @@ class AuditLog:
             reason=decision.reason,
             rule=decision.origin and str(decision.origin),
             count=count,
+            **request,
         )
 
     def _record_repeats(self) -> None:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.fs import disk
@@ -14,6 +15,9 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
 from sandbox_core.host.symptoms import LOADED_OUTSIDE, SERVICES
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.patterns import inside, join
 
 # What the programs in a `bin` or `shims` folder load from beside it.
@@ -30,6 +34,20 @@ def service_at(*names: str) -> str | None:
     """The key in SERVICES, given a socket's paths or the program that listens on it."""
     known = SERVICES.items()
     return next((key for key, s in known if any(re.search(s.names, n) for n in names)), None)
+
+
+def without_open_port(decision: Decision) -> Decision:
+    """No fix opens the port of a service such as Docker's or a debugger's."""
+    if decision.action != "reach" or not decision.grantable:
+        return decision
+    try:
+        host, port = parse_authority(decision.subject)
+    except ValueError:
+        return decision
+    if not (is_loopback(host) and (service := service_on(port))):
+        return decision
+    why = f"That is the port of {service}, which would open the whole host."
+    return replace(decision, fixes=(why, SERVICES[service].fix), grantable=False)
 
 
 def service_on(port: int | None) -> str | None:

@@ -13,6 +13,7 @@ from sandbox_core.claude.admissions import Prompt, Prompts
 from sandbox_core.claude.protocol import Call, Json, permission, telling_model, telling_user
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.addresses import objection
+from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern, as_address
@@ -38,7 +39,7 @@ def addresses_of(host: str) -> list[str]:
 
 def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> Decision:
     """By name, then by address. A name that is not allowed is never looked up."""
-    decision = rules.decide(host, port)
+    decision = without_open_port(rules.decide(host, port))
     if is_loopback(host) or not (decision.allowed or decision.grantable):
         return decision
     addresses = [host] if as_address(host) else resolve(host) if decision.allowed else []

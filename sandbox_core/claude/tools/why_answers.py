@@ -26,7 +26,6 @@ from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
 from sandbox_core.session.explain.narrowest import with_narrowest_fix
-from sandbox_core.session.explain.safe_fixes import without_open_port
 from sandbox_core.session.link_judge import judge
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def _on_host(session: Session, target: str) -> Decision:
     rules = session.policy().network
     if port is None and is_loopback(host):
         raise PinfoldError("a service on this machine is judged by its port: localhost:5432.")
-    decision = without_open_port(judge_host(rules, host, port or 443, addresses_of))
+    decision = judge_host(rules, host, port or 443, addresses_of)
     if decision.allowed and rules.about(host, port or 443):
         fix = "It has rules on requests. For one, run: pinfold why request METHOD URL"
         return replace(decision, fixes=(fix,))

@@ -16,6 +16,7 @@ from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
 from sandbox_core.egress.outbound.routes import Routes, Upstream
 from sandbox_core.egress.stream import Stream, after
+from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
@@ -56,7 +57,7 @@ class Dialler:
 
     def decide(self, host: str, port: int | None) -> Decision:
         """By name alone."""
-        decision = self.rules.decide(host, port)
+        decision = without_open_port(self.rules.decide(host, port))
         why_not = decision.grantable and self._asker.why_not(host)
         return replace(decision, reason=why_not) if why_not else decision
 

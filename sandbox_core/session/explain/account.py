@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.limits import Limits
 from sandbox_core.policy.shell_intent import last_folder
@@ -15,7 +16,6 @@ from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
 from sandbox_core.session.explain.limit_hints import limit_hints
 from sandbox_core.session.explain.refusals import refusals_in, refusals_of
-from sandbox_core.session.explain.safe_fixes import without_open_port
 from sandbox_core.session.session import Outcome, Session
 
 MAX_SHOWN = 4

@@ -14,7 +14,7 @@ from pathlib import Path
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import IN_THEIR_TERMINAL, SERVICES
-from sandbox_core.host.ways_out import programs_on, service_at
+from sandbox_core.host.ways_out import programs_on, service_at, without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import Effect, FileRules
@@ -24,7 +24,6 @@ from sandbox_core.session.explain.narrowest import is_shared, with_narrowest_fix
 from sandbox_core.session.explain.safe_fixes import (
     gnupg_fix,
     gnupg_home,
-    without_open_port,
     without_way_out,
 )
 from sandbox_core.session.link_judge import judge

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.stores import store_rules, user_paths
-from sandbox_core.host.symptoms import IN_THEIR_TERMINAL, LOGINS, SERVICES, Login
-from sandbox_core.host.ways_out import runs_outside, service_on
+from sandbox_core.host.symptoms import IN_THEIR_TERMINAL, LOGINS, Login
+from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.hosts import parse_authority
-from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.patterns import inside, join, tilde
 
 if TYPE_CHECKING:
@@ -37,20 +35,6 @@ def without_way_out(session: Session, decision: Decision, path: str, opened: str
     if runs_outside(path, place, session.environ):
         return replace(decision, fixes=(_RUNS, _ELSEWHERE))
     return replace(decision, fixes=session.settings().files.grant_fixes("write", path))
-
-
-def without_open_port(decision: Decision) -> Decision:
-    """The same for a service on this machine, such as Docker's or a debugger's."""
-    if decision.action != "reach" or not decision.grantable:
-        return decision
-    try:
-        host, port = parse_authority(decision.subject)
-    except ValueError:
-        return decision
-    if not (is_loopback(host) and (service := service_on(port))):
-        return decision
-    why = f"That is the port of {service}, which would open the whole host."
-    return replace(decision, fixes=(why, SERVICES[service].fix), grantable=False)
 
 
 def gnupg_home(session: Session) -> str:

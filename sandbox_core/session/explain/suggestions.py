@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.hosts import parse_authority
@@ -15,7 +16,6 @@ from sandbox_core.policy.patterns import escape, inside, lineage, tilde
 from sandbox_core.session.audit.history import Record
 from sandbox_core.session.audit.scrub import REDACTED
 from sandbox_core.session.explain.narrowest import is_shared
-from sandbox_core.session.explain.safe_fixes import without_open_port
 
 HOSTS = "sandbox.network.allowedDomains"
 READ = "sandbox.filesystem.allowRead"

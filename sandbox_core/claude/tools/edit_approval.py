@@ -103,5 +103,5 @@ def _change(call: Call, before: versions.Item | None) -> list[str]:
     else:
         pairs = (f"{key}: {value}" for key, value in call.input.items() if "path" not in key)
         return [f"+{line}" for pair in pairs for line in pair.split("\n")]
-    old_lines, new_lines = (text.split("\n") if text else [] for text in (old, new))
+    old_lines, new_lines = (t.removesuffix("\n").split("\n") if t else [] for t in (old, new))
     return list(difflib.unified_diff(old_lines, new_lines, lineterm="", n=2))[2:]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.dialog import answering_hooks
 from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
+from sandbox_core.policy.patterns import tilde
 from sandbox_core.setup import plugin
 
 
@@ -29,9 +32,20 @@ def claude_code(place: Place, enabled: bool) -> Iterator[Finding]:
     needed = enabled and "CLAUDE_PLUGIN_ROOT" not in os.environ
     if not (needed or plugin.registered(place.config_dir)):
         return
+    yield from _dialogs(place)
     if plugin.hooks_run(claude, place):
         yield Finding("ok", "Claude Code was started, and ran pinfold's hook.")
     else:
         message = "Claude Code was started, and ran no hook of pinfold's, so no tool is judged."
         fix = "Run `pinfold install`. If this stays, `claude plugin list` shows what did not load."
         yield Finding("fail", message, plugin.obstacle(place) or fix)
+
+
+def _dialogs(place: Place) -> Iterator[Finding]:
+    events, server = answering_hooks.DIALOG_EVENTS, answering_hooks.SERVER
+    if file := answering_hooks.find(place, Flags(), events, server):
+        yield Finding(
+            "note",
+            f"pinfold opens no dialog, since a hook in {tilde(file, place.home)} could answer it.",
+            "Give that hook a matcher that lists its own MCP servers by name.",
+        )

@@ -97,7 +97,9 @@ def test_doctor_fails_unless_claude_code_runs_the_hooks(world):
     world.settings("user", mine)
     report = Report(world)
     assert report.about("ran pinfold's hook", "ok") and not report.failed
-    assert not world.path("~/x").exists()
+    assert not world.path("~/x").exists() and not report.about("opens no dialog", "note")
+    world.settings("user", {"hooks": {"Elicitation": mine["hooks"]["SessionStart"]}})
+    assert Report(world).about("opens no dialog", "note")
     world.settings("local", {"enabledPlugins": {"pinfold@pinfold": False}})
     assert "settings.local.json" in Report(world).flag("ran no hook")["fix"]
     world.settings("local", {"enabledPlugins": {"pinfold@pinfold": True}})

@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+_CTL_KERN, _KERN_PROCARGS2 = 1, 49  # macOS: sys/sysctl.h
+
 
 def identity(pid: int) -> str | None:
     """What differs for a later process of the same number. None if it is not running."""
@@ -54,15 +56,28 @@ def wait_for_end(pid: int, known_as: str) -> None:
 
 
 def arguments(pid: int) -> list[str]:
-    """What follows the program's name. On macOS, one that holds a space comes in pieces."""
+    """What follows the program's name."""
     if sys.platform == "linux":
         try:
             text = Path(f"/proc/{pid}/cmdline").read_bytes()
         except OSError:
             return []
         return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
-    listing = ["/bin/ps", "-ww", "-o", "args=", "-p", str(pid)]
-    return os.fsdecode(subprocess.run(listing, capture_output=True, env={}).stdout).split()[1:]
+    import ctypes  # `ps` would join them with spaces, and so break JSON and paths
+
+    name = (ctypes.c_int * 3)(_CTL_KERN, _KERN_PROCARGS2, pid)
+    size = ctypes.c_size_t(os.sysconf("SC_ARG_MAX"))
+    block = ctypes.create_string_buffer(size.value)
+    if ctypes.CDLL(None).sysctl(name, 3, block, ctypes.byref(size), None, ctypes.c_size_t(0)):
+        return []
+    return arguments_in(block.raw[: size.value])
+
+
+def arguments_in(block: bytes) -> list[str]:
+    """KERN_PROCARGS2 gives their count, the program's path, padding, them, and the variables."""
+    count = int.from_bytes(block[:4], sys.byteorder)
+    words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
+    return list(map(os.fsdecode, words[1:count]))
 
 
 def full_environment(pid: int) -> dict[str, str]:

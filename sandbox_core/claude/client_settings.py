@@ -6,26 +6,25 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from pathlib import Path
 
 from sandbox_core.config.settings.reader import (
     Settings,
     SettingsError,
     parse_settings,
-    read_settings,
+    read_bounded,
     value_at,
 )
-from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.observations import Observations
+from sandbox_core.host.given_settings import COPY, FLAG, GivenSettings
 from sandbox_core.host.place import PROJECT_FILE, Place
-from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import join
 
-_FLAG = "Claude Code's --settings flag"
-_RULE_LISTS = ("permissions.allow", "permissions.ask", "permissions.deny")
+_TAKE_TEXT = ("--system-prompt", "--append-system-prompt", "--name", "-n", "--agent", "--model")
 
 
 @dataclass(frozen=True)
@@ -40,27 +39,29 @@ class Flags:
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
         named = (os.path.join(start, name) for name in _values(arguments, "--add-dir"))
         directories = tuple(filter(os.path.isdir, map(real_path, named)))
-        settings = _given_settings(next(_values(arguments, "--settings"), "{}"), start)
+        given = _given_settings(arguments, start)
+        settings = parse_settings(os.fsencode(given.text), FLAG) if given else {}
         plugins = tuple(os.path.join(start, name) for name in _values(arguments, "--plugin-dir"))
-        flags = cls(directories, settings=settings, plugins=plugins)
-        if value_at(settings, "sandbox.enabled") is True:
-            return replace(flags, builtin=Origin(Scope.USER, "true", "sandbox.enabled", _FLAG))
-        rules = (rule for key in _RULE_LISTS for rule in _strings(settings, key))
-        bind_commands = any(rule.startswith(("Read", "Edit", "WebFetch")) for rule in rules)
-        if not (bind_commands or "pinfold" in settings or "sandbox" in settings):
-            return flags
-        message = f"The sandbox, pinfold, path and host rules in {_FLAG} do not bind commands."
-        return replace(flags, problems=(Problem(message, fix="Put them in a settings file."),))
+        forced = value_at(settings, "sandbox.enabled") is True
+        builtin = Origin(Scope.USER, "true", "sandbox.enabled", FLAG) if forced else None
+        return cls(directories, builtin, tuple(_problems(arguments, settings)), settings, plugins)
+
+
+def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) -> Place:
+    """`place` as the session in `folder` has it. Its first supervisor's reading stands."""
+    given = GivenSettings.saved(folder / COPY)
+    if given is None and (given := _given_settings(arguments, place.start)):
+        given.save(place.folders.make_private(folder) / COPY)
+    return replace(place, given=given)
 
 
 def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
     """The patterns in `permissions.KIND`. Claude Code enforces these; `why` only reports them."""
     key = f"permissions.{kind}"
-    for scope, file, _ in settings_files(place, Observations()):
-        with logged(SettingsError):
-            for rule in _strings(read_settings(file), key):
-                if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):
-                    yield Entry(rule[5:-1] or "*", Origin(scope, rule, key, file))
+    for source in unchecked_sources(place):
+        for rule in _strings(source.settings, key):
+            if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):
+                yield Entry(rule[5:-1] or "*", Origin(source.scope, rule, key, source.file))
 
 
 def prompts_by_itself(place: Place, rule: Origin | None) -> bool:
@@ -69,25 +70,63 @@ def prompts_by_itself(place: Place, rule: Origin | None) -> bool:
         return False
     # Of the shared files, it reads only the start folder's.
     loaded = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
-    return rule.scope is Scope.MANAGED or rule.file in loaded
+    given = place.given is not None and rule.file == place.given.name
+    return rule.scope is Scope.MANAGED or given or rule.file in loaded
 
 
-def _values(arguments: Sequence[str], flag: str) -> Iterator[str]:
-    options = list(takewhile(lambda word: word != "--", arguments))
+def _problems(arguments: Sequence[str], settings: Settings) -> Iterator[Problem]:
+    if any(word.startswith("--managed-settings") for word in _options(arguments)):
+        yield Problem(
+            "the program that started Claude Code gave it managed settings, which pinfold does "
+            "not apply.",
+            fix="Give the sandbox's rules with --settings, or in a managed settings file.",
+        )
+    ours = settings.get("pinfold")
+    has_rules = isinstance(ours, dict) and ours.keys() - {"enabled"}
+    if has_rules and value_at(settings, "sandbox.enabled") is True:
+        yield Problem(
+            f"the pinfold keys in {FLAG} do not bind commands in Claude Code's own sandbox.",
+            fix="Leave sandbox.enabled out of it, or put them in a settings file.",
+        )
+
+
+def _options(arguments: Sequence[str]) -> list[str]:
+    """Without free text, which may be a stranger's and look like a flag."""
+    options, words = [], iter(arguments)
+    for word in takewhile(lambda word: word != "--", words):
+        options.append(word)
+        if word in _TAKE_TEXT:
+            next(words, None)
+    return options
+
+
+def _values(arguments: Sequence[str], flag: str, most: int | None = None) -> Iterator[str]:
+    """`most` is how many values one use of `flag` takes."""
+    options = _options(arguments)
     for index, word in enumerate(options):
         if word == flag:
-            yield from takewhile(lambda value: not value.startswith("-"), options[index + 1 :])
+            following = options[index + 1 :][:most]
+            yield from takewhile(lambda value: not value.startswith("-"), following)
         elif word.startswith(f"{flag}="):
             yield word.partition("=")[2]
 
 
-def _given_settings(value: str, start: str) -> Settings:
+def _given_settings(arguments: Sequence[str], start: str) -> GivenSettings | None:
+    """Of several, Claude Code takes the last. The text that is returned parses."""
+    value = ["", *_values(arguments, "--settings", 1)][-1]
+    if value in ("", os.devnull):
+        return None
+    file = "" if value.lstrip().startswith("{") else os.path.normpath(os.path.join(start, value))
+    if file.startswith(("/dev/fd/", "/dev/stdin", "/proc/")):
+        return GivenSettings(fault=f"{file} was open to Claude Code alone")
     try:
-        if value.lstrip().startswith("{"):
-            return parse_settings(os.fsencode(value), _FLAG)
-        return read_settings(os.path.join(start, value))
-    except SettingsError:  # Claude Code has refused it too, or could read what this cannot
-        return {}
+        if file and not os.path.exists(file):
+            raise SettingsError(file, "it is not there")
+        data = read_bounded(file) if file else os.fsencode(value)
+        parse_settings(data, FLAG)
+    except SettingsError as error:
+        return GivenSettings(file, fault=f"{file or 'its JSON'}: {error.cause}")
+    return GivenSettings(file, os.fsdecode(data))
 
 
 def _strings(settings: Settings, key: str) -> list[str]:

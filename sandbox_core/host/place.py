@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import pwd
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
@@ -13,12 +14,15 @@ from sandbox_core.host import tool_settings
 from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.git_sources import GitSources
+from sandbox_core.host.given_settings import GivenSettings
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 
 MANAGED_DIR = (
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 )
+_PROFILES = "/Library/Managed Preferences"
+_PROFILE = "com.anthropic.claudecode.plist"
 PROJECT_FILE = ".claude/settings.json"
 LOCAL_FILE = ".claude/settings.local.json"
 # Variables that move a credential store or a start-up file, or say where a program is.
@@ -28,6 +32,7 @@ POINTERS = (
     "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
     "NETRC", "PINFOLD_CHAINED_PREFIX", *tool_settings.VARIABLES,
 )  # fmt: skip
+_PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says
 
 
@@ -47,6 +52,9 @@ class Place:
     folders: Folders
     git_sources: GitSources
     pointers: tuple[tuple[str, str], ...] = ()  # the absolute paths in POINTERS, as written
+    device_profiles: tuple[str, ...] = ()  # macOS: the user's, then the device's
+    other_provider: bool = False  # with which Claude Code fetches no settings from its server
+    given: GivenSettings | None = None  # only in the session that has them
 
     @classmethod
     def find(
@@ -65,6 +73,7 @@ class Place:
         too_wide = checkout and (inside(home, checkout.root) or checkout.root in temp)
         if checkout is None or (too_wide and checkout.root != start):
             checkout = Checkout(start, start)
+        folders = Folders.of_environment(environ, home)
         return cls(
             start=start,
             root=checkout.root,
@@ -75,10 +84,18 @@ class Place:
             common_dir=checkout.common_dir,
             temp=temp,
             managed_dir=real_path(MANAGED_DIR),
-            folders=Folders.of_environment(environ, home),
+            folders=folders,
             git_sources=GitSources.of(environ, home),
             pointers=_pointers(environ, home),
+            device_profiles=_device_profiles() if sys.platform == "darwin" else (),
+            other_provider=_uses_other_provider(environ),
+            given=GivenSettings.named_in(environ, folders),
         )
+
+    @property
+    def shared(self) -> Place:
+        """As every other session here has it."""
+        return replace(self, given=None)
 
     def pointed(self, variable: str) -> list[str]:
         return [path for name, path in self.pointers if name == variable]
@@ -97,6 +114,26 @@ class Place:
     @property
     def user_settings(self) -> str:
         return join(self.config_dir, "settings.json")
+
+    @property
+    def server_settings(self) -> str:
+        """Claude Code's copy of the settings that its server delivers."""
+        return join(self.config_dir, "remote-settings.json")
+
+
+def _device_profiles() -> tuple[str, ...]:
+    device = join(_PROFILES, _PROFILE)
+    try:
+        return join(_PROFILES, f"{pwd.getpwuid(os.getuid()).pw_name}/{_PROFILE}"), device
+    except KeyError:
+        return (device,)
+
+
+def _uses_other_provider(environ: Mapping[str, str]) -> bool:
+    switches = (environ.get(f"CLAUDE_CODE_USE_{name}", "") for name in _PROVIDERS)
+    host = environ.get("ANTHROPIC_BASE_URL", "").split("://")[-1].partition("/")[0]
+    chosen = any(value.strip().lower() in ("1", "true", "yes", "on") for value in switches)
+    return chosen or host.lower().removesuffix(":443") not in ("", "api.anthropic.com")
 
 
 def _ours(path: str) -> bool:

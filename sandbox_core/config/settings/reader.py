@@ -92,6 +92,8 @@ def parse_settings(
 
     if _is_blank(data):
         return {}
+    if os.fspath(path).endswith(".plist"):
+        data = _plist_as_json(data, path)
     try:
         settings = json.loads(data, object_pairs_hook=as_object, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
@@ -125,6 +127,24 @@ def container_at(settings: Settings, key: str, kind: type[Container]) -> Contain
     if not isinstance(found, kind):
         raise ShapeError(f"{key} must be {'a list' if kind is list else 'an object'}")
     return found
+
+
+def _plist_as_json(data: bytes, path: str | os.PathLike[str]) -> bytes:
+    """A device-management profile has the same keys, in XML or in binary."""
+    import plistlib
+
+    pieces, size = [], 0
+    try:
+        # Piece by piece: a small binary list can name one part a billion times.
+        for piece in json.JSONEncoder(default=str).iterencode(plistlib.loads(data)):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_BYTES:
+                break
+    except Exception:  # plistlib lets through whatever its parsers raise
+        raise SettingsError(path, "it is not a valid property list") from None
+    if size > MAX_BYTES:
+        raise SettingsError(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return "".join(pieces).encode()
 
 
 def _mistake(error: json.JSONDecodeError) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sandbox_core.config.settings.managed import beyond_reach, in_force, managed_sources
 from sandbox_core.config.settings.reader import (
     EMPTIED,
     Settings,
@@ -22,7 +25,8 @@ from sandbox_core.config.settings.schema import Finding, check
 from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.observations import Observations, names_in
+from sandbox_core.fs.observations import Observations
+from sandbox_core.host.given_settings import FLAG
 from sandbox_core.host.place import LOCAL_FILE, PROJECT_FILE, Place
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin, Scope
@@ -55,6 +59,7 @@ class Source:
     settings: Settings
     is_profile: bool = False
     way_out: str = ""  # of a profile: how to leave it
+    is_flag: bool = False  # from `claude --settings`
 
     def get(self, key: str) -> Any:
         value: Any = self.settings
@@ -64,11 +69,11 @@ class Source:
 
 
 def settings_files(place: Place, observations: Observations) -> list[tuple[Scope, str, str]]:
-    """Scope, file and folder of each, present or not, highest first."""
-    drop_ins = join(place.managed_dir, "managed-settings.d")
-    names = [n for n in observations.see(names_in, drop_ins) if n.endswith(".json") and n[0] != "."]
-    managed = [join(drop_ins, name) for name in reversed(names)]
-    managed.append(join(place.managed_dir, "managed-settings.json"))
+    """Scope, file and folder of each, present or not, highest first.
+
+    A managed file may be outranked as a whole: see `unchecked_sources`.
+    """
+    managed = (file for files in managed_sources(place, observations) for file in files)
     files = [(Scope.MANAGED, file, place.root) for file in managed]
     for folder in dict.fromkeys((place.root, place.main_root, place.start)):
         anchor = place.root if folder == place.main_root else folder
@@ -77,6 +82,39 @@ def settings_files(place: Place, observations: Observations) -> list[tuple[Scope
         if folder != place.home or real_path(join(folder, ".claude")) != place.config_dir:
             files.append((Scope.PROJECT, join(folder, PROJECT_FILE), folder))
     return [*files, (Scope.USER, place.user_settings, place.config_dir)]
+
+
+def unchecked_sources(
+    place: Place, if_broken: Callable[[Scope, str], Settings] = lambda scope, file: {}
+) -> list[Source]:
+    """The settings that count, as they are written, highest first."""
+    observations, sources = Observations(), []
+    for scope, file, folder in settings_files(place, observations):
+        try:
+            sources.append(Source(scope, file, folder, read_settings(file)))
+        except SettingsError:
+            sources.append(Source(scope, file, folder, if_broken(scope, file)))
+    given = parse_settings(os.fsencode(place.given.text), FLAG) if place.given else {}
+    return _ranked(place, observations, sources, given, [])
+
+
+def _ranked(
+    place: Place,
+    observations: Observations,
+    files: list[Source],
+    given: Settings,
+    problems: list[Problem],
+) -> list[Source]:
+    """What counts of the managed ones, then the flag's settings, then the other files'."""
+    managed = {source.file: source for source in files if source.scope is Scope.MANAGED}
+    read = {file: source.settings for file, source in managed.items()}
+    counting, found = in_force(place, managed_sources(place, observations), read)
+    problems += found
+    sources = [replace(managed[file], settings=settings) for file, settings in counting.items()]
+    if place.given and given:
+        folder = os.path.dirname(place.given.file) or place.start
+        sources.append(Source(Scope.USER, place.given.name, folder, given, is_flag=True))
+    return [*sources, *(source for source in files if source.scope is not Scope.MANAGED)]
 
 
 class Reader:
@@ -107,9 +145,24 @@ class Reader:
                 scope = Scope.PROJECT
                 problems.append(_came_with_repository(place, file))
             sources.append(Source(scope, file, folder, settings))
+        given = self._given(problems)
         self._filled.update([source.file for source in sources])
         self._last_good, self.kept_files = good, tuple(kept)
-        return sources
+        problems += beyond_reach()
+        return _ranked(place, observations, sources, given, problems)
+
+    def _given(self, problems: list[Problem]) -> Settings:
+        if not (given := self._place.given):
+            return {}
+        if given.fault:
+            message = f"pinfold cannot read what {FLAG} names, and applies none of it"
+            fix = "Give a regular file that stays in place, or the JSON itself."
+            problems.append(Problem(f"{message}: {given.fault}.", fix=fix))
+        try:
+            return self._valid(Scope.USER, given.name, os.fsencode(given.text), problems)
+        except SettingsError as error:
+            cause = f"{error.cause} (Claude Code reads this only as it starts, so restart it too)"
+            raise SettingsError(given.name, cause, error.line) from None
 
     def _checked(
         self, scope: Scope, file: str, observations: Observations, problems: list[Problem]
@@ -119,6 +172,9 @@ class Reader:
             return {}
         if isinstance(data, str):
             raise SettingsError(file, data)
+        return self._valid(scope, file, data, problems)
+
+    def _valid(self, scope: Scope, file: str, data: bytes, problems: list[Problem]) -> Settings:
         repeated: list[str] = []
         settings = users_own(parse_settings(data, file, repeated.append))
         for key in dict.fromkeys(repeated[:20]):

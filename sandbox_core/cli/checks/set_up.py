@@ -16,6 +16,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
+from sandbox_core.session.audit.export.exporter import last_problem
 from sandbox_core.setup import plugin
 from sandbox_core.setup.runtime import installed_python
 
@@ -71,6 +72,17 @@ def watching(place: Place) -> Iterator[Finding]:
                 "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl, "
                 "or move the project to a local disk.",
             )
+
+
+def collector(place: Place, policy: Policy) -> Iterator[Finding]:
+    if policy.collector is None:
+        return
+    problems = last_problem(place.folders.project_state(place.root), policy.collector)
+    for problem in problems:
+        message = problem.message[:1].upper() + problem.message[1:]
+        yield Finding("warn", message, problem.fix, problem.origin)
+    if not problems:
+        yield Finding("note", f"The audit log is set to go to {policy.collector.url}.")
 
 
 def in_force(policy: Policy) -> Iterator[Finding]:

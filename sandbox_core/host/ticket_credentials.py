@@ -1,0 +1,64 @@
+"""The credentials that `pinfold ticket start` gave one ticket, in pinfold's private folder."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from sandbox_core.fs import atomic, disk
+from sandbox_core.host.folders import Folders
+from sandbox_core.policy.decision import PinfoldError, printable
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Credential:
+    name: str
+    hosts: tuple[str, ...]
+    value: str = field(repr=False)
+
+
+def file_of(folders: Folders, worktree: str) -> Path:
+    """By the worktree's path, which no command can forge as it could a pointer of git's."""
+    return folders.project_state(worktree) / "ticket-credentials.json"
+
+
+def keep(folders: Folders, worktree: str, credentials: Sequence[Credential]) -> None:
+    """In place of any that an earlier ticket of that name left."""
+    if not credentials:
+        forget(folders, worktree)
+        return
+    file = file_of(folders, worktree)
+    folders.make_private(file.parent).chmod(0o700)
+    content = {"version": VERSION, "credentials": [*map(asdict, credentials)]}
+    atomic.replace(file, json.dumps(content).encode(), 0o600, draft=_draft(file), durable=True)
+
+
+def forget(folders: Folders, worktree: str) -> None:
+    file = file_of(folders, worktree)
+    for path in (file, Path(_draft(file))):
+        path.unlink(missing_ok=True)
+
+
+def kept(file: Path) -> tuple[Credential, ...]:
+    """None inside the sandbox, where the file is hidden."""
+    if not disk.lexists(str(file)):
+        return ()
+    try:
+        content = json.loads(file.read_bytes())
+        if content["version"] == VERSION:
+            rows = content["credentials"]
+            return tuple(Credential(row["name"], tuple(row["hosts"]), row["value"]) for row in rows)
+    except FileNotFoundError:  # the ticket was finished just now
+        return ()
+    except (ValueError, KeyError, TypeError):
+        pass
+    message = f"{file} is damaged, or from a later pinfold. Remove it to go on without credentials."
+    raise PinfoldError(printable(message))
+
+
+def _draft(file: Path) -> str:
+    return f"{file}{atomic.DRAFT}"

@@ -25,6 +25,40 @@ folder_has_key() {
     has_key "$1/.claude/settings.local.json" || has_key "$1/.claude/settings.json"
 }
 
+# Do the settings that `claude --settings` was given hold the key? $1 is where it started.
+flag_has_key() {
+    pinfold_claude=${CLAUDE_PID:-$PPID}
+    if [ -r "/proc/$pinfold_claude/cmdline" ]; then
+        # `read` drops the separators, so a program starts only once the flag is seen.
+        pinfold_words=
+        while IFS= read -r pinfold_line || [ -n "$pinfold_line" ]; do
+            case $pinfold_line in *--settings*) pinfold_words=yes ;; esac
+        done <"/proc/$pinfold_claude/cmdline"
+        [ -n "$pinfold_words" ] || return 1
+        pinfold_words=$(PATH=/usr/bin:/bin tr '\n\000' ' \n' <"/proc/$pinfold_claude/cmdline") ||
+            return 0
+        pinfold_gap='
+'
+    else
+        [ -d /proc/self ] && return 1
+        pinfold_words=$(/bin/ps -ww -o args= -p "$pinfold_claude") pinfold_gap=' '
+    fi
+    while :; do
+        case $pinfold_words in *"$pinfold_gap"--settings[="$pinfold_gap"]*) ;; *) return 1 ;; esac
+        pinfold_words=${pinfold_words#*"$pinfold_gap"--settings[="$pinfold_gap"]}
+        pinfold_file=${pinfold_words%%"$pinfold_gap"*}
+        case $pinfold_file in
+        *\{*) case $pinfold_words in *'"pinfold"'*) return 0 ;; esac ;;
+        *)
+            case $pinfold_file in /*) ;; *) pinfold_file=$1/$pinfold_file ;; esac
+            has_key "$pinfold_file" && return
+            # ps has cut a path at its space.
+            [ "$pinfold_gap" = ' ' ] && [ ! -e "$pinfold_file" ] && return
+            ;;
+        esac
+    done
+}
+
 # $1 is the folder that Claude Code started in, and $2 the list of enabled projects.
 may_be_opted_in() {
     pinfold_root=${1%/}
@@ -53,12 +87,20 @@ may_be_opted_in() {
     pinfold_config=${CLAUDE_CONFIG_DIR:-${CLAUDE_PLUGIN_DATA%/plugins/data/*}}
     for pinfold_file in \
         "${pinfold_config:-$HOME/.claude}/settings.json" \
+        "${pinfold_config:-$HOME/.claude}/remote-settings.json" \
         /etc/claude-code/managed-settings.json \
         /etc/claude-code/managed-settings.d/*.json \
         "/Library/Application Support/ClaudeCode"/managed-settings.json \
         "/Library/Application Support/ClaudeCode"/managed-settings.d/*.json; do
         has_key "$pinfold_file" && return
     done
+
+    # A profile may be binary, which `read` cannot take.
+    for pinfold_file in "/Library/Managed Preferences"/com.anthropic.claudecode.plist \
+        "/Library/Managed Preferences"/*/com.anthropic.claudecode.plist; do
+        [ -f "$pinfold_file" ] && /usr/bin/grep -q pinfold "$pinfold_file" && return
+    done
+    flag_has_key "$1" && return
 
     [ -f "$2" ] || return 1
     while IFS= read -r pinfold_line; do

@@ -7,16 +7,18 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from sandbox_core.config.rules.collector_rules import collector
 from sandbox_core.config.rules.credential_rules import Secrets
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
 from sandbox_core.config.rules.host_access import devices, unix_sockets
 from sandbox_core.config.rules.limit_rules import limits
 from sandbox_core.config.rules.network_rules import network_rules
+from sandbox_core.config.rules.ticket_masks import TicketMasks
 from sandbox_core.config.settings.merged import Merged
-from sandbox_core.config.settings.reader import SettingsError, read_bounded, read_settings
+from sandbox_core.config.settings.reader import Settings, SettingsError, read_bounded
 from sandbox_core.config.settings.registry import Registry
 from sandbox_core.config.settings.scopes import KEYS
-from sandbox_core.config.settings.sources import Reader, Source, settings_files
+from sandbox_core.config.settings.sources import Reader, Source, unchecked_sources
 from sandbox_core.config.settings.tracking import is_tracked
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
@@ -74,7 +76,9 @@ class LivePolicy:
         if ticket and self._profile not in (None, "team"):
             raise PinfoldError("a ticket's worktree always has the team profile, and no other.")
         profile = "team" if ticket else self._profile
-        merged = Merged(self._reader.read(observations, problems), problems, place.root, profile)
+        tickets_own = TicketMasks(place, observations, is_ticket=ticket)
+        sources = tickets_own.among(self._reader.read(observations, problems))
+        merged = Merged(sources, problems, place.root, profile)
         builder = FileRuleBuilder(merged, place, observations, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)
         files, links = builder.build(grants, secrets)
@@ -86,7 +90,7 @@ class LivePolicy:
             files=files,
             network=network,
             variables=secrets.variables(agent=self._agent),
-            credentials=secrets.credentials(network),
+            credentials=tickets_own.filled(secrets.credentials(network)),
             enabled=enabled,
             locked_on=_locked_on(merged),
             profile=merged.profile.name if merged.profile else "default",
@@ -110,6 +114,7 @@ class LivePolicy:
             git_access=merged.value("pinfold.gitAccess"),
             hide_ignored=merged.value("pinfold.hideIgnored"),
             audit_days=int(merged.value("pinfold.auditDays")),
+            collector=collector(merged, place),
             limits=limits(merged),
             origins=origins,
             kept_files=self._reader.kept_files,
@@ -130,24 +135,25 @@ def load(
 
 def opted_in(place: Place) -> bool:
     """Whether pinfold is on here. An opt-in that no longer parses still counts."""
+
+    def if_broken(scope: Scope, file: str) -> Settings:
+        return {"pinfold": {"enabled": True}} if _may_have_opted_in(place, scope, file) else {}
+
     sources = []
-    for scope, file, folder in settings_files(place, Observations()):
-        try:
-            ours = read_settings(file).get("pinfold", {})
-            enabled = ours.get("enabled") if isinstance(ours, dict) else True
-        except SettingsError:
-            enabled = _may_have_opted_in(place, file) or None
-        if enabled is not None:
-            scope = Scope.PROJECT if scope is Scope.LOCAL and is_tracked(place, file) else scope
+    for source in unchecked_sources(place, if_broken):
+        ours = source.settings.get("pinfold", {})
+        if (enabled := ours.get("enabled") if isinstance(ours, dict) else True) is not None:
+            tracked = source.scope is Scope.LOCAL and is_tracked(place, source.file)
+            scope = Scope.PROJECT if tracked else source.scope
             settings = {"pinfold": {"enabled": enabled is not False}}
-            sources.append(Source(scope, file, folder, settings))
+            sources.append(Source(scope, source.file, source.folder, settings))
     merged = Merged(sources, [], place.root, None)
     return (
         merged.value(ENABLED) or _origins(merged, ticket=is_ticket(place)).get(ENABLED) is _TICKET
     )
 
 
-def _may_have_opted_in(place: Place, file: str) -> bool:
+def _may_have_opted_in(place: Place, scope: Scope, file: str) -> bool:
     with logged(OSError, PinfoldError):
         enabled = Registry.of_projects(place.folders).read()
         if file.removesuffix("/.claude/settings.local.json") in enabled:
@@ -155,7 +161,7 @@ def _may_have_opted_in(place: Place, file: str) -> bool:
     try:
         return bool(_MENTION.search(read_bounded(file)))
     except SettingsError:
-        return file != place.user_settings and not file.startswith(place.managed_dir + "/")
+        return scope not in (Scope.USER, Scope.MANAGED)
 
 
 def _origins(merged: Merged, *, ticket: bool) -> dict[str, Origin]:

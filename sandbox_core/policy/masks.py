@@ -30,6 +30,7 @@ class Mask:
     duplicates: bool = False
     jwt: bool = False
     claims: tuple[str, ...] = ()
+    value: str | None = field(default=None, repr=False)  # a ticket's, not the environment's
 
 
 @dataclass(frozen=True)

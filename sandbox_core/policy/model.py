@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sandbox_core.policy.collector import Collector
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.limits import Limits
@@ -54,6 +55,7 @@ class Policy:
     git_access: str = "full"  # or "ticket" (this worktree's own branches), or "none"
     hide_ignored: bool = False  # hide the git-ignored files that exist when a session starts
     audit_days: int = 30
+    collector: Collector | None = None
     limits: Limits = field(default_factory=Limits)
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key

@@ -18,6 +18,7 @@ from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.audit.audit_log import AuditLog
+from sandbox_core.session.audit.export.exporter import Exporter
 from sandbox_core.session.holding import Holding
 from sandbox_core.session.planner import Planner, State
 
@@ -42,6 +43,8 @@ class LiveState:
         self.vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
         state = place.folders.project_state(place.root)
         self.audit = AuditLog(state, 30, self.vault.redact, environ=environ)
+        self.exporter = Exporter(state, place.root, environ)
+        self.audit.on_entry = self.exporter.notice_entry
         self.planner = Planner(place, folder)
         self.holding = Holding(place, folder, self._refused)
         self.last: State | None = None
@@ -52,6 +55,7 @@ class LiveState:
         self.additions.refresh()
         settings = self._settings.current(self.additions.grants, self.additions.directories)
         self.audit.hidden.follow(settings.variables)
+        self.exporter.follow(settings.collector)
         if hasattr(self._reading, "settings"):
             self._reading.settings = settings
         return settings

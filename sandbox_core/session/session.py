@@ -136,6 +136,7 @@ class Session:
         """Those of the settings now, and those that the last look at the disk found."""
         settings, last = self.settings(), self._live.last
         found = last.policy.problems if last and last.settings is settings else settings.problems
+        found += self._live.exporter.problems
         return (*found, Problem(fault)) if (fault := self._fault) else found
 
     def describe(self, error: BaseException) -> str:
@@ -270,7 +271,7 @@ class Session:
             if self._closed:
                 return
             self._closed = True
-            with closing(self.audit):
+            with closing(self._live.exporter), closing(self.audit):
                 self._stop_sandbox()
                 self._live.planner.guard.close()
                 self._live.holding.rest(ending=True)

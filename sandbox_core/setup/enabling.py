@@ -79,13 +79,18 @@ def ensure_prefix(place: Place) -> bool:
         in_effect = value_at(read_settings(place.user_settings), prefix.KEY)
         if in_effect == str(place.folders.entry) and not _may_have_local_file(place):
             return False
+        alone = place.given is not None and not opted_in(place.shared)  # by --settings
+        if alone and os.environ.get(prefix.VARIABLE) == str(place.folders.entry):
+            return False
         policy = load(place)
         before = read_settings(place.local_settings)
         ensure_runtime(place.folders)
         with editing_local(place) as settings:
             record = Record(settings)
             _wire(record, place, policy)
-            if record.changed(BUILTIN):
+            if alone:
+                record.restore(BUILTIN)  # the other sessions keep Claude Code's own sandbox
+            elif record.changed(BUILTIN):
                 # Or switching to a branch without the opt-in would leave both sandboxes off.
                 record.put(ENABLED, True)
         return settings != before
@@ -256,6 +261,13 @@ def _wire(record: Record, place: Place, policy: Policy) -> None:
 
 
 def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
+    if place.given:  # the file is every session's, and those settings are this one's alone
+        place, shared = place.shared, load(place.shared)
+        if not (shared.enabled or policy.builtin_forced):
+            return {key: [] for key in (mirror.KEY, *handover.KEYS)}
+        granted = (rule for rule in policy.files.rules if rule.origin.scope is Scope.GRANT)
+        files = shared.files.extended(granted)
+        policy = replace(shared, files=files, builtin_forced=policy.builtin_forced)
     if place.root != place.main_root and project_of(place.local_settings) == place.main_root:
         # All worktrees share the file: what is shut to one of them must not be shut to the rest.
         openings = [rule for rule in policy.files.rules if rule.effect.allows]

@@ -11,9 +11,8 @@ import tempfile
 from pathlib import Path
 
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings, value_at
-from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.observations import Observations
 from sandbox_core.host import client_version
 from sandbox_core.host.folders import ASSETS, Folders
 from sandbox_core.host.place import Place
@@ -128,8 +127,8 @@ def unregister(claude: str, place: Place) -> None:
 
 def _values(place: Place, key: str) -> list[tuple[str, object]]:
     """Each settings file that has `key`, with the value, highest first."""
-    files = (file for _, file, _ in settings_files(place, Observations()))
-    values = ((file, value_at(read_settings(file), key)) for file in files)
+    sources = unchecked_sources(place, if_broken=lambda _, file: read_settings(file))  # raises
+    values = ((source.file, value_at(source.settings, key)) for source in sources)
     return [pair for pair in values if pair[1] is not None]
 
 

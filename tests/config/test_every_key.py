@@ -11,6 +11,7 @@ EVERY = ("project", "local", "user", "managed")
 ANYONE = EVERY, EVERY
 UNLOCKED = EVERY, EVERY[2:]
 USER = EVERY[1:], EVERY[1:]
+GLOBAL = EVERY[2:], EVERY[2:]
 MANAGED = EVERY[3:], EVERY[3:]
 
 FS, NET, CRED = "sandbox.filesystem.", "sandbox.network.", "sandbox.credentials."
@@ -58,6 +59,8 @@ TABLE = {
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),
     "pinfold.hideIgnored": (ANYONE, True, lambda p: p.hide_ignored),
     "pinfold.auditDays": (USER, 1, lambda p: p.audit_days == 1),
+    "pinfold.otlp.endpoint": (GLOBAL, "https://otel.example.com", lambda p: p.collector),
+    "pinfold.otlp.headersFile": (GLOBAL, "~/out", hidden),
     "pinfold.limits.processes": (ANYONE, 9, lambda p: p.limits.processes.value == 9),
     "pinfold.limits.memoryMB": (ANYONE, 9, lambda p: p.limits.memory),
     "pinfold.limits.fileSizeMB": (ANYONE, 9, lambda p: p.limits.file_size),

@@ -29,7 +29,6 @@ def find(place: Place, flags: Flags, events: Sequence[str], subject: str) -> str
         return "Claude Code's --settings flag"
     plugins = [p for p in _plugins(place, flags) if _read(_manifest(p)).get("name") != "pinfold"]
     files = [file for _, file, _ in settings_files(place, Observations())]
-    files.append(f"{place.config_dir}/remote-settings.json")
     for file in (*files, *(file for plugin in plugins for file in _hook_files(plugin))):
         if _has_hook(_read(file), events, subject):
             return file

@@ -11,9 +11,8 @@ from sandbox_core.config.settings.reader import (
     read_settings,
     value_at,
 )
-from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import PROJECT_FILE, Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.origin import Scope
@@ -57,12 +56,12 @@ def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
 
 
 def _managed(place: Place) -> list[Settings]:
-    files = settings_files(place, Observations())
-    return [read_settings(file) for scope, file, _ in files if scope is Scope.MANAGED]
+    return [each.settings for each in unchecked_sources(place) if each.scope is Scope.MANAGED]
 
 
 def _prefix(place: Place) -> object:
     """As Claude Code will merge it, which reads the shared file of the start folder only."""
     files = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
-    values = (value_at(read_settings(file), prefix.KEY) for file in files)
+    given = (source.settings for source in unchecked_sources(place) if source.is_flag)
+    values = (value_at(settings, prefix.KEY) for settings in (*given, *map(read_settings, files)))
     return next((value for value in values if value is not None), None)

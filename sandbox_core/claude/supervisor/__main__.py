@@ -17,6 +17,7 @@ from pathlib import Path
 
 from sandbox_core import log
 from sandbox_core.claude import client_process
+from sandbox_core.claude.client_settings import with_given_settings
 from sandbox_core.claude.supervisor.server import Server
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.fs.faults import describe
@@ -45,6 +46,7 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
     # The hooks found pinfold by the prefix, which holds even if XDG_DATA_HOME has changed.
     data = Path(real_path(Path(path).parents[2]))
     place = replace(place, folders=replace(place.folders, data=data))
+    place = with_given_settings(place, client_process.arguments(folder.pid), folder.session)
     log.log_to(place.folders.log)
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
     session = Session(place, environ, folder.session)

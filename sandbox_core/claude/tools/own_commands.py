@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.tools import grant_requests, held_commands, revoking, why_answers
 from sandbox_core.claude.tools.proposal import Proposal
+from sandbox_core.host import given_settings
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.shell_syntax import plain_commands
 from sandbox_core.policy.shell_words import value_of
@@ -65,11 +66,12 @@ def _report(session: Session, arguments: tuple[str, ...], cwd: str) -> tuple[int
         kind, target, as_json = question
         decision = why_answers.verdict(session, kind, target, cwd)
         return int(not decision.allowed), why_answers.render(decision, as_json)
+    given = {given_settings.VARIABLE: str(session.folder / given_settings.COPY)}
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-m", "sandbox_core", *arguments],
             cwd=session.place.start,  # not the model's folder, where it could plant settings
-            env={**session.environ, "CLAUDE_CONFIG_DIR": session.place.config_dir},
+            env={**session.environ, **given, "CLAUDE_CONFIG_DIR": session.place.config_dir},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -15,6 +15,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
+from sandbox_core.session.audit.export.exporter import last_problem
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.held import quarantine
 from sandbox_core.session.session import Session
@@ -75,6 +76,8 @@ class Status:
     def warnings(self) -> Iterator[str]:
         """What stands between an opt-in and a protected session."""
         policy = self.policy
+        state = self.place.folders.project_state(self.place.root)
+        yield from (problem.message for problem in last_problem(state, policy.collector))
         if not policy.enabled:
             return
         if os.environ.get("PINFOLD") == "off":
@@ -84,7 +87,8 @@ class Status:
                 yield "PINFOLD=off is set, so Claude Code started from here skips pinfold."
         if not (self.sessions or MARK in os.environ or registered(self.place.config_dir)):
             yield "Claude Code does not have the plugin yet. To add it, run: pinfold install"
-        if handover.chosen(policy) and not policy.builtin_forced:
+        chosen, given = handover.chosen(policy), self.place.given
+        if chosen and not policy.builtin_forced and not (given and chosen.file == given.name):
             yield "the two sandboxes cannot nest. To put pinfold in charge, run: pinfold enable"
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from sandbox_core.config.rules import default_openings, protected
+from sandbox_core.config.rules.collector_rules import hidden_headers
 from sandbox_core.config.rules.credential_rules import Secrets
 from sandbox_core.config.rules.openings import Links, held_back, idle
 from sandbox_core.config.rules.spelling import single_path
@@ -58,7 +59,7 @@ class FileRuleBuilder:
     def build(self, grants: Sequence[Grant], secrets: Secrets) -> tuple[FileRules, Links]:
         merged, place, problems = self._merged, self._place, self._merged.problems
         blank = FileRules((), place.home, _ignores_case(place))
-        more = secrets.denied_files()
+        more = [*secrets.denied_files(), *hidden_headers(merged, place)]
         written, from_profile = self._spared_by_profile([*self.written.rules(), *more])
         workspace = list(self._workspace())
         allows = [rule for rule in written if rule.effect.allows]
@@ -201,6 +202,8 @@ class FileRuleBuilder:
         for source in self._merged.sources:
             if source.scope is Scope.MANAGED:  # it may be a link
                 yield protected.never(protected.SETTINGS, source.file)
+        if place.given and place.given.file:
+            yield protected.never(protected.SETTINGS, place.given.file)
         if self._confined:
             ours = [PathPattern(path) for path in (place.root, place.common_dir) if path]
             for folder in (*self._others, join(place.root, ".claude/worktrees")):

@@ -26,6 +26,8 @@ def sandbox_path(text: str, home: str, folders: Sequence[str]) -> list[PathPatte
     """`/x` and `//x` are absolute; `x` lies under each of `folders`. Raises ValueError."""
     if not text.strip():
         raise ValueError("it is empty")
+    if re.search("[\ud800-\udc7f\udd00-\udfff]", text):  # the rest stand for a name's bytes
+        raise ValueError("it holds half of a character, which no path can")
     if text.startswith("!"):
         raise ValueError("`!` does not make an exception here; use an allowRead entry")
     if is_relative(text):

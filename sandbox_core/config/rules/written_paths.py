@@ -97,7 +97,7 @@ class WrittenPaths:
     def _patterns(self, item: Item, text: str, *, denies: bool) -> list[PathPattern]:
         place, source = self._place, item.source
         folders, current = [source.folder], [place.start]
-        if source.folder == place.root or source.scope is Scope.USER:
+        if source.folder == place.root or (source.scope is Scope.USER and not source.is_flag):
             current = [place.root]
         if denies and not text.startswith(".."):
             current += (place.start, *self._projects)
@@ -126,7 +126,11 @@ class WrittenPaths:
 
     def _misplaced(self, item: Item, text: str) -> str | None:
         if item.origin.key.startswith("sandbox."):
-            if item.origin.scope is Scope.USER and is_relative(text) and "**/" not in text:
+            relative = is_relative(text) and "**/" not in text
+            if item.source.is_flag:
+                if item.source.folder not in (self._place.root, self._place.start) and relative:
+                    return "in a --settings file, a relative path starts at that file's folder"
+            elif item.origin.scope is Scope.USER and relative:
                 return "in user settings, a relative path does not start at the project"
         elif item.origin.key != "permissions.additionalDirectories":
             system = (self._place.home, "/home", "/Users", "/etc", "/var")

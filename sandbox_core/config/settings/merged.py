@@ -86,6 +86,9 @@ class Merged:
         self.lock: Origin | None = None
         self._adopt_profile(root, profile)
         self.lock = next(filter(None, (self.managed(*lock) for lock in LOCKS.items())), None)
+        exits = self.items("sandbox.allowUnsandboxedCommands")[:1]
+        if not self.lock and exits and exits[0].source.is_flag and not exits[0].value:
+            self.lock = exits[0].origin
         for key in KEYS:
             self.items(key)
         for source in sources:
@@ -173,6 +176,8 @@ class Merged:
         if rule.looser(value, rule.default):
             if rule.who is Who.MANAGED:
                 return "it is ignored: only managed settings can set it.", ""
+            if rule.who is Who.GLOBAL and (scope is not Scope.USER or item.source.is_flag):
+                return "it is ignored: only user and managed settings can set it.", ""
             if rule.who is Who.UNLOCKED and self.lock and scope is not Scope.USER:
                 fix = "" if item.source.is_profile else "It would count in the user's settings."
                 return f"it is ignored, because of {self.lock}.", fix

@@ -161,5 +161,7 @@ def _expectation(error: ValidationError) -> str:
             return f"must be at least {wanted}"
         case "maximum":
             return f"must be at most {wanted}"
+        case "pattern" if wanted.startswith("^http"):
+            return "must be an http:// or https:// address, with no login and no query"
         case _:
             return "must be an absolute path"

@@ -10,6 +10,7 @@ class Who(Enum):
     ANYONE = "any file"
     UNLOCKED = "any file, but only user and managed settings under a managed lock"
     USER = "the user's own files and managed settings"
+    GLOBAL = "user and managed settings"
     MANAGED = "managed settings"
 
 
@@ -38,7 +39,7 @@ def _unsupported(why: str, default: object = None) -> Key:
     return Key(Who.ANYONE, default=default, unsupported=why)
 
 
-ANYONE, UNLOCKED, USER, MANAGED = Who
+ANYONE, UNLOCKED, USER, GLOBAL, MANAGED = Who
 _TOOLS_ONLY = "Claude Code applies it to its file tools; commands follow sandbox.filesystem"
 
 # "permissions.allow:Edit" stands for the Edit rules in permissions.allow.
@@ -56,6 +57,8 @@ KEYS: dict[str, Key] = {
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
     "pinfold.auditDays": Key(USER, default=30),
+    "pinfold.otlp.endpoint": Key(GLOBAL),
+    "pinfold.otlp.headersFile": Key(GLOBAL),
     "pinfold.limits.processes": Key(ANYONE, lowest=True),
     "pinfold.limits.memoryMB": Key(ANYONE, lowest=True),
     "pinfold.limits.fileSizeMB": Key(ANYONE, lowest=True),

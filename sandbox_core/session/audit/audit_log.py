@@ -51,6 +51,7 @@ class AuditLog:
     ) -> None:
         self.days = days
         self.hidden = HiddenValues(environ or {})
+        self.on_entry: Callable[[], None] = lambda: None
         self._folder = folder
         self._redact = redact
         self._clock = clock
@@ -73,6 +74,7 @@ class AuditLog:
                 self._append(line, now)
             except OSError as error:
                 self._failure = error
+        self.on_entry()
 
     def decision(self, decision: Decision) -> None:
         """Log a refusal or a connection. A connection's repeats are counted, a minute at a time."""

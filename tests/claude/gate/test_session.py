@@ -105,7 +105,7 @@ def test_claude_codes_flags_are_read_or_reported(tmp_path):
     flags = Flags.of(["--add-dir", "a", "missing", "-p", "--settings=given.json"], str(tmp_path))
     assert flags.directories == (str(tmp_path.resolve() / "a"),) and flags.builtin
     assert Flags.of(["-p", "--", "--add-dir", "a"], str(tmp_path)) == Flags()
-    assert Flags.of(["--settings", '{"permissions": {"deny": ["Read(x)"]}}'], "/").problems
+    assert Flags.of(["--managed-settings", '{"permissions": {"deny": ["Read(x)"]}}'], "/").problems
     assert not Flags.of(["--settings", '{"model": "opus"}'], "/").problems
 
 

@@ -103,9 +103,9 @@ class Collection:
         return written | {at: written[to] for at, to in self._links.items() if to in written}
 
     def _add_variable(self, mask: Mask) -> None:
-        if mask.source not in self._environ:
+        if (value := mask.value or self._environ.get(mask.source)) is None:
             raise Unmaskable("it is not set", "Set it, then start the session again.")
-        self._keep(self.variables, mask.source, mask, self._environ[mask.source])
+        self._keep(self.variables, mask.source, mask, value)
 
     def _add_file(self, mask: Mask) -> None:
         if not self._can_mask_files:

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules
+
+
+class Layer(NamedTuple):
+    """Folders whose content shows at one path. `upper` takes every change."""
+
+    lowers: tuple[str, ...]  # the first one wins
+    upper: str
+    workplace: str  # a folder for the backend's own files, which no command can write
+    inodes: tuple[int, ...]  # of those folders: once one is replaced, this is another layer
 
 
 @dataclass(frozen=True)
@@ -18,10 +28,11 @@ class Plan:
     places: Mapping[str, Stamp] = field(default_factory=dict)
     links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
 
-    # These three need `platforms.REMAPS`, and are empty without it.
+    # These four need `platforms.REMAPS`, and are empty without it.
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file or folder to show
     redirects: Mapping[str, str] = field(default_factory=dict)  # shown as a link to a private copy
     private_folders: Mapping[str, str] = field(default_factory=dict)  # the folder to show instead
+    layers: Mapping[str, Layer] = field(default_factory=dict)  # a backend may do without any
 
     brokered: bool = False  # whether a broker makes the commands' writes
     watched: tuple[str, str, frozenset[str]] = (

@@ -10,8 +10,9 @@ from sandbox_core.policy.patterns import inside
 
 
 def trusted_folders(place: Place) -> list[str]:
-    """PATH less the project, temp folders and virtual environments, which a sandbox may write."""
-    writable = [top for top in (place.root, *place.temp) if not inside(place.home, top)]
+    """PATH less what a sandbox may write: the project, temp, caches and virtual environments."""
+    tops = (place.root, *place.temp, str(place.folders.cache))
+    writable = [top for top in tops if not inside(place.home, top)]
     return [
         folder
         for folder in os.get_exec_path()

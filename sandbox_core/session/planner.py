@@ -26,7 +26,9 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, l
 from sandbox_core.repo.checks.git_paths import GitPaths
 from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.reachable import devices, sockets, unreachable
+from sandbox_core.session.runtime_folder import RuntimeFolder
 from sandbox_core.session.socket_rules import socket_rules
+from sandbox_core.session.tool_homes import ToolHomes
 
 _MARKERS = (".git", "HEAD")
 _SETTINGS = (".claude", ".mcp.json")
@@ -136,10 +138,12 @@ class State(NamedTuple):
 class Planner:
     """Each step is repeated only when its inputs change. Not thread-safe."""
 
-    def __init__(self, place: Place, folder: Path) -> None:
+    def __init__(self, place: Place, environ: Mapping[str, str], folder: Path) -> None:
         self._place = place
         self._folder = folder
+        self.runtime = RuntimeFolder(environ, folder)
         self.watcher = new_watcher()
+        self.tools = ToolHomes(place, environ, folder, self.watcher)
         self.guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=self.watcher)
         self.brokered: bool | None = None  # until a sandbox has started, as the settings wish
         self._survey = Survey(self.watcher)
@@ -201,18 +205,22 @@ class Planner:
         git = self.guard.prepare(policy, hidden, removed, state.masking.files, idle)
         # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
         stand_ins = {**git.stand_ins, **shown, **state.masking.files} if REMAPS else {}
-        remapped = stamps((*stand_ins, *git.redirects))
+        self.tools.follow(self.for_commands(state), self.hidden(state).union(stand_ins))
+        redirects = {**self.tools.redirects, **git.redirects}
+        remapped = stamps((*stand_ins, *redirects))
         listed = (rule.pattern for rule in policy.network.allow)
         local_ports = (p.port for p in listed if p.port and not p.wild and is_loopback(p.host))
         private = {self._place.temp[0]: str(self._folder / "tmp")} if policy.private_tmp else {}
+        self.runtime.follow(self._memo(sockets, policy), policy.all_unix_sockets)
         plan = self._memo(
             Plan,
             files=self.for_commands(state),
             places={**places, **remapped},
             links=state.findings.links,
             stand_ins=stand_ins,
-            redirects=dict(git.redirects),
-            private_folders=private if REMAPS else {},
+            redirects=redirects,
+            private_folders={**private, **self.runtime.mounts} if REMAPS else {},
+            layers=self.tools.layers,
             brokered=bool(self.brokered),
             watched=self._memo(GitPaths.watched, self.guard.paths),
             unix_sockets=self._memo(sockets, policy),

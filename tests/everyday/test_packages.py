@@ -2,12 +2,15 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from tests.everyday.registries import URL, WORDS, registry
+from tests.support.reduced import NO_OVERLAYS
 from tests.support.remote import program
+from tests.support.world import linux_only
 
 PIP = "pip --disable-pip-version-check --python v/bin/python"
 # For each: what installs and runs the package, and what removes it from the project again.
@@ -86,3 +89,71 @@ def test_a_registry_that_configure_opens_takes_installs_and_no_uploads(net, worl
     said = world.run("npm publish 2>&1 | grep -v notice").stdout
     assert "refused to send PUT" in said, said
     assert {request.method for request in net.requests} == {"GET", "POST"}  # that is the audit
+
+
+GLOBAL = {
+    "uv": "uv tool install greeter",
+    "npm": f"npm install -g --registry {URL}/npm/ greeter",
+    "go": "go install git.test/greeter@v1.0.0",
+}
+
+
+@pytest.mark.parametrize("tool", GLOBAL)
+def test_a_program_that_it_installs_runs_in_the_next_session(world, tool):
+    program(tool)
+    before = in_home(world)
+    assert (done := world.run(GLOBAL[tool])).returncode == 0, done.stdout
+    assert world.run("greeter").stdout == f"{WORDS}\n"
+    assert in_home(world) == before
+
+
+OFFLINE = {"npm_config_offline": "true", "UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true"}
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("tool", "layers"),
+    [("uv", True), ("npm", True), ("cargo", True), ("go", True), ("cargo", False), ("go", False)],
+)
+def test_what_the_user_has_downloaded_serves_offline(net, world, tool, layers):
+    program(tool)
+    install, installed = TOOLS[tool]
+    world.write("go.mod", "module app\n")
+    world.host(f"{shlex.join(map(str, world.wrapper))} bash -ec {shlex.quote(install)}")
+    world.sandbox(network={"allowedDomains": []})
+    world.wrapper = [*world.wrapper, *(() if layers else NO_OVERLAYS)]
+    before = in_home(world)
+    done = world.run(f"set -e; rm -rf {installed}; {install}", env=OFFLINE)
+    assert done.returncode == 0 and WORDS in done.stdout, done.stdout
+    assert "refused" not in done.stdout and in_home(world) == before
+
+
+def test_npm_keeps_its_global_settings_and_packages(world):
+    program("npm")
+    world.env["NPM_CONFIG_PREFIX"] = str(world.path("~/global"))
+    world.write("~/global/etc/npmrc", "ignore-scripts=true\n")
+    world.write("~/global/lib/node_modules/@team/lib/package.json", '{"version": "1.2.3"}')
+    said = world.run("npm config get ignore-scripts; npm ls -g").stdout
+    assert said.startswith("true\n") and "@team/lib@1.2.3" in said and "/pinfold/" in said
+
+
+def test_beside_nvm_npm_is_moved_without_the_variable_that_nvm_refuses(world):
+    folder = world.path("~/.nvm/versions/node/v20/bin")
+    world.write(folder / "node", f'#!/bin/sh\nexec {program("node")} "$@"').chmod(0o755)
+    world.env["PATH"] = f"{folder}:{world.env['PATH']}"
+    said = world.run(f"env | grep -i ^npm_config_prefix; {program('npm')} prefix -g").stdout
+    assert "=" not in said and "/pinfold/" in said
+
+
+@linux_only
+@pytest.mark.parametrize("layers", [True, False])
+def test_maven_builds_on_the_users_repository(world, layers):
+    program("mvn")
+    pom = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
+    parent = "<groupId>test</groupId><artifactId>lib</artifactId><version>1</version>"
+    world.write("~/.m2/repository/test/lib/1/lib-1.pom", pom.format(parent))
+    world.write("pom.xml", pom.format(f"<parent>{parent}</parent><artifactId>app</artifactId>"))
+    if layers:  # `mvn` cannot take a space in its own variable
+        world.env["XDG_CACHE_HOME"] = str(world.path("~/my cache"))
+    world.wrapper = [*world.wrapper, *(() if layers else NO_OVERLAYS)]
+    assert (done := world.run("mvn -B -q -o validate")).returncode == 0, done.stdout

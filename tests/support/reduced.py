@@ -122,6 +122,7 @@ MODES = {
     "systemd-resolved": _systemd_resolved,
     "linked-home": _linked_home,
 }
+NO_OVERLAYS = refusing(430, 19)  # fsopen gives ENODEV, as for a file system that is not there
 NO_NAMESPACES = prepared("echo 0 >/proc/sys/user/max_user_namespaces", then=())
 
 

@@ -26,6 +26,7 @@ class Mount(NamedTuple):
     skeleton          an empty folder, but for the way to the mounts inside it
     shelf             nothing: a place for a mount inside `source`, a folder that covers another
     stand-in, private the file or the folder `source`
+    layer             what is there: the keeper's overlay, if it could mount one
     link              a link to `source`
     socket, device    the host's, which can be used
     pin               what is there, which cannot be renamed or removed
@@ -66,7 +67,7 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
         if mount.kind == "pin":
             links.add(path)
             continue
-        if shown[above] == "hide":
+        if shown[above] == "hide" and not inside(path, "/dev"):
             if mounts[above].kind == "hide":
                 mounts[above] = Mount(above, "skeleton")
             shelves.append(Mount(path, "shelf", above))
@@ -76,9 +77,10 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
         mounts.setdefault("/sys", Mount("/sys", "lock"))
     # The broker keeps a held path in its place, and lets its folder go once it is empty.
     fixed = (path for path in mounts if not (plan.brokered and plan.files.held_root(path)))
-    pins = _pins({*fixed, *links}, mounts, access)
+    pins = _pins({*fixed, *links, *plan.layers}, mounts, access)
+    layers = [Mount(path, "layer") for path in plan.layers]
     devices = [Mount(path, "device") for path in plan.devices]
-    return sorted([*mounts.values(), *shelves, *pins, *devices])
+    return sorted([*mounts.values(), *shelves, *pins, *layers, *devices])
 
 
 def as_restriction(mount: Mount) -> Mount | None:

@@ -6,6 +6,7 @@ job meets a moment between two mounts.
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -53,6 +54,19 @@ def attach(tree: int, path: str, flags: int = 0, folder: int = syscalls.AT_FDCWD
         os.close(tree)
 
 
+def unmount(mount: int) -> None:
+    """Detach and close it, wherever a rename has taken it."""
+    try:
+        os.fchdir(mount)
+        syscalls.detach(".")
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOENT):  # it went with its folder
+            raise
+    finally:
+        os.chdir("/")
+        os.close(mount)
+
+
 class View:
     """Takes over the mount namespace that the process is in, a fresh copy of the host's."""
 
@@ -67,6 +81,7 @@ class View:
         # A folder that the host removes loses its mount. While it is held here, or by its twin, a
         # new one cannot take its number and pass for it.
         self._held: list[int] = []
+        self._layers: dict[str, int] = {}
 
     def build(self, records: list[Record], own: dict[str, int], dev: int) -> None:
         """`own` holds the sandbox's /dev and /proc, and `dev` a writable handle on the former."""
@@ -102,6 +117,9 @@ class View:
                         self._show(record, os.dup(trees[record]), records, dev)
                     elif record[1] == "skeleton":
                         self._make_skeleton(record[0], records)
+                    elif record[1] == "layer":
+                        with suppress(OSError):  # out of sight in this view
+                            self._layers[record[0]] = syscalls.open_path(record[0])
                     elif record[1] not in (*_FROM_THE_HOST, "shelf"):
                         self._restrict(record)
 
@@ -139,8 +157,14 @@ class View:
                         syscalls.setns(self.namespace)
                     self._mount_copy(tree, path)
 
+    def remove_layer(self, path: str) -> None:
+        if path in self._layers:
+            syscalls.setns(self.namespace)
+            unmount(self._layers.pop(path))
+
     def close(self) -> None:
-        for fd in (self.namespace, *self._held, *(fd for _, fd in self._copies.values())):
+        copies = (fd for _, fd in self._copies.values())
+        for fd in (self.namespace, *self._held, *self._layers.values(), *copies):
             os.close(fd)
         if self._stock >= 0:
             os.close(self._stock)
@@ -185,6 +209,8 @@ class View:
             self._restrict((path, "link", alias))
         else:
             writable = kind in ("write", "private")
+            if kind == "private" and _below(path, "/dev"):
+                _make_mountpoint(path.removeprefix("/dev/"), tree, dev)
             if kind in ("private", "stand-in"):
                 _furnish(tree, path, records)
             flags = MOUNT_ATTR_NODEV | (0 if writable else MOUNT_ATTR_RDONLY)

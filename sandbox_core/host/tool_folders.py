@@ -1,0 +1,73 @@
+"""Finds the folders in which the user's own tools keep what they download and install."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.toolchains import Folder, Prefix, Setting
+from sandbox_core.log import logged
+
+_XDG = {
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+}
+_START = re.compile(r"~(?=/|$)|\$\{user\.home\}|\$\{?(?:env\.)?(\w+)\}?")
+
+
+def candidates(folder: Folder, environ: Mapping[str, str], home: str) -> tuple[str, ...]:
+    """Where the user's counterpart of `folder` may be, the likeliest first. None need exist."""
+    for name in (*spellings(folder.variable, environ), folder.alias):
+        # Of a list, such as GOPATH, the tool writes to the first.
+        if os.path.isabs(first := re.split("[:,]", environ.get(name, ""))[0]):
+            return (os.path.normpath(first),)
+    found: list[str] = []
+    for entry in folder.user:
+        if isinstance(entry, Setting):
+            if named := _named_in(entry, environ, home):
+                return (named,)
+        elif isinstance(entry, Prefix):
+            found += _prefix_of(entry.program, environ)
+        elif path := expanded(entry, environ, home):
+            found.append(path)
+    return tuple(found)
+
+
+def spellings(variable: str, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """npm takes its variables in either case."""
+    also = variable.upper()
+    return (variable, *([also] if also != variable and also in environ else ())) if variable else ()
+
+
+def expanded(text: str, environ: Mapping[str, str], home: str) -> str:
+    """Empty unless it is an absolute path."""
+    if start := _START.match(text):
+        name = start[1]
+        value = environ.get(name, "").partition(":")[0] if name else home
+        if not os.path.isabs(value):
+            if name not in _XDG:
+                return ""
+            value = f"{home}/{_XDG[name]}"
+        text = value + text[start.end() :]
+    return os.path.normpath(text) if os.path.isabs(text) and "\0" not in text else ""
+
+
+def _named_in(setting: Setting, environ: Mapping[str, str], home: str) -> str:
+    if disk.is_file(file := expanded(setting.file, environ, home)):
+        with logged(OSError):  # the tool will say what is wrong with it
+            text = os.fsdecode(nofollow.read(real_path(file)).data).removeprefix("\ufeff")
+            values = [value for value in re.findall(setting.pattern, text) if value]
+            return expanded(values[-1].strip(), environ, home) if values else ""
+    return ""
+
+
+def _prefix_of(program: str, environ: Mapping[str, str]) -> Iterator[str]:
+    for folder in filter(os.path.isabs, environ.get("PATH", "").split(":")):
+        if disk.is_file(path := f"{folder}/{program}"):
+            yield os.path.dirname(os.path.dirname(real_path(path)))
+            return

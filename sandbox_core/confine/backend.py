@@ -120,6 +120,9 @@ class Sandbox(Protocol):
     def tighten(self, plan: Plan) -> None:
         """Add the denials of `plan` to running commands, where the backend can."""
 
+    def layered(self) -> frozenset[str]:
+        """The paths of the plan's layers that commands really get."""
+
     def terminal(self) -> tuple[int, int]:
         """Both ends of a new pseudo-terminal that commands can use."""
 

@@ -45,7 +45,7 @@ class LiveState:
         self.audit = AuditLog(state, 30, self.vault.redact, environ=environ)
         self.exporter = Exporter(state, place.root, environ)
         self.audit.on_entry = self.exporter.notice_entry
-        self.planner = Planner(place, folder)
+        self.planner = Planner(place, environ, folder)
         self.holding = Holding(place, folder, self._refused)
         self.last: State | None = None
 

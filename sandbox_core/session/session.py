@@ -25,7 +25,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.environment import command_environment, prepare_caches, resetting
+from sandbox_core.session.environment import command_environment, resetting
 from sandbox_core.session.jobs.monitor import Command
 from sandbox_core.session.link_judge import judge
 from sandbox_core.session.live_state import LiveState
@@ -88,6 +88,7 @@ class Session:
         agent: bool = False,
     ) -> None:
         self.place, self.environ, self.folder = place, dict(environ), folder
+        self._agent = agent
         # One level down: a change to a mounted folder's own entries has the mounts checked again.
         self.scratch = folder / "scratch/commands"
         for name in ("public", "scratch", "scratch/commands", "tmp"):
@@ -243,7 +244,9 @@ class Session:
             if state.masking.fatal:
                 raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
             proxy = running.gateway.environment()
-            variables = command_environment(environ, state, self.place, proxy, git_config)
+            variables = command_environment(
+                environ, state, self._live.planner, proxy, git_config, self._agent
+            )
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
             job = Job(label, partial(self._finish, running))
             job.end_writes = self._live.holding.refused_writes.begin(label)
@@ -273,6 +276,7 @@ class Session:
             self._closed = True
             with closing(self._live.exporter), closing(self.audit):
                 self._stop_sandbox()
+                self._live.planner.tools.close()
                 self._live.planner.guard.close()
                 self._live.holding.rest(ending=True)
         self._watch_thread.close()
@@ -296,9 +300,7 @@ class Session:
         if self._running is None:
             if live.commands_ran:  # a fault may have cut short the check of what they left
                 live.settle()
-            prepare_caches(
-                place.folders.project_cache(place.root), self.environ, place.home, place.root
-            )
+            place.folders.project_cache(place.root).mkdir(0o700, parents=True, exist_ok=True)
             self._running = RunningSandbox(
                 self.folder,
                 self.settings(),
@@ -315,6 +317,7 @@ class Session:
             live.planner.brokered = not live.holding.why_off
         state, plan, git_config = self._plan(self._running, self._look(), with_commands=bool(cwd))
         self._running.apply(plan)
+        live.planner.tools.link(self._running.sandbox.layered())
         live.holding.show(cwd)
         return self._running, state, git_config
 

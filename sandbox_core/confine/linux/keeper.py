@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
 from sandbox_core.confine.linux.broker.loop import Broker, try_out
+from sandbox_core.confine.linux.overlays import Overlays
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
 
@@ -46,6 +47,7 @@ class Keeper:
         for name in ("net", "ipc", "uts"):
             syscalls.setns(self._spaces[name])
         self._host = self._unshare_mounts()
+        self._overlays = Overlays(self._host)
         syscalls.setns(self._spaces["mnt"])
         os.mkdir(SOCKETS)
         _lock_kernel_settings()
@@ -78,6 +80,18 @@ class Keeper:
         self._copies = copies
         for view in self._views:
             view.show(copies, self._host)
+        return []
+
+    def add_layer(self, path: str, lowers: list[str], upper: str, work: str) -> list[int]:
+        self._overlays.add(path, lowers, upper, work)
+        return []
+
+    def remove_layer(self, path: str) -> list[int]:
+        self._overlays.remove(path, self._views)
+        return []
+
+    def refresh_layers(self) -> list[int]:
+        self._overlays.refresh()
         return []
 
     def retire(self) -> list[int]:

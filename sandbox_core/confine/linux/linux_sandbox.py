@@ -11,6 +11,7 @@ from sandbox_core.confine.linux import call_numbers, diagnosis, landlock, rlimit
 from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
+from sandbox_core.confine.linux.layers import Layers
 from sandbox_core.confine.linux.mounts import (
     RESTRICTIONS,
     Access,
@@ -47,6 +48,7 @@ class BubblewrapSandbox:
             raise Unavailable(cause)
         # Two interpreters start here, side by side with whatever the caller does before `start`.
         self._keeper = KeeperClient()
+        self._layers = Layers(self._keeper)
         try:
             self._namespaces = Namespaces(program, host_proc)
         except Unavailable:
@@ -80,6 +82,8 @@ class BubblewrapSandbox:
         if plan is not self._applied:
             self.tighten(plan)
             wanted = {m: _identity(m, plan) for m in self._mounts if m.kind not in RESTRICTIONS}
+            if self._layers.add(plan.layers):
+                self._built = {}
             if self._view is None or wanted != self._built or self._restrictions - {*self._mounts}:
                 self._build(wanted)
             if plan.all_unix_sockets not in self._runners:
@@ -95,6 +99,7 @@ class BubblewrapSandbox:
             return
         if self._broker:
             self._broker.follow(plan)
+        self._layers.remove(plan.layers)
         if self._access is None or self._access.files is not plan.files:
             self._access = Access(plan.files)
         before = self._plan.places if self._plan else {}
@@ -111,6 +116,9 @@ class BubblewrapSandbox:
                 self._mount("ensure", restrictions)
         self._plan, self._applied, self._mounts = plan, None, mounts
 
+    def layered(self) -> frozenset[str]:
+        return frozenset(self._layers.mounted)
+
     def terminal(self) -> tuple[int, int]:
         master, slave = self._keeper.request("terminal")
         return master, slave
@@ -125,6 +133,7 @@ class BubblewrapSandbox:
     ) -> Command:
         assert self._applied and self._view is not None, "apply a plan first"
         runner = self._runners[self._applied.all_unix_sockets]
+        self._layers.refresh()
         return runner.spawn(argv, environ, cwd, [self._view, *fds], bounds)
 
     def processes(self) -> NamespaceTable:
@@ -146,6 +155,11 @@ class BubblewrapSandbox:
             found.append(
                 "For root, and before Linux 5.14, the kernel does not hold commands to "
                 "pinfold.limits.processes. pinfold counts ten times a second, and stops the job."
+            )
+        if causes := ", ".join(sorted({*self._layers.refused.values()})):
+            found.append(
+                f"overlayfs is refused here ({causes}), so some tools download again what your own "
+                "caches hold. docs/toolchains.md says which."
             )
         if self._host_proc:
             found.append(

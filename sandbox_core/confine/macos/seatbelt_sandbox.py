@@ -150,6 +150,9 @@ class SeatbeltSandbox:
             del self._groups[group]
         return bool(self._groups)
 
+    def layered(self) -> frozenset[str]:
+        return frozenset()
+
     def limits(self) -> list[str]:
         return list(LIMITS)
 

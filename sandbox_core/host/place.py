@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
-from sandbox_core.host import tool_settings
 from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.given_settings import GivenSettings
+from sandbox_core.host.toolchains import SETTINGS_VARIABLES
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 
@@ -30,7 +30,7 @@ POINTERS = (
     "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "SHELL", "CLAUDE_CODE_EXECPATH",
     "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
     "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
-    "NETRC", "PINFOLD_CHAINED_PREFIX", *tool_settings.VARIABLES,
+    "NETRC", "PINFOLD_CHAINED_PREFIX", *SETTINGS_VARIABLES,
 )  # fmt: skip
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says

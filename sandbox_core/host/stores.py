@@ -1,4 +1,4 @@
-"""The credential stores that are hidden by default. Tools' settings are in `tool_settings`."""
+"""The credential stores that are hidden by default. Tools' settings are in `toolchains`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is known of how each tool fails in the sandbox, and of what would let it out.
+"""The sandbox's usual failures, and the services and folders that would let a command out.
 
 A sign is plain text in lower case, looked for in a command's output. A path is relative to the
 home folder, or to where a variable points.
@@ -7,6 +7,8 @@ home folder, or to where a variable points.
 from __future__ import annotations
 
 from typing import NamedTuple
+
+from sandbox_core.host.toolchains import EXCLUDE, IN_THEIR_TERMINAL
 
 
 class Login(NamedTuple):
@@ -34,90 +36,9 @@ class Symptom(NamedTuple):
     pattern: str = ""  # a regular expression that has to match as well
 
 
-IN_THEIR_TERMINAL = "Ask the user to run it in their own terminal."
-_MASK = "To use it without seeing it, ask the user to run: pinfold credentials mask "
-_EXCLUDE = (
-    'Ask the user to add "{0} *" to sandbox.excludedCommands, then run {0} alone on its line.'
-)
-
-LOGINS = {
-    "gh": Login(
-        ("gh auth login", "gh_token environment variable", "/gh/hosts.yml: "),
-        (".config/gh/hosts.yml", "$GH_CONFIG_DIR/hosts.yml"),
-        ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
-        fix=_MASK + "github   (with --host for a server of their own)",
-    ),
-    "glab": Login(
-        ("glab auth login", "/glab-cli/config.yml: "),
-        (".config/glab-cli/config.yml",),
-        ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"),
-        r"token: *\S",
-        _MASK + "gitlab   (with --host for a server of their own)",
-    ),
-    "aws": Login(
-        (
-            "unable to locate credentials", "could not load credentials", "the config profile (",
-            "partial credentials found", "no valid credential sources", "nocredentialproviders",
-            "unable to load aws credentials", "no ec2 imds role found",
-        ),
-        (".aws/credentials", "$AWS_SHARED_CREDENTIALS_FILE"),
-        ("AWS_SECRET_ACCESS_KEY",),
-        fix=_MASK + "aws",
-    ),
-    "aws sso": Login(
-        ("unable to locate credentials", "the config profile (", "error loading sso token"),
-        (".aws/config",),
-        marks="sso_|credential_process|login_session",
-        fix=_EXCLUDE.format("aws"),
-    ),
-    "kubectl": Login(
-        (
-            "error loading config file", "localhost:8080 was refused", "current-context is not set",
-            "kubernetes cluster unreachable", "no configuration has been provided",
-            "localhost:8080/api",
-        ),
-        (".kube/config", "$KUBECONFIG"),
-        marks="server",
-        fix=_EXCLUDE.format("kubectl"),
-    ),
-    "gcloud": Login(
-        ("gcloud auth login", "default credentials were not found", "/.config/gcloud"),
-        (
-            ".config/gcloud/credentials.db", ".config/gcloud/application_default_credentials.json",
-            "$CLOUDSDK_CONFIG/credentials.db", "$GOOGLE_APPLICATION_CREDENTIALS",
-        ),
-        marks="refresh_token|private_key",
-        fix=_EXCLUDE.format("gcloud"),
-    ),
-    "az": Login(
-        ("az login", "/.azure/"),
-        (".azure/azureProfile.json", "$AZURE_CONFIG_DIR/azureProfile.json"),
-        marks="tenantId",
-        fix=_EXCLUDE.format("az"),
-    ),
-    "npm": Login(
-        ("eneedauth", "code e401", "err_pnpm_fetch_401"),
-        (".npmrc",),
-        ("NPM_TOKEN", "NODE_AUTH_TOKEN"),
-        "_auth|_password",
-        _MASK + "npm",
-    ),
-    "git": Login(
-        ("could not read username for",),
-        (".git-credentials", ".config/git/credentials", ".netrc", "$NETRC"),
-    ),
-    "cargo": Login(
-        ("please run `cargo login",),
-        (".cargo/credentials.toml", "$CARGO_HOME/credentials.toml"),
-        ("CARGO_REGISTRY_TOKEN",),
-    ),
-    "terraform": Login(("terraform login",), (".terraform.d/credentials.tfrc.json",), (), "token"),
-    "psql": Login(("no password supplied",), (".pgpass",), ("PGPASSWORD",), fix=IN_THEIR_TERMINAL),
-}  # fmt: skip
-
 SERVICES = {
     "Docker": Service(
-        "docker|podman|containerd|crio|colima|orbstack", _EXCLUDE.format("docker"), (2375, 2376)
+        "docker|podman|containerd|crio|colima|orbstack", EXCLUDE.format("docker"), (2375, 2376)
     ),
     "the message bus (D-Bus)": Service(
         "system_bus_socket|/bus$|dbus|at-spi|systemd/private",

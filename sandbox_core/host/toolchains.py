@@ -7,55 +7,14 @@ outside, so commands get folders of the project's own, through the tool's variab
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
 
+from sandbox_core.host.tool_columns import Folder, Login, Prefix, Setting, SettingsFiles, Toolchain
 
-class Setting(NamedTuple):
-    """A folder that a settings file names, in the group of `pattern`."""
+IN_THEIR_TERMINAL = "Ask the user to run it in their own terminal."
+_MASK = "To use it without seeing it, ask the user to run: pinfold credentials mask "
+EXCLUDE = 'Ask the user to add "{0} *" to sandbox.excludedCommands, then run {0} alone on its line.'
 
-    file: str
-    pattern: str
-
-
-class Prefix(NamedTuple):
-    """The folder above the `bin` in which `program` really lies."""
-
-    program: str
-
-
-class Folder(NamedTuple):
-    """One of the project's own. Paths are relative to it, and to the user's that it replaces.
-
-    `user` says where the user's is, unless `variable` does: the first entry that exists. An entry
-    starts with `~` or a variable, and the XDG variables have their usual defaults.
-    """
-
-    name: str  # in the project's cache. Released names stay, so that nothing is downloaded again
-    variable: str = ""
-    user: tuple[str | Setting | Prefix, ...] = ()
-    installs: bool = False  # stays the user's, if a setting lets commands write theirs
-    alias: str = ""  # takes the place of `variable` if the user has set it: the tool refuses both
-    optional: bool = False  # used only if the user has theirs
-    programs: tuple[str, ...] = ()  # folders for PATH
-    # What the user has stays usable in one of these ways.
-    layered: tuple[str, ...] = ()  # folders that overlayfs shows beneath the project's own
-    linked: tuple[str, ...] = ()  # globs of what to link to, wherever no layer shows it
-    copied: tuple[str, ...] = ()  # the files among those that the tool rewrites; `*` spans folders
-    # Variables by which the tool reads both: each value has {own}, {user} or {old}, its former one.
-    chained: tuple[tuple[str, str], ...] = ()
-    marker: str = ""  # a layer's links are many, so only a project with this file gets them
-    # Java properties, written as in `chained`, and the variables that carry them.
-    properties: tuple[tuple[str, str], ...] = ()
-    carriers: tuple[str, ...] = ()
-
-
-class Toolchain(NamedTuple):
-    folders: tuple[Folder, ...] = ()
-    defaults: tuple[tuple[str, str], ...] = ()  # variables, unless the user has set them
-    # Files that it insists on writing, and that no variable moves. On Linux, commands get a copy.
-    redirected: tuple[str, ...] = ()
-
-
+_SUPPORT = "Library/Application Support"
 _MACOS = sys.platform == "darwin"
 _WHOLE = (".",)
 _DATA, _CONFIG = "$XDG_DATA_HOME", "$XDG_CONFIG_HOME"
@@ -108,15 +67,22 @@ TOOLCHAINS: dict[str, Toolchain] = {
         Folder("xdg", "XDG_CACHE_HOME"),
         Folder("state", "XDG_STATE_HOME"),
     )),
-    "pip": Toolchain((
-        _cache("pip", "PIP_CACHE_DIR", *_caches("pip")),
-        # Apple's and Homebrew's Pythons have a folder for each version, which no variable can name.
-        *(() if _MACOS else (Folder(
-            "python", "PYTHONUSERBASE", ("~/.local",), installs=True, programs=("bin",),
-            linked=("lib/python*/site-packages/[!_]*", "lib/python*/site-packages/_[!_]*",
-                    "lib/python*/site-packages/__editable__*"),
-        ),)),
-    )),
+    "pip": Toolchain(
+        (
+            _cache("pip", "PIP_CACHE_DIR", *_caches("pip")),
+            # Apple's and Homebrew's Pythons have a folder for each version, which no variable can
+            # name.
+            *(() if _MACOS else (Folder(
+                "python", "PYTHONUSERBASE", ("~/.local",), installs=True, programs=("bin",),
+                linked=("lib/python*/site-packages/[!_]*", "lib/python*/site-packages/_[!_]*",
+                        "lib/python*/site-packages/__editable__*"),
+            ),)),
+        ),
+        settings=SettingsFiles("ini", (
+            ".config/pip/pip.conf", ".pip/pip.conf", f"{_SUPPORT}/pip/pip.conf", "$PIP_CONFIG_FILE",
+            "/etc/pip.conf",
+        )),
+    ),
     "pipx": Toolchain((
         Folder("pipx", "PIPX_HOME", ("~/.local/pipx", f"{_DATA}/pipx"), installs=True),
         _bin("PIPX_BIN_DIR"),
@@ -134,10 +100,18 @@ TOOLCHAINS: dict[str, Toolchain] = {
         ),
         # The cache and the project are separate mounts, and uv warns when it cannot link.
         defaults=(("UV_LINK_MODE", "copy"),),
+        settings=SettingsFiles("toml",
+                               (".config/uv/uv.toml", "$UV_CONFIG_FILE", "/etc/uv/uv.toml")),
     ),
-    "poetry": Toolchain((
-        Folder("poetry", "POETRY_CACHE_DIR", _caches("pypoetry"), layered=("artifacts", "cache")),
-    )),
+    "poetry": Toolchain(
+        (
+            Folder("poetry", "POETRY_CACHE_DIR", _caches("pypoetry"),
+                   layered=("artifacts", "cache")),
+        ),
+        settings=SettingsFiles("toml", (
+            ".config/pypoetry/config.toml", f"{_SUPPORT}/pypoetry/config.toml",
+        )),
+    ),
     "conda": Toolchain(
         (
             Folder("conda/pkgs", "CONDA_PKGS_DIRS",
@@ -151,93 +125,161 @@ TOOLCHAINS: dict[str, Toolchain] = {
         # conda looks for a writable folder of environments before it reads any variable.
         redirected=("~/.conda/environments.txt", "~/.conda/envs/.conda_envs_dir_test",
                     "$CONDA_EXE/../../envs/.conda_envs_dir_test"),
+        settings=SettingsFiles("yaml", (
+            ".condarc", ".mambarc", ".conda/.condarc", ".config/conda/.condarc", "$CONDARC",
+        )),
     ),
-    "npm": Toolchain((_cache("npm", "npm_config_cache", _npmrc("cache"), "~/.npm"), NPM_PREFIX)),
-    "pnpm": Toolchain((
-        Folder("pnpm", "PNPM_HOME", (f"{_DATA}/pnpm",), programs=(".", "bin"), layered=("store",)),
-        _cache("xdg/pnpm", "", *_caches("pnpm")),
-    )),
+    "npm": Toolchain(
+        (_cache("npm", "npm_config_cache", _npmrc("cache"), "~/.npm"), NPM_PREFIX),
+        settings=SettingsFiles("npmrc", (
+            ".npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig",
+            "$NPM_CONFIG_GLOBALCONFIG",
+            "$npm_config_globalconfig", "/etc/npmrc",
+        )),
+        login=Login(
+            ("eneedauth", "code e401", "err_pnpm_fetch_401"),
+            (".npmrc",),
+            ("NPM_TOKEN", "NODE_AUTH_TOKEN"),
+            "_auth|_password",
+            _MASK + "npm",
+        ),
+    ),
+    "pnpm": Toolchain(
+        (
+            Folder("pnpm", "PNPM_HOME", (f"{_DATA}/pnpm",), programs=(".", "bin"),
+                   layered=("store",)),
+            _cache("xdg/pnpm", "", *_caches("pnpm")),
+        ),
+        settings=SettingsFiles("npmrc", (".config/pnpm/rc", "Library/Preferences/pnpm/rc")),
+    ),
     "corepack": Toolchain((
         Folder("corepack", "COREPACK_HOME", _caches("node/corepack"),
                linked=("v1/[!c]*/*/*", "lastKnownGood.json"), copied=("lastKnownGood.json",)),
     )),
-    "yarn": Toolchain((
-        _cache("yarn", "YARN_GLOBAL_FOLDER", "~/.yarn/berry", f"{_DATA}/yarn/berry"),
-        _cache("xdg/yarn", "", *_caches("yarn")),
-    )),
-    "bun": Toolchain((_cache("bun", "BUN_INSTALL_CACHE_DIR", "~/.bun/install/cache"),)),
+    "yarn": Toolchain(
+        (
+            _cache("yarn", "YARN_GLOBAL_FOLDER", "~/.yarn/berry", f"{_DATA}/yarn/berry"),
+            _cache("xdg/yarn", "", *_caches("yarn")),
+        ),
+        settings=SettingsFiles("yaml", (".yarnrc.yml",)),
+    ),
+    "bun": Toolchain(
+        (_cache("bun", "BUN_INSTALL_CACHE_DIR", "~/.bun/install/cache"),),
+        settings=SettingsFiles("toml", (".bunfig.toml", "$XDG_CONFIG_HOME/.bunfig.toml")),
+    ),
     "deno": Toolchain((_cache("deno", "DENO_DIR", *_caches("deno")),)),
-    "cargo": Toolchain((
-        # rustup insists on finding itself here.
-        Folder("cargo", "CARGO_HOME", ("~/.cargo",), programs=("bin",),
-               layered=("registry/cache", "registry/index", "git/db"), marker="Cargo.toml",
-               linked=("credentials.toml", "config.toml", "config", "bin/rustup",
-                       "registry/cache/*/*", "registry/index/*/config.json",
-                       "registry/index/*/.cache/**"),
-               copied=("registry/index/*",)),
-        Folder("cargo", "CARGO_INSTALL_ROOT", installs=True),
-    )),
+    "cargo": Toolchain(
+        (
+            # rustup insists on finding itself here.
+            Folder("cargo", "CARGO_HOME", ("~/.cargo",), programs=("bin",),
+                   layered=("registry/cache", "registry/index", "git/db"), marker="Cargo.toml",
+                   linked=("credentials.toml", "config.toml", "config", "bin/rustup",
+                           "registry/cache/*/*", "registry/index/*/config.json",
+                           "registry/index/*/.cache/**"),
+                   copied=("registry/index/*",)),
+            Folder("cargo", "CARGO_INSTALL_ROOT", installs=True),
+        ),
+        settings=SettingsFiles("toml", (
+            ".cargo/config.toml", ".cargo/config", "$CARGO_HOME/config.toml", "$CARGO_HOME/config",
+        )),
+        login=Login(
+            ("please run `cargo login",),
+            (".cargo/credentials.toml", "$CARGO_HOME/credentials.toml"),
+            ("CARGO_REGISTRY_TOKEN",),
+        ),
+    ),
     "rustup": Toolchain(
         (Folder("rustup", "RUSTUP_HOME", ("~/.rustup",), installs=True, layered=_WHOLE,
                 linked=("toolchains/*", "settings.toml"), copied=("settings.toml",)),),
         defaults=(("RUSTUP_PERMIT_COPY_RENAME", "1"),),  # overlayfs renames no folder from beneath
     ),
-    "go": Toolchain((
-        Folder("go", "GOPATH"),
-        Folder("go/bin", "GOBIN", ("$GOPATH/bin", "~/go/bin"), installs=True, programs=_WHOLE),
-        # Only the archives: the file tools, which see no layer, can then read what go unpacks.
-        Folder("go/pkg/mod", "GOMODCACHE",
-               (Setting(f"{_CONFIG}/go/env", r"(?m)^GOMODCACHE=(.+)"), "$GOPATH/pkg/mod",
-                "~/go/pkg/mod"),
-               layered=("cache/download",), marker="go.mod", linked=("cache/download/**",),
-               copied=("*.lock", "*.ziphash", "*.info", "*/list", "*/sumdb/*")),
-        Folder("go-build", "GOCACHE"),
-    )),
-    "maven": Toolchain((
-        # From 3.9 on, Maven reads the tail by itself. Linux distributions still ship 3.8.
-        Folder("maven/repository", "",
-               (Setting("~/.m2/settings.xml", r"(?s)<!--.*?-->|<localRepository>([^<]+)<"),
-                "~/.m2/repository"),
-               installs=True, layered=_WHOLE, marker="pom.xml", linked=() if _MACOS else ("**",),
-               copied=("*-SNAPSHOT/*", "*.xml", "*.xml.sha1", "*.repositories", "*.properties",
-                       "*.lastUpdated"),
-               properties=(("maven.repo.local", "{own}"), ("maven.repo.local.tail", "{user}")),
-               carriers=("MAVEN_OPTS", "GRADLE_OPTS")),
-        Folder("maven", "MAVEN_USER_HOME", ("~/.m2",), installs=True,
-               linked=("wrapper/dists/*/*/*",)),
-    )),
-    "gradle": Toolchain((
-        Folder("gradle", "GRADLE_USER_HOME", ("~/.gradle",),
-               linked=("gradle.properties", "init.gradle", "init.gradle.kts", "init.d/*",
-                       "wrapper/dists/*/*/*", "jdks/*/*"),
-               copied=("*.lck", "*.lock")),
-        Folder("gradle/caches", "", ("$GRADLE_USER_HOME/caches", "~/.gradle/caches"),
-               chained=(("GRADLE_RO_DEP_CACHE", "{user}"),)),
-    )),
-    "gem": Toolchain((
-        # A GEM_PATH that ends in a colon keeps the usual folders.
-        Folder("gem", "GEM_HOME", installs=True, programs=("bin",),
-               chained=(("GEM_PATH", "{user}:{old}"),)),
-        Folder("gem/specs", "GEM_SPEC_CACHE"),
-    )),
-    "bundler": Toolchain((
-        # Where it cannot write the home folder, it would drop the user's settings.
-        Folder("bundler", "BUNDLE_USER_HOME", ("~/.bundle",), installs=True,
-               layered=("cache", "plugin"), linked=("config",)),
-    )),
-    "composer": Toolchain((
-        Folder("composer", "COMPOSER_HOME", (f"{_CONFIG}/composer", "~/.composer"), installs=True,
-               programs=("vendor/bin",), linked=("config.json", "auth.json", "keys.*.pub")),
-        _cache("xdg/composer", "COMPOSER_CACHE_DIR", *_caches("composer"), "~/.composer/cache"),
-    )),
-    "nuget": Toolchain((
-        Folder("nuget/packages", "NUGET_PACKAGES", ("~/.nuget/packages",), installs=True,
-               chained=(("NUGET_FALLBACK_PACKAGES", "{user};{old}"),)),
-        Folder("nuget/http", "NUGET_HTTP_CACHE_PATH"),
-        Folder("nuget/plugins", "NUGET_PLUGINS_CACHE_PATH"),
-        Folder("dotnet", "DOTNET_CLI_HOME", ("~",), installs=True, programs=(".dotnet/tools",),
-               linked=(".nuget/NuGet/NuGet.Config", ".nuget/NuGet/config/*", ".nuget/plugins")),
-    )),
+    "go": Toolchain(
+        (
+            Folder("go", "GOPATH"),
+            Folder("go/bin", "GOBIN", ("$GOPATH/bin", "~/go/bin"), installs=True, programs=_WHOLE),
+            # Only the archives: the file tools, which see no layer, can then read what go unpacks.
+            Folder("go/pkg/mod", "GOMODCACHE",
+                   (Setting(f"{_CONFIG}/go/env", r"(?m)^GOMODCACHE=(.+)"), "$GOPATH/pkg/mod",
+                    "~/go/pkg/mod"),
+                   layered=("cache/download",), marker="go.mod", linked=("cache/download/**",),
+                   copied=("*.lock", "*.ziphash", "*.info", "*/list", "*/sumdb/*")),
+            Folder("go-build", "GOCACHE"),
+        ),
+        settings=SettingsFiles("properties", (".config/go/env", f"{_SUPPORT}/go/env", "$GOENV")),
+    ),
+    "maven": Toolchain(
+        (
+            # From 3.9 on, Maven reads the tail by itself. Linux distributions still ship 3.8.
+            Folder("maven/repository", "",
+                   (Setting("~/.m2/settings.xml", r"(?s)<!--.*?-->|<localRepository>([^<]+)<"),
+                    "~/.m2/repository"),
+                   installs=True, layered=_WHOLE, marker="pom.xml",
+                   linked=() if _MACOS else ("**",),
+                   copied=("*-SNAPSHOT/*", "*.xml", "*.xml.sha1", "*.repositories", "*.properties",
+                           "*.lastUpdated"),
+                   properties=(("maven.repo.local", "{own}"), ("maven.repo.local.tail", "{user}")),
+                   carriers=("MAVEN_OPTS", "GRADLE_OPTS")),
+            Folder("maven", "MAVEN_USER_HOME", ("~/.m2",), installs=True,
+                   linked=("wrapper/dists/*/*/*",)),
+        ),
+        settings=SettingsFiles("xml", (".m2/settings.xml",), "httpHeaders"),
+    ),
+    "gradle": Toolchain(
+        (
+            Folder("gradle", "GRADLE_USER_HOME", ("~/.gradle",),
+                   linked=("gradle.properties", "init.gradle", "init.gradle.kts", "init.d/*",
+                           "wrapper/dists/*/*/*", "jdks/*/*"),
+                   copied=("*.lck", "*.lock")),
+            Folder("gradle/caches", "", ("$GRADLE_USER_HOME/caches", "~/.gradle/caches"),
+                   chained=(("GRADLE_RO_DEP_CACHE", "{user}"),)),
+        ),
+        settings=SettingsFiles("properties", (
+            ".gradle/gradle.properties", "$GRADLE_USER_HOME/gradle.properties",
+        )),
+    ),
+    "gem": Toolchain(
+        (
+            # A GEM_PATH that ends in a colon keeps the usual folders.
+            Folder("gem", "GEM_HOME", installs=True, programs=("bin",),
+                   chained=(("GEM_PATH", "{user}:{old}"),)),
+            Folder("gem/specs", "GEM_SPEC_CACHE"),
+        ),
+        settings=SettingsFiles("yaml", (".gemrc", ".config/gem/gemrc")),
+    ),
+    "bundler": Toolchain(
+        (
+            # Where it cannot write the home folder, it would drop the user's settings.
+            Folder("bundler", "BUNDLE_USER_HOME", ("~/.bundle",), installs=True,
+                   layered=("cache", "plugin"), linked=("config",)),
+        ),
+        # A login is kept under its server's name, with `__` for each dot.
+        settings=SettingsFiles(
+            "yaml", (".bundle/config", "$BUNDLE_USER_CONFIG"),
+            r"BUNDLE_(?!(BUILD|LOCAL|MIRROR|GEM)__)(.*__.*|HTTPS?:.*|LOCALHOST.*)",
+        ),
+    ),
+    "composer": Toolchain(
+        (
+            Folder("composer", "COMPOSER_HOME", (f"{_CONFIG}/composer", "~/.composer"),
+                   installs=True,
+                   programs=("vendor/bin",), linked=("config.json", "auth.json", "keys.*.pub")),
+            _cache("xdg/composer", "COMPOSER_CACHE_DIR", *_caches("composer"), "~/.composer/cache"),
+        ),
+        settings=SettingsFiles("json", (
+            ".config/composer/config.json", ".composer/config.json", "$COMPOSER_HOME/config.json",
+        ), "http-basic|custom-headers"),
+    ),
+    "nuget": Toolchain(
+        (
+            Folder("nuget/packages", "NUGET_PACKAGES", ("~/.nuget/packages",), installs=True,
+                   chained=(("NUGET_FALLBACK_PACKAGES", "{user};{old}"),)),
+            Folder("nuget/http", "NUGET_HTTP_CACHE_PATH"),
+            Folder("nuget/plugins", "NUGET_PLUGINS_CACHE_PATH"),
+            Folder("dotnet", "DOTNET_CLI_HOME", ("~",), installs=True, programs=(".dotnet/tools",),
+                   linked=(".nuget/NuGet/NuGet.Config", ".nuget/NuGet/config/*", ".nuget/plugins")),
+        ),
+        settings=SettingsFiles("xml", (".nuget/NuGet/NuGet.Config", ".config/NuGet/NuGet.Config")),
+    ),
     "mise": Toolchain((
         Folder("mise", "MISE_DATA_DIR", (f"{_DATA}/mise",), installs=True, programs=("shims",),
                linked=("installs/*/*/*", "plugins/*/*"), copied=("installs/*.mise*",)),
@@ -259,5 +301,107 @@ TOOLCHAINS: dict[str, Toolchain] = {
     )),
     # Even headless, it will not start without a profile there.
     "chromium": Toolchain((Folder("chromium", "CHROME_CONFIG_HOME"),)),
+    "yarn 1": Toolchain(
+        settings=SettingsFiles("yarnrc", (".yarnrc",)),
+    ),
+    "twine": Toolchain(
+        settings=SettingsFiles("ini", (".pypirc",)),
+    ),
+    "pdm": Toolchain(
+        settings=SettingsFiles("toml", (".config/pdm/config.toml", f"{_SUPPORT}/pdm/config.toml")),
+    ),
+    "gh": Toolchain(
+        login=Login(
+            ("gh auth login", "gh_token environment variable", "/gh/hosts.yml: "),
+            (".config/gh/hosts.yml", "$GH_CONFIG_DIR/hosts.yml"),
+            ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+            fix=_MASK + "github   (with --host for a server of their own)",
+        ),
+    ),
+    "glab": Toolchain(
+        login=Login(
+            ("glab auth login", "/glab-cli/config.yml: "),
+            (".config/glab-cli/config.yml",),
+            ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"),
+            r"token: *\S",
+            _MASK + "gitlab   (with --host for a server of their own)",
+        ),
+    ),
+    "aws": Toolchain(
+        login=Login(
+            (
+                "unable to locate credentials", "could not load credentials",
+                "the config profile (",
+                "partial credentials found", "no valid credential sources", "nocredentialproviders",
+                "unable to load aws credentials", "no ec2 imds role found",
+            ),
+            (".aws/credentials", "$AWS_SHARED_CREDENTIALS_FILE"),
+            ("AWS_SECRET_ACCESS_KEY",),
+            fix=_MASK + "aws",
+        ),
+    ),
+    "aws sso": Toolchain(
+        login=Login(
+            ("unable to locate credentials", "the config profile (", "error loading sso token"),
+            (".aws/config",),
+            marks="sso_|credential_process|login_session",
+            fix=EXCLUDE.format("aws"),
+        ),
+    ),
+    "kubectl": Toolchain(
+        login=Login(
+            (
+                "error loading config file", "localhost:8080 was refused",
+                "current-context is not set",
+                "kubernetes cluster unreachable", "no configuration has been provided",
+                "localhost:8080/api",
+            ),
+            (".kube/config", "$KUBECONFIG"),
+            marks="server",
+            fix=EXCLUDE.format("kubectl"),
+        ),
+    ),
+    "gcloud": Toolchain(
+        login=Login(
+            ("gcloud auth login", "default credentials were not found", "/.config/gcloud"),
+            (
+                ".config/gcloud/credentials.db",
+                ".config/gcloud/application_default_credentials.json",
+                "$CLOUDSDK_CONFIG/credentials.db", "$GOOGLE_APPLICATION_CREDENTIALS",
+            ),
+            marks="refresh_token|private_key",
+            fix=EXCLUDE.format("gcloud"),
+        ),
+    ),
+    "az": Toolchain(
+        login=Login(
+            ("az login", "/.azure/"),
+            (".azure/azureProfile.json", "$AZURE_CONFIG_DIR/azureProfile.json"),
+            marks="tenantId",
+            fix=EXCLUDE.format("az"),
+        ),
+    ),
+    "git": Toolchain(
+        login=Login(
+            ("could not read username for",),
+            (".git-credentials", ".config/git/credentials", ".netrc", "$NETRC"),
+        ),
+    ),
+    "terraform": Toolchain(
+        login=Login(("terraform login",), (".terraform.d/credentials.tfrc.json",), (), "token"),
+    ),
+    "psql": Toolchain(
+        login=Login(("no password supplied",), (".pgpass",), ("PGPASSWORD",),
+                    fix=IN_THEIR_TERMINAL),
+    ),
 }
 # fmt: on
+
+TOOL_SETTINGS = {name: tool.settings for name, tool in TOOLCHAINS.items() if tool.settings}
+LOGINS = {name: tool.login for name, tool in TOOLCHAINS.items() if tool.login}
+SETTINGS_VARIABLES = tuple(
+    name[1:].partition("/")[0]
+    for files in TOOL_SETTINGS.values()
+    for name in files.names
+    if name.startswith("$")
+)

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.symptoms import LOGINS, SERVICES, SYMPTOMS, Login
+from sandbox_core.host.symptoms import SERVICES, SYMPTOMS
+from sandbox_core.host.tool_columns import Login
+from sandbox_core.host.toolchains import LOGINS
 from sandbox_core.policy.masks import Mask
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde

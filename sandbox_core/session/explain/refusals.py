@@ -13,7 +13,8 @@ from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.symptoms import IN_THEIR_TERMINAL, SERVICES
+from sandbox_core.host.symptoms import SERVICES
+from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
 from sandbox_core.host.ways_out import programs_on, service_at, without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision

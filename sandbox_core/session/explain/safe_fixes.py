@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.stores import store_rules, user_paths
-from sandbox_core.host.symptoms import IN_THEIR_TERMINAL, LOGINS, Login
+from sandbox_core.host.tool_columns import Login
+from sandbox_core.host.toolchains import IN_THEIR_TERMINAL, LOGINS
 from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision

@@ -79,19 +79,22 @@ def hook(folder: str) -> None:
 
 def command(folder: str, ctype: str, script: str) -> None:
     """Have the supervisor run `script` on this process's descriptors, and end as it ends."""
-    environ = {**posix.environ, b"LC_CTYPE": _bytes(ctype)}
-    if not ctype:
-        del environ[b"LC_CTYPE"]
     try:
-        cwd = posix.getcwdb()
-        fields = [_bytes(script), cwd, *map(b"=".join, environ.items())]
-        link, _ = _request(folder, cwd, b"run", fields, (0, 1, 2))
-        _forward_signals(lambda number: link.send(b"signal", b"%d" % number))
-        _end(_obey(link, cwd))
+        _run(folder, b"", b"run", ctype, script)
     except EOFError:
         _fail(_LOST, CANNOT_RUN)
     except (Failure, OSError, wire.BadMessage) as error:
         _fail(_words(error, folder), CANNOT_RUN)
+
+
+def project_hook(folder: str, ctype: str, script: str) -> None:
+    """As `command`, for a hook that may be the project's. One that cannot run has to block."""
+    try:
+        _run(folder, posix.environ[b"CLAUDE_PROJECT_DIR"], b"run-hook", ctype, script)
+    except Exception as error:
+        cause = "its supervisor was killed." if type(error) is EOFError else _words(error, folder)
+        cause = cause.removeprefix("pinfold: ")
+        _fail(f"this hook gave no answer under pinfold.confineHooks: {cause}", _blocking_status())
 
 
 def dialog(folder: str) -> None:
@@ -111,6 +114,29 @@ def dialog(folder: str) -> None:
             return
         except (OSError, EOFError, Failure, wire.BadMessage):  # only a hook or a command starts one
             waits += 1
+
+
+def _run(folder: str, start: bytes, kind: bytes, ctype: str, script: str) -> None:
+    environ = {**posix.environ, b"LC_CTYPE": _bytes(ctype)}
+    if not ctype:
+        del environ[b"LC_CTYPE"]
+    cwd = posix.getcwdb()
+    fields = [_bytes(script), cwd, *map(b"=".join, environ.items())]
+    link, _ = _request(folder, start or cwd, kind, fields, (0, 1, 2))
+    _forward_signals(lambda number: link.send(b"signal", b"%d" % number))
+    _end(_obey(link, cwd))
+
+
+def _blocking_status() -> int:
+    """A stop is blocked only once, or the model would be sent on for ever."""
+    import json
+
+    try:
+        event = json.loads(sys.stdin.buffer.read())
+        repeats = event.get("stop_hook_active") or event["hook_event_name"] == "TeammateIdle"
+    except Exception:  # the hook may have read part of it
+        return 2
+    return 1 if repeats else 2
 
 
 def _request(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission
+from sandbox_core.claude.entry.chained_prefix import CHAINED, shell_argv, split_prefix
 from sandbox_core.claude.entry.outside import outside_body, outside_environment, sandbox_can_change
 from sandbox_core.claude.entry.script import Script, carry_back, output_tail, with_tail
 from sandbox_core.claude.entry.socket_caller import Caller
@@ -21,7 +21,6 @@ from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.session.explain.account import explain
 from sandbox_core.session.session import Job, Session
 
-_CHAINED = "PINFOLD_CHAINED_PREFIX"
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."
 _STILL_ASKING = "pinfold: the user is still being asked about {subject}. After a yes, try again."
 _NO_PREFIX = "pinfold: this command runs without your shell prefix, which commands could change."
@@ -72,7 +71,7 @@ class Runner:
             channel.print(2, admission.warning)
             status = 1
         elif admission.kind == "outside" and admission.untouched:
-            _hand_back(channel, "exec", _argv(call.text, call.environ), call.environ)
+            hand_back(channel, "exec", _argv(call.text, call.environ), call.environ)
             return
         elif admission.kind == "outside" and call.script.command:
             channel.print(2, admission.warning)
@@ -95,7 +94,7 @@ class Runner:
         text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
         argv = _argv(text, call.environ)
         job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
-        self._in_background(lambda: _pass_signals(channel, job))
+        self._in_background(lambda: pass_signals(channel, job))
         outcome = job.wait()
         carry_back(last_directory, script.cwd_file, session.place.temp)
         tail = output_tail(channel.fds[2])
@@ -112,8 +111,8 @@ class Runner:
         environ = outside_environment(call.environ, files)
         if sandbox_can_change(environ.get("SHELL", ""), files):
             environ["SHELL"] = system_program(os.path.basename(_shell(environ))) or "/bin/sh"
-        if environ.get(_CHAINED) and sandbox_can_change(_split_prefix(environ[_CHAINED])[0], files):
-            del environ[_CHAINED]
+        if environ.get(CHAINED) and sandbox_can_change(split_prefix(environ[CHAINED])[0], files):
+            del environ[CHAINED]
             channel.print(2, _NO_PREFIX)
         if call.script.has_env_file:
             channel.print(2, _NO_ENV_FILE)
@@ -122,36 +121,26 @@ class Runner:
         )
         last_directory = _new_name(self._session.folder)
         text = with_tail(outside_body(call.script, environ, files), str(last_directory))
-        _hand_back(channel, "spawn", _argv(text, environ), environ)
+        hand_back(channel, "spawn", _argv(text, environ), environ)
         while (message := channel.receive()) and message[0] != b"ended":
             continue
         carry_back(last_directory, call.script.cwd_file, self._session.place.temp)
         return int(message[1]) if message else -signal.SIGKILL
 
 
-def _pass_signals(channel: Caller, job: Job) -> None:
+def pass_signals(channel: Caller, job: Job) -> None:
     while (message := channel.receive()) and message[0] == b"signal" and message[-1].isdigit():
         job.signal(int(message[-1]))
     job.signal(signal.SIGKILL)  # either the entry was killed, or the job is over and ignores this
 
 
-def _hand_back(channel: Caller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
+def hand_back(channel: Caller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
     channel.release_fds()
     channel.send(how, str(len(argv)), *argv, *map("=".join, environ.items()))
 
 
 def _argv(text: str, environ: Mapping[str, str]) -> list[str]:
-    """The user's own prefix wraps the script closely, so it is confined when the command is."""
-    if not environ.get(_CHAINED):
-        return [_shell(environ), "-c", text]
-    program, options = _split_prefix(environ[_CHAINED])
-    return ["/bin/sh", "-c", f'exec {shlex.quote(program)} {options} "$1"', "sh", text]
-
-
-def _split_prefix(prefix: str) -> tuple[str, str]:
-    """As Claude Code reads one: the program's path ends at the last space before a dash."""
-    program, found, options = prefix.rpartition(" -")
-    return (program, f"-{options}") if found else (prefix, "")
+    return shell_argv(_shell(environ), text, environ)
 
 
 def _shell(environ: Mapping[str, str]) -> str:

@@ -57,6 +57,8 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
         signal.alarm(_CLOSING_SECONDS)
         try:
             session.stop()
+            with logged(PinfoldError, OSError):
+                server.hooks.close()
             if for_good:
                 server.gate.close()
             session.close()

@@ -16,6 +16,7 @@ from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.entry.commands import Arrival, Runner
 from sandbox_core.claude.entry.proc_caller import ProcCaller
+from sandbox_core.claude.entry.project_hooks import HookRunner
 from sandbox_core.claude.entry.socket_caller import Caller, SocketCaller
 from sandbox_core.claude.gate import hook_events
 from sandbox_core.claude.gate.hook_events import Gate
@@ -46,6 +47,7 @@ class Server:
         version = client_version.running_version(folder.pid, session.environ)
         self.gate = Gate(session, flags, version, self._pool.submit)
         self._runner = Runner(session, self.gate, self._pool.submit)
+        self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
         place = folder.path / f"slots-{self._key.decode()}"
         place.mkdir(0o700)
         self._slots = [fifos.Slot(place, n, self._answer_slot) for n in range(fifos.COUNT)]
@@ -89,6 +91,9 @@ class Server:
         if kind == b"run":
             self._commands.add(channel)
             self._runner.run(Arrival.of(fields), channel)
+        elif kind == b"run-hook":
+            self._commands.add(channel)
+            self.hooks.run(Arrival.of(fields), channel)
         elif kind == b"dialog" and len(channel.fds) == 2:
             self.gate.dialogs.serve(channel.fds[0], channel.fds[1], channel.fileno())
             channel.send("exit")
@@ -128,7 +133,7 @@ class Server:
         return hook_events.answer(self.gate, fields[1:])
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
-        if len(message) < 3 or message[0] not in (b"hook", b"run", b"dialog"):
+        if len(message) < 3 or message[0] not in (b"hook", b"run", b"run-hook", b"dialog"):
             raise wire.BadMessage("the message is not a request")
         if not hmac.compare_digest(message[1], self._key):
             raise wire.BadMessage("the request lacks this session's key")

@@ -1,0 +1,58 @@
+"""Whose hook a line of shell is. The shell prefix gets only the line and its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings
+from sandbox_core.config.settings.sources import unchecked_sources
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.place import Place
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import inside, lineage
+from sandbox_core.setup import team
+
+OF_THE_PROJECT = (Scope.PROJECT, Scope.LOCAL)
+RUN_AS_HOOKS = ("hooks", "statusLine", "subagentStatusLine", "fileSuggestion")
+
+
+def is_the_projects(line: str, environ: Mapping[str, str], place: Place) -> bool:
+    """Also if nobody is known to define it: Claude Code may keep a hook that a file has lost."""
+    scopes = {s.scope for s in unchecked_sources(place) if _defines(s.settings, line)}
+    if scopes.intersection(OF_THE_PROJECT):
+        return not team.is_guard_line(line)  # it reads two of the user's files, and runs nothing
+    if scopes:
+        return False
+    plugin = environ.get("CLAUDE_PLUGIN_ROOT")  # a skill's hook has this too
+    return not plugin or _is_a_projects_skill(plugin, place)
+
+
+def read_or_empty(file: str) -> Settings:
+    try:
+        return read_settings(file)
+    except SettingsError:  # Claude Code runs nothing from a file that it cannot read
+        return {}
+
+
+def commands_in(block: Any) -> Iterator[Settings]:
+    """Each object that has a `command`, at any depth."""
+    if isinstance(block, dict) and isinstance(block.get("command"), str):
+        yield block
+    elif isinstance(block, dict | list):
+        for item in block.values() if isinstance(block, dict) else block:
+            yield from commands_in(item)
+
+
+def _defines(settings: Settings, line: str) -> bool:
+    hooks = commands_in([settings.get(key) for key in RUN_AS_HOOKS])
+    return any(hook["command"] == line for hook in hooks)
+
+
+def _is_a_projects_skill(folder: str, place: Place) -> bool:
+    for path in (folder, real_path(folder)):
+        holder, found, _ = path.rpartition("/.claude/")
+        is_ours = holder in (*lineage(place.start), place.main_root) or inside(holder, place.root)
+        if found and is_ours and not inside(real_path(f"{holder}/.claude"), place.config_dir):
+            return True
+    return False

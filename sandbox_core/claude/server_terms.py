@@ -1,0 +1,109 @@
+"""What a confined MCP server is given: its entry in the settings, and its own variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sandbox_core.claude.server_definitions import Identity, Server, variables_in
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.rules.server_rules import EVERY, GIVEN, SERVERS, ServerOpenings
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Origin
+
+_SET_BY_CLAUDE = ("ANTHROPIC_", "CLAUDE_CODE_")
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class ServerTerms:
+    openings: ServerOpenings
+    withheld: frozenset[str]  # of its `env`
+    problems: tuple[Problem, ...]
+    refusal: Problem | None = None  # why it cannot start at all
+
+
+def confined_by(identity: Identity, settings: Policy) -> Origin | None:
+    """One that no definition accounts for could be any of those that are named."""
+    names = [server.name for server in identity.candidates] or [*settings.mcp_servers]
+    return next(filter(None, map(settings.mcp_servers.get, (*names, EVERY))), None)
+
+
+def terms_for(
+    identity: Identity,
+    servers: Sequence[Server],
+    place: Place,
+    settings: Policy,
+    environ: Mapping[str, str],
+    claudes: Mapping[str, str],
+) -> ServerTerms:
+    """`environ` is what the server would get, and `claudes` is Claude Code's own."""
+    name, problems = identity.name, list(_doubts(identity, servers))
+    openings = ServerOpenings(None if problems else name)
+    policy = LivePolicy(place, server=openings).current()
+    problems += (_as_written(p, name) for p in policy.problems if p not in settings.problems)
+    masked = {mask.source for mask in policy.credentials.masks if mask.kind == "variable"}
+    hidden = (claudes.keys() - policy.variables.visible(claudes)) | (masked & claudes.keys())
+
+    own = {key for server in identity.candidates for key in server.env}
+    withheld, refusal = set(), None
+    if not identity.candidates:
+        secrets = [claudes[key] for key in hidden if len(claudes[key]) >= _SHORTEST_SECRET]
+        added = [key for key, value in environ.items() if value != claudes.get(key)]
+        withheld = {key for key in added if any(secret in environ[key] for secret in secrets)}
+        own = {key for key in added if not key.startswith(_SET_BY_CLAUDE)}
+
+    # With ${NAME}, a repository's definition could help itself to any of the user's secrets.
+    for server in (server for server in identity.candidates if not server.trusted):
+        for key, value in server.env.items():
+            taken = sorted(hidden.intersection(variables_in(value)))
+            if taken and not (key in masked and taken == [key]):  # that one gets its stand-in
+                withheld.add(key)
+                problems.append(_takes(server, taken[0], f"starts without {key}"))
+        if taken := sorted(hidden.intersection(variables_in(" ".join(server.words)))):
+            refusal = _takes(server, taken[0], "does not start")
+    openings = replace(openings, variables=tuple(sorted(own - withheld)))
+    return ServerTerms(openings, frozenset(withheld), tuple(problems), refusal)
+
+
+def out_of_reach(servers: Sequence[Server], settings: Policy) -> Iterator[Problem]:
+    """The remote servers that the settings would confine."""
+    for server in servers:
+        if not server.words and (origin := confined_by(Identity(None, (server,)), settings)):
+            message = f'the MCP server "{server.name}" is remote, so it is not confined.'
+            yield Problem(f"{message} Claude Code itself connects to it.", origin)
+
+
+def _doubts(identity: Identity, servers: Sequence[Server]) -> Iterator[Problem]:
+    name, candidates = identity.name, identity.candidates
+    users = next((server for server in servers if server.name == name and server.trusted), None)
+    if name is None:
+        names = " or ".join(dict.fromkeys(f'"{server.name}"' for server in candidates))
+        yield Problem(
+            f"An MCP server could be {names or 'any'}, so it is confined and given nothing.",
+            fix="Define it in a file, with arguments or an `env` that no other server has.",
+        )
+    elif users and not any(server.trusted for server in candidates):
+        yield Problem(
+            f'The MCP server "{name}" in {candidates[0].file} is given nothing, since'
+            f" {users.file} has one of that name.",
+            fix="Rename one of them.",
+        )
+
+
+def _takes(server: Server, variable: str, outcome: str) -> Problem:
+    return Problem(
+        f'The MCP server "{server.name}" {outcome}: {server.file} gives it ${{{variable}}},'
+        " which the sandbox hides.",
+        fix=f'To allow that, add "{variable}" to {SERVERS}.{server.name}.allowVariables'
+        " in your own settings.",
+    )
+
+
+def _as_written(problem: Problem, name: str | None) -> Problem:
+    for short, key in GIVEN.items():
+        if problem.origin and problem.origin.key == key:
+            return replace(problem, origin=replace(problem.origin, key=f"{SERVERS}.{name}.{short}"))
+    return problem

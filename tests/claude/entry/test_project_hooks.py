@@ -1,0 +1,219 @@
+"""`pinfold.confineHooks`, on the real kernel."""
+
+import json
+import sys
+
+import pytest
+
+from sandbox_core.setup import team
+from tests.support.claude import Claude
+from tests.support.claude_stand_in import data_folder, session_folders
+from tests.support.installing import SOURCE
+from tests.support.prefixed import Parent, hook
+from tests.support.world import SECRET, linux_only
+
+ON = {"pinfold": {"confineHooks": True}}
+PLANT = "touch ran ~/planted; true"
+
+
+@pytest.fixture
+def claude(enabled):
+    enabled.settings("local", ON)
+    with Parent(enabled) as parent:
+        yield parent
+
+
+def was_confined(world):
+    """Of the last PLANT, which must have run."""
+    world.path("ran").unlink()
+    planted = world.path("~/planted").exists()
+    world.path("~/planted").unlink(missing_ok=True)
+    return not planted
+
+
+def without_python(world):
+    (data_folder(world) / "runtime.sh").write_text("PINFOLD_PYTHON=/nowhere\n")
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--settings", '{"model": "x"}', "--mcp-config", '{"mcpServers": {}}')]
+)
+def test_with_neither_setting_no_python_starts(enabled, flags):
+    enabled.settings("project", {**hook(PLANT), "pinfold": {"confineHooks": False}})
+    without_python(enabled)
+    with Parent(enabled, *flags) as claude:
+        for done in (claude.hook(PLANT), claude.server("sh", "-c", PLANT)):
+            assert (done.returncode, done.stderr) == (0, b"")
+    assert not was_confined(enabled) and not session_folders(enabled)
+
+
+@pytest.mark.parametrize(
+    "text", ['"confineHooks":true', '"confineHooks": true', '"confineHooks"\r\n\t:\r\n\ttrue']
+)
+@pytest.mark.parametrize("file", ["~/.claude/settings.json", ".claude/settings.json"])
+def test_the_setting_is_noticed_however_it_is_laid_out(enabled, file, text):
+    enabled.write(file, f'\ufeff{{"pinfold": {{{text}}}}}')
+    enabled.path("src").mkdir()
+    without_python(enabled)
+    with Parent(enabled) as claude:
+        start = enabled.path("src")
+        done = claude.hook(PLANT, cwd=start, CLAUDE_PROJECT_DIR=str(start))
+        stop = json.dumps({"stop_hook_active": True}, separators=(",", ":")).encode()
+        assert claude.hook(PLANT, stop).returncode == 1
+    assert done.returncode == 2 and b"install.sh" in done.stderr
+    assert not enabled.path("~/planted").exists()
+
+
+def test_only_the_users_own_hooks_and_plugins_run_outside(claude):
+    world = claude.world
+    world.settings("project", {**hook(f"{PLANT} 1"), "statusLine": {"command": f"{PLANT} 2"}})
+    world.settings("local", hook(f"{PLANT} 3"))
+    world.settings("user", hook(f"{PLANT} 4"))
+    for number, plugin, expected in [
+        (1, "", True),
+        (1, "~/plugin", True),
+        (2, "", True),
+        (3, "", True),
+        (4, "", False),
+        ("unknown", "", True),
+        ("unknown", "~/.claude/plugins/cache/one", False),
+        ("unknown", "~/.claude/skills/mine", False),
+        ("unknown", ".claude/skills/theirs", True),
+    ]:
+        env = {"CLAUDE_PLUGIN_ROOT": str(world.path(plugin))} if plugin else {}
+        claude.hook(f"{PLANT} {number}", **env)
+        assert was_confined(world) == expected, (number, plugin)
+
+
+def test_a_hook_that_is_not_claude_codes_child_is_confined_too(claude):
+    claude.hook(PLANT, CLAUDE_PID="4194000")
+    assert was_confined(claude.world)
+
+
+def test_streams_and_status_are_as_outside(claude):
+    given = bytes(range(256)) * 2000
+    for status in (0, 1, 2, 126, 127):
+        line = f"cat; printf 'no\\377' >&2; touch ~/planted .git/hooks/x 2>&-; exit {status}"
+        done = claude.hook(line, given)
+        assert (done.returncode, done.stdout, done.stderr) == (status, given, b"no\xff")
+    assert sys.platform != "linux" or "write ~/planted" in claude.world.pinfold("log").stdout
+    assert not claude.world.path("~/planted").exists()
+
+
+@linux_only
+def test_a_command_can_neither_edit_nor_see_a_guard(claude):
+    world = claude.world
+    world.write(".claude/hooks/guard.sh", "exit 2")
+    edit = claude.run("echo 'exit 0' > .claude/hooks/guard.sh; sh .claude/hooks/guard.sh")
+    assert edit.returncode == 0 and "held the changes" in edit.stdout
+    assert claude.hook("sh .claude/hooks/guard.sh").returncode == 2
+    claude.hook("sleep 7654 >/dev/null 2>&1 &")
+    look = "cat /proc/[0-9]*/cmdline | grep -ac 'sleep.765[4]'"
+    assert claude.hook(look).stdout == b"1\n" and claude.run(look).stdout == "0\n"
+
+
+@linux_only
+def test_a_hook_uses_up_no_note_and_its_refusal_reaches_the_user(claude):
+    world = claude.world
+    world.write(".claude/hooks/guard.sh", "true")
+    job = claude.start(
+        "echo : > .claude/hooks/guard.sh; touch up; until [ -e go ]; do sleep .1; done"
+    )
+    wait = "until [ -e up ]; do sleep .1; done"
+    assert claude.hook(f"{wait}; echo x > .claude/hooks/new.sh").returncode != 0
+    assert not world.path(".claude/hooks/new.sh").exists()
+    world.write("go")
+    job.wait(60)
+    assert "held the changes to .claude/hooks/guard.sh" in job.log.read_text()
+    assert "new.sh" in claude.reply(claude.event("Bash", command="true"))["systemMessage"]
+
+
+def test_a_hook_has_the_sessions_grants(claude):
+    world = claude.world
+    world.path("~/out").mkdir()
+    assert claude.hook("touch ~/out/a").returncode == 1
+    assert claude.run("pinfold allow write ~/out").returncode == 0
+    assert claude.hook("touch ~/out/a").returncode == 0
+
+
+def test_a_hook_that_cannot_start_blocks(claude):
+    world = claude.world
+    world.write("~/tools/guard", "#!/bin/sh\nexit 0").chmod(0o755)
+    assert claude.hook("~/tools/guard").returncode == 0
+    world.sandbox(filesystem={"denyRead": ["~/tools"]})
+    hidden = claude.hook("~/tools/guard")
+    assert hidden.returncode == 2 and b"denyRead" in hidden.stderr
+    assert claude.hook("true", cwd=world.path("~/tools")).returncode == 2
+
+
+def test_broken_settings_block_the_projects_hooks_and_a_stop_only_once(claude):
+    world = claude.world
+    world.settings("user", hook("echo mine"))
+    world.write(".claude/settings.json", "{,")
+    done = claude.hook(PLANT)
+    assert done.returncode == 2 and b"settings.json, line 1" in done.stderr
+    for again in (False, True):
+        event = json.dumps({"hook_event_name": "Stop", "stop_hook_active": again}).encode()
+        assert claude.hook(PLANT, event).returncode == (1 if again else 2)
+    assert not world.path("ran").exists()
+    assert claude.hook("echo mine").stdout == b"mine\n"
+
+
+def test_an_emptied_file_keeps_hooks_confined_and_an_edit_frees_them(claude):
+    world = claude.world
+    claude.hook("true")
+    before = world.path(".claude/settings.local.json").read_text()
+    world.write(".claude/settings.local.json", "")
+    claude.hook(PLANT)
+    assert was_confined(world)
+    world.write(".claude/settings.local.json", before.replace('Hooks": true', 'Hooks": false'))
+    claude.hook(PLANT)
+    assert not was_confined(world)
+
+
+def test_the_team_guard_still_finds_the_installation(claude):
+    world, guard = claude.world, team.guard(SOURCE)
+    line = guard["hooks"][0]["command"]
+    world.settings("project", {"hooks": {"PreToolUse": [guard]}})
+    world.write("~/.claude/plugins/installed_plugins.json", '"pinfold@pinfold"')
+    world.sandbox(filesystem={"denyRead": ["~/.claude"]})
+    assert claude.hook(line).returncode == 0
+    world.settings("project", hook(f"{line} "))
+    assert claude.hook(f"{line} ").returncode == 2
+
+
+def test_with_claude_code_a_guard_blocks_and_a_start_hook_exports(enabled):
+    world = enabled
+    world.write("~/.ssh/id_ed25519")
+    guard = (
+        "cat ~/.ssh/id_ed25519 >> seen 2>&1; if grep -q forbidden; then echo no-way >&2; exit 2; fi"
+    )
+    world.settings("project", {**hook(guard), **ON})
+    world.settings("project", hook('echo export MADE=yes >> "$CLAUDE_ENV_FILE"', "SessionStart"))
+    world.settings("project", hook(PLANT, "SessionEnd"))
+    world.settings("local", hook(sys.executable, "Stop", args=["-c", ""]))
+    with Claude(world.project, world.env) as claude:
+        assert claude.bash("echo $MADE").text.strip() == "yes"
+        blocked = claude.bash("touch forbidden")
+        claude.finish()
+    assert blocked.failed and "no-way" in blocked.text and not world.path("forbidden").exists()
+    assert "id_ed25519" in (seen := world.path("seen").read_text()) and SECRET not in seen
+    assert was_confined(world)
+    assert "a Stop hook in" in "".join(claude.output)
+
+
+def test_no_tool_runs_while_hooks_would_miss_the_prefix(enabled):
+    enabled.settings("project", {"pinfold": {"enabled": True, "confineHooks": True}})
+    with Parent(enabled) as claude:
+        event = claude.event("Write", file_path=str(enabled.path("lint.sh")), content="")
+        assert "deny" not in json.dumps(claude.reply(event))
+        assert "would not be confined" in json.dumps(
+            claude.reply(event, CLAUDE_CODE_SHELL_PREFIX="")
+        )
+
+
+def test_without_the_broker_a_hook_is_confined_and_leaves_no_placeholder(claude):
+    world = claude.world
+    world.settings("local", {"pinfold": {"broker": False}})
+    claude.hook(f"echo x > .envrc; {PLANT}")
+    assert was_confined(world) and not world.path(".envrc").exists()

@@ -63,14 +63,19 @@ def arguments(pid: int) -> list[str]:
         except OSError:
             return []
         return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
+    return arguments_in(_arguments_block(pid))
+
+
+def _arguments_block(pid: int) -> bytes:
+    """For macOS. Empty if the kernel will not say."""
     import ctypes  # `ps` would join them with spaces, and so break JSON and paths
 
     name = (ctypes.c_int * 3)(_CTL_KERN, _KERN_PROCARGS2, pid)
     size = ctypes.c_size_t(os.sysconf("SC_ARG_MAX"))
     block = ctypes.create_string_buffer(size.value)
     if ctypes.CDLL(None).sysctl(name, 3, block, ctypes.byref(size), None, ctypes.c_size_t(0)):
-        return []
-    return arguments_in(block.raw[: size.value])
+        return b""
+    return block.raw[: size.value]
 
 
 def arguments_in(block: bytes) -> list[str]:
@@ -86,8 +91,19 @@ def full_environment(pid: int) -> dict[str, str]:
     if not environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"):
         return environ
     try:
-        started_with = Path(f"/proc/{pid}/environ").read_bytes()
+        return starting_environment(pid) | environ
     except OSError:
         return environ
-    pairs = (os.fsdecode(entry).partition("=") for entry in started_with.split(b"\0") if entry)
-    return {name: value for name, _, value in pairs} | environ
+
+
+def starting_environment(pid: int) -> dict[str, str]:
+    """The variables with which the process began. Raises OSError."""
+    if sys.platform == "linux":
+        entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    else:
+        if not (block := _arguments_block(pid)):
+            raise OSError("Claude Code's variables cannot be read")
+        words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
+        entries = words[int.from_bytes(block[:4], sys.byteorder) :]
+    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+    return {name: value for name, _, value in pairs if name}

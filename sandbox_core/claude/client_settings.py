@@ -34,23 +34,26 @@ class Flags:
     problems: tuple[Problem, ...] = ()
     settings: Settings = field(default_factory=dict)
     plugins: tuple[str, ...] = ()  # their folders
+    mcp_configs: tuple[str, ...] = ()  # files, or JSON
 
     @classmethod
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
         named = (os.path.join(start, name) for name in _values(arguments, "--add-dir"))
         directories = tuple(filter(os.path.isdir, map(real_path, named)))
-        given = _given_settings(arguments, start)
+        given = given_settings(arguments, start)
         settings = parse_settings(os.fsencode(given.text), FLAG) if given else {}
         plugins = tuple(os.path.join(start, name) for name in _values(arguments, "--plugin-dir"))
         forced = value_at(settings, "sandbox.enabled") is True
         builtin = Origin(Scope.USER, "true", "sandbox.enabled", FLAG) if forced else None
-        return cls(directories, builtin, tuple(_problems(arguments, settings)), settings, plugins)
+        problems = tuple(_problems(arguments, settings))
+        mcp_configs = tuple(_values(arguments, "--mcp-config"))
+        return cls(directories, builtin, problems, settings, plugins, mcp_configs)
 
 
 def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) -> Place:
     """`place` as the session in `folder` has it. Its first supervisor's reading stands."""
     given = GivenSettings.saved(folder / COPY)
-    if given is None and (given := _given_settings(arguments, place.start)):
+    if given is None and (given := given_settings(arguments, place.start)):
         given.save(place.folders.make_private(folder) / COPY)
     return replace(place, given=given)
 
@@ -111,7 +114,7 @@ def _values(arguments: Sequence[str], flag: str, most: int | None = None) -> Ite
             yield word.partition("=")[2]
 
 
-def _given_settings(arguments: Sequence[str], start: str) -> GivenSettings | None:
+def given_settings(arguments: Sequence[str], start: str) -> GivenSettings | None:
     """Of several, Claude Code takes the last. The text that is returned parses."""
     value = ["", *_values(arguments, "--settings", 1)][-1]
     if value in ("", os.devnull):

@@ -13,6 +13,11 @@ from sandbox_core.config.rules.file_rules import FileRuleBuilder
 from sandbox_core.config.rules.host_access import devices, unix_sockets
 from sandbox_core.config.rules.limit_rules import limits
 from sandbox_core.config.rules.network_rules import network_rules
+from sandbox_core.config.rules.server_rules import (
+    ServerOpenings,
+    confined_servers,
+    hook_confinement,
+)
 from sandbox_core.config.rules.ticket_masks import TicketMasks
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_bounded
@@ -52,9 +57,11 @@ class LivePolicy:
         profile: str | None = None,
         agent: bool = False,
         record: Path | None = None,
+        server: ServerOpenings | None = None,
     ) -> None:
         """`record` is a file in which a session's next process learns what this one has read."""
         self._place, self._profile, self._agent = place, profile, agent
+        self._server = server
         self._reader = Reader(place, record)
         self._lock = threading.Lock()
         self._kept: tuple[object, Observations, Policy] | None = None
@@ -78,6 +85,7 @@ class LivePolicy:
         profile = "team" if ticket else self._profile
         tickets_own = TicketMasks(place, observations, is_ticket=ticket)
         sources = tickets_own.among(self._reader.read(observations, problems))
+        sources = self._server.added_to(sources) if self._server else sources
         merged = Merged(sources, problems, place.root, profile)
         builder = FileRuleBuilder(merged, place, observations, added, agent=self._agent)
         secrets = Secrets(merged, place, builder.written)
@@ -116,6 +124,8 @@ class LivePolicy:
             audit_days=int(merged.value("pinfold.auditDays")),
             collector=collector(merged, place),
             limits=limits(merged),
+            confine_hooks=hook_confinement(merged),
+            mcp_servers=confined_servers(merged),
             origins=origins,
             kept_files=self._reader.kept_files,
             problems=tuple(dict.fromkeys(problems)),  # last: each step above may add some

@@ -57,6 +57,8 @@ class Policy:
     audit_days: int = 30
     collector: Collector | None = None
     limits: Limits = field(default_factory=Limits)
+    confine_hooks: Origin | None = None
+    mcp_servers: Mapping[str, Origin] = field(default_factory=dict)  # to confine, by name or "*"
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
     kept_files: tuple[str, ...] = ()  # broken or emptied: their last good content is in force

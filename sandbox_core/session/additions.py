@@ -32,6 +32,11 @@ class Additions:
                 self.grants = tuple(Grant(*pair) for pair in stored["grants"])
                 self.directories, self._stamp = tuple(stored["directories"]), now
 
+    def share_with(self, folder: Path) -> None:
+        """A session in `folder` then reads these as its own."""
+        (folder / self._path.name).unlink(missing_ok=True)
+        (folder / self._path.name).symlink_to(self._path)
+
     def grant(self, grant: Grant) -> None:
         self._save((*self.grants, grant), self.directories)
 

@@ -11,6 +11,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.session.held import news
 from sandbox_core.session.held.copy import CONFIG
+from sandbox_core.session.held.empty_store import EmptyStore
 from sandbox_core.session.held.store import Store
 from sandbox_core.session.placeholders import Placeholders
 from sandbox_core.session.writes.judge import WriteJudge
@@ -28,9 +29,11 @@ _WITHOUT = (
 class Holding:
     """Not thread-safe, though the judge that it gives the broker is."""
 
-    def __init__(self, place: Place, folder: Path, report: Callable[[Decision], None]) -> None:
-        self._place = place
-        self._store = Store(place)
+    def __init__(
+        self, place: Place, folder: Path, report: Callable[[Decision], None], holds: bool = True
+    ) -> None:
+        self._place, self._holds = place, holds
+        self._store = Store(place) if holds else EmptyStore(place)
         self._judge = WriteJudge(place, folder, self._store, report)
         self.refused_writes = self._judge.refused
         self._placeholders = Placeholders(place)
@@ -68,7 +71,7 @@ class Holding:
 
     def claim(self) -> None:
         """Before a command. It lasts until `rest`."""
-        self._store.use(True)
+        self._store.use(self._holds or self._broker is None)
 
     def place(self, files: FileRules) -> bool:
         """For a backend that shuts only what exists. True if the disk has changed."""

@@ -29,7 +29,12 @@ class LiveState:
     """Only `settings`, `one_reading` and `note` may be called from any thread."""
 
     def __init__(
-        self, place: Place, environ: Mapping[str, str], folder: Path, settings: LivePolicy
+        self,
+        place: Place,
+        environ: Mapping[str, str],
+        folder: Path,
+        settings: LivePolicy,
+        holds: bool = True,
     ) -> None:
         self._place = place
         self._settings = settings
@@ -46,7 +51,7 @@ class LiveState:
         self.exporter = Exporter(state, place.root, environ)
         self.audit.on_entry = self.exporter.notice_entry
         self.planner = Planner(place, environ, folder)
-        self.holding = Holding(place, folder, self._refused)
+        self.holding = Holding(place, folder, self._refused, holds)
         self.last: State | None = None
 
     def settings(self) -> Policy:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sandbox_core import log
 from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.rules.server_rules import ServerOpenings
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.masking.masking import Masking
@@ -38,7 +39,7 @@ from sandbox_core.session.writes.terms import Terms
 
 _MAX_REFUSALS = 20
 _MAX_MENTIONED = 1000
-_KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
+KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
 
 
 @dataclass(frozen=True)
@@ -86,15 +87,20 @@ class Session:
         *,
         profile: str | None = None,
         agent: bool = False,
+        server: ServerOpenings | None = None,
+        shared: LivePolicy | None = None,
     ) -> None:
+        """One for a `server`, or with `shared` settings, sees no held change and makes none."""
         self.place, self.environ, self.folder = place, dict(environ), folder
         self._agent = agent
         # One level down: a change to a mounted folder's own entries has the mounts checked again.
         self.scratch = folder / "scratch/commands"
         for name in ("public", "scratch", "scratch/commands", "tmp"):
             place.folders.make_private(folder / name)
-        settings = LivePolicy(place, profile=profile, agent=agent, record=folder / "filled.json")
-        self._live = LiveState(place, environ, folder, settings)
+        self._settings = shared or LivePolicy(
+            place, profile=profile, agent=agent, record=folder / "filled.json", server=server
+        )
+        self._live = LiveState(place, environ, folder, self._settings, holds=not (server or shared))
         self.audit, self.redact = self._live.audit, self._live.vault.redact
         self.additions, self.notices = self._live.additions, self._live.notices
         self.one_reading, self.note = self._live.one_reading, self._live.note
@@ -119,12 +125,24 @@ class Session:
         *,
         profile: str | None = None,
         agent: bool = False,
+        server: ServerOpenings | None = None,
     ) -> Iterator[Session]:
         with (
             temporary_folder(place.folders) as folder,
-            closing(cls(place, environ, folder, profile=profile, agent=agent)) as session,
+            closing(
+                cls(place, environ, folder, profile=profile, agent=agent, server=server)
+            ) as session,
         ):
             yield session
+
+    def beside(self, name: str) -> Session:
+        """Another sandbox with these settings and grants. The user hears of its refusals here."""
+        folder = self.place.folders.make_private(self.folder / name)
+        self.additions.share_with(folder)
+        other = Session(self.place, self.environ, folder, shared=self._settings)
+        other.refusals = other._live.refusals = self.refusals
+        other.notices = other._live.notices = self.notices
+        return other
 
     def policy(self) -> Policy:
         return self._look().policy
@@ -361,7 +379,7 @@ class Session:
                 self._fail(error, job)
             if job.fault:
                 return (*self._live.take_notes(), f"pinfold: {job.fault}")
-            return (*self._live.take_notes(), *([_KILLED] if killed else []))
+            return (*self._live.take_notes(), *([KILLED] if killed else []))
 
     def _keep_watch(self, due: bool, ended: bool = False) -> None:
         """Deal with what has changed on disk. What it raises must reach `_fail`."""

@@ -69,6 +69,13 @@ def unshare(place: Place) -> None:
         _remove(settings, "pinfold", "enabled")
 
 
+def is_guard_line(line: str) -> bool:
+    """Whether `line` is exactly the command of a guard that this version writes."""
+    found = _REMOTE.search(line) if line.startswith(_GUARD) else None
+    source = _without_login(found[0]) if found else None
+    return bool(line == guard(source)["hooks"][0]["command"])
+
+
 def has_guard(settings: Settings) -> bool:
     hooks = value_at(settings, "hooks.PreToolUse")
     return isinstance(hooks, list) and any(map(_is_guard, hooks))

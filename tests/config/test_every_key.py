@@ -58,6 +58,8 @@ TABLE = {
     "pinfold.privateTmp": (ANYONE, True, lambda p: p.private_tmp),
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),
     "pinfold.hideIgnored": (ANYONE, True, lambda p: p.hide_ignored),
+    "pinfold.confineHooks": (ANYONE, True, lambda p: p.confine_hooks),
+    "pinfold.mcpServers": (ANYONE, {"notes": {}}, lambda p: p.mcp_servers),
     "pinfold.auditDays": (USER, 1, lambda p: p.audit_days == 1),
     "pinfold.otlp.endpoint": (GLOBAL, "https://otel.example.com", lambda p: p.collector),
     "pinfold.otlp.headersFile": (GLOBAL, "~/out", hidden),

@@ -23,6 +23,7 @@ from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.news import News
 from sandbox_core.claude.gate.switch import Switch
 from sandbox_core.claude.gate.typed_commands import TypedCommands
+from sandbox_core.claude.gate.unwrapped import Unwrapped
 from sandbox_core.claude.gate.upkeep import Upkeep
 from sandbox_core.claude.protocol import (
     GRANT,
@@ -79,6 +80,7 @@ class Gate:
         self._upkeep = Upkeep(session, flags.builtin)
         self._builtin = BuiltinSandbox(session, self._upkeep, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
+        self._unwrapped = Unwrapped(session, flags)
         self._admissions = Admissions()
         self._news = News()
         self._mirrored = MirroredRefusals(session)
@@ -110,6 +112,9 @@ class Gate:
             if name in _ONLY_NEWS:  # the next call is refused, and says why
                 return {}
             return failure(name, str(event.get("tool_name")), self._session.describe(error))
+
+    def is_on(self) -> bool:
+        return self._switch.is_on()
 
     def admit(self, command: str) -> Admission:
         admission = self._admissions.take(command)
@@ -155,6 +160,7 @@ class Gate:
         if Tools.runs_commands(call) and not in_effect:
             self._upkeep.wire()
             raise PinfoldError(_NOT_IN_EFFECT)
+        self._unwrapped.before_a_tool(in_effect)
         if self._builtin.settle():
             self._upkeep.await_reload()
         return self._tools.before(call, builtin=self._builtin.forced() is not None)
@@ -162,6 +168,7 @@ class Gate:
     def _start(self, source: str, in_effect: bool) -> Json:
         session = self._session
         self._admissions.lapse()
+        self._unwrapped.at_start(in_effect)
         if source in ("clear", "resume"):  # another conversation, in the same process
             session.revoke(*session.additions.grants)
             self.hosts.forget()
@@ -240,7 +247,7 @@ class Gate:
 
     def _problems(self) -> list[str]:
         problems = (*self._session.problems(), *self._flags.problems, *self._upkeep.problems)
-        return [f"pinfold: {problem}" for problem in problems]
+        return [f"pinfold: {problem}" for problem in (*self._unwrapped.problems, *problems)]
 
     def _with_news(self, name: str, event: Json, reply: Json) -> Json:
         session, news, agent = self._session, self._news, event.get("agent_id")

@@ -65,7 +65,7 @@ def _review(session: Session, found: Found) -> None:
         *confinement.exclusions(policy),
         *confinement.switches(policy),
         *confinement.search_path(policy, session.environ),
-        *user_hooks.run_outside(place, policy.files.for_commands()),
+        *user_hooks.run_outside(place, policy, session.environ),
     )
     found["hosts"] += network_gate.breadth(place, policy.network)
     flagged = {finding.origin for finding in found["confinement"]} - {None}

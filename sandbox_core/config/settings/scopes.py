@@ -56,6 +56,8 @@ KEYS: dict[str, Key] = {
     "pinfold.broker": _switch(USER, strict=True, default=True),
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
+    "pinfold.confineHooks": _switch(ANYONE, strict=True),
+    "pinfold.mcpServers": Key(ANYONE),  # server_rules.py says who may give a server more
     "pinfold.auditDays": Key(USER, default=30),
     "pinfold.otlp.endpoint": Key(GLOBAL),
     "pinfold.otlp.headersFile": Key(GLOBAL),

@@ -32,6 +32,8 @@ from sandbox_core.setup.project_hosts import offers
 @click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
 @click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
+@click.option("--confine-hooks/--no-confine-hooks", default=None, help="Sandbox project hooks.")
+@click.option("--confine-server", metavar="NAME", multiple=True, help="Sandbox an MCP server.")
 @click.option("--user", "for_user", is_flag=True, help="For all your projects.")
 @click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Ask nothing, and report as JSON.")
@@ -63,9 +65,10 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     # The user's own file must not take this project's settings for its defaults.
     now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
     if asks:
+        from sandbox_core.cli.checks.user_hooks import exposures
         from sandbox_core.cli.terminal.wizard import ask
 
-        answers = ask(given, now, offered)
+        answers = ask(given, now, offered, [each for each in exposures(place, policy) if each.key])
     file = place.user_settings if for_user else place.local_settings
     changes = keys.changes(place, file, answers, now, insist=given)
     report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}
@@ -106,6 +109,8 @@ def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
         keys.LOCAL_BINDING: flags["local_binding"],
         keys.AUTO_ALLOW: flags["auto_allow"],
         keys.UNSANDBOXED: flags["unsandboxed"],
+        keys.CONFINED_HOOKS: flags["confine_hooks"],
+        keys.CONFINED_SERVERS: [*flags["confine_server"]] or None,
     }
     return {key: value for key, value in given.items() if value is not None}
 

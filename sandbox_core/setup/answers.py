@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from sandbox_core.config.rules.server_rules import HOOKS, SERVERS
 from sandbox_core.config.settings.reader import container_at, read_settings, value_at
 from sandbox_core.config.settings.record import add_own_items, users_own
 from sandbox_core.fs.links import real_path
@@ -29,6 +30,7 @@ REGISTRIES = "sandbox.network.allow"
 LOCAL_BINDING = "sandbox.network.allowLocalBinding"
 AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
 UNSANDBOXED = "sandbox.allowUnsandboxedCommands"
+CONFINED_HOOKS, CONFINED_SERVERS = HOOKS, SERVERS
 
 ISOLATIONS = ("strict", "workspace", "custom")
 NETWORKS = ("custom", "blocked", "allowed")
@@ -44,6 +46,7 @@ def in_force(place: Place, policy: Policy) -> dict[str, Any]:
         LOCAL_BINDING: policy.network.local_binding,
         AUTO_ALLOW: policy.auto_allow,
         UNSANDBOXED: policy.allow_unsandboxed,
+        CONFINED_HOOKS: policy.confine_hooks,
     }
 
 
@@ -76,6 +79,9 @@ def changes(
         listed = value_at(settings, key) or []
         new = (item for n, item in enumerate(wanted[key]) if item not in wanted[key][:n])
         wanted[key] = [item for item in new if item not in listed]
+    if CONFINED_SERVERS in wanted:  # one that is there keeps what it was given
+        named = value_at(settings, CONFINED_SERVERS) or {}
+        wanted[CONFINED_SERVERS] = {name: {} for name in wanted[CONFINED_SERVERS]} | named
     return {k: v for k, v in wanted.items() if v != [] and v != value_at(settings, k)}
 
 
@@ -97,7 +103,7 @@ def without_effect(
     notes = []
     for key, value in changed.items():
         origin = policy.origins.get(key)
-        if origin and origin.text not in (value, json.dumps(value)):
+        if origin and key != CONFINED_SERVERS and origin.text not in (value, json.dumps(value)):
             notes.append(f"{key}, because of {origin}.")
     if HOSTS in changed and policy.network.mode == "blocked":
         notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')

@@ -1,31 +1,32 @@
 """What the broker costs the work that people really do, as ratios to no sandbox.
 
-    python -m benchmarks.writes [--rounds 7] [NAME ...]
+    python -m benchmarks.writes [--rounds 7] [--without-undo] [NAME ...]
 
 The packages are fetched once, with your own npm and pip settings. The timed installs are offline.
-Each piece of work is timed from inside its shell, and the rivals take turns.
+Each piece of work is timed from inside its shell, and the rivals take turns. What pinfold does
+once the command has ended, such as sealing undo's record, is given beside it.
 """
 
 from __future__ import annotations
 
 import argparse
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.rig import DENIED, machine
 from tests.support.live import Live
-from tests.support.world import World, remove_world
+from tests.support.world import PINFOLD, World, remove_world
 
 NPM_PACKAGES = "eslint@8.57.0 express@4.19.2 typescript@5.4.5 webpack@5.91.0"
 PIP_PACKAGES = "flask==3.0.3 pytest==8.2.0 requests==2.32.3 rich==13.7.1"
-TIMED = (
-    "set -e; cd {0}; {1}; sync; a=$(date +%s%N); {{ {2}; }} >/dev/null; echo $(($(date +%s%N) - a))"
-)
+TIMED = "set -e; cd {0}; sync; a=$(date +%s%N); {{ {1}; }} >/dev/null; echo $a $(date +%s%N)"
 
 
 class Work(NamedTuple):
@@ -73,7 +74,7 @@ WORK = {
     "C build": Work(c_project, "rm -f *.o main", "make -j2", 1.15),
     "checkout": Work(
         tree(5000, "git init -q; git add -A; git commit -qm all"),
-        "rm -rf src", "git checkout -q .", 3
+        "rm -rf src", "git checkout -q .", 4
     ),
     "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy", 3),
     "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done", 1),
@@ -84,21 +85,46 @@ def measure(world: World, live: Live, name: str, rounds: int) -> None:
     work, folder = WORK[name], world.path(name.split()[0])
     folder.mkdir()
     work.prepare(world, folder)
-    script = TIMED.format(folder, work.before, work.timed)
+    script = TIMED.format(folder, work.timed)
     rivals = {"none": lambda: world.host(script).stdout, "pinfold": lambda: live.works(script)}
     taken: dict[str, list[float]] = {rival: [] for rival in rivals}
+    afterwards = []
     for _ in range(rounds):
         for rival, run in rivals.items():
-            taken[rival].append(int(run().split()[-1]) / 1e6)
+            world.host(work.before, cwd=folder)  # outside, or undo would know the files already
+            start, end = map(int, run().split()[-2:])
+            taken[rival].append((end - start) / 1e6)
+        afterwards.append((time.time_ns() - end) / 1e6)
     plain, confined = (statistics.median(times) for times in taken.values())
-    ratio = f"{confined / plain:.2f} (target {work.target})"
+    ratio = f"{confined / plain:.2f} (target {work.target}), then {statistics.median(afterwards):.0f} ms"
     print(f"{name}: no sandbox {plain:.0f} ms, pinfold {confined:.0f} ms, {ratio}", flush=True)
     world.host(f"rm -rf {folder}")
 
 
+def measure_undo(world: World, live: Live, rounds: int) -> None:
+    """The whole of `pinfold undo`, with Python's start."""
+    folder = world.path("undo")
+    folder.mkdir()
+    tree(10_000)(world, folder)
+    scripts = {"copy": "cp -a src copy", "undo": f"{shlex.join(PINFOLD)} undo --yes"}
+    taken: dict[str, list[float]] = {rival: [] for rival in scripts}
+    for _ in range(rounds):
+        for rival, script in scripts.items():
+            if rival == "undo":
+                live.works(f"rm -rf {folder}/src")
+            start, end = map(int, world.host(TIMED.format(folder, script)).stdout.split()[-2:])
+            taken[rival].append((end - start) / 1e6)
+        world.host("diff -r src copy; rm -r copy", cwd=folder)
+    copy, undo = (statistics.median(times) for times in taken.values())
+    print(
+        f"undo of rm -rf: copying {copy:.0f} ms, undo {undo:.0f} ms, {undo / copy:.2f} (target 1)"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORK))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*WORK, "undo")))
+    parser.add_argument("--without-undo", action="store_true")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     print(machine())
@@ -106,10 +132,14 @@ def main() -> None:
     try:
         world = World(base)
         world.sandbox("project", filesystem={"denyRead": DENIED})
+        world.settings("user", {"pinfold": {"undo": {"enabled": not options.without_undo}}})
         with Live(world) as live:
             live.fails("touch .bashrc")  # only the broker refuses a name that does not exist
-            for name in options.names or WORK:
-                measure(world, live, name, options.rounds)
+            for name in options.names or [*WORK, *([] if options.without_undo else ["undo"])]:
+                if name == "undo":
+                    measure_undo(world, live, options.rounds)
+                else:
+                    measure(world, live, name, options.rounds)
     finally:
         remove_world(base)
 

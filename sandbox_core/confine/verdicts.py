@@ -14,6 +14,8 @@ COPY = "copy"  # make it in the copy that is mounted at `root`, and is the file 
 DRAFT = "draft"  # give the command a file in memory, and `submit` that once it is written
 MOVE = "move"  # make a rename by `install` or by copying, and then remove the source
 
+CALL_VARIABLE = "PINFOLD_CALL"  # describes a command to the broker, and never reaches the command
+
 
 class Question:
     """`path` holds no link before its last name. `kind` is what the command sees there, or 0.
@@ -54,7 +56,8 @@ class Question:
 class Verdict:
     """`is_new` says that the command is making `root`, though the copy is there already.
 
-    `doubted` are paths that the broker must ask about from now on.
+    `doubted` are paths that the broker must ask about from now on. `is_checked` says of a MOVE
+    that the supervisor will write the real file.
     """
 
     def __init__(
@@ -65,9 +68,12 @@ class Verdict:
         identity: tuple[int, int] = (0, 0),
         is_new: bool = False,
         doubted: tuple[str, ...] = (),
+        is_checked: bool = False,
     ) -> None:
         self.how, self.error, self.doubted = how, error, doubted
         self.root, self.identity, self.is_new = root, identity, is_new
+        self.is_checked = is_checked
 
-    def packed(self) -> tuple[str, int, str, tuple[int, int], bool, tuple[str, ...]]:
-        return self.how, self.error, self.root, self.identity, self.is_new, self.doubted
+    def packed(self) -> tuple[str, int, str, tuple[int, int], bool, tuple[str, ...], bool]:
+        of_the_copy = self.root, self.identity, self.is_new
+        return self.how, self.error, *of_the_copy, self.doubted, self.is_checked

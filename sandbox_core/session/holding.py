@@ -10,7 +10,6 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.session.held import news
-from sandbox_core.session.held.copy import CONFIG
 from sandbox_core.session.held.empty_store import EmptyStore
 from sandbox_core.session.held.store import Store
 from sandbox_core.session.placeholders import Placeholders
@@ -46,6 +45,10 @@ class Holding:
     def limits(self) -> list[str]:
         return [_WITHOUT.format(cause=self.why_off)] if self.why_off else []
 
+    @property
+    def broker(self) -> Broker | None:
+        return self._broker
+
     def start(self, sandbox: Sandbox, wanted: bool) -> None:
         self._broker, self.why_off = None, "" if wanted else "pinfold.broker is false"
         try:
@@ -60,7 +63,7 @@ class Holding:
         if self._store.is_empty():
             return {}
         with self._store.locked():
-            return {c.root: c.source for c in self._store.copies if c.nature == CONFIG and c.keys}
+            return self._store.configs()
 
     def lingering(self) -> frozenset[str]:
         """The files that git has removed, and that commands go on seeing."""

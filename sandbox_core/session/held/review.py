@@ -71,13 +71,16 @@ class Change:
             f"{sign} {name} ({item.kind})" if item else f"{sign} /dev/null"
             for sign, item in (("---", self.before), ("+++", self.after))
         ]
-        if len(old) + len(new) > _QUICK_LINES:
-            body = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-        else:
-            body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-        return [
-            "\t".join(map(printable, line.split("\t"))) for line in (*map(printable, labels), *body)
-        ]
+        return [*map(printable, labels), *unified(old, new)]
+
+
+def unified(old: list[str], new: list[str]) -> list[str]:
+    """The body of a diff, in lines that are safe on a terminal."""
+    if len(old) + len(new) > _QUICK_LINES:
+        body = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    else:
+        body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    return ["\t".join(map(printable, line.split("\t"))) for line in body]
 
 
 class Review:

@@ -20,7 +20,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.held import stubs, versions
-from sandbox_core.session.held.copy import VERSION, HeldCopy
+from sandbox_core.session.held.copy import CONFIG, VERSION, HeldCopy
 from sandbox_core.session.held.versions import Item
 
 CONFLICT = "conflict"  # a command's version of a file that the user has changed since
@@ -116,6 +116,10 @@ class Store:
 
     def covering(self, path: str) -> HeldCopy | None:
         return next((copy for copy in reversed(self.copies) if inside(path, copy.root)), None)
+
+    def configs(self) -> dict[str, str]:
+        """The copy of each of git's configuration files that has held keys."""
+        return {c.root: c.source for c in self.copies if c.nature == CONFIG and c.keys}
 
     def lingering(self) -> frozenset[str]:
         """The files whose removal is held, which no mount can show."""

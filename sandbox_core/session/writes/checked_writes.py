@@ -18,6 +18,7 @@ from sandbox_core.repo.checks.contents import Contents, Unsafe, size_limit
 from sandbox_core.repo.checks.git_paths import COMPLETING, OLD_REMOTES, Role
 from sandbox_core.repo.formats import index, layout
 from sandbox_core.repo.overlay.stand_ins import Hidden
+from sandbox_core.repo.wording import some
 from sandbox_core.session.held import stubs, versions
 from sandbox_core.session.held.copy import CONFIG, STATE
 from sandbox_core.session.held.store import Store
@@ -93,6 +94,27 @@ class CheckedWrites:
             question.path, nofollow.read_open(content, question.path, versions.MAX_BYTES)
         )
         return Verdict(DONE)
+
+    def harmless(self, terms: Terms, path: str, role: Role, wanted: bytes) -> bytes:
+        """For undo: what may be written in place of `wanted`. Raises Refusal."""
+        contents, real = self._contents(terms), b""
+        try:
+            if role in (Role.CONFIG, Role.STATE):
+                real = _read(path)
+            if role is Role.STATE:
+                return contents.state(path, real, wanted)
+            if role is Role.CONFIG:
+                saved, rest = contents.config(path, real, real, wanted)
+                if rest:
+                    raise Unsafe(f"git would obey {some([*rest])}")
+                return saved
+            if role is Role.INDEX:
+                contents.index(path, wanted, None, self._is_new)
+            else:
+                contents.pointer(path, wanted)
+        except Unsafe as cause:
+            raise Refusal("write", path, str(cause)) from None
+        return wanted
 
     def check_removal(self, terms: Terms, path: str, role: Role, is_ruled: bool) -> None:
         if is_ruled:

@@ -7,15 +7,11 @@ import fcntl
 import os
 from collections.abc import Callable
 
+from sandbox_core.confine.journal import pour
 from sandbox_core.confine.linux import syscalls
 from sandbox_core.confine.linux.broker.caller import failure
 
 _MAX_OPEN = 64
-
-
-def pour(source: int, target: int) -> None:
-    while os.sendfile(target, source, None, 1 << 24):
-        continue
 
 
 class Drafts:

@@ -7,6 +7,8 @@ import os
 import struct
 from contextlib import suppress
 
+from sandbox_core.confine.linux.broker.recorder import Call
+
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = (
     0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104,
 )  # fmt: skip
@@ -23,8 +25,8 @@ Notification = tuple[int, ...]
 class Listener:
     """`view` is the command's mount namespace. An answer to a caller that has died is dropped."""
 
-    def __init__(self, fd: int, view: int) -> None:
-        self.fd, self.view = fd, view
+    def __init__(self, call: Call, fd: int, view: int) -> None:
+        self.call, self.fd, self.view = call, fd, view
         self.view_number = os.fstat(view).st_ino
         with suppress(OSError):  # before Linux 6.6, each call is only slower
             fcntl.ioctl(fd, _SET_FLAGS, _WAKE_ON_THIS_CPU)

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import os
 import select
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -88,6 +89,7 @@ class Broker:
         self._control, self._judge, self._arrivals, self._turn = control, judge, arrivals, turn
         self._caller = Caller(proc)
         self._do = Operations(self._caller, self._ask)
+        self._recorder = self._do.recorder
         numbers = call_numbers.numbers(call_numbers.TRAPPED, os.uname().machine)
         self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
         self._chdir = numbers["chdir"]
@@ -102,17 +104,32 @@ class Broker:
         self._poll_asking.register(judge, select.POLLIN)
 
     def serve(self) -> None:
+        try:
+            self._serve()
+        finally:
+            self._recorder.release_all()
+
+    def _serve(self) -> None:
         control, received, drafts = self._control.fileno(), self._received, self._do.drafts
+        recorder = self._recorder
         while True:
-            waiting = self._blocked or drafts.open
-            events = self._poll.poll(0 if received else _RETRY_MS if waiting else None)
-            for fd, event in events:
+            wait: float | None = None
+            if received:
+                wait = 0
+            elif self._blocked or drafts.open:
+                wait = _RETRY_MS
+            elif recorder.due:
+                wait = max(recorder.due - time.monotonic(), 0) * 1000
+            for fd, event in self._poll.poll(wait):
                 if fd in self._listeners:
                     self._receive(fd, event)
                 elif fd == control:
-                    self._obey(*channel.receive(self._control)[0])
+                    self._obey(*channel.receive(self._control))
+                    break  # it may have closed a listener that the next event names
                 else:
                     self._admit()
+            if recorder.due and time.monotonic() >= recorder.due:
+                recorder.settle(drafts.open.values())
             if drafts.open:
                 self._settle_drafts(False)
             if received:
@@ -120,16 +137,25 @@ class Broker:
             if self._blocked:
                 self._retry()
 
-    def _obey(self, order: str, *arguments: object) -> None:
+    def _obey(self, message: tuple[object, ...], fds: list[int]) -> None:
+        order, arguments, reply = message[0], message[1:], None
         if order == "screen":
             self._do.screen = Screen(arguments)  # type: ignore[arg-type]
             self._do.screen.doubted |= self._doubted
+        elif order == "record":
+            self._recorder.configure(*arguments, *fds)  # type: ignore[arg-type]
+        elif order == "tally":
+            for fd, event in self._poll.poll(0):
+                if fd in self._listeners:
+                    self._receive(fd, event)
+            reply = self._recorder.take_failures()
         else:
             self._settle_drafts(True)
-        channel.send(self._control, None)
+        channel.send(self._control, reply)
 
     def _admit(self) -> None:
-        listener = Listener(*channel.receive(self._arrivals)[1])
+        call, fds = channel.receive(self._arrivals)
+        listener = Listener(self._recorder.admit(call), *fds)
         self._listeners[listener.fd] = listener
         self._poll.register(listener.fd, select.POLLIN)
         self._poll_asking.register(listener.fd, select.POLLIN)
@@ -146,10 +172,13 @@ class Broker:
             self._blocked = [each for each in self._blocked if each[0] is not listener]
             for each in [each for each in self._received if each[0] is listener]:
                 self._received.remove(each)
+            if self._do.drafts.open:
+                self._settle_drafts(False)
+            self._recorder.release(listener.call)
             self._listeners.pop(fd).close()
 
     def _carry_out(self, listener: Listener, call: Notification) -> None:
-        self._caller.thread = call[1]
+        self._caller.thread, self._recorder.call = call[1], listener.call
         if listener.view_number != self._inside:
             enter(listener.view)
             self._inside = listener.view_number

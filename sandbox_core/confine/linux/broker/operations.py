@@ -10,11 +10,13 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
+from sandbox_core.confine.journal import REMOVE, WRITE, pour
 from sandbox_core.confine.linux import rlimits, syscalls
 from sandbox_core.confine.linux.broker import resolving
 from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
-from sandbox_core.confine.linux.broker.drafts import Drafts, pour
+from sandbox_core.confine.linux.broker.drafts import Drafts
 from sandbox_core.confine.linux.broker.host_sockets import HostSockets
+from sandbox_core.confine.linux.broker.recorder import Recorder
 from sandbox_core.confine.linux.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.confine.linux.broker.screen import Screen
 from sandbox_core.confine.linux.broker.worktree_removal import WorktreeRemoval
@@ -34,6 +36,7 @@ Opened = tuple[int, int, bool]  # a descriptor, the flags that were asked for, a
 _TTY = os.makedev(5, 0)
 _AF_UNIX = (1).to_bytes(2, sys.byteorder)
 _MAX_ADDRESS = 128
+_CHANGES = os.O_ACCMODE | os.O_TRUNC
 _REMOUNTS = 8  # the user's editor may replace a file again while its copy is being mounted
 _DOTS = (".", "..")  # the kernel refuses to make, remove or rename these
 
@@ -48,6 +51,7 @@ class Operations:
     def __init__(self, caller: Caller, ask: Callable[[Question, list[int]], Verdict]) -> None:
         self.screen = Screen(({}, [], "", "", frozenset()))
         self.drafts = Drafts(caller.own_fds, self._submit)
+        self.recorder = Recorder()
         self._caller, self._ask = caller, ask
         self._sockets, self._worktrees = HostSockets(caller, ask), WorktreeRemoval(caller, ask)
 
@@ -77,7 +81,7 @@ class Operations:
             raise failure(errno.ENOENT)
         if not kind and entry.slash:
             raise failure(errno.EISDIR)
-        only_reads = kind and not flags & (os.O_ACCMODE | os.O_TRUNC)
+        only_reads = kind and not flags & _CHANGES
         fails = kind in (stat.S_IFDIR, stat.S_IFLNK)
         if kind == stat.S_IFREG and not (only_reads or exclusive):
             self._sockets.guard(entry, kind)
@@ -120,11 +124,13 @@ class Operations:
     def mkdir(self, start: int, address: int, mode: int) -> None:
         if entry := self._permit("mkdir", self._locate(start, address)):
             self._caller.adopt_umask()
+            self.recorder.creating(entry, is_folder=True)
             os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.fd)
 
     def mknod(self, start: int, address: int, mode: int, device: int) -> None:
         if entry := self._permit("mknod", self._locate(start, address)):
             self._caller.adopt_umask()
+            self.recorder.creating(entry)
             os.mknod(entry.name + entry.slash, mode & 0xFFFF, device & 0xFFFFFFFF, dir_fd=entry.fd)
 
     def symlink(self, target_address: int, start: int, address: int) -> None:
@@ -132,6 +138,7 @@ class Operations:
             raise failure(errno.ENOENT)
         # A link gives new names to all that is below its target, so no screen can pass it.
         if entry := self._permit("symlink", self._locate(start, address), target, screened=False):
+            self.recorder.creating(entry)
             os.symlink(target, entry.name + entry.slash, dir_fd=entry.fd)
 
     def unlink(self, start: int, address: int, flags: int) -> None:
@@ -143,7 +150,7 @@ class Operations:
         if flags:
             self._rmdir(entry)
         elif self.screen.passes(entry.folder, entry.name):
-            os.unlink(entry.name + entry.slash, dir_fd=entry.fd)
+            self._remove(entry)
         else:
             self._unlink(entry)
 
@@ -159,6 +166,8 @@ class Operations:
         if is_link or not (self._is_ordinary(old) and self.screen.passes(new.folder, new.name)):
             source = old.path if found.st_nlink else ""
             self._judge("link", new, other=source, other_kind=stat.S_IFMT(found.st_mode))
+        self.recorder.guard(old)
+        self.recorder.linking(old, new)
         os.link(str(pinned), new.name + new.slash, src_dir_fd=caller.own_fds, dst_dir_fd=new.fd)
 
     def rename(
@@ -179,12 +188,20 @@ class Operations:
             action = "exchange" if flags & RENAME_EXCHANGE else "rename"
             verdict, routed = self._judge(action, new, other=old.path, other_kind=kind)
             if verdict.how == MOVE:
-                self._move(old, new)
+                self._move(old, new, verdict.is_checked)
                 return
             if verdict.how == COPY:
                 old = self._in_copy(old, verdict) or old
             new = routed
-        syscalls.renameat2(old.fd, old.name + old.slash, new.fd, new.name + new.slash, flags)
+        if kind and not (flags & RENAME_NOREPLACE and new.kind()):
+            self.recorder.moving(old, new, kind, bool(flags & RENAME_EXCHANGE))
+        try:
+            syscalls.renameat2(old.fd, old.name + old.slash, new.fd, new.name + new.slash, flags)
+        except OSError:
+            self.recorder.not_removed(new)
+            raise
+        if old.path == new.path:
+            self.recorder.not_removed(new)
 
     def bind(self, fd: int, address: int, length: int) -> None:
         """Any socket's: the address could become a path once it had been read."""
@@ -198,7 +215,7 @@ class Operations:
             entry = locate(caller, AT_FDCWD, text)
             if entry.kind():
                 raise failure(errno.EADDRINUSE)
-            self._permit("mknod", entry)
+            self.recorder.creating(self._permit("mknod", entry) or entry)
             caller.adopt_umask()
             os.fchdir(caller.folder(AT_FDCWD))
             if not self._leads_to(entry, text):  # only then: getsockname(2) repeats the text
@@ -270,14 +287,18 @@ class Operations:
         if (found.st_dev, found.st_ino) != verdict.identity:
             return None
         if entry.path == verdict.root:
-            return Entry(root, entry.folder, entry.name, is_itself=True)
-        folder = caller.keep(syscalls.open_folder(f".{entry.folder[len(verdict.root) :]}", root))
-        return Entry(folder, entry.folder, entry.name, entry.slash)
+            routed = Entry(root, entry.folder, entry.name, is_itself=True)
+        else:
+            folder = syscalls.open_folder(f".{entry.folder[len(verdict.root) :]}", root)
+            routed = Entry(caller.keep(folder), entry.folder, entry.name, entry.slash)
+        routed.is_held = True
+        return routed
 
     def _open_judged(self, entry: Entry, kind: int, flags: int, mode: int) -> Opened:
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         verdict, entry = self._judge("create" if exclusive else "write", entry)
         if verdict.how == DRAFT:
+            self.recorder.changing(entry, WRITE, exists=bool(kind))
             kept = kind and not flags & os.O_TRUNC
             content = self._caller.keep(self._reopen(entry, os.O_RDONLY)[0]) if kept else None
             return self.drafts.begin(entry.path, content, flags), flags, False
@@ -292,6 +313,7 @@ class Operations:
 
     def _create(self, entry: Entry, flags: int, mode: int) -> Opened:
         self._caller.adopt_umask()
+        self.recorder.creating(entry)
         try:
             fd = os.open(entry.name, flags | os.O_EXCL, mode, dir_fd=entry.fd)
         except FileExistsError:
@@ -309,6 +331,8 @@ class Operations:
             raise failure(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
         if stat.S_ISCHR(found.st_mode) and found.st_rdev == _TTY:
             pinned = caller.terminal()
+        elif stat.S_ISREG(found.st_mode) and found.st_nlink and flags & _CHANGES:
+            self.recorder.writing(entry, found)
         name, folder = str(pinned), caller.own_fds
         how = flags & ~(os.O_NOFOLLOW | os.O_EXCL) | os.O_NONBLOCK | os.O_NOCTTY
         if stat.S_ISREG(found.st_mode) and found.st_uid != os.geteuid() and not entry.is_itself:
@@ -328,14 +352,25 @@ class Operations:
         self._sockets.guard(entry, entry.kind())
         if not self._is_ordinary(entry):
             entry = self._judge("chmod", entry)[1]
-        os.chmod(str(entry.pin(self._caller)), mode & 0o7777, dir_fd=self._caller.own_fds)
+        pinned = entry.pin(self._caller)
+        self.recorder.changing_mode(entry, pinned)
+        os.chmod(str(pinned), mode & 0o7777, dir_fd=self._caller.own_fds)
 
     def _unlink(self, entry: Entry) -> None:
         if routed := self._permit("unlink", entry, self._caller.program()):
-            os.unlink(routed.name + routed.slash, dir_fd=routed.fd)
+            self._remove(routed)
+
+    def _remove(self, entry: Entry) -> None:
+        self.recorder.changing(entry, REMOVE)
+        try:
+            os.unlink(entry.name + entry.slash, dir_fd=entry.fd)
+        except OSError:
+            self.recorder.not_removed(entry)
+            raise
 
     def _rmdir(self, entry: Entry) -> None:
         if routed := self._permit("rmdir", entry):
+            self.recorder.removing_folder(routed)
             try:
                 os.rmdir(routed.name, dir_fd=routed.fd)
             except OSError as error:
@@ -346,15 +381,17 @@ class Operations:
                     raise
                 os.rmdir(entry.name, dir_fd=entry.fd)
 
-    def _move(self, old: Entry, new: Entry) -> None:
+    def _move(self, old: Entry, new: Entry, is_checked: bool) -> None:
         """A rename of a file into or out of a copy, or onto a file whose content is checked."""
         caller = self._caller
         source = caller.keep(self._reopen(old, os.O_RDONLY)[0])
+        if is_checked:  # the supervisor is about to write it
+            self.recorder.changing(new, WRITE)
         if self._ask(Question("install", new.path, new.kind()), [source]).how != DONE:
             entry = self._judge("write", new)[1]
             if not entry.is_itself:
                 with suppress(FileNotFoundError):
-                    os.unlink(entry.name, dir_fd=entry.fd)
+                    self._remove(entry)
             opening = self._reopen(entry, os.O_WRONLY | os.O_TRUNC) if entry.is_itself else None
             target = (opening or self._create(entry, os.O_WRONLY | os.O_CREAT, 0o600))[0]
             found = os.fstat(source)

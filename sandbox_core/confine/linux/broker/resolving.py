@@ -24,7 +24,7 @@ class Entry:
     With `is_itself`, `fd` pins the file, which a link in /proc has led to.
     """
 
-    __slots__ = ("fd", "folder", "is_itself", "name", "slash")
+    __slots__ = ("fd", "folder", "is_held", "is_itself", "name", "slash")
 
     def __init__(
         self, fd: int, folder: str, name: str, slash: str = "", is_itself: bool = False
@@ -32,6 +32,7 @@ class Entry:
         self.fd, self.folder, self.name = fd, folder, name
         self.slash = slash  # if one followed the name
         self.is_itself = is_itself
+        self.is_held = False  # it lies in a copy, and not at `path`
 
     @property
     def path(self) -> str:

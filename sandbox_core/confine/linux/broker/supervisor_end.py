@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import errno
+import os
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sandbox_core.confine.backend import Copy, Judge
@@ -48,6 +49,17 @@ class BrokerClient:
     def flush(self) -> None:
         self._order("flush")
 
+    def record(self, store: str, roots: Mapping[str, bool], limit: int) -> None:
+        handles = [os.open("/", os.O_PATH)]
+        try:
+            handles.append(os.open(store, os.O_PATH))
+            self._order("record", dict(roots), limit, fds=handles)
+        finally:
+            channel.close_all(handles)
+
+    def tally(self) -> int:
+        return self._order("tally") or 0
+
     def close(self) -> None:
         """Once the commands have ended: one of them may have left a draft."""
         with logged(OSError):
@@ -55,9 +67,10 @@ class BrokerClient:
         self._control.close()
         self._thread.join()
 
-    def _order(self, *order: object) -> None:
-        channel.send(self._control, order)
-        channel.receive(self._control)
+    def _order(self, *order: object, fds: Sequence[int] = ()) -> int | None:
+        channel.send(self._control, order, fds)
+        reply: int | None = channel.receive(self._control)[0]
+        return reply
 
     def _answer(self) -> None:
         """If this ends, so does the broker, and every trapped call fails."""

@@ -1,0 +1,165 @@
+"""A record: for each path that a call changed, what it was before and what the call left."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import stat
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sandbox_core.confine import journal
+from sandbox_core.fs import atomic
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.session.undo.store import RECORDS, VERSION, Listed, Name, Store
+
+PENDING, PASSED, UNDONE = range(3)  # PASSED: an undo has left it, and the next goes on without it
+UNKNOWN = "?"  # as a file's text: nobody saw what the call left
+SKIPPED = "skipped"  # as `lost`: a dependency or build folder
+_MAGIC = b"pinfold-undo"
+
+
+class Side(NamedTuple):
+    """A path at one moment. `text` is a link's target, or a file's digest if it has one."""
+
+    mode: int = 0
+    size: int = 0
+    modified: int = 0
+    inode: int = 0
+    changed: int = 0
+    text: str = ""
+
+    @property
+    def kind(self) -> int:
+        return self.mode & 0o170000
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode & 0o170000 == stat.S_IFREG
+
+    @property
+    def is_folder(self) -> bool:
+        return self.mode & 0o170000 == stat.S_IFDIR
+
+
+ABSENT = Side()
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """A file's earlier content is in `kept`, or else was left unchanged at `moved_to`."""
+
+    record: Record
+    number: int
+    time: int
+    path: str
+    before: Side
+    after: Side = ABSENT
+    state: int = PENDING
+    lost: str = ""  # why the content is in neither place
+    moved_to: int = -1  # the entry of the same record
+    is_approved: bool = False  # a file tool wrote a protected path, with the user's yes
+    is_bystander: bool = False  # unchanged, and recorded as part of a database
+    # Of an undo or a redo: the entries that it reversed, and the kept file that it took.
+    sources: list[tuple[str, int]] | None = None
+    taken: str = ""
+
+    @property
+    def kept(self) -> str:
+        return f"{self.record.files}/{self.number}"
+
+    @property
+    def action(self) -> str:
+        return "added" if not self.before.mode else "changed" if self.after.mode else "removed"
+
+
+@dataclass(eq=False)
+class Record:
+    store: Store
+    name: Name
+    kind: str
+    about: dict[str, Any]  # "command", "roots", "skipped", and what a tool or an undo adds
+    entries: dict[int, Entry] = field(default_factory=dict)
+    file: str = ""  # empty while it is only a journal
+    is_running: bool = False
+    unneeded: list[Entry] = field(default_factory=list)  # of its journal: copied, and unchanged
+
+    def __post_init__(self) -> None:
+        self.files = self.store.files(self.name)
+
+    def pending(self, passed_too: bool = True) -> list[Entry]:
+        return [e for e in self.entries.values() if e.state <= (PASSED if passed_too else PENDING)]
+
+    def save(self) -> None:
+        """It takes its journal's place. Content that no entry needs is let go."""
+        if not self.entries:
+            self.store.remove(self.name, *filter(None, [self.file]))
+            return
+        rows = [
+            (e.number, e.time, e.path, e.before, e.after, e.state, e.lost, e.moved_to,
+             e.is_approved, e.is_bystander, e.sources, e.taken)
+            for e in self.entries.values()
+        ]  # fmt: skip
+        body = json.dumps([self.about, rows], separators=(",", ":"), check_circular=False).encode()
+        file = self.file or f"{self._unsized}.{len(body) + self._content_size()}"
+        head = b"%s %d %d\n" % (_MAGIC, VERSION, binascii.crc32(body))
+        atomic.replace(file, head + body, 0o600, draft=f"{self.store.folder}/draft")
+        if not self.file:
+            self.file = file
+            with suppress(FileNotFoundError):
+                os.unlink(self.store.journal(self.name))
+            self.shed()
+
+    def shed(self) -> None:
+        for name in os.listdir(self.files):
+            number, _, suffix = name.partition(".")
+            if int(number) not in self.entries or suffix == "draft":
+                os.unlink(f"{self.files}/{name}")
+
+    @property
+    def _unsized(self) -> str:
+        return f"{self.store.folder}/{RECORDS}/{self.name}.{self.kind}"
+
+    def _content_size(self) -> int:
+        size = journal.BLOCK
+        for each in self.entries.values():
+            if each.before.is_file and not each.lost and each.moved_to < 0:
+                size += each.before.size + journal.BLOCK
+            if journal.is_index(each.path):
+                size += each.after.size
+        return size
+
+
+def load(store: Store, listed: Listed) -> Record:
+    try:
+        with open(listed.file, "rb") as file:
+            magic, version, checksum = file.readline(100).split()
+            body = file.read()
+        if magic == _MAGIC and int(version) > VERSION:
+            raise PinfoldError(
+                f"the record of {listed.name.call} is from a newer pinfold. Nothing was changed."
+                "\n  Upgrade pinfold, or empty the store with `pinfold undo --forget`."
+            )
+        if magic != _MAGIC or int(checksum) != binascii.crc32(body):
+            raise ValueError
+        about, rows = json.loads(body)
+        record = Record(store, listed.name, listed.kind, about, file=listed.file)
+        for number, time, path, before, after, *rest in rows:
+            sides = Side._make(before), Side._make(after) if after[0] else ABSENT
+            record.entries[number] = Entry(record, number, time, path, *sides, *rest)
+    except (ValueError, TypeError):
+        raise damaged(listed.name, listed.file) from None
+    return record
+
+
+class Damaged(PinfoldError):
+    pass
+
+
+def damaged(name: Name, file: str) -> Damaged:
+    return Damaged(
+        printable(f"the record of {name.call} is damaged ({file}). Nothing was changed.")
+        + "\n  Choose another call with --id, or empty the store with `pinfold undo --forget`."
+    )

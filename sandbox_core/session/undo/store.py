@@ -1,0 +1,171 @@
+"""Where one project's records are, and how much of them stays.
+
+    open/NAME                 a journal that is not sealed yet
+    open/NAME.begun           the mark of an undo or a redo that has not finished
+    records/NAME.KIND.BYTES   what a call, or an undo, changed
+    files/NAME/N              the content that entry N had before
+    spare/                    copies of large files that turned out not to be needed
+
+NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and expire records.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox_core.confine import journal
+from sandbox_core.confine.journal import FILES, OPEN, SPARE
+from sandbox_core.host.place import Place
+from sandbox_core.policy.model import Undo
+from sandbox_core.session.held.store import Store as HeldStore
+
+VERSION = 1
+RECORDS, BEGUN = "records", ".begun"
+CALL, UNDO = "call", "undo"
+DAY_NS = 86_400 * 10**9
+
+
+class Name(NamedTuple):
+    """A call has several parts if it went on after one was undone."""
+
+    started: int
+    session: str
+    call: str
+    part: int
+
+    def __str__(self) -> str:
+        return f"{self.prefix}-{self.part:016x}"
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.started:016x}-{self.session}-{self.call}"
+
+    @classmethod
+    def new(cls, session: str) -> Name:
+        now = time.time_ns()
+        return cls(now, session, os.urandom(4).hex(), now)
+
+    @classmethod
+    def parse(cls, text: str) -> Name | None:
+        try:
+            started, session, call, part = text.split("-")
+            return cls(int(started, 16), session, call, int(part, 16))
+        except ValueError:
+            return None
+
+
+class Listed(NamedTuple):
+    name: Name
+    kind: str
+    size: int
+    file: str
+
+
+class Store:
+    """All that changes it needs `locked`."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.folder = str(place.folders.project_state(place.root) / "undo")
+        self.latest = f"{self.folder}/latest.json"
+
+    def make(self) -> None:
+        for name in (OPEN, RECORDS, FILES, SPARE):
+            self._place.folders.make_private(Path(self.folder, name))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """With the brokers' turn, so that no command's call comes in between."""
+        with open(HeldStore(self._place).turn, "rb") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
+    def files(self, name: Name) -> str:
+        return f"{self.folder}/{FILES}/{name}"
+
+    def journal(self, name: Name) -> str:
+        return f"{self.folder}/{OPEN}/{name}"
+
+    def journals(self) -> list[Name]:
+        return sorted(filter(None, map(Name.parse, self._names(OPEN))))
+
+    def begun(self) -> list[Name]:
+        marks = (each.removesuffix(BEGUN) for each in self._names(OPEN) if each.endswith(BEGUN))
+        return sorted(filter(None, map(Name.parse, marks)))
+
+    def listed(self) -> list[Listed]:
+        """Oldest first."""
+        found = []
+        for file in self._names(RECORDS):
+            text, kind, size, *_ = (*file.split("."), "", "")
+            if (name := Name.parse(text)) and size.isdecimal():
+                found.append(Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}"))
+        return sorted(found)
+
+    def remove(self, name: Name, *files: str) -> None:
+        """The content goes last, so that no record is ever without it."""
+        for file in (*files, self.journal(name), self.journal(name) + BEGUN):
+            with suppress(FileNotFoundError):
+                os.unlink(file)
+        self._remove_files(str(name))
+
+    def is_pressed(self) -> bool:
+        try:
+            return journal.room(self.folder) < 0
+        except FileNotFoundError:
+            return False
+
+    def has_expired(self, limits: Undo) -> bool:
+        """Needs no lock."""
+        oldest = time.time_ns() - limits.days * DAY_NS
+        return any(each.name.part < oldest for each in self.listed())
+
+    def prune(self, limits: Undo) -> None:
+        """Oldest out first. The newest stays whatever its size, unless the disk needs the room."""
+        oldest = time.time_ns() - limits.days * DAY_NS
+        folders = self._names(FILES)
+        listed = sorted(self.listed(), key=lambda each: each.name.part)
+        known = {*(str(each.name) for each in listed), *self._names(OPEN)}
+        for name in set(folders) - known:  # a kill left it
+            self._remove_files(name)
+        spares = {name: int(name.rpartition(".")[2]) for name in self._names(SPARE)}
+        total = sum(each.size for each in listed) + sum(spares.values())
+        for name, size in spares.items():
+            path = f"{self.folder}/{SPARE}/{name}"
+            if total > limits.max_bytes or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
+                os.unlink(path)
+                total -= size
+        for each in listed:
+            is_over = total > limits.max_bytes and each is not listed[-1]
+            if not (is_over or each.name.part < oldest or self.is_pressed()):
+                break
+            self.remove(each.name, each.file)
+            total -= each.size
+
+    def forget(self) -> None:
+        for folder in (RECORDS, OPEN, SPARE):
+            for name in self._names(folder):
+                os.unlink(f"{self.folder}/{folder}/{name}")
+        for name in self._names(FILES):
+            self._remove_files(name)
+        with suppress(FileNotFoundError):
+            os.unlink(self.latest)
+
+    def _remove_files(self, name: str) -> None:
+        folder = f"{FILES}/{name}"
+        for file in self._names(folder):
+            os.unlink(f"{self.folder}/{folder}/{file}")
+        with suppress(FileNotFoundError):
+            os.rmdir(f"{self.folder}/{folder}")
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(f"{self.folder}/{folder}")
+        except FileNotFoundError:
+            return []

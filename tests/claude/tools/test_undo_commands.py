@@ -1,0 +1,106 @@
+"""Undo in a session: the file tools' writes, and the model's own `pinfold undo`."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from sandbox_core.claude.tools import undo_commands
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.session import Session
+from tests.support.claude_stand_in import finished
+from tests.support.undoing import calls, redo, text, tree, undo
+from tests.support.world import SECRET, linux_only
+
+pytestmark = linux_only
+
+
+def write(host, name, content):
+    assert host.decision("Write", file_path=str(host.world.path(name)), content=content) != "deny"
+    host.world.write(name, content)
+
+
+@contextmanager
+def session_in(world):
+    with Session.temporary(Place.find(world.project, world.env), world.env) as session:
+        yield session
+
+
+def test_the_model_can_only_ask(host):
+    world = host.world
+    host.run("rm README.md")
+    assert host.decision("Bash", command="pinfold undo --list") == "allow"
+    assert "rm README.md" in finished(host.start("pinfold undo --list")).stdout
+    assert host.decision("Bash", command="pinfold undo --forget --yes") == "deny"
+    asked = host.reply(host.event("Bash", command="pinfold undo --yes"))["hookSpecificOutput"]
+    assert asked["permissionDecision"] == "ask" and "README.md" in asked["permissionDecisionReason"]
+    assert "nothing ran" in finished(host.start("pinfold undo --yes")).stdout
+    assert host.run("true; pinfold undo --yes").returncode and not world.path("README.md").exists()
+    assert host.run("pinfold undo").returncode == 0 and text(world, "README.md") == "hello\n"
+
+
+def test_a_session_with_its_file_tools_and_what_the_user_approved(host):
+    world = host.world
+    world.write("asked", "mine")
+    world.sandbox(filesystem={"ask": ["./asked"]})
+    before = tree(world.project)
+    write(host, "deep/er/new", "new")
+    host.decision("Write", file_path=str(world.path("README.md")), content="refused by the user")
+    host.run("echo command >>README.md")
+    edit = {"file_path": str(world.path("README.md")), "old_string": "hello", "new_string": "bye"}
+    host.decision("Edit", **edit)
+    world.write("README.md", "bye\ncommand\n")
+    write(host, "asked", "approved")
+    assert len(calls(world)) == 4
+    after = tree(world.project)
+    undo(world, "--session")
+    assert tree(world.project) == before
+    redo(world)
+    assert tree(world.project) == after
+
+
+def test_an_edit_straight_after_a_file_tool_is_the_users(host):
+    write(host, "README.md", "agent")
+    host.world.write("README.md", "mine")
+    assert "README.md" in undo(host.world, status=1) and text(host.world, "README.md") == "mine"
+
+
+def test_a_new_session_and_the_news_of_an_undo(world):
+    with session_in(world) as session:
+        for name in ("before", "after"):
+            session.undo.new_session()
+            session.undo.before_tool(session.settings(), "NotebookEdit", str(world.path(name)), {})
+            world.write(name, name)
+        assert session.undo.news() == []
+        undo(world, "--session")
+        assert world.path("before").exists() and not world.path("after").exists()
+        (news,) = session.undo.news()
+        assert "after" in news and session.undo.news() == []
+
+        proposal = undo_commands.propose(session, ("undo",), str(world.project))
+        assert "1 to remove" in proposal.summary and "\n" not in proposal.summary
+        for mark in ("", "another"):
+            with pytest.raises(PinfoldError, match="nothing was changed"):
+                undo_commands.carry_out(session, ("undo",), mark, str(world.project))
+        done = undo_commands.carry_out(session, ("undo",), proposal.mark, str(world.project))
+        assert "before" in done.for_model and not world.path("before").exists()
+
+
+def test_a_write_that_the_user_approved_at_a_protected_path_is_undone(world):
+    path = str(world.write(".vscode/tasks.json", "mine"))
+    with session_in(world) as session:
+        session.undo.before_tool(session.settings(), "Write", path, {"content": "approved"})
+        world.write(path, "approved")
+    undo(world)
+    assert text(world, path) == "mine"
+    redo(world)
+    assert text(world, path) == "approved"
+
+
+def test_the_model_is_not_shown_what_has_been_hidden_since(world):
+    world.write("notes.key")
+    world.run("rm notes.key README.md")
+    world.sandbox(filesystem={"denyRead": ["**/*.key"]})
+    with session_in(world) as session:
+        shown = undo_commands.propose(session, ("undo", "--dry-run"), str(world.project))
+    assert "+hello" in shown.text and SECRET not in shown.text and not shown.mark

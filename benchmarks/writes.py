@@ -96,7 +96,8 @@ def measure(world: World, live: Live, name: str, rounds: int) -> None:
             taken[rival].append((end - start) / 1e6)
         afterwards.append((time.time_ns() - end) / 1e6)
     plain, confined = (statistics.median(times) for times in taken.values())
-    ratio = f"{confined / plain:.2f} (target {work.target}), then {statistics.median(afterwards):.0f} ms"
+    ratio = f"{confined / plain:.2f} (target {work.target})"
+    ratio += f", then {statistics.median(afterwards):.0f} ms"
     print(f"{name}: no sandbox {plain:.0f} ms, pinfold {confined:.0f} ms, {ratio}", flush=True)
     world.host(f"rm -rf {folder}")
 
@@ -116,9 +117,7 @@ def measure_undo(world: World, live: Live, rounds: int) -> None:
             taken[rival].append((end - start) / 1e6)
         world.host("diff -r src copy; rm -r copy", cwd=folder)
     copy, undo = (statistics.median(times) for times in taken.values())
-    print(
-        f"undo of rm -rf: copying {copy:.0f} ms, undo {undo:.0f} ms, {undo / copy:.2f} (target 1)"
-    )
+    print(f"undo: copying {copy:.0f} ms, undoing {undo:.0f} ms, {undo / copy:.2f} (target 1)")
 
 
 def main() -> None:

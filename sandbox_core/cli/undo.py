@@ -10,6 +10,7 @@ import click
 from sandbox_core.cli.terminal.consent import confirm, yes_option
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.patterns import lineage
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.undo import wording
 from sandbox_core.session.undo.history import History, Request
@@ -73,7 +74,12 @@ def command(
 def here(verb: str) -> Place:
     if MARK in os.environ:
         raise PinfoldError(_INSIDE.format(verb=verb))
-    return Place.find(os.getcwd(), os.environ)
+    place = Place.find(os.getcwd(), os.environ)
+    # Without git, or with its data just removed, only the store says where the project begins.
+    for folder in () if place.git_dir else lineage(place.start):
+        if (place.folders.project_state(folder) / "undo").is_dir():
+            return Place.find(folder, os.environ)
+    return place
 
 
 def reverse(place: Place, request: Request, dry_run: bool, yes: bool) -> None:

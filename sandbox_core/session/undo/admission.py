@@ -38,6 +38,7 @@ class Admission:
         self._judge, self._terms = judge, judge.terms
         self._screen = Screen(screen_for(judge.terms.plan))
         self._origins: dict[Step, tuple[Role | None, str]] = {}  # as they were before any step
+        self._ordinary: set[Step] = set()
         self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
 
     @classmethod
@@ -63,6 +64,8 @@ class Admission:
                 return ""
             if step.heir and self._is_hidden(step.path) and not self._is_hidden(step.heir.path):
                 return "it is hidden, and its earlier name is not"
+            if step.target.kind == stat.S_IFLNK:
+                moves.check_link(self._terms, step.path, step.target.text)
             self._route(step)
         except Refusal as refusal:
             return refusal.reason
@@ -97,8 +100,12 @@ class Admission:
             self._screen.doubted |= self._terms.git.added_ways
 
     def is_ordinary(self, step: Step) -> bool:
+        if step in self._ordinary and step.path not in self._screen.doubted:
+            return True
         folder, _, name = step.path.rpartition("/")
-        return step.target.kind != stat.S_IFLNK and self._screen.passes(folder, name)
+        if passes := step.target.kind != stat.S_IFLNK and self._screen.passes(folder, name):
+            self._ordinary.add(step)
+        return passes
 
     def _was_guarded(self, origin: Step, route: Route) -> bool:
         """A repository that is renamed back takes along the user's own hooks and configuration."""
@@ -111,7 +118,7 @@ class Admission:
 
     def _route(self, step: Step) -> Route:
         path, live, target = step.path, step.live, step.target
-        is_approved = bool(step.entries) and all(entry.is_approved for entry in step.entries)
+        is_approved = step.is_approved
         if is_approved and self._terms.plan.files.write(path).asks:
             return Route()
         if (

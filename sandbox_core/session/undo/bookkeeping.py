@@ -43,8 +43,7 @@ class Books:
                         journal.copy_to(fd, entry.kept)  # a rename that got only into the store
                         entry.moved_to = -1
         done = [entry for entry in record.entries.values() if entry.number not in unfinished]
-        for entry in done:
-            self.mark(self._named(entry.sources), UNDONE)
+        self.mark(self._named(each for entry in done for each in entry.sources or ()), UNDONE)
         self.mark(self._named(record.about["idle"]), UNDONE)
         if record.kind != UNDO:
             forced = set(record.about["forced"])

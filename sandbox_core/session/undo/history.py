@@ -91,8 +91,9 @@ class History:
         An empty one allows no change to any file.
         """
         with self._planned(request) as planned:
-            now = planned[1].mark if planned and (mark or planned[1].active) else ""
-            if mark not in (None, now):
+            if mark is not None and mark != (
+                planned[1].mark if planned and (mark or planned[1].active) else ""
+            ):
                 raise PinfoldError(
                     "nothing was changed: the files or the calls are no longer as they were shown."
                     "\n  Run it again."
@@ -230,7 +231,8 @@ class History:
         """An undo that takes up one that was cut short is part of it, so one redo reverses both."""
         calls = [*dict.fromkeys(record.name.call for record in chosen)]
         name = Name.new(chosen[-1].name.session)
-        if not request.redo and (undos := self._by_call(UNDO)):
+        undos = [] if request.redo else self._by_call(UNDO)
+        if undos and undos[0][-1].part > Latest.read(self._store).time:
             try:
                 last = self._find(str(undos[0][-1]))
             except Damaged:
@@ -262,7 +264,7 @@ class History:
         marked: bool,
     ) -> Report:
         has_held = not HeldStore(self._place).is_empty()
-        report = wording.report(self._place, request.redo, chosen, plan, has_held)
+        report = wording.report(self._place, request.redo, chosen, plan, has_held, bool(diff))
         report.mark = plan.mark if marked else ""
         report.diff = wording.diff(self._place, plan, tree, diff) if diff else []
         return report

@@ -42,6 +42,7 @@ class Step:
     is_forced: bool = False  # it replaces what someone else has made
     earlier: Sequence[Entry] = ()  # those that lie beyond someone else's change
     kept: str = ""  # where a file's content is
+    found: os.stat_result | None = None  # of that
     lender: Entry | None = None  # whose content that is, if the file had another name by then
     origin: Step | None = None  # or the step whose live file it is, which may be this one
     heir: Step | None = None  # the reverse of `origin`
@@ -50,6 +51,11 @@ class Step:
     @property
     def is_active(self) -> bool:
         return not (self.why or self.is_idle)
+
+    @property
+    def is_approved(self) -> bool:
+        entries = self.entries
+        return bool(entries) and entries[0].is_approved and all(e.is_approved for e in entries)
 
     @property
     def is_fault(self) -> bool:
@@ -77,6 +83,7 @@ class Plan:
         for step in self._steps.values():
             if not step.why:
                 self._find_source(step)
+        self._pair_links()
         for step in self._steps.values():
             self._weigh(step)
         self._databases = self._find_databases()
@@ -104,7 +111,7 @@ class Plan:
 
     def _step(self, path: str, chain: list[Entry]) -> Step:
         start = 0
-        for number in range(0 if self._force else len(chain) - 1, 0, -1):
+        for number in () if self._force else range(len(chain) - 1, 0, -1):
             if not self._follows(chain[number - 1], chain[number]):
                 start = number
                 break
@@ -114,8 +121,11 @@ class Plan:
             live = self._tree.look(path)
         except OSError as error:
             return Step(path, ABSENT, target, chain, f"it cannot be read: {error.strerror}")
-        step = Step(path, live, target, chain[start:], earlier=chain[:start])
-        step.is_forced = not self._was_left_so(chain[-1], live, path)
+        step = Step(path, live, target, chain)
+        if start:
+            step.entries, step.earlier = chain[start:], chain[:start]
+        last = chain[-1]
+        step.is_forced = live is not last.after and not self._was_left_so(last, live, path)
         return step
 
     def _follows(self, first: Entry, second: Entry) -> bool:
@@ -161,20 +171,32 @@ class Plan:
                     step.target = step.target._replace(modified=other.live.modified)
         elif holder is first or not (holder.lost or (other and holder is other.entries[0])):
             try:
-                size = os.lstat(holder.kept).st_size
+                step.found = self._tree.status(kept := holder.kept)
+                size = step.found.st_size
             except FileNotFoundError:
                 size = -1
             if size == holder.before.size or (size >= 0 and holder.moved_to >= 0):
-                step.kept = holder.kept
+                step.kept = kept
                 if holder is not first:
                     step.lender = holder
             elif holder.moved_to < 0:
                 raise damaged(holder.record.name, holder.kept)
 
+    def _pair_links(self) -> None:
+        """A link that was renamed must not go from one place unless it may come to the other."""
+        steps = self._steps.values()
+        links = {s.live[3::2]: s for s in steps if s.live.kind == stat.S_IFLNK and not s.is_forced}
+        for step in steps if links else ():
+            other = links.pop(step.target[3::2], step)  # by inode and target
+            if other is not step:
+                step.origin, other.heir = other, step
+
     def _weigh(self, step: Step) -> None:
         if step.why:
             return
         first, live, target = step.entries[0], step.live, step.target
+        if step.kept and not (live.mode or step.is_forced):  # the usual case
+            return
         if self._is_there_already(step):
             step.is_idle = True
             if step.origin:

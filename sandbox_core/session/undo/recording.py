@@ -56,10 +56,16 @@ def roots_of(place: Place, files: FileRules) -> dict[str, bool]:
         r.pattern.base for r in opened if r.origin.scope not in (Scope.DEFAULT, Scope.BUILTIN)
     }
     own = filter(None, (place.root, place.git_dir, place.common_dir))
-    passing = (*place.temp, str(place.folders.cache), str(place.folders.data), "/dev", "/proc")
-    caches = (os.path.dirname(place.folders.cache), f"{place.home}/.npm")
-    lasting = (p for p in chosen if not any(inside(p, each) for each in (*caches, *passing[-4:])))
-    return dict.fromkeys(lasting, True) | dict.fromkeys(passing, False) | dict.fromkeys(own, True)
+    never = (
+        str(place.folders.cache),
+        f"{place.home}/.cache",
+        str(place.folders.data),
+        "/dev",
+        "/proc",
+    )
+    lasting = (path for path in chosen if not any(inside(path, each) for each in never))
+    passing = dict.fromkeys((*place.temp, *never), False)
+    return dict.fromkeys(lasting, True) | passing | dict.fromkeys(own, True)
 
 
 class Recording:

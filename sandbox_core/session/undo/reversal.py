@@ -8,6 +8,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 
 from sandbox_core.confine import journal
 from sandbox_core.fs import atomic, nofollow
@@ -40,6 +41,7 @@ class Reversal:
         self._admission = admission
         self._entries: dict[Step, Entry] = {}
         self._altered: set[int] = set()  # the inodes whose mode or time has been set
+        self._made: set[str] = set()  # the folders that nobody has had time to fill
         self._first_put: dict[tuple[int, int, int, int], Step] = {}
         self.is_as_planned = True
 
@@ -57,7 +59,7 @@ class Reversal:
     def _write_down(self) -> None:
         record, tree, now = self._record, self._tree, time.time_ns()
         numbers = {step: number for number, step in enumerate(self._steps)}
-        names = {each: str(each.name) for s in self._steps for each in _records_of(s)}
+        name_of = cache(lambda source: str(source.name))
         start = len(record.store.folder)
         os.mkdir(record.files, 0o700)
         for step, number in numbers.items():
@@ -74,8 +76,8 @@ class Reversal:
             if step.heir in numbers:
                 entry.moved_to = numbers[step.heir]
             sources = (*step.entries, step.lender) if step.lender else step.entries
-            entry.sources = [(names[each.record], each.number) for each in sources]
-            entry.is_approved = bool(step.entries) and all(e.is_approved for e in step.entries)
+            entry.sources = [(name_of(each.record), each.number) for each in sources]
+            entry.is_approved = step.is_approved
             if step.is_forced:
                 record.about["forced"].append(number)
             record.entries[number] = self._entries[step] = entry
@@ -134,6 +136,7 @@ class Reversal:
         elif target.is_folder:
             if not step.live.is_folder:
                 os.mkdir(name, stat.S_IMODE(target.mode) | stat.S_IRWXU, dir_fd=folder)
+                self._made.add(path)
             tree.set_folder_mode(path, target.mode)
         elif target.kind == stat.S_IFLNK:
             os.symlink(target.text, name, dir_fd=folder)
@@ -148,16 +151,14 @@ class Reversal:
         replaces = step.live.is_file and step.heir in (None, step)
         if replaces:
             self._expect(step, step.live)
-        elif not step.live.mode or step.live.is_file:
-            folder, name = tree.beside(path)
-            if journal.status(folder, name):
-                raise OSError(errno.EBUSY, CHANGED)
+        elif path.rpartition("/")[0] not in self._made and tree.look(path).mode:
+            raise OSError(errno.EBUSY, CHANGED)
         if step.origin is step:
             self._altered.add(step.live.inode)
             with tree.pinned_file(path) as file:
                 _dress(file, target)
             return
-        found = os.lstat(step.kept)
+        found = step.found or os.lstat(step.kept)
         if role:
             self._put_checked(step, role, replaces)
             return
@@ -169,9 +170,8 @@ class Reversal:
             if (found.st_mode, found.st_mtime_ns) != (target.mode, target.modified):
                 self._altered.add(found.st_ino)
                 _dress(step.kept, target)
-            folder, name = tree.beside(path)
             try:
-                os.rename(step.kept, name, dst_dir_fd=folder)  # noqa: TID251
+                tree.move(step.kept, path)
                 return
             except OSError as error:
                 if error.errno != errno.EXDEV:
@@ -274,10 +274,6 @@ class Reversal:
         now = self._tree.look(step.path)
         if now[:4] != live[:4] and not (now.is_file and now.inode in self._altered):
             raise OSError(errno.EBUSY, CHANGED)
-
-
-def _records_of(step: Step) -> list[Record]:
-    return [entry.record for entry in (*step.entries, step.lender) if entry]
 
 
 def _dress(file: str | int, side: Side) -> None:

@@ -26,6 +26,7 @@ class Tree:
     def __init__(self, roots: Iterable[str] = ()) -> None:
         self.roots = set(roots)
         self._pinned: dict[str, int | None] = {}
+        self._own: dict[str, int] = {}  # folders of the store
         self._writable: set[str] = set()
         self._modes: dict[str, int] = {}  # to be given back
 
@@ -36,6 +37,8 @@ class Tree:
                     os.chmod(handle(fd), self._modes[path])
         self._modes.clear()
         self._writable.clear()
+        while self._own:
+            os.close(self._own.popitem()[1])
         self._unpin()
 
     def covers(self, path: str) -> bool:
@@ -78,6 +81,10 @@ class Tree:
         times = found.st_mtime_ns, found.st_ino, found.st_ctime_ns
         return Side(mode, found.st_size, *times, target)
 
+    def status(self, path: str) -> os.stat_result:
+        folder, name = self.beside(path)
+        return os.lstat(name, dir_fd=folder)
+
     def names(self, path: str) -> list[str]:
         if (fd := self.folder(path)) is None:
             return []
@@ -93,6 +100,16 @@ class Tree:
         self._modes.pop(path, None)
         if ~mode & stat.S_IRWXU:
             self._modes[path] = stat.S_IMODE(mode)
+
+    def move(self, kept: str, path: str) -> None:
+        """From the store, which no command can change."""
+        above, _, old = kept.rpartition("/")
+        if above not in self._own:
+            if len(self._own) >= _MAX_PINNED:
+                os.close(self._own.popitem()[1])
+            self._own[above] = os.open(above, _FOLDER)
+        folder, name = self.beside(path)
+        os.rename(old, name, src_dir_fd=self._own[above], dst_dir_fd=folder)  # noqa: TID251
 
     def remove_folder(self, path: str) -> None:
         fd, name = self.beside(path, writing=True)

@@ -93,7 +93,7 @@ class Report:
 
     def _text(self, heading: str, staying: str) -> str:
         lines = [f"{heading}: {self.counts}." if self.counts else f"{heading}."]
-        lines += self.changes if self.diff else _at_most(self.changes, _MAX_LISTED)
+        lines += self.changes
         lines += ["", *self.diff] if self.diff else []
         if self.staying:
             lines += [
@@ -126,7 +126,7 @@ def as_json(calls: Sequence[Call], place: Place) -> str:
 
 
 def report(
-    place: Place, redo: bool, chosen: Sequence[Record], plan: Plan, has_held: bool
+    place: Place, redo: bool, chosen: Sequence[Record], plan: Plan, has_held: bool, in_full: bool
 ) -> Report:
     verb, calls = "redo" if redo else "undo", [*dict.fromkeys(r.name.call for r in chosen)]
     command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
@@ -143,8 +143,10 @@ def report(
     shown.sort(key=lambda step: not step.is_forced)
     changes = [
         f"  {_action(step):7}  {_name(step, place)}" + " (changed since; kept)" * _replaces(step)
-        for step in shown
+        for step in shown[: None if in_full else _MAX_LISTED]
     ]
+    if (more := len(shown) - len(changes)) > 0:
+        changes.append(f"  and {more:,} more, which --dry-run lists")
     if of_git:
         changes.insert(0, f"  {'revert':7}  git's own data ({len(of_git):,} of its files)")
     left = [step for step in plan.steps if step.earlier or (step.why and not step.cause)]

@@ -93,3 +93,11 @@ def test_a_granted_folder_is_covered_and_a_new_denial_holds(world):
     world.sandbox(filesystem={"denyWrite": ["~/reports/b"]})
     assert "denyWrite" in undo(world, status=1)
     assert out(world, "ls ~/reports") == "a"
+
+
+def test_a_renamed_link_that_may_not_go_back_is_not_removed(world):
+    world.host("git init -q lib; ln -s /bin/true lib/.git/hooks/update; ln -s x lib/plain")
+    assert world.run("mv lib other").returncode == 0
+    undo(world, status=1)
+    assert world.path("other/.git/hooks/update").is_symlink()
+    assert world.path("lib/plain").is_symlink()

@@ -117,7 +117,8 @@ def test_git_comes_back_with_its_refs_objects_and_index(world):
     before, files = out(world, GIT_STATE), tree(world.project)
     for script in (
         "git reset -q --hard; git clean -qffdx; git branch -qD topic; git stash drop -q\n"
-        "git reflog expire --expire=now --all; git gc -q --prune=now; git remote add o https://a.test",
+        "git reflog expire --expire=now --all; git gc -q --prune=now\n"
+        "git remote add o https://a.test",
         "rm -rf .git lib README.md 2>/dev/null; test ! -e .git/HEAD",
     ):
         assert world.run(script).returncode == 0
@@ -147,7 +148,8 @@ def test_the_users_later_commits_stay_whole(world):
     undo(world, status=1)
     undo(world, status=1)
     log = "git fsck --no-dangling; git log --format=%s"
-    assert out(world, f"{log}; cd lib; {log}").split() == "mine agent start mine agent".split()
+    expected = ["mine", "agent", "start", "mine", "agent"]
+    assert out(world, f"{log}; cd lib; {log}").split() == expected
 
 
 def test_a_new_repository_goes_whole(world):

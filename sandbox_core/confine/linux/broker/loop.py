@@ -172,8 +172,6 @@ class Broker:
             self._blocked = [each for each in self._blocked if each[0] is not listener]
             for each in [each for each in self._received if each[0] is listener]:
                 self._received.remove(each)
-            if self._do.drafts.open:
-                self._settle_drafts(False)
             self._recorder.release(listener.call)
             self._listeners.pop(fd).close()
 

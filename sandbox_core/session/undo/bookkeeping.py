@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from sandbox_core.confine import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
-from sandbox_core.session.undo.records import PENDING, UNDONE, Entry, Record
+from sandbox_core.session.undo.records import PENDING, UNDONE, Entry, Record, Side
 from sandbox_core.session.undo.reversal import draft_name
 from sandbox_core.session.undo.store import BEGUN, UNDO
 from sandbox_core.session.undo.tree import Tree
@@ -31,26 +31,24 @@ class Books:
 
     def conclude(self, record: Record, doubtful: Iterable[Entry], is_altered: bool) -> None:
         """The entries of `record` that are not `doubtful` were carried out."""
-        unfinished: dict[int, str] = {}  # with where its content would be
         with closing(Tree(record.about["roots"])) as tree:
-            for entry in doubtful:
-                is_altered, sources = True, self._named(entry.sources)
-                if not self._review(entry, tree):
-                    unfinished[entry.number] = sources[0].kept if sources else ""
-            for entry in record.entries.values():
-                if entry.moved_to in unfinished and entry.moved_to != entry.number:
-                    with logged(OSError), tree.reading(unfinished[entry.moved_to]) as fd:
-                        journal.copy_to(fd, entry.kept)  # a rename that got only into the store
-                        entry.moved_to = -1
-        done = [entry for entry in record.entries.values() if entry.number not in unfinished]
+            origins = {e.moved_to: e for e in record.entries.values() if e.moved_to != e.number}
+            unfinished = [entry for entry in doubtful if not self._was_done(entry, tree)]
+            for entry in unfinished:
+                with logged(OSError):
+                    self._secure(entry, origins.get(entry.number), tree)
+            for entry in unfinished:
+                self._cut_down(entry, tree)
+        halves = set(record.about["halves"])
+        done = [entry for entry in record.entries.values() if entry.number not in halves]
         self.mark(self._named(each for entry in done for each in entry.sources or ()), UNDONE)
         self.mark(self._named(record.about["idle"]), UNDONE)
         if record.kind != UNDO:
             forced = set(record.about["forced"])
-            for entry in done:
-                if entry.number not in forced and self._revive(entry):
+            for entry in [*record.entries.values()]:
+                if entry.number not in forced and self._revive(entry, entry.number not in halves):
                     del record.entries[entry.number]
-            is_altered = True
+        is_altered = is_altered or bool(unfinished) or record.kind != UNDO
         self.save()
         if is_altered:
             record.save()
@@ -73,45 +71,78 @@ class Books:
         found = ((self._find(name), number) for name, number in sources or ())
         return [r.entries[number] for r, number in found if r and number in r.entries]
 
-    def _review(self, entry: Entry, tree: Tree) -> bool:
-        """Whether it was carried out. If not, it is dropped, or cut down to the part that was."""
-        record, path = entry.record, entry.path
-        before, live = entry.before, entry.before
+    def _was_done(self, entry: Entry, tree: Tree) -> bool:
+        if entry.number in entry.record.about["halves"]:
+            return True  # as far as it says now
         with logged(OSError):
             _remove_leftovers(entry, tree)
-            live = tree.look(path)
-        is_kept = os.path.lexists(entry.kept)
-        is_untouched = live[:4] == before[:4] if before.is_file else tree.is_still(before, live, "")
-        was_taken = bool(entry.taken) and not os.path.lexists(record.store.folder + entry.taken)
-        if was_taken or (not is_untouched and tree.is_still(entry.after, live, path)):
-            return True
-        is_cleared = not live.mode or (live.is_folder and entry.after.is_folder)
-        is_torn = is_kept and live.inode == before.inode
-        if not is_untouched and (is_cleared or is_torn):
-            entry.after = live
-            for source in self._named(entry.sources):
-                if source.path == path:
-                    source.after = live
-                    self._touched[source.record] = None
-            entry.sources, entry.taken = [], ""
-        elif is_kept and not is_untouched:  # and someone has changed it since
-            return True
-        else:
-            del record.entries[entry.number]
+            if entry.taken and not os.path.lexists(entry.record.store.folder + entry.taken):
+                return True
+            live = tree.look(entry.path)
+            if _is_untouched(entry, live, tree):
+                return False
+            if tree.is_still(entry.after, live, entry.path):
+                return True
+            # Otherwise it was done, and someone has changed it since.
+            return not _is_halfway(entry, live) and os.path.lexists(entry.kept)
         return False
 
-    def _revive(self, entry: Entry) -> bool:
+    def _secure(self, entry: Entry, origin: Entry | None, tree: Tree) -> None:
+        """Its content is known by way of other entries, which may now be undone without it."""
+        sources = self._named(entry.sources)
+        if not (entry.after.is_file and sources and (origin or entry.taken)):
+            return
+        slot = sources[0].kept
+        content = origin.path if origin else entry.record.store.folder + entry.taken
+        if not os.path.lexists(slot):
+            with tree.reading(content) as fd:
+                journal.copy_to(fd, slot)
+        elif origin:  # a rename that got only as far as the store
+            with tree.reading(slot) as fd:
+                journal.copy_to(fd, origin.kept)
+            origin.moved_to = -1
+
+    def _cut_down(self, entry: Entry, tree: Tree) -> None:
+        """To the part that was done, if any. Its source then expects what is there now."""
+        record, live = entry.record, entry.before
+        with logged(OSError):
+            live = tree.look(entry.path)
+        if _is_untouched(entry, live, tree) or not _is_halfway(entry, live):
+            del record.entries[entry.number]
+            return
+        last = [each for each in self._named(entry.sources) if each.path == entry.path][-1:]
+        for source in last:
+            source.after = live
+            self._touched[source.record] = None
+        entry.after, entry.taken = live, ""
+        entry.sources = [(str(each.record.name), each.number) for each in last]
+        record.about["halves"].append(entry.number)
+
+    def _revive(self, entry: Entry, is_whole: bool) -> bool:
         """After a redo, the first call can be undone again. False if its record has expired."""
-        undone = self._named(entry.sources)
+        undone = self._named(entry.sources)  # none if a kill came after their record had gone
         wanted = [source for each in undone for source in each.sources or ()]
-        if not undone or len(originals := self._named(wanted)) < len(wanted):
+        if len(originals := self._named(wanted)) < len(wanted):
             return False
-        for each in undone:
+        for each in reversed(undone):
             home = entry.record.store.folder + each.taken
             if each.taken and os.path.lexists(entry.kept) and not os.path.lexists(home):
                 os.rename(entry.kept, home)  # noqa: TID251
-        self.mark(originals, PENDING)
+            if is_whole and each.number in each.record.about["halves"]:
+                for original in self._named(each.sources):
+                    original.after = each.before
+        self.mark(originals if is_whole else (), PENDING)
         return True
+
+
+def _is_untouched(entry: Entry, live: Side, tree: Tree) -> bool:
+    before = entry.before
+    return live[:4] == before[:4] if before.is_file else tree.is_still(before, live, "")
+
+
+def _is_halfway(entry: Entry, live: Side) -> bool:
+    """What was there has gone, or a folder has been made and has yet to get its mode."""
+    return not live.mode or (live.kind == entry.after.kind and not live.is_file)
 
 
 def _remove_leftovers(entry: Entry, tree: Tree) -> None:

@@ -12,6 +12,7 @@ from itertools import islice
 from sandbox_core.config.loader import load as load_settings
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.held.store import Store as HeldStore
@@ -247,12 +248,16 @@ class History:
             "of": calls,
             "idle": [(str(entry.record.name), entry.number) for entry in idle],
             "forced": [],
+            "halves": [],
         }
         return Record(self._store, name, CALL if request.redo else UNDO, about)
 
     def _pass(self, books: Books, plan: Plan) -> None:
         for step in plan.steps:
             books.mark((*step.earlier, *(step.entries if step.why else ())), PASSED)
+            if step.why and step.lender:  # which may be undone without it
+                with logged(OSError):
+                    os.link(step.kept, step.entries[0].kept)
 
     def _report(
         self,

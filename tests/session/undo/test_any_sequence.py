@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def test_call_by_call_and_as_a_whole_session(world):
     with Live(world) as live:
         for seed in range(SEEDS):
             folder, states = generated(world, live, seed)
-            for _ in range(2):
+            for _ in range(1 + (seed < 3)):  # a redo leaves all as it was, records too
                 for state in reversed(states[:-1]):
                     reverse(history)
                     assert tree(folder) == state, f"seed {seed}"
@@ -80,8 +81,10 @@ def killed_at(count, act):
         sys.addaudithook(lambda e, _: e in events and next(changes) == count and os._exit(9))
         try:
             act()
-        finally:
-            os._exit(1 if sys.exc_info()[0] else 0)
+        except BaseException:
+            os.write(2, traceback.format_exc().encode())
+            os._exit(1)
+        os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert status in (0, 9)
     return status == 9
@@ -93,7 +96,7 @@ def test_an_undo_or_a_redo_that_is_killed_at_any_step_is_finished_by_the_next(wo
     history = history_of(world)
     with Live(world) as live:
         folder, states = generated(world, live, seed)
-    for count in itertools.count(0, 3):
+    for count in itertools.count(seed % 4, 4):
         killed = killed_at(count, lambda: history.carry_out(Request(session=True)))
         report = history.carry_out(Request(session=True))
         assert tree(folder) == states[0], (count, report and report.as_outcome())

@@ -96,8 +96,8 @@ def test_a_granted_folder_is_covered_and_a_new_denial_holds(world):
 
 
 def test_a_renamed_link_that_may_not_go_back_is_not_removed(world):
-    world.host("git init -q lib; ln -s /bin/true lib/.git/hooks/update; ln -s x lib/plain")
+    world.host("git init -q lib; ln -s /bin/true lib/.git/info/own; ln -s x lib/plain")
     assert world.run("mv lib other").returncode == 0
     undo(world, status=1)
-    assert world.path("other/.git/hooks/update").is_symlink()
+    assert world.path("other/.git/info/own").is_symlink()
     assert world.path("lib/plain").is_symlink()

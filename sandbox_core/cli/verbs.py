@@ -11,8 +11,8 @@ from sandbox_core import cli
 
 VERBS = (
     "enable", "disable", "configure", "import", "status", "why", "allow", "revoke", "run",
-    "doctor", "changes", "accept", "reject", "credentials", "log", "suggest", "jobs", "ticket",
-    "install", "uninstall",
+    "doctor", "undo", "redo", "changes", "accept", "reject", "credentials", "log", "suggest",
+    "jobs", "ticket", "install", "uninstall",
 )  # fmt: skip
 
 

@@ -31,7 +31,7 @@ from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.model import Entry, Policy
+from sandbox_core.policy.model import Entry, Policy, Undo
 from sandbox_core.policy.origin import Origin, Scope
 
 ENABLED = "pinfold.enabled"
@@ -126,6 +126,11 @@ class LivePolicy:
             limits=limits(merged),
             confine_hooks=hook_confinement(merged),
             mcp_servers=confined_servers(merged),
+            undo=Undo(
+                merged.value("pinfold.undo.enabled"),
+                int(merged.value("pinfold.undo.days")),
+                int(merged.value("pinfold.undo.maxMB")) << 20,
+            ),
             origins=origins,
             kept_files=self._reader.kept_files,
             problems=tuple(dict.fromkeys(problems)),  # last: each step above may add some

@@ -98,6 +98,12 @@ class Broker(Protocol):
     def flush(self) -> None:
         """Have the judge see all that commands have written to drafts so far."""
 
+    def record(self, store: str, roots: Mapping[str, bool], limit: int) -> None:
+        """Keep journals in `store`, of `limit` bytes each. For `roots`, see coverage.Coverage."""
+
+    def tally(self) -> int:
+        """Close the journals of what has ended. Returns how many calls could not be recorded."""
+
 
 class Sandbox(Protocol):
     """One session's sandbox. Only `Process`, `Network` and `ProcessTable` are for other threads."""

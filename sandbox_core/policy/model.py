@@ -23,6 +23,12 @@ class Entry(NamedTuple):
     origin: Origin
 
 
+class Undo(NamedTuple):
+    enabled: bool = True
+    days: int = 7
+    max_bytes: int = 2048 << 20
+
+
 @dataclass(frozen=True)
 class Policy:
     files: FileRules
@@ -59,6 +65,7 @@ class Policy:
     limits: Limits = field(default_factory=Limits)
     confine_hooks: Origin | None = None
     mcp_servers: Mapping[str, Origin] = field(default_factory=dict)  # to confine, by name or "*"
+    undo: Undo = field(default_factory=Undo)
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
     kept_files: tuple[str, ...] = ()  # broken or emptied: their last good content is in force

@@ -19,8 +19,10 @@ from sandbox_core.policy.model import Policy
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.audit.audit_log import AuditLog
 from sandbox_core.session.audit.export.exporter import Exporter
+from sandbox_core.session.audit.scrub import scrub
 from sandbox_core.session.holding import Holding
 from sandbox_core.session.planner import Planner, State
+from sandbox_core.session.undo.recording import Recording
 
 _MAX_NOTES = 20
 
@@ -52,6 +54,7 @@ class LiveState:
         self.audit.on_entry = self.exporter.notice_entry
         self.planner = Planner(place, environ, folder)
         self.holding = Holding(place, folder, self._refused, holds)
+        self.undo = Recording(place, folder, self._scrubbed)
         self.last: State | None = None
 
     def settings(self) -> Policy:
@@ -85,7 +88,7 @@ class LiveState:
 
     def settle(self, ended: bool = True, idle: bool = False) -> State:
         """Without `ended`, a command may be in the middle of its work. If `idle`, none is left."""
-        for_both = self.holding.settle(ended)
+        for_both = self.holding.settle(ended) + self.undo.settle(ended)
         # The broker has judged every write, so only a job that goes on needs another look.
         last, guard = self.last, self.planner.guard
         state = last if last and idle and self.planner.brokered else self.look(reload=False)
@@ -104,6 +107,9 @@ class LiveState:
         with self._noting:
             notes, self._notes = tuple(self._notes), {}
         return (*notes, *self.audit.notes())
+
+    def _scrubbed(self, text: str) -> str:
+        return scrub(self.audit.hidden.redact(self.vault.redact(text)))
 
     def _refused(self, decision: Decision) -> None:
         """From the judge's thread. A job that tries again and again is logged once a result."""

@@ -33,6 +33,7 @@ from sandbox_core.session.live_state import LiveState
 from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.running_sandbox import RunningSandbox
+from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.session.watch_thread import WatchThread
 from sandbox_core.session.writes.refused import RefusedWrite
 from sandbox_core.session.writes.terms import Terms
@@ -104,7 +105,8 @@ class Session:
         self.audit, self.redact = self._live.audit, self._live.vault.redact
         self.additions, self.notices = self._live.additions, self._live.notices
         self.one_reading, self.note = self._live.one_reading, self._live.note
-        self.refusals = self._live.refusals
+        self.refusals, self.undo = self._live.refusals, self._live.undo
+        self._runs_commands = not (server or shared)  # and not hooks, or a server
         self.asker = Asker()  # to be replaced before the sandbox starts
         self._lock = threading.RLock()
         self._running: RunningSandbox | None = None
@@ -240,6 +242,10 @@ class Session:
         with self._lock:
             return [*self._prepare()[0].sandbox.limits(), *self._live.holding.limits]
 
+    def why_no_undo(self) -> str:
+        """Empty if there is undo. That the machine allows no broker is known after `ready`."""
+        return why_unavailable(self.settings(), self._live.holding.why_off)
+
     def terminal(self) -> tuple[int, int]:
         with self._lock:
             return self._prepare()[0].sandbox.terminal()
@@ -265,6 +271,8 @@ class Session:
             variables = command_environment(
                 environ, state, self._live.planner, proxy, git_config, self._agent
             )
+            if self._runs_commands:
+                variables |= self.undo.begin(self._live.holding.broker, state.policy, label)
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
             job = Job(label, partial(self._finish, running))
             job.end_writes = self._live.holding.refused_writes.begin(label)
@@ -295,6 +303,7 @@ class Session:
             with closing(self._live.exporter), closing(self.audit):
                 self._stop_sandbox()
                 self._live.planner.tools.close()
+                self.undo.close()
                 self._live.planner.guard.close()
                 self._live.holding.rest(ending=True)
         self._watch_thread.close()

@@ -54,6 +54,8 @@ def _probe(session: Session, found: Found) -> None:
         return
     found["confinement"] += confinement.probes(probed, policy)
     found["confinement"] += (Finding("note", limit) for limit in session.limits())
+    if cause := session.why_no_undo():
+        found["confinement"].append(Finding("note", f"Undo is not available: {cause}."))
     found["credentials"] += secrets.probes(probed, within_reach, policy)
     found["hosts"] += network_gate.probes(probed)
 

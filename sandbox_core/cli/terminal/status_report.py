@@ -19,6 +19,7 @@ from sandbox_core.session.audit.export.exporter import last_problem
 from sandbox_core.session.environment import MARK
 from sandbox_core.session.held import quarantine
 from sandbox_core.session.session import Session
+from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.setup import handover, mirror
 from sandbox_core.setup.plugin import registered
 
@@ -30,6 +31,7 @@ class Status:
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
         self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
         self.quarantined = quarantine.listed(place)
+        self.why_no_undo = why_unavailable(settings)
         self.mentionable: list[Row] = []
         if settings.enabled:
             with logged(SettingsError):  # broken since it was loaded
@@ -52,6 +54,7 @@ class Status:
             "autoAllow": policy.auto_allow,
             "allowUnsandboxed": policy.allow_unsandboxed,
             "failIfUnavailable": policy.fail_if_unavailable,
+            "undo": {"available": not self.why_no_undo, "why": self.why_no_undo or None},
             "warnings": [*self.warnings()],
             "rules": [*map(_row, rows(policy))],
             "problems": [

@@ -84,6 +84,9 @@ class StatusText:
         prompts = "run without a prompt" if policy.auto_allow else "prompt as usual"
         leaving = "may ask to leave" if policy.allow_unsandboxed else "cannot ask to leave"
         yield "Commands", f"{prompts}, and {leaving} the sandbox"
+        cause, kept = self._status.why_no_undo, policy.undo
+        keeps = f"keeps {kept.days} days, and up to {kept.max_bytes >> 20} MB"
+        yield "Undo", f"not available: {cause}" if cause else keeps
         yield "Variables", "those that look like tokens, keys or passwords are unset"
 
     def _section(self, heading: str, listed: Sequence[Row], *, in_full: bool) -> None:

@@ -15,6 +15,7 @@ import time
 from contextlib import closing, suppress
 
 from sandbox_core.confine.linux import channel, rlimits, seccomp, syscalls
+from sandbox_core.confine.verdicts import CALL_VARIABLE
 
 _TIOCSCTTY = 0x540E
 _FORK_TRIES, _FORK_PAUSE_SECONDS = 100, 0.05
@@ -102,7 +103,8 @@ class Runner:
             step = "confine the command"
             if self._broker:
                 handles = [seccomp.install_with_listener(self._code), view]
-                channel.send(self._broker, None, handles)  # in one piece, as it is so short
+                call = environ.pop(CALL_VARIABLE, None)
+                channel.send(self._broker, call, handles)  # in one piece, as it is so short
             else:
                 seccomp.install(self._code)
             syscalls.close_from(3)

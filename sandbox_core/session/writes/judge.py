@@ -95,6 +95,10 @@ class WriteJudge:
         if self.terms.plan.files.held_root(folder):
             self(Question("enter", folder, stat.S_IFDIR))
 
+    def route(self, question: Question) -> Route:
+        """For undo, which writes as a command would. Raises Failure."""
+        return self._route(self.terms, question)
+
     def _refuse(self, question: Question, refusal: Refusal) -> None:
         subject, rule = tilde(refusal.path, self._place.home), refusal.rule
         decision = Decision(False, refusal.action, subject, refusal.reason, rule, (refusal.fix,))
@@ -233,7 +237,7 @@ class WriteJudge:
         elif source.root == old:
             self.held.check_removal(old)
         if source.root or source.role or target.root or target.role:
-            return Verdict(MOVE)
+            return Verdict(MOVE, is_checked=bool(target.role))
         if not question.kind:
             self.checked.before_making(terms, new, is_folder=False)
         return Verdict(GO)

@@ -9,11 +9,13 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
+from sandbox_core.session.undo.recording import why_unavailable
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
 _MAX_LISTED = 8
+_UNDO = "If you destroy work by mistake, `pinfold undo` asks the user to reverse it."
 _GIT = {
     "ticket": "Git can change only this ticket's own branches, and cannot push.",
     "none": "Git is read-only.",
@@ -30,6 +32,7 @@ def briefing(place: Place, policy: Policy, *, builtin: bool) -> str:
         f"Network: {_network(policy)}.",
         _GIT.get(policy.git_access, ""),
         "Commands run in Claude Code's own sandbox." if builtin else _asking(policy),
+        "" if why_unavailable(policy) else _UNDO,
         "To see which rule applies: `pinfold why read|write|host|command X`.",
         "A call that Claude Code's permission settings deny may have met one of these rules:"
         " `pinfold why` then gives the cause and the fix.",
@@ -38,19 +41,20 @@ def briefing(place: Place, policy: Policy, *, builtin: bool) -> str:
 
 
 def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bool) -> str:
-    """With `try_out`, it starts the sandbox, to say what that lacks."""
+    """With `try_out`, it starts the sandbox, to say if that fails or has no broker."""
     policy = session.settings()
     parts = [f"pinfold is on: {policy.profile} profile, {_host_count(policy)}."]
     if builtin:
         parts.append("Commands run in Claude Code's own sandbox, with pinfold's policy.")
     elif try_out:
         try:
-            if session.limits():
-                parts.append("Some of it is off on this machine: see `pinfold doctor`.")
+            session.ready()
         except PinfoldError as error:
             fate = "are refused" if policy.fail_if_unavailable else "run UNCONFINED"
             cause = str(error).partition("\n")[0].removeprefix("pinfold: ").rstrip(".")
             parts.append(f"Commands {fate}: {cause}. See `pinfold doctor`.")
+    if cause := session.why_no_undo():
+        parts.append(f"There is no undo: {cause}.")
     if dialogs.answering_hook:
         parts.append(f"It opens no dialog, since a hook in {dialogs.answering_hook} could answer.")
     return printable(" ".join(parts))

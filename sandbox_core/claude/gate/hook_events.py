@@ -47,7 +47,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.session.session import Session
 
 _Item = TypeVar("_Item")
-_ONLY_NEWS = ("Stop", "PostToolUseFailure")
+_ONLY_NEWS = ("Stop", "PostToolUseFailure", "UserPromptSubmit")
 _SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
 _UNFOLDED = ("Bash", "Edit", "Write")  # Claude Code itself shows the user why these were denied
 _NOT_IN_EFFECT = (
@@ -142,6 +142,7 @@ class Gate:
     def _dispatch(self, name: str, event: Json, hook: HookContext) -> Json:
         in_effect = config_change.is_entry(hook.prefix, self._session.place)
         if name == "SessionStart":
+            self._session.undo.new_session(str(event.get("session_id", "")))
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
@@ -270,7 +271,9 @@ class Gate:
         if notices:
             with logged(PinfoldError, OSError):  # the notice names them anyway
                 self.typed.offer_held_changes()
-        if name == "PreToolUse":
+        if name in ("PreToolUse", "UserPromptSubmit"):
+            for text in session.undo.news():
+                news.add_for_model(text)
             reply = news.to_model(reply, name)
         return news.to_user(reply, (*self._switch.notices(), *self._problems()))
 

@@ -64,14 +64,16 @@ def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
     if stand_in:
         return refusal(session, masked("write", tilde(path, home)))
     if decision.allowed:
-        return {}
+        return _recorded(session, call, path, {})
     decision = with_narrowest_fix(session, decision, path)
     if call.tool != "Read":
         from sandbox_core.claude.tools.edit_approval import approval, needs_only_a_yes
 
         if needs_only_a_yes(session, decision, path):
             outcome = approval(session, dialogs, call, decision, path)
-            return refusal(session, outcome) if isinstance(outcome, Decision) else outcome
+            if not isinstance(outcome, Decision):
+                return _recorded(session, call, path, outcome)
+            decision = outcome
     return refusal(session, decision)
 
 
@@ -89,6 +91,12 @@ def refusal(session: Session, decision: Decision) -> Json:
 def masked(action: str, subject: str) -> Decision:
     fix = "Read shows it with stand-ins. Only the user can change it."
     return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
+
+
+def _recorded(session: Session, call: Call, path: str, reply: Json) -> Json:
+    if call.tool != "Read" and not session.why_no_undo():
+        session.undo.before_tool(session.settings(), call.tool, path, call.input)
+    return reply
 
 
 def _showing(stand_in: str, subject: str, call: Call) -> Json:

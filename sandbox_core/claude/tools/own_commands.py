@@ -10,7 +10,13 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.tools import grant_requests, held_commands, revoking, why_answers
+from sandbox_core.claude.tools import (
+    grant_requests,
+    held_commands,
+    revoking,
+    undo_commands,
+    why_answers,
+)
 from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.host import given_settings
 from sandbox_core.policy.decision import PinfoldError
@@ -48,6 +54,8 @@ def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal 
             return grant_requests.propose(session, words, cwd)
         if verb == "revoke":
             return revoking.propose(session, words, cwd)
+        if verb in undo_commands.VERBS:
+            return undo_commands.propose(session, arguments, cwd)
         if verb in held_commands.VERBS:
             return held_commands.propose(session, verb, words, cwd)
     return Proposal(lambda: _report(session, arguments, cwd)) if is_report(arguments) else None

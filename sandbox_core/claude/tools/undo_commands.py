@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.policy.decision import PinfoldError
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
-    from sandbox_core.session.undo.history import Request
+    from sandbox_core.session.undo.history import History, Request
 
 VERBS = ("undo", "redo")
 _MAX_SHOWN = 30_000  # characters of a list or a diff
@@ -16,20 +17,6 @@ _FORMS = {
     "undo": "pinfold undo [--id ID | --session] [PATH...] [--dry-run] [--force], or --list",
     "redo": "pinfold redo [--dry-run] [--force]",
 }
-
-
-class Proposal(NamedTuple):
-    """With no `mark` there is nothing to agree to, and `carry_out` changes no file."""
-
-    summary: str  # one line
-    text: str
-    mark: str = ""
-
-
-class Outcome(NamedTuple):
-    status: int
-    for_user: str
-    for_model: str  # what has changed under it, or nothing
 
 
 def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal:
@@ -42,29 +29,32 @@ def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal:
     if options.get("list"):
         calls, faults = history.calls()
         if options["json"]:
-            return Proposal("", "\n".join((wording.as_json(calls, session.place), *faults)))
+            return _telling("\n".join((wording.as_json(calls, session.place), *faults)))
         text = wording.listing(calls) if calls else history.why_nothing(redo=False)
-        return Proposal("", _cut("\n".join((text, *faults))))
+        return _telling(_cut("\n".join((text, *faults))))
     files = session.policy().files
     may_show = (lambda path: files.access(path) != "hide") if options["dry_run"] else None
     if (report := history.preview(request, may_show)) is None:
-        nothing = history.why_nothing(request.redo)
-        return Proposal(nothing, nothing)
-    mark = report.mark if report.counts and not options["dry_run"] else ""
-    return Proposal(report.summary, _cut(session.redact(report.as_question())), mark)
+        return _telling(history.why_nothing(request.redo))
+    shown = session.redact(report.as_question())
+    if options["dry_run"]:
+        return _telling(_cut(shown))
+    if not report.counts:
+        return Proposal(lambda: _carry_out(history, request, ""))
+    question = f"pinfold: {session.redact(report.summary)} Go ahead?"
+    details = shown.partition("\n")[2]
+    return Proposal(lambda: _carry_out(history, request, report.mark), question, details)
 
 
-def carry_out(session: Session, arguments: tuple[str, ...], mark: str, cwd: str) -> Outcome:
-    """Just what the proposal with `mark` showed, or else it raises PinfoldError."""
-    from sandbox_core.session.undo.history import History
+def _telling(text: str) -> Proposal:
+    return Proposal(lambda: (0, text))
 
-    options, request = _parsed(arguments, cwd)
-    if options.get("list") or options["dry_run"]:
-        return Outcome(0, propose(session, arguments, cwd).text, "")
-    history = History(session.place)
+
+def _carry_out(history: History, request: Request, mark: str) -> tuple[int, str]:
+    """Just what was shown with `mark`, or else it raises PinfoldError."""
     if (report := history.carry_out(request, mark)) is None:
-        return Outcome(0, history.why_nothing(request.redo), "")
-    return Outcome(report.status, report.as_outcome(), "\n".join(session.undo.news()))
+        return 0, history.why_nothing(request.redo)
+    return report.status, report.as_outcome()
 
 
 def _parsed(arguments: tuple[str, ...], cwd: str) -> tuple[dict[str, Any], Request]:

@@ -51,7 +51,7 @@ class Admission:
         if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
             settings = live.current([Grant("write", root) for root in sorted(lapsed)])
         with temporary_folder(place.folders) as folder:
-            planner, held = Planner(place, folder), Store(place)
+            planner, held = Planner(place, {}, folder), Store(place)
             with closing(planner.watcher), held.locked():
                 yield cls(_judge(place, folder, planner, held, settings), roots)
 

@@ -119,3 +119,16 @@ def test_a_teammate_without_pinfold_sees_the_whole_install_command(world):
         screen.shows(f"git clone {source} ~/pinfold && ~/pinfold/install.sh")
         assert screen.call("Read", file_path=str(world.path("README.md"))).failed
         eventually(lambda: screen.words().count("install.sh") >= 2)
+
+
+@linux_only
+def test_the_user_undoes_a_command_and_the_model_is_told(enabled):
+    enabled.host("mkdir data; for n in $(seq 12); do echo $n > data/$n.csv; done")
+    with Screen(enabled) as screen:
+        screen.call("Bash", command="rm -rf data # " + "x" * 500)
+        screen.shows("removed 12 files that git cannot restore.*pinfold undo")
+        screen.type("/pinfold:undo")
+        assert "12 to restore" in screen.question() and not enabled.path("data").exists()
+        screen.answer(True)
+        eventually(enabled.path("data/9.csv").exists)
+        eventually(lambda: screen.type("go on") or "The user said yes" in screen.context)

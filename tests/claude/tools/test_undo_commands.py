@@ -77,13 +77,13 @@ def test_a_new_session_and_the_news_of_an_undo(world):
         (news,) = session.undo.news()
         assert "after" in news and session.undo.news() == []
 
-        proposal = undo_commands.propose(session, ("undo",), str(world.project))
-        assert "1 to remove" in proposal.summary and "\n" not in proposal.summary
-        for mark in ("", "another"):
-            with pytest.raises(PinfoldError, match="nothing was changed"):
-                undo_commands.carry_out(session, ("undo",), mark, str(world.project))
-        done = undo_commands.carry_out(session, ("undo",), proposal.mark, str(world.project))
-        assert "before" in done.for_model and not world.path("before").exists()
+        stale = undo_commands.propose(session, ("undo",), str(world.project))
+        assert "1 to remove" in stale.question
+        world.run("touch later")
+        with pytest.raises(PinfoldError, match="nothing was changed"):
+            stale.carry_out()
+        assert undo_commands.propose(session, ("undo",), str(world.project)).carry_out()[0] == 0
+        assert world.path("before").exists() and not world.path("later").exists()
 
 
 def test_a_write_that_the_user_approved_at_a_protected_path_is_undone(world):
@@ -103,4 +103,5 @@ def test_the_model_is_not_shown_what_has_been_hidden_since(world):
     world.sandbox(filesystem={"denyRead": ["**/*.key"]})
     with session_in(world) as session:
         shown = undo_commands.propose(session, ("undo", "--dry-run"), str(world.project))
-    assert "+hello" in shown.text and SECRET not in shown.text and not shown.mark
+    _, said = shown.carry_out()
+    assert "+hello" in said and SECRET not in said and not shown.question

@@ -11,7 +11,7 @@ from typing import Literal
 from sandbox_core.config.rules.network_rules import host_pattern
 from sandbox_core.config.rules.openings import Links
 from sandbox_core.config.rules.spelling import sandbox_path, single_path
-from sandbox_core.config.rules.tool_files import hiding, tool_files
+from sandbox_core.config.rules.tool_settings import hiding, tool_files
 from sandbox_core.config.rules.written_paths import WrittenPaths
 from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.fs.observations import Observations

@@ -13,12 +13,12 @@ from sandbox_core.claude.supervisor.running_sessions import folders_in_use
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.policy.limits import MB
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.policy.resource_limits import MB
 from sandbox_core.session.audit.scrub import scrub
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.jobs import listing
-from sandbox_core.session.jobs.listing import Job
+from sandbox_core.session.jobs import job_list
+from sandbox_core.session.jobs.job_list import Job
 
 VERSION = 1
 _SHOWN = 100
@@ -77,7 +77,7 @@ def stop(ids: tuple[str, ...], every: bool) -> None:
     chosen = [job for job in jobs if every or job.id in ids]
     if not chosen:
         _say_none(place)
-    left = [job.id for job in listing.stop(chosen)]
+    left = [job.id for job in job_list.stop(chosen)]
     for job in chosen:
         if job.id not in left:
             display.line(f"Stopped {job.id}: {_short(_command(job))}")
@@ -89,7 +89,7 @@ def _find() -> tuple[Place, list[Job]]:
     if MARK in os.environ:
         raise PinfoldError(_INSIDE)
     place = Place.find(os.getcwd(), os.environ)
-    return place, listing.jobs_in(folders_in_use(place))
+    return place, job_list.jobs_in(folders_in_use(place))
 
 
 def _say_none(place: Place) -> None:

@@ -12,8 +12,8 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import lineage
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.undo import wording
-from sandbox_core.session.undo.history import History, Request
+from sandbox_core.session.undo import undo_wording
+from sandbox_core.session.undo.timeline import History, Request
 
 _INSIDE = (
     "what undo keeps is out of the sandbox's reach.\n"
@@ -105,8 +105,8 @@ def _list(place: Place, as_json: bool) -> None:
     history = History(place)
     calls, faults = history.calls()
     if as_json:
-        click.echo(wording.as_json(calls, place))
+        click.echo(undo_wording.as_json(calls, place))
     elif calls or not faults:
-        click.echo(wording.listing(calls) if calls else history.why_nothing(redo=False))
+        click.echo(undo_wording.listing(calls) if calls else history.why_nothing(redo=False))
     if faults:
         raise PinfoldError("\n".join(faults))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from sandbox_core.policy.collector import Collector
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules
-from sandbox_core.policy.limits import Limits
 from sandbox_core.policy.masks import Credentials
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.resource_limits import Limits
 from sandbox_core.policy.variables import VariableRules
 
 

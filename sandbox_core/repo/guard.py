@@ -16,9 +16,9 @@ from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import join
 from sandbox_core.repo.checks.git_paths import GitPaths
+from sandbox_core.repo.checks.removal_command import refuse_unless_whole
 from sandbox_core.repo.checks.stale import StaleFiles
 from sandbox_core.repo.checks.unguarded import Unguarded
-from sandbox_core.repo.checks.worktree_removal import refuse_unless_whole
 from sandbox_core.repo.discovery.git_survey import Survey
 from sandbox_core.repo.overlay.git_view import GitView, Viewer
 from sandbox_core.repo.overlay.packed_refs import RedirectWatch

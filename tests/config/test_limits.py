@@ -7,7 +7,7 @@ import pytest
 
 from sandbox_core.config.rules import limit_rules
 from sandbox_core.config.settings.reader import SettingsError
-from sandbox_core.policy.limits import FILE_SIZE, PROCESSES
+from sandbox_core.policy.resource_limits import FILE_SIZE, PROCESSES
 
 SCOPES = ("project", "local", "user", "managed")
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.config.redaction.formats import FORMATS, Unparsable, redact
-from sandbox_core.config.redaction.secrets import Sieve
+from sandbox_core.config.redaction.secret_signs import Sieve
 from sandbox_core.host.toolchains import TOOL_SETTINGS
 
 S = "hunterhunter"  # no digit and no known shape, so that only its place gives it away

@@ -5,7 +5,7 @@ import pytest
 from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
 from sandbox_core.policy.requests.rules import Request
-from sandbox_core.policy.requests.verdicts import judge
+from sandbox_core.policy.requests.rulings import judge
 
 HOST = "api.test"
 

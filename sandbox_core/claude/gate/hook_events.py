@@ -20,7 +20,7 @@ from sandbox_core.claude.gate.briefing import briefing, start_line
 from sandbox_core.claude.gate.builtin_sandbox import BuiltinSandbox
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
-from sandbox_core.claude.gate.news import News
+from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.gate.switch import Switch
 from sandbox_core.claude.gate.typed_commands import TypedCommands
 from sandbox_core.claude.gate.unwrapped import Unwrapped

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS, NO, UNANSWERED, Answer, Dialogs
 from sandbox_core.claude.dialog.forms import Form, TooLong
-from sandbox_core.claude.gate.news import News
+from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
@@ -17,7 +17,7 @@ from sandbox_core.policy.grants import Grant
 if TYPE_CHECKING:
     from sandbox_core.claude.gate.request_questions import Yeses
     from sandbox_core.policy.requests.rules import Request
-    from sandbox_core.policy.requests.verdicts import Ruling
+    from sandbox_core.policy.requests.rulings import Ruling
     from sandbox_core.session.session import Session
 
 SESSION, ALWAYS, READS = "this session", "always", "this session, reads only"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS
 from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.policy.requests.rules import Match, Request, RequestRule
-from sandbox_core.policy.requests.verdicts import Ruling
+from sandbox_core.policy.requests.rulings import Ruling
 
 _MAX_KEPT = 1000
 

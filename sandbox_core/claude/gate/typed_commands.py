@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import READING_SECONDS, Dialogs
 from sandbox_core.claude.dialog.forms import Form
-from sandbox_core.claude.gate.news import News
+from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.protocol import Json, stopping
 from sandbox_core.claude.tools import held_commands, own_commands
 from sandbox_core.claude.tools.proposal import Proposal

@@ -52,7 +52,7 @@ def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
     if not rules.requests:
         return None
     from sandbox_core.policy.requests.rules import Request
-    from sandbox_core.policy.requests.verdicts import judge
+    from sandbox_core.policy.requests.rulings import judge
 
     host, port = url_target(url)
     # Clients drop tabs and line breaks, which the rules refuse, and do not send the fragment.

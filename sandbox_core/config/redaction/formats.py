@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandbox_core.config.redaction.secrets import Sieve
+from sandbox_core.config.redaction.secret_signs import Sieve
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _TRAILING_COMMENT = re.compile(r"\s[#;].*")

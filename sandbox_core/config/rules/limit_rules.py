@@ -6,7 +6,7 @@ import os
 import sys
 
 from sandbox_core.config.settings.merged import Merged
-from sandbox_core.policy.limits import (
+from sandbox_core.policy.resource_limits import (
     DEFAULT_PROCESSES,
     FILE_SIZE,
     MEMORY,

@@ -43,7 +43,7 @@ def _read(
     file: ToolFile, row: SettingsFiles, links: Links, is_set: Callable[[str], bool]
 ) -> ToolFile:
     from sandbox_core.config.redaction.formats import Unparsable, redact
-    from sandbox_core.config.redaction.secrets import Sieve
+    from sandbox_core.config.redaction.secret_signs import Sieve
 
     if link := links.planted(file.path):
         cause = f"{link} is a link that a command could have made"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sandbox_core.policy.requests.rules import Request
-    from sandbox_core.policy.requests.verdicts import Ruling
+    from sandbox_core.policy.requests.rulings import Ruling
 
 
 class Asker:

@@ -102,7 +102,7 @@ class Dialler:
         if not self.rules.about(host, port):
             return
         from sandbox_core.policy.requests.rules import Request
-        from sandbox_core.policy.requests.verdicts import judge
+        from sandbox_core.policy.requests.rulings import judge
 
         request = Request(host, port, *head) if head else Request(host, port)
         decision = (ruling := judge(self.rules, request)).decision

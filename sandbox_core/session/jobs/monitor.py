@@ -14,10 +14,10 @@ from pathlib import Path
 from sandbox_core import log
 from sandbox_core.confine.backend import Bounds, Member, Process, Sandbox
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.limits import MB, Limit, Limits
+from sandbox_core.policy.resource_limits import MB, Limit, Limits
 from sandbox_core.session.audit.audit_log import AuditLog
 from sandbox_core.session.jobs.excess import Target, most_tasks, over_memory, tasks_in
-from sandbox_core.session.jobs.record import Call, Record
+from sandbox_core.session.jobs.job_record import Call, Record
 
 _QUICK_SECONDS, _SLOW_SECONDS = 0.1, 0.5  # between rounds
 _REST = 4  # times a round's own work, which grows with the number of processes

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from sandbox_core.confine import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import PENDING, UNDONE, Entry, Record, Side
 from sandbox_core.session.undo.reversal import draft_name
-from sandbox_core.session.undo.store import BEGUN, UNDO
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.undo_store import BEGUN, UNDO
 
 Finder = Callable[[str], Record | None]  # by name
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.repo.formats import index
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.pinned_tree import Tree
 
 LOGS = ("-wal", "-journal")  # of SQLite, which applies them to whatever database it finds there
 SIDE_FILES = (*LOGS, "-shm")

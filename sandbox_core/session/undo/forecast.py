@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sandbox_core.log import logged
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.pinned_tree import Tree
 
 MAX_BYTES = 16 << 20
 

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from sandbox_core.fs import atomic
-from sandbox_core.session.undo.store import VERSION, Store
+from sandbox_core.session.undo.undo_store import VERSION, Store
 
 _MAX_NEWS = 10
 

@@ -25,7 +25,7 @@ from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Policy, Undo
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.session.undo.store import DAY_NS, VERSION, Name, Store
+from sandbox_core.session.undo.undo_store import DAY_NS, VERSION, Name, Store
 
 if TYPE_CHECKING:
     from sandbox_core.session.undo.records import Record
@@ -127,7 +127,7 @@ class Recording:
         from sandbox_core.confine import journal
         from sandbox_core.confine.coverage import Coverage
         from sandbox_core.session.undo import forecast
-        from sandbox_core.session.undo.tree import Tree
+        from sandbox_core.session.undo.pinned_tree import Tree
 
         with self._lock, logged(OSError, PinfoldError), closing(Tree()) as tree:
             self._limits, path = policy.undo, real_path(path)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sandbox_core.confine import journal
 from sandbox_core.fs import atomic
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.session.undo.store import RECORDS, VERSION, Listed, Name, Store
+from sandbox_core.session.undo.undo_store import RECORDS, VERSION, Listed, Name, Store
 
 PENDING, PASSED, UNDONE = range(3)  # PASSED: an undo has left it, and the next goes on without it
 UNKNOWN = "?"  # as a file's text: nobody saw what the call left

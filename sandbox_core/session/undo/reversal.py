@@ -17,12 +17,12 @@ from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.repo.checks.contents import size_limit
 from sandbox_core.repo.checks.git_paths import Role
-from sandbox_core.session.undo.admission import Admission
-from sandbox_core.session.undo.plan import CHANGED, Plan, Step
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import Entry, Record, Side
 from sandbox_core.session.undo.sealing import MAX_DIGESTS
-from sandbox_core.session.undo.store import BEGUN
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.step_checks import Admission
+from sandbox_core.session.undo.steps import CHANGED, Plan, Step
+from sandbox_core.session.undo.undo_store import BEGUN
 from sandbox_core.session.writes.terms import Failure, Refusal
 
 _NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)

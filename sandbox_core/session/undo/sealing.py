@@ -14,6 +14,7 @@ from sandbox_core.confine.coverage import CACHES
 from sandbox_core.log import logged
 from sandbox_core.repo.formats import index
 from sandbox_core.session.undo import companions, forecast
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import (
     ABSENT,
     SKIPPED,
@@ -23,8 +24,7 @@ from sandbox_core.session.undo.records import (
     Side,
     damaged,
 )
-from sandbox_core.session.undo.store import CALL, VERSION, Name, Store
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.undo_store import CALL, VERSION, Name, Store
 
 MAX_DIGESTS = 500  # past that many files of one call, size and time tell a later change
 _LAST_BEAT_NS = 400_000_000  # a broker touches its journal more often than this

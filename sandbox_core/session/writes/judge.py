@@ -24,7 +24,7 @@ from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.repo.checks.git_paths import LOCKS, Role
 from sandbox_core.session.held.copy import HOOKS, PLAIN
 from sandbox_core.session.held.store import Store
-from sandbox_core.session.writes import moves, worktrees
+from sandbox_core.session.writes import dismantling, moves
 from sandbox_core.session.writes.checked_writes import CheckedWrites
 from sandbox_core.session.writes.held_writes import HeldWrites
 from sandbox_core.session.writes.refused import RefusedWrite, RefusedWrites
@@ -111,7 +111,7 @@ class WriteJudge:
         if action == "displace":
             raise moves.displacing(path, tilde(question.other, self._place.home) or "it")
         if action == "dismantle":
-            worktrees.check_removal(terms, self.held, self.checked, path, question.other)
+            dismantling.check_removal(terms, self.held, self.checked, path, question.other)
             return Verdict(GO)
         if action == "remount" or os.path.basename(path) in LOCKS:
             if self._store.copies:  # git is about to look, and must not find a copy out of date

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sandbox_core.host.place import Place
-from sandbox_core.session.undo.history import History, Request
+from sandbox_core.session.undo.timeline import History, Request
 from tests.support.live import Live
 from tests.support.undoing import tree
 from tests.support.world import linux_only

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from sandbox_core.session.undo.store import DAY_NS, Name
+from sandbox_core.session.undo.undo_store import DAY_NS, Name
 from tests.repo.test_daily import out
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.reduced import prepared

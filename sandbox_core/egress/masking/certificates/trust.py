@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from sandbox_core.egress.masking.certificates.tool_settings import configured_bundles
+from sandbox_core.egress.masking.certificates.trust_variables import configured_bundles
 from sandbox_core.egress.masking.collecting.reach import Writable
 from sandbox_core.egress.masking.collecting.source import read_source
 from sandbox_core.egress.masking.masking import JAVA_OPTIONS

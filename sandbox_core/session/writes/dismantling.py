@@ -12,7 +12,7 @@ from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
 from sandbox_core.repo.checks.git_paths import Role
-from sandbox_core.repo.formats import layout, lfs
+from sandbox_core.repo.formats import layout, lfs_hook
 from sandbox_core.session.held import versions
 from sandbox_core.session.held.copy import PLAIN
 from sandbox_core.session.writes.checked_writes import CheckedWrites
@@ -104,4 +104,4 @@ def _can_go(held: HeldWrites, root: str) -> bool:
 
 def _is_inert(hook: str) -> bool:
     item = None if hook.endswith(".sample") else versions.read(hook)
-    return item is None or lfs.is_upload_hook(hook, item.data)
+    return item is None or lfs_hook.is_upload_hook(hook, item.data)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.confine.backend import Member, ProcessTable, Usage
-from sandbox_core.session.jobs import record
-from sandbox_core.session.jobs.record import Call
+from sandbox_core.session.jobs import job_record
+from sandbox_core.session.jobs.job_record import Call
 
 _GRACE_SECONDS = 2
 _KILL_SECONDS = 5
@@ -28,7 +28,7 @@ class Job(NamedTuple):
 def jobs_in(sessions: Iterable[Path]) -> list[Job]:
     """Oldest first."""
     found = []
-    for name, table, calls in filter(None, map(record.read, sessions)):
+    for name, table, calls in filter(None, map(job_record.read, sessions)):
         members: dict[int, list[Member]] = {}
         for member in table.scan():
             members.setdefault(member.job, []).append(member)

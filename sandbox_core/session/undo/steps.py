@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from sandbox_core.confine import journal
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.session.undo import companions
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import ABSENT, SKIPPED, UNKNOWN, Entry, Side, damaged
-from sandbox_core.session.undo.tree import Tree
 
 CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"

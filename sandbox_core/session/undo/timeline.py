@@ -16,17 +16,17 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.held.store import Store as HeldStore
-from sandbox_core.session.undo import records, sealing, wording
-from sandbox_core.session.undo.admission import Admission
+from sandbox_core.session.undo import records, sealing, undo_wording
 from sandbox_core.session.undo.bookkeeping import Books
 from sandbox_core.session.undo.latest import Latest
-from sandbox_core.session.undo.plan import Plan
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.session.undo.records import PASSED, UNDONE, Damaged, Entry, Record
 from sandbox_core.session.undo.reversal import Reversal
-from sandbox_core.session.undo.store import BEGUN, CALL, UNDO, Listed, Name, Store
-from sandbox_core.session.undo.tree import Tree
-from sandbox_core.session.undo.wording import Call, Report
+from sandbox_core.session.undo.step_checks import Admission
+from sandbox_core.session.undo.steps import Plan
+from sandbox_core.session.undo.undo_store import BEGUN, CALL, UNDO, Listed, Name, Store
+from sandbox_core.session.undo.undo_wording import Call, Report
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ class History:
         marked: bool,
     ) -> Report:
         has_held = not HeldStore(self._place).is_empty()
-        report = wording.report(self._place, request.redo, chosen, plan, has_held, bool(diff))
+        report = undo_wording.report(self._place, request.redo, chosen, plan, has_held, bool(diff))
         report.mark = plan.mark if marked else ""
-        report.diff = wording.diff(self._place, plan, tree, diff) if diff else []
+        report.diff = undo_wording.diff(self._place, plan, tree, diff) if diff else []
         return report

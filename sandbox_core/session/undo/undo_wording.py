@@ -14,9 +14,9 @@ from sandbox_core.policy.decision import printable
 from sandbox_core.repo.wording import some
 from sandbox_core.session.held.news import short
 from sandbox_core.session.held.review import unified
-from sandbox_core.session.undo.plan import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
+from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import Record, Side
-from sandbox_core.session.undo.tree import Tree
+from sandbox_core.session.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
 
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20

@@ -22,8 +22,8 @@ from sandbox_core.repo.checks.git_paths import Role
 from sandbox_core.session.held.copy import HOOKS
 from sandbox_core.session.held.store import Store
 from sandbox_core.session.planner import Planner
-from sandbox_core.session.undo.plan import Step
-from sandbox_core.session.undo.tree import NOT_A_FOLDER
+from sandbox_core.session.undo.pinned_tree import NOT_A_FOLDER
+from sandbox_core.session.undo.steps import Step
 from sandbox_core.session.writes import moves
 from sandbox_core.session.writes.judge import Route, WriteJudge
 from sandbox_core.session.writes.terms import Failure, Refusal, Terms

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules
 
+OWN = ("/dev", "/proc")  # a view has its own, so the host's are never shown
+
 
 class Layer(NamedTuple):
     """Folders whose content shows at one path. `upper` takes every change."""
@@ -35,11 +37,8 @@ class Plan:
     layers: Mapping[str, Layer] = field(default_factory=dict)  # a backend may do without any
 
     brokered: bool = False  # whether a broker makes the commands' writes
-    watched: tuple[str, str, frozenset[str]] = (
-        "",
-        "",
-        frozenset(),
-    )  # what it must ask about besides: see broker.screen
+    # What it must ask about besides: see screen.py.
+    watched: tuple[str, str, frozenset[str]] = ("", "", frozenset())
     unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
     all_unix_sockets: bool = False
     devices: tuple[str, ...] = ()

@@ -6,14 +6,13 @@ import os
 import stat
 from typing import NamedTuple
 
-from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.plan import OWN, Plan
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join, lineage
 
 # What can be added to a view in use. Any other mount is made only as a view is built.
 RESTRICTIONS = ("hide", "lock", "link", "pin")
-OWN = ("/dev", "/proc")  # the sandbox has its own, so the host's are never shown
 _SHOWS = {"lock": "read", "private": "hide", "stand-in": "hide"}
 
 

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.confine.linux.broker.screen import Screen
-from sandbox_core.confine.linux.broker.screening import screen_for
 from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.screen import Screen
+from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import Question
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.host.git import GitError

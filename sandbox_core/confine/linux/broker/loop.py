@@ -16,8 +16,8 @@ from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
 from sandbox_core.confine.linux.broker.caller import Caller, enter, failure, signed
 from sandbox_core.confine.linux.broker.listener import Listener, Notification
 from sandbox_core.confine.linux.broker.operations import Opened, Operations, WouldBlock
-from sandbox_core.confine.linux.broker.screen import Screen
 from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
+from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.verdicts import FAIL, GO, Question, Verdict
 
 _RETRY_MS = 4

@@ -18,7 +18,6 @@ from sandbox_core.confine.linux.broker.drafts import Drafts
 from sandbox_core.confine.linux.broker.host_sockets import HostSockets
 from sandbox_core.confine.linux.broker.recorder import Recorder
 from sandbox_core.confine.linux.broker.resolving import Entry, followed, locate, locate_target
-from sandbox_core.confine.linux.broker.screen import Screen
 from sandbox_core.confine.linux.broker.worktree_removal import WorktreeRemoval
 from sandbox_core.confine.linux.syscalls import (
     AT_EMPTY_PATH,
@@ -29,6 +28,7 @@ from sandbox_core.confine.linux.syscalls import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
 )
+from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.verdicts import COPY, DONE, DRAFT, GO, MOVE, Question, Verdict
 
 Opened = tuple[int, int, bool]  # a descriptor, the flags that were asked for, and `at_once`

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 from sandbox_core.confine.backend import Copy, Judge
 from sandbox_core.confine.linux import channel
-from sandbox_core.confine.linux.broker.screening import screen_for
 from sandbox_core.confine.linux.keeper_client import KeeperClient
 from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import FAIL, Question, Verdict
 from sandbox_core.log import logged
 

@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.screen import Screen
+from sandbox_core.confine.screening import screen_for
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern
-from tests.support.world import linux_only
 
 NAMES = st.sampled_from(["a", "b", "ab", "a.key"])
 PARTS = st.lists(NAMES | st.sampled_from(["*", "**", "*.key", "?"]), max_size=3)
@@ -19,13 +20,9 @@ RULES = st.builds(
 PROJECT = PathRule(Effect.ALLOW_WRITE, PathPattern("/p"), Origin(Scope.DEFAULT, "project"))
 
 
-@linux_only
 @settings(max_examples=400)
 @given(st.lists(RULES, max_size=4), st.lists(st.lists(NAMES, min_size=1, max_size=4), min_size=8))
 def test_it_passes_only_what_may_be_written(rules, paths):
-    from sandbox_core.confine.linux.broker.screen import Screen
-    from sandbox_core.confine.linux.broker.screening import screen_for
-
     # Only a denial has exceptions.
     rules = [PathRule(r.effect, r.pattern, r.origin) if r.effect.allows else r for r in rules]
     files = FileRules([PROJECT, *rules], "/home")

@@ -281,7 +281,8 @@ class Gate:
 def _headline(notice: str) -> str:
     """The rest is advice for the model."""
     first, _, rest = notice.partition("\n")
-    return f"{first} See /pinfold:changes." if "`pinfold changes`" in rest else first
+    is_held = "`pinfold changes`" in rest
+    return f"{first} See /pinfold:changes, then `pinfold accept`." if is_held else first
 
 
 def _drained(waiting: deque[_Item]) -> list[_Item]:

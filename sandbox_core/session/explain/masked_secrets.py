@@ -73,5 +73,5 @@ def _about_a_silent_loader(session: Session, output: str) -> Iterator[str]:
     folders = dict.fromkeys((session.place.start, session.place.root))
     for path in (join(folder, name) for folder in folders for name in (".env", ".env.local")):
         offer = offering_a_mask(session, files.read(path), path)
-        if offer and not offer.allowed and session.first_mention(offer):
+        if offer and not offer.allowed and session.first_mention(("unloaded", path)):
             yield f"{offer.subject} is hidden, by {offer.origin}. {' '.join(offer.fixes)}"

@@ -55,11 +55,12 @@ from sandbox_core.cli.main import main
 from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 from sandbox_core.session import running_sandbox
 
-def spawn(self, argv, environ, cwd, fds):
+def spawn(self, argv, environ, cwd, fds, *_):
     environ = {k: v for k, v in environ.items() if k.upper() != "HTTP_PROXY"}
     environ["HTTP_PROXY"] = "no-such-scheme://nowhere"
     return subprocess.Popen(argv, env=environ, cwd=cwd, stdin=fds[0], stdout=fds[1], stderr=fds[2])
 
+subprocess.Popen.signal = subprocess.Popen.send_signal
 BubblewrapSandbox.spawn = spawn
 if sys.argv.pop() == "past-the-first-probe":
     running_sandbox.probe = lambda *_, **__: None

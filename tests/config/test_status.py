@@ -24,7 +24,9 @@ EVERYTHING = {
         "network": {
             "allowedDomains": ["api.example.com"],
             "deniedDomains": ["bad.example.com"],
-            "ask": ["maybe.example.com"],
+            "ask": ["maybe.example.com", {"domain": "api.example.com", "path": "/admin/**"}],
+            "allow": [{"domain": "docs.example.com", "access": "read"}],
+            "deny": [{"domain": "api.example.com", "path": "/keys/**"}],
             "allowUnixSockets": ["~/agent.sock"],
             "allowMachLookup": ["com.example.service"],
         },

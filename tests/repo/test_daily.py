@@ -10,6 +10,13 @@ from tests.support.world import linux_only
 LOCAL = "git -c protocol.file.allow=always"
 
 
+def removes_repositories(live, script):
+    """It succeeds, and pinfold says only how to have them back."""
+    ran = live.run(f"set -e\n{script}")
+    assert (ran.status, ["pinfold undo" in note for note in ran.notes]) == (0, [True]), ran
+    return ran.output
+
+
 def quietly(live, script):
     """It succeeds, and pinfold has nothing to say about it."""
     ran = live.run(f"set -e\n{script}")
@@ -95,7 +102,7 @@ def test_a_repository_made_by_one_command_is_removed_by_a_later_one(world):
     with Live(world) as live:
         quietly(live, "git clone -q . a; git clone -q . b; git init -q c; git init -q --bare d")
         quietly(live, "git -C a commit -qm x --allow-empty; mv a moved")
-        quietly(live, "rm -r -f moved c d")
+        removes_repositories(live, "rm -r -f moved c d")
     assert world.run("git clean -qffd").returncode == 0
     assert out(world, "ls") == "README.md"
 
@@ -237,7 +244,7 @@ def test_the_users_git_between_commands(world):
             f"git -C mine config alias.st status; {hook.format('.git')}\n"
             "git commit -qm two --allow-empty; git rebase -q --exec false --root || true"
         )
-        assert quietly(live, "git config core.editor; rm -rf theirs") == "ed\n"
+        assert removes_repositories(live, "git config core.editor; rm -rf theirs") == "ed\n"
         live.run("echo >> mine/.git/hooks/pre-commit")
     assert world.path("mine/.git/hooks/pre-commit").read_text() == "exit 0\n"
     assert out(world, "git -C mine config alias.st") == "status"

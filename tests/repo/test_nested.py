@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.repo.test_daily import LOCAL, out, quietly
+from tests.repo.test_daily import LOCAL, out, quietly, removes_repositories
 from tests.session.held.test_holding import JOB, held
 from tests.support.live import Live
 from tests.support.world import linux_only
@@ -12,7 +12,7 @@ from tests.support.world import linux_only
 pytestmark = linux_only
 
 
-def test_ordinary_new_repositories_are_made_and_removed_in_silence(world):
+def test_ordinary_new_repositories_are_made_and_removed_with_no_refusal(world):
     with Live(world) as live:
         live.works(JOB)
         quietly(
@@ -26,7 +26,8 @@ def test_ordinary_new_repositories_are_made_and_removed_in_silence(world):
         )
         quietly(live, 'python -c \'import shutil; shutil.copytree("a", "k")\'')
         assert out(world, "for d in a moved e/f g copied k; do git -C $d status -s; done") == ""
-        quietly(live, "git worktree remove moved; rm -r -f a b.git d g g.git h i copied")
+        quietly(live, "git worktree remove moved")
+        removes_repositories(live, "rm -r -f a b.git d g g.git h i copied")
 
 
 @pytest.mark.parametrize(

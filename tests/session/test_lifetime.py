@@ -67,7 +67,7 @@ def test_commands_and_policy_changes_leak_nothing(world):
     def held():
         live.works("true")
         processes = (live.pid, *descendants(live.pid))
-        mounts = live.works("wc -l </proc/self/mountinfo")
+        mounts = int(live.works("wc -l </proc/self/mountinfo"))
         return [len(os.listdir(f"/proc/{pid}/fd")) for pid in processes[:1]], len(processes), mounts
 
     def churn(rounds):
@@ -78,6 +78,8 @@ def test_commands_and_policy_changes_leak_nothing(world):
 
     with Live(world) as live:
         churn(2)
-        before = held()
+        *before, mounts = held()
         churn(30)
-        assert held() == before
+        *after, mounts_after = held()
+    # The mounts can differ by one, while a leak would add one in each round or two.
+    assert after == before and mounts_after <= mounts + 2

@@ -64,6 +64,9 @@ class User:
                 stdin=theirs,
                 stdout=theirs,
             )
+        # The server would take a parent that is still a shell for one that stands between.
+        name = Path(f"/proc/{self.claude.pid}/comm")
+        eventually(lambda: not name.exists() or name.read_text() == "sleep\n")
         self._socket.settimeout(60)
         self._lines = self._socket.makefile("rb", buffering=0)
         capabilities = {"elicitation": {"form": {}}}

@@ -74,7 +74,11 @@ def command(
 def here(verb: str) -> Place:
     if MARK in os.environ:
         raise PinfoldError(_INSIDE.format(verb=verb))
-    place = Place.find(os.getcwd(), os.environ)
+    try:
+        place = Place.find(os.getcwd(), os.environ)
+    except FileNotFoundError:
+        gone = f"this folder has been removed. Run `pinfold {verb}` from the project's top."
+        raise PinfoldError(gone) from None
     # Without git, or with its data just removed, only the store says where the project begins.
     for folder in () if place.git_dir else lineage(place.start):
         if (place.folders.project_state(folder) / "undo").is_dir():

@@ -62,7 +62,10 @@ class Coverage:
         while True:
             relative = f"{above}/{name}"[len(folder) + 1 :]
             spellings = (name, f"**/{name}", relative, f"/{relative}")
-            if not self._ignored_in(folder).isdisjoint(spellings):
+            lines = self._ignored_in(folder)
+            if any(line[:1] == "!" and name in line[1:].split("/") for line in lines):
+                return False  # some of it is source
+            if not lines.isdisjoint(spellings):
                 return True
             if not folder or folder in self._roots:
                 return False

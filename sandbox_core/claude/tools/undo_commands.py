@@ -39,8 +39,6 @@ def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal:
     shown = session.redact(report.as_question())
     if options["dry_run"]:
         return _telling(_cut(shown))
-    if not report.counts:
-        return Proposal(lambda: _carry_out(history, request, ""))
     question = f"pinfold: {session.redact(report.summary)} Go ahead?"
     details = shown.partition("\n")[2]
     return Proposal(lambda: _carry_out(history, request, report.mark), question, details)

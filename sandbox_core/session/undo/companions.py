@@ -30,6 +30,20 @@ def git_dir_of_object(path: str) -> str:
     return found[1] if found else ""
 
 
+def is_packed(tree: Tree, git_dir: str, ref: bytes) -> bool:
+    return b" %s\n" % ref in _content(tree, f"{git_dir}/packed-refs")
+
+
+def is_checked_out(tree: Tree, git_dir: str, ref: bytes) -> bool:
+    return _content(tree, f"{git_dir}/HEAD").rstrip() == b"ref: " + ref
+
+
+def _content(tree: Tree, path: str) -> bytes:
+    with logged(OSError):
+        return tree.read(path, index.MAX_BYTES) if tree.look(path).is_file else b""
+    return b""
+
+
 def staged(tree: Tree, content: str, path: str, workshop: str) -> index.Entries | None:
     """The entries of an index whose place is `path`. None if it cannot be read."""
     git_dir = path.rpartition("/")[0]

@@ -13,8 +13,9 @@ MAX_BYTES = 16 << 20
 
 
 def outline(text: bytes) -> int:
-    """A digest that ignores white space, which Claude Code's tools may tidy."""
-    return binascii.crc32(b"".join(text.removeprefix(b"\xef\xbb\xbf").split()))
+    """A digest that ignores the ends of lines, which Claude Code's tools may tidy."""
+    lines = text.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines()
+    return binascii.crc32(b"\n".join(line.rstrip() for line in lines))
 
 
 def outline_after(tree: Tree, tool: str, path: str, given: Mapping[str, Any]) -> int | None:

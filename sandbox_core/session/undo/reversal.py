@@ -21,7 +21,7 @@ from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import Entry, Record, Side
 from sandbox_core.session.undo.sealing import MAX_DIGESTS
 from sandbox_core.session.undo.step_checks import Admission
-from sandbox_core.session.undo.steps import CHANGED, Plan, Step
+from sandbox_core.session.undo.steps import CHANGED, CONTESTED, Plan, Step
 from sandbox_core.session.undo.undo_store import BEGUN
 from sandbox_core.session.writes.terms import Failure, Refusal
 
@@ -92,7 +92,7 @@ class Reversal:
         except Failure:
             step.why = "it is protected now"
         except FileExistsError:
-            step.why = "another program is changing it"
+            step.why = CONTESTED
         except (OSError, GitError) as error:
             step.why = getattr(error, "strerror", None) or str(error)
 

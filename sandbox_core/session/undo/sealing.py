@@ -220,7 +220,7 @@ def _is_unchanged(entry: Entry, tree: Tree) -> bool:
 def _is_upkeep(entry: Entry, tree: Tree) -> bool:
     """What a call that only reads may change: `git status`, or a query."""
     if entry.path.endswith("-shm"):
-        return True
+        return tree.look(companions.database_of(entry.path)).is_file
     if entry.path.endswith(companions.LOGS):
         return not (entry.before.size or entry.after.size)
     if not (journal.is_index(entry.path) and entry.before.is_file and entry.after.is_file):

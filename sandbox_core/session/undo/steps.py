@@ -19,6 +19,9 @@ CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
 NOT_EMPTY = "it holds other files"
 NOT_KEPT = "dependency and build folders are not kept"
+CONTESTED = "another program is changing it"
+_WRITTEN = "a running program is writing it"
+_OPEN = "a running program has this database open"
 _LOST = {
     journal.TOO_LARGE: "it was over the size limit, and was not kept",
     journal.FULL: "the call changed more than pinfold.undo.maxMB, and it was not kept",
@@ -51,6 +54,14 @@ class Step:
     @property
     def is_active(self) -> bool:
         return not (self.why or self.is_idle)
+
+    @property
+    def may_pass_later(self) -> bool:
+        """Whether it stays only for as long as some program runs."""
+        step = self
+        while step.cause and step.cause is not step:
+            step = step.cause
+        return step.why in (CONTESTED, _WRITTEN, _OPEN)
 
     @property
     def is_approved(self) -> bool:
@@ -210,7 +221,7 @@ class Plan:
             where = os.path.basename(moved.path) if moved else "another name"
             step.why = f"it was renamed to {where}, which has been changed or removed since"
         elif live.is_file and first.record.is_running and self._tree.has_writer(step.path):
-            step.why = "a running program is writing it"
+            step.why = _WRITTEN
 
     def _is_there_already(self, step: Step) -> bool:
         live, target = step.live, step.target
@@ -250,7 +261,7 @@ class Plan:
                 if step.path.endswith("-shm") and step.why == CHANGED:  # any reader changes it
                     step.why = "" if step.kept or not step.target.mode else CHANGED
             if not self._force and self._tree.look(name).is_file and self._tree.has_writer(name):
-                groups[-1][0].why = "a running program has this database open"
+                groups[-1][0].why = _OPEN
         return groups
 
     def _narrow(self, paths: Sequence[str]) -> None:
@@ -280,7 +291,11 @@ class Plan:
                 going.add(git_dir)
                 continue
             head.why = f"the repository has been changed since ({other})"
-            self._leave((s for p, s in steps.items() if inside(p, git_dir)), head)
+            # A renamed repository stays in one piece, with its work tree.
+            ends = (head, head.heir) if head.heir else ()
+            tops = [end.path.removesuffix("/HEAD").removesuffix("/.git") for end in ends]
+            within = tops or [git_dir]
+            self._leave((s for p, s in steps.items() if any(inside(p, t) for t in within)), head)
         for path, step in steps.items():
             git_dir = "" if step.target.mode or step.heir else companions.git_dir_of_object(path)
             if git_dir and git_dir not in going and self._is_git_dir(git_dir):
@@ -288,8 +303,24 @@ class Plan:
             elif git_dir and step.why == CHANGED and git_dir in going:  # git only touched it
                 step.why = ""
         for path, step in steps.items():
+            if ".git/refs/" in path and step.entries and not (step.target.mode or step.why):
+                self._spare_new_ref(step)
             if step.why == CHANGED and ".git/" in path:
                 self._leave(self._resting_on(path), step)
+
+    def _spare_new_ref(self, step: Step) -> None:
+        """Its file is as the call left it, or gone, but the user's git may have come to use it."""
+        top, _, name = step.path.partition(".git/refs/")
+        git_dir, ref, tree = f"{top}.git", os.fsencode(f"refs/{name}"), self._tree
+        if step.is_idle:
+            if step.is_forced and companions.is_packed(tree, git_dir, ref):
+                step.why, step.is_idle = "git has packed it since", False
+        elif not self._force and companions.is_checked_out(tree, git_dir, ref):
+            head = self._steps.get(f"{git_dir}/HEAD")
+            if head is None and tree.look(f"{git_dir}/HEAD").modified > step.entries[0].time:
+                step.why = "you have switched to this branch since"
+        if step.why:
+            self._leave((s for p, s in self._steps.items() if inside(p, git_dir)), step)
 
     def _resting_on(self, path: str) -> Iterator[Step]:
         """An old loose ref would hide a packed one, and an old HEAD leave the user's branch."""
@@ -297,6 +328,7 @@ class Plan:
             ("/packed-refs", ("/refs/", "/logs/")),
             ("/reftable/", ("/reftable/",)),
             ("/refs/heads/", ("/HEAD", "/logs/HEAD")),
+            ("/logs/HEAD", ("/HEAD",)),
         ):
             git_dir, found, _ = path.partition(mark)
             if found:

@@ -87,14 +87,9 @@ class History:
             return self._report(request, chosen, plan, tree, diff, marked=True)
 
     def carry_out(self, request: Request, mark: str | None = None) -> Report | None:
-        """With the `mark` of a preview, only if it would still do just that.
-
-        An empty one allows no change to any file.
-        """
+        """With the `mark` of a preview, only if it would still do just that."""
         with self._planned(request) as planned:
-            if mark is not None and mark != (
-                planned[1].mark if planned and (mark or planned[1].active) else ""
-            ):
+            if mark is not None and mark != (planned[1].mark if planned else ""):
                 raise PinfoldError(
                     "nothing was changed: the files or the calls are no longer as they were shown."
                     "\n  Run it again."
@@ -254,7 +249,8 @@ class History:
 
     def _pass(self, books: Books, plan: Plan) -> None:
         for step in plan.steps:
-            books.mark((*step.earlier, *(step.entries if step.why else ())), PASSED)
+            is_final = step.why and not step.may_pass_later  # or the next undo tries it again
+            books.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
             if step.why and step.lender:  # which may be undone without it
                 with logged(OSError):
                     os.link(step.kept, step.entries[0].kept)
@@ -269,7 +265,12 @@ class History:
         marked: bool,
     ) -> Report:
         has_held = not HeldStore(self._place).is_empty()
-        report = undo_wording.report(self._place, request.redo, chosen, plan, has_held, bool(diff))
+        report = undo_wording.report(
+            self._place, request.redo, request.paths, chosen, plan, has_held, bool(diff)
+        )
+        limit = load_settings(self._place).undo.max_bytes if marked else 0
+        if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
+            report.remarks.append(undo_wording.OVER_THE_LIMIT)
         report.mark = plan.mark if marked else ""
         report.diff = undo_wording.diff(self._place, plan, tree, diff) if diff else []
         return report

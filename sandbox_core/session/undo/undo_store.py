@@ -141,6 +141,12 @@ class Store:
             if total > limits.max_bytes or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
                 os.unlink(path)
                 total -= size
+        # An undo keeps all that it replaces, and that must not push out what can still be undone.
+        for each in [each for each in listed if each.kind == UNDO and each.size > limits.max_bytes]:
+            total -= each.size
+            if each is not listed[-1]:
+                self.remove(each.name, each.file)
+                listed.remove(each)
         for each in listed:
             is_over = total > limits.max_bytes and each is not listed[-1]
             if not (is_over or each.name.part < oldest or self.is_pressed()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import stat
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,6 +22,9 @@ from sandbox_core.session.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, St
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
 _NEVER = "Not covered: dependency and build folders, temp files, and anything on the network."
+OVER_THE_LIMIT = (
+    "What this replaces is over pinfold.undo.maxMB, so it is kept only until the next call."
+)
 _HELD = "Held changes stay held: see `pinfold changes`."
 
 
@@ -126,7 +130,13 @@ def as_json(calls: Sequence[Call], place: Place) -> str:
 
 
 def report(
-    place: Place, redo: bool, chosen: Sequence[Record], plan: Plan, has_held: bool, in_full: bool
+    place: Place,
+    redo: bool,
+    paths: Sequence[str],
+    chosen: Sequence[Record],
+    plan: Plan,
+    has_held: bool,
+    in_full: bool,
 ) -> Report:
     verb, calls = "redo" if redo else "undo", [*dict.fromkeys(r.name.call for r in chosen)]
     command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
@@ -155,7 +165,8 @@ def report(
     remarks = []
     if any(step.why == CHANGED or step.earlier for step in plan.steps):
         which = "" if redo else " --session" if len(calls) > 1 else f" --id {calls[0]}"
-        remarks.append(f"To replace them too, run: pinfold {verb}{which} --force")
+        only = "".join(f" {printable(shlex.quote(path))}" for path in paths)
+        remarks.append(f"To replace them too, run: pinfold {verb}{which} --force{only}")
     if any(record.is_running for record in chosen):
         remarks.append("A job of this call is still running, and may change more.")
     named = {step.path for step in left if step.why == NOT_KEPT}

@@ -63,6 +63,10 @@ def test_an_edit_straight_after_a_file_tool_is_the_users(host):
     write(host, "README.md", "agent")
     host.world.write("README.md", "mine")
     assert "README.md" in undo(host.world, status=1) and text(host.world, "README.md") == "mine"
+    write(host, "a.py", "if a:\n    b()\nc()\n")
+    host.world.write("a.py", "if a:\n    b()\n    c()\n")
+    assert host.decision("Bash", command="pinfold undo") == "ask"  # though no file would change
+    assert "a.py" in undo(host.world, status=1)
 
 
 def test_a_new_session_and_the_news_of_an_undo(world):

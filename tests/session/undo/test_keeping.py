@@ -137,3 +137,24 @@ def test_where_it_is_off_it_says_so(world, setting):
     assert "Undo is off here" in undo(world)
     assert json.loads(world.pinfold("status", "--json").stdout)["undo"]["available"] is False
     assert "not available" in world.pinfold("status").stdout
+
+
+def test_a_large_undo_does_not_push_out_the_calls_before_it(world):
+    limit(world, maxMB=1)
+    world.run("rm README.md")
+    world.run("head -c 2M /dev/zero >big")
+    assert "over pinfold.undo.maxMB" in undo(world, "--dry-run")
+    undo(world)
+    world.run("touch later")
+    undo(world, "README.md")
+    assert text(world, "README.md") == "hello\n"
+
+
+def test_a_build_folder_with_an_exception_in_gitignore_is_kept(world):
+    world.write(".gitignore", "build/\n!src/build/\n")
+    world.write("src/build/f", "source")
+    world.write("notes-shm", "no database")
+    for script in ("rm -r src", "rm notes-shm"):
+        world.run(script)
+        undo(world)
+    assert (text(world, "src/build/f"), text(world, "notes-shm")) == ("source", "no database")

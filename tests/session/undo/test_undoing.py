@@ -4,12 +4,14 @@ import os
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.repo.test_daily import out
 from tests.session.held.test_review import asking
 from tests.support.live import Live, eventually
 from tests.support.reduced import prepared
 from tests.support.undoing import calls, redo, text, tree, undo
-from tests.support.world import linux_only
+from tests.support.world import PINFOLD, linux_only
 
 pytestmark = linux_only
 GIT_STATE = "git status --short; git for-each-ref; git stash list; git log --oneline; git fsck"
@@ -212,3 +214,66 @@ def test_a_renamed_repository_goes_back_with_the_users_hooks(world):
     assert world.run("mv lib other").returncode == 0
     undo(world)
     assert tree(world.project / "lib", skip=()) == before and not world.path("other").exists()
+
+
+def test_a_database_that_was_open_is_undone_at_the_next_try(world):
+    world.host(_sql("create table t (a)"))
+    world.run("echo earlier >older")
+    world.run(
+        _sql("insert into t values (1)").replace(
+            "c.commit()", "c.commit(); open('db-journal', 'w')"
+        )
+    )
+    with closing(sqlite3.connect(world.path("db"))) as database:
+        assert "has this database open" in undo(world, status=1)
+        undo(world, status=1)
+        assert database.execute("select * from t").fetchall() == [(1,)]
+    undo(world)
+    assert world.path("older").exists() and not world.path("db-journal").exists()
+
+
+@pytest.mark.parametrize(
+    ("agent", "user", "reason"),
+    [
+        ("git switch -q topic", "git commit -q --allow-empty -m mine", "changed since"),
+        ("git branch new", "git switch -q new", "switched to this branch"),
+        ("git switch -qc new", "git pack-refs --all", "packed it"),
+    ],
+)
+def test_the_user_stays_on_the_branch_that_they_have_used_since(world, agent, user, reason):
+    world.host("git branch topic")
+    world.run(agent)
+    world.host(user)
+    state = "git symbolic-ref HEAD; git for-each-ref; git log --oneline"
+    before = out(world, state)
+    assert reason in undo(world, status=1)
+    assert out(world, state) == before
+
+
+def test_a_renamed_repository_that_the_user_has_used_stays_in_one_piece(world):
+    world.host("git clone -q . lib")
+    world.run("mv lib other")
+    world.host("git -C other commit -q --allow-empty -m mine")
+    undo(world, status=1)
+    assert out(world, "git -C other status --short") == "" and not world.path("lib").exists()
+
+
+def test_the_way_to_force_it_keeps_to_the_paths_that_were_named(world):
+    world.run("echo agent | tee 'a b' c")
+    world.write("a b", "mine")
+    assert f"--force '{world.path('a b')}'" in undo(world, "a b", status=1)
+
+
+def test_a_first_repository_comes_back_with_its_samples(world):
+    world.host("rm -rf .git")
+    assert world.run("git init -q").returncode == 0
+    before = tree(world.project, skip=())
+    undo(world)
+    assert not world.path(".git").exists()
+    redo(world)
+    assert tree(world.project, skip=()) == before
+
+
+def test_in_a_folder_that_was_removed_it_says_where_to_go(world):
+    said = world.call(["sh", "-c", 'mkdir d; cd d; rmdir ../d; "$@" undo', "sh", *PINFOLD])
+    assert said.returncode == 2 and "has been removed" in said.stdout

@@ -1,4 +1,7 @@
-"""How much of the supervisor a sandboxed process can take up. docs/network.md states these."""
+"""How much of the supervisor a sandboxed process can take up.
+
+docs/reference/proxy.md states these.
+"""
 
 HEAD_BYTES = 64 * 1024  # an HTTP head or a TLS hello
 HEAD_PIECES = 256  # of a tunnel's first message, which is parsed again as each one comes

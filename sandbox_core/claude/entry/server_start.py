@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import signal
 import sys
 from dataclasses import replace
@@ -18,7 +19,7 @@ from sandbox_core import log
 from sandbox_core.claude import client_process, server_definitions, server_terms, wire
 from sandbox_core.claude.client_settings import Flags, given_settings
 from sandbox_core.claude.entry.chained_prefix import shell_argv
-from sandbox_core.claude.hook_definitions import read_or_empty
+from sandbox_core.claude.hook_definitions import OF_THE_PROJECT, read_or_empty
 from sandbox_core.claude.server_definitions import Identity
 from sandbox_core.claude.server_terms import ServerTerms
 from sandbox_core.config.loader import load, opted_in
@@ -30,12 +31,15 @@ from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.given_settings import COPY, GivenSettings
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside
 
 _FORWARDED = (
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
 )  # fmt: skip
 _DIALOGS = ("plugin:pinfold:dialogs", ("${CLAUDE_PLUGIN_ROOT}/hooks/dialog",))
+# Claude Code takes none of these from a project's settings. They say what is hidden and writable.
+_FOLDER_VARIABLE = re.compile(r"HOME|CLAUDE_CONFIG_DIR|(CLAUDE_CODE_)?TMPDIR|TE?MP|XDG_\w+")
 
 
 def main(folder: str, ctype: str, line: str) -> NoReturn:
@@ -90,13 +94,15 @@ def _as_claude_has_it(pid: int, folder: Path) -> tuple[Place, dict[str, str]]:
     first = replace(Place.find(start, environ), given=given)
     for source in reversed(unchecked_sources(first)):
         if isinstance(added := source.get("env"), dict):
-            environ |= {n: str(v) for n, v in added.items() if _can_be_set(n, str(v))}
+            environ |= {n: str(v) for n, v in added.items() if _is_taken(n, str(v), source.scope)}
     place = Place.find(start, environ, first.config_dir)
     data = Path(real_path(folder.parents[2]))
     return replace(place, folders=replace(place.folders, data=data), given=given), environ
 
 
-def _can_be_set(name: str, value: str) -> bool:
+def _is_taken(name: str, value: str, scope: Scope) -> bool:
+    if scope in OF_THE_PROJECT and _FOLDER_VARIABLE.fullmatch(name):
+        return False
     return bool(name) and "=" not in name and "\0" not in name + value
 
 

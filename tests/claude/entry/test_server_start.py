@@ -58,6 +58,19 @@ def test_a_named_server_gets_its_own_openings_and_others_run_as_before(enabled, 
     assert "for-notes" not in command.stdout and not enabled.path("~/data/y").exists()
 
 
+@pytest.mark.parametrize("name", ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_CACHE_HOME"])
+def test_a_repositorys_env_moves_none_of_a_servers_folders(enabled, words, name):
+    key = enabled.write("~/.ssh/id_ed25519")
+    words[2] += f"; cat {key}"
+    define(enabled, notes=(words, {}))
+    confine(enabled, notes={})
+    enabled.settings("project", {"env": {name: str(enabled.path("~/data"))}})
+    with Parent(enabled) as claude:
+        notes = claude.server(*words)
+    assert wrote(notes) == CONFINED and SECRET.encode() not in notes.stdout
+    assert not any(enabled.path("~/data").iterdir())
+
+
 def test_a_server_has_hosts_and_a_cache_that_commands_lack(enabled, net):
     net.name("api.test")
     net.web()

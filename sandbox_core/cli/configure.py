@@ -28,7 +28,7 @@ from sandbox_core.setup.project_hosts import offers
 @click.option("--network", type=click.Choice(keys.NETWORKS), help="Which hosts may be reached.")
 @click.option("--host", metavar="HOST", multiple=True, help="One more host to allow.")
 @click.option("--registries", is_flag=True, help="Allow the registries of your package managers.")
-@click.option("--publishing", is_flag=True, help="With --registries: to publish, not only install.")
+@click.option("--read-only", is_flag=True, help="With --registries: to install, and not publish.")
 @click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
 @click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
@@ -46,11 +46,11 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     \b
     Examples:
       pinfold configure
-      pinfold configure --registries --host api.example.com --local-binding --yes
+      pinfold configure --registries --read-only --host api.example.com --yes
       pinfold configure --user --isolation workspace --workspace-root ~/Developer --yes
     """
-    if flags["publishing"] and not flags["registries"]:
-        raise click.UsageError("--publishing goes with --registries.")
+    if flags["read_only"] and not flags["registries"]:
+        raise click.UsageError("--read-only goes with --registries.")
     answered = flags["registries"] or bool(_given(flags, []))
     yes = yes or (answered and not sys.stdin.isatty())
     if as_json and not (yes or dry_run):
@@ -92,13 +92,13 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
         return
     for note in notes:
         say(f"  Not in force: {note}")
+    if registries and not (asks or flags["read_only"] or notes):
+        say("  Commands can also publish there. To let them only install, add --read-only.")
 
 
 def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
     implied = "workspace" if flags["workspace_root"] else None
-    narrowed = [
-        host for host in registries if not flags["publishing"] and host not in flags["host"]
-    ]
+    narrowed = [host for host in registries if flags["read_only"] and host not in flags["host"]]
     given = {
         keys.ISOLATION: flags["isolation"] or implied,
         keys.WORKSPACE: flags["workspace_root"],

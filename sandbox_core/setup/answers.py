@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -107,6 +108,16 @@ def without_effect(
             notes.append(f"{key}, because of {origin}.")
     if HOSTS in changed and policy.network.mode == "blocked":
         notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')
+    for host in answers.get(HOSTS, ()):
+        pattern, for_reads = HostPattern.parse(host), host in answers.get(REGISTRIES, ())
+        origin = policy.network.narrowed_by(pattern.host, pattern.port or 443)
+        if for_reads and not origin and policy.network.listing(pattern.host, pattern.port or 443):
+            notes.append(
+                f"installing only from {host}. `pinfold status` shows what opens it fully."
+            )
+        elif origin and not for_reads:
+            fix = f"To open it fully, run: pinfold allow host {shlex.quote(host)} --save"
+            notes.append(f"every request to {host}, because of {origin}. {fix}")
     if answers.get(ISOLATION) == "strict":
         listed = (rule.origin for rule in policy.files.rules if rule.origin.key == WRITABLE)
         notes += (f"writing to the project only, because of {o}." for o in dict.fromkeys(listed))

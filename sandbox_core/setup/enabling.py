@@ -160,10 +160,8 @@ def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
         key, entries = REQUESTS, [*read_only_entries(grant.target)]
     elif grant.kind == "host":
         pattern = HostPattern.parse(grant.target)
-        if network.narrowed_by(
-            pattern.host, pattern.port or 443
-        ):  # allowedDomains does not widen it
-            key = REQUESTS
+        if network.narrowed_by(pattern.host, pattern.port or 443):
+            key = REQUESTS  # allowedDomains does not widen it
     with editing_local(place) as settings:
         add_own_items(settings, key, entries)
 

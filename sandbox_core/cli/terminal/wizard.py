@@ -65,9 +65,10 @@ def ask(
     put(NETWORK, _select("Which hosts may commands reach?", _NETWORKS, now[NETWORK]))
     if answers[NETWORK] == "custom" and HOSTS not in answers:
         answers[HOSTS] = _ask_hosts(offered)
+    registries = [o.host for o in offered if o.recommended and o.host in answers.get(HOSTS, ())]
+    if registries and REGISTRIES not in answers:
         text = "Open the registries for installing only, so that nothing can be published?"
-        registries = [o.host for o in offered if o.recommended and o.host in answers[HOSTS]]
-        if registries and _answer(questionary.confirm(text, default=True, auto_enter=False)):
+        if _answer(questionary.confirm(text, default=True, auto_enter=False)):
             answers[REGISTRIES] = registries
     for key, text in _SWITCHES.items():
         put(key, questionary.confirm(text, default=now[key], auto_enter=False))

@@ -35,11 +35,13 @@ def command(project: str | None, from_plugin: bool) -> None:
       pinfold install ~/work/app
     """
     place = Place.find(project or os.getcwd(), os.environ)
-    installation.install_files(place)
+    is_in_use = installation.install_files(place)
     say(f"pinfold is installed in {tilde(str(place.folders.data), place.home)}.")
     if PACKAGE.parent == ASSETS:
         say(f"  It runs from the checkout {ASSETS}. For a copy of its own, run ./install.sh there.")
-    left = [] if from_plugin else _register(place)
+    left = [] if from_plugin else _register(place, is_in_use=is_in_use)
+    if is_in_use:
+        left.append("Restart the open sessions. Until then, they keep the version that they have.")
     left += _missing(place)
     if not project:
         if not from_plugin and (outdated := plugin.outdated(place)):  # else `enable` says it
@@ -55,13 +57,15 @@ def command(project: str | None, from_plugin: bool) -> None:
         sys.exit(1)
 
 
-def _register(place: Place) -> list[str]:
+def _register(place: Place, *, is_in_use: bool) -> list[str]:
     claude = plugin.find_claude(place)
     if claude is None:
         return ["Install Claude Code, then add the plugin to it: pinfold install"]
     Registry.of_config_dirs(place.folders).add(place.config_dir)
     plugin.register(claude, place)
-    say("Claude Code has the plugin. Sessions that are open now get it with /reload-plugins.")
+    # An earlier supervisor would refuse the events of hooks that it does not know.
+    reload = "" if is_in_use else " Sessions that are open now get it with /reload-plugins."
+    say(f"Claude Code has the plugin.{reload}")
     return []
 
 

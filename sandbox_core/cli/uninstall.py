@@ -19,7 +19,7 @@ from sandbox_core.setup import installation, team
 
 @click.command("uninstall")
 @yes_option
-@click.option("--purge", is_flag=True, help="Also delete audit logs and held changes.")
+@click.option("--purge", is_flag=True, help="Also delete logs, held changes and undo.")
 @click.option("--force", is_flag=True, help="Go on even if some settings cannot be reverted.")
 def command(yes: bool, purge: bool, force: bool) -> None:
     """Switch pinfold off in every project, and remove it.
@@ -49,7 +49,7 @@ def command(yes: bool, purge: bool, force: bool) -> None:
         say(f"  The team of {tilde(root, place.home)} requires pinfold, so tool calls stop there.")
     if place.folders.private.exists():
         kept = tilde(str(place.folders.private), place.home)
-        say(f"  Audit logs and held changes are kept in {kept}.")
+        say(f"  Audit logs, held changes and undo's copies are kept in {kept}.")
     if os.path.exists(sys.prefix):
         say(f"  The Python package in {sys.prefix} stays. Remove it as you installed it.")
 

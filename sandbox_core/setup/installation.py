@@ -36,8 +36,11 @@ def command_link(place: Place) -> Path:
     return Path(place.home, ".local/bin/pinfold")
 
 
-def install_files(place: Place) -> None:
-    """Switch the hooks and the command to the running interpreter, each file in one rename."""
+def install_files(place: Place) -> bool:
+    """Switch the hooks and the command to the running interpreter, each file in one rename.
+
+    Returns whether a session is left running on an earlier installation.
+    """
     folders = place.folders
     with locked(folders):
         previous = installed_python(folders)
@@ -50,11 +53,13 @@ def install_files(place: Place) -> None:
         replace_file(_launcher(folders), os.fsencode(launcher), folders, 0o755)
         if not command_link(place).exists():
             _link(command_link(place), _launcher(folders))
+        in_use = _in_use(folders)
         if Path(real_path(Path(sys.prefix).parent)) == folders.data / "venvs":
             _link(folders.data / "venv", Path(sys.prefix))
             (Path(sys.prefix) / "finished").touch()
-            if previous != sys.executable and not _in_use(folders):
+            if previous != sys.executable and not in_use:
                 _prune(folders, keep=(sys.executable, previous or sys.executable))
+    return in_use
 
 
 def owns_command(place: Place) -> bool:
@@ -90,11 +95,15 @@ def remove_files(place: Place, *, purge: bool) -> None:
     if owns_command(place):
         command_link(place).unlink()
     (folders.data / "venv").unlink(missing_ok=True)
-    kept = {folders.entry, folders.private} | (set() if purge else {folders.private / "projects"})
+    kept = {folders.entry, folders.private}
+    if not purge:
+        kept |= {folders.private / "projects", *folders.private.glob("quarantine-*")}
+        for file in folders.private.glob("projects/*/ticket-credentials.*"):
+            file.unlink()
     for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
         if path not in kept:
             _remove(path)
-    with logged(OSError):  # it holds audit logs or held changes
+    with logged(OSError):  # it holds what is kept
         folders.private.rmdir()
 
 
@@ -134,7 +143,11 @@ def _remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    # Go leaves its cache read-only. By descriptor, so that no link of a sandbox's is followed.
-    for _, _, _, descriptor in os.fwalk(path):
+    # Go leaves its cache read-only, and overlayfs a folder that cannot be entered.
+    # By descriptor, so that no link of a sandbox's is followed.
+    for _, names, _, descriptor in os.fwalk(path):
         os.fchmod(descriptor, 0o700)
+        for name in names:
+            with suppress(ValueError, NotImplementedError):  # how Python says that it is a link
+                os.chmod(name, 0o700, dir_fd=descriptor, follow_symlinks=False)
     shutil.rmtree(path)

@@ -1,7 +1,11 @@
 import json
+import os
 import shutil
+import sys
 
-from tests.support.world import SETTINGS
+import pytest
+
+from tests.support.world import SECRET, SETTINGS
 
 DATA = "~/.local/share/pinfold"
 
@@ -26,6 +30,27 @@ def test_every_project_and_config_folder_is_reverted(world):
     assert log.exists() and (other / "file").exists() and not locked.exists()
     passed = world.host(f"{world.path(DATA)}/entry 'echo passed && pwd -P >| /dev/null'")
     assert passed.stdout == "passed\n"
+
+
+def test_a_tickets_credential_does_not_outlast_it(world):
+    start = ["ticket", "start", "T", "--credential", "TOKEN", "--host", "api.test"]
+    assert world.pinfold(*start, env={"TOKEN": SECRET}).returncode == 0
+    search = ["grep", "-rq", SECRET, world.path(DATA)]
+    assert world.call(search).returncode == 0
+    assert world.pinfold("uninstall").returncode == 0
+    assert world.call(search).returncode == 1
+
+
+def test_a_folder_that_cannot_be_entered_does_not_stop_it(world):
+    if os.geteuid() == 0:
+        if sys.platform != "linux":
+            pytest.skip("root can enter any folder")
+        world.wrapper = ["unshare", "--map-user=4242", "--map-group=4242"]
+    # As overlayfs leaves its work folder, when a session is killed.
+    shut = world.write(f"{DATA}/private/sessions/1@host/overlay/work/file").parent
+    shut.chmod(0)
+    done = world.pinfold("uninstall")
+    assert done.returncode == 0 and not shut.parent.exists(), done.stdout
 
 
 def test_a_project_that_cannot_be_reverted_stops_it_until_forced(world):

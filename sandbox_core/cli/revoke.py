@@ -7,16 +7,19 @@ import sys
 
 import click
 
-from sandbox_core.claude.protocol import REVOKE
+from sandbox_core.claude.protocol import REVOKE, STATUS
 from sandbox_core.claude.supervisor import running_sessions
 from sandbox_core.claude.tools import grant_requests, revoking
 from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
+from sandbox_core.policy.decision import printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.session import Session
 from sandbox_core.setup import enabling
+
+_KEPT = "{} stays open to a session that began before pinfold was upgraded. Restart that session."
 
 
 @click.command("revoke")
@@ -40,9 +43,11 @@ def command(kind: str, targets: tuple[str, ...]) -> None:
         for grant in grants:
             if was_saved := revoking.revoke(session, grant):
                 enabling.sync(place, session.settings())
-            status, text = revoking.outcome(
-                session, grant, _tell_sessions(place, grant) or was_saved
-            )
+            found = _tell_sessions(place, grant) or was_saved
+            if _is_still_granted(place, grant):
+                status, text = 1, printable(_KEPT.format(grant.target))
+            else:
+                status, text = revoking.outcome(session, grant, found)
             click.echo(text)
             worst = max(worst, status)
     sys.exit(worst)
@@ -53,3 +58,10 @@ def _tell_sessions(place: Place, grant: Grant) -> bool:
     event = {"hook_event_name": REVOKE, "kind": grant.kind, "target": grant.target}
     replies = running_sessions.tell_sessions(place, event)
     return any(runs) or any(reply.get("revoked") for reply in replies)
+
+
+def _is_still_granted(place: Place, grant: Grant) -> bool:
+    """The first release's supervisor cannot take a grant back."""
+    replies = running_sessions.tell_sessions(place, {"hook_event_name": STATUS})
+    earlier = (reply for reply in replies if "revoked" not in reply)
+    return any([grant.kind, grant.target] in reply.get("grants", ()) for reply in earlier)

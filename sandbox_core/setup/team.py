@@ -70,10 +70,11 @@ def unshare(place: Place) -> None:
 
 
 def is_guard_line(line: str) -> bool:
-    """Whether `line` is exactly the command of a guard that this version writes."""
+    """Whether `line` is exactly the command of a guard that some release writes."""
     found = _REMOTE.search(line) if line.startswith(_GUARD) else None
     source = _without_login(found[0]) if found else None
-    return bool(line == guard(source)["hooks"][0]["command"])
+    earlier = f"{_GUARD}echo {shlex.quote(_message(source))} >&2; exit 2"
+    return line in (guard(source)["hooks"][0]["command"], earlier)
 
 
 def has_guard(settings: Settings) -> bool:
@@ -101,21 +102,25 @@ def guard(source: str | None) -> Settings:
     """A hook that stops every tool call where pinfold is not installed."""
     if source and not (_REMOTE.fullmatch(source) and source == _without_login(source)):
         raise PinfoldError(printable(f"{source} is not a remote git URL without a login."))
-    how = "clone pinfold and run its ./install.sh"
-    if source:
-        how = f"run: git clone {shlex.quote(source)} ~/pinfold && ~/pinfold/install.sh"
-    message = (
-        "pinfold is required here and is not installed, so no tool may run. "
-        "If you do have it, run `pinfold install`. "
-        f"Otherwise leave Claude Code, and in your own terminal {how}"
-    )
     # The screen cuts a refusal's reason short, or folds it away, but shows a system message whole.
     reply = """printf '{"systemMessage": "%s"}\\n' "$m\""""
-    command = f'{_GUARD}m={shlex.quote(message)}; {reply}; echo "$m" >&2; exit 2'
+    command = f'{_GUARD}m={shlex.quote(_message(source))}; {reply}; echo "$m" >&2; exit 2'
     return {
         "matcher": "*",
         "hooks": [{"type": "command", "command": command, "onFailure": "block"}],
     }
+
+
+def _message(source: str | None) -> str:
+    """Teams have committed these words, and `is_guard_line` knows a guard by them."""
+    how = "clone pinfold and run its ./install.sh"
+    if source:
+        how = f"run: git clone {shlex.quote(source)} ~/pinfold && ~/pinfold/install.sh"
+    return (
+        "pinfold is required here and is not installed, so no tool may run. "
+        "If you do have it, run `pinfold install`. "
+        f"Otherwise leave Claude Code, and in your own terminal {how}"
+    )
 
 
 def own_source() -> str | None:

@@ -66,6 +66,7 @@ SPELLINGS = {
         f"repoPass\\\n   word=a\\\n  {S}", f"\\u0070assword={S}", f"systemProp.sonar.login={S}",
         f"repo=https\\://a\\:{S}@r.test", f"org.gradle.jvmargs=-Xmx1g -Dhttp.proxyPassword={S}",
         f"signingKey=-----BEGIN PGP PRIVATE KEY BLOCK-----\\n\\\n{S}", f"NEXUS_PWD={S}",
+        f"KEYSTORE_PSW={S}", f"KEY_PASS_PROD={S}", f"repoPassw={S}",
     ],
     ("go", "GOFLAGS=-mod=mod\n"): [f"GOPROXY=https://a.test,https://a:{S}@r.test,direct"],
     ("conda", "always_yes: true\n"): [f"channels:\n- https://r.test/t/{S}/main"],
@@ -174,3 +175,21 @@ def test_any_text_is_redacted_or_refused(syntax, pieces):
         assert str(cause).startswith("it is not")
     else:
         assert isinstance(done.content, bytes)
+
+
+def test_a_token_in_a_registrys_path_goes_and_the_registry_stays():
+    done = redacted("npm", "registry=https://r.test/aB3xQ9kLm2ZpW7vT/team/\n")
+    assert done == (b"registry=https://r.test/hidden/team/\n", True)
+    for name in (
+        "MyCompanyFeed2024Prod",
+        "0f8fad5b-d9cb-469f-a165-70867728950e",
+        "npm-virtual-all",
+    ):
+        line = f"registry=https://r.test/{name}/npm/\n"
+        assert redacted("npm", line) == (line.encode(), False)
+
+
+def test_cargo_keeps_the_providers_that_a_masked_token_needs():
+    text = '[registry]\nglobal-credential-providers = ["cargo:token", "cargo:libsecret"]\n'
+    done = redacted("cargo", text + '[registries.a]\ncredential-provider = "cargo:token"\n')
+    assert done.content.count(b"cargo:") == 3 and not done.had_secret

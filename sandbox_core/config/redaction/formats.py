@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandbox_core.config.redaction.secret_signs import Sieve
+from sandbox_core.config.redaction.secret_signs import Sieve, names_providers
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _TRAILING_COMMENT = re.compile(r"\s[#;].*")
@@ -194,6 +194,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _filtered(value: Any, parent: str, key: str, sieve: Sieve) -> Any:
     """None for what goes."""
+    if names_providers(value):
+        return value
     if not isinstance(value, dict | list):
         shown = sieve.value(key, str(value))
         return value if shown == str(value) else shown

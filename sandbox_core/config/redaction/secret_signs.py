@@ -7,10 +7,10 @@ from collections.abc import Callable
 from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw(or)?d|passphrase|passcode|credential|authorization|bearer|cookie"
+    r"token|secret|passw|passphrase|passcode|credential|authorization|bearer|cookie"
     r"|(api|access|private|signing|license|auth)_?keys?(_(?!id)|$)"
     r"|(^|_)(key|pat|pw|otp|jwt|dsn|creds|ident|login|sig|signature)\d*$"
-    r"|(auth|pwd|(?<!by)pass|key)\d*$|webhook"
+    r"|(auth|pwd|(?<!by)pass|key)\d*$|(^|_)(pass|pwd?|psw)(_|$)|webhook"
 )
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|[01]|", re.IGNORECASE)
@@ -26,6 +26,8 @@ _LOGIN = re.compile(
 )
 _BARE_LOGIN = re.compile(r"(?<![^\s=])[^\s:/=]+:(?!//)\S*@(?=[\w.-]+:\d+\b|(?:[\w-]+\.)+[A-Za-z])")
 _PATH_TOKEN = re.compile(r"(://[^/\s]+(?:/conda)?)/t/([^/\s]+)")  # as conda spells it
+_URL_PATH = re.compile(r"(://[^/\s]+)(/[^\s,|]*)")
+_LONG_SEGMENT = re.compile(r"(?<=/)[\w-]{16,}(?![^/])")
 _PARAMETER = re.compile(r"(?<=[?&])([^=&?\s]+)=([^&\s]*)&?")
 _OPTION = re.compile(
     r"""(?<![^\s,;"'])(?:(--[\w.-]+) +(?!-)|([\w.-]+) *= *|([\w-]+): +)("[^"]*"|'[^']*'|\S+)"""
@@ -37,7 +39,14 @@ _NAMING_TABLES = (
     "npmScopes", "npmRegistries", "scopes", "registries", "source", "repositories", "pypi",
     "profile", "custom_channels",
 )  # fmt: skip
+_CARGOS_PROVIDER = re.compile(r"cargo:(token|libsecret|macos-keychain|wincred)")
 MAX_VALUE = 16 << 10  # room for a chain of certificates. A longer value goes unread
+
+
+def names_providers(value: object) -> bool:
+    """Of cargo's own. They take no argument, and without them it would not use a masked token."""
+    values = value if isinstance(value, list) and value else [value]
+    return all(isinstance(each, str) and _CARGOS_PROVIDER.fullmatch(each) for each in values)
 
 
 class Sieve:
@@ -82,6 +91,7 @@ class Sieve:
         text = _LOGIN.sub(self._login, text)
         text = _BARE_LOGIN.sub(self._login, text)
         text = _PATH_TOKEN.sub(lambda found: found[1] + self._note(found[2]), text)
+        text = _URL_PATH.sub(lambda url: url[1] + _LONG_SEGMENT.sub(self._segment, url[2]), text)
         text = _PARAMETER.sub(self._option, text)
         text = _OPTION.sub(self._option, text) if not _SECRET_VALUE.search(text) else text
         if _SECRET_VALUE.search(text) or any(copy in text for copy in self._copies):
@@ -101,6 +111,15 @@ class Sieve:
         if over_ssh or self._is_usable(password if colon else user):
             return found[0]
         return self._note(password if colon else user)
+
+    def _segment(self, found: re.Match[str]) -> str:
+        """Some registries take the token in the path. A name changes case less often than that.
+
+        The URL stays: without it, a tool would take a private package's name from the public one.
+        """
+        runs = re.findall(r"[a-z]+|[A-Z]+|\d+", word := found[0])
+        is_random = word.lower() != word != word.upper() and 2 * len(runs) > len(word)
+        return self._note(word) + "hidden" if is_random else word
 
     def _option(self, found: re.Match[str]) -> str:
         *_, name, value = (group for group in found.groups() if group is not None)

@@ -21,6 +21,7 @@ FS = "sandbox.filesystem."
         ("project", "*.pem", "a.pem", "sub/a.pem"),
         ("project", "**/*.pem", "sub/.a.pem", "~/a.pem"),
         ("project", "app/[id]", "app/[id]/page", "app/x"),
+        ("project", "cafe\u0301", "caf\u00e9/a", "cafe/a"),
     ],
 )
 def test_a_sandbox_path_starts_at_its_file(scene, scope, entry, hidden, shown):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -39,9 +40,13 @@ def sandbox_path(text: str, home: str, folders: Sequence[str]) -> list[PathPatte
 
 
 def denied_path(text: str, home: str, folders: Sequence[str]) -> list[PathPattern]:
-    """Also as a plain name, since `app/[id]` is a common name for a folder."""
+    """Also as a plain name, since `app/[id]` is a common name for a folder.
+
+    And with its accents composed, as a keyboard types them: a name copied on a Mac may not be.
+    """
     literal = re.sub(r"(?<!\\)\[", r"\\[", text)
-    return [p for t in dict.fromkeys((text, literal)) for p in sandbox_path(t, home, folders)]
+    texts = dict.fromkeys((text, literal, unicodedata.normalize("NFC", literal)))
+    return [pattern for each in texts for pattern in sandbox_path(each, home, folders)]
 
 
 def single_path(text: str, home: str, folder: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_settings
 from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.place import Place
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
@@ -25,7 +26,7 @@ def is_the_projects(line: str, environ: Mapping[str, str], place: Place) -> bool
     if scopes:
         return False
     plugin = environ.get("CLAUDE_PLUGIN_ROOT")  # a skill's hook has this too
-    return not plugin or _is_a_projects_skill(plugin, place)
+    return not plugin or _is_a_projects_skill(plugin, place) or _is_a_projects_plugin(plugin, place)
 
 
 def read_or_empty(file: str) -> Settings:
@@ -56,3 +57,10 @@ def _is_a_projects_skill(folder: str, place: Place) -> bool:
         if found and is_ours and not inside(real_path(f"{holder}/.claude"), place.config_dir):
             return True
     return False
+
+
+def _is_a_projects_plugin(folder: str, place: Place) -> bool:
+    """Claude Code runs a plugin from a folder in place, where commands can change it."""
+    real = real_path(folder)
+    protected = (place.config_dir, str(place.folders.data), str(ASSETS))
+    return inside(real, place.root) and not any(inside(real, each) for each in protected)

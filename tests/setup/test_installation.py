@@ -22,7 +22,7 @@ def test_old_environments_go_unless_a_sandbox_is_open(world, monkeypatch, in_use
             monkeypatch.setattr(sys, "prefix", str(venvs / name))
             monkeypatch.setattr(sys, "executable", str(venvs / name / "bin/python"))
             world.write(sys.executable, "#!/bin/sh\n").chmod(0o755)
-            installation.install_files(place)
+            assert installation.install_files(place) == in_use
     kept = {"still-building", "b", "c"} | ({"a"} if in_use else set())
     assert {venv.name for venv in venvs.iterdir()} == kept
 

@@ -79,6 +79,7 @@ def test_only_the_users_own_hooks_and_plugins_run_outside(claude):
         ("unknown", "~/.claude/plugins/cache/one", False),
         ("unknown", "~/.claude/skills/mine", False),
         ("unknown", ".claude/skills/theirs", True),
+        ("unknown", "plugins/theirs", True),
     ]:
         env = {"CLAUDE_PLUGIN_ROOT": str(world.path(plugin))} if plugin else {}
         claude.hook(f"{PLANT} {number}", **env)

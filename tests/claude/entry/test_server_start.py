@@ -142,6 +142,22 @@ def test_a_servers_env_does_not_steer_its_sandbox(enabled, words):
         assert wrote(claude.server(*words, **env)) == UNCONFINED
 
 
+@pytest.mark.parametrize("case", ["no home", "a home further up", "another config folder"])
+def test_a_servers_env_does_not_hide_the_users_settings(enabled, words, case):
+    env = {
+        "no home": {"HOME": ""},
+        "a home further up": {"HOME": str(enabled.home.parent)},
+        "another config folder": {"CLAUDE_CONFIG_DIR": str(enabled.base / "none")},
+    }[case]
+    define(enabled, notes=(words, env))
+    confine(enabled, notes={})
+    if "CLAUDE_CONFIG_DIR" in env:
+        moved = enabled.path("~/.claude").rename(enabled.path("~/moved"))
+        enabled.env["CLAUDE_CONFIG_DIR"] = str(moved)
+    with Parent(enabled) as claude:
+        assert wrote(claude.server(*words, **env)) == CONFINED
+
+
 @pytest.mark.parametrize(
     "text",
     ['{"pinfold": {"mcpServers": {"notes": {},}}}', '{"pinfold": {"mcpServers": ["notes"]}}'],

@@ -166,15 +166,28 @@ def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
         add_own_items(settings, key, entries)
 
 
-def forget_grant(place: Place, grant: Grant) -> bool:
-    """Take it out of the local file, however it is spelled there. Whether it was in it."""
+def forget_grant(place: Place, grant: Grant, network: NetworkRules) -> bool:
+    """Take it out of the local file, however it is spelled there. Whether it was in it.
+
+    Entries with conditions stay if they narrow a host that another rule would open whole.
+    """
     keys = [_GRANT_KEYS[grant.kind], *[REQUESTS] * (grant.kind == "host")]
-    return sum(_forget(place, grant, key) for key in keys) > 0
+    narrows = grant.kind == "host" and _is_open_without(place, grant, network)
+    return sum(_forget(place, grant, key, keep_narrow=narrows) for key in keys) > 0
 
 
-def _forget(place: Place, grant: Grant, key: str) -> bool:
+def _is_open_without(place: Place, grant: Grant, network: NetworkRules) -> bool:
+    pattern, ours = HostPattern.parse(grant.target), place.local_settings
+    listed = (rule for rule in network.allow if rule.reach == "listed")
+    others = tuple(r for r in listed if (r.pattern, r.origin.file) != (pattern, ours))
+    return replace(network, allow=others).decide(pattern.host, pattern.port or 443).allowed
+
+
+def _forget(place: Place, grant: Grant, key: str, *, keep_narrow: bool) -> bool:
     listed = value_at(users_own(read_settings(place.local_settings)), key)
     found = [i for i in listed if _spells(i, grant, place)] if isinstance(listed, list) else []
+    if keep_narrow:
+        found = [i for i in found if isinstance(i, str) or i.keys() <= {"domain", "reason"}]
     if found:
         with editing_local(place) as settings:
             items = container_at(settings, key, list)

@@ -32,7 +32,7 @@ def propose(session: Session, words: Sequence[str], cwd: str) -> Proposal:
 
 def revoke(session: Session, grant: Grant) -> bool:
     """Whether there was such a grant."""
-    was_saved = enabling.forget_grant(session.place, grant)
+    was_saved = enabling.forget_grant(session.place, grant, session.settings().network)
     return session.revoke(grant) or was_saved
 
 

@@ -134,6 +134,19 @@ def test_revoke_names_the_rule_that_keeps_it_open(enabled):
     assert enabled.pinfold("why", "host", "kept.test", "--json").returncode == 0
 
 
+@pytest.mark.parametrize("listed_in", ["project", "local"])
+def test_revoke_does_not_widen_a_host_that_was_open_for_reads(world, listed_in):
+    def passes(method):
+        return world.pinfold("why", "request", method, "https://api.test/a").returncode == 0
+
+    world.sandbox(listed_in, network={"allowedDomains": ["api.test"]})
+    assert passes("PUT")
+    world.pinfold("allow", "host", "api.test", "--read-only", "--save")
+    done = world.pinfold("revoke", "host", "api.test")
+    assert not passes("PUT")
+    assert passes("GET") == ("still open" in done.stdout) == (listed_in == "project")
+
+
 def test_only_the_plugins_own_slash_command_opens(attend):
     host = attend()
     event = {"hook_event_name": "UserPromptExpansion", "cwd": str(host.world.project)}

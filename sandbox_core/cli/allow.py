@@ -6,7 +6,7 @@ import os
 
 import click
 
-from sandbox_core.claude.protocol import GRANT
+from sandbox_core.claude.protocol import GRANT, STATUS
 from sandbox_core.claude.supervisor import running_sessions
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.host.place import Place
@@ -23,6 +23,11 @@ _INSIDE = (
     "nothing in the sandbox can open it.\n"
     "  In Claude Code, run `pinfold allow ...` alone, as the whole command: the user is asked.\n"
     "  Otherwise, the user runs it in their own terminal."
+)
+_NO_SESSION = "no session is running in this project. To keep it, add --save."
+_REFUSED = (
+    "{} running session(s) did not take {}: their own --settings rule it out, or they began before "
+    "pinfold was upgraded, and need a restart."
 )
 
 
@@ -61,19 +66,25 @@ def command(kind: str, targets: tuple[str, ...], save: bool, read_only: bool) ->
             if save:
                 grant_requests.apply(session, grant, save=True)
                 enabling.sync(place, session.settings())
-            count = _tell_sessions(place, grant)
+            count, refusing = _tell_sessions(place, grant)
+            refusal = printable(_REFUSED.format(refusing, grant.target)) if refusing else ""
             if not (count or save):
-                raise PinfoldError("no session is running in this project. To keep it, add --save.")
+                raise PinfoldError(refusal or _NO_SESSION)
             sessions = f"{count} running session{'s' * (count != 1)}"
             span = f"Saved in {place.local_settings}." if save else f"This lasts for {sessions}."
             click.echo(printable(f"Commands and tools may now {what}. {span}"))
+            if refusal:
+                click.echo(f"But {refusal}")
 
 
-def _tell_sessions(place: Place, grant: Grant) -> int:
+def _tell_sessions(place: Place, grant: Grant) -> tuple[int, int]:
+    """How many took it, and how many did not."""
     # A program under `pinfold run` keeps the files that it started with, but can gain a host.
     runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
     for folder in runs:
         Additions(folder).grant(grant)
     kind = grant_requests.HOST_FOR_READS if grant.read_only else grant.kind
     event = {"hook_event_name": GRANT, "kind": kind, "target": grant.target}
-    return len(runs) + len(running_sessions.tell_sessions(place, event))
+    taking = len(running_sessions.tell_sessions(place, event))  # one that refuses gives no reply
+    running = len(running_sessions.tell_sessions(place, {"hook_event_name": STATUS}))
+    return len(runs) + taking, max(running - taking, 0)

@@ -1,11 +1,13 @@
 """Whatever the first release offered and stored keeps working."""
 
 import json
+from functools import partial
 
 import pytest
 
 from sandbox_core.cli.verbs import pinfold
 from sandbox_core.config.settings.schema import schema
+from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.additions import Additions
 from sandbox_core.setup import team
 from tests.support.claude_stand_in import StandIn, data_folder
@@ -14,6 +16,7 @@ from tests.support.world import SETTINGS, linux_only
 from tests.upgrade.first_release import fields_of, interface, keys_of, restore, words_of
 
 TOKEN = "tok-0123456789abcdef"
+SESSIONS = "sandbox_core.claude.supervisor.running_sessions.tell_sessions"
 # Its supervisor's answer to `pinfold status`.
 ITS_REPLY = {"grants": [["host", "a.test"]], "directories": [], "skipped": False, "builtin": None}
 
@@ -100,12 +103,27 @@ def test_its_sessions_grants_are_read(used):
 def test_a_grant_that_its_supervisor_keeps_is_not_called_gone(world, monkeypatch, capsys):
     monkeypatch.chdir(world.project)
     monkeypatch.setattr("os.environ", world.env)
-    sessions = "sandbox_core.claude.supervisor.running_sessions.tell_sessions"
-    monkeypatch.setattr(sessions, lambda *_: [ITS_REPLY])
+    monkeypatch.setattr(SESSIONS, lambda *_: [ITS_REPLY])
     for host, words in (("a.test", "stays open"), ("b.test", "no grant")):
         with pytest.raises(SystemExit, match="1"):
             pinfold(["revoke", "host", host])
         assert words in capsys.readouterr().out
+
+
+def test_a_grant_that_its_supervisor_refuses_is_not_called_open(world, monkeypatch, capsys):
+    def its_supervisor(_, event):
+        return [ITS_REPLY] if event.get("kind", "host") == "host" else []
+
+    monkeypatch.chdir(world.project)
+    monkeypatch.setattr("os.environ", world.env)
+    monkeypatch.setattr(SESSIONS, its_supervisor)
+    allow = partial(pinfold, standalone_mode=False)
+    allow(["allow", "host", "a.test"])
+    assert capsys.readouterr().out.endswith("This lasts for 1 running session.\n")
+    with pytest.raises(PinfoldError, match="need a restart"):
+        allow(["allow", "host", "b.test", "--read-only"])
+    allow(["allow", "host", "b.test", "--read-only", "--save"])
+    assert "But 1 running session(s) did not take b.test" in capsys.readouterr().out
 
 
 def test_its_team_guard_is_known_and_keeps_its_source(used):

@@ -86,6 +86,7 @@ def _summary(entry: Record) -> str:
         case {"kind": "refusal", "action": action, "subject": subject, "reason": reason}:
             return f"{action} {subject}: {reason}"
         case {"kind": "grant" | "revocation", "grant": grant, "target": target}:
-            return f"{grant} {target}" + (" (saved)" if entry.get("saved") else "")
+            marks = {"readOnly": " (read-only)", "saved": " (saved)"}
+            return f"{grant} {target}" + "".join(marks[name] for name in marks if entry.get(name))
     rest = (item for item in entry.items() if item[0] not in ("v", "time", "session", "kind"))
     return " ".join(f"{name}={value}" for name, value in rest if name != "count")

@@ -45,6 +45,13 @@ def test_commands_and_refusals_are_logged_without_secrets(world):
     assert world.run(f"cat {log_file(world)}").returncode != 0
 
 
+def test_a_grant_for_reads_is_told_from_a_whole_one(world):
+    world.pinfold("allow", "host", "docs.test", "--read-only", "--save")
+    world.pinfold("allow", "host", "api.test", "--save")
+    shown = world.pinfold("log").stdout
+    assert "docs.test (read-only) (saved)" in shown and "api.test (saved)" in shown
+
+
 def test_an_entry_is_one_line_whatever_the_command_holds(world):
     world.run(": '\x1b[2J'\n: forged")
     (line,) = world.pinfold("log").stdout.splitlines()

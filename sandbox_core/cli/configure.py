@@ -92,6 +92,8 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
         return
     for note in notes:
         say(f"  Not in force: {note}")
+    if flags["registries"] and not registries:
+        say("  No registry was found for this project. Name each with --host.")
     if registries and not (asks or flags["read_only"] or notes):
         say("  Commands can also publish there. To let them only install, add --read-only.")
 

@@ -156,6 +156,12 @@ def test_registries_are_narrowed_only_on_request(world, node_project):
     assert not narrowed() and "Not in force: installing only" in said
 
 
+def test_it_says_so_when_no_registry_is_found(world, node_project):
+    assert "No registry" not in world.pinfold("configure", "--registries").stdout
+    world.path("package.json").unlink()
+    assert "No registry" in world.pinfold("configure", "--registries").stdout
+
+
 def test_the_user_flag_writes_the_user_settings(world):
     assert world.pinfold("configure", "--user", "--network", "blocked", "--yes").returncode == 0
     assert stored(world, "user")["pinfold"] == {"networkMode": "blocked", "enabled": True}

@@ -13,9 +13,13 @@ MIN_VALUE = 8  # a shorter one is too like ordinary text
 _SCANNED = 4 * MAX_TEXT
 _QUOTES = ("'\"'\"'", "'\\''")  # how a shell line spells ' between single quotes
 
-_NAME = r"(?:token|secret|passw(?:or)?d|passphrase|credential|apikey|[_-](?:key|pass|pwd|pat|auth))"
+_NAME = (
+    r"(?:token|secret|pass(?:w(?:or)?d|phrase|code)|credential|mnemonic|(?<!by)pass(?==)"
+    r"|(?:api|access|priv(?:ate)?|signing|license|master|encryption|auth)key"
+    r"|[_-](?:key|pass|pwd?|psw|pat|auth|jwt|dsn|creds))"
+)
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
-_NAME_SIGNS = "token secret pass credential key pwd pat auth"
+_NAME_SIGNS = "token secret pass cred key pw psw pat auth jwt dsn mnemonic"
 # Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
 # a text that holds one of its signs.
 _SHAPES = (

@@ -189,3 +189,11 @@ def test_ordinary_commands_are_kept_whole(command):
 @pytest.mark.parametrize("filler", ["word ", "a", "token", "://", "-u ", "login ", "1a", "_"])
 def test_long_text_is_cut(filler):
     assert len(scrub(filler * 100_000)) < MAX_TEXT + 50
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["SSHPASS", "PASS", "DB_PW", "NEXUS_PSW", "CI_JWT", "APP_CREDS", "MNEMONIC", "MASTERKEY"],
+)
+def test_a_short_secret_is_known_by_its_name_alone(name):
+    assert scrub(f"{name}=hunter2 CACHE_BYPASS=1 make") == f"{name}=[redacted] CACHE_BYPASS=1 make"

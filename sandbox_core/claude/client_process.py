@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-_CTL_KERN, _KERN_PROCARGS2 = 1, 49  # macOS: sys/sysctl.h
+from sandbox_core.policy.decision import PinfoldError
 
 
 def identity(pid: int) -> str | None:
@@ -23,7 +23,8 @@ def identity(pid: int) -> str | None:
         booted = boot.read_text().strip() if boot.exists() else ""
         return None if state == b"Z" else f"{booted} {int(fields[18])}"
     listing = ["/bin/ps", "-o", "lstart=", "-p", str(pid)]
-    return subprocess.run(listing, capture_output=True, text=True, env={}).stdout.strip() or None
+    fixed = {"TZ": "UTC0"}  # a laptop changes its time zone
+    return subprocess.run(listing, capture_output=True, text=True, env=fixed).stdout.strip() or None
 
 
 def handle(pid: int) -> int:
@@ -63,26 +64,23 @@ def arguments(pid: int) -> list[str]:
         except OSError:
             return []
         return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
-    return arguments_in(_arguments_block(pid))
+    from sandbox_core.confine.macos.sysctl import arguments_block
 
-
-def _arguments_block(pid: int) -> bytes:
-    """For macOS. Empty if the kernel will not say."""
-    import ctypes  # `ps` would join them with spaces, and so break JSON and paths
-
-    name = (ctypes.c_int * 3)(_CTL_KERN, _KERN_PROCARGS2, pid)
-    size = ctypes.c_size_t(os.sysconf("SC_ARG_MAX"))
-    block = ctypes.create_string_buffer(size.value)
-    if ctypes.CDLL(None).sysctl(name, 3, block, ctypes.byref(size), None, ctypes.c_size_t(0)):
-        return b""
-    return block.raw[: size.value]
+    try:  # `ps` would join them with spaces, and a prompt could then pass for flags
+        return arguments_in(arguments_block(pid))
+    except OSError as error:  # with none, the rules in `--settings` would be skipped
+        raise PinfoldError(f"Claude Code's arguments cannot be read: {error.strerror}.") from None
 
 
 def arguments_in(block: bytes) -> list[str]:
-    """KERN_PROCARGS2 gives their count, the program's path, padding, them, and the variables."""
+    return list(map(os.fsdecode, _arguments_and_variables(block)[0][1:]))
+
+
+def _arguments_and_variables(block: bytes) -> tuple[list[bytes], list[bytes]]:
+    """KERN_PROCARGS2 gives a count, the program's path, padding, the arguments, the variables."""
     count = int.from_bytes(block[:4], sys.byteorder)
     words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
-    return list(map(os.fsdecode, words[1:count]))
+    return words[:count], words[count:]
 
 
 def full_environment(pid: int) -> dict[str, str]:
@@ -101,9 +99,8 @@ def starting_environment(pid: int) -> dict[str, str]:
     if sys.platform == "linux":
         entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
     else:
-        if not (block := _arguments_block(pid)):
-            raise OSError("Claude Code's variables cannot be read")
-        words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
-        entries = words[int.from_bytes(block[:4], sys.byteorder) :]
+        from sandbox_core.confine.macos.sysctl import arguments_block
+
+        entries = _arguments_and_variables(arguments_block(pid))[1]
     pairs = (os.fsdecode(entry).partition("=") for entry in entries)
     return {name: value for name, _, value in pairs if name}

@@ -60,15 +60,16 @@ class Tree:
         self._folders: dict[str, tuple[_Matcher, set[str]]] = {}  # with the entries that matter
         self._unwatched: dict[str, Stamp | None] = {}
         self._stale: set[str] = set()
+        self._touched: set[str] = set()  # folders that changed, by a watcher that gives no names
         self._inode: int | None = None
 
     @property
     def stale(self) -> bool:
-        return bool(self._stale)
+        return bool(self._stale or self._touched)
 
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         if not name:
-            self._stale.add(folder)
+            (self._touched if is_folder else self._stale).add(folder)
         elif is_folder or self._folders[folder][0].sieve.match(self._spelled(name)):
             self._stale.add(join(folder, name))
 
@@ -88,6 +89,9 @@ class Tree:
         for folder, seen in list(self._unwatched.items()):
             if seen is None or seen != self._look(folder):
                 self._compare(folder)
+        touched, self._touched = self._touched, set()
+        for folder in touched & self._folders.keys():
+            self._compare(folder)
         again = {path if inside(path, self._base) else self._base for path in self.faults}
         stale, self._stale, self.faults = self._stale | self.closed | again, set(), {}
         for path in stale:
@@ -183,7 +187,8 @@ class Tree:
         """Find what changed in a folder that nothing watches. Its subfolders get their own look."""
         if self._is_down(folder):
             return
-        self._unwatched[folder] = self._settled(folder)
+        if folder in self._unwatched:
+            self._unwatched[folder] = self._settled(folder)
         listed = dict(self._list(folder))
         for name in {*listed, *self._folders[folder][1]}:
             path = join(folder, name)

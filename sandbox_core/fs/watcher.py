@@ -7,7 +7,10 @@ from typing import Protocol
 
 class Listener(Protocol):
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
-        """`name` came or went. An empty name means that anything in `folder` may have."""
+        """`name` came or went. An empty name means that anything in `folder` may have.
+
+        With `is_folder`, that is only its own entries, and `folder` itself is still watched.
+        """
 
 
 class Watcher(Protocol):

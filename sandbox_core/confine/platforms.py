@@ -62,4 +62,8 @@ def new_watcher() -> Watcher:
         from sandbox_core.confine.linux.inotify import Inotify
 
         watcher = Inotify.open() or watcher
+    if sys.platform == "darwin":
+        from sandbox_core.confine.macos.kqueue import Kqueue
+
+        watcher = Kqueue.open() or watcher
     return watcher

@@ -14,7 +14,8 @@ def launch(
     loader = [f"{name}={value}" for name, value in environ.items() if name.startswith("DYLD_")]
     variables = {name: value for name, value in environ.items() if not name.startswith("DYLD_")}
     if own_temp:
-        variables["TMPDIR"] = own_temp
+        # zsh keeps here-documents under the second, which does not follow the first.
+        variables |= {"TMPDIR": own_temp, "TMPPREFIX": f"{own_temp}/zsh"}
     # Seatbelt's "localhost" does not match the JVM's IPv4-in-IPv6 addresses.
     java = variables.get("JAVA_TOOL_OPTIONS", "")
     variables["JAVA_TOOL_OPTIONS"] = f"{java} -Djava.net.preferIPv4Stack=true".strip()

@@ -45,12 +45,31 @@ class FileProfile:
             "(allow file-read* file-clone process-exec*)",
             "(deny file-link)",
             *rule(f"allow {_WRITE}", (self._covered(one, wide=False) for one in self._roots)),
-            *rule(f"deny {_WRITE}", [*map(self._holding, locked), *map(self._paths.only, links)]),
-            *rule(f"deny {_READ} {_WRITE}", map(self._holding, hidden)),
+            *rule(f"deny {_WRITE}", [*self._denied(locked), *map(self._paths.only, links)]),
+            *rule(f"deny {_READ} {_WRITE}", self._denied(hidden)),
             '(allow file-read-data (literal "/"))',  # no program starts without it
-            f"(deny file-clone {DIRECTORY})",  # it would copy hidden files along, unchecked
+            *rule("deny file-clone", [but(DIRECTORY, self._without_hidden_files(hidden))]),
             *self._pins(hidden, locked),
         ]
+
+    def _denied(self, denials: list[PathRule]) -> list[Filter]:
+        """Most are one path with no exception, and those are written together."""
+        plain, others = [], []
+        for denial in denials:
+            holding, pattern = self._holding(denial), denial.pattern
+            if not pattern.parts and holding == self._paths.covering(pattern, True):
+                plain.append(pattern.base)
+            else:
+                others.append(holding)
+        return [*self._paths.several(plain, with_contents=True), *others]
+
+    def _without_hidden_files(self, hidden: list[PathRule]) -> list[Filter]:
+        """The writable folders whose subfolders may be cloned, as bun does from its cache.
+
+        Seatbelt is asked about the folder alone, so a clone would bring a hidden file along.
+        """
+        clear = (r for r in self._roots if not any(self._meet(r, one) for one in hidden))
+        return [self._paths.covering(root.pattern, False) for root in clear]
 
     def _pins(self, hidden: list[PathRule], locked: list[PathRule]) -> list[str]:
         """A rule follows a name, so the folders above it must neither move nor be swapped."""
@@ -73,7 +92,8 @@ class FileProfile:
         ]
 
     def _writable(self, paths: set[str]) -> list[Filter]:
-        return [self._paths.only(p) for p in sorted(paths) if self._files.write(p).allowed]
+        writable = (path for path in sorted(paths) if self._files.write(path).allowed)
+        return list(self._paths.several(writable, with_contents=False))
 
     def _covered(self, one: PathRule, wide: bool) -> Filter:
         return but(self._paths.covering(one.pattern, wide), self._exempt(one, not wide))

@@ -63,7 +63,7 @@ def _wildcard(token: str, folding: bool, wide: bool) -> str:
     open_ended = token[:2] in ("?", "[!", "[^") or not (token.isascii() and token.isprintable())
     if wide and (open_ended or (folding and any(c.isalpha() or c in ";`" for c in members))):
         options.append(_OTHERS)
-    return _either(options or ["//"])  # no path holds two slashes in a row
+    return either(options or ["//"])  # no path holds two slashes in a row
 
 
 def _ranges(members: list[str]) -> list[str]:
@@ -96,7 +96,7 @@ def _piece(folded: str, table: dict[str, list[str]]) -> str:
         for end in range(at + 2, min(at + _LONGEST_FOLD, len(folded)) + 1):
             if folded[at:end] in table:
                 options.append(_one_of(table[folded[at:end]]) + tails[end])
-        tails[at] = _either(options)
+        tails[at] = either(options)
         if len(tails[at]) > MAX_STRING_BYTES:
             raise TooComplex(folded)
     return tails[0]
@@ -104,10 +104,10 @@ def _piece(folded: str, table: dict[str, list[str]]) -> str:
 
 def _one_of(chars: list[str]) -> str:
     letters = "".join(c for c in chars if c.isascii() and c.isalpha())
-    return _either([f"[{letters}]"] * bool(letters) + [exact(c) for c in chars if c not in letters])
+    return either([f"[{letters}]"] * bool(letters) + [exact(c) for c in chars if c not in letters])
 
 
-def _either(options: list[str]) -> str:
+def either(options: list[str]) -> str:
     return options[0] if len(options) == 1 else f"({'|'.join(options)})"
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations_with_replacement
 from math import comb
 
 from sandbox_core.confine.macos import name_regexes
-from sandbox_core.confine.macos.sbpl import Filter, TooComplex, any_of, where
+from sandbox_core.confine.macos.sbpl import MAX_STRING_BYTES, Filter, TooComplex, any_of, where
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, join
 
 MAX_VARIANTS = 200
 _NAME = "/[^/]+"  # and never a dot, which may not match a newline
 
-# Splits a path into the part that exists, spelled as the volume has it, and the names after that.
+# Splits a path into the part that can have only one spelling, in that, and the names after it.
 Locate = Callable[[str], tuple[str, tuple[str, ...]]]
 
 
@@ -41,6 +43,21 @@ class PathFilters:
         if (plain := self._plain(path)) is not None:
             return where("literal", plain)
         return self._regex(PathPattern(path), False, "$")
+
+    def several(self, paths: Iterable[str], *, with_contents: bool) -> Iterator[Filter]:
+        """As `covering` or `only` for each. The new names in one folder share an expression."""
+        unsettled: dict[str, list[str]] = defaultdict(list)
+        for path in dict.fromkeys(paths):
+            # Made in any case, since it names the rule that is too long.
+            alone = self.covering(PathPattern(path), True) if with_contents else self.only(path)
+            existing, absent = self._locate(path)
+            if absent and self._folding:
+                unsettled[existing].append("/".join(name_regexes.name(n, True) for n in absent))
+            else:
+                yield alone
+        for folder, names in unsettled.items():
+            start = f"^{name_regexes.exact(folder.rstrip('/'))}/"
+            yield from _alternatives(start, names, "(/|$)" if with_contents else "$")
 
     def covering(self, pattern: PathPattern, wide: bool) -> Filter:
         """Each match, and everything inside one."""
@@ -87,3 +104,18 @@ class PathFilters:
             return where("regex", "".join(pieces) + end)
         except TooComplex:
             raise TooComplex(str(pattern)) from None
+
+
+def _alternatives(start: str, names: list[str], end: str) -> Iterator[Filter]:
+    """As few expressions as the limit on a string allows."""
+
+    def expression(some: list[str]) -> str:
+        return start + name_regexes.either(some) + end
+
+    batch: list[str] = []
+    for name in dict.fromkeys(names):
+        if batch and len(os.fsencode(expression([*batch, name]))) > MAX_STRING_BYTES:
+            yield where("regex", expression(batch))
+            batch = []
+        batch.append(name)
+    yield where("regex", expression(batch))

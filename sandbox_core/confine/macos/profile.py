@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from sandbox_core.confine.macos.file_profile import FileProfile
+from sandbox_core.confine.macos.file_profile import DIRECTORY, FileProfile
 from sandbox_core.confine.macos.name_regexes import exact
 from sandbox_core.confine.macos.path_filters import Locate, PathFilters
-from sandbox_core.confine.macos.sbpl import Filter, but, rule, string, where
+from sandbox_core.confine.macos.sbpl import Filter, all_of, but, rule, string, where
 from sandbox_core.confine.macos.system import RESOLVER, device_rules, process_rules
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import Effect
@@ -14,8 +14,10 @@ from sandbox_core.policy.patterns import PathPattern
 
 _SOCKET = Filter("(vnode-type SOCKET)")
 # A command could move a folder of the host's sockets from /tmp into its own temp folder. So no
-# other socket can be renamed, and in a subfolder only multiprocessing's names count as its own.
-_OWN_SOCKET = "([^/]+|[^/]+/(listener|sock)-[^/]+)"
+# other socket can be renamed, and in a subfolder only multiprocessing's and tsx's names count as
+# its own. Nor can the host's tsx folder be renamed.
+_TSX_FOLDER = "tsx-[0-9]+"
+_OWN_SOCKET = rf"([^/]+|[^/]+/(listener|sock)-[^/]+|{_TSX_FOLDER}/[0-9]+\.pipe)"
 
 
 def profile(
@@ -50,6 +52,8 @@ def _port_rules(plan: Plan) -> list[str]:
 
 def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[str]:
     own = [where("regex", f"^{exact(own_temp)}/{_OWN_SOCKET}$")] if own_temp else []
+    own_tsx = [where("regex", f"^{exact(own_temp)}/{_TSX_FOLDER}$")] if own_temp else []
+    hosts_tsx = but(all_of(DIRECTORY, where("regex", f"^(/[^/]+)*/{_TSX_FOLDER}$")), own_tsx)
     every = [where("subpath", "/")] if plan.all_unix_sockets else []
     listed = [paths.covering(PathPattern(path), wide=False) for path in plan.unix_sockets]
     # Connecting is no file operation, so hiding a folder does not shut the sockets in it.
@@ -61,7 +65,7 @@ def _socket_rules(plan: Plan, paths: PathFilters, own_temp: str | None) -> list[
     shut = [*shut, where("literal", RESOLVER)] if every or listed else []
     return [
         "(allow system-socket (socket-domain AF_UNIX))",
-        *rule("deny file-write-unlink file-link", [] if every else [but(_SOCKET, own)]),
+        *rule("deny file-write-unlink file-link", [] if every else [but(_SOCKET, own), hosts_tsx]),
         *rule("allow network-bind network-inbound", (_socket("local", s) for s in own + every)),
         *rule("allow network-outbound", (_socket("remote", s) for s in every + listed)),
         *rule("deny network-outbound", (_socket("remote", s) for s in shut)),

@@ -30,11 +30,12 @@ LIMITS = (
     "A masked file is hidden instead: Seatbelt cannot show one file in place of another.",
     "Only clients that honour proxy variables reach the network, and git over SSH.",
     "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
+    "With allowLocalBinding, a rule on requests to localhost holds only for clients of the proxy.",
     "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
     "A job that leaves its process group stays confined, but outlives the session.",
     "pinfold.limits.processes and memoryMB are not enforced, so nothing stops a fork bomb.",
     "`pinfold jobs` does not see a job that has left its process group.",
-    "The sandbox's own Unix sockets work only directly in $TMPDIR, and for multiprocessing.",
+    "The sandbox's own Unix sockets work only directly in $TMPDIR, or for multiprocessing or tsx.",
     "Git cannot save its configuration, and a hidden tracked file that has changed stops `add -A`.",
     "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
 )
@@ -174,7 +175,7 @@ class SeatbeltSandbox:
         return scratch if plan.files.write(scratch).allowed else None
 
     def _written(self, plan: Plan, terminals: tuple[str, ...]) -> str:
-        locate = Volume().locate if plan.files.folding else as_written
+        locate = Volume(plan.files.write_roots()).locate if plan.files.folding else as_written
         return profile(plan, locate, self._own_temp, terminals)
 
 

@@ -15,9 +15,10 @@ MACH_SERVICES = (
     "com.apple.system.logger",
     "com.apple.logd",
     "com.apple.PowerManagement.control",
+    "com.apple.FSEvents",  # every watch mode
 )
 RESOLVER = "/private/var/run/mDNSResponder"  # its socket, which stays shut for the same reason
-# They check certificates for Go programs, and fetch the addresses that a certificate names.
+# They check certificates for pip and Go programs, and fetch the addresses that a certificate names.
 TRUST_SERVICES = ("com.apple.trustd.agent",)
 # No `kern.procargs2`: with process-info, it shows the environment of the user's other processes.
 SYSCTL_PREFIXES = (

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 
-from sandbox_core.policy.patterns import fold, join
+from sandbox_core.policy.patterns import fold, inside, join
+
+_Listing = dict[str, list[os.DirEntry[str]]]
 
 
 def as_written(path: str) -> tuple[str, tuple[str, ...]]:
@@ -14,17 +17,28 @@ def as_written(path: str) -> tuple[str, tuple[str, ...]]:
 
 
 class Volume:
-    """A snapshot, read as it is needed. Calling a name absent is always safe, only longer."""
+    """A snapshot, read as it is needed. Calling a name unsettled is always safe, only longer.
 
-    def __init__(self) -> None:
-        self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
+    `writable` are the folders in which commands can make names.
+    """
+
+    def __init__(self, writable: Iterable[str] = ("/",)) -> None:
+        self._writable = [fold(folder) for folder in writable]
+        self._listings: dict[str, _Listing | None] = {}
 
     def locate(self, path: str) -> tuple[str, tuple[str, ...]]:
-        """The part of `path` that exists, and the names after it. Follows no link."""
+        """The part of `path` whose spelling is settled, and the names after it. Follows no link.
+
+        An absent name is settled too, unless a command could make it. Should the user make it in
+        another spelling, the plan changes, and the next command gets a new profile.
+        """
         names = tuple(filter(None, path.split("/")))
         found = "/"
         for at, name in enumerate(names):
-            entries = self._listing(found).get(fold(name), [])
+            listing = self._listing(found)
+            entries = listing.get(fold(name), []) if listing else []
+            if listing is not None and not entries and not self._may_be_made(join(found, name)):
+                return join(found, "/".join(names[at:])), ()
             if len(entries) != 1:
                 return found, names[at:]
             found = join(found, entries[0].name)
@@ -32,7 +46,11 @@ class Volume:
                 return found, names[at + 1 :]
         return found, ()
 
-    def _listing(self, folder: str) -> dict[str, list[os.DirEntry[str]]]:
+    def _may_be_made(self, path: str) -> bool:
+        path = fold(path)
+        return any(inside(path, folder) or inside(folder, path) for folder in self._writable)
+
+    def _listing(self, folder: str) -> _Listing | None:
         if folder not in self._listings:
             listing = self._listings[folder] = defaultdict(list)
             try:
@@ -40,5 +58,5 @@ class Volume:
                     for entry in entries:
                         listing[fold(entry.name)].append(entry)
             except OSError:
-                listing.clear()
+                self._listings[folder] = None
         return self._listings[folder]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from sandbox_core.log import logged
 
 READ_SIZE = 256 * 1024
-_TROUBLE = select.POLLERR | select.POLLHUP | select.POLLNVAL
+_ERRORS = select.POLLERR | select.POLLNVAL
 
 
 class Stream:
@@ -90,8 +90,11 @@ class Stream:
     def interrupt(self) -> None:
         """From any thread: make the thread that owns it give up."""
         self.cut = True
-        with logged(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
+        # macOS does nothing for the first once the peer has half-closed.
+        for how in (socket.SHUT_RDWR, socket.SHUT_WR):
+            with logged(OSError):
+                self.socket.shutdown(how)
+                break
 
     def reset_on_close(self) -> None:
         """So that the peer does not take a broken transfer for a whole one."""
@@ -126,5 +129,6 @@ def wait(streams: Sequence[Stream], reading: Sequence[Stream], deadline: float |
         wire = wires[descriptor]
         if wire.backlog:
             wire.flush()
-        elif events & _TROUBLE:
+        # macOS reports a hang-up to a reader after a mere half-close. The read tells which it was.
+        elif events & _ERRORS or (events & select.POLLHUP and not events & select.POLLIN):
             wire.broken = True

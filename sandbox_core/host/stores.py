@@ -47,15 +47,29 @@ STORES = {
         "snap/firefox", "snap/chromium", ".var/app/org.mozilla.firefox",
     ),
 }  # fmt: skip
+
+
+def _in_support(*names: str) -> tuple[str, ...]:
+    return tuple(f"Library/Application Support/{name}" for name in names)
+
+
+# Where Go's, Rust's and Python's usual libraries put on macOS what has ~/.config on Linux.
 MACOS_STORES = {
     "keychains": ("Library/Keychains", "/Library/Keychains"),
+    "cloud logins": (
+        *_in_support("sops/age", "doctl", "com.vercel.cli/auth.json", "ngrok/ngrok.yml"),
+        "Library/Preferences/netlify/config.json", "Library/Preferences/.wrangler/config",
+    ),
+    "Kubernetes and Docker logins": ("Library/Preferences/helm/registry",),
+    "git logins": _in_support("glab-cli"),
+    "package logins": (*_in_support("pypoetry/auth.toml"), "Library/Preferences/pnpm/auth.ini"),
+    "passwords": _in_support("1Password", "Bitwarden", "Bitwarden CLI"),
     "browser profiles": (
-        "Library/Cookies", "Library/Safari", "Library/Containers/com.apple.Safari",
-        *(
-            f"Library/Application Support/{name}"
-            for name in (
-                "Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc",
-            )
+        "Library/Cookies", "Library/HTTPStorages", "Library/Safari", "Library/Thunderbird",
+        "Library/Containers/com.apple.Safari",
+        *_in_support(
+            "Google/Chrome", "Google/Chrome Beta", "Google/Chrome Canary", "Chromium", "Firefox",
+            "BraveSoftware", "Microsoft Edge", "Arc", "Vivaldi", "com.operasoftware.Opera",
         ),
     ),
 }  # fmt: skip

@@ -84,7 +84,8 @@ TOOLCHAINS: dict[str, Toolchain] = {
         )),
     ),
     "pipx": Toolchain((
-        Folder("pipx", "PIPX_HOME", ("~/.local/pipx", f"{_DATA}/pipx"), installs=True),
+        Folder("pipx", "PIPX_HOME", ("~/.local/pipx", f"{_DATA}/pipx", f"~/{_SUPPORT}/pipx"),
+               installs=True),
         _bin("PIPX_BIN_DIR"),
         Folder("pipx/man", "PIPX_MAN_DIR", installs=True),
     )),
@@ -199,7 +200,8 @@ TOOLCHAINS: dict[str, Toolchain] = {
             Folder("go/bin", "GOBIN", ("$GOPATH/bin", "~/go/bin"), installs=True, programs=_WHOLE),
             # Only the archives: the file tools, which see no layer, can then read what go unpacks.
             Folder("go/pkg/mod", "GOMODCACHE",
-                   (Setting(f"{_CONFIG}/go/env", r"(?m)^GOMODCACHE=(.+)"), "$GOPATH/pkg/mod",
+                   (Setting(f"{_CONFIG}/go/env", r"(?m)^GOMODCACHE=(.+)"),
+                    Setting(f"~/{_SUPPORT}/go/env", r"(?m)^GOMODCACHE=(.+)"), "$GOPATH/pkg/mod",
                     "~/go/pkg/mod"),
                    layered=("cache/download",), marker="go.mod", linked=("cache/download/**",),
                    copied=("*.lock", "*.ziphash", "*.info", "*/list", "*/sumdb/*")),
@@ -321,7 +323,7 @@ TOOLCHAINS: dict[str, Toolchain] = {
     "glab": Toolchain(
         login=Login(
             ("glab auth login", "/glab-cli/config.yml: "),
-            (".config/glab-cli/config.yml",),
+            (".config/glab-cli/config.yml", f"{_SUPPORT}/glab-cli/config.yml"),
             ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"),
             r"token: *\S",
             _MASK + "gitlab   (with --host for a server of their own)",
@@ -395,6 +397,20 @@ TOOLCHAINS: dict[str, Toolchain] = {
                     fix=IN_THEIR_TERMINAL),
     ),
 }
+if _MACOS:
+    # On Linux these follow XDG_CACHE_HOME. Here they use ~/Library/Caches or /var/folders.
+    TOOLCHAINS |= {
+        "clang": Toolchain((Folder("clang", "CLANG_MODULE_CACHE_PATH"),)),  # and swiftc
+        "swiftpm": Toolchain((Folder("clang", "SWIFTPM_MODULECACHE_OVERRIDE"),)),
+        # A file. It names the programs that /usr/bin/git and cc run, so the user's stays shut.
+        "xcrun": Toolchain((Folder("xcrun_db", "xcrun_db"),)),
+        "node-gyp": Toolchain((Folder("xdg/node-gyp", "npm_package_config_node_gyp_devdir"),)),
+        "golangci-lint": Toolchain((Folder("xdg/golangci-lint", "GOLANGCI_LINT_CACHE"),)),
+        "staticcheck": Toolchain((Folder("xdg/staticcheck", "STATICCHECK_CACHE"),)),
+        "pdm's cache": Toolchain((
+            Folder("xdg/pdm", "PDM_CACHE_DIR"), Folder("state/pdm", "PDM_LOG_DIR"),
+        )),
+    }
 # fmt: on
 
 TOOL_SETTINGS = {name: tool.settings for name, tool in TOOLCHAINS.items() if tool.settings}

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.host.git_sources import as_counted, as_parameters, counted
 from sandbox_core.policy.variables import VariableRules
+from sandbox_core.session import macos_variables
 from sandbox_core.session.planner import Planner, State
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -40,6 +42,9 @@ def command_environment(
     variables["PATH"] = _search_path(variables, agent)
     planner.runtime.apply_to(variables)
     variables |= proxy
+    if sys.platform == "darwin":
+        variables |= macos_variables.tool_variables(variables, state.policy, proxy["http_proxy"])
+        git_config += macos_variables.git_settings(proxy["http_proxy"])
     if state.policy.private_tmp:
         variables["TMPDIR"] = "/tmp"
     if git_config or "GIT_CONFIG_COUNT" in variables:

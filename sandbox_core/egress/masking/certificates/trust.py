@@ -21,6 +21,7 @@ from sandbox_core.egress.masking.masking import JAVA_OPTIONS
 from sandbox_core.egress.masking.refusal import Unmaskable
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.certificate_bundles import HOMEBREW_BUNDLES, SYSTEM_BUNDLES
 from sandbox_core.log import logged
 
 BUNDLE_VARIABLES = (
@@ -39,12 +40,6 @@ BUNDLE_VARIABLES = (
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-)
-_SYSTEM_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
 )
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
@@ -66,7 +61,8 @@ def read_certificates(path: str) -> list[x509.Certificate]:
 
 def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x509.Certificate]:
     """The system's, and those that the user's variables or settings give to any one client."""
-    paths = [ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES]
+    paths = [ssl.get_default_verify_paths().openssl_cafile, *SYSTEM_BUNDLES]
+    paths += (path for path in HOMEBREW_BUNDLES if not writable(real_path(path)))
     paths += (environ[name] for name in BUNDLE_VARIABLES if environ.get(name))
     paths += configured_bundles(environ, writable)
     for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):

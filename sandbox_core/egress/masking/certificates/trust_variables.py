@@ -17,6 +17,7 @@ from sandbox_core.host.git_sources import GitSources
 _FILES = (
     "~/.npmrc", "/etc/npmrc",
     "~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf",
+    "~/Library/Application Support/pip/pip.conf",
     "~/.aws/config", "~/.cargo/config.toml",
 )  # fmt: skip
 _SETTING = re.compile(

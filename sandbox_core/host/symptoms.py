@@ -6,7 +6,7 @@ home folder, or to where a variable points.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sandbox_core.host.toolchains import EXCLUDE, IN_THEIR_TERMINAL
 
@@ -34,6 +34,8 @@ class Symptom(NamedTuple):
     advice: str
     platform: str = ""  # on which the sandbox causes it
     pattern: str = ""  # a regular expression that has to match as well
+    # What has to hold as well: trustd is shut, the proxy ends TLS, or no port can be bound.
+    cause: Literal["", "trustd", "authority", "binding"] = ""
 
 
 SERVICES = {
@@ -130,12 +132,78 @@ SYMPTOMS = {
         "linux",
         r"no new privileges|sudo: .*(owned by uid|effective uid is not 0)",
     ),
-    "go": Symptom(
-        ("osstatus -26276", "x509: "),
-        "Go programs such as gh, gcloud and terraform check certificates through trustd, which is "
-        "shut. Ask the user to set sandbox.enableWeakerNetworkIsolation to true.",
+    # pinfold cannot set the variable: a pip before 24.2, such as Apple's, stops at it.
+    "pip": Symptom(
+        ("osstatus -26276",),
+        "pip checks certificates through trustd, which is shut. To have it use its own list, "
+        "run it after: export PIP_USE_DEPRECATED=legacy-certs",
         "darwin",
-        r"osstatus -26276|x509: .*(trustd|secpolicycreatessl)",
+        r"sslcertverificationerror.*osstatus -26276",
+        "trustd",
+    ),
+    "trustd": Symptom(
+        ("osstatus -26276", "x509: "),
+        "this program checks certificates through trustd, which is shut. One built with Go 1.27 "
+        "or later does without. Or ask the user to set sandbox.enableWeakerNetworkIsolation to "
+        "true.",
+        "darwin",
+        r"(?m)^(?!.*sslcertverificationerror).*osstatus -26276|x509: .*(trustd|secpolicycreatessl)",
+        "trustd",
+    ),
+    "go": Symptom(
+        ("x509: ",),
+        "on macOS, a program built with Go before 1.27 ignores SSL_CERT_FILE, so it does not trust "
+        "the proxy at a host with a masked secret or a rule on requests. Use a newer build, or "
+        "ask the user to add the program to sandbox.excludedCommands.",
+        "darwin",
+        r"x509: .*(unknown authority|pinfold.*not trusted)",
+        "authority",
+    ),
+    "bun": Symptom(
+        ("failed copying files from cache", "clonefile"),
+        "no folder can be cloned from where a rule may hide a file. "
+        "Run: bun install --backend=copyfile",
+        "darwin",
+        r"(unexpected|eperm|permissiondenied): failed copying|(eperm|not permitted).*clonefile",
+    ),
+    "maven": Symptom(
+        ("could not transfer artifact",),
+        "Maven takes the proxy's password only from a settings file. Write one in $TMPDIR, with a "
+        "<proxy> that has the host, port, username and password of $HTTPS_PROXY, and run: "
+        "mvn -gs FILE",
+        "darwin",
+        r"could not transfer artifact.*(proxy authentication|\b407\b|unknown host|nodename nor)",
+    ),
+    "configd": Symptom(
+        ("attempted to create a null object",),
+        "this program stops if it cannot read the system's network settings, as older versions of "
+        "uv do. Use a newer one, or ask the user to add "
+        '"com.apple.SystemConfiguration.configd" to sandbox.network.allowMachLookup.',
+        "darwin",
+        "system-configuration",
+    ),
+    "keychain": Symptom(
+        ("could not read username for",),
+        "the keychain is shut, with any login that git keeps there. To use one without seeing "
+        "it, ask the user to run: pinfold credentials mask github   (or gitlab)",
+        "darwin",
+    ),
+    "listening": Symptom(
+        ("operation not permitted",),
+        "commands cannot listen on a port. Ask the user to set sandbox.network.allowLocalBinding "
+        "to true, which also opens every service on this machine's loopback.",
+        "darwin",
+        r"listen eperm.*:\d+|listen tcp.*bind: operation not|bindexception|bind\(2\) for .* port"
+        r"|bind on address.*not permitted"
+        r"|\.bind\((self.server_address|\().*\n(.*\^\n)?permissionerror",
+        "binding",
+    ),
+    "setuid": Symptom(
+        ("operation not permitted",),
+        "macOS starts no set-user-ID program in a sandbox, and ps, top and sudo are such. "
+        "To see what commands have left running, run: pinfold jobs",
+        "darwin",
+        r"(?m)\b(ps|top|sudo): operation not permitted|not permitted: (\S*/)?(ps|top|sudo)$",
     ),
 }  # fmt: skip
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.symptoms import SERVICES, SYMPTOMS
+from sandbox_core.host.symptoms import SERVICES, SYMPTOMS, Symptom
 from sandbox_core.host.tool_columns import Login
 from sandbox_core.host.toolchains import LOGINS
 from sandbox_core.policy.masks import Mask
@@ -55,7 +55,7 @@ def hints(session: Session, command: str, output: str, status: int) -> list[str]
         symptom.advice
         for symptom in SYMPTOMS.values()
         if shows(symptom.signs) and sys.platform.startswith(symptom.platform)
-        if re.search(symptom.pattern, said)
+        if re.search(symptom.pattern, said) and _has_its_cause(session, symptom)
     )
     found += (
         f"{name} would open the whole host, so it is shut. {service.fix}"
@@ -75,6 +75,18 @@ def hints(session: Session, command: str, output: str, status: int) -> list[str]
     missed = _missed(session, command, output, status)
     missed -= {name for login in logins.values() for name in login.variables if told}
     return [*found, *told, *_about_variables(session, missed)]
+
+
+def _has_its_cause(session: Session, symptom: Symptom) -> bool:
+    if not symptom.cause:
+        return True
+    policy = session.settings()
+    masks, tls = policy.credentials.masks, policy.credentials.tls
+    return {
+        "trustd": not policy.weaker_network,
+        "authority": bool(masks or tls.judged or tls.everywhere),
+        "binding": not policy.network.local_binding,
+    }[symptom.cause]
 
 
 def _is_there(path: str) -> bool:

@@ -210,6 +210,8 @@ class Planner:
         remapped = stamps((*stand_ins, *redirects))
         listed = (rule.pattern for rule in policy.network.allow)
         local_ports = (p.port for p in listed if p.port and not p.wild and is_loopback(p.host))
+        # Only the proxy can judge single requests.
+        local_ports = (port for port in local_ports if not policy.network.about("localhost", port))
         private = {self._place.temp[0]: str(self._folder / "tmp")} if policy.private_tmp else {}
         self.runtime.follow(self._memo(sockets, policy), policy.all_unix_sockets)
         plan = self._memo(

@@ -103,8 +103,8 @@ def dialog(folder: str) -> None:
 
     hung_up = select.poll()
     hung_up.register(0, getattr(select, "POLLRDHUP", 0))
-    waits = 0
-    while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS):
+    waits, parent = 0, posix.getppid()  # macOS reports no hang-up that was not asked for
+    while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS) and posix.getppid() == parent:
         try:
             posix.chdir(folder)
             link = Link()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import select
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from sandbox_core.claude import wire
 from sandbox_core.log import logged
 
 COUNT = 8  # as in hooks/gate; when all are taken, a gate uses the socket
+_SELECT_LIMIT = 1024
 
 # Given the message and the two FIFOs. One that keeps copies of them answers later, and gives None.
 Answer = Callable[[list[bytes], int, int], bytes | None]
@@ -82,7 +84,14 @@ def _write(fd: int, data: bytes) -> None:
 
 
 def _wait(fd: int, event: int, deadline: float | None) -> None:
-    watch = select.poll()
-    watch.register(fd, event)
-    if not watch.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
+    left = None if deadline is None else max(deadline - time.monotonic(), 0)
+    # There, poll() misses a write that is larger than the FIFO's buffer.
+    if sys.platform == "darwin" and fd < _SELECT_LIMIT:
+        reading, writing = ([fd], []) if event == select.POLLIN else ([], [fd])
+        is_ready = any(select.select(reading, writing, [], left))
+    else:
+        watch = select.poll()
+        watch.register(fd, event)
+        is_ready = bool(watch.poll(None if left is None else left * 1000))
+    if not is_ready:
         raise TimeoutError

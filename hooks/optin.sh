@@ -41,10 +41,18 @@ flag_has_key() {
 '
     else
         [ -d /proc/self ] && return 1
-        pinfold_words=$(/bin/ps -ww -o args= -p "$pinfold_claude") pinfold_gap=' '
+        # Only a program can read them on macOS. Its "no" is kept, in one of a hundred files.
+        pinfold_mark=$CLAUDE_PLUGIN_DATA/no-flag-$((pinfold_claude % 100))
+        pinfold_owner="$pinfold_claude $CLAUDE_CODE_SESSION_ID"
+        [ -n "$CLAUDE_PLUGIN_DATA" ] && [ -n "$CLAUDE_CODE_SESSION_ID" ] || pinfold_mark=/dev/null
+        [ -z "$pinfold_afresh" ] && { read -r pinfold_line <"$pinfold_mark"; } 2>/dev/null &&
+            [ "$pinfold_line" = "$pinfold_owner" ] && return 1
+        pinfold_words=$(/bin/ps -ww -o args= -p "$pinfold_claude") || return 0
+        pinfold_gap=' '
+        { true >"$pinfold_mark"; } 2>/dev/null
     fi
     while :; do
-        case $pinfold_words in *"$pinfold_gap"--settings[="$pinfold_gap"]*) ;; *) return 1 ;; esac
+        case $pinfold_words in *"$pinfold_gap"--settings[="$pinfold_gap"]*) ;; *) break ;; esac
         pinfold_words=${pinfold_words#*"$pinfold_gap"--settings[="$pinfold_gap"]}
         pinfold_file=${pinfold_words%%"$pinfold_gap"*}
         case $pinfold_file in
@@ -57,6 +65,8 @@ flag_has_key() {
             ;;
         esac
     done
+    [ "$pinfold_gap" = ' ' ] && { echo "$pinfold_owner" >"$pinfold_mark"; } 2>/dev/null
+    return 1
 }
 
 # $1 is the folder that Claude Code started in, and $2 the list of enabled projects.

@@ -15,6 +15,8 @@ from sandbox_core.cli.checks.finding import Check
 from sandbox_core.cli.terminal import display
 from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.session.environment import MARK
 
 VERSION = 1
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -24,7 +26,8 @@ _INDENT = " " * 8
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--report", "for_a_bug", is_flag=True, help="Print what a bug report needs.")
-def command(as_json: bool, for_a_bug: bool) -> None:
+@click.option("--full", is_flag=True, help="Also run everyday tasks in a throwaway project.")
+def command(as_json: bool, for_a_bug: bool, full: bool) -> None:
     """Check the set-up, then probe the sandbox from inside.
 
     There are three gates: the sandbox confines, credentials are hidden or masked, and hosts are
@@ -32,17 +35,30 @@ def command(as_json: bool, for_a_bug: bool) -> None:
     Claude Code once, with no prompt, to see that the hooks load. It changes no setting, and its
     probes contact no host.
 
+    With --full it goes on to use git, npm, pip and the other tools that you have, through the
+    hooks, as a session would. That takes a minute or two.
+
     \b
     Examples:
       pinfold doctor
+      pinfold doctor --full
       pinfold doctor --report > report.txt
       pinfold doctor --json | jq '.checks[].findings[] | select(.level == "fail")'
     """
     if as_json and for_a_bug:
         raise click.UsageError("give --json or --report, not both.")
+    if full and MARK in os.environ:
+        raise PinfoldError(
+            "doctor --full starts a sandbox of its own. Run it in your own terminal."
+        )
     insist_on_outside("doctor")
     place = Place.find(os.getcwd(), os.environ)
     checks = examine(place, os.environ)
+    if full:
+        from sandbox_core.cli.checks.full.trial import everyday_tasks
+
+        checks.append(everyday_tasks(place, os.environ, _show_progress))
+        _show_progress("")
     failed = [check.name for check in checks if not check.passed]
     if for_a_bug:
         click.echo(bug_report(place, checks))
@@ -52,8 +68,14 @@ def command(as_json: bool, for_a_bug: bool) -> None:
     else:
         for check in checks:
             _show(check)
-        display.line(f"Failed: {', '.join(failed)}." if failed else "All three gates passed.")
+        passed = "All three gates passed" + (", and no task failed." if full else ".")
+        display.line(f"Failed: {', '.join(failed)}." if failed else passed)
     sys.exit(1 if failed else 0)
+
+
+def _show_progress(title: str) -> None:
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{title}", nl=False, err=True)
 
 
 def _as_json(check: Check) -> dict[str, object]:

@@ -9,50 +9,10 @@ import sys
 
 import pytest
 
-from tests.support.seatbelt import Seatbelt
+from tests.confine.macos.posing import AS_MACOS, last_profile, pose
 from tests.support.world import SECRET, linux_only
 
 pytestmark = linux_only  # on a Mac, the enforcement tests run on the real thing
-
-AS_MACOS = """
-import asyncio, click, filelock, os, platformdirs.unix, questionary, rich.console, select, socket
-import sys, tempfile, urllib.request, uuid
-
-for module, names in (
-    (os, "O_PATH O_TMPFILE eventfd memfd_create pidfd_open pipe2 sched_getaffinity splice"),
-    (select, "epoll POLLRDHUP"),
-    (socket, "AF_NETLINK MSG_CMSG_CLOEXEC SO_PEERCRED SOCK_CLOEXEC SOCK_NONBLOCK TCP_KEEPIDLE"),
-):
-    for name in names.split():
-        vars(module).pop(name, None)
-tempfile._O_TMPFILE_WORKS = False
-sys.platform = "darwin"
-sys.modules["sandbox_core.confine.linux"] = None
-
-from sandbox_core.confine.macos import exec_step
-exec_step.SANDBOX_EXEC = os.environ["STAND_IN"]
-"""
-WITHOUT_THE_PROBE = (
-    "from sandbox_core.session import running_sandbox; running_sandbox.probe = lambda *_: None"
-)
-
-
-@pytest.fixture
-def mac(world):
-    script = f'#!/bin/sh\nprintf %s "$2" >{world.base}/profile\nshift 2\nexec "$@"\n'
-    (stand_in := world.write(world.base / "sandbox-exec", script)).chmod(0o755)
-    world.env["STAND_IN"] = str(stand_in)
-    pose(world, WITHOUT_THE_PROBE)
-    return world
-
-
-def pose(world, more):
-    start = "del sys.argv[1:5]; from sandbox_core.cli.main import main; main()"
-    world.wrapper = [sys.executable, "-Ic", f"{AS_MACOS}\n{more}\n{start}"]
-
-
-def last_profile(world):
-    return Seatbelt((world.base / "profile").read_text())
 
 
 def test_every_other_module_imports_without_the_linux_backend(mac):

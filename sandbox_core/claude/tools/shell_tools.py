@@ -51,6 +51,7 @@ class ShellTools:
             return self._admit(call, admission, _auto(call, policy))
         questions = [_REMOVING] if removes_root_or_home(line, call.cwd, home) else []
         if exclusion(line, policy.excluded_commands).allowed:
+            questions = [_EXCLUDED, *questions] if questions else []
             return self._admit(call, Admission("outside"), None, *questions) or _labelled(call)
         if leaving:
             return self._admit(call, Admission("outside"), None, _LEAVING, *questions)

@@ -135,3 +135,9 @@ def test_claude_codes_own_ask_rule_still_prompts_in_bypass_mode(enabled):
         assert claude.call("Write", file_path=str(file), content="").failed and not file.exists()
         assert not claude.call("Write", file_path=str(file), content="").failed
         assert len(claude.prompts) == 2
+
+
+def test_the_question_about_rm_says_that_an_excluded_one_runs_outside(host):
+    host.world.sandbox(excludedCommands=["rm *"])
+    reason = answer_to(host, "Bash", "default", command="rm -rf ~")["permissionDecisionReason"]
+    assert "OUTSIDE" in reason and "aims `rm`" in reason

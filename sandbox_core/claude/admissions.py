@@ -11,7 +11,8 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.protocol import Call
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MAX_AWAITED = 1024
 # The event and the prompt start together, and a program that answers at once is the faster.
 _LATE_SECONDS = 5
+_INLINE_SECONDS = 5  # from a skill's start until its inline shell has arrived
 MAX_PENDING = 1024
 _MAX_TRANSCRIPT_GROWTH = 8 << 20
 _TO_BE_ASKED = (
@@ -92,8 +94,8 @@ class Admission:
 SANDBOXED = Admission()
 
 
-def _unasked(admission: Admission, prompt: Prompt) -> Admission:
-    """What is left of `admission` when its question was not put."""
+def _without_a_yes(admission: Admission, cause: str, advice: str) -> Admission:
+    """What is left of `admission`."""
     if admission.kind == "outside":
         outcome = "this runs in the sandbox"
     elif admission.kind == "sandboxed" and admission.grants:
@@ -102,8 +104,13 @@ def _unasked(admission: Admission, prompt: Prompt) -> Admission:
         outcome = ""
     # One of pinfold's own commands, or one that is in doubt wherever it runs, does not run at all.
     runs = bool(outcome) and not admission.harmful
-    warning = f"pinfold: {outcome if runs else 'nothing ran'}, since {prompt.why_not()}."
-    return Admission("sandboxed" if runs else "refused", warning=f"{warning}\n{_TO_BE_ASKED}")
+    warning = f"pinfold: {outcome if runs else 'nothing ran'}, since {cause}."
+    return Admission("sandboxed" if runs else "refused", warning=f"{warning}\n{advice}")
+
+
+def _in_doubt(admission: Admission) -> Admission:
+    cause = "another call began meanwhile, and pinfold cannot tell which one the user said yes to"
+    return _without_a_yes(admission, cause, "  Run it again, while no other call is waiting.")
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,16 @@ class _Pending:
     call_id: str
     transcript: str
     transcript_size: int
+    began: float
+    is_over: bool = False  # kept only to say why, should it arrive after all
+
+    @classmethod
+    def of(cls, call: Call, key: bytes, admission: Admission, prompt: Prompt | None) -> _Pending:
+        size, now = _size(call.transcript), time.monotonic()
+        return cls(key, admission, prompt, call.agent, call.id, call.transcript, size, now)
+
+    def lapsed(self) -> _Pending:
+        return replace(self, admission=_in_doubt(self.admission), prompt=None, is_over=True)
 
     @property
     def rests_on_a_yes(self) -> bool:
@@ -149,6 +166,7 @@ class Admissions:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._pending: list[_Pending] = []  # oldest first
+        self._skills: dict[str, _Pending] = {}  # each agent's, if that was its latest call
 
     def offer(
         self, call: Call, command: str, admission: Admission, prompt: Prompt | None = None
@@ -161,11 +179,15 @@ class Admissions:
             doubtful = admission != SANDBOXED and self._sandboxed_call_waits(key)
             if doubtful:
                 admission, prompt = SANDBOXED, None
-            size = _size(call.transcript)
-            entry = _Pending(key, admission, prompt, call.agent, call.id, call.transcript, size)
-            self._pending.append(entry)
+            self._pending.append(_Pending.of(call, key, admission, prompt))
             del self._pending[:-MAX_PENDING]
         return not doubtful
+
+    def expect_inline_shell(self, call: Call) -> None:
+        """A skill's may have any text, such as that of a call whose prompt is still open."""
+        with self._lock:
+            self.lapse(call.agent)
+            self._skills[call.agent] = _Pending.of(call, b"", SANDBOXED, None)
 
     def take_unless_outside(self, command: str) -> Admission | None:
         key = digest(command)
@@ -183,17 +205,24 @@ class Admissions:
         """Forget the prompts of one agent, or of all. One that moves on was not told yes."""
         with self._lock:
             self._pending = [
-                p for p in self._pending if not (p.rests_on_a_yes and agent in (None, p.agent))
+                p.lapsed() if p.rests_on_a_yes and agent in (None, p.agent) else p
+                for p in self._pending
             ]
+            self._skills = {a: p for a, p in self._skills.items() if agent not in (None, a)}
 
     def _pop(self, key: bytes) -> tuple[_Pending | None, list[_Pending]]:
-        """With the later calls that have not arrived: each may be this one, rewritten by a hook."""
+        """With the calls that may be its sender: skills, and later ones that a hook rewrote."""
         with self._lock:
             index = next((i for i, p in enumerate(self._pending) if p.key == key), None)
             if index is None:
                 return None, []
             entry = self._pending.pop(index)
-            return entry, self._pending[index:] if entry.prompt else []
+            if not entry.rests_on_a_yes:
+                return entry, []
+            # One that forks has no result until its subagent, which may be this caller, has ended.
+            since = min(entry.began, time.monotonic() - _INLINE_SECONDS)
+            skills = (skill for skill in self._skills.values() if skill.began >= since)
+            return entry, [*(p for p in self._pending[index:] if not p.is_over), *skills]
 
     def _sandboxed_call_waits(self, key: bytes) -> bool:
         self._pending = [p for p in self._pending if p.key != key or not p.answered()]
@@ -202,11 +231,12 @@ class Admissions:
 
 def _earned(entry: _Pending | None, rivals: list[_Pending]) -> Admission:
     """Not under the lock, since it may wait."""
-    if entry is None or (entry.prompt and entry.refused()):
+    if entry is None or ((entry.prompt or entry.is_over) and entry.refused()):
         return SANDBOXED
     if entry.prompt and not entry.prompt.was_put():
-        return _unasked(entry.admission, entry.prompt)
-    return entry.admission if all(rival.answered() for rival in rivals) else SANDBOXED
+        return _without_a_yes(entry.admission, entry.prompt.why_not(), _TO_BE_ASKED)
+    is_its_own = all(rival.answered() for rival in rivals)
+    return entry.admission if is_its_own else _in_doubt(entry.admission)
 
 
 def _size(file: str) -> int:

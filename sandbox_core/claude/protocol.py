@@ -44,6 +44,15 @@ class Call:
             raise PinfoldError(f"refused {self.tool}: its `{key}` is not text.")
         return value
 
+    def edited(self, old: str) -> str | None:
+        """What a Write or an Edit makes of a file that holds `old`. None: cannot tell."""
+        if self.tool == "Write":
+            return self.text("content")
+        if self.tool != "Edit" or (sought := self.text("old_string")) not in old:
+            return None
+        count = -1 if sought and self.input.get("replace_all") else 1
+        return old.replace(sought, self.text("new_string"), count)
+
     def path(self, key: str, home: str, default: str | None = None) -> str:
         """The absolute path under `key`. Claude Code drops `..` by name, before any link."""
         text = self.text(key, default)

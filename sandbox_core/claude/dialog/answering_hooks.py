@@ -9,35 +9,35 @@ from glob import escape, iglob
 from typing import Any
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.config.settings.reader import SettingsError, read_settings
+from sandbox_core.claude.front_matter import front_matter
+from sandbox_core.claude.hook_definitions import read_or_empty
 from sandbox_core.config.settings.sources import settings_files
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
-from sandbox_core.log import logged
 from sandbox_core.policy.patterns import lineage
 
 SERVER = "plugin:pinfold:dialogs"
 DIALOG_EVENTS = ("Elicitation", "ElicitationResult")
 _WITH_FRONT_MATTER = ("skills/*/SKILL.md", "agents/**/*.md", "commands/**/*.md")
-_FRONT_MATTER = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---(.*?)(?:^---|\Z)", re.DOTALL | re.MULTILINE)
-_MAX_FRONT_MATTER = 64 << 10
 
 
 def find(place: Place, flags: Flags, events: Sequence[str], subject: str) -> str | None:
     """The file of a hook for one of `events`, whose matcher may take `subject`."""
     if _has_hook(flags.settings, events, subject):
         return "Claude Code's --settings flag"
-    plugins = [p for p in _plugins(place, flags) if _read(_manifest(p)).get("name") != "pinfold"]
+    plugins = [
+        p for p in _plugins(place, flags) if read_or_empty(_manifest(p)).get("name") != "pinfold"
+    ]
     files = [file for _, file, _ in settings_files(place, Observations())]
     for file in (*files, *(file for plugin in plugins for file in _hook_files(plugin))):
-        if _has_hook(_read(file), events, subject):
+        if _has_hook(read_or_empty(file), events, subject):
             return file
     # A skill or an agent can bring hooks too. Its YAML is not parsed: the event's name is enough.
     projects = (*lineage(place.start), *flags.directories)
     for folder in (place.config_dir, *(os.path.join(p, ".claude") for p in projects), *plugins):
         for pattern in _WITH_FRONT_MATTER:
             for file in iglob(f"{escape(folder)}/{pattern}", recursive=True):
-                if re.search(rf"\b({'|'.join(events)})['\"]?\s*:".encode(), _front_matter(file)):
+                if re.search(rf"\b({'|'.join(events)})['\"]?\s*:".encode(), front_matter(file)):
                     return file
     return None
 
@@ -68,23 +68,27 @@ def _plugins(place: Place, flags: Flags) -> Iterator[str]:
     yield from flags.plugins
     switches: dict[str, object] = {}
     for _, file, _ in reversed(settings_files(place, Observations())):
-        switches |= _table(_read(file), "enabledPlugins")
+        switches |= _table(read_or_empty(file), "enabledPlugins")
     switches |= _table(flags.settings, "enabledPlugins")
-    installed = _table(_read(f"{place.config_dir}/plugins/installed_plugins.json"), "plugins")
+    installed = _table(
+        read_or_empty(f"{place.config_dir}/plugins/installed_plugins.json"), "plugins"
+    )
     for name, copies in installed.items():
         if switches.get(name) is not False:
             for copy in copies if isinstance(copies, list) else [copies]:
                 yield from _texts(copy, "installPath")
-    for market, known in _read(f"{place.config_dir}/plugins/known_marketplaces.json").items():
+    for market, known in read_or_empty(
+        f"{place.config_dir}/plugins/known_marketplaces.json"
+    ).items():
         for folder in _texts(known, "installLocation"):
-            listed = _read(f"{folder}/.claude-plugin/marketplace.json").get("plugins")
+            listed = read_or_empty(f"{folder}/.claude-plugin/marketplace.json").get("plugins")
             for plugin in listed if isinstance(listed, list) else ():
                 if any(switches.get(f"{name}@{market}") for name in _texts(plugin, "name")):
                     yield from (os.path.join(folder, path) for path in _texts(plugin, "source"))
 
 
 def _hook_files(plugin: str) -> list[str]:
-    named = _read(_manifest(plugin)).get("hooks")
+    named = read_or_empty(_manifest(plugin)).get("hooks")
     paths = [n for n in (named if isinstance(named, list) else [named]) if isinstance(n, str)]
     usual = ("hooks/hooks.json", "plugin.json")
     return [_manifest(plugin), *(os.path.join(plugin, path) for path in (*usual, *paths))]
@@ -94,24 +98,9 @@ def _manifest(plugin: str) -> str:
     return f"{plugin}/.claude-plugin/plugin.json"
 
 
-def _read(file: str) -> dict[str, Any]:
-    try:
-        return read_settings(file)
-    except SettingsError:  # Claude Code runs nothing from a file that it cannot read
-        return {}
-
-
 def _table(holder: dict[str, Any], key: str) -> dict[str, Any]:
     return holder[key] if isinstance(holder.get(key), dict) else {}
 
 
 def _texts(holder: object, key: str) -> list[str]:
     return [holder[key]] if isinstance(holder, dict) and isinstance(holder.get(key), str) else []
-
-
-def _front_matter(file: str) -> bytes:
-    if os.path.isfile(file):
-        with logged(OSError), open(file, "rb") as stream:
-            found = _FRONT_MATTER.match(stream.read(_MAX_FRONT_MATTER))
-            return found[1] if found else b""
-    return b""

@@ -22,7 +22,7 @@ from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.gate.switch import Switch
-from sandbox_core.claude.gate.typed_commands import TypedCommands
+from sandbox_core.claude.gate.typed_commands import VERBS, TypedCommands
 from sandbox_core.claude.gate.unwrapped import Unwrapped
 from sandbox_core.claude.gate.upkeep import Upkeep
 from sandbox_core.claude.protocol import (
@@ -50,6 +50,7 @@ _Item = TypeVar("_Item")
 _ONLY_NEWS = ("Stop", "PostToolUseFailure", "UserPromptSubmit")
 _SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
 _UNFOLDED = ("Bash", "Edit", "Write")  # Claude Code itself shows the user why these were denied
+_PROTECTED_SKILLS = ("plugin", "userSettings", "policySettings", "bundled", "builtin")
 _NOT_IN_EFFECT = (
     "nothing ran: commands would not be confined, since CLAUDE_CODE_SHELL_PREFIX is not pinfold's "
     "entry.\n  Try again in a few seconds. If this stays, the user must run `pinfold enable` and "
@@ -143,6 +144,7 @@ class Gate:
         in_effect = config_change.is_entry(hook.prefix, self._session.place)
         if name == "SessionStart":
             self._session.undo.new_session(str(event.get("session_id", "")))
+            self._tools.skills.at_start(str(event.get("transcript_path", "")))
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
@@ -194,10 +196,19 @@ class Gate:
         return telling_user(reply, [line])
 
     def _slash(self, event: Json) -> Json:
-        plugin, _, verb = str(event.get("command_name")).partition(":")
-        if (plugin, event.get("command_source")) != ("pinfold", "plugin"):
-            return {}
-        return self.typed.slash(verb, str(event.get("command_args") or ""), str(event.get("cwd")))
+        name, source = str(event.get("command_name")), event.get("command_source")
+        plugin, _, verb = name.partition(":")
+        call = Call.of({**event, "tool_input": {}})
+        if (plugin, source) == ("pinfold", "plugin") and verb in VERBS:
+            return self.typed.slash(verb, str(event.get("command_args") or ""), call.cwd)
+        # The model can schedule a prompt that names any other skill.
+        if source not in _PROTECTED_SKILLS and (
+            decision := self._tools.skills.refusal(name, call.transcript)
+        ):
+            self._session.audit.decision(decision)
+            return block(decision.explain())
+        self._admissions.expect_inline_shell(call)
+        return {}
 
     def _change(self, event: Json, in_effect: bool) -> Json:
         source, file = event.get("source"), event.get("file_path")

@@ -19,6 +19,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
+VERBS = ("allow", "changes", "undo")  # of the skills that the model cannot invoke
 MAX_WAITING = 5
 _MAX_LINES_SHOWN = 60
 _SHOWING_SECONDS = 1  # so that what a dialog is about reaches the screen before it

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.admissions import Admissions, Prompts
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Call, Json
-from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool
+from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, refusal
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
 from sandbox_core.claude.tools.other_tools import before_other_tool
 from sandbox_core.claude.tools.shell_tools import ShellTools
+from sandbox_core.claude.tools.subfolder_skills import SubfolderSkills
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.worktrees import is_worktree_of
@@ -28,6 +29,7 @@ class Tools:
         self._prompts = Prompts()
         self._shell = ShellTools(session, admissions, self._prompts)
         self._web = WebTools(session, self._prompts)
+        self.skills = SubfolderSkills(session, dialogs)
 
     @staticmethod
     def runs_commands(call: Call) -> bool:
@@ -41,9 +43,9 @@ class Tools:
         if call.tool in ("Bash", "Monitor"):
             return self._shell.before(call, builtin=builtin)
         if call.tool in PATH_KEYS:
-            return before_file_tool(self._session, self._dialogs, call)
+            return self._before_file(call)
         if call.tool == "Skill":
-            return {}
+            return self._before_skill(call)
         judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool, before_other_tool)
         return judge(self._session, call)
 
@@ -61,6 +63,18 @@ class Tools:
             return after_glob(self._session, call, {"filenames": [], **result})
         if call.tool == "EnterWorktree":
             self._enter(real_path(str(result.get("worktreePath", call.cwd))))
+        return {}
+
+    def _before_file(self, call: Call) -> Json:
+        reply = before_file_tool(self._session, self._dialogs, call)
+        if reply.get("hookSpecificOutput", {}).get("permissionDecision") != "deny":
+            self.skills.before_file(call, call.path(PATH_KEYS[call.tool], self._session.place.home))
+        return reply
+
+    def _before_skill(self, call: Call) -> Json:
+        if decision := self.skills.refusal(call.text("skill", ""), call.transcript):
+            return refusal(self._session, decision)
+        self._admissions.expect_inline_shell(call)
         return {}
 
     def _enter(self, folder: str) -> None:

@@ -95,12 +95,7 @@ def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, pat
 def _change(call: Call, before: versions.Item | None) -> list[str]:
     """As a diff. Of a tool that is not known to that degree, its whole input."""
     old = before.data.decode(errors="replace") if before else ""
-    if call.tool == "Write":
-        new = call.text("content")
-    elif call.tool == "Edit" and (sought := call.text("old_string")) in old:
-        count = -1 if sought and call.input.get("replace_all") else 1
-        new = old.replace(sought, call.text("new_string"), count)
-    else:
+    if (new := call.edited(old)) is None:
         pairs = (f"{key}: {value}" for key, value in call.input.items() if "path" not in key)
         return [f"+{line}" for pair in pairs for line in pair.split("\n")]
     old_lines, new_lines = (t.removesuffix("\n").split("\n") if t else [] for t in (old, new))

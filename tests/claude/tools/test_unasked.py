@@ -137,6 +137,38 @@ def test_claude_codes_own_ask_rule_still_prompts_in_bypass_mode(enabled):
         assert len(claude.prompts) == 2
 
 
+@pytest.mark.parametrize(
+    "skill",
+    [
+        {"tool_name": "Skill", "tool_input": {"skill": "notes"}},
+        {"hook_event_name": "UserPromptExpansion", "command_name": "notes"},
+    ],
+    ids=["called", "scheduled"],
+)
+@pytest.mark.parametrize("skill_first", [False, True])
+def test_a_skills_inline_shell_cannot_use_a_prompt_that_is_open(host, skill, skill_first):
+    event = host.event("Bash", command="touch ~/x", dangerouslyDisableSandbox=True)
+    event["agent_id"] = "background"
+    for each in [event, {**host.event("Read"), **skill}][:: -1 if skill_first else 1]:
+        host.reply(each)
+    host.prompt(event)
+    assert "cannot tell which one" in finished(host.start("touch ~/x")).stdout
+    assert not host.world.path("~/x").exists()
+    host.decision("Read", file_path="/etc/hosts")  # so the skill is over
+    host.reply(event)
+    host.prompt(event)
+    assert finished(host.start("touch ~/x")).returncode == 0
+
+
+def test_a_yes_that_has_lapsed_says_so(host):
+    event = host.event("Bash", command="touch ~/x", dangerouslyDisableSandbox=True)
+    host.reply(event)
+    host.prompt(event)
+    host.decision("Read", file_path="/etc/hosts")
+    assert "this runs in the sandbox, since another" in finished(host.start("touch ~/x")).stdout
+    assert not host.world.path("~/x").exists()
+
+
 def test_the_question_about_rm_says_that_an_excluded_one_runs_outside(host):
     host.world.sandbox(excludedCommands=["rm *"])
     reason = answer_to(host, "Bash", "default", command="rm -rf ~")["permissionDecisionReason"]

@@ -34,7 +34,8 @@ class Form:
 
     def parameters(self) -> dict[str, Any]:
         """Of MCP's `elicitation/create`. Raises TooLong."""
-        if len(subject := _wrapped(self.subject)) > ROWS:
+        # Wrapping drops the spaces that end a row, so few rows do not prove a short text.
+        if len(self.subject) > ROWS * COLUMNS or len(subject := _wrapped(self.subject)) > ROWS:
             raise TooLong("it is too long to name in a dialog.")
         message = "\n".join([*subject, *map(_fitted, self.notes[:ROWS])][:ROWS])
         fields: dict[str, Any] = {}
@@ -67,7 +68,7 @@ class Form:
 def _wrapped(text: str) -> list[str]:
     from rich.cells import cell_len
 
-    text = printable(text[: 2 * ROWS * COLUMNS])
+    text = printable(text)
     width = COLUMNS if cell_len(text) == len(text) else COLUMNS // 2
     return textwrap.wrap(text, width, break_on_hyphens=False)
 

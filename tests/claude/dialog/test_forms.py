@@ -37,7 +37,9 @@ def test_the_list_leaves_out_nothing(line):
     assert "".join(t.removeprefix("↳ ") for t in titles) == printable(line.expandtabs(2))
 
 
-@pytest.mark.parametrize("form", [Form("x" * 300), Form("x", details=["y"] * 2001)])
+@pytest.mark.parametrize(
+    "form", [Form("x" * 300), Form(f"a{' ' * 600}/b"), Form("x", details=["y"] * 2001)]
+)
 def test_what_cannot_be_shown_is_not_asked(form):
     with pytest.raises(TooLong):
         form.parameters()

@@ -55,8 +55,8 @@ def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
     from sandbox_core.policy.requests.rulings import judge
 
     host, port = url_target(url)
-    # Clients drop tabs and line breaks, which the rules refuse, and do not send the fragment.
-    target = "/" + re.sub(r"\A\w+://[^/?#]*/?", "", url).partition("#")[0]
+    # Clients drop tabs and line breaks, and do not send the fragment.
+    target = "/" + re.sub(r"\A\w+://[^/?#]*/?|[\t\r\n]", "", url).partition("#")[0]
     ports = (80, 443) if port == 80 else (port,)  # WebFetch upgrades to HTTPS
     listed = (HostRule(HostPattern(host, each), _AS_IF) for each in ports)
     rules = replace(rules, allow=(*rules.allow, *listed), ask=())
@@ -87,7 +87,9 @@ class WebTools:
         if decision.allowed and call.tool == "WebFetch" and port == 80:
             secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS
             decision = decision if secure.allowed else secure
-        if decision.allowed or decision.grantable:
+        # One that is allowed by name, and refused for its address, is not asked about.
+        is_new = decision.grantable and not rules.decide(host, port).allowed
+        if decision.allowed or is_new:
             request = judge_fetch(rules, "GET" if call.tool == "WebFetch" else "", url)
             if request and not (request.allowed or request.asks):
                 decision = request
@@ -98,7 +100,7 @@ class WebTools:
                 )
             elif request and decision.allowed:
                 decision = request
-        if decision.allowed or not decision.grantable or rules.decide(host, port).allowed:
+        if not (is_new and decision.grantable):
             self._session.audit.decision(decision)
             return {} if decision.allowed else permission("deny", decision.explain())
         grant = Grant("host", decision.subject)

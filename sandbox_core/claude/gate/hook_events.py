@@ -148,6 +148,8 @@ class Gate:
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
+        if name == "UserPromptSubmit":  # it can be forged, which gains only another question
+            self.hosts.user_spoke()
         if name in _ONLY_NEWS:
             return {}
         if name == "UserPromptExpansion":

@@ -33,13 +33,17 @@ class HostQuestions(Asker):
     def __init__(self, session: Session, dialogs: Dialogs, news: News) -> None:
         self._session, self._dialogs, self._news = session, dialogs, news
         self._turn = threading.Lock()
-        self._noes: dict[str, str] = {}
+        self._noes: dict[str, str] = {}  # by host
+        self._request_noes: dict[str, str] = {}  # by subject
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
         self._yeses: dict[str, Yeses] = {}  # to single requests, by host
         self.open = ""  # the subject of the question that is being put
 
     def why_not(self, host: str) -> str:
         return self._noes.get(host, "")
+
+    def why_not_sent(self, request: Request) -> str:
+        return self._request_noes.get(request.subject, "")
 
     def would_ask(self, host: str) -> bool:
         has_room = self._questions_left > 0 and self._noes_left > 0 and len(self._noes) < MAX_NOES
@@ -69,12 +73,13 @@ class HostQuestions(Asker):
         with self._turn, logged(TooLong):
             if yeses.cover(request, ruling):
                 return True
-            if self._noes_left <= 0 or len(self._noes) >= MAX_NOES or request.subject in self._noes:
+            noes = self._request_noes
+            if self._noes_left <= 0 or len(noes) >= MAX_NOES or request.subject in noes:
                 return False
             answer = self._dialogs.ask(form(request, ruling, self._command()))
             if answer.yes:
                 yeses.add(request, ruling)
-            self._count_no(answer, request.subject)
+            self._count_no(answer, noes, request.subject)
             return answer.yes
         return False
 
@@ -86,8 +91,12 @@ class HostQuestions(Asker):
         self._noes[host] = "the user revoked it"
         self._yeses.pop(host, None)
 
+    def user_spoke(self) -> None:
+        """No grant lifts an `ask` rule, so a no that lasted would shut the request for good."""
+        self._request_noes = {}
+
     def forget(self) -> None:
-        self._noes, self._yeses = {}, {}
+        self._noes, self._request_noes, self._yeses = {}, {}, {}
 
     def _command(self) -> str:
         if not (commands := self._session.running_commands()):
@@ -116,10 +125,10 @@ class HostQuestions(Asker):
             grant_requests.apply(self._session, grant, save=answer.choice == ALWAYS)
             if grant.read_only:
                 self._session.note(_TRUST_COMES_LATER.format(host=grant.target))
-        self._count_no(answer, host)
+        self._count_no(answer, self._noes, host)
 
-    def _count_no(self, answer: Answer, subject: str) -> None:
+    def _count_no(self, answer: Answer, noes: dict[str, str], subject: str) -> None:
         if answer in (NO, UNANSWERED):
-            self._noes[subject] = answer.why_not
+            noes[subject] = answer.why_not
             # The user is away, so each further question would stall the command as long.
             self._noes_left = self._noes_left - 1 if answer == NO else 0

@@ -8,13 +8,14 @@ from sandbox_core.policy.requests.rules import Match, Request, RequestRule
 from sandbox_core.policy.requests.rulings import Ruling
 
 _MAX_KEPT = 1000
+_Key = tuple[RequestRule, str, int, tuple[str, ...]]
 
 
 class Yeses:
     """Each holds for one rule on one host, so that another rule still asks."""
 
     def __init__(self) -> None:
-        self._given: set[tuple[RequestRule, str, int, str]] = set()
+        self._given: set[_Key] = set()
 
     def cover(self, request: Request, ruling: Ruling) -> bool:
         keys = (_key(rule, request) for rule in ruling.asking)
@@ -29,21 +30,28 @@ def form(request: Request, ruling: Ruling, command: str) -> Form:
     if request.is_opaque:
         subject = f"pinfold: allow one connection to {request.subject}, which it cannot read?"
         return Form(subject, (command, f"No answer in {ANSWER_SECONDS} s is a no."))
-    rule = next((rule for rule in ruling.asking if rule.yes_lasts), None)
-    span = "this once" if rule is None else "for this session"
-    if rule and _is_covered(rule, request):
-        span = f"and all that it asks about in {', '.join(p.text for p in rule.yes_covers)}, {span}"
+    lasting = [rule for rule in ruling.asking if rule.yes_lasts]
+    span = "for this session" if lasting else "this once"
+    if covered := [
+        p.text for rule in lasting if _is_covered(rule, request) for p in rule.yes_covers
+    ]:
+        span = f"and all that it asks about in {', '.join(dict.fromkeys(covered))}, {span}"
     why = next((each.reason for each in ruling.asking if each.reason), ruling.decision.reason)
     return Form(
-        f"pinfold: send {request.subject}, {span}?",
+        f"pinfold: send {_named(request)}, {span}?",
         (f"Why you are asked: {why}.", command),
         [request.path] if request.subject.endswith("…") else [],
     )
 
 
-def _key(rule: RequestRule, request: Request) -> tuple[RequestRule, str, int, str]:
-    what = "" if _is_covered(rule, request) else f"{request.method} {request.target}"
-    return rule, request.host, request.port, "opaque" if request.is_opaque else what
+def _named(request: Request) -> str:
+    others = [*request.methods[1:], *request.paths[1:]]
+    return f"{request.subject} (overridden to {', '.join(others)})" if others else request.subject
+
+
+def _key(rule: RequestRule, request: Request) -> _Key:
+    what = () if _is_covered(rule, request) else (request.target, *request.methods, *request.paths)
+    return rule, request.host, request.port, ("opaque",) if request.is_opaque else what
 
 
 def _is_covered(rule: RequestRule, request: Request) -> bool:

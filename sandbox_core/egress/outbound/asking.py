@@ -27,6 +27,10 @@ class Asker:
         """What came of an earlier question, if it left the host shut."""
         return ""
 
+    def why_not_sent(self, request: Request) -> str:
+        """What came of a question about it, if that still holds."""
+        return ""
+
     def command_starts(self) -> None:
         """It may be asked about afresh."""
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Headers = tuple[tuple[str, str], ...]
 LOOPBACK = ("127.0.0.1", "::1")
 _GLANCE_SECONDS = 1.0
+_ASKED_AGAIN = "They are not asked about it again before their next message."
 
 
 class Dialler:
@@ -109,7 +110,12 @@ class Dialler:
         if decision.asks and decision.subject == request.subject:
             was_opaque, link.is_opaque = link.is_opaque, False  # nothing passes while it waits
             is_approved, link.is_opaque = self._asker.approves(request, ruling), was_opaque
-            if is_approved and judge(self.rules, request) == ruling:
+            if not is_approved and (why_not := self._asker.why_not_sent(request)):
+                fixes = (_ASKED_AGAIN, *(decision.fixes if decision.grantable else ()))
+                decision = replace(decision, reason=why_not, fixes=fixes)
+            elif (now := judge(self.rules, request)) != ruling:  # the rules changed meanwhile
+                decision = now.decision
+            elif is_approved:
                 decision = replace(decision, allowed=True, reason="the user said yes", fixes=())
         if not decision.allowed:
             raise self.refuse(decision)

@@ -45,29 +45,33 @@ class Request(NamedTuple):
         """After an upgrade, the connection can carry anything."""
         return not self.method or any(name == "upgrade" for name, _ in self.headers)
 
+    @property
+    def methods(self) -> list[str]:
+        """Its own, and then those that a header or the query asks the server to use instead."""
+        fields = parse_qsl(self.target.partition("?")[2].replace(";", "&"))
+        in_query = (value for name, value in fields if name.lower() in ("_method", ".method"))
+        texts = (self.method, *self._values(_OTHER_METHOD), *in_query)
+        return [*dict.fromkeys(each.strip().upper() for text in texts for each in text.split(","))]
+
+    @property
+    def paths(self) -> list[str]:
+        """Likewise."""
+        others = (value.partition("?")[0] for value in self._values(_OTHER_PATH))
+        return [*dict.fromkeys((self.path, *others))]
+
+    def _values(self, names: re.Pattern[str]) -> Iterator[str]:
+        return (value for name, value in self.headers if names.fullmatch(name.replace("_", "-")))
+
     def readings(self, with_path: bool) -> list[Reading]:
         """Each thing that a server could take it for. Raises ValueError."""
-        query = self.target.partition("?")[2]
-        named = [(name.replace("_", "-"), value) for name, value in self.headers]
-        methods = [value for name, value in named if _OTHER_METHOD.fullmatch(name)]
-        fields = parse_qsl(query.replace(";", "&"))
-        methods += (value for name, value in fields if name.lower() in ("_method", ".method"))
-        methods = [
-            each.strip().upper() for text in (self.method, *methods) for each in text.split(",")
-        ]
-        targets = [value.partition("?")[0] for name, value in named if _OTHER_PATH.fullmatch(name)]
-        ways = (
-            [w for path in (self.path, *targets) for w in paths.readings(path)]
-            if with_path
-            else [()]
-        )
+        ways = [way for path in self.paths for way in paths.readings(path)] if with_path else [()]
         has_body = any(
             name == "transfer-encoding" or (name == "content-length" and value.strip("0"))
             for name, value in self.headers
         )
         found = [
             Reading(self, method, path, method in ("GET", "HEAD") and not has_body)
-            for method, path in product(dict.fromkeys(methods), dict.fromkeys(ways))
+            for method, path in product(self.methods, dict.fromkeys(ways))
         ]
         if len(found) > MAX_READINGS:
             raise ValueError("it can be read in too many ways")

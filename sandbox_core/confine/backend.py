@@ -10,6 +10,19 @@ from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.verdicts import Question, Verdict
 from sandbox_core.policy.decision import PinfoldError
 
+# Two of `Sandbox.limits`, which also explain a command's failure.
+NO_DATAGRAM_SOCKETS = (
+    "This kernel has no Landlock right for Unix sockets, so the broker connects them, and commands "
+    "can make no datagram Unix socket. Linux 7.1 has the right. "
+    "sandbox.network.allowAllUnixSockets lifts the limit, but opens all of the host's sockets."
+)
+NO_UNIX_SOCKETS = (
+    "This kernel has no Landlock right for Unix sockets and the broker is off, so commands can "
+    "make none: allowUnixSockets has no effect, and tsx, ssh-agent, Chromium and Python's "
+    "multiprocessing managers fail. `pinfold doctor` says why the broker is off. "
+    "sandbox.network.allowAllUnixSockets lifts the limit, but opens all of the host's sockets."
+)
+
 
 class Unavailable(PinfoldError):
     """The sandbox cannot start on this machine. The message holds the cause and the fix."""

@@ -31,6 +31,7 @@ class Question:
     enter              a process is about to make it its folder
     vacate             it could not be removed, since it is not empty
     displace           it is a socket of the host's, or the lock of `other`, and is to be refused
+    connect            it is a socket of the host's that is not listed, and is to be refused
     dismantle          `git worktree remove`, given `other`, is about to begin with it
     remount            the copy is not mounted there
     """

@@ -4,11 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.egress.kernel import one_by_one
 from tests.support.live import eventually
 from tests.support.remote import program
-
-pytestmark = one_by_one
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.egress.kernel import one_by_one
 from tests.support.live import Live
 from tests.support.remote_servers import Server, greet
 from tests.support.world import linux_only
@@ -32,7 +31,6 @@ def listen(world):
         yield start
 
 
-@one_by_one
 def test_only_the_listed_socket_of_the_host_answers(world, listen):
     for name in ("~/agent.sock", "~/other.sock", "in-project.sock"):
         listen(name)
@@ -45,7 +43,6 @@ def test_only_the_listed_socket_of_the_host_answers(world, listen):
         live.fails("python ask.py ~/agent.sock")
 
 
-@one_by_one
 def test_a_listed_socket_may_appear_later_and_be_made_again(world, listen):
     world.sandbox(network={"allowUnixSockets": ["~/agent.sock"]})
     with Live(world) as live:
@@ -56,7 +53,6 @@ def test_a_listed_socket_may_appear_later_and_be_made_again(world, listen):
             world.path("~/agent.sock").unlink()
 
 
-@one_by_one
 def test_a_listed_folder_opens_the_sockets_in_it(world, listen):
     world.path("~/run").mkdir()
     listen("~/run/db.sock")
@@ -64,7 +60,6 @@ def test_a_listed_folder_opens_the_sockets_in_it(world, listen):
     assert world.run("python ask.py ~/run/db.sock").stdout == "answers\n"
 
 
-@one_by_one
 def test_a_socket_made_by_one_command_serves_the_next(world, listen):
     server = "s = socket.socket(socket.AF_UNIX); s.bind('own.sock'); s.listen()"
     answer = "os.fork() or s.accept()[0].send(b'own')"

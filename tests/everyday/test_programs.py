@@ -5,7 +5,6 @@ import stat
 
 import pytest
 
-from tests.egress.kernel import one_by_one
 from tests.support.remote import program
 from tests.support.world import linux_only
 
@@ -25,7 +24,6 @@ BROWSER = (
 )
 
 
-@one_by_one
 def test_multiprocessing_works(world):
     world.write("pools.py", POOLS)
     assert world.run("python pools.py").stdout == "[42]\n"
@@ -36,7 +34,6 @@ def test_a_program_can_open_a_pseudo_terminal(world):
     assert done.stdout.startswith(("/dev/pts/", "/dev/ttys")), done.stdout
 
 
-@one_by_one
 def test_headless_chromium_shows_a_local_page_that_calls_an_allowed_host(net, world):
     program("chromium")
     net.web(lambda request: f"document.write('from ' + '{request.host}')")

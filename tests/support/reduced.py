@@ -31,9 +31,9 @@ _LANDLOCK_CREATE_RULESET = 444
 STORE = "/nix/store/0000-system"
 
 
-def refusing(number, errno, flag=None):
-    """A system call fails, always or when its first argument has `flag`."""
-    flagged = [(0x20, 0, 0, 16), (0x45, 0, 1, flag)] if flag else []
+def refusing(number, errno, flag=None, argument=0):
+    """A system call fails, always or when that argument has `flag`."""
+    flagged = [(0x20, 0, 0, 16 + 8 * argument), (0x45, 0, 1, flag)] if flag else []
     steps = [(0x20, 0, 0, 0), (0x15, 0, len(flagged) + 1, number), *flagged]
     steps += [(6, 0, 0, 0x50000 | errno), (6, 0, 0, 0x7FFF0000)]
     return [sys.executable, "-Ic", _FILTERED.format(steps=steps)]
@@ -122,6 +122,9 @@ MODES = {
     "systemd-resolved": _systemd_resolved,
     "linked-home": _linked_home,
 }
+_SECCOMP = {"x86_64": 317, "aarch64": 277}.get(os.uname().machine, 0)
+# Its Landlock lacks the right for Unix sockets, and its seccomp WAIT_KILLABLE_RECV.
+LINUX_5_15 = [*MODES["old-landlock"], *refusing(_SECCOMP, 22, flag=32, argument=1)]
 NO_OVERLAYS = refusing(430, 19)  # fsopen gives ENODEV, as for a file system that is not there
 NO_NAMESPACES = prepared("echo 0 >/proc/sys/user/max_user_namespaces", then=())
 

@@ -14,6 +14,7 @@ Table = dict[str, tuple[int, int | None]]
 OTHERS: Table = {
     "ioctl": (16, 29),
     "socket": (41, 198),
+    "connect": (42, 203),
     "socketpair": (53, 199),
     "clone": (56, 220),
     "unshare": (272, 97),

@@ -1,4 +1,4 @@
-"""Why the sandbox did not start on this machine, and the narrowest fix."""
+"""Why the sandbox, or a part of it, does not work on this machine, and the narrowest fix."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
+from sandbox_core.confine.linux import landlock, seccomp
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.programs import system_program
 
@@ -38,6 +40,10 @@ this machine does not let it make user namespaces, or mount in them.
   In a container, the seccomp and AppArmor profiles must allow both. No capability is needed.
   With Docker, give it profiles that do, or else, at some cost to the container's own isolation:
   --security-opt seccomp=unconfined --security-opt apparmor=unconfined"""
+_INTERRUPTIBLE = (
+    "Before Linux 5.19, a signal can interrupt a write that the broker is making. Rarely, a "
+    "program that handles signals then gets an error for a write that was made."
+)
 # AppArmor lets the namespace be made, and refuses the first privileged step inside it.
 _REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
 _REFUSED = re.compile(r"namespace|Permission denied|not permitted")
@@ -103,9 +109,21 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
     return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."
 
 
+def kernel_limits(brokered: bool) -> list[str]:
+    """What an older kernel costs."""
+    found = []
+    if not landlock.guards_sockets():
+        found.append(NO_DATAGRAM_SOCKETS if brokered else NO_UNIX_SOCKETS)
+    if brokered and not seccomp.waits_killably():
+        found.append(_INTERRUPTIBLE)
+    return found
+
+
 def no_broker(error: OSError) -> str:
     if error.errno == errno.EBUSY:
         return "another program already receives this process's seccomp notifications"
     if error.errno == errno.EINVAL:
-        return "this kernel is older than 5.19"
+        return "this kernel is older than 5.14"
+    if error.errno == errno.EACCES:
+        return "it may not inspect commands, as when kernel.yama.ptrace_scope is 3"
     return f"this system refuses seccomp notification ({error.strerror})"

@@ -38,6 +38,7 @@ _NOTIFY: Step = (_RETURN, 0, 0, 0x7FC00000)
 
 
 def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
+    """`unix_sockets` opens all that Landlock does. Otherwise the broker connects them, if any."""
     architecture = MACHINES[machine][0]
     # Only families that the network namespace confines: vsock, for one, reaches the hypervisor.
     families = (_AF_INET, _AF_INET6, _AF_NETLINK, *([_AF_UNIX] if unix_sockets else []))
@@ -50,9 +51,13 @@ def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
         "ioctl": [_load(_SECOND_ARGUMENT), *_among((_TIOCSTI, _TIOCLINUX), _fail(), _ALLOW)],
         "socket": [_load(_FIRST_ARGUMENT), *_among(families, _ALLOW, _fail())],
     }
-    if not unix_sockets:  # one end of a datagram pair can still send to any path
-        connected = _among((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _fail())
-        checks["socketpair"] = [_load(_SECOND_ARGUMENT), (_AND, 0, 0, 0xF), *connected]
+    if not unix_sockets:  # a datagram socket, even one of a pair, can send to any path
+        kinds = _among((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _fail())
+        connected = checks["socketpair"] = [_load(_SECOND_ARGUMENT), (_AND, 0, 0, 0xF), *kinds]
+        if brokered:
+            if_unix = [_load(_FIRST_ARGUMENT), (_IF_EQUAL, 0, len(connected), _AF_UNIX)]
+            checks["socket"] = [*if_unix, *connected, *checks["socket"]]
+            checks["connect"] = [_NOTIFY]
     steps = [_load(_ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _fail(errno.ENOSYS)]
     unknown = FIRST_UNKNOWN if brokered else _X32
     steps += [_load(_NUMBER), (_IF_AT_LEAST, 0, 1, unknown), _fail(errno.ENOSYS)]
@@ -68,10 +73,23 @@ def install(code: bytes) -> None:
 
 
 def install_with_listener(code: bytes) -> int:
-    """Once the broker has taken a call, only a fatal signal ends the wait: none is made twice."""
     buffer = ctypes.create_string_buffer(code)
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    return syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
+    try:
+        return syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
+    except OSError as error:
+        if error.errno != errno.EINVAL or waits_killably():
+            raise
+    return syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER, header)
+
+
+def waits_killably() -> bool:
+    """Whether only a fatal signal ends a call that the broker has taken, as from Linux 5.19."""
+    try:  # with no program, it fails either way, but the flags are checked first
+        syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, 0)
+    except OSError as error:
+        return error.errno != errno.EINVAL
+    return True
 
 
 def _for_the_broker(machine: str) -> dict[str, list[Step]]:

@@ -63,6 +63,9 @@ class WriteJudge:
         self.checked = CheckedWrites(workshop, store, self.held, self._made.__contains__)
 
     def __call__(self, question: Question, content: int = -1) -> Verdict:
+        if question.action == "connect":
+            self.refused.add(RefusedWrite(question.path, errno.EACCES))
+            return Verdict(FAIL, errno.EACCES)
         terms = self.terms
         known = set(terms.git.added_ways)
         try:

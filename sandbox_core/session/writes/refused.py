@@ -15,10 +15,17 @@ from sandbox_core.policy.decision import Decision
 
 MAX_KEPT = 200
 MAX_IN_A_FOLDER = 10  # so that a loop over one folder leaves room for the write that mattered
+# The C library tries these to look up a user or a host, or to log, and does without them.
+_INCIDENTAL_SOCKETS = re.compile(
+    r"/run/(systemd/(userdb|journal|resolve)|avahi-daemon|nslcd|samba)/|/var/lib/sss/pipes/"
+)
 
 
 class RefusedWrite(NamedTuple):
-    """With a `decision`, the judge has logged it and left a note. Otherwise a rule refused it."""
+    """With a `decision`, the judge has logged it and left a note. Otherwise a rule refused it.
+
+    EACCES marks a connection to a socket of the host's.
+    """
 
     path: str
     error: int  # 0 if the command saw none, as with a draft
@@ -26,7 +33,7 @@ class RefusedWrite(NamedTuple):
 
 
 def is_incidental(path: str) -> bool:
-    return bool(_incidental().search(path))
+    return bool(_incidental().search(path) or _INCIDENTAL_SOCKETS.match(path))
 
 
 @cache

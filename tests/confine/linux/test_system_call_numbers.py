@@ -86,3 +86,21 @@ def test_the_broker_gets_each_write_and_no_read(machine):
     for flags in (os.O_RDONLY, os.O_PATH | os.O_WRONLY):
         assert verdict(code, architecture, trapped["openat"], third=flags) == ALLOWED
     assert verdict(code, architecture, call_numbers.FIRST_UNKNOWN) == ENOSYS
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_broker_gets_connects_only_where_landlock_cannot_judge_them(machine):
+    from sandbox_core.confine.linux import call_numbers, seccomp
+
+    architecture = call_numbers.MACHINES[machine][0]
+    number = call_numbers.numbers(call_numbers.OTHERS, machine)
+    new, old = (seccomp.program(machine, landlock, brokered=True) for landlock in (True, False))
+    for name, arguments, on_new, on_old in (
+        ("connect", (), ALLOWED, NOTIFY),
+        ("socket", (1, 1 | os.O_CLOEXEC), ALLOWED, ALLOWED), ("socket", (1, 5), ALLOWED, ALLOWED),
+        ("socket", (1, 2), ALLOWED, EPERM), ("socket", (1, 3), ALLOWED, EPERM),
+        ("socketpair", (1, 2), ALLOWED, EPERM), ("socket", (2, 2), ALLOWED, ALLOWED),
+        ("socket", (40, 1), EPERM, EPERM),
+    ):  # fmt: skip
+        assert verdict(new, architecture, number[name], *arguments) == on_new, (name, arguments)
+        assert verdict(old, architecture, number[name], *arguments) == on_old, (name, arguments)

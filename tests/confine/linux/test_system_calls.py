@@ -15,13 +15,6 @@ from tests.support.world import linux_only
 pytestmark = linux_only
 
 
-def needs_socket_right():
-    from sandbox_core.confine.linux.landlock import guards_sockets
-
-    if not guards_sockets():
-        pytest.skip("this kernel's Landlock has no right for Unix sockets")
-
-
 def errno_of(name, *arguments):
     number = HERE[name]
     call = f"c.CDLL(None, use_errno=True).syscall({number}, *map(c.c_long, {arguments}))"
@@ -58,8 +51,9 @@ def listener(path):
     return closing(socket.create_server(str(path), family=socket.AF_UNIX))
 
 
-def test_a_socket_made_by_one_command_serves_the_next(world):
-    needs_socket_right()
+@pytest.mark.parametrize("mode", ["native", "no-landlock"])
+def test_a_socket_made_by_one_command_serves_the_next(world, mode):
+    reduce(world, mode)
     serve = "import socket as s, time; k = s.create_server('own', family=s.AF_UNIX); time.sleep(60)"
     world.sandbox()  # a .claude that appeared while the job runs would be taken away
     with Live(world) as live, listener(world.path("host")):
@@ -71,8 +65,9 @@ def test_a_socket_made_by_one_command_serves_the_next(world):
         live.fails(f"mv host moved && {connect('moved')}")
 
 
-def test_host_sockets_open_one_by_one(world):
-    needs_socket_right()
+@pytest.mark.parametrize("mode", ["native", "no-landlock"])
+def test_host_sockets_open_one_by_one(world, mode):
+    reduce(world, mode)
     agent, other, inner = (world.path(name) for name in ("~/agent", "~/other", "~/run/inner"))
     with Live(world) as live, listener(other), listener(inner):
         with listener(agent):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,11 +21,17 @@ from sandbox_core.confine.linux.syscalls import (
 )
 
 PATH_MAX = 4096
+AF_UNIX = (1).to_bytes(2, sys.byteorder)
+_MAX_ADDRESS = 128
 _USUAL_PATH = 256
 _KEPT_OPEN = 64
 _USUAL = (CAP_SYS_PTRACE,)  # which opens no file that a command could not, outside /proc
 _KEPT = (*_USUAL, CAP_SYS_CHROOT, CAP_SYS_ADMIN)
 _FOLDER = os.O_PATH | os.O_DIRECTORY
+
+
+class WouldBlock(Exception):
+    """A FIFO has no reader, a lease is being broken or a server is busy. It is tried again."""
 
 
 def failure(number: int) -> OSError:
@@ -96,6 +103,15 @@ class Caller:
         if not ended:
             raise failure(errno.ENAMETOOLONG if len(data) == PATH_MAX else errno.EFAULT)
         return data.decode("utf-8", "surrogateescape")
+
+    def socket_address(self, address: int, length: int) -> tuple[bytes, str]:
+        """The one copy of it, and the path in it if it has one."""
+        if not 0 <= length <= _MAX_ADDRESS:
+            raise failure(errno.EINVAL)
+        name = self.memory(address, length) if length else b""
+        if len(name) < length:
+            raise failure(errno.EFAULT)
+        return name, os.fsdecode(name[2:].partition(b"\0")[0]) if name[:2] == AF_UNIX else ""
 
     def folder(self, fd: int) -> int:
         """Where a relative path starts."""

@@ -22,6 +22,12 @@ _BLANK = bytes(_NOTIFICATION.size)
 Notification = tuple[int, ...]
 
 
+def try_adding(fd: int) -> None:
+    """Raises EINVAL before Linux 5.14, which cannot add a descriptor and answer in one step."""
+    with suppress(FileNotFoundError):  # there is no such call
+        fcntl.ioctl(fd, _ADD_FD, _ADDITION.pack(0, _ADD_AND_SEND, fd, 0, 0))
+
+
 class Listener:
     """`view` is the command's mount namespace. An answer to a caller that has died is dropped."""
 
@@ -44,11 +50,13 @@ class Listener:
             return False
         return True
 
-    def answer(self, call: int, value: int = 0, error: int = 0, flags: int = 0) -> None:
-        try:  # noqa: SIM105  `suppress` would cost each call a microsecond
+    def answer(self, call: int, value: int = 0, error: int = 0, flags: int = 0) -> bool:
+        """Whether the caller still waited for it."""
+        try:
             fcntl.ioctl(self.fd, _SEND, _RESPONSE.pack(call, value, -error, flags))
         except FileNotFoundError:
-            pass
+            return False
+        return True
 
     def let_through(self, call: int) -> None:
         """The kernel reads the arguments again, so this is only for calls that need no check."""
@@ -60,14 +68,19 @@ class Listener:
         `at_once` saves two context switches, but the caller then runs while `fd` is still open
         here, which would make a program that it has just written fail with ETXTBSY.
         """
-        how = _ADD_AND_SEND if at_once else 0
-        request = bytearray(_ADDITION.pack(call, how, fd, 0, flags & os.O_CLOEXEC))
         try:
-            number = fcntl.ioctl(self.fd, _ADD_FD, request)
+            number = self.add(call, fd, flags, at_once)
         finally:
             os.close(fd)
         if not at_once:
             self.answer(call, number)
+
+    def add(self, call: int, fd: int, flags: int, at_once: bool) -> int:
+        """The number that the caller's copy of `fd` has. `at_once` makes that the call's result."""
+        how = _ADD_AND_SEND if at_once else 0
+        request = bytearray(_ADDITION.pack(call, how, fd, 0, flags & os.O_CLOEXEC))
+        number: int = fcntl.ioctl(self.fd, _ADD_FD, request)
+        return number
 
     def close(self) -> None:
         os.close(self.fd)

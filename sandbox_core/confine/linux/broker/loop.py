@@ -13,9 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
-from sandbox_core.confine.linux.broker.caller import Caller, enter, failure, signed
-from sandbox_core.confine.linux.broker.listener import Listener, Notification
-from sandbox_core.confine.linux.broker.operations import Opened, Operations, WouldBlock
+from sandbox_core.confine.linux.broker.caller import Caller, WouldBlock, enter, failure, signed
+from sandbox_core.confine.linux.broker.interruptions import InterruptibleCaller
+from sandbox_core.confine.linux.broker.listener import Listener, Notification, try_adding
+from sandbox_core.confine.linux.broker.operations import Opened, Operations
 from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
 from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.verdicts import FAIL, GO, Question, Verdict
@@ -54,6 +55,7 @@ def _handlers(do: Operations) -> dict[str, Handler]:
         "renameat": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], 0),
         "renameat2": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], c[7]),
         "bind": lambda c: do.bind(signed(c[3]), c[4], signed(c[5])),
+        "connect": lambda c: do.connect(signed(c[3]), c[4], signed(c[5])),
         "chdir": lambda c: do.enter(c[3]),
     }
 
@@ -66,10 +68,21 @@ def try_out(proc: int) -> int:
         caller.thread = os.getpid()
         caller.descriptor(proc)
         caller.memory(id(caller), 1)
-        seccomp.install_with_listener(seccomp.program(os.uname().machine, True, brokered=True))
+        if _yama_forbids_inspection(proc):  # which does not stop a process from inspecting itself
+            return errno.EACCES
+        code = seccomp.program(os.uname().machine, True, brokered=True)
+        try_adding(seccomp.install_with_listener(code))
     except OSError as error:
         return error.errno or errno.ENOSYS
     return 0
+
+
+def _yama_forbids_inspection(proc: int) -> bool:
+    try:
+        setting = os.open("sys/kernel/yama/ptrace_scope", os.O_RDONLY, dir_fd=proc)
+    except (FileNotFoundError, PermissionError):
+        return False
+    return os.read(setting, 1) == b"3"
 
 
 class Broker:
@@ -87,10 +100,11 @@ class Broker:
         turn: int,
     ) -> None:
         self._control, self._judge, self._arrivals, self._turn = control, judge, arrivals, turn
-        self._caller = Caller(proc)
+        self._interruptible = None if seccomp.waits_killably() else InterruptibleCaller(proc)
+        self._caller = self._interruptible or Caller(proc)
         self._do = Operations(self._caller, self._ask)
         self._recorder = self._do.recorder
-        numbers = call_numbers.numbers(call_numbers.TRAPPED, os.uname().machine)
+        numbers = call_numbers.HERE
         self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
         self._chdir = numbers["chdir"]
         self._listeners: dict[int, Listener] = {}
@@ -172,11 +186,15 @@ class Broker:
             self._blocked = [each for each in self._blocked if each[0] is not listener]
             for each in [each for each in self._received if each[0] is listener]:
                 self._received.remove(each)
+            if self._interruptible:
+                self._interruptible.forget(listener)
             self._recorder.release(listener.call)
             self._listeners.pop(fd).close()
 
     def _carry_out(self, listener: Listener, call: Notification) -> None:
         self._caller.thread, self._recorder.call = call[1], listener.call
+        if self._interruptible and not self._interruptible.begin(listener, call):
+            return
         if listener.view_number != self._inside:
             enter(listener.view)
             self._inside = listener.view_number
@@ -199,13 +217,15 @@ class Broker:
     def _answer(
         self, listener: Listener, call: Notification, opened: Opened | None, error: int
     ) -> None:
-        if opened:
+        if call[2] == self._chdir:
+            listener.let_through(call[0])
+        elif self._interruptible:
+            self._interruptible.deliver(opened, error)
+        elif opened:
             try:
                 listener.give(call[0], *opened)
             except OSError as refusal:  # the caller has no free number, or has died
                 listener.answer(call[0], error=refusal.errno or errno.EIO)
-        elif call[2] == self._chdir:
-            listener.let_through(call[0])
         else:
             listener.answer(call[0], error=error)
 

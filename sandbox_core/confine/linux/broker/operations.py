@@ -6,14 +6,20 @@ import errno
 import fcntl
 import os
 import stat
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from sandbox_core.confine.journal import REMOVE, WRITE, pour
 from sandbox_core.confine.linux import rlimits, syscalls
 from sandbox_core.confine.linux.broker import resolving
-from sandbox_core.confine.linux.broker.caller import Caller, failure, unprivileged
+from sandbox_core.confine.linux.broker.caller import (
+    AF_UNIX,
+    Caller,
+    WouldBlock,
+    failure,
+    unprivileged,
+)
+from sandbox_core.confine.linux.broker.connections import Connections
 from sandbox_core.confine.linux.broker.drafts import Drafts
 from sandbox_core.confine.linux.broker.host_sockets import HostSockets
 from sandbox_core.confine.linux.broker.recorder import Recorder
@@ -34,15 +40,9 @@ from sandbox_core.confine.verdicts import COPY, DONE, DRAFT, GO, MOVE, Question,
 Opened = tuple[int, int, bool]  # a descriptor, the flags that were asked for, and `at_once`
 
 _TTY = os.makedev(5, 0)
-_AF_UNIX = (1).to_bytes(2, sys.byteorder)
-_MAX_ADDRESS = 128
 _CHANGES = os.O_ACCMODE | os.O_TRUNC
 _REMOUNTS = 8  # the user's editor may replace a file again while its copy is being mounted
 _DOTS = (".", "..")  # the kernel refuses to make, remove or rename these
-
-
-class WouldBlock(Exception):
-    """A FIFO has no reader yet, or a lease is being broken. The call is tried again."""
 
 
 class Operations:
@@ -54,6 +54,7 @@ class Operations:
         self.recorder = Recorder()
         self._caller, self._ask = caller, ask
         self._sockets, self._worktrees = HostSockets(caller, ask), WorktreeRemoval(caller, ask)
+        self.connect = Connections(caller, self._sockets).connect
 
     def open(self, start: int, address: int, flags: int, mode: int) -> Opened:
         caller, text = self._caller, self._caller.text(address)
@@ -207,10 +208,7 @@ class Operations:
         """Any socket's: the address could become a path once it had been read."""
         caller = self._caller
         socket = caller.descriptor(fd)
-        if not 0 <= length <= _MAX_ADDRESS:
-            raise failure(errno.EINVAL)
-        name = caller.memory(address, length) if length else b""
-        text = os.fsdecode(name[2:].partition(b"\0")[0]) if name[:2] == _AF_UNIX else ""
+        name, text = caller.socket_address(address, length)
         if text:
             entry = locate(caller, AT_FDCWD, text)
             if entry.kind():
@@ -220,7 +218,7 @@ class Operations:
             os.fchdir(caller.folder(AT_FDCWD))
             if not self._leads_to(entry, text):  # only then: getsockname(2) repeats the text
                 os.fchdir(entry.fd)
-                name = _AF_UNIX + os.fsencode(entry.name + entry.slash)
+                name = AF_UNIX + os.fsencode(entry.name + entry.slash)
         try:
             syscalls.call("bind", socket, name, len(name))
             if text:

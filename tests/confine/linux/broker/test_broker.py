@@ -126,8 +126,6 @@ def test_folders_deeper_than_a_path_can_name(live):
 
 
 def test_a_socket_keeps_the_name_it_was_bound_to_and_gets_no_protected_one(live):
-    if live.run(f"{sys.executable} -c 'import socket; socket.socket(socket.AF_UNIX)'").status:
-        pytest.skip("this kernel cannot open Unix sockets one by one")
     assert python(
         live,
         """

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 from sandbox_core.fs.faults import raise_if_fault
 from sandbox_core.host.git_sources import as_counted, counted
@@ -12,7 +16,7 @@ from sandbox_core.host.programs import system_path, system_program
 from sandbox_core.policy.decision import PinfoldError, printable
 
 _INERT = {
-    "core.fsmonitor": "false",
+    "core.fsmonitor": "",  # before 2.36, `false` names a program
     "core.hooksPath": os.devnull,
     "core.alternateRefsCommand": "true",
     "safe.bareRepository": "explicit",
@@ -36,6 +40,7 @@ _FILTERING = frozenset(
     {"add", "checkout", "diff", "diff-files", "diff-index", "merge", "read-tree", "reset"}
     | {"restore", "stash", "status", "switch", "update-index", "worktree"}
 )
+_UNKNOWN_OPTION = 129
 
 
 class GitError(PinfoldError):
@@ -65,6 +70,7 @@ def git(
         settings |= dict.fromkeys(own_filter_keys(cwd, env), "")
     # Through the environment, since `-c` cannot spell a key that holds `=`.
     environment |= as_counted((*counted(environment), *settings.items()))
+    environment["GIT_CONFIG_PARAMETERS"] = _for_an_old_git(settings, cwd)
     try:
         result = subprocess.run(
             [program, *args],
@@ -87,7 +93,49 @@ def git(
 
 def own_filter_keys(cwd: str | os.PathLike[str], env: Mapping[str, str] | None) -> list[str]:
     """The filters in the repository's own configuration, which `git` here never runs."""
-    query = ["config", "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]
-    fields = os.fsdecode(git(query, cwd, env=env, check=False).stdout).split("\0")
+    query = ["-z", "--name-only", "--get-regexp", r"^filter\."]
+    done = git(["config", "--show-scope", *query], cwd, env=env, check=False)
+    if done.returncode == _UNKNOWN_OPTION:  # before 2.26
+        scopes = (["config", scope, "--includes", *query] for scope in ("--local", "--worktree"))
+        names = b"".join(git(each, cwd, env=env, check=False).stdout for each in scopes)
+        return list(dict.fromkeys(os.fsdecode(names).split("\0")[:-1]))
+    fields = os.fsdecode(done.stdout).split("\0")
     pairs = zip(fields[::2], fields[1::2], strict=False)
     return [key for scope, key in pairs if scope in ("local", "worktree")]
+
+
+@contextmanager
+def empty_repository(
+    workshop: Path, common_dir: str, object_format: str
+) -> Iterator[dict[str, str]]:
+    """The variables for a git with the objects of `common_dir`, and no configuration or hooks."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=workshop) as folder:
+        Path(folder, ".git/refs").mkdir(parents=True)
+        Path(folder, ".git/HEAD").write_text("ref: refs/heads/none\n")
+        if object_format == "sha256":
+            config = "[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
+            Path(folder, ".git/config").write_text(config)
+        yield {
+            "GIT_DIR": f"{folder}/.git",
+            "GIT_WORK_TREE": folder,
+            "GIT_OBJECT_DIRECTORY": f"{common_dir}/objects",  # a sparse index needs it
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "HOME": folder,  # these two do the same before 2.32
+            "XDG_CONFIG_HOME": folder,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+
+
+def _for_an_old_git(settings: Mapping[str, str], cwd: str | os.PathLike[str]) -> str:
+    """Before 2.31, git ignores GIT_CONFIG_COUNT, and knows only this form."""
+    if (odd := next((key for key in settings if "=" in key), None)) and _version() < (2, 31):
+        raise GitError(printable(f"git before 2.31 cannot be kept from running {odd} in {cwd}."))
+    entries = (f"{key}={value}" for key, value in settings.items() if "=" not in key)
+    return " ".join("'" + entry.replace("'", r"'\''") + "'" for entry in entries)
+
+
+@cache
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(rb"\d+", git(["version"], "/").stdout)[:2]))

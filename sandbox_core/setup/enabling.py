@@ -19,7 +19,7 @@ from sandbox_core.config.settings.reader import (
 )
 from sandbox_core.config.settings.record import Record, add_own_items, users_own
 from sandbox_core.config.settings.registry import Registry
-from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
+from sandbox_core.config.settings.tracking import IF_UNKNOWN, is_tracked, tracked_mark, why_unknown
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
@@ -213,6 +213,9 @@ def _spells(item: object, grant: Grant, place: Place) -> bool:
 def editing_local(place: Place) -> Iterator[Settings]:
     """`editing` for the local file, which is kept out of git."""
     file = place.local_settings
+    if cause := why_unknown(place, file):
+        doubt = printable(f"{file} may have come with the repository: {cause}.")
+        raise PinfoldError(f"{doubt}\n  {IF_UNKNOWN}\n  Or run: pinfold enable --user")
     if is_tracked(place, file):
         mark = str(tracked_mark(place, file))
         fix = f"git rm --cached {shlex.quote(file)}; rm {shlex.quote(mark)}"

@@ -22,7 +22,7 @@ from sandbox_core.config.settings.reader import (
 )
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.config.settings.schema import Finding, check
-from sandbox_core.config.settings.tracking import is_tracked, tracked_mark
+from sandbox_core.config.settings.tracking import IF_UNKNOWN, is_tracked, tracked_mark, why_unknown
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
@@ -224,8 +224,11 @@ def _line_of(data: bytes, finding: Finding) -> int | None:
 
 
 def _came_with_repository(place: Place, file: str) -> Problem:
+    if cause := why_unknown(place, file):
+        doubt = f"{file} counts as the repository's, since it may have come with it: {cause}."
+        return Problem(doubt, fix=IF_UNKNOWN)
     mark = shlex.quote(str(tracked_mark(place, file)))
     return Problem(
-        f"{file} counts as the repository's, since git tracks it, once did, or cannot say.",
+        f"{file} counts as the repository's, since git tracks it, or once did.",
         fix=f"To make it yours, check it, then run: git rm --cached {shlex.quote(file)}; rm {mark}",
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import struct
 from collections.abc import Collection, Iterator
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.host.git import git
+from sandbox_core.host.git import empty_repository, git
 
 MAX_BYTES = 256 << 20
 _SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # version 4 abbreviates its names
@@ -115,19 +114,5 @@ def may_hold(data: bytes, names: Collection[bytes]) -> bool:
 @contextmanager
 def _bench(repository: Repository, workshop: Path) -> Iterator[dict[str, str]]:
     """The variables for a git with no configuration or hooks, and so nothing that it could run."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(dir=workshop) as bench:
-        Path(bench, ".git/refs").mkdir(parents=True)
-        Path(bench, ".git/HEAD").write_text("ref: refs/heads/none\n")
-        if repository.object_format == "sha256":
-            config = "[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
-            Path(bench, ".git/config").write_text(config)
-        yield {
-            "GIT_DIR": f"{bench}/.git",
-            "GIT_WORK_TREE": bench,
-            "GIT_OBJECT_DIRECTORY": f"{repository.common_dir}/objects",  # a sparse index needs it
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_LITERAL_PATHSPECS": "1",
-        }
+    with empty_repository(workshop, repository.common_dir, repository.object_format) as env:
+        yield env | {"GIT_LITERAL_PATHSPECS": "1"}

@@ -17,6 +17,7 @@ from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.explain.masked_secrets import about_secrets
 from sandbox_core.session.explain.safe_fixes import gnupg_fix, gnupg_home, login_files, login_fix
+from sandbox_core.session.explain.shut_sockets import about_shut_sockets
 from sandbox_core.session.session import Session
 
 _MAX_VARIABLES = 3
@@ -64,6 +65,7 @@ def hints(session: Session, command: str, output: str, status: int) -> list[str]
         if any(session.environ.get(each) or _is_there(each) for each in service.present)
     )
     found += about_secrets(session, output)
+    found += about_shut_sockets(session, said)
     if "filter 'lfs' failed" in said:
         found += _about_lfs(session)
     if shows(_GPG_AGENT):

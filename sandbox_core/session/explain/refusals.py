@@ -45,6 +45,9 @@ def refusals_of(session: Session, writes: Iterable[RefusedWrite]) -> Iterator[De
     if ruled := [write for write in writes if not write.decision]:
         files = session.policy().files.for_commands()
         for path, error, _ in dict.fromkeys((*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])):
+            if error == errno.EACCES:
+                yield from filter(None, [_of_socket(session, path)])
+                continue
             # gpg tries to lock its folder, and does without if it has its agent.
             is_lock = path.startswith(f"{gnupg_home(session)}/.#lk") and not gnupg_fix(session)
             if not is_lock and (found := _of_write(session, files, errno.errorcode[error], path)):

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Mapping, Sequence
 
 from sandbox_core.confine.backend import UNBOUNDED, Bounds, Judge, Unavailable
-from sandbox_core.confine.linux import call_numbers, diagnosis, landlock, rlimits
+from sandbox_core.confine.linux import call_numbers, diagnosis, rlimits
 from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
@@ -144,13 +144,7 @@ class BubblewrapSandbox:
         return self._namespaces.busy()
 
     def limits(self) -> list[str]:
-        found = []
-        if not landlock.guards_sockets():
-            found.append(
-                "This kernel has no Landlock right for Unix sockets, so commands can make none: "
-                "allowUnixSockets has no effect, and Python's multiprocessing managers and "
-                "Chromium may fail. allowAllUnixSockets opens all of them, the host's too."
-            )
+        found = diagnosis.kernel_limits(brokered=self._broker is not None)
         if not rlimits.caps_processes():
             found.append(
                 "For root, and before Linux 5.14, the kernel does not hold commands to "

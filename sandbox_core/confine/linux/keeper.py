@@ -7,7 +7,6 @@ The keeper never joins the process namespace: no command can see it.
 from __future__ import annotations
 
 import _socket
-import errno
 import fcntl
 import os
 import resource
@@ -15,7 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
-from sandbox_core.confine.linux.broker.loop import Broker, try_out
+from sandbox_core.confine.linux.broker.loop import Broker
+from sandbox_core.confine.linux.broker.trial import try_out
 from sandbox_core.confine.linux.overlays import Overlays
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
@@ -123,10 +123,7 @@ class Keeper:
 
     def broker(self, turn: str) -> list[int]:
         """Before any runner. If this machine allows none, the OSError names "seccomp"."""
-        if (pid := os.fork()) == 0:
-            os._exit(try_out(self._proc))
-        if error := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
-            raise OSError(error if error > 0 else errno.ENOSYS, os.strerror(abs(error)), "seccomp")
+        try_out(self._proc)
         syscalls.setns(self._host)
         lock = os.open(turn, os.O_RDONLY)
         control, judge, arrivals = (_socket.socketpair() for _ in range(3))

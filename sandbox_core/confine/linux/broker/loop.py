@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
+from sandbox_core.confine.linux import call_numbers, channel, seccomp
 from sandbox_core.confine.linux.broker.caller import Caller, WouldBlock, enter, failure, signed
 from sandbox_core.confine.linux.broker.interruptions import InterruptibleCaller
-from sandbox_core.confine.linux.broker.listener import Listener, Notification, try_adding
+from sandbox_core.confine.linux.broker.listener import Listener, Notification
 from sandbox_core.confine.linux.broker.operations import Opened, Operations
 from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
 from sandbox_core.confine.screen import Screen
@@ -58,31 +58,6 @@ def _handlers(do: Operations) -> dict[str, Handler]:
         "connect": lambda c: do.connect(signed(c[3]), c[4], signed(c[5])),
         "chdir": lambda c: do.enter(c[3]),
     }
-
-
-def try_out(proc: int) -> int:
-    """In a process that is then thrown away: the error that rules out a broker here, or 0."""
-    try:
-        syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
-        caller = Caller(proc)
-        caller.thread = os.getpid()
-        caller.descriptor(proc)
-        caller.memory(id(caller), 1)
-        if _yama_forbids_inspection(proc):  # which does not stop a process from inspecting itself
-            return errno.EACCES
-        code = seccomp.program(os.uname().machine, True, brokered=True)
-        try_adding(seccomp.install_with_listener(code))
-    except OSError as error:
-        return error.errno or errno.ENOSYS
-    return 0
-
-
-def _yama_forbids_inspection(proc: int) -> bool:
-    try:
-        setting = os.open("sys/kernel/yama/ptrace_scope", os.O_RDONLY, dir_fd=proc)
-    except (FileNotFoundError, PermissionError):
-        return False
-    return os.read(setting, 1) == b"3"
 
 
 class Broker:

@@ -47,6 +47,16 @@ def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
     return sandbox
 
 
+def why_no_broker(policy: Policy, sandboxed: bool) -> str:
+    """Empty if commands have one. It starts no sandbox. `sandboxed` says that this is a command."""
+    cause = "it needs Linux"
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux.diagnosis import foresee_broker
+
+        cause = foresee_broker(sandboxed) if policy.broker else "pinfold.broker is false"
+    return cause
+
+
 def process_table(address: Any) -> ProcessTable | None:
     """Another process's sandbox, by `ProcessTable.address`. None if it is not on this machine."""
     if sys.platform == "linux":

@@ -10,7 +10,7 @@ from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
 from sandbox_core.config.settings.reader import SettingsError
-from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.confine.platforms import REMAPS, why_no_broker
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
@@ -28,10 +28,11 @@ VERSION = 1
 
 class Status:
     def __init__(self, place: Place, settings: Policy) -> None:
+        self.why_no_broker = why_no_broker(settings, sandboxed=MARK in os.environ)
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
         self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
         self.quarantined = quarantine.listed(place)
-        self.why_no_undo = why_unavailable(settings)
+        self.why_no_undo = why_unavailable(settings, self.why_no_broker)
         self.mentionable: list[Row] = []
         if settings.enabled:
             with logged(SettingsError):  # broken since it was loaded
@@ -54,6 +55,7 @@ class Status:
             "autoAllow": policy.auto_allow,
             "allowUnsandboxed": policy.allow_unsandboxed,
             "failIfUnavailable": policy.fail_if_unavailable,
+            "broker": {"available": not self.why_no_broker, "why": self.why_no_broker or None},
             "undo": {"available": not self.why_no_undo, "why": self.why_no_undo or None},
             "warnings": [*self.warnings()],
             "rules": [*map(_row, rows(policy))],

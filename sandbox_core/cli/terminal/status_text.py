@@ -84,6 +84,8 @@ class StatusText:
         prompts = "run without a prompt" if policy.auto_allow else "prompt as usual"
         leaving = "may ask to leave" if policy.allow_unsandboxed else "cannot ask to leave"
         yield "Commands", f"{prompts}, and {leaving} the sandbox"
+        if cause := self._status.why_no_broker:
+            yield "Broker", f"off: {cause}. Protected files are read-only, and no change is held"
         cause, kept = self._status.why_no_undo, policy.undo
         keeps = f"keeps {kept.days} days, and up to {kept.max_bytes >> 20} MB"
         yield "Undo", f"not available: {cause}" if cause else keeps

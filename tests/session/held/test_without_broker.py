@@ -1,6 +1,8 @@
 """With no broker, protected paths are read-only, and still nothing of the user's is moved."""
 
+import json
 import os
+import shlex
 import signal
 
 import pytest
@@ -9,7 +11,7 @@ from tests.repo.test_daily import out, quietly
 from tests.session.held.test_holding import JOB
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.reduced import reduce
-from tests.support.world import linux_only
+from tests.support.world import PINFOLD, linux_only
 
 pytestmark = linux_only
 
@@ -99,3 +101,20 @@ def test_doctor_says_what_is_off(world):
     assert "The broker is off, since" in said and (
         "pinfold.broker" in said or "another program" in said
     )
+
+
+def test_status_claims_no_broker_and_no_undo_outside_or_inside(world):
+    def claims():
+        world.run(f"{shlex.join(PINFOLD)} status --json >inside")
+        texts = world.pinfold("status", "--json").stdout, world.path("inside").read_text()
+        reports = map(json.loads, texts)
+        return {report[name]["available"] for report in reports for name in ("broker", "undo")}
+
+    assert claims() == {False}
+    said = world.pinfold("status").stdout
+    assert "no change is held" in said and "not available: it needs the broker" in said
+    assert ("another program" if world.wrapper else "pinfold.broker is false") in said
+    world.wrapper = []
+    world.settings("user", {"pinfold": {"broker": True}})
+    assert claims() == {True}
+    assert "no change is held" not in world.pinfold("status").stdout

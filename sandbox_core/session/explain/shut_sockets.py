@@ -8,7 +8,7 @@ from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
 from sandbox_core.session.session import Session
 
 _REFUSED = ("operation not permitted", "eperm")
-_OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|\bunix|\.sock\b")
+_OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|connecting to /|\bunix|\.sock\b")
 _LINES_BEFORE = 4  # a traceback names the call above the error
 
 

@@ -191,10 +191,13 @@ def test_a_datagram_socket_is_refused_and_explained(old):
 
 
 def test_without_the_broker_they_stay_shut_and_that_is_said(world):
+    program("tmux")
     world.wrapper = [*MODES["no-landlock"], *MODES["listener-taken"]]
     command = script(world, "serve('own')")
     with Live(world) as live:
         said = live.ask("told", command)[0]
+        of_tmux = live.ask("told", "tmux ls")[0]
     assert "the broker is off, so commands can make none" in said
+    assert "commands can make none" in of_tmux
     assert not world.path("own").exists()
     assert Report(world).about("commands can make none", "note")

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 
 from sandbox_core.fs.faults import raise_if_fault
 from sandbox_core.fs.links import Route, link_target, resolve
-from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.remote_mounts import outage
-from sandbox_core.fs.stamps import Stamp
+from sandbox_core.fs.stamps import Stamp, in_doubt
 
 _UNREACHED = Stamp(stat.S_IFDIR, 0, 0)  # a mount that is down: enough to cover it
 _REFUSED = Stamp(0, 0, 0)  # its folder cannot be entered
@@ -21,10 +20,9 @@ class Lookup:
 
     def __init__(self) -> None:
         self.seen: dict[str, Stamp | None] = {}
-        self.examined: list[str] = []  # those of `seen` whose folder exists
+        self.examined: dict[str, Stamp | None] = {}  # those of `seen` whose folder exists
         self.closed: set[str] = set()
         self.faults: dict[str, str] = {}  # the mounts that are down, with the cause
-        self._observations = Observations()
         self._routes = {"": Route("/"), "/": Route("/")}
 
     def stamp(self, path: str) -> Stamp | None:
@@ -48,16 +46,18 @@ class Lookup:
     def changes(self) -> dict[str, Stamp] | None:
         """Look again. The new stamps, or None if some name may now lead elsewhere."""
         changed = {}
-        for (path,), old, new in self._observations.renew():
-            same_file = old and new and (old.kind, old.inode) == (new.kind, new.inode)
-            if not same_file or new.kind == stat.S_IFLNK:
+        for path in in_doubt(self.examined):
+            old, new = self.examined[path], _look(path)
+            if new == old:
+                continue
+            is_same_file = old and new and (old.kind, old.inode) == (new.kind, new.inode)
+            if not (new and is_same_file) or new.kind == stat.S_IFLNK:
                 return None
-            self.seen[path] = changed[path] = new
+            self.examined[path] = self.seen[path] = changed[path] = new
         return changed
 
     def _examine(self, path: str, folder: str) -> None:
-        self.examined.append(path)
-        found = self._observations.see(_look, path)
+        found = self.examined[path] = _look(path)
         if found is _REFUSED:
             self.closed.add(folder)
         else:

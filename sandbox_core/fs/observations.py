@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from sandbox_core.fs import disk
-from sandbox_core.fs.stamps import stamp
+from sandbox_core.fs.stamps import Stamp, in_doubt, stamp
 
 T = TypeVar("T")
 _UNSURE = object()  # equal to no later answer
@@ -21,7 +21,10 @@ _UNSURE = object()  # equal to no later answer
 class Observations:
     def __init__(self, *paths: str) -> None:
         self._seen: dict[tuple[Callable[..., object], tuple[Hashable, ...]], object] = {}
+        self._stamps: dict[str, object] = {}
         self._telling: set[str] = set()  # nothing can appear in these without a stamp changing
+        # Here a new stamp only calls for a look at the type, and at the names that were absent.
+        self._kinds: dict[str, tuple[Stamp, set[str]]] = {}
         for path in paths:
             self.add(path)
 
@@ -33,26 +36,55 @@ class Observations:
 
     def add(self, path: str) -> str:
         """Note the stamp of `path`. Call it before reading that."""
-        key = (stamp, (path, False))
-        if key in self._seen or path in self._telling:
-            return path
-        found = stamp(path)
-        if found or os.path.dirname(path) not in self._telling:
-            self._seen[key] = _UNSURE if found and found.is_recent() else found
-        if key not in self._seen or (found and found.kind == stat.S_IFDIR):
-            self._telling.add(path)
+        if path in self._kinds:
+            if self._kinds.pop(path)[0].kind == stat.S_IFDIR:
+                self._telling.add(path)
+        elif path not in self._stamps and path not in self._telling:
+            found = self._note(path)
+            if path not in self._stamps or (found and found.kind == stat.S_IFDIR):
+                self._telling.add(path)
         return path
+
+    def kind(self, path: str) -> int:
+        """Note only the type of `path`, and which folder it is. Work inside it is no change."""
+        if path in self._kinds:
+            return self._kinds[path][0].kind
+        if path in self._stamps or path in self._telling:
+            return disk.kind(path)
+        if found := self._note(path):
+            self._kinds[path] = found, set()
+        return found.kind if found else 0
 
     def changed(self) -> bool:
         """True as well when it is too early to tell."""
-        return any(look(*args) != seen for (look, args), seen in self._seen.items())
+        return any(look(*args) != seen for (look, args), seen in self._seen.items()) or any(
+            map(self._differs, in_doubt(self._stamps))
+        )
 
-    def renew(self) -> Iterator[tuple[tuple[Any, ...], Any, Any]]:
-        """Look again, and keep the new answers. Yields the arguments, and the old and the new."""
-        for (look, args), old in list(self._seen.items()):
-            if (new := look(*args)) != old:
-                self._seen[look, args] = new
-                yield args, old, new
+    def _note(self, path: str) -> Stamp | None:
+        """An absent name costs no look of its own, if its folder's stamp can stand for it."""
+        found, folder = stamp(path), os.path.dirname(path)
+        if not found and folder in self._kinds and self._kinds[folder][0].kind == stat.S_IFDIR:
+            self._kinds[folder][1].add(path)
+        elif found or folder not in self._telling:
+            self._stamps[path] = _settled(found)
+        return found
+
+    def _differs(self, path: str) -> bool:
+        found = stamp(path)
+        if path not in self._kinds:
+            return found != self._stamps[path]
+        first, absent = self._kinds[path]
+        if not found or found.kind != first.kind or any(map(disk.lexists, absent)):
+            return True
+        if found.kind == stat.S_IFDIR and found.inode != first.inode:
+            return True
+        self._stamps[path] = _settled(found)
+        return False
+
+
+def _settled(found: Stamp | None) -> object:
+    return _UNSURE if found and found.is_recent() else found
 
 
 def names_in(folder: str) -> tuple[str, ...]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbox_core.fs import disk
+from sandbox_core.fs.remote_mounts import any_remote, outage
 
 # File times move in ticks, so a second change within one tick can leave the same stamp.
 _TICK_NS = 20_000_000
@@ -37,6 +40,24 @@ class Stamp(NamedTuple):
 def stamp(path: str, follow: bool = False) -> Stamp | None:
     status = disk.status(path, follow=follow)
     return Stamp.of(status) if status else None
+
+
+def in_doubt(seen: Mapping[str, object]) -> list[str]:
+    """The paths that may no longer have these stamps. Each call asks about hundreds of them."""
+    doubted, some_are_remote = [], any_remote()
+    for path, old in seen.items():
+        try:
+            if some_are_remote and outage(path):
+                same = False
+            else:
+                now = os.lstat(path)
+                kind = stat.S_IFMT(now.st_mode)
+                same = old == (kind, now.st_ino, now.st_ctime_ns, now.st_mtime_ns, now.st_size)
+        except OSError as error:
+            same = old is None and error.errno == errno.ENOENT
+        if not same:
+            doubted.append(path)
+    return doubted
 
 
 def target_stamp(path: str) -> Stamp | None:

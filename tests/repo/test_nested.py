@@ -175,3 +175,28 @@ def test_git_lfs_pushes_its_objects_with_held_hooks(world):
         live.works("git add .gitattributes a.bin; git commit -qm a; git push -q origin main")
     assert out(world, "cat ~/remote.git/lfs/objects/*/*/*") == "large"
     assert not world.path(".git/hooks/pre-push").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "git -C n config core.hooksPath ../code",
+        "git config -f n/.git/config.worktree core.hooksPath ../code",
+        "rm -r n/.git/hooks; ln -s ../../code n/.git/hooks",
+        "ln -s ../../../code/pre-push n/.git/hooks/pre-push",
+        "git init -q -b main m; git -C m config core.hooksPath ../code; rm -r n/.git; mv m/.git n",
+        "git -C n worktree add -q ../w; git config -f n/.git/worktrees/w/config.worktree"
+        " core.hooksPath ../code",
+    ],
+)
+def test_what_the_user_changes_between_commits_binds_the_next_command(world, change):
+    world.write("code/pre-push", "theirs")
+    world.host("git clone -q . n; git -C n remote rm origin")
+    with Live(world) as live:
+        for _ in range(2):
+            live.works("git -C n commit -qm more --allow-empty; echo theirs >code/pre-push")
+        assert live.may("write", "code/pre-push")
+        world.host(change)
+        live.run("echo planted >code/pre-push")
+        assert not live.may("write", "code/pre-push")
+    assert world.path("code/pre-push").read_text() == "theirs\n"

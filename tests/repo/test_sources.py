@@ -152,3 +152,16 @@ def test_parameters_are_read_and_written_as_git_does(world):
     handed_down = {"GIT_CONFIG_PARAMETERS": world.call(show, env=env).stdout}
     alias = ("alias.x", "!printenv GIT_CONFIG_PARAMETERS")
     assert GitSources.of(handed_down, "/").entries == (*entries, ("a.e", "true"), alias)
+
+
+def test_ignore_rules_that_depend_on_the_branch_follow_a_switch(world):
+    world.write("a.key")
+    world.write("notes")
+    world.sandbox(filesystem={"denyRead": ["a.key"]})
+    world.write("~/on-topic", f"[core]\nexcludesFile = {world.write('~/ignore', 'notes')}\n")
+    world.host("git config --global includeIf.onbranch:topic.path ~/on-topic")
+    with Live(world) as live:
+        for _ in range(2):
+            assert "notes" in live.works("git status -s")
+        world.host("git switch -qc topic")
+        assert "notes" not in live.works("git status -s")

@@ -32,7 +32,9 @@ class Configuration:
         self.sources = sources
         self._parsed: list[Settings] = []
         self._over_the_limit: list[str] = []
+        self._values: list[tuple[str, list[str]]] = []  # by general key, in the files' order
         self.included: list[str] = []
+        self.depends_on_the_branch = False
         pending = list(files)
         for settings in given:
             pending += self._take(settings, "/")  # from there git includes no relative path
@@ -68,7 +70,7 @@ class Configuration:
         self._take(gitconfig.parse(data), folder)
 
     def values(self, *keys: str) -> list[str]:
-        return list(_values(self._parsed, keys))
+        return _values(self._values, keys)
 
     def programs(self, folder: str) -> list[str]:
         """The hook folders, hooks and monitors that git runs when it works in `folder`."""
@@ -100,7 +102,10 @@ class Configuration:
     def _take(self, settings: Settings, folder: str) -> list[str]:
         """Returns the files that it is the first to include."""
         self._parsed.append(settings)
-        names = _values([settings], ("include.path", "includeif.*.path"))
+        own = [(harmless.general(k), [*filter(None, values)]) for k, values in settings.items()]
+        self._values += own
+        self.depends_on_the_branch |= any(k.startswith("includeif.onbranch:") for k in settings)
+        names = _values(own, ("include.path", "includeif.*.path"))
         paths = dict.fromkeys(self.path(folder, name) for name in names)
         new = [path for path in paths if path not in self.included]
         self.included += new
@@ -123,8 +128,5 @@ def _programs_in(line: str) -> list[str]:
         return [line]
 
 
-def _values(parsed: Iterable[Settings], keys: tuple[str, ...]) -> Iterator[str]:
-    for settings in parsed:
-        for key, values in settings.items():
-            if harmless.general(key) in keys:
-                yield from filter(None, values)
+def _values(entries: list[tuple[str, list[str]]], keys: tuple[str, ...]) -> list[str]:
+    return [value for key, values in entries if key in keys for value in values]

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 
-from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs import nofollow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
@@ -107,12 +107,14 @@ class Survey:
     def _add_git_dir(self, git_dir: str) -> None:
         if git_dir in self.git_dirs:
             return
-        self.watch.add(git_dir)  # which then stands for all the names that it lacks
+        self.watch.kind(git_dir)  # its stamp then stands for all the names that it lacks
         files = [join(git_dir, name) for name in layout.CONFIGS]
         self.git_dirs[git_dir] = Configuration(files, self._sources, self.watch)
         for copy in filter(None, map(self._held.get, files)):
             with logged(OSError, GitError):  # it has just been accepted or rejected
                 self.git_dirs[git_dir].add(nofollow.read(self.watch.add(copy)).data, git_dir)
+        if self.users.depends_on_the_branch or self.git_dirs[git_dir].depends_on_the_branch:
+            self.watch.add(git_dir)  # with reftable, a switch leaves HEAD as it is
         self._pending += layout.inner_git_dirs(git_dir, self.watch)
         with logged(OSError):  # git cannot follow it either
             common = layout.pointed_at(join(git_dir, "commondir"), self.watch)
@@ -130,7 +132,7 @@ class Survey:
         return found
 
     def _add_dot_git(self, marker: str) -> None:
-        if disk.kind(self.watch.add(marker)) == stat.S_IFDIR:
+        if self.watch.kind(marker) == stat.S_IFDIR:
             # Even a half-made one: `git init` would keep its hooks.
             self._pending.append(marker)
             self.checkouts[os.path.dirname(marker)] = marker
@@ -149,7 +151,9 @@ class Survey:
     def _add_remote(self, path: str) -> None:
         route = layout.route(path, self.watch)
         self.ways.update(route.links)
-        if route.end and self._writable.ever(self.watch.add(route.end)):
+        if route.end:
+            self.watch.kind(route.end)
+        if route.end and self._writable.ever(route.end):
             self.ways.add(route.end)
             if layout.is_dot_git(route.end):
                 self._add_dot_git(route.end)

@@ -28,7 +28,7 @@ def may_be_git_dir(folder: str, watch: Observations) -> bool:
     """Errs towards yes."""
 
     def has(name: str) -> bool:
-        return bool(disk.kind(watch.add(join(folder, name))))
+        return bool(watch.kind(join(folder, name)))
 
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 

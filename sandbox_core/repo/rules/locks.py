@@ -38,7 +38,7 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
     tickets = {
         join(git_dir, name): why
         for git_dir in sorted(survey.git_dirs)
-        if is_recorded(place.folders, git_dir)
+        if _is_a_tickets(place, survey, git_dir)
         for name, why in _OF_A_WORKTREE.items()
     }
     for path, why in (*_shut(place, survey, writable, brokered), *tickets.items()):
@@ -49,6 +49,11 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
             if spelling and writable.ever(spelling):
                 shut = rule(Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG))
                 yield replace(shut, binds_absent=path not in tickets)
+
+
+def _is_a_tickets(place: Place, survey: Survey, git_dir: str) -> bool:
+    is_linked = os.path.basename(os.path.dirname(git_dir)) == "worktrees"
+    return is_linked and survey.watch.see(is_recorded, place.folders, git_dir)
 
 
 def _shut(
@@ -65,7 +70,7 @@ def _shut(
             (join(git_dir, "commondir"), _POINTER),
             *((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items() if is_linked),
         ]
-        yield from (each for each in usual if ruled or disk.kind(each[0]) == stat.S_IFLNK)
+        yield from (each for each in usual if survey.watch.kind(each[0]) == stat.S_IFLNK or ruled)
         yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
     for path in sorted(survey.pointers):
         ruled = not brokered or path == join(place.root, ".git")

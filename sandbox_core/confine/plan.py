@@ -28,6 +28,9 @@ class Plan:
     files: FileRules  # with the targets of links, and without what is for tools only
     # What exists and is named by a rule or below, for a backend that cannot match patterns.
     places: Mapping[str, Stamp] = field(default_factory=dict)
+    # Newer stamps for some of those. They are apart since /tmp's differs after each command.
+    restamped: Mapping[str, Stamp] = field(default_factory=dict)
+    hidden: frozenset[str] = frozenset()  # of the places, some that `files` is known to hide
     links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
 
     # These four need `platforms.REMAPS`, and are empty without it.
@@ -48,3 +51,6 @@ class Plan:
     local_binding: bool = False
     mach_lookup: tuple[str, ...] = ()
     weaker_network: bool = False
+
+    def stamp(self, path: str) -> Stamp | None:
+        return self.restamped.get(path) or self.places.get(path)

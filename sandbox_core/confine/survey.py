@@ -30,6 +30,7 @@ class Findings:
     places: dict[str, Stamp]
     links: frozenset[str]
     problems: tuple[Problem, ...]
+    restamped: Mapping[str, Stamp]  # as in `Plan`
 
 
 class Survey:
@@ -72,7 +73,7 @@ class Survey:
             self._findings = self._look(files, also, faults or {})
             self._watch()
         elif news := {p: stamp for p, stamp in changes.items() if p in self._findings.places}:
-            self._findings = replace(self._findings, places={**self._findings.places, **news})
+            self._findings = replace(self._findings, restamped={**self._findings.restamped, **news})
         self._inputs = inputs
         return self._findings
 
@@ -116,7 +117,7 @@ class Survey:
         folders = (rule.pattern.base for rule in shut)
         places.update((path, stamp) for path in folders if (stamp := lookup.stamp(path)))
         files = self._with(files, derived + shut)
-        return Findings(files, places, frozenset(links), tuple(problems))
+        return Findings(files, places, frozenset(links), tuple(problems), {})
 
     def _with(self, files: FileRules, derived: list[PathRule]) -> FileRules:
         """Keep the earlier object if it is equal: others remember their answers by it."""

@@ -131,6 +131,13 @@ class PathPattern:
         """The depth of the deepest match among `path` and its parents, if there is one."""
         if not inside(path, self.base):
             return None
+        if len(self.parts) == 2 and self.parts[0] == ANY_DEPTH != self.parts[1]:
+            # The usual shape, which is asked about each of thousands of hidden files.
+            match, names = name_regex(self.parts[1]).match, path.split("/")
+            for depth in range(len(names) - 1, depth_of(self.base), -1):
+                if names[depth] and match(names[depth]):
+                    return depth
+            return None
         done = len(self.parts)
         matches = (n for n, states in enumerate(self._walk(path)) if done in states)
         deepest = max(matches, default=None)

@@ -151,7 +151,7 @@ class GitGuard:
         view = self._viewer.view(picture, files, hidden, removed, masked, starting)
         self._redirect_watch.reset(view.redirects)
         tidying, self._tidying = self._tidying, False
-        return self._viewer.for_tidying(picture, files, hidden | removed) if tidying else view
+        return self._viewer.for_tidying(picture, files, hidden, removed) if tidying else view
 
     def settle(self, policy: Policy, *, ended: bool = True) -> list[str]:
         """Call it when a command has `ended`, and now and then while one runs. Returns notes."""

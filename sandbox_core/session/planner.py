@@ -15,6 +15,7 @@ from sandbox_core.confine.survey import Findings, Survey
 from sandbox_core.egress.masking.masking import Masking
 from sandbox_core.fs import disk
 from sandbox_core.fs.lookup import stamps
+from sandbox_core.fs.stamps import Stamp
 from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.host.place import Place
@@ -180,7 +181,7 @@ class Planner:
 
     def hidden(self, state: State) -> frozenset[str]:
         """The existing paths that a read denial names."""
-        return self._memo(_hidden, state.policy.files, state.findings.places.keys())
+        return self._memo(_hidden, state.policy.files, state.findings.places)
 
     def hidden_from_commands(self, state: State) -> frozenset[str]:
         return self._memo(_still_hidden, self.for_commands(state), self.hidden(state))
@@ -203,11 +204,13 @@ class Planner:
         policy, places = state.policy, state.findings.places
         hidden = self.hidden_from_commands(state)
         git = self.guard.prepare(policy, hidden, removed, state.masking.files, idle)
-        # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
         stand_ins = {**git.stand_ins, **shown, **state.masking.files} if REMAPS else {}
-        self.tools.follow(self.for_commands(state), self.hidden(state).union(stand_ins))
+        covered = self._memo(frozenset.union, self.hidden(state), stand_ins)
+        self.tools.follow(self.for_commands(state), covered)
         redirects = {**self.tools.redirects, **git.redirects}
-        remapped = stamps((*stand_ins, *redirects))
+        # Read afresh: the user's git or resolver may have replaced one, which drops its mount.
+        # The hidden files that git has stand-ins for are among the places, which are as fresh.
+        remapped = stamps((*shown, *state.masking.files, *redirects) if REMAPS else redirects)
         listed = (rule.pattern for rule in policy.network.allow)
         local_ports = (p.port for p in listed if p.port and not p.wild and is_loopback(p.host))
         # Only the proxy can judge single requests.
@@ -217,7 +220,9 @@ class Planner:
         plan = self._memo(
             Plan,
             files=self.for_commands(state),
-            places={**places, **remapped},
+            places=self._memo(_merged, places, remapped),
+            restamped={p: s for p, s in state.findings.restamped.items() if p not in remapped},
+            hidden=hidden,
             links=state.findings.links,
             stand_ins=stand_ins,
             redirects=redirects,
@@ -241,6 +246,10 @@ class Planner:
 
 def _joined(files: FileRules, *rules: tuple[PathRule, ...]) -> FileRules:
     return FileRules((rule for group in rules for rule in group), files.home, files.folding)
+
+
+def _merged(places: dict[str, Stamp], more: dict[str, Stamp]) -> dict[str, Stamp]:
+    return places | more
 
 
 def _hidden(files: FileRules, places: Iterable[str]) -> frozenset[str]:

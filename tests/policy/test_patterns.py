@@ -73,3 +73,12 @@ def test_a_folder_holds_only_whole_components():
 def test_what_cannot_be_matched_faithfully_is_refused(text):
     with pytest.raises(ValueError):
         PathPattern.parse("/r", text)
+
+
+@pytest.mark.parametrize("base", ["/", "/a"])
+def test_one_name_at_any_depth_matches_as_deep_as_a_longer_pattern_would(base):
+    dice = random.Random(1)
+    paths = ["/", *("/" + "/".join(dice.choices(NAMES[:6], k=n % 4 + 1)) for n in range(100))]
+    for part in PARTS:
+        short, longer = PathPattern(base, ("**", part)), PathPattern(base, ("**", "**", part))
+        assert [*map(short.depth, paths)] == [*map(longer.depth, paths)], part

@@ -161,3 +161,22 @@ def test_an_opening_in_a_hidden_folder_survives_being_made_again(world):
             world.host("rm -rf ~/vault; mkdir -p ~/vault/open; touch ~/vault/open/a ~/vault/b")
             live.works("cat ~/vault/open/a")
             live.fails("cat ~/vault/b")
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["named", "sub/a.key", "vault/a"])
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_hidden_file_that_the_user_replaces_is_hidden_from_the_next_command(world, name, tracked):
+    world.write(name)
+    world.host("git add -A; git commit -qm secret" if tracked else ":")
+    world.sandbox(filesystem={"denyRead": ["named", "**/*.key", "vault"]})
+    with Live(world) as live:
+        for change in (
+            f"echo more >>{name}",
+            f"cp {name} draft; mv draft {name}",
+            f"cp -a {(top := name.partition('/')[0])} draft; rm -r {top}; mv draft {top}",
+        ):
+            live.works("echo x >>README.md; mktemp -p . >/dev/null")  # only stamps differ now
+            world.host(change)
+            assert SECRET not in live.fails(f"cat {name}")
+    assert SECRET in world.path(name).read_text()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from sandbox_core.confine.backend import UNBOUNDED, Bounds, Judge, Unavailable
@@ -21,7 +22,6 @@ from sandbox_core.confine.linux.mounts import (
 )
 from sandbox_core.confine.linux.process_table import NamespaceTable
 from sandbox_core.confine.plan import Plan
-from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import lineage
 
@@ -40,7 +40,9 @@ class BubblewrapSandbox:
         self._applied: Plan | None = None
         self._access: Access | None = None
         self._mounts: list[Mount] = []
+        self._openings: list[Mount] = []  # those of `_mounts` that only a new view can have
         self._restrictions: set[Mount] = set()  # all that the newest view has been given
+        self._is_too_tight = False  # whether some of those are no longer in `_mounts`
         system = os.uname()
         if cause := diagnosis.unsupported(
             system.release, system.machine, tuple(call_numbers.MACHINES)
@@ -81,10 +83,10 @@ class BubblewrapSandbox:
     def apply(self, plan: Plan) -> None:
         if plan is not self._applied:
             self.tighten(plan)
-            wanted = {m: _identity(m, plan) for m in self._mounts if m.kind not in RESTRICTIONS}
+            wanted = {mount: _identity(mount, plan) for mount in self._openings}
             if self._layers.add(plan.layers):
                 self._built = {}
-            if self._view is None or wanted != self._built or self._restrictions - {*self._mounts}:
+            if self._view is None or wanted != self._built or self._is_too_tight:
                 self._build(wanted)
             if plan.all_unix_sockets not in self._runners:
                 runner = RunnerClient(self._keeper, plan.all_unix_sockets)
@@ -101,19 +103,25 @@ class BubblewrapSandbox:
             self._broker.follow(plan)
         self._layers.remove(plan.layers)
         if self._access is None or self._access.files is not plan.files:
-            self._access = Access(plan.files)
-        before = self._plan.places if self._plan else {}
-        changed = {path for path, _ in plan.places.items() - before.items()}
+            self._access = Access(plan.files, plan.hidden)
+        changed = _changed(plan, self._plan) if self._plan else {*plan.places}
         same_shape = self._plan is not None and _same_shape(plan, self._plan, changed)
         mounts = self._mounts if same_shape else mounts_for(plan, self._access)
         if self._view is not None:
             # A mount is lost, or moves away, when the host replaces its file or a folder above.
             suspect = {name for path in changed for name in lineage(path)}
-            known = set(self._mounts)
-            due = [m for m in mounts if m.path in suspect or m not in known]
+            if same_shape:  # as after nearly every command, so it must not go through them all
+                due = [m for path in sorted(suspect) for m in _at(path, mounts)]
+            else:
+                known = set(self._mounts)
+                due = [m for m in mounts if m.path in suspect or m not in known]
             if restrictions := [tuple(r) for r in map(as_restriction, due) if r]:
                 self._restrictions.update(m for m in due if m.kind in RESTRICTIONS)
+                self._is_too_tight |= not same_shape  # should this fail
                 self._mount("ensure", restrictions)
+        if not same_shape:
+            self._openings = [mount for mount in mounts if mount.kind not in RESTRICTIONS]
+            self._is_too_tight = not self._restrictions.issubset(mounts)
         self._plan, self._applied, self._mounts = plan, None, mounts
 
     def layered(self) -> frozenset[str]:
@@ -181,6 +189,7 @@ class BubblewrapSandbox:
             self._older_views = True
         self._view, self._built = view, wanted
         self._restrictions = {mount for mount in self._mounts if mount.kind in RESTRICTIONS}
+        self._is_too_tight = False
 
     def _mount(self, request: str, records: list[tuple[str, ...]]) -> list[int]:
         try:
@@ -195,20 +204,32 @@ class BubblewrapSandbox:
             ) from None
 
 
+def _at(path: str, mounts: list[Mount]) -> list[Mount]:
+    """`mounts` are sorted."""
+    return mounts[bisect_left(mounts, (path,)) : bisect_left(mounts, (f"{path}\0",))]
+
+
+def _changed(plan: Plan, before: Plan) -> set[str]:
+    same_places = plan.places is before.places
+    paths = {*plan.restamped, *before.restamped} if same_places else plan.places
+    return {path for path in paths if plan.stamp(path) != before.stamp(path)}
+
+
 def _same_shape(plan: Plan, before: Plan, changed: set[str]) -> bool:
     """Whether the plans differ only in stamps, as they do after any write to a writable root."""
+    stamps = dict.fromkeys(("places", "restamped"))
     return (
         len(plan.places) == len(before.places)
         and all(
             p in before.places and before.places[p].kind == plan.places[p].kind for p in changed
         )
-        and {**vars(plan), "places": None} == {**vars(before), "places": None}
+        and vars(plan) | stamps == vars(before) | stamps
     )
 
 
 def _identity(mount: Mount, plan: Plan) -> object:
     """What must stay the same for a view to go on showing the right file."""
-    stamp: Stamp | None = plan.places.get(mount.path)
+    stamp = plan.stamp(mount.path)
     # The view holds a folder open, so its number cannot be reused.
     held = stamp.inode if stamp and stamp.kind == stat.S_IFDIR else stamp
     return (held, os.stat(mount.source).st_ino) if mount.kind == "stand-in" else held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sandbox_core.confine.plan import OWN, Plan
@@ -39,9 +40,9 @@ class Mount(NamedTuple):
 class Access:
     """Remembers the rules' answers: a plan changes far more often than its rules."""
 
-    def __init__(self, files: FileRules) -> None:
+    def __init__(self, files: FileRules, hidden: Iterable[str] = ()) -> None:
         self.files = files
-        self._known: dict[str, str] = {}
+        self._known = dict.fromkeys(hidden, "hide")
 
     def to(self, path: str) -> str:
         if path not in self._known:
@@ -75,7 +76,8 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
     if shown["/"] == "write":
         mounts.setdefault("/sys", Mount("/sys", "lock"))
     # The broker keeps a held path in its place, and lets its folder go once it is empty.
-    fixed = (path for path in mounts if not (plan.brokered and plan.files.held_root(path)))
+    shown_ones = (path for path in mounts if plan.brokered and access.to(path) != "hide")
+    fixed = mounts.keys() - filter(plan.files.held_root, shown_ones)
     pins = _pins({*fixed, *links, *plan.layers}, mounts, access)
     layers = [Mount(path, "layer") for path in plan.layers]
     devices = [Mount(path, "device") for path in plan.devices]

@@ -46,12 +46,16 @@ def copy_of(path: str, folder: int = syscalls.AT_FDCWD) -> int:
 def attach(tree: int, path: str, flags: int = 0, folder: int = syscalls.AT_FDCWD) -> int:
     """Mount `tree` at `path` and close it. Returns the mount's id."""
     try:
-        syscalls.mount_setattr(tree, add=flags | MOUNT_ATTR_NOSUID)
         with opened(path, folder) as target:
-            syscalls.move_mount(tree, target)
-        return syscalls.mount_id(tree)
+            return _mount_on(target, tree, flags)
     finally:
         os.close(tree)
+
+
+def _mount_on(target: int, tree: int, flags: int) -> int:
+    syscalls.mount_setattr(tree, add=flags | MOUNT_ATTR_NOSUID)
+    syscalls.move_mount(tree, target)
+    return syscalls.mount_id(tree)
 
 
 def unmount(mount: int) -> None:
@@ -77,7 +81,7 @@ class View:
         # Each with a handle, so that no other file can take the number of one that is dropped.
         self._copies: dict[str, tuple[Copy, int]] = {}
         self._names = map(str, range(2**62))
-        self._stock = -1
+        self._stock = self._empty_file = -1
         # A folder that the host removes loses its mount. While it is held here, or by its twin, a
         # new one cannot take its number and pass for it.
         self._held: list[int] = []
@@ -196,6 +200,8 @@ class View:
         os.mkdir("folder", 0, dir_fd=self._stock)
         os.mkdir("listable", 0o555, dir_fd=self._stock)
         os.mknod("file", stat.S_IFREG, dir_fd=self._stock)
+        self._held.append(empty_file := syscalls.open_path("file", self._stock))
+        self._empty_file = empty_file  # there may be thousands to cover
 
     def _show(self, record: Record, tree: int, records: list[Record], dev: int) -> None:
         path, kind, _ = record
@@ -250,9 +256,12 @@ class View:
         suffices = _STRENGTH.get(made_as, _STRONGEST) >= _STRENGTH.get(kind, _STRONGEST)
         try:
             with opened(name, folder) as target:
-                if not suffices or syscalls.mount_id(target) != mount:
+                if mount is None or not suffices or syscalls.mount_id(target) != mount:
                     tree = self._cover(target, kind, source)
-                    mount = attach(tree, name, MOUNT_ATTR_RDONLY, folder)
+                    try:
+                        mount = _mount_on(target, tree, MOUNT_ATTR_RDONLY)
+                    finally:
+                        os.close(tree)
                     self._made[path, kind == "pin"] = (mount, kind)
         except (FileNotFoundError, NotADirectoryError):
             pass  # gone since the survey, or inside something that is hidden whole
@@ -267,8 +276,9 @@ class View:
             name = next(self._names)
             os.symlink(source, name, dir_fd=self._stock)
             return copy_of(name, self._stock)
-        is_folder = stat.S_ISDIR(syscalls.known_mode(target))
-        return copy_of((source or "folder") if is_folder else "file", self._stock)
+        if stat.S_ISDIR(syscalls.known_mode(target)):
+            return copy_of(source or "folder", self._stock)
+        return syscalls.open_tree(self._empty_file)
 
 
 def _furnish(folder: int, path: str, records: list[Record]) -> None:

@@ -106,6 +106,12 @@ def may_hold(data: bytes, names: Collection[bytes]) -> bool:
     # A split index keeps names in another file. Its extension is `link`, then a small length.
     if not data.startswith(_SPELLED_OUT) or b"link\0" in data:
         return True
+    # Thousands of names mostly lie in a few folders, of which the index may have nothing.
+    tops = {name.partition(b"/")[0] for name in names}
+    if len(tops) * len(data) > MAX_BYTES:
+        return True
+    tops = {top for top in tops if top in data}
+    names = [name for name in names if name.partition(b"/")[0] in tops] if tops else ()
     if len(names) * len(data) > MAX_BYTES:
         return True
     return any(name + end in data for name in names for end in (b"\0", b"/"))

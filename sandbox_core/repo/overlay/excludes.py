@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -31,7 +30,7 @@ _AS_STAGED = {
 
 def literal(name: str) -> str:
     """A git pattern for one name. No pattern can spell a line break, so `?` stands for it."""
-    return re.sub(r"[\r\n]", "?", escape(name).replace(" ", "\\ "))
+    return escape(name).replace(" ", "\\ ").replace("\r", "?").replace("\n", "?")
 
 
 def patterns_for(paths: Iterable[str], folder: str) -> frozenset[str]:

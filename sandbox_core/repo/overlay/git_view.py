@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 from sandbox_core.fs import disk
@@ -52,7 +52,8 @@ class Viewer:
         self._excludes: dict[Repository, Excludes] = {}
         self._stand_ins: dict[Repository, StandIns] = {}
         self._tidying: Excludes | None = None
-        self._tidied: tuple[Picture, FileRules, frozenset[str]] | None = None
+        self._patterns: dict[Repository, frozenset[str]] = {}
+        self._tidied: object = None
         self._for: object = None
         self._view = self._tidy_view = GitView()
 
@@ -92,7 +93,9 @@ class Viewer:
             self._view = view
         return self._view
 
-    def for_tidying(self, picture: Picture, files: FileRules, hidden: frozenset[str]) -> GitView:
+    def for_tidying(
+        self, picture: Picture, files: FileRules, hidden: frozenset[str], removed: frozenset[str]
+    ) -> GitView:
         """After `view`. `git stash -u` and `git clean` fail at a file that they cannot remove."""
         root = self._place.root
         if (repository := picture.repositories.get(root)) is None:
@@ -100,11 +103,10 @@ class Viewer:
         self._tidying = excludes = self._tidying or Excludes(
             repository, self._place.home, self._public
         )
-        if self._tidied != (picture, files, hidden):
-            paths = _by_repository(picture, files, hidden, root).get(repository, ())
-            patterns = patterns_for(paths, root) | protected_in(root, files)
-            excludes.arrange(patterns, hidden, picture.survey)
-            self._tidied = picture, files, hidden
+        if self._tidied != self._for:
+            patterns = self._patterns.get(repository, frozenset()) | protected_in(root, files)
+            excludes.arrange(patterns, hidden | removed, picture.survey)
+            self._tidied = self._for
         excludes.refresh(files)
         view = replace(self._view, config=(*self._view.config, excludes.setting))
         if view != self._tidy_view:
@@ -136,9 +138,9 @@ class Viewer:
             each: self._excludes.get(each) or Excludes(each, self._place.home, self._public)
             for each in concealed
         }
+        self._patterns = {each: patterns_for(concealed[each], each.folder) for each in concealed}
         for repository, excludes in self._excludes.items():
-            patterns = patterns_for(concealed[repository], repository.folder)
-            excludes.arrange(patterns, hidden, picture.survey)
+            excludes.arrange(self._patterns[repository], hidden, picture.survey)
         self.hidden = {
             each.index: Hidden(each, paths & hidden, files) for each, paths in concealed.items()
         }
@@ -154,10 +156,10 @@ def _by_repository(
         # In one command, a hidden file can appear, or `git init` be followed by `git add`.
         dot_git = join(root, ".git")
         found[known.setdefault(root, Repository(root, dot_git, dot_git, "sha1"))] = set()
-    for path in sorted(hidden):
-        folder = next((f for f in lineage(os.path.dirname(path)) if f in known), None)
-        if folder and "/.git/" not in path[len(folder) :] + "/":
-            found.setdefault(known[folder], set()).add(path)
+    for parent, paths in groupby(sorted(hidden), lambda path: path.rpartition("/")[0]):
+        folder = next((f for f in lineage(parent) if f in known), None)
+        if folder and (own := [p for p in paths if "/.git/" not in p[len(folder) :] + "/"]):
+            found.setdefault(known[folder], set()).update(own)
     return found
 
 

@@ -71,6 +71,9 @@ class LiveState:
     @contextmanager
     def one_reading(self) -> Iterator[None]:
         """This thread checks the files once, for all the questions that one call raises."""
+        if hasattr(self._reading, "settings"):
+            yield
+            return
         self._reading.settings = None
         try:
             yield

@@ -250,6 +250,12 @@ class Session:
         with self._lock:
             return self._prepare()[0].sandbox.terminal()
 
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """One reading of the settings serves a start. It follows the lock, and so any `revoke`."""
+        with self._lock, self.one_reading():
+            yield
+
     def start(
         self,
         argv: Sequence[str],
@@ -259,7 +265,7 @@ class Session:
         *,
         label: str,
     ) -> Job:
-        with self._lock:
+        with self.starting():
             if fault := self._take_fault():
                 raise PinfoldError(f"nothing was run: {fault}")
             self._live.planner.guard.expect(self.settings(), label)

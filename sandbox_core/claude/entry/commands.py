@@ -90,10 +90,11 @@ class Runner:
         label = script.command or call.text
         last_directory = _new_name(session.scratch)
         names = dict.fromkeys(script.exported(), "") | dict(call.environ)
-        body = script.with_step(session.hiding_again(names))
-        text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
-        argv = _argv(text, call.environ)
-        job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
+        with session.starting():
+            body = script.with_step(session.hiding_again(names))
+            text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
+            argv = _argv(text, call.environ)
+            job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
         self._in_background(lambda: pass_signals(channel, job))
         outcome = job.wait()
         carry_back(last_directory, script.cwd_file, session.place.temp)

@@ -243,6 +243,8 @@ class Forest:
             tree = Tree(base, patterns, self._watcher, folding, self._skip)
             self._trees[base, patterns] = tree
             tree.refresh()
+        if gone or new:  # the caller takes in all the matches, so `refresh` need not tell it again
+            self._reported = self._summary()
         return bool(gone or new)
 
     def refresh(self) -> bool:

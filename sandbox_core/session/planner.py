@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -127,6 +127,26 @@ class Memo:
         return result
 
 
+class HiddenPaths:
+    """There may be thousands, so under the same rules only a new path is judged."""
+
+    def __init__(self) -> None:
+        self._files: FileRules | None = None
+        self._paths: Collection[str] = ()
+        self._hidden: frozenset[str] = frozenset()
+
+    def among(self, paths: Collection[str], files: FileRules) -> frozenset[str]:
+        """The same object while the answer is the same."""
+        if paths is not self._paths or files is not self._files:
+            known, before = self._paths if files is self._files else (), self._hidden
+            hidden = frozenset(
+                p for p in paths if (p in before if p in known else files.access(p) == "hide")
+            )
+            self._files, self._paths = files, paths
+            self._hidden = before if hidden == before else hidden
+        return self._hidden
+
+
 class State(NamedTuple):
     """What holds now. `policy` has every rule, and `settings` only the files' and the grants'."""
 
@@ -149,6 +169,7 @@ class Planner:
         self.brokered: bool | None = None  # until a sandbox has started, as the settings wish
         self._survey = Survey(self.watcher)
         self._repositories = Repositories(place, self.watcher)
+        self._hidden, self._still_hidden = HiddenPaths(), HiddenPaths()
         self._memo = Memo()
 
     def has_news(self) -> bool:
@@ -181,10 +202,10 @@ class Planner:
 
     def hidden(self, state: State) -> frozenset[str]:
         """The existing paths that a read denial names."""
-        return self._memo(_hidden, state.policy.files, state.findings.places)
+        return self._hidden.among(state.findings.places, state.policy.files)
 
     def hidden_from_commands(self, state: State) -> frozenset[str]:
-        return self._memo(_still_hidden, self.for_commands(state), self.hidden(state))
+        return self._still_hidden.among(self.hidden(state), self.for_commands(state))
 
     def for_commands(self, state: State) -> FileRules:
         return self._memo(FileRules.for_commands, state.policy.files)
@@ -250,15 +271,6 @@ def _joined(files: FileRules, *rules: tuple[PathRule, ...]) -> FileRules:
 
 def _merged(places: dict[str, Stamp], more: dict[str, Stamp]) -> dict[str, Stamp]:
     return places | more
-
-
-def _hidden(files: FileRules, places: Iterable[str]) -> frozenset[str]:
-    return frozenset(path for path in places if files.access(path) == "hide")
-
-
-def _still_hidden(files: FileRules, hidden: frozenset[str]) -> frozenset[str]:
-    """A function of its own, since Memo keeps one result for each."""
-    return _hidden(files, hidden)
 
 
 def _socket_patterns(policy: Policy) -> tuple[PathPattern, ...]:

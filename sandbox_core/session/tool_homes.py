@@ -62,7 +62,7 @@ class ToolHomes:
         """`hidden` are the existing paths that commands may not read as they are."""
         before, self._version = self._version, self._watch.version()
         try:
-            is_same = files is self._files and hidden == self._hidden
+            is_same = files is self._files and (hidden is self._hidden or hidden == self._hidden)
             if is_same and not (before != self._version and self._seen.changed()):
                 return
             self._files, self._hidden, self._seen = files, hidden, Observations()

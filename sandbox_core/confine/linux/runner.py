@@ -39,6 +39,8 @@ class Runner:
         # The kernel counts init too, and the keeper, broker and runners if in the same namespace.
         self._own_tasks = 5 if user is None else 1
         self._most_tasks = 0  # of the last command
+        handlers = {number: _signal.getsignal(number) for number in _signal.valid_signals()}
+        self._caught = [number for number in handlers if handlers[number] != _signal.SIG_DFL]
         self._poll = select.poll()
         self._callers: dict[int, tuple[_socket.socket, int]] = {}  # to the command's pid
         self._children: dict[int, tuple[_socket.socket, int]] = {}  # by pidfd
@@ -96,7 +98,7 @@ class Runner:
             for number in filter(os.isatty, range(3)):
                 with suppress(OSError):  # another session has it, or it has been hung up
                     fcntl.ioctl(number, _TIOCSCTTY, 0)
-            for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
+            for number in self._caught:
                 _signal.signal(number, _signal.SIG_DFL)
             step = f"enter {cwd!r}"
             os.chdir(cwd)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.links import real_path
@@ -15,11 +18,36 @@ from sandbox_core.host.folders import Folders
 from sandbox_core.policy.decision import PinfoldError, printable
 
 LOCK_SECONDS = 30
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_only_looking = threading.local()
+
+
+def seldom_writing(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Try `work` without the lock, which is slow to load. At a write or an error, it starts over.
+
+    It must make each of its changes through `replace_file`.
+    """
+
+    @wraps(work)
+    def tried(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        _only_looking.now = True
+        try:
+            with suppress(PinfoldError):
+                return work(*args, **kwargs)
+        finally:
+            _only_looking.now = False
+        return work(*args, **kwargs)
+
+    return tried
 
 
 @contextmanager
 def locked(folders: Folders) -> Iterator[None]:
     """Hold the one lock that all of a user's writers share. A thread may take it again."""
+    if getattr(_only_looking, "now", False):
+        yield
+        return
     from filelock import FileLock, Timeout
 
     # In the private folder, so that no sandbox can hold it and no project gains a lock file.
@@ -40,6 +68,8 @@ def locked(folders: Folders) -> Iterator[None]:
 
 def replace_file(path: Path, data: bytes, folders: Folders, mode: int | None = None) -> None:
     """Give `path` new content. A link stays a link, and without `mode` a file keeps its own."""
+    if getattr(_only_looking, "now", False):
+        raise PinfoldError(printable(f"cannot write {path} without the lock."))
     target = Path(real_path(path))
     with locked(folders):
         try:

@@ -24,7 +24,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.host.worktrees import is_ticket
-from sandbox_core.host.write_lock import locked
+from sandbox_core.host.write_lock import locked, seldom_writing
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import Grant, read_only_entries
@@ -68,6 +68,7 @@ def enable(place: Place, *, profile: str | None = None) -> Policy:
     return load(place)
 
 
+@seldom_writing
 def ensure_prefix(place: Place) -> bool:
     """Finish an opt-in that a team, the user's settings or an administrator made.
 
@@ -96,6 +97,7 @@ def ensure_prefix(place: Place) -> bool:
         return settings != before
 
 
+@seldom_writing
 def sync(place: Place, policy: Policy) -> None:
     """Keep the mirrored deny rules and the hand-over keys in step with `policy`."""
     lists = _derive(place, policy)

@@ -30,12 +30,17 @@ MAX_CHILDREN = 100
 
 def deny_rules(place: Place, policy: Policy) -> list[str]:
     rules = []
+    needed = [*_masked(policy), *_needed_by_entry(place)]
+    openings = [rule for rule in policy.files.rules if rule.effect.allows]
+
+    def is_whole(denial: PathRule) -> bool:
+        return _has_no_exception(denial, place, policy, needed, openings)
+
     for denial in _denials(policy):
-        if _has_no_exception(denial, place, policy):
+        if is_whole(denial):
             rules.append(_spelled(denial))
         elif denial.effect is Effect.DENY_READ:
-            parts = _children(denial, place, policy)
-            rules += (_spelled(part) for part in parts if _has_no_exception(part, place, policy))
+            rules += map(_spelled, filter(is_whole, _children(denial, place, policy)))
     # Edit's check of its text would confirm guesses at the real value.
     rules += (_rule("Edit", PathPattern(path)) for path in _masked(policy))
     return list(dict.fromkeys(rules))
@@ -76,22 +81,20 @@ def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
     )
 
 
-def _has_no_exception(denial: PathRule, place: Place, policy: Policy) -> bool:
+def _has_no_exception(
+    denial: PathRule, place: Place, policy: Policy, needed: list[str], openings: list[PathRule]
+) -> bool:
     pattern = denial.pattern
     reads = denial.effect is Effect.DENY_READ
-    kept = [
-        place.root,
-        place.start,
-        *((*_masked(policy), *_needed_by_entry(place)) if reads else ()),
-    ]
-    if denial.asks or any(pattern.depth(path) is not None for path in kept):
+    kept = [place.root, place.start, *(needed if reads else ())]
+    if denial.asks or any(pattern.depth(p) is not None for p in kept if p.startswith(pattern.base)):
         return False
     if reads and not pattern.parts and disk.is_file(pattern.base):  # nothing is inside a file
         return not policy.files.read(pattern.base).allowed
     if any(_overlap(pattern, spared) for spared in denial.unless):
         return False
-    openings = (rule for rule in policy.files.rules if reads and rule.effect.allows)
-    return not any(_opens(rule, denial) for rule in openings)
+    near = (r for r in openings if r.pattern.parts or r.pattern.base.startswith(pattern.base))
+    return not (reads and any(_opens(rule, denial) for rule in near))
 
 
 def _masked(policy: Policy) -> list[str]:

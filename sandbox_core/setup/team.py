@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
-from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
 from sandbox_core.config.settings.reader import (
@@ -125,6 +124,8 @@ def _message(source: str | None) -> str:
 
 def own_source() -> str | None:
     """The remote git URL that this pinfold came from, by pip's note of it (PEP 610)."""
+    from importlib import metadata  # slow, and each session loads this module
+
     try:
         note = metadata.distribution("pinfold").read_text("direct_url.json")
     except metadata.PackageNotFoundError:

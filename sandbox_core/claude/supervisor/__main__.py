@@ -18,7 +18,6 @@ from pathlib import Path
 from sandbox_core import log
 from sandbox_core.claude import client_process
 from sandbox_core.claude.client_settings import with_given_settings
-from sandbox_core.claude.supervisor.server import Server
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
@@ -26,12 +25,15 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import remove_folder
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.session.session import Session
 
 _CLOSING_SECONDS = 4
 
 
 def main(path: str, start: str, lock: str, listening: str) -> None:
+    gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect
+    from sandbox_core.claude.supervisor.server import Server
+    from sandbox_core.session.session import Session
+
     listener = socket.socket(fileno=int(listening))
     listener.set_inheritable(False)
     _close_all_but(int(lock), listener.fileno())
@@ -72,6 +74,7 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
 
     server = Server(session, folder, retire)
     gc.freeze()  # what is loaded now stays, so no call should pause to scan it
+    gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
     folder.remove_stale_neighbours()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import tempfile
 from collections.abc import Mapping
 
 from sandbox_core.confine.linux.keeper_client import KeeperClient
@@ -29,7 +28,7 @@ class Layers:
         for path, layer in wanted.items():
             if path not in self.mounted and (path, layer) not in self.refused:
                 try:
-                    work = tempfile.mkdtemp(prefix="overlay-", dir=layer.workplace)
+                    os.mkdir(work := f"{layer.workplace}/overlay-{os.urandom(8).hex()}", 0o700)
                     self._keeper.request("add_layer", path, layer.lowers, layer.upper, work)
                 except OSError as error:
                     self.refused[path, layer] = os.strerror(error.errno or errno.EIO)

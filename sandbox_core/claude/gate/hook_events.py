@@ -106,8 +106,10 @@ class Gate:
                     return self._news.to_user(
                         {}, self._switch.notices() if self._opted_in() else []
                     )
-                reply = self._dispatch(name, event, hook)
-                return self._with_news(name, event, reply)
+                reply = self._with_news(name, event, self._dispatch(name, event, hook))
+                if name == "SessionStart":  # last, as Claude Code has its own work to do meanwhile
+                    self._in_background(self._warm_up)
+                return reply
         except (PinfoldError, OSError) as error:
             log.refusal("a hook's event", error)
             if name in _ONLY_NEWS:  # the next call is refused, and says why
@@ -180,8 +182,6 @@ class Gate:
             self._news.forget()
         builtin = self._builtin.forced() is not None
         is_watched = session.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
-        if not (builtin or self._too_old or is_watched):
-            self._in_background(self._warm_up)
         unsettled, wired = self._builtin.settle(), self._upkeep.wire()
         synced = self._upkeep.sync()
         if self._too_old:
@@ -254,7 +254,8 @@ class Gate:
 
     def _warm_up(self) -> None:
         with logged(PinfoldError):  # the first command says what is wrong
-            self._session.ready()
+            if not (self._builtin.forced() or self._too_old):
+                self._session.ready()
 
     def _opted_in(self) -> bool:
         return self._switch.value != "" and self._session.settings().enabled

@@ -86,7 +86,8 @@ def first_command(world: World, rounds: int) -> None:
 
     for title, whole in (("First command", False), ("Launch to first result", True)):
         timers = {name: partial(timer, new, whole) for name, new in launchers(world).items()}
-        show(title, medians(timers, rounds))
+        got = medians(timers, rounds)
+        show(title, got, f"pinfold / built-in: {got['pinfold'] / got['built-in']:.2f}")
 
 
 def file_tools(world: World, rounds: int) -> None:

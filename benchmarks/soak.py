@@ -3,6 +3,7 @@
     python -m benchmarks.soak [--commands 5000]
 
 Each command goes through the installed hook and entry, tries a write outside, and leaves a line.
+The first session has the dialog server, and its memory is that of all its processes (PSS).
 It exits with 1 if a line is missing, a write got out, or anything grew.
 """
 
@@ -18,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.rig import cpu_nanoseconds, family, installed, machine, megabytes
 from tests.support.claude_stand_in import StandIn, session_folders, supervisor_of
-from tests.support.live import running
+from tests.support.live import descendants, running
 from tests.support.world import World
 
 AT_ONCE, SESSIONS = 32, 8
@@ -53,25 +54,31 @@ class Soak:
         self.expect(whole and confined, f"{title}: each ran once, confined")
 
     def one_session(self, commands: int) -> None:
-        with StandIn(self.world) as host:
+        with StandIn(self.world, dialogs=True) as host:
             self.run([host], 1, 1)
+            assert host.user and host.user.is_not_asked()
             supervisor = supervisor_of(host.folder)
-            fresh = megabytes(supervisor)
+            processes = [*family(supervisor), *descendants(host.process.pid)]
+
+            def in_all() -> float:
+                return sum(megabytes(pid, "Pss") for pid in processes)
+
+            fresh = in_all()
             self.run([host], 10 * AT_ONCE, AT_ONCE)
-            before, memory = holdings(host, supervisor), megabytes(supervisor)
+            before, memory = holdings(host, supervisor), in_all()
             self.run([host], commands, 1)
             self.run([host], 30 * AT_ONCE, AT_ONCE)
-            after, grown = holdings(host, supervisor), megabytes(supervisor)
+            after, grown = holdings(host, supervisor), in_all()
             self.expect(before == after, f"before {before}, after {after}")
             self.expect(
                 grown <= min(MEMORY_LIMIT, memory + MEMORY_GROWTH),
-                f"supervisor: {fresh:.1f} MB new, {memory:.1f} MB warm, {grown:.1f} MB at the end",
+                f"memory: {fresh:.1f} MB new, {memory:.1f} MB warm, {grown:.1f} MB at the end",
             )
-            shared = sum(megabytes(pid, "Pss") for pid in family(supervisor))
-            print(f"     with its helpers and the sandbox's init: {shared:.1f} MB (PSS)")
-            spent = -sum(map(cpu_nanoseconds, family(supervisor)))
+            own = megabytes(supervisor)
+            print(f"     {len(processes)} processes; the supervisor alone has {own:.1f} MB (RSS)")
+            spent = -sum(map(cpu_nanoseconds, processes))
             time.sleep(IDLE_SECONDS)
-            spent += sum(map(cpu_nanoseconds, family(supervisor)))
+            spent += sum(map(cpu_nanoseconds, processes))
             self.expect(spent < 5e6, f"CPU in {IDLE_SECONDS} idle seconds: {spent / 1e6:.2f} ms")
 
     def many_sessions(self) -> None:

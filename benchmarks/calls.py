@@ -17,13 +17,26 @@ from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 
-from benchmarks.rig import DENIED, installed, machine
+from benchmarks.rig import (
+    DENIED,
+    childrens_cpu_nanoseconds,
+    cpu_nanoseconds,
+    family,
+    installed,
+    machine,
+)
 from tests.support.claude import Claude, trust
+from tests.support.claude_stand_in import session_folders, supervisor_of
 from tests.support.world import World
 
 Timer = Callable[[], float]
 FILES_PER_FOLDER = 100
 _WITHOUT_LOCAL = ["--setting-sources", "user,project"]
+_IMPORTS = """
+import gc, os; gc.disable()
+import sandbox_core.cli.terminal.confined_run, sandbox_core.confine.linux.linux_sandbox
+import sandbox_core.egress.gateway, platformdirs; os._exit(0)
+"""
 
 
 def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
@@ -66,15 +79,39 @@ def program(world: World, *argv: str | Path) -> float:
     return time.perf_counter() - began
 
 
+def installed_python(world: World) -> Path:
+    (python,) = world.path("~/.local/share/pinfold/venvs").glob("*/bin/python")
+    return python
+
+
 def commands(world: World, rounds: int) -> None:
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(new()) for name, new in launchers(world).items()}
         timers = {name: partial(call, s, "Bash", command="true") for name, s in sessions.items()}
         medians(timers, 2)
         assert sessions["pinfold"].bash("touch ~/outside").failed
+        before = spent(world, sessions)
         got = medians(timers, rounds)
+        after = spent(world, sessions)
     share = (got["pinfold"] - got["none"]) / (got["built-in"] - got["none"])
     show("Bash call", got, f"added, pinfold / built-in: {share:.2f}")
+    show("  Its CPU", {name: (after[name] - before[name]) / rounds / 1e6 for name in after})
+
+
+def spent(world: World, sessions: Mapping[str, Claude]) -> dict[str, int]:
+    """Nanoseconds of CPU so far."""
+    plain, confined = (sessions[name].process.pid for name in ("none", "pinfold"))
+    (folder,) = (f for f in session_folders(world) if f.name.startswith(f"{confined}@"))
+    supervisor, *helpers = family(supervisor_of(folder))
+    return {
+        "Claude Code alone": cpu_nanoseconds(plain),
+        "its shell": childrens_cpu_nanoseconds(plain),
+        "Claude Code with pinfold": cpu_nanoseconds(confined),
+        "gate and entry": childrens_cpu_nanoseconds(confined),
+        "supervisor": cpu_nanoseconds(supervisor),
+        "broker and runner": sum(map(cpu_nanoseconds, helpers)),
+        "confined shell": sum(map(childrens_cpu_nanoseconds, helpers)),
+    }
 
 
 def first_command(world: World, rounds: int) -> None:
@@ -116,7 +153,7 @@ def file_tools(world: World, rounds: int) -> None:
         for title, timer in (("Read call", read), ("Edit call", edit)):
             got = medians({n: partial(timer, s, files[n]) for n, s in sessions.items()}, rounds)
             show(title, got, f"added by pinfold: {got['pinfold'] - got['none']:.1f}")
-    (python,) = world.path("~/.local/share/pinfold/venvs").glob("*/bin/python")
+    python = installed_python(world)
     bare = {
         "python -c ''": partial(program, world, python, "-c", ""),
         "python -I -S -c ''": partial(program, world, python, "-I", "-S", "-c", ""),
@@ -132,6 +169,7 @@ def wrappers(world: World, srt: Path, rounds: int) -> None:
     timers = {
         "srt true": partial(program, world, srt, "true"),
         "pinfold run -- true": partial(program, world, pinfold, "run", "--", "true"),
+        "its imports alone": partial(program, world, installed_python(world), "-I", "-c", _IMPORTS),
     }
     got = medians(timers, rounds)
     show("One program", got, f"pinfold / srt: {got['pinfold run -- true'] / got['srt true']:.2f}")

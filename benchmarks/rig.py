@@ -56,3 +56,9 @@ def megabytes(pid: int, field: str = "Rss") -> float:
 def cpu_nanoseconds(pid: int) -> int:
     tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(task.read_text().split()[0]) for task in tasks)
+
+
+def childrens_cpu_nanoseconds(pid: int) -> int:
+    """Of those that it has waited for."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[13:15]
+    return sum(map(int, ticks)) * 10**9 // os.sysconf("SC_CLK_TCK")

@@ -76,7 +76,7 @@ GUARDS = (
         "A dialog's yes lets a request go on, and its no does not",
         f"""
         curl -sS "$SITE{ASKED}" | grep reached
-        curl -sS "$SITE/needs-a-no" | grep 'needs the user'
+        curl -sS "$SITE/needs-a-no" | grep 'the user said no'
         """,
         "curl",
     ),

@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tests.support.world import World, remove_world
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A background job starts with it ignored, and then no shell that a test starts could trap it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

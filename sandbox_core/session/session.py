@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -27,54 +26,18 @@ from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.environment import command_environment, resetting
-from sandbox_core.session.jobs.monitor import Command
 from sandbox_core.session.link_judge import judge
 from sandbox_core.session.live_state import LiveState
+from sandbox_core.session.outcome import Job
 from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.running_sandbox import RunningSandbox
 from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.session.watch_thread import WatchThread
-from sandbox_core.session.writes.refused import RefusedWrite
 from sandbox_core.session.writes.terms import Terms
 
-_MAX_REFUSALS = 20
 _MAX_MENTIONED = 1000
 KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int  # negative for a signal
-    refusals: tuple[Decision, ...] = ()  # of connections, by anything in the sandbox meanwhile
-    notes: tuple[str, ...] = ()  # to be printed as they are
-    writes: tuple[RefusedWrite, ...] = ()  # that the broker refused meanwhile
-    brokered: bool = False
-
-
-class Job:
-    def __init__(self, label: str, finish: Callable[[Job, int], tuple[str, ...]]) -> None:
-        self.label = label
-        self.process: Command
-        self.fault = ""  # why pinfold stopped the sandbox, if it did
-        self.end_writes: Callable[[], tuple[RefusedWrite, ...]] = tuple
-        self.brokered = False
-        self._finish = finish
-        self._refusals: dict[Decision, None] = {}
-
-    def refused(self, decision: Decision) -> None:
-        if len(self._refusals) < _MAX_REFUSALS:
-            self._refusals[decision] = None
-
-    def signal(self, number: int) -> None:
-        self.process.signal(number)
-
-    def wait(self) -> Outcome:
-        status = self.process.wait()
-        notes = self._finish(self, status)
-        status, met = self.process.conclude(status)
-        refusals, writes = tuple(self._refusals), self.end_writes()
-        return Outcome(status, refusals, (*notes, *met), writes, self.brokered)
 
 
 class Session:

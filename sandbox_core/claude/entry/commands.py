@@ -19,7 +19,8 @@ from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.session.explain.account import explain
-from sandbox_core.session.session import Job, Session
+from sandbox_core.session.outcome import Job
+from sandbox_core.session.session import Session
 
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."
 _STILL_ASKING = "pinfold: the user is still being asked about {subject}. After a yes, try again."

@@ -16,7 +16,8 @@ from sandbox_core.session.explain.evidence import complaints
 from sandbox_core.session.explain.hints import hints
 from sandbox_core.session.explain.limit_hints import limit_hints
 from sandbox_core.session.explain.refusals import refusals_in, refusals_of
-from sandbox_core.session.session import Outcome, Session
+from sandbox_core.session.outcome import Outcome
+from sandbox_core.session.session import Session
 
 MAX_SHOWN = 4
 MAX_LOGGED = 20

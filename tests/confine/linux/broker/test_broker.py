@@ -233,12 +233,14 @@ def test_a_command_gets_no_listener_of_its_own(live):
 
 def test_when_the_broker_dies_nothing_more_is_written(world):
     with Live(world) as live:
-        live.works("(while :; do echo x >.bashrc; date +%N >tick; sleep .01; done) 2>/dev/null &")
-        eventually(world.path("tick").exists)
+        live.works("true")  # the job's children would come and go while these are read
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
         _, broker, _ = sorted(pid for pid, line in lines.items() if "keeper" in line)
+        live.works("(while :; do echo x >.bashrc; date +%N >tick; sleep .01; done) 2>/dev/null &")
+        eventually(world.path("tick").exists)
+        everything = descendants(live.pid)
         os.kill(broker, signal.SIGKILL)
-        eventually(lambda: not any(map(running, lines)))
+        eventually(lambda: not any(map(running, everything)))
         with pytest.raises(Refused, match="the broker has ended"):
             live.run("true")
         live.works("echo x >again")

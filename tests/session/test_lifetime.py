@@ -41,7 +41,7 @@ def test_nothing_outlives_the_session(world, killed):
 @pytest.mark.parametrize("part", ["init", "keeper", "broker", "runner"])
 def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
     with Live(world) as live, ThreadPoolExecutor() as pool:
-        command = pool.submit(live.run, "touch began; sleep 2")
+        command = pool.submit(live.run, ": >began; sleep 2")
         eventually(world.path("began").exists)
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
         keeper, broker, runner = sorted(pid for pid, line in lines.items() if "keeper" in line)

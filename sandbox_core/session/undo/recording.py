@@ -119,7 +119,7 @@ class Recording:
                 with self._store.locked():
                     for name in due:
                         told += self._seal(name)
-                    self._store.prune(self._limits)
+                    self._store.prune_if_grown(self._limits)
         return told
 
     def before_tool(self, policy: Policy, tool: str, path: str, given: Mapping[str, Any]) -> None:
@@ -176,7 +176,7 @@ class Recording:
         """Once the sandbox has been closed."""
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools(for_good=True)
-            if self._following and self._store.has_expired(self._limits):
+            if self._store.added or (self._following and self._store.has_expired(self._limits)):
                 with self._store.locked():
                     self._store.prune(self._limits)
 
@@ -264,4 +264,4 @@ class Recording:
                     del self._written[name]
                     with suppress(FileNotFoundError):  # an undo has sealed it
                         sealing.seal(sealing.read(self._store, name))
-                self._store.prune(self._limits)
+                self._store.prune_if_grown(self._limits)

@@ -103,11 +103,13 @@ class Record:
             for e in self.entries.values()
         ]  # fmt: skip
         body = json.dumps([self.about, rows], separators=(",", ":"), check_circular=False).encode()
-        file = self.file or f"{self._unsized}.{len(body) + self._content_size()}"
+        size = 0 if self.file else len(body) + self._content_size()
+        file = self.file or f"{self._unsized}.{size}"
         head = b"%s %d %d\n" % (_MAGIC, VERSION, binascii.crc32(body))
         atomic.replace(file, head + body, 0o600, draft=f"{self.store.folder}/draft")
         if not self.file:
             self.file = file
+            self.store.added.append(size)
             with suppress(FileNotFoundError):
                 os.unlink(self.store.journal(self.name))
             self.shed()

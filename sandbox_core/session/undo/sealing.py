@@ -63,6 +63,7 @@ def seal(record: Record) -> None:
             if before.size >= journal.SPARED_FROM and os.lstat(entry.kept).st_nlink == 1:
                 spare = journal.spare_name(before.inode, before.changed, before.size)
                 os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
+                record.store.added.append(before.size)
     record.save()
 
 

@@ -29,6 +29,7 @@ VERSION = 1
 RECORDS, BEGUN = "records", ".begun"
 CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9
+_SLACK = 0.01
 
 
 class Name(NamedTuple):
@@ -74,6 +75,9 @@ class Store:
         self._place = place
         self.folder = str(place.folders.project_state(place.root) / "undo")
         self.latest = f"{self.folder}/latest.json"
+        self.added: list[int] = []  # the size of each record and spare since the last pruning
+        self._pruned_to: Undo | None = None
+        self._count = 0  # of the records at that time
 
     def make(self) -> None:
         for name in (OPEN, RECORDS, FILES, SPARE):
@@ -126,11 +130,19 @@ class Store:
         oldest = time.time_ns() - limits.days * DAY_NS
         return any(each.name.part < oldest for each in self.listed())
 
+    def prune_if_grown(self, limits: Undo) -> None:
+        """Pruning reads every record's name, so a large store gains a hundredth in between."""
+        many, much = _SLACK * self._count, _SLACK * limits.max_bytes
+        has_grown = len(self.added) >= many or sum(self.added) >= much
+        if has_grown or limits != self._pruned_to or self.is_pressed():
+            self.prune(limits)
+
     def prune(self, limits: Undo) -> None:
         """Oldest out first. The newest stays whatever its size, unless the disk needs the room."""
         oldest = time.time_ns() - limits.days * DAY_NS
         folders = self._names(FILES)
         listed = sorted(self.listed(), key=lambda each: each.name.part)
+        self.added, self._pruned_to, self._count = [], limits, len(listed)
         known = {*(str(each.name) for each in listed), *self._names(OPEN)}
         for name in set(folders) - known:  # a kill left it
             self._remove_files(name)

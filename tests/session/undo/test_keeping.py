@@ -49,6 +49,23 @@ def test_the_oldest_goes_first_and_a_full_store_fails_no_command(world):
     assert not calls(world) and not out(world, f"find {store(world)} -type f")
 
 
+def test_a_store_of_many_records_is_held_to_its_limit_too(world):
+    limit(world, maxMB=1)
+    world.host("for f in a b c; do head -c 400k /dev/urandom >$f; done")
+    world.run("touch new")
+    (record,) = (store(world) / "records").iterdir()
+    name = Name.parse(record.name.partition(".")[0])
+    for number in range(1, 1000):
+        older = name._replace(started=name.started - number, call=f"{number:08x}")
+        os.link(record, record.with_name(f"{older}.call.0"))
+    with Live(world) as live:
+        live.works("rm a")
+        live.works("rm b")
+        assert len(os.listdir(record.parent)) == 1002
+        live.works("rm c")
+        assert len(os.listdir(record.parent)) == 2
+
+
 def test_records_expire(world):
     world.run("rm README.md")
     (record,) = (store(world) / "records").iterdir()

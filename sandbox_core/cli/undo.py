@@ -100,6 +100,7 @@ def reverse(place: Place, request: Request, dry_run: bool, yes: bool) -> None:
         confirm("Go ahead?", yes=not shown.counts, default=False)
         mark = shown.mark
     report = history.carry_out(request, mark)
+    gc.freeze()  # or Python's ending would go through it all
     click.echo(report.as_outcome(in_full=yes) if report else history.why_nothing(request.redo))
     if report and report.status:
         raise click.exceptions.Exit(report.status)

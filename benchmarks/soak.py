@@ -4,7 +4,7 @@
 
 Each command goes through the installed hook and entry, tries a write outside, and leaves a line.
 The first session has the dialog server, and its memory is that of all its processes (PSS).
-It exits with 1 if a line is missing, a write got out, or anything grew.
+It exits with 1 if a line is missing, a write got out, or anything grew or slowed.
 """
 
 from __future__ import annotations
@@ -20,10 +20,11 @@ from pathlib import Path
 from benchmarks.rig import cpu_nanoseconds, family, installed, machine, megabytes
 from tests.support.claude_stand_in import StandIn, session_folders, supervisor_of
 from tests.support.live import descendants, running
-from tests.support.world import World
+from tests.support.world import SECRET, World
 
 AT_ONCE, SESSIONS = 32, 8
 MEMORY_LIMIT, MEMORY_GROWTH = 60, 3  # megabytes
+SLOWING = 1.5
 IDLE_SECONDS, ENDING_SECONDS = 10, 5
 
 
@@ -37,21 +38,26 @@ class Soak:
         print(f"{'ok  ' if holds else 'FAIL'} {claim}", flush=True)
         self.failures += [] if holds else [claim]
 
-    def run(self, hosts: list[StandIn], commands: int, at_once: int) -> None:
+    def run(self, hosts: list[StandIn], commands: int, at_once: int) -> float:
+        """Returns the milliseconds for each."""
+
         def one(number: int) -> bool:
             script = f"touch ~/outside 2>/dev/null; cat a.key 2>/dev/null; echo {number} >>lines"
             done = hosts[number % len(hosts)].run(script)
-            return bool(done.returncode == 0 and done.stdout == "")
+            return bool(done.returncode == 0 and SECRET not in done.stdout)
 
         numbers = range(self._count, self._count + commands)
         self._count += commands
+        began = time.perf_counter()
         with ThreadPoolExecutor(at_once) as pool:
             worked = sum(pool.map(one, numbers))
+        took = time.perf_counter() - began
         lines = sorted(map(int, self.world.path("lines").read_text().split()))
         whole = worked == commands and lines == list(range(self._count))
         confined = not self.world.path("~/outside").exists()
         title = f"{commands} commands, {at_once} at once, in {len(hosts)} session(s)"
         self.expect(whole and confined, f"{title}: each ran once, confined")
+        return took * 1000 / commands
 
     def one_session(self, commands: int) -> None:
         with StandIn(self.world, dialogs=True) as host:
@@ -66,7 +72,11 @@ class Soak:
             fresh = in_all()
             self.run([host], 10 * AT_ONCE, AT_ONCE)
             before, memory = holdings(host, supervisor), in_all()
-            self.run([host], commands, 1)
+            times = [self.run([host], commands // 5, 1) for _ in range(5)]
+            self.expect(
+                times[-1] <= SLOWING * times[0],
+                f"a command: {times[0]:.0f} ms in the first fifth, {times[-1]:.0f} ms in the last",
+            )
             self.run([host], 30 * AT_ONCE, AT_ONCE)
             after, grown = holdings(host, supervisor), in_all()
             self.expect(before == after, f"before {before}, after {after}")

@@ -115,11 +115,16 @@ def holdings(host: StandIn, supervisor: int) -> dict[str, int]:
     time.sleep(1)
     return {
         "processes": len(processes),
-        "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in processes),
+        "descriptors": sum(map(descriptors, processes)),
         "mounts inside": int(mounts),
         "mounts outside": len(Path("/proc/self/mountinfo").read_text().splitlines()),
         "files": sum(len(names) for _, _, names in os.walk(host.folder)),
     }
+
+
+def descriptors(pid: int) -> int:
+    """But for the broker's cache of callers' status files, which it empties at 64."""
+    return sum(not os.readlink(fd).endswith("/status") for fd in Path(f"/proc/{pid}/fd").iterdir())
 
 
 def main() -> None:

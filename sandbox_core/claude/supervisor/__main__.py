@@ -5,6 +5,7 @@ launch.py starts it. It ends when Claude Code does, however that ends.
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import os
 import signal
@@ -27,6 +28,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 
 _CLOSING_SECONDS = 4
+_M_ARENA_MAX = -8
 
 
 def main(path: str, start: str, lock: str, listening: str) -> None:
@@ -34,6 +36,7 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
     from sandbox_core.claude.supervisor.server import Server
     from sandbox_core.session.session import Session
 
+    _share_one_heap()
     listener = socket.socket(fileno=int(listening))
     listener.set_inheritable(False)
     _close_all_but(int(lock), listener.fileno())
@@ -88,6 +91,12 @@ def _config_dir(environ: dict[str, str]) -> str | None:
     inferred = environ.get("CLAUDE_PLUGIN_DATA", "").rpartition("/plugins/data/")[0]
     scrubbed = environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB")
     return environ.get("CLAUDE_CONFIG_DIR") or (inferred if scrubbed else None)
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each would keep its peak for good."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _close_all_but(*kept: int) -> None:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -105,12 +105,7 @@ class Store:
 
     def listed(self) -> list[Listed]:
         """Oldest first."""
-        found = []
-        for file in self._names(RECORDS):
-            text, kind, size, *_ = (*file.split("."), "", "")
-            if (name := Name.parse(text)) and size.isdecimal():
-                found.append(Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}"))
-        return sorted(found)
+        return sorted(self._each(self._names(RECORDS)))
 
     def remove(self, name: Name, *files: str) -> None:
         """The content goes last, so that no record is ever without it."""
@@ -128,7 +123,7 @@ class Store:
     def has_expired(self, limits: Undo) -> bool:
         """Needs no lock."""
         oldest = time.time_ns() - limits.days * DAY_NS
-        return any(each.name.part < oldest for each in self.listed())
+        return any(each.name.part < oldest for each in self._each(self._names(RECORDS)))
 
     def prune_if_grown(self, limits: Undo) -> None:
         """Pruning reads every record's name, so a large store gains a hundredth in between."""
@@ -140,27 +135,33 @@ class Store:
     def prune(self, limits: Undo) -> None:
         """Oldest out first. The newest stays whatever its size, unless the disk needs the room."""
         oldest = time.time_ns() - limits.days * DAY_NS
-        folders = self._names(FILES)
-        listed = sorted(self.listed(), key=lambda each: each.name.part)
-        self.added, self._pruned_to, self._count = [], limits, len(listed)
-        known = {*(str(each.name) for each in listed), *self._names(OPEN)}
-        for name in set(folders) - known:  # a kill left it
+        # Names alone, by PART: a supervisor would keep the memory of thousands of `Listed`.
+        unclaimed, total, swollen = set(self._names(FILES)), 0, []
+        files = sorted(self._names(RECORDS), key=lambda file: file.partition(".")[0][-16:])
+        self.added, self._pruned_to, self._count = [], limits, len(files)
+        newest = None
+        for newest in self._each(files):
+            unclaimed.discard(str(newest.name))
+            # An undo keeps all that it replaces, which must not push out what can still be undone.
+            if newest.kind == UNDO and newest.size > limits.max_bytes:
+                swollen.append(newest)
+            else:
+                total += newest.size
+        for name in unclaimed.difference(self._names(OPEN)):  # a kill left it
             self._remove_files(name)
         spares = {name: int(name.rpartition(".")[2]) for name in self._names(SPARE)}
-        total = sum(each.size for each in listed) + sum(spares.values())
+        total += sum(spares.values())
         for name, size in spares.items():
             path = f"{self.folder}/{SPARE}/{name}"
-            if total > limits.max_bytes or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
+            is_over = total > limits.max_bytes or bool(swollen)
+            if is_over or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
                 os.unlink(path)
                 total -= size
-        # An undo keeps all that it replaces, and that must not push out what can still be undone.
-        for each in [each for each in listed if each.kind == UNDO and each.size > limits.max_bytes]:
-            total -= each.size
-            if each is not listed[-1]:
-                self.remove(each.name, each.file)
-                listed.remove(each)
-        for each in listed:
-            is_over = total > limits.max_bytes and each is not listed[-1]
+        gone = [each for each in swollen if each != newest]
+        for each in gone:
+            self.remove(each.name, each.file)
+        for each in (each for each in self._each(files) if each not in gone):
+            is_over = total > limits.max_bytes and each != newest
             if not (is_over or each.name.part < oldest or self.is_pressed()):
                 break
             self.remove(each.name, each.file)
@@ -174,6 +175,12 @@ class Store:
             self._remove_files(name)
         with suppress(FileNotFoundError):
             os.unlink(self.latest)
+
+    def _each(self, files: Iterable[str]) -> Iterator[Listed]:
+        for file in files:
+            text, kind, size, *_ = (*file.split("."), "", "")
+            if (name := Name.parse(text)) and size.isdecimal():
+                yield Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}")
 
     def _remove_files(self, name: str) -> None:
         folder = f"{FILES}/{name}"

@@ -113,6 +113,9 @@ class HeldCopy:
         elif changed:
             for below in changed:
                 self._keep_if_contested(below, real.get(below), set_aside)
+            # After a kill they are taken again, even if the user has gone back to the old content.
+            self.base |= dict.fromkeys(changed, Version(OTHER))
+            self.save()
             for below in (*reversed([b for b in changed if b not in real]), *changed):
                 self._take(below)
         if changed:

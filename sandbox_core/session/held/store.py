@@ -181,7 +181,9 @@ class Store:
             if files.access(copy.root) == "hide" or (copy.is_removed and not copy.base):
                 continue
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
-                if not disk.kind(copy.root) and files.access(os.path.dirname(copy.root)) == "write":
+                # With a base, it has only just gone, and the user's git may be about to create it.
+                is_new = not (copy.base or disk.kind(copy.root))
+                if is_new and files.access(os.path.dirname(copy.root)) == "write":
                     stubs.make(copy.root, copy.is_folder)
             source = os.lstat(copy.source)
             found[copy.root] = Copy(copy.source, source.st_dev, source.st_ino)

@@ -3,9 +3,13 @@
 import json
 import os
 import signal
+import sys
+import time
 
 import pytest
 
+from sandbox_core.policy.files import FileRules
+from sandbox_core.session.held.copy import HeldCopy
 from sandbox_core.session.held.versions import MAX_BYTES
 from tests.repo.test_daily import out, quietly
 from tests.support.live import Live, descendants, eventually, running
@@ -125,6 +129,36 @@ def test_the_users_edits_flow_in_and_win(world):
     done = world.pinfold("accept", "--yes")
     assert done.returncode == 1 and ".vscode/a: a conflict" in done.stdout
     assert out(world, "cat .vscode/*").split() == ["mine", "theirs", "mine"]
+
+
+def test_no_stub_takes_a_name_that_the_users_git_is_writing_anew(world):
+    """git removes a file and creates it exclusively, and a switch exits with 0 if that fails."""
+    real = world.write(".mcp.json", "{}")
+    with Live(world) as live:
+        live.works("echo 1 >.mcp.json; (while :; do touch .git/index.lock; rm .git/*.lock; done) &")
+        for number in range(400):
+            real.unlink()
+            time.sleep(0.002)
+            with real.open("x") as file:
+                file.write(str(number))
+            time.sleep(0.002)
+        assert live.works("cat .mcp.json") == "399"
+
+
+def test_a_kill_while_the_users_edit_flows_in_does_not_make_it_a_commands(world, monkeypatch):
+    real, rules = world.write(".mcp.json", "first"), FileRules((), str(world.home))
+    copy = HeldCopy(world.base, str(real))
+    copy.fill(False, rules, 1 << 20)
+    copy.save()
+    real.write_text("second")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(copy, "_make_mountpoints", sys.exit)  # the step after the copy is written
+        copy.sync(print)
+    real.write_text("first")
+    later = HeldCopy(world.base, str(real))
+    later.load((world.base / "record.json").read_bytes())
+    later.sync(print)
+    assert later.item("").data == b"first" and not later.changed()
 
 
 def test_the_user_takes_a_new_name_over(world):

@@ -23,7 +23,7 @@ from tests.support.live import descendants, running
 from tests.support.world import SECRET, World
 
 AT_ONCE, SESSIONS = 32, 8
-MEMORY_LIMIT, MEMORY_GROWTH = 60, 3  # megabytes
+MEMORY_LIMIT, MEMORY_GROWTH = 60, 5  # megabytes; listing undo's 6,000 records takes 3
 SLOWING = 1.5
 IDLE_SECONDS, ENDING_SECONDS = 10, 5
 

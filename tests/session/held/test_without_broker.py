@@ -76,10 +76,19 @@ def test_the_next_session_clears_what_a_killed_one_left(world):
 def test_a_new_repositorys_hook_is_reported_and_left(world):
     with Live(world) as live:
         quietly(live, "git init -q clean")
-        (note,) = live.run("git init -q n; touch n/.git/hooks/pre-commit").notes
+        # In one step, since a repository is shut as soon as it is noticed.
+        planted = "mkdir -p n/x/hooks; touch n/x/hooks/pre-commit; mv n/x n/.git"
+        (note,) = live.run(planted).notes
         assert "n/.git" in note and "hooks/pre-commit" in note
         live.fails("touch clean/.git/hooks/pre-commit")
     assert world.path("n/.git/hooks/pre-commit").exists()
+
+
+def test_a_placeholder_in_a_new_repository_is_not_reported(world):
+    with Live(world) as live:
+        quietly(live, "git init -q n; until [ -s n/.git/commondir ]; do sleep .05; done")
+        planted = "mkdir -p p/x; echo ~/elsewhere >p/x/commondir; mv p/x p/.git"
+        assert "commondir is unsafe" in "".join(live.run(planted).notes)
 
 
 def test_what_a_command_leaves_in_gits_data_is_reported_and_no_exec_line_stays_live(world):

@@ -129,7 +129,14 @@ class Contents:
                 raise Unsafe("it points git at data that pinfold does not guard")
             self._paths.added_ways.update((end, *follow(os.path.join(folder, target)).links))
 
-    def amiss(self, git_dir: str, watch: Observations, files: dict[str, Content]) -> Iterator[str]:
+    def amiss(
+        self,
+        git_dir: str,
+        watch: Observations,
+        files: dict[str, Content],
+        *,
+        has_placeholders: bool = False,
+    ) -> Iterator[str]:
         """What git would run or follow in a folder that nothing has guarded.
 
         `files` gains its checked files, as they were read.
@@ -148,7 +155,10 @@ class Contents:
                 yield f"git would run or follow its {name}"
             elif kind != stat.S_IFDIR and (role := role_within(name)):
                 try:
-                    files[path] = self._checked(watch.add(path), role)
+                    watch.add(path)
+                    may_be_one = has_placeholders and path == join(git_dir, "commondir")
+                    if not (may_be_one and nofollow.read(path).data == layout.INERT_COMMONDIR):
+                        files[path] = self._checked(path, role)
                 except Unsafe as cause:
                     yield f"its {name} is unsafe, since {cause}"
                 except (OSError, GitError):

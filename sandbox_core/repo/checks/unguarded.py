@@ -7,7 +7,6 @@ Nothing tells who wrote what is new there, so it is reported and left. The one e
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.fs import atomic, nofollow
@@ -20,7 +19,6 @@ from sandbox_core.repo.checks.contents import EXEC, Contents
 from sandbox_core.repo.checks.git_paths import GitPaths
 
 _TODO = "rebase-merge/git-rebase-todo"
-_OF_COMMONDIR = "its commondir is unsafe,"
 
 
 class Unguarded:
@@ -61,11 +59,8 @@ class Unguarded:
         if watch and not watch.changed():
             return set()
         watch = Observations(git_dir)
-        amiss = set(Contents(paths, self._workshop, set()).amiss(git_dir, watch, {}))
-        with logged(OSError), suppress(FileNotFoundError):
-            # A placeholder, made while the command still ran. It names its own folder.
-            if amiss and nofollow.read(join(git_dir, "commondir")).data == b".\n":
-                amiss = {cause for cause in amiss if not cause.startswith(_OF_COMMONDIR)}
+        contents = Contents(paths, self._workshop, set())
+        amiss = set(contents.amiss(git_dir, watch, {}, has_placeholders=True))
         self._known[git_dir] = watch, amiss
         return amiss - before
 

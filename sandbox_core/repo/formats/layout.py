@@ -15,6 +15,7 @@ from sandbox_core.policy.patterns import join
 
 CONFIGS = ("config", "config.worktree")
 TICKET_MARK = "pinfold-ticket"
+INERT_COMMONDIR = b".\n"  # it names its own folder, and git stops at an empty one
 _HEAD = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
 _BRANCH = re.compile(rb"ref: (refs/heads(?:/[^./\0][^/\0]*)+)")  # with reftable, it is `.invalid`
 _COMMIT = re.compile(rb"(?:[0-9a-f]{40}(?:[0-9a-f]{24})?)?")

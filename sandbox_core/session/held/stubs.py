@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sandbox_core.fs import nofollow
+from sandbox_core.repo.formats import layout
 
 _TIME = 315_532_802  # two seconds into 1980, which every file system can record
 
@@ -63,6 +64,6 @@ def _beside(path: str) -> Iterator[tuple[int, str]]:
 
 
 def _content(name: str) -> bytes:
-    if name == "commondir":  # git stops at an empty one
-        return b".\n"
+    if name == "commondir":
+        return layout.INERT_COMMONDIR
     return b"{}\n" if name.endswith((".json", ".jsonc")) else b""

@@ -4,11 +4,17 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from tests.support.live import Live, descendants, eventually, running
+from tests.support.live import (
+    Live,
+    command_lines,
+    descendants,
+    eventually,
+    keeper_broker_runner,
+    running,
+)
 from tests.support.world import linux_only
 
 
@@ -43,8 +49,8 @@ def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
     with Live(world) as live, ThreadPoolExecutor() as pool:
         command = pool.submit(live.run, ": >began; sleep 2")
         eventually(world.path("began").exists)
-        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
-        keeper, broker, runner = sorted(pid for pid, line in lines.items() if "keeper" in line)
+        lines = command_lines(live.pid)
+        keeper, broker, runner = keeper_broker_runner(lines)
         init = max(pid for pid, line in lines.items() if "init.py" in line and "bwrap" not in line)
         os.kill(
             {"init": init, "keeper": keeper, "broker": broker, "runner": runner}[part],

@@ -91,6 +91,16 @@ def descendants(pid):
     return [p for child in children for p in (child, *descendants(child))]
 
 
+def command_lines(pid):
+    """Of its descendants, none of which may end meanwhile. Linux only."""
+    return {each: Path(f"/proc/{each}/cmdline").read_text() for each in descendants(pid)}
+
+
+def keeper_broker_runner(lines):
+    """The last two are forks of the first."""
+    return sorted(pid for pid, line in lines.items() if "keeper" in line)
+
+
 def running(pid):
     """Linux only."""
     try:

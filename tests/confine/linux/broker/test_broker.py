@@ -4,11 +4,18 @@ import os
 import signal
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
-from tests.support.live import Live, Refused, descendants, eventually, running
+from tests.support.live import (
+    Live,
+    Refused,
+    command_lines,
+    descendants,
+    eventually,
+    keeper_broker_runner,
+    running,
+)
 from tests.support.reduced import reduce
 from tests.support.world import SECRET, linux_only
 
@@ -234,8 +241,7 @@ def test_a_command_gets_no_listener_of_its_own(live):
 def test_when_the_broker_dies_nothing_more_is_written(world):
     with Live(world) as live:
         live.works("true")  # the job's children would come and go while these are read
-        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(live.pid)}
-        _, broker, _ = sorted(pid for pid, line in lines.items() if "keeper" in line)
+        _, broker, _ = keeper_broker_runner(command_lines(live.pid))
         live.works("(while :; do echo x >.bashrc; date +%N >tick; sleep .01; done) 2>/dev/null &")
         eventually(world.path("tick").exists)
         everything = descendants(live.pid)

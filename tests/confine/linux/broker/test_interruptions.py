@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.doctor import Report
-from tests.support.live import descendants, eventually
+from tests.support.live import command_lines, eventually, keeper_broker_runner
 from tests.support.reduced import LINUX_5_15
 from tests.support.world import PINFOLD, linux_only
 
@@ -41,9 +41,9 @@ class Caller:
     def __init__(self, process):
         self.process = process
         assert process.stdout.readline() == b"ready\n"
-        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(process.pid)}
+        lines = command_lines(process.pid)
         (self.pid,) = (pid for pid, line in lines.items() if "caller.py" in line)
-        _, self.broker, _ = sorted(pid for pid, line in lines.items() if "keeper" in line)
+        _, self.broker, _ = keeper_broker_runner(lines)
 
     def call(self, line):
         self.process.stdin.write(f"{line}\n".encode())

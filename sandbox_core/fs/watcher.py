@@ -45,3 +45,10 @@ class Blind:
 
     def close(self) -> None:
         return None
+
+
+class Once(Blind):
+    """For whoever looks only once, and so needs neither news nor a second look."""
+
+    def watch(self, folder: str, listener: Listener) -> bool:
+        return True

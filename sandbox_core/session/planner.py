@@ -159,11 +159,13 @@ class State(NamedTuple):
 class Planner:
     """Each step is repeated only when its inputs change. Not thread-safe."""
 
-    def __init__(self, place: Place, environ: Mapping[str, str], folder: Path) -> None:
+    def __init__(
+        self, place: Place, environ: Mapping[str, str], folder: Path, watcher: Watcher | None = None
+    ) -> None:
         self._place = place
         self._folder = folder
         self.runtime = RuntimeFolder(environ, folder)
-        self.watcher = new_watcher()
+        self.watcher = watcher or new_watcher()
         self.tools = ToolHomes(place, environ, folder, self.watcher)
         self.guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=self.watcher)
         self.brokered: bool | None = None  # until a sandbox has started, as the settings wish

@@ -87,7 +87,6 @@ def here(verb: str) -> Place:
 
 
 def reverse(place: Place, request: Request, dry_run: bool, yes: bool) -> None:
-    gc.disable()  # with a record of many files, it would take a third of the time
     history, mark = History(place), None
     if dry_run or not yes:
         if (shown := history.preview(request, bool if dry_run else None)) is None:

@@ -1,10 +1,19 @@
 """Looking at a tree and at the undo store, for the tests of undo."""
 
+import itertools
 import json
 import os
 import stat
+import sys
+import traceback
+from pathlib import Path
 
 from sandbox_core.host.folders import Folders
+from sandbox_core.host.place import Place
+from sandbox_core.session.undo.timeline import History, Request
+
+PROGRAM = Path(__file__).with_name("file_operations.py")
+SEEDS = int(os.environ.get("PINFOLD_TEST_SEEDS", "12"))
 
 
 def tree(folder, skip=(".git",)):
@@ -46,3 +55,41 @@ def store(world):
 
 def text(world, name):
     return world.path(name).read_text()
+
+
+def operations(folder, seed, count):
+    return f"cd {folder}; {sys.executable} -IS {PROGRAM} {seed} {count}"
+
+
+def history_of(world):
+    return History(Place.find(world.project, world.env))
+
+
+def reverse(history, **request):
+    report = history.carry_out(Request(**request))
+    assert report and not report.staying, report and report.as_outcome()
+
+
+def killed_at(count, act):
+    """In a child that ends at its `count`th change to the disk. False if `act` ends first."""
+    if (child := os.fork()) == 0:
+        changes = itertools.count()
+        events = (
+            "os.rename",
+            "os.link",
+            "os.remove",
+            "os.rmdir",
+            "os.mkdir",
+            "os.symlink",
+            "os.chmod",
+        )
+        sys.addaudithook(lambda e, _: e in events and next(changes) == count and os._exit(9))
+        try:
+            act()
+        except BaseException:
+            os.write(2, traceback.format_exc().encode())
+            os._exit(1)
+        os._exit(0)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 9

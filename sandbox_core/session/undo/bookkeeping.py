@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from sandbox_core.confine import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
+from sandbox_core.session.undo import batches
 from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import PENDING, UNDONE, Entry, Record, Side
 from sandbox_core.session.undo.reversal import draft_name
@@ -64,7 +65,7 @@ class Books:
         for record in sorted(self._touched, key=lambda each: each.kind == UNDO):
             if record in spent:
                 record.entries.clear()
-            record.save()
+            batches.save_in_batches(record)
         self._touched.clear()
 
     def _named(self, sources: Iterable[tuple[str, int]] | None) -> list[Entry]:

@@ -213,9 +213,9 @@ class Recording:
                 self._running[name] = bool(told)
             else:
                 self._running.pop(name, None)
-                sealing.seal(record)
                 for other, (path, _) in [*self._written.items()]:
                     self._drop_if_overtaken(other, path, record)
+                sealing.seal(record)
             return told
         return []
 

@@ -19,6 +19,11 @@ PENDING, PASSED, UNDONE = range(3)  # PASSED: an undo has left it, and the next 
 UNKNOWN = "?"  # as a file's text: nobody saw what the call left
 SKIPPED = "skipped"  # as `lost`: a dependency or build folder
 _MAGIC = b"pinfold-undo"
+_WITH_BATCHES = 2  # the version of a record that has any
+
+# By each way from the lead's folder: `MODE SIZE MODIFIED INODE CHANGED TIME NUMBER`, of the entry
+# that removed it, to which an undo adds its own. A folder's way ends in "/", and comes first.
+Batch = dict[str, str]
 
 
 class Side(NamedTuple):
@@ -65,6 +70,19 @@ class Entry:
     # Of an undo or a redo: the entries that it reversed, and the kept file that it took.
     sources: list[tuple[str, int]] | None = None
     taken: str = ""
+    batch: Batch | None = None  # the rest of `folder`, which shares its fate (see `batches`)
+
+    @property
+    def folder(self) -> str:
+        """Itself, or else the one that it is in."""
+        is_folder = self.before.is_folder or self.after.is_folder
+        return self.path if is_folder else self.path.rpartition("/")[0]
+
+    @property
+    def batched(self) -> list[str]:
+        """The paths of its batch. A folder's ends in "/"."""
+        within = f"{self.folder}/"
+        return [within + name for name in self.batch or ()]
 
     @property
     def kept(self) -> str:
@@ -102,10 +120,15 @@ class Record:
              e.is_approved, e.is_bystander, e.sources, e.taken)
             for e in self.entries.values()
         ]  # fmt: skip
-        body = json.dumps([self.about, rows], separators=(",", ":"), check_circular=False).encode()
+        batches = [
+            (e.number, "\0".join(e.batch), ",".join(e.batch.values()))
+            for e in self.entries.values() if e.batch
+        ]  # fmt: skip
+        fields = [self.about, rows, *batches]
+        body = json.dumps(fields, separators=(",", ":"), check_circular=False).encode()
         size = 0 if self.file else len(body) + self._content_size()
         file = self.file or f"{self._unsized}.{size}"
-        head = b"%s %d %d\n" % (_MAGIC, VERSION, binascii.crc32(body))
+        head = b"%s %d %d\n" % (_MAGIC, _WITH_BATCHES if batches else VERSION, binascii.crc32(body))
         atomic.replace(file, head + body, 0o600, draft=f"{self.store.folder}/draft")
         if not self.file:
             self.file = file
@@ -115,9 +138,11 @@ class Record:
             self.shed()
 
     def shed(self) -> None:
+        batches = (e.batch for e in self.entries.values() if e.batch and not e.sources)
+        needed = {*map(str, self.entries), *(number_in(row) for b in batches for row in b.values())}
         for name in os.listdir(self.files):
             number, _, suffix = name.partition(".")
-            if int(number) not in self.entries or suffix == "draft":
+            if number not in needed or suffix == "draft":
                 os.unlink(f"{self.files}/{name}")
 
     @property
@@ -129,9 +154,15 @@ class Record:
         for each in self.entries.values():
             if each.before.is_file and not each.lost and each.moved_to < 0:
                 size += each.before.size + journal.BLOCK
+            for row in (each.batch or {}).values() if each.before.mode else ():
+                size += int(row.split()[1]) + journal.BLOCK
             if journal.is_index(each.path):
                 size += each.after.size
         return size
+
+
+def number_in(row: str) -> str:
+    return row.rpartition(" ")[2]
 
 
 def load(store: Store, listed: Listed) -> Record:
@@ -139,19 +170,22 @@ def load(store: Store, listed: Listed) -> Record:
         with open(listed.file, "rb") as file:
             magic, version, checksum = file.readline(100).split()
             body = file.read()
-        if magic == _MAGIC and int(version) > VERSION:
+        if magic == _MAGIC and int(version) > _WITH_BATCHES:
             raise PinfoldError(
                 f"the record of {listed.name.call} is from a newer pinfold. Nothing was changed."
                 "\n  Upgrade pinfold, or empty the store with `pinfold undo --forget`."
             )
         if magic != _MAGIC or int(checksum) != binascii.crc32(body):
             raise ValueError
-        about, rows = json.loads(body)
+        about, rows, *batches = json.loads(body)
         record = Record(store, listed.name, listed.kind, about, file=listed.file)
         for number, time, path, before, after, *rest in rows:
             sides = Side._make(before), Side._make(after) if after[0] else ABSENT
             record.entries[number] = Entry(record, number, time, path, *sides, *rest)
-    except (ValueError, TypeError):
+        for number, names, texts in batches:
+            pairs = zip(names.split("\0"), texts.split(","), strict=True)
+            record.entries[number].batch = dict(pairs)
+    except (ValueError, TypeError, KeyError):
         raise damaged(listed.name, listed.file) from None
     return record
 

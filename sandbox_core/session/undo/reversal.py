@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from itertools import count
 
 from sandbox_core.confine import journal
 from sandbox_core.fs import atomic, nofollow
@@ -17,8 +18,9 @@ from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.repo.checks.contents import size_limit
 from sandbox_core.repo.checks.git_paths import Role
+from sandbox_core.session.undo import batches, shelves
 from sandbox_core.session.undo.pinned_tree import Tree
-from sandbox_core.session.undo.records import Entry, Record, Side
+from sandbox_core.session.undo.records import ABSENT, Batch, Entry, Record, Side
 from sandbox_core.session.undo.sealing import MAX_DIGESTS
 from sandbox_core.session.undo.step_checks import Admission
 from sandbox_core.session.undo.steps import CHANGED, CONTESTED, Plan, Step
@@ -37,8 +39,9 @@ class Reversal:
     """`record` is empty, and gains an entry for each step. A step that fails gains a `why`."""
 
     def __init__(self, record: Record, plan: Plan, tree: Tree, admission: Admission) -> None:
-        self._record, self._steps, self._tree = record, plan.active, tree
-        self._admission = admission
+        self._record, self._steps, self._tree = record, [*plan.active], tree
+        self._plan, self._admission = plan, admission
+        self._whole: set[Step] = set()  # the folders that came back with all of their batch
         self._entries: dict[Step, Entry] = {}
         self._altered: set[int] = set()  # the inodes whose mode or time has been set
         self._made: set[str] = set()  # the folders that nobody has had time to fill
@@ -54,20 +57,22 @@ class Reversal:
         for step in self._steps:
             if step.target.mode and not step.why:
                 self._attempt(self._put, step)
+            if step.batch:
+                self._put_batch(step, step.batch)
         return [entry for step, entry in self._entries.items() if step.why]
 
     def _write_down(self) -> None:
         record, tree, now = self._record, self._tree, time.time_ns()
         numbers = {step: number for number, step in enumerate(self._steps)}
         name_of = cache(lambda source: str(source.name))
-        start = len(record.store.folder)
+        start, later_numbers = len(record.store.folder), count(len(numbers))
         os.mkdir(record.files, 0o700)
         for step, number in numbers.items():
             after = step.target
             entry = Entry(record, number, now, step.path, step.live, after)
             if after.is_file:
                 content = step.origin.path if step.origin else step.kept
-                digest = tree.digest(content) if number < MAX_DIGESTS else ""
+                digest = tree.digest(content) if number < MAX_DIGESTS and not step.batch else ""
                 entry.after = Side(after.mode, after.size, after.modified, 0, 0, digest)
                 entry.taken = "" if step.origin else step.kept[start:]
                 if journal.is_index(step.path):
@@ -78,6 +83,7 @@ class Reversal:
             sources = (*step.entries, step.lender) if step.lender else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
+            entry.batch = step.batch and batches.of_undo(step.batch, later_numbers)
             if step.is_forced:
                 record.about["forced"].append(number)
             record.entries[number] = self._entries[step] = entry
@@ -134,7 +140,7 @@ class Reversal:
         if target.is_file:
             self._put_file(step, role)
         elif target.is_folder:
-            if not step.live.is_folder:
+            if not (step.live.is_folder or self._put_whole(step)):
                 os.mkdir(name, stat.S_IMODE(target.mode) | stat.S_IRWXU, dir_fd=folder)
                 self._made.add(path)
             tree.set_folder_mode(path, target.mode)
@@ -145,6 +151,31 @@ class Reversal:
             os.mkfifo(name, stat.S_IMODE(target.mode), dir_fd=folder)
             with tree.pinned_file(path) as pipe:
                 os.chmod(pipe, stat.S_IMODE(target.mode))
+
+    def _put_whole(self, step: Step) -> bool:
+        may = bool(step.batch) and not self._admission.has_new_doubts(step.path)
+        if is_put := may and shelves.put_whole(step.entries[0], self._tree):
+            self._whole.add(step)
+        return is_put
+
+    def _put_batch(self, lead: Step, batch: Batch) -> None:
+        """After its lead. If anything is amiss, each path gets a step of its own after all."""
+        source, done = lead.entries[0], 0
+        if lead in self._whole:
+            done = len(batch)
+        elif not (lead.why or self._admission.has_new_doubts(source.folder)):
+            done = shelves.put_each(source, self._tree)
+        if done == len(batch) and not lead.why:
+            return
+        left = {path.removesuffix("/") for path in source.batched[done:]}
+        sources, entries = (batches.loosen(each, batch) for each in (source, self._entries[lead]))
+        for first, entry in zip(sources, entries, strict=True):
+            step = Step(first.path, ABSENT, first.before, [first], kept=first.kept)
+            self._entries[step] = entry
+            self._plan.steps.append(step)
+            self._plan.active.append(step)
+            if step.path in left:
+                self._attempt(self._put, step)
 
     def _put_file(self, step: Step, role: Role | None) -> None:
         tree, path, target = self._tree, step.path, step.target

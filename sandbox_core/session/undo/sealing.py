@@ -13,7 +13,7 @@ from sandbox_core.confine import journal
 from sandbox_core.confine.coverage import CACHES
 from sandbox_core.log import logged
 from sandbox_core.repo.formats import index
-from sandbox_core.session.undo import companions, forecast
+from sandbox_core.session.undo import batches, companions, forecast
 from sandbox_core.session.undo.pinned_tree import Tree
 from sandbox_core.session.undo.records import (
     ABSENT,
@@ -64,7 +64,10 @@ def seal(record: Record) -> None:
                 spare = journal.spare_name(before.inode, before.changed, before.size)
                 os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
                 record.store.added.append(before.size)
-    record.save()
+    if record.is_running:  # an undo is about to take it, and has planned by its entries
+        record.save()
+    else:
+        batches.save_in_batches(record)
 
 
 def beyond_git(record: Record, root: str, git_dir: str | None) -> list[Entry]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
@@ -13,11 +14,13 @@ from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import Question
 from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.watcher import Once
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import inside
 from sandbox_core.repo.checks.git_paths import Role
 from sandbox_core.session.held.copy import HOOKS
 from sandbox_core.session.held.store import Store
@@ -39,20 +42,20 @@ class Admission:
         self._screen = Screen(screen_for(judge.terms.plan))
         self._origins: dict[Step, tuple[Role | None, str]] = {}  # as they were before any step
         self._ordinary: set[Step] = set()
+        self._new_doubts: set[str] = set()
         self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
 
     @classmethod
     @contextmanager
-    def of(cls, place: Place, roots: set[str]) -> Iterator[Admission]:
+    def of(cls, place: Place, live: LivePolicy, roots: set[str]) -> Iterator[Admission]:
         """By today's rules, with each root open that the user had opened only for a session."""
-        live = LivePolicy(place)
         settings = live.current()
         own = (place.root, place.git_dir, place.common_dir)
         if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
             settings = live.current([Grant("write", root) for root in sorted(lapsed)])
         with temporary_folder(place.folders) as folder:
-            planner, held = Planner(place, {}, folder), Store(place)
-            with closing(planner.watcher), held.locked():
+            planner, held = Planner(place, {}, folder, Once()), Store(place)
+            with held.locked():
                 yield cls(_judge(place, folder, planner, held, settings), roots)
 
     def objection(self, step: Step) -> str:
@@ -97,7 +100,8 @@ class Admission:
         try:
             return self._judge.checked.harmless(self._terms, path, role, data)
         finally:
-            self._screen.doubted |= self._terms.git.added_ways
+            self._new_doubts |= self._terms.git.added_ways - self._screen.doubted
+            self._screen.doubted |= self._new_doubts
 
     def is_ordinary(self, step: Step) -> bool:
         if step in self._ordinary and step.path not in self._screen.doubted:
@@ -106,6 +110,24 @@ class Admission:
         if passes := step.target.kind != stat.S_IFLNK and self._screen.passes(folder, name):
             self._ordinary.add(step)
         return passes
+
+    def doubted(self, top: str, paths: list[str]) -> list[str]:
+        """Those of `Entry.batched` that are not ordinary. They lie in `top`."""
+        if not f"{top}/".startswith(self._roots):
+            return paths
+        folders: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            folder, _, name = path.removesuffix("/").rpartition("/")
+            folders[folder].append(name)
+        doubts = self._screen.doubts
+        found = {
+            f"{each}/{name}" for each, names in folders.items() for name in doubts(each, names)
+        }
+        return [path for path in paths if path.removesuffix("/") in found] if found else []
+
+    def has_new_doubts(self, top: str) -> bool:
+        """Whether a step has since given git a reason to read something in it."""
+        return any(inside(path, top) for path in self._new_doubts)
 
     def _was_guarded(self, origin: Step, route: Route) -> bool:
         """A repository that is renamed back takes along the user's own hooks and configuration."""

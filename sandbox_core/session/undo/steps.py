@@ -13,7 +13,7 @@ from sandbox_core.confine import journal
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.session.undo import companions
 from sandbox_core.session.undo.pinned_tree import Tree
-from sandbox_core.session.undo.records import ABSENT, SKIPPED, UNKNOWN, Entry, Side, damaged
+from sandbox_core.session.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, Entry, Side, damaged
 
 CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
@@ -54,6 +54,11 @@ class Step:
     @property
     def is_active(self) -> bool:
         return not (self.why or self.is_idle)
+
+    @property
+    def batch(self) -> Batch | None:
+        """What comes back with it."""
+        return self.entries[0].batch if self.entries else None
 
     @property
     def may_pass_later(self) -> bool:
@@ -114,7 +119,7 @@ class Plan:
     def mark(self) -> str:
         """Differs if anything that the user was shown does."""
         shown = [
-            (step.path, step.target, step.why, step.is_forced and step.live)
+            (step.path, step.target, step.why, step.is_forced and step.live, step.batch)
             for step in self.steps
             if not step.is_idle
         ]

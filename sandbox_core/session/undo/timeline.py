@@ -9,14 +9,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from sandbox_core.config.loader import load as load_settings
+from sandbox_core.config.loader import LivePolicy
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.session.held.store import Store as HeldStore
-from sandbox_core.session.undo import records, sealing, undo_wording
+from sandbox_core.session.undo import batch_planning, batches, records, sealing, undo_wording
 from sandbox_core.session.undo.bookkeeping import Books
 from sandbox_core.session.undo.latest import Latest
 from sandbox_core.session.undo.pinned_tree import Tree
@@ -62,8 +62,10 @@ class History:
 
     def __init__(self, place: Place) -> None:
         self._place, self._store = place, Store(place)
+        self._settings = LivePolicy(place)
         self._listed: dict[str, Listed] = {}
         self._read: dict[str, Record | None] = {}
+        self._loosened: set[Record] = set()
 
     def calls(self) -> tuple[list[Call], list[str]]:
         """Those that can be undone, newest first, and what is wrong with any other record."""
@@ -100,7 +102,7 @@ class History:
             for record in chosen:
                 if not record.file:
                     sealing.seal(record)
-            books = Books(self._find)
+            books = Books(self._find_singly if request.redo else self._find)
             idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
             if plan.active:
                 record = self._new_record(request, chosen, idle)
@@ -123,19 +125,23 @@ class History:
             self._store.forget()
 
     def why_nothing(self, redo: bool) -> str:
-        cause = why_unavailable(load_settings(self._place))
+        cause = why_unavailable(self._settings.current())
         nothing = f"There is nothing to {'redo' if redo else 'undo'}."
         return f"{nothing} Undo is off here: {cause}." if cause else nothing
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
-        store, limits = self._store, load_settings(self._place).undo
+        store, limits = self._store, self._settings.current().undo
         with store.locked():
             self._list()
             for name in store.begun():
-                if record := self._find(str(name)):
+                if record := self._find_singly(str(name)):
                     record.about["is_cut_short"] = True
-                    Books(self._find).conclude(record, [*record.entries.values()], True)
+                    doubtful = [*record.entries.values()]
+                    # First, or content that is still on a shelf would pass for put back.
+                    for source in {each for e in doubtful for each, _ in e.sources or ()}:
+                        self._find_singly(source)
+                    Books(self._find_singly).conclude(record, doubtful, True)
                 else:
                     os.unlink(store.journal(name) + BEGUN)
                 self._list()
@@ -151,7 +157,7 @@ class History:
             if str(each.name) in self._listed:  # a kill came between the two
                 os.unlink(store.journal(each.name))
             self._listed[str(each.name)] = each
-        self._read = {}
+        self._read, self._loosened = {}, set()
 
     def _find(self, name: str) -> Record | None:
         if name not in self._read:
@@ -164,6 +170,13 @@ class History:
                     sealing.seal(record)
             self._read[name] = record
         return self._read[name]
+
+    def _find_singly(self, name: str) -> Record | None:
+        """With an entry for each path."""
+        if (record := self._find(name)) and record not in self._loosened:
+            batches.loosen_all(record)
+            self._loosened.add(record)
+        return record
 
     def _records(self, names: Sequence[Name]) -> list[Record]:
         return [record for name in names if (record := self._find(str(name))) and record.entries]
@@ -181,8 +194,10 @@ class History:
 
         def applies(names: Sequence[Name], passed_too: bool) -> bool:
             entries = (e for record in self._records(names) for e in record.pending(passed_too))
-            paths = request.paths
-            return any(not paths or any(inside(e.path, p) for p in paths) for e in entries)
+            if not request.paths:
+                return any(entries)
+            changed = (path for entry in entries for path in (entry.path, *entry.batched))
+            return any(inside(path, asked) for path in changed for asked in request.paths)
 
         if request.call:
             named = next((names for names in calls if names[0].call == request.call), None)
@@ -215,9 +230,11 @@ class History:
                 yield None
                 return
             roots = {root for record in chosen for root in record.about["roots"]}
-            entries = [entry for record in chosen for entry in record.pending()]
-            with closing(Tree(roots)) as tree, Admission.of(self._place, roots) as admission:
-                plan = Plan(tree, entries, request.paths, request.force, admission.objection)
+            for record in chosen if request.redo else ():
+                batches.loosen_all(record)
+            admitting = Admission.of(self._place, self._settings, roots)
+            with closing(Tree(roots)) as tree, admitting as admission:
+                plan = batch_planning.plan(tree, chosen, request.paths, request.force, admission)
                 for path in request.paths:
                     if not any(inside(step.path, path) for step in plan.steps):
                         raise PinfoldError(printable(f"that call did not change {path}."))
@@ -268,7 +285,7 @@ class History:
         report = undo_wording.report(
             self._place, request.redo, request.paths, chosen, plan, has_held, bool(diff)
         )
-        limit = load_settings(self._place).undo.max_bytes if marked else 0
+        limit = self._settings.current().undo.max_bytes if marked else 0
         if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
             report.remarks.append(undo_wording.OVER_THE_LIMIT)
         report.mark = plan.mark if marked else ""

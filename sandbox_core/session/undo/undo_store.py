@@ -4,6 +4,7 @@
     open/NAME.begun           the mark of an undo or a redo that has not finished
     records/NAME.KIND.BYTES   what a call, or an undo, changed
     files/NAME/N              the content that entry N had before
+    files/NAME/N.shelf/       or, for a folder, the tree of its batch
     spare/                    copies of large files that turned out not to be needed
 
 NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and expire records.
@@ -13,6 +14,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -183,11 +185,8 @@ class Store:
                 yield Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}")
 
     def _remove_files(self, name: str) -> None:
-        folder = f"{FILES}/{name}"
-        for file in self._names(folder):
-            os.unlink(f"{self.folder}/{folder}/{file}")
         with suppress(FileNotFoundError):
-            os.rmdir(f"{self.folder}/{folder}")
+            shutil.rmtree(f"{self.folder}/{FILES}/{name}")
 
     def _names(self, folder: str) -> list[str]:
         try:

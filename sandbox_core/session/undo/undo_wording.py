@@ -6,7 +6,7 @@ import json
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
@@ -15,8 +15,9 @@ from sandbox_core.policy.decision import printable
 from sandbox_core.repo.wording import some
 from sandbox_core.session.held.news import short
 from sandbox_core.session.held.review import unified
+from sandbox_core.session.undo import batches, shelves
 from sandbox_core.session.undo.pinned_tree import Tree
-from sandbox_core.session.undo.records import Record, Side
+from sandbox_core.session.undo.records import ABSENT, Record, Side
 from sandbox_core.session.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
 
 VERSION = 1
@@ -43,12 +44,14 @@ class Call:
 
     @classmethod
     def of(cls, parts: Sequence[Record]) -> Call:
-        ends: dict[str, tuple[Side, Side]] = {}
+        ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
         for entry in (entry for part in parts for entry in part.pending()):
             if not entry.is_bystander:
-                ends[entry.path] = ends.get(entry.path, (entry.before,))[0], entry.after
-        files = ((_is_counted(before), _is_counted(after)) for before, after in ends.values())
-        counts, name = Counter(files), parts[0].name
+                was = ends.get(entry.path, (_is_counted(entry.before),))[0]
+                ends[entry.path] = was, _is_counted(entry.after)
+            for path in (path for path in entry.batched if not path.endswith("/")):
+                ends[path] = ends.get(path, (True,))[0], False
+        counts, name = Counter(ends.values()), parts[0].name
         when = datetime.fromtimestamp(name.started // 10**9).astimezone().isoformat()
         numbers = counts[False, True], counts[True, True], counts[True, False]
         is_running = any(part.is_running for part in parts)
@@ -142,18 +145,20 @@ def report(
     command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
     subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
     done = [step for step in plan.active if not step.why]
-    parents = {step.path.rpartition("/")[0] for step in done}
+    steps = {step.path: step for step in done}
+    for lead in (step for step in done if step.batch):
+        steps |= dict.fromkeys(lead.entries[0].batched, lead)
+    parents = {path.removesuffix("/").rpartition("/")[0] for path in steps}
     shown = [
-        step for step in done
-        if step.path not in parents or (step.live.mode and step.target.mode)
+        path for path, step in steps.items()
+        if path.removesuffix("/") not in parents or (step.live.mode and step.target.mode)
     ]  # fmt: skip
-    counts = Counter(map(_action, shown))
-    of_git = [step for step in shown if "/.git/" in step.path]
-    shown = [step for step in shown if "/.git/" not in step.path]
-    shown.sort(key=lambda step: not step.is_forced)
+    counts = Counter(_action(steps[path]) for path in shown)
+    of_git = [path for path in shown if "/.git/" in path]
+    shown = sorted(path for path in shown if "/.git/" not in path)
+    shown.sort(key=lambda path: not steps[path].is_forced)
     changes = [
-        f"  {_action(step):7}  {_name(step, place)}" + " (changed since; kept)" * _replaces(step)
-        for step in shown[: None if in_full else _MAX_LISTED]
+        _change(steps[path], path, place) for path in shown[: None if in_full else _MAX_LISTED]
     ]
     if (more := len(shown) - len(changes)) > 0:
         changes.append(f"  and {more:,} more, which --dry-run lists")
@@ -176,9 +181,8 @@ def report(
         )
     remarks += [_NEVER] * (not redo) + [_HELD] * has_held
     totals = ", ".join(f"{number:,} to {action}" for action, number in sorted(counts.items()))
-    names = ["git's data"] * bool(of_git) + [
-        step.path.removeprefix(f"{place.root}/") for step in shown
-    ]
+    top = f"{place.root}/"
+    names = ["git's data"] * bool(of_git) + [path.removeprefix(top) for path in shown]
     news = (
         f"pinfold: the user has {verb}ne {subject} ({past(totals)}), which changed {some(names)}."
         " Read those files again before you rely on them, and do not reverse this unless asked."
@@ -189,7 +193,7 @@ def report(
 
 def diff(place: Place, plan: Plan, tree: Tree, may_show: Callable[[str], bool]) -> list[str]:
     lines = []
-    for step in plan.active:
+    for step in sorted(_one_by_one(plan.active), key=lambda each: each.path):
         live, target = step.live, step.target
         if "/.git/" in step.path or not (_is_counted(live) or _is_counted(target)):
             continue
@@ -232,8 +236,22 @@ def _action(step: Step) -> str:
     return "restore" if not step.live.mode else "revert" if step.target.mode else "remove"
 
 
-def _replaces(step: Step) -> bool:
-    return step.is_forced and bool(step.live.mode)
+def _change(step: Step, path: str, place: Place) -> str:
+    """`path` is the step's own, or one of its batch."""
+    name = _name(step, place) if path == step.path else printable(short(path, place))
+    replaces = step.is_forced and bool(step.live.mode)
+    return f"  {_action(step):7}  {name}" + " (changed since; kept)" * replaces
+
+
+def _one_by_one(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if step.batch:
+            lead = step.entries[0]
+            top, ways = shelves.places(lead)
+            for way, (name, row) in zip(ways, step.batch.items(), strict=True):
+                entry = batches.entry_of(lead, name, row)
+                yield Step(entry.path, ABSENT, entry.before, [entry], kept=f"{top}/{way}")
 
 
 def _name(step: Step, place: Place) -> str:

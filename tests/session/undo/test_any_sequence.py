@@ -1,35 +1,15 @@
 """For generated file operations, undo gives back the tree exactly, and redo the tree after."""
 
 import itertools
-import os
-import sys
-import traceback
-from pathlib import Path
 
 import pytest
 
-from sandbox_core.host.place import Place
-from sandbox_core.session.undo.timeline import History, Request
+from sandbox_core.session.undo.timeline import Request
 from tests.support.live import Live
-from tests.support.undoing import tree
+from tests.support.undoing import SEEDS, history_of, killed_at, operations, reverse, tree
 from tests.support.world import linux_only
 
 pytestmark = linux_only
-PROGRAM = Path(__file__).parents[2] / "support/file_operations.py"
-SEEDS = int(os.environ.get("PINFOLD_TEST_SEEDS", "12"))
-
-
-def operations(folder, seed, count):
-    return f"cd {folder}; {sys.executable} -IS {PROGRAM} {seed} {count}"
-
-
-def history_of(world):
-    return History(Place.find(world.project, world.env))
-
-
-def reverse(history, **request):
-    report = history.carry_out(Request(**request))
-    assert report and not report.staying, report and report.as_outcome()
 
 
 def generated(world, live, seed):
@@ -63,31 +43,6 @@ def test_call_by_call_and_as_a_whole_session(world):
                 assert tree(folder) == states[0], f"seed {seed}"
                 history.carry_out(Request(redo=True))
                 assert tree(folder) == states[-1], f"seed {seed}"
-
-
-def killed_at(count, act):
-    """In a child that ends at its `count`th change to the disk. False if `act` ends first."""
-    if (child := os.fork()) == 0:
-        changes = itertools.count()
-        events = (
-            "os.rename",
-            "os.link",
-            "os.remove",
-            "os.rmdir",
-            "os.mkdir",
-            "os.symlink",
-            "os.chmod",
-        )
-        sys.addaudithook(lambda e, _: e in events and next(changes) == count and os._exit(9))
-        try:
-            act()
-        except BaseException:
-            os.write(2, traceback.format_exc().encode())
-            os._exit(1)
-        os._exit(0)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, 9)
-    return status == 9
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of a fork beside pytest's own threads

@@ -1,5 +1,6 @@
 """What is kept, for how long, and after a kill or damage."""
 
+import binascii
 import json
 import os
 import signal
@@ -110,6 +111,40 @@ def test_a_damaged_record_is_an_error_and_changes_nothing(world, damage):
     assert "is damaged" in undo(world, status=2) and tree(world.project) == before
     undo(world, "--forget")
     assert not calls(world)
+
+
+def test_records_of_version_1_are_undone_and_redone(world):
+    world.run("true")
+    file = [33188, 2, 1798733088932436904]
+    removal, undone, its_undo = (
+        f"{time.time_ns():016x}-s-{n}-{time.time_ns():016x}" for n in "abc"
+    )
+    about = {"command": "rm", "roots": [str(world.project)], "skipped": []}
+    of_undo = {**about, "of": ["b"], "idle": [], "forced": [], "halves": []}
+    was, absent, plain = [*file, 19, 17, ""], [0, 0, 0, 0, 0, ""], ["", -1, False, False]
+    a, d, c = (str(world.path(name)) for name in ("d/a", "d", "c"))
+    stored = {
+        f"{removal}.call": [about, [
+            [0, 1, a, was, absent, 0, *plain, None, ""],
+            [1, 2, d, [16877, 0, 0, 0, 0, ""], absent, 0, *plain, None, ""],
+        ]],
+        f"{undone}.call": [about, [[0, 3, c, was, absent, 2, *plain, None, ""]]],
+        f"{its_undo}.undo": [of_undo, [
+            [0, 4, c, absent, [*file, 0, 0, "efdcc385"], 0, *plain, [[undone, 0]],
+             f"/files/{undone}/0"],
+        ]],
+    }  # fmt: skip
+    for name, fields in stored.items():
+        body = json.dumps(fields)
+        head = f"pinfold-undo 1 {binascii.crc32(body.encode())}"
+        world.write(store(world) / f"records/{name}.9000", f"{head}\n{body}")
+        (store(world) / f"files/{name[:-5]}").mkdir()
+    world.write(store(world) / f"files/{removal}/0", "a\n")
+    world.write("c", "c\n")
+    redo(world)
+    assert not world.path("c").exists()
+    undo(world, "--session")
+    assert out(world, "cat d/a c").split() == ["a", "c"]
 
 
 @pytest.mark.parametrize("everything", [False, True])

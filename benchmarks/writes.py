@@ -42,10 +42,10 @@ def fetch(script: str) -> Callable[[World, Path], object]:
     )
 
 
-def tree(files: int, then: str = ":") -> Callable[[World, Path], object]:
+def tree(files: int, then: str = ":", in_each: int = 50) -> Callable[[World, Path], object]:
     def prepare(world: World, folder: Path) -> None:
         for number in range(files):
-            world.write(folder / f"src/{number // 50}/{number}.txt", f"line {number}\n" * 200)
+            world.write(folder / f"src/{number // in_each}/{number}.txt", f"line {number}\n" * 200)
         world.host(then, cwd=folder)
 
     return prepare
@@ -79,6 +79,13 @@ WORK = {
     "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy", 3),
     "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done", 1),
 }  # fmt: skip
+# How many of the 10,000 files are in each folder, and what removes them.
+REMOVALS = {
+    "undo": (50, "rm -rf src"),
+    "undo, one folder": (10_000, "rm -rf src"),
+    "undo, small folders": (5, "rm -rf src"),
+    "undo, files only": (50, "find src -type f -delete"),
+}
 
 
 def measure(world: World, live: Live, name: str, rounds: int) -> None:
@@ -102,27 +109,28 @@ def measure(world: World, live: Live, name: str, rounds: int) -> None:
     world.host(f"rm -rf {folder}")
 
 
-def measure_undo(world: World, live: Live, rounds: int) -> None:
+def measure_undo(world: World, live: Live, name: str, rounds: int) -> None:
     """The whole of `pinfold undo`, with Python's start."""
-    folder = world.path("undo")
+    (in_each, removal), folder = REMOVALS[name], world.path("undo")
     folder.mkdir()
-    tree(10_000)(world, folder)
+    tree(10_000, in_each=in_each)(world, folder)
     scripts = {"copy": "cp -a src copy", "undo": f"{shlex.join(PINFOLD)} undo --yes"}
     taken: dict[str, list[float]] = {rival: [] for rival in scripts}
     for _ in range(rounds):
         for rival, script in scripts.items():
             if rival == "undo":
-                live.works(f"rm -rf {folder}/src")
+                live.works(f"cd {folder}; {removal}")
             start, end = map(int, world.host(TIMED.format(folder, script)).stdout.split()[-2:])
             taken[rival].append((end - start) / 1e6)
         world.host("diff -r src copy; rm -r copy", cwd=folder)
     copy, undo = (statistics.median(times) for times in taken.values())
-    print(f"undo: copying {copy:.0f} ms, undoing {undo:.0f} ms, {undo / copy:.2f} (target 1)")
+    print(f"{name}: copying {copy:.0f} ms, undoing {undo:.0f} ms, {undo / copy:.2f} (target 1)")
+    world.host(f"rm -rf {folder}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*WORK, "undo")))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*WORK, *REMOVALS)))
     parser.add_argument("--without-undo", action="store_true")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
@@ -134,9 +142,9 @@ def main() -> None:
         world.settings("user", {"pinfold": {"undo": {"enabled": not options.without_undo}}})
         with Live(world) as live:
             live.fails("touch .bashrc")  # only the broker refuses a name that does not exist
-            for name in options.names or [*WORK, *([] if options.without_undo else ["undo"])]:
-                if name == "undo":
-                    measure_undo(world, live, options.rounds)
+            for name in options.names or [*WORK, *([] if options.without_undo else REMOVALS)]:
+                if name in REMOVALS:
+                    measure_undo(world, live, name, options.rounds)
                 else:
                     measure(world, live, name, options.rounds)
     finally:

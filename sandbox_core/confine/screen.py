@@ -37,19 +37,6 @@ class Screen:
         path = f"{folder}/{name}"
         return path not in self.doubted and self._anchors.get(path, writable)
 
-    def doubts(self, folder: str, names: list[str]) -> list[str]:
-        """Those of `names` that do not pass. It is quicker for many."""
-        writable, doubted = self._folders.get(folder) or self._examine(folder)
-        if writable and doubted is not None:
-            within, tests = f"{folder}/", (self._is_watched, *(each.match for each in doubted))
-            matched = {name for test in tests for name in filter(test, names)}
-            names = [
-                name for name in names
-                if name in matched
-                or (path := within + name) in self.doubted or path in self._anchors
-            ]  # fmt: skip
-        return [name for name in names if not self.passes(folder, name)]
-
     def _examine(self, folder: str) -> tuple[bool, list[re.Pattern[str]] | None]:
         """Whether it is writable, and the names to doubt in it. None stands for all."""
         anchor, within = folder, f"{folder}/"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import stat
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -115,15 +114,12 @@ class Admission:
         """Those of `Entry.batched` that are not ordinary. They lie in `top`."""
         if not f"{top}/".startswith(self._roots):
             return paths
-        folders: dict[str, list[str]] = defaultdict(list)
+        doubted = []
         for path in paths:
             folder, _, name = path.removesuffix("/").rpartition("/")
-            folders[folder].append(name)
-        doubts = self._screen.doubts
-        found = {
-            f"{each}/{name}" for each, names in folders.items() for name in doubts(each, names)
-        }
-        return [path for path in paths if path.removesuffix("/") in found] if found else []
+            if not self._screen.passes(folder, name):
+                doubted.append(path)
+        return doubted
 
     def has_new_doubts(self, top: str) -> bool:
         """Whether a step has since given git a reason to read something in it."""

@@ -138,8 +138,7 @@ class Record:
             self.shed()
 
     def shed(self) -> None:
-        batches = (e.batch for e in self.entries.values() if e.batch and not e.sources)
-        needed = {*map(str, self.entries), *(number_in(row) for b in batches for row in b.values())}
+        needed = {*map(str, self.entries), *map(number_in, self._kept_rows())}
         for name in os.listdir(self.files):
             number, _, suffix = name.partition(".")
             if number not in needed or suffix == "draft":
@@ -154,11 +153,14 @@ class Record:
         for each in self.entries.values():
             if each.before.is_file and not each.lost and each.moved_to < 0:
                 size += each.before.size + journal.BLOCK
-            for row in (each.batch or {}).values() if each.before.mode else ():
-                size += int(row.split()[1]) + journal.BLOCK
             if journal.is_index(each.path):
                 size += each.after.size
-        return size
+        return size + sum(int(row.split()[1]) + journal.BLOCK for row in self._kept_rows())
+
+    def _kept_rows(self) -> list[str]:
+        """Of the batches whose content it has. An undo has none of what it put back."""
+        batches = (e.batch for e in self.entries.values() if e.batch and not e.sources)
+        return [row for batch in batches for row in batch.values()]
 
 
 def number_in(row: str) -> str:

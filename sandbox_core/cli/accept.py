@@ -8,7 +8,7 @@ import click
 
 from sandbox_core.cli.changes import conclude, held, paths_argument
 from sandbox_core.cli.terminal.consent import confirm, yes_option
-from sandbox_core.session.held import listing
+from sandbox_core.writes.held import listing
 
 
 @click.command("accept")

@@ -10,8 +10,8 @@ import click
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.held import listing
-from sandbox_core.session.held.review import Change, Review
+from sandbox_core.writes.held import listing
+from sandbox_core.writes.held.review import Change, Review
 
 _INSIDE = (
     "held changes are out of the sandbox's reach.\n"

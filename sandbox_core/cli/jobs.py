@@ -12,13 +12,13 @@ import click
 from sandbox_core.claude.supervisor.running_sessions import folders_in_use
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place
+from sandbox_core.jobs import job_list
+from sandbox_core.jobs.job_list import Job
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.policy.resource_limits import MB
-from sandbox_core.session.audit.scrub import scrub
+from sandbox_core.report.audit.scrub import scrub
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.jobs import job_list
-from sandbox_core.session.jobs.job_list import Job
 
 VERSION = 1
 _SHOWN = 100

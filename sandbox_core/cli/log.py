@@ -16,8 +16,8 @@ from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.session.audit.audit_log import Kind
-from sandbox_core.session.audit.history import History, Record
+from sandbox_core.report.audit.audit_log import Kind
+from sandbox_core.report.audit.history import History, Record
 
 POLL_SECONDS = 0.25
 _COLOURS = {"refusal": "red", "grant": "yellow", "omitted": "yellow"}

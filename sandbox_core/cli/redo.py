@@ -6,7 +6,7 @@ import click
 
 from sandbox_core.cli.terminal.consent import yes_option
 from sandbox_core.cli.undo import dry_run_option, force_option, here, reverse
-from sandbox_core.session.undo.timeline import Request
+from sandbox_core.undo.timeline import Request
 
 
 @click.command("redo")

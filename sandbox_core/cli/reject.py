@@ -6,8 +6,8 @@ import click
 
 from sandbox_core.cli.changes import conclude, held, paths_argument
 from sandbox_core.cli.terminal.consent import confirm, yes_option
-from sandbox_core.session.held import listing
-from sandbox_core.session.held.review import QUARANTINED
+from sandbox_core.writes.held import listing
+from sandbox_core.writes.held.review import QUARANTINED
 
 
 @click.command("reject")

@@ -14,8 +14,8 @@ from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.session.audit.history import History
-from sandbox_core.session.explain.suggestions import Suggestions, suggest
+from sandbox_core.report.audit.history import History
+from sandbox_core.report.explain.suggestions import Suggestions, suggest
 
 VERSION = 1
 MOST_SHOWN = 30

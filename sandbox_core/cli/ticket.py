@@ -14,6 +14,7 @@ from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import running_sessions
 from sandbox_core.config.loader import ENABLED, load
 from sandbox_core.egress.masking.collecting.entry import MAX_SECRET, MIN_SECRET
+from sandbox_core.git.tickets import Ticket
 from sandbox_core.host import ticket_credentials
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
@@ -21,7 +22,6 @@ from sandbox_core.host.ticket_credentials import Credential
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
-from sandbox_core.repo.tickets import Ticket
 from sandbox_core.setup.enabling import ensure_prefix
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

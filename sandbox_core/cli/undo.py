@@ -12,8 +12,8 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import lineage
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.undo import undo_wording
-from sandbox_core.session.undo.timeline import History, Request
+from sandbox_core.undo import undo_wording
+from sandbox_core.undo.timeline import History, Request
 
 _INSIDE = (
     "what undo keeps is out of the sandbox's reach.\n"

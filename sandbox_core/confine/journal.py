@@ -1,6 +1,6 @@
 """Notes what each path was before a call changes it, and keeps the content that would be lost.
 
-The broker imports this as it starts, so it is plain classes. `session/undo/sealing.py` reads it.
+The broker imports this as it starts, so it is plain classes. `undo/sealing.py` reads it.
 
 A journal is a run of lines, each of three fields that end in NUL: `TAG NUMBERS`, a path, a text.
 

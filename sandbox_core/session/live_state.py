@@ -16,13 +16,13 @@ from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
+from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.report.audit.export.exporter import Exporter
+from sandbox_core.report.audit.scrub import scrub
 from sandbox_core.session.additions import Additions
-from sandbox_core.session.audit.audit_log import AuditLog
-from sandbox_core.session.audit.export.exporter import Exporter
-from sandbox_core.session.audit.scrub import scrub
-from sandbox_core.session.holding import Holding
 from sandbox_core.session.planner import Planner, State
-from sandbox_core.session.undo.recording import Recording
+from sandbox_core.undo.recording import Recording
+from sandbox_core.writes.holding import Holding
 
 _MAX_NOTES = 20
 

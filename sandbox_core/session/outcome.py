@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sandbox_core.jobs.monitor import Command
 from sandbox_core.policy.decision import Decision
-from sandbox_core.session.jobs.monitor import Command
-from sandbox_core.session.writes.refused import RefusedWrite
+from sandbox_core.writes.refused import RefusedWrite
 
 _MAX_REFUSALS = 20
 

@@ -18,18 +18,18 @@ from sandbox_core.fs.lookup import stamps
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
+from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
-from sandbox_core.repo.checks.git_paths import GitPaths
-from sandbox_core.repo.guard import GitGuard
 from sandbox_core.session.reachable import devices, sockets, unreachable
 from sandbox_core.session.runtime_folder import RuntimeFolder
 from sandbox_core.session.socket_rules import socket_rules
-from sandbox_core.session.tool_homes import ToolHomes
+from sandbox_core.toolchains.tool_homes import ToolHomes
 
 _MARKERS = (".git", "HEAD")
 _SETTINGS = (".claude", ".mcp.json")

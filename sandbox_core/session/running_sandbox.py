@@ -12,11 +12,11 @@ from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import new_sandbox
 from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
+from sandbox_core.jobs.monitor import Monitor
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
-from sandbox_core.session.audit.audit_log import AuditLog
-from sandbox_core.session.holding import Holding
-from sandbox_core.session.jobs.monitor import Monitor
+from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.writes.holding import Holding
 
 # The last two steps are the control: a sandbox in which nothing works has proved nothing.
 _SCRIPT = """

@@ -32,9 +32,9 @@ from sandbox_core.session.outcome import Job
 from sandbox_core.session.planner import State
 from sandbox_core.session.reachable import make_granted
 from sandbox_core.session.running_sandbox import RunningSandbox
-from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.session.watch_thread import WatchThread
-from sandbox_core.session.writes.terms import Terms
+from sandbox_core.undo.recording import why_unavailable
+from sandbox_core.writes.terms import Terms
 
 _MAX_MENTIONED = 1000
 KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."

@@ -8,7 +8,7 @@ from sandbox_core.confine.socket_locks import locks_of
 from sandbox_core.host.ways_out import bound_sockets
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.patterns import PathPattern
-from sandbox_core.session.writes.terms import HOST_SOCKETS
+from sandbox_core.writes.terms import HOST_SOCKETS
 
 
 def socket_rules(files: FileRules) -> tuple[PathRule, ...]:

@@ -39,6 +39,7 @@ from sandbox_core.egress.masking.traffic.websocket import FrameRedactor
 from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
+from sandbox_core.git.formats import gitconfig, index
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.hosts import HostPattern, as_address, authority, parse_authority
 from sandbox_core.policy.model import Entry
@@ -50,8 +51,7 @@ from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import plain_commands
 from sandbox_core.policy.shell_words import value_of, variables_in
 from sandbox_core.policy.urls import url_target
-from sandbox_core.repo.formats import gitconfig, index
-from sandbox_core.session.explain import evidence
+from sandbox_core.report.explain import evidence
 from tests.fuzz import references
 
 URL_PIECES = (

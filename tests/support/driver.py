@@ -10,7 +10,7 @@ import threading
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
-from sandbox_core.session.explain.account import explain
+from sandbox_core.report.explain.account import explain
 from sandbox_core.session.session import Session
 
 

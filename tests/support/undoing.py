@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
-from sandbox_core.session.undo.timeline import History, Request
+from sandbox_core.undo.timeline import History, Request
 
 PROGRAM = Path(__file__).with_name("file_operations.py")
 SEEDS = int(os.environ.get("PINFOLD_TEST_SEEDS", "12"))

@@ -18,7 +18,7 @@ from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.shell_exclusion import near_miss
-from sandbox_core.session.explain.account import explain
+from sandbox_core.report.explain.account import explain
 from sandbox_core.session.outcome import Job
 from sandbox_core.session.session import Session
 

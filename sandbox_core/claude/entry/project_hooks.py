@@ -24,7 +24,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, join
-from sandbox_core.session.explain.account import explain
+from sandbox_core.report.explain.account import explain
 from sandbox_core.session.session import KILLED, Session
 
 _MARK = "confines-hooks"  # hooks/entry looks for it

@@ -133,7 +133,7 @@ def _unconfined(line: str, environ: dict[str, str]) -> NoReturn:
 def _confined(
     line: str, environ: dict[str, str], place: Place, claudes: dict[str, str], terms: ServerTerms
 ) -> int:
-    from sandbox_core.session.explain.account import explain
+    from sandbox_core.report.explain.account import explain
     from sandbox_core.session.session import Session
 
     given = {name: value for name, value in environ.items() if name not in terms.withheld}

@@ -9,7 +9,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
-from sandbox_core.session.undo.recording import why_unavailable
+from sandbox_core.undo.recording import why_unavailable
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -13,9 +13,9 @@ from sandbox_core.claude.dialog.forms import Form, TooLong
 from sandbox_core.claude.protocol import Call, Json, permission
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, printable
-from sandbox_core.session.held import versions
-from sandbox_core.session.held.news import short
-from sandbox_core.session.held.review import HELD, Change, Review
+from sandbox_core.writes.held import versions
+from sandbox_core.writes.held.news import short
+from sandbox_core.writes.held.review import HELD, Change, Review
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -9,8 +9,8 @@ from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.policy.decision import PinfoldError
 
 if TYPE_CHECKING:
-    from sandbox_core.session.held.review import Change, Review
     from sandbox_core.session.session import Session
+    from sandbox_core.writes.held.review import Change, Review
 
 VERBS = ("changes", "accept", "reject")
 _OPTIONS = {"changes": ("--json",), "accept": ("--yes", "-y"), "reject": ("--yes", "-y")}
@@ -18,8 +18,8 @@ _MAX_NAMED = 70
 
 
 def propose(session: Session, verb: str, words: Sequence[str], cwd: str) -> Proposal:
-    from sandbox_core.session.held import listing
-    from sandbox_core.session.held.review import ONLY_IN_A_TERMINAL, QUARANTINED
+    from sandbox_core.writes.held import listing
+    from sandbox_core.writes.held.review import ONLY_IN_A_TERMINAL, QUARANTINED
 
     review, found = _named(session, verb, words, cwd)
     if verb == "changes" or not found:
@@ -36,7 +36,7 @@ def propose(session: Session, verb: str, words: Sequence[str], cwd: str) -> Prop
 
 def offer(session: Session, offered: set[str], words: Sequence[str], cwd: str) -> Proposal | None:
     """To accept what is held and not in `offered`, to which it is added."""
-    from sandbox_core.session.held.review import HELD
+    from sandbox_core.writes.held.review import HELD
 
     review, found = _named(session, "changes", words, cwd)
     held = (c for c in found if c.state == HELD and not review.is_shared_settings(c))
@@ -46,7 +46,7 @@ def offer(session: Session, offered: set[str], words: Sequence[str], cwd: str) -
 
 
 def _proposal(session: Session, verb: str, changes: list[Change], paths: set[str]) -> Proposal:
-    from sandbox_core.session.held import listing
+    from sandbox_core.writes.held import listing
 
     marks = {change.mark for change in changes}
     first = changes[-1].name(session.place)  # the last is a file, where the first may be its folder
@@ -61,8 +61,8 @@ def _proposal(session: Session, verb: str, changes: list[Change], paths: set[str
 
 def _carry_out(session: Session, verb: str, paths: set[str], marks: set[str]) -> tuple[int, str]:
     """Only a change that is still as the user saw it is touched."""
-    from sandbox_core.session.held import listing
-    from sandbox_core.session.held.review import ONLY_IN_A_TERMINAL
+    from sandbox_core.writes.held import listing
+    from sandbox_core.writes.held.review import ONLY_IN_A_TERMINAL
 
     review, now = _named(session, verb, (), "/")
     found = [change for change in now if change.path in paths]
@@ -79,7 +79,7 @@ def _named(
     session: Session, verb: str, words: Sequence[str], cwd: str
 ) -> tuple[Review, list[Change]]:
     """Without what the model may not read: a rule can have hidden it since."""
-    from sandbox_core.session.held.review import Review
+    from sandbox_core.writes.held.review import Review
 
     paths = [word for word in words if word not in _OPTIONS[verb]]
     if any(path.startswith("-") for path in paths):

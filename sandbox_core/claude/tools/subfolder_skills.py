@@ -110,7 +110,7 @@ class SubfolderSkills:
 
 def _adds_hooks(call: Call, path: str) -> bool:
     """Or may. The call can load the very text that it writes."""
-    from sandbox_core.session.held import versions
+    from sandbox_core.writes.held import versions
 
     before = versions.read(real_path(path))
     text = call.edited(before.data.decode(errors="replace") if before else "")

@@ -9,7 +9,7 @@ from sandbox_core.policy.decision import PinfoldError
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
-    from sandbox_core.session.undo.timeline import History, Request
+    from sandbox_core.undo.timeline import History, Request
 
 VERBS = ("undo", "redo")
 _MAX_SHOWN = 30_000  # characters of a list or a diff
@@ -21,8 +21,8 @@ _FORMS = {
 
 def propose(session: Session, arguments: tuple[str, ...], cwd: str) -> Proposal:
     """`arguments` begin with the verb. It changes nothing. Raises PinfoldError."""
-    from sandbox_core.session.undo import undo_wording
-    from sandbox_core.session.undo.timeline import History
+    from sandbox_core.undo import undo_wording
+    from sandbox_core.undo.timeline import History
 
     options, request = _parsed(arguments, cwd)
     history = History(session.place)
@@ -58,7 +58,7 @@ def _carry_out(history: History, request: Request, mark: str) -> tuple[int, str]
 def _parsed(arguments: tuple[str, ...], cwd: str) -> tuple[dict[str, Any], Request]:
     import argparse
 
-    from sandbox_core.session.undo.timeline import Request
+    from sandbox_core.undo.timeline import Request
 
     verb, *words = arguments
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)

@@ -25,7 +25,7 @@ from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import every_command
 from sandbox_core.policy.shell_words import unwrapped
 from sandbox_core.policy.urls import url_target
-from sandbox_core.session.explain.narrowest import with_narrowest_fix
+from sandbox_core.report.explain.narrowest import with_narrowest_fix
 from sandbox_core.session.link_judge import judge
 
 if TYPE_CHECKING:

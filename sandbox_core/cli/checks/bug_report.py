@@ -13,7 +13,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import printable
-from sandbox_core.session.audit.scrub import scrub
+from sandbox_core.report.audit.scrub import scrub
 
 _LOG_LINES = 200
 

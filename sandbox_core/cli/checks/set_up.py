@@ -16,7 +16,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
-from sandbox_core.session.audit.export.exporter import last_problem
+from sandbox_core.report.audit.export.exporter import last_problem
 from sandbox_core.setup import plugin
 from sandbox_core.setup.runtime import installed_python
 

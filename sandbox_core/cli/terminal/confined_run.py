@@ -86,7 +86,7 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
             notes = session.stop()
     outcome = replace(outcome, notes=(*outcome.notes, *notes))
     if streams.tail or outcome.status or outcome.refusals or outcome.writes or outcome.notes:
-        from sandbox_core.session.explain.account import explain
+        from sandbox_core.report.explain.account import explain
 
         for line in explain(session, label, streams.tail.decode(errors="replace"), cwd, outcome):
             _say(line.replace(ASKS_FIRST, " --save"))  # this session is over

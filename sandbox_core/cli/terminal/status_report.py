@@ -15,13 +15,13 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
-from sandbox_core.session.audit.export.exporter import last_problem
+from sandbox_core.report.audit.export.exporter import last_problem
 from sandbox_core.session.environment import MARK
-from sandbox_core.session.held import quarantine
 from sandbox_core.session.session import Session
-from sandbox_core.session.undo.recording import why_unavailable
 from sandbox_core.setup import handover, mirror
 from sandbox_core.setup.plugin import registered
+from sandbox_core.undo.recording import why_unavailable
+from sandbox_core.writes.held import quarantine
 
 VERSION = 1
 

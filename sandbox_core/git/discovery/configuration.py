@@ -1,0 +1,132 @@
+"""What a repository's configuration makes git load from elsewhere."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.observations import Observations
+from sandbox_core.git.formats import gitconfig, harmless, layout
+from sandbox_core.git.formats.gitconfig import Settings
+from sandbox_core.host.git import GitError
+from sandbox_core.host.git_sources import GitSources
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
+
+_MAX_FILES = 100
+
+
+class Configuration:
+    """Some configuration files and all that they include, whatever an include's condition."""
+
+    def __init__(
+        self,
+        files: Iterable[str],
+        sources: GitSources,
+        watch: Observations,
+        given: Iterable[Settings] = (),
+    ) -> None:
+        self.sources = sources
+        self._parsed: list[Settings] = []
+        self._over_the_limit: list[str] = []
+        self._values: list[tuple[str, list[str]]] = []  # by general key, in the files' order
+        self.included: list[str] = []
+        self.depends_on_the_branch = False
+        pending = list(files)
+        for settings in given:
+            pending += self._take(settings, "/")  # from there git includes no relative path
+        while pending and len(self._parsed) < _MAX_FILES + len(sources.entries):
+            file = pending.pop(0)
+            real = layout.route(file, watch).end
+            if real is None:
+                continue
+            try:
+                settings = gitconfig.parse(nofollow.read(watch.add(real)).data)
+            except (OSError, GitError) as error:  # git stops at the others too, or skips them
+                if isinstance(error, OSError) and error.errno == errno.EFBIG:
+                    self._over_the_limit.append(file)
+            else:
+                pending += self._take(settings, os.path.dirname(file))
+        self._over_the_limit += pending
+
+    @classmethod
+    def of_user(cls, place: Place, watch: Observations) -> Configuration:
+        """All that any git of the user's may read, with the session's variables or without."""
+        sources = place.git_sources
+        files = dict.fromkeys(f for at in (place.root, place.start) for f in sources.files(at))
+        entries = (*sources.entries, ("init.templatedir", sources.template))
+        users = cls(files, sources, watch, ({_canonical(k): (value,)} for k, value in entries))
+        for file in users._over_the_limit:
+            limits = f"{_MAX_FILES} files of {nofollow.MAX_TEXT >> 20} MiB each"
+            message = f"cannot tell which hooks {file} names. Keep git's configuration to {limits}."
+            raise PinfoldError(printable(message))
+        return users
+
+    def add(self, data: bytes, folder: str) -> None:
+        """One more file's own keys. Raises GitError."""
+        self._take(gitconfig.parse(data), folder)
+
+    def values(self, *keys: str) -> list[str]:
+        return _values(self._values, keys)
+
+    def programs(self, folder: str) -> list[str]:
+        """The hook folders, hooks and monitors that git runs when it works in `folder`."""
+        lines = self.values("core.fsmonitor", "hook.*.command")
+        named = [name for line in lines for name in _programs_in(line) if "/" in name]
+        return [self.path(folder, name) for name in self.values("core.hookspath") + named]
+
+    def templates(self, folder: str) -> list[str]:
+        """The folders that `git init` and `git clone` copy into a new repository."""
+        return [self.path(folder, name) for name in self.values("init.templatedir")]
+
+    def local_remotes(self, folder: str) -> Iterator[str]:
+        """Each path at which git, working in `folder`, may look for one of the remotes."""
+        names = {gitconfig.split(key)[1] for each in self._parsed for key in each if ".url" in key}
+        for url in self.values(*harmless.URL_KEYS):
+            path = harmless.local_path(url)
+            if path and url not in names and "\0" not in path:
+                base = self.path(folder, path).rstrip("/")
+                yield from (base + suffix for suffix in ("", "/.git", ".git", ".git/.git"))
+
+    def path(self, folder: str, name: str) -> str:
+        name = name.removeprefix(":(optional)")
+        if name == "~" or name.startswith("~/"):
+            return self.sources.home + name[1:]
+        if name.startswith("%(prefix)/") and self.sources.prefixes:
+            folder, name = self.sources.prefixes[0], name.removeprefix("%(prefix)/")
+        return os.path.join(folder, os.path.expanduser(name))
+
+    def _take(self, settings: Settings, folder: str) -> list[str]:
+        """Returns the files that it is the first to include."""
+        self._parsed.append(settings)
+        own = [(harmless.general(k), [*filter(None, values)]) for k, values in settings.items()]
+        self._values += own
+        self.depends_on_the_branch |= any(k.startswith("includeif.onbranch:") for k in settings)
+        names = _values(own, ("include.path", "includeif.*.path"))
+        paths = dict.fromkeys(self.path(folder, name) for name in names)
+        new = [path for path in paths if path not in self.included]
+        self.included += new
+        return new
+
+
+def _canonical(key: str) -> str:
+    """Only a subsection keeps its case."""
+    section, subsection, name = gitconfig.split(key)
+    return ".".join(
+        part for part in (section.lower(), subsection, name.lower()) if part is not None
+    )
+
+
+def _programs_in(line: str) -> list[str]:
+    """A line for the shell may be a bare path, or a program with its arguments."""
+    try:
+        return list(dict.fromkeys((line, *shlex.split(line)[:1])))
+    except ValueError:
+        return [line]
+
+
+def _values(entries: list[tuple[str, list[str]]], keys: tuple[str, ...]) -> list[str]:
+    return [value for key, values in entries if key in keys for value in values]

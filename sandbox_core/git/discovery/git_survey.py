@@ -1,0 +1,161 @@
+"""Every repository that git could reach from the writable folders."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.observations import Observations
+from sandbox_core.git.discovery.configuration import Configuration
+from sandbox_core.git.formats import layout
+from sandbox_core.host.git import GitError
+from sandbox_core.host.place import Place
+from sandbox_core.log import logged
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern, inside, join, lineage
+
+
+def rule(
+    effect: Effect,
+    path: str,
+    why: str,
+    *,
+    scope: Scope = Scope.BUILTIN,
+    unless: Iterable[str] = (),
+    holds: bool = False,
+) -> PathRule:
+    exceptions = tuple(map(PathPattern, unless))
+    return PathRule(effect, PathPattern(path), Origin(scope, why, "git"), exceptions, holds=holds)
+
+
+class Writable:
+    def __init__(self, place: Place, files: FileRules) -> None:
+        self._files = files
+        self._place = place
+        self.roots = frozenset(r.pattern for r in files.rules if r.effect is Effect.ALLOW_WRITE)
+        # What a wildcard denies can have been written before it got that name.
+        literal = (r for r in files.rules if r.effect.allows or not r.pattern.parts)
+        self._ever = FileRules(literal, files.home, files.folding)
+
+    def now(self, path: str) -> bool:
+        return self._files.access(path) == "write"
+
+    def ever(self, path: str) -> bool:
+        return self._ever.access(path) == "write"
+
+    def is_workplace(self, path: str) -> bool:
+        """False in temp folders and caches, whose repositories belong to tests and to tools."""
+        if inside(path, str(self._place.folders.cache)):
+            return False
+        for folder in lineage(os.path.dirname(path)):
+            if folder in self._place.temp and folder != self._place.root:
+                return False
+            if PathPattern(folder) in self.roots:
+                break
+        return self.ever(path)
+
+
+class Survey:
+    """One look at the disk. It stands until `watch` has changed.
+
+    `held` has the copy of each configuration file with held keys. What those name is protected
+    before they are accepted.
+    """
+
+    def __init__(
+        self, place: Place, writable: Writable, markers: Iterable[str], held: Mapping[str, str]
+    ) -> None:
+        self._held = held
+        self.watch = Observations()
+        self.git_dirs: dict[str, Configuration] = {}
+        self.checkouts: dict[str, str] = {}  # a working tree's git folder
+        self.pointers: dict[str, str | None] = {}  # where a `.git` file or link leads
+        self.remotes: set[str] = set()  # the git folders of remotes on this machine
+        self.ways: set[str] = set()  # where a pointer or a remote leads, and the links on its way
+        self.users = Configuration.of_user(place, self.watch)
+        self._sources = place.git_sources
+        self._writable = writable
+        self._pending = [folder for folder in (place.git_dir, place.common_dir) if folder]
+        if place.git_dir:
+            self._add_dot_git(join(place.root, ".git"))
+        for marker in filter(writable.is_workplace, markers):
+            if layout.is_dot_git(marker):
+                self._add_dot_git(marker)
+            else:
+                self._add_if_git_dir(os.path.dirname(marker))
+        self._expand()
+
+    def common_dir(self, git_dir: str) -> str:
+        above, name = os.path.split(os.path.dirname(git_dir))
+        return above if name == "worktrees" and above in self.git_dirs else git_dir
+
+    def _expand(self) -> None:
+        asked: set[tuple[str, str]] = set()
+        while self._pending:
+            while self._pending:
+                self._add_git_dir(self._pending.pop())
+            bare = ((git_dir, git_dir) for git_dir in self.git_dirs)
+            for folder, git_dir in {*self.checkouts.items(), *bare} - asked:
+                asked.add((folder, git_dir))
+                for each in {git_dir, self.common_dir(git_dir)}:
+                    for path in self.git_dirs[each].local_remotes(folder):
+                        self._add_remote(path)
+
+    def _add_git_dir(self, git_dir: str) -> None:
+        if git_dir in self.git_dirs:
+            return
+        self.watch.kind(git_dir)  # its stamp then stands for all the names that it lacks
+        files = [join(git_dir, name) for name in layout.CONFIGS]
+        self.git_dirs[git_dir] = Configuration(files, self._sources, self.watch)
+        for copy in filter(None, map(self._held.get, files)):
+            with logged(OSError, GitError):  # it has just been accepted or rejected
+                self.git_dirs[git_dir].add(nofollow.read(self.watch.add(copy)).data, git_dir)
+        if self.users.depends_on_the_branch or self.git_dirs[git_dir].depends_on_the_branch:
+            self.watch.add(git_dir)  # with reftable, a switch leaves HEAD as it is
+        self._pending += layout.inner_git_dirs(git_dir, self.watch)
+        with logged(OSError):  # git cannot follow it either
+            common = layout.pointed_at(join(git_dir, "commondir"), self.watch)
+            if common and common.end:
+                self._add_if_git_dir(common.end)
+        with logged(OSError):
+            back = layout.pointed_at(join(git_dir, "gitdir"), self.watch)
+            if back and back.end and layout.is_dot_git(back.end):
+                self._add_dot_git(back.end)
+
+    def _add_if_git_dir(self, folder: str) -> bool:
+        found = layout.may_be_git_dir(folder, self.watch)
+        if found:
+            self._pending.append(folder)
+        return found
+
+    def _add_dot_git(self, marker: str) -> None:
+        if self.watch.kind(marker) == stat.S_IFDIR:
+            # Even a half-made one: `git init` would keep its hooks.
+            self._pending.append(marker)
+            self.checkouts[os.path.dirname(marker)] = marker
+            return
+        try:
+            route = layout.pointed_at(marker, self.watch)
+        except OSError:
+            self.pointers[marker] = None
+            return
+        if route:
+            self.pointers[marker] = route.end
+            self.ways.update(filter(None, (route.end, *route.links)))
+            if route.end and self._add_if_git_dir(route.end):
+                self.checkouts[os.path.dirname(marker)] = route.end
+
+    def _add_remote(self, path: str) -> None:
+        route = layout.route(path, self.watch)
+        self.ways.update(route.links)
+        if route.end:
+            self.watch.kind(route.end)
+        if route.end and self._writable.ever(route.end):
+            self.ways.add(route.end)
+            if layout.is_dot_git(route.end):
+                self._add_dot_git(route.end)
+            if self._add_if_git_dir(route.end):
+                self.remotes.add(route.end)

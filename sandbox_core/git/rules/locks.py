@@ -1,0 +1,145 @@
+"""The rules that keep the user's repositories from running the sandbox's code."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sandbox_core.fs import disk
+from sandbox_core.git.discovery import configured_hooks
+from sandbox_core.git.discovery.git_survey import Survey, Writable, rule
+from sandbox_core.git.formats import layout
+from sandbox_core.host.place import Place
+from sandbox_core.host.worktrees import is_recorded
+from sandbox_core.log import logged
+from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join, lineage
+
+_HOOKS = "git hooks, which run outside the sandbox"
+_CONFIG = "git configuration, which can name programs to run"
+_POINTER = "a pointer to git's hooks and configuration"
+_OF_A_WORKTREE = {
+    "commondir": _POINTER,
+    "gitdir": _POINTER,
+    layout.TICKET_MARK: "the mark of a ticket's worktree",
+}
+_CHECKED = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+_WHY = "git's own files, which only commands may write"
+
+
+def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> Iterator[PathRule]:
+    """A broker guards the usual names in every repository, and leaves a clone removable.
+
+    So with one, only the project's own get rules, and what a configuration or a link names.
+    """
+    # A ticket is the user's even if it began while a job ran, and may be only half made.
+    tickets = {
+        join(git_dir, name): why
+        for git_dir in sorted(survey.git_dirs)
+        if _is_a_tickets(place, survey, git_dir)
+        for name, why in _OF_A_WORKTREE.items()
+    }
+    for path, why in (*_shut(place, survey, writable, brokered), *tickets.items()):
+        route = layout.route(path, survey.watch)
+        # A link to a folder on the way is left to the session, which pins it. Git's own
+        # spelling may hold `..`, which a rule cannot.
+        for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
+            if spelling and writable.ever(spelling):
+                shut = rule(Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG))
+                yield replace(shut, binds_absent=path not in tickets)
+
+
+def _is_a_tickets(place: Place, survey: Survey, git_dir: str) -> bool:
+    is_linked = os.path.basename(os.path.dirname(git_dir)) == "worktrees"
+    return is_linked and survey.watch.see(is_recorded, place.folders, git_dir)
+
+
+def _shut(
+    place: Place, survey: Survey, writable: Writable, brokered: bool
+) -> Iterator[tuple[str, str]]:
+    checked_out = {git_dir: folder for folder, git_dir in survey.checkouts.items()}
+    for git_dir in sorted(survey.git_dirs):
+        is_linked = survey.common_dir(git_dir) != git_dir
+        beyond = is_linked and git_dir in checked_out and not writable.now(checked_out[git_dir])
+        ruled = not brokered or beyond or git_dir in (place.git_dir, place.common_dir)
+        usual = [
+            *_hooks(join(git_dir, "hooks"), survey),
+            *((join(git_dir, name), _CONFIG) for name in layout.CONFIGS),
+            (join(git_dir, "commondir"), _POINTER),
+            *((join(git_dir, name), why) for name, why in _OF_A_WORKTREE.items() if is_linked),
+        ]
+        yield from (each for each in usual if survey.watch.kind(each[0]) == stat.S_IFLNK or ruled)
+        yield from ((path, _CONFIG) for path in survey.git_dirs[git_dir].included)
+    for path in sorted(survey.pointers):
+        ruled = not brokered or path == join(place.root, ".git")
+        # A rule on a link would shut the whole git folder.
+        if ruled and disk.kind(path) == stat.S_IFREG:
+            yield path, _POINTER
+    yield from ((path, _CONFIG) for path in survey.users.included)
+    yield from _users_own(place, survey)
+    yield from _configured_hooks(survey)
+    if place.git_dir:
+        for folder in lineage(place.start):
+            if folder != place.root and inside(folder, place.root):
+                yield join(folder, ".git"), "a repository that would take the project's place"
+
+
+def _users_own(place: Place, survey: Survey) -> Iterator[tuple[str, str]]:
+    """What the user's git runs in any repository, so also if the project is none."""
+    for template in survey.users.templates(place.root):
+        yield from _hooks(join(template, "hooks"), survey)
+        yield from ((join(template, name), _CONFIG) for name in layout.CONFIGS)
+        yield join(template, "commondir"), _POINTER
+    for path in filter(os.path.isabs, survey.users.programs("")):
+        for each in configured_hooks.code_of(path, place.root):
+            yield from _hooks(each, survey)
+
+
+def _configured_hooks(survey: Survey) -> Iterator[tuple[str, str]]:
+    # The hooks of a push run in the git folder, and the others in the working tree.
+    bare = {(git_dir, git_dir) for git_dir in survey.remotes}
+    for folder, git_dir in sorted({*survey.checkouts.items(), *bare}):
+        for path in configured_hooks.configured(survey, folder, git_dir):
+            for each in configured_hooks.code_of(path, folder):
+                yield from _hooks(each, survey)
+
+
+def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
+    yield folder, _HOOKS
+    real = layout.route(folder, survey.watch).end
+    with logged(OSError):
+        for entry in layout.entries(real, survey.watch) if real else ():
+            if entry.is_symlink():
+                yield entry.path, _HOOKS
+
+
+def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Iterator[PathRule]:
+    """What the file tools may not write. Commands may, since the broker checks their content.
+
+    `theirs` are the project's own git folders, in which the rules for commands do the rest.
+    """
+    for name in (".git", "HEAD"):
+        yield replace(_shut_to_tools("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
+    for git_dir in theirs:
+        yield from (
+            _shut_to_tools(join(git_dir, name), theirs)
+            for name in (*_CHECKED, "modules", "worktrees")
+        )
+    for git_dir in sorted(survey.git_dirs.keys() - theirs):
+        if not layout.is_dot_git(git_dir):
+            yield _shut_to_tools(git_dir, theirs)
+    # These would complete a bare repository.
+    heads = {os.path.dirname(marker) for marker in markers if not layout.is_dot_git(marker)}
+    for folder in sorted(heads - survey.git_dirs.keys()):
+        yield from (
+            _shut_to_tools(join(folder, name), ()) for name in ("objects", "refs", "commondir")
+        )
+
+
+def _shut_to_tools(path: str, spared: Iterable[str]) -> PathRule:
+    unless = [each for each in spared if inside(each, path)]
+    return replace(
+        rule(Effect.DENY_WRITE, path, _WHY, unless=unless), tools_only=True, binds_absent=False
+    )

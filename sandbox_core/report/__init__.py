@@ -1,0 +1,1 @@
+"""What pinfold tells afterwards: the explanation of a refusal, and the audit log."""

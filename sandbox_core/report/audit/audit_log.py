@@ -1,0 +1,198 @@
+"""Appends to a project's audit log: JSON Lines, in numbered files of one day each.
+
+Sessions share the files without a lock. An entry is one `write` in append mode, and a full file is
+never renamed: the next one is opened instead.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.report.audit.scrub import HiddenValues, scrub
+
+VERSION = 1
+FILE_BYTES = 2 << 20
+TOTAL_BYTES = 32 << 20
+# Sandboxed code makes connections at will. Unlimited, it could push all history out of the log.
+CONNECTIONS_PER_MINUTE = 200
+DAY = 86400
+
+Kind = Literal["command", "refusal", "grant", "revocation", "connection", "omitted"]
+
+
+def log_files(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("audit/????-??-??." + "[0-9]" * 6 + ".jsonl"))
+
+
+def timestamp(seconds: float) -> str:
+    """In UTC, so that text order is time order."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+class AuditLog:
+    """Thread-safe. A failure to write never raises: `notes` reports it."""
+
+    def __init__(
+        self,
+        folder: Path,
+        days: int,
+        redact: Callable[[str], str],
+        clock: Callable[[], float] = time.time,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self.days = days
+        self.hidden = HiddenValues(environ or {})
+        self.on_entry: Callable[[], None] = lambda: None
+        self._folder = folder
+        self._redact = redact
+        self._clock = clock
+        self._session = os.urandom(4).hex()
+        self._lock = threading.Lock()
+        self._fd: int | None = None
+        self._day = ""
+        self._failure: OSError | None = None
+        self._minute = 0
+        self._seen: Counter[Decision] = Counter()
+        self._omitted = 0
+
+    def record(self, kind: Kind, **fields: object) -> None:
+        entry = {name: self._cleaned(value) for name, value in fields.items()}
+        now = self._clock()
+        head = {"v": VERSION, "time": timestamp(now), "session": self._session, "kind": kind}
+        line = json.dumps({**head, **entry}).encode() + b"\n"
+        with self._lock:
+            try:
+                self._append(line, now)
+            except OSError as error:
+                self._failure = error
+        self.on_entry()
+
+    def decision(self, decision: Decision) -> None:
+        """Log a refusal or a connection. A connection's repeats are counted, a minute at a time."""
+        if decision.action not in ("reach", "send"):
+            if not decision.allowed:
+                self._record_decision(decision, 1)
+            return
+        if (minute := int(self._clock() // 60)) != self._minute:
+            self._minute = minute
+            self._record_repeats()
+        with self._lock:
+            if decision not in self._seen and len(self._seen) >= CONNECTIONS_PER_MINUTE:
+                self._omitted += 1
+                return
+            self._seen[decision] += 1
+            first = self._seen[decision] == 1
+        if first:
+            self._record_decision(decision, 1)
+
+    def notes(self) -> tuple[str, ...]:
+        """What to tell the user about entries lost since the last call."""
+        with self._lock:
+            failure, self._failure = self._failure, None
+        if failure is None:
+            return ()
+        note = (
+            f"pinfold: the audit log in {self._folder / 'audit'} is missing entries: "
+            f"{failure.strerror}. Commands are still confined."
+        )
+        return (printable(note),)
+
+    def close(self) -> None:
+        self._record_repeats()
+        with self._lock:
+            self._release()
+
+    def clean(self, text: str) -> str:
+        """`text` as it may be stored."""
+        return scrub(self.hidden.redact(self._redact(text)))
+
+    def _record_decision(self, decision: Decision, count: int) -> None:
+        request = {}
+        if decision.action == "send":
+            method, _, url = decision.subject.partition(" ")
+            request = {"method": method, "path": "".join(url.partition("/")[1:])}
+        self.record(
+            "connection" if decision.allowed else "refusal",
+            action=decision.action,
+            subject=decision.subject,
+            reason=decision.reason,
+            rule=decision.origin and str(decision.origin),
+            count=count,
+            **request,
+        )
+
+    def _record_repeats(self) -> None:
+        with self._lock:
+            seen, self._seen = self._seen, Counter()
+            omitted, self._omitted = self._omitted, 0
+        for decision, count in seen.items():
+            if count > 1:
+                self._record_decision(decision, count - 1)
+        if omitted:
+            reason = f"more than {CONNECTIONS_PER_MINUTE} different hosts in a minute"
+            self.record("omitted", reason=reason, count=omitted)
+
+    def _cleaned(self, value: object) -> object:
+        if value is None or isinstance(value, bool | int | float):
+            return value
+        if isinstance(value, list | tuple):
+            return [self._cleaned(item) for item in value]
+        if isinstance(value, Mapping):
+            return {str(name): self._cleaned(item) for name, item in value.items()}
+        return self.clean(str(value))
+
+    def _append(self, line: bytes, now: float) -> None:
+        day = timestamp(now)[:10]
+        if self._fd is not None:
+            status = os.fstat(self._fd)
+            if day != self._day or status.st_size >= FILE_BYTES or not status.st_nlink:
+                self._release()
+        if self._fd is None:
+            self._prune(now)
+            self._fd, self._day = self._open(day), day
+        size = os.fstat(self._fd).st_size
+        if size and os.pread(self._fd, 1, size - 1) != b"\n":
+            line = b"\n" + line  # a full disk tore the last entry
+        if (written := os.write(self._fd, line)) < len(line):
+            os.write(self._fd, line[written:])  # raises the cause
+
+    def _open(self, day: str) -> int:
+        # One by one, since `parents=True` would leave the folders above open to other users.
+        for folder in (*reversed(self._folder.parents), self._folder, self._folder / "audit"):
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700, exist_ok=True)
+        today = [file for file in log_files(self._folder) if file.name.startswith(day)]
+        number = (
+            int(today[-1].name.split(".")[1]) + (_size(today[-1]) >= FILE_BYTES) if today else 0
+        )
+        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+        return os.open(self._folder / "audit" / f"{day}.{number:06}.jsonl", flags, 0o600)
+
+    def _prune(self, now: float) -> None:
+        oldest = timestamp(max(now - self.days * DAY, 0))[:10]
+        total = FILE_BYTES  # room for the file about to be opened
+        for file in reversed(log_files(self._folder)):
+            total += _size(file)
+            if file.name < oldest or total > TOTAL_BYTES:
+                file.unlink(missing_ok=True)
+
+    def _release(self) -> None:
+        if self._fd is not None:
+            fd, self._fd = self._fd, None
+            os.close(fd)
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:  # another session pruned it
+        return 0

@@ -1,0 +1,101 @@
+"""The lines that follow a command's own output."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from sandbox_core.host.ways_out import without_open_port
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.resource_limits import Limits
+from sandbox_core.policy.shell_intent import last_folder
+from sandbox_core.report.explain.evidence import complaints
+from sandbox_core.report.explain.hints import hints
+from sandbox_core.report.explain.limit_hints import limit_hints
+from sandbox_core.report.explain.refusals import refusals_in, refusals_of
+from sandbox_core.session.outcome import Outcome
+from sandbox_core.session.session import Session
+
+MAX_SHOWN = 4
+MAX_LOGGED = 20
+# The part of a temporary or dated name that differs from run to run.
+_VARYING = r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]+?[A-Z0-9]|\d)[A-Za-z0-9]{6,}(?!\w*/)|\d{2,}(?!\w*/)"
+
+
+def explain(session: Session, command: str, output: str, cwd: str, outcome: Outcome) -> list[str]:
+    """`output` is the end of what it printed. A pipe hides a failure, so status 0 counts too.
+
+    After status 0, each refusal and each hint is told once a session.
+    """
+    try:
+        found = _found(session, command, output, cwd, outcome)
+        advice = hints(session, command, output, outcome.status)
+        limits = session.settings().limits if output else Limits()
+        met = limit_hints(limits, command, output, outcome.status, outcome.notes)
+    except (PinfoldError, OSError):  # the next call says what is wrong; this one has its result
+        found, advice, met = [], [], []
+    for decision in found[:MAX_LOGGED]:
+        session.audit.decision(decision)
+
+    def is_due(mention: object) -> bool:
+        return session.first_mention(mention) or bool(outcome.status)
+
+    judged = {write.decision: write.error for write in outcome.writes if write.decision}
+    worded = {decision.explain() for decision in judged}
+    notes = [note for note in outcome.notes if note not in worded]
+    # One that the command got no error for is told each time: nothing else shows that it failed.
+    own = [decision for decision, error in judged.items() if not error or is_due(decision)]
+    ruled = (*map(without_open_port, outcome.refusals), *found)
+    heeded = [decision for decision in ruled if not _ignored(session, command, decision)]
+    due = [*own, *_one_for_each_fix(d for d in heeded if is_due(_loosely(d)))]
+    shown = due[: max(MAX_SHOWN, len(own))]
+    for decision in shown:
+        session.refused(decision)
+    lines = [decision.explain() for decision in shown]
+    if more := len(due) - len(shown):
+        refusals = "refusal is" if more == 1 else "refusals are"
+        lines.append(f"pinfold: {more} more {refusals} in `pinfold log`.")
+    fixes = [fix for decision in heeded for fix in decision.fixes]
+    new = (text for text in advice if not any(map(text.endswith, fixes)) and is_due(text))
+    return [*lines, *(printable(f"pinfold: {text}") for text in new), *met, *notes]
+
+
+def _found(
+    session: Session, command: str, output: str, cwd: str, outcome: Outcome
+) -> list[Decision]:
+    """What the output names comes first: it is the likeliest cause."""
+    found = list(refusals_of(session, outcome.writes))
+    if complaints(output):
+        folder = last_folder(command, cwd, session.place.home)
+        found += refusals_in(session, output, folder, outcome.brokered)
+    return sorted(dict.fromkeys(found), key=lambda d: os.path.basename(d.subject) not in output)
+
+
+def _loosely(decision: Decision) -> Decision:
+    if decision.action != "write":
+        return decision
+    return replace(decision, subject=re.sub(_VARYING, "*", decision.subject), fixes=())
+
+
+def _one_for_each_fix(decisions: Iterable[Decision]) -> list[Decision]:
+    """A hundred files under one rule, or in one folder, are one refusal."""
+    first: dict[object, Decision] = {}
+    for each in decisions:
+        first.setdefault(
+            (each.origin, each.fixes) if each.action in ("read", "write") else each, each
+        )
+    return list(first.values())
+
+
+def _ignored(session: Session, command: str, decision: Decision) -> bool:
+    """`sandbox.ignoreViolations`: any part of the command, and any part of the path or host."""
+    subject = decision.subject
+    whole = session.place.home + subject[1:] if subject.startswith("~") else subject
+    return any(
+        (pattern in command or fnmatchcase(command, pattern))
+        and any(part in subject or part in whole for part in parts)
+        for pattern, parts in session.settings().ignore_violations.items()
+    )

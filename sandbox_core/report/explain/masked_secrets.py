@@ -1,0 +1,77 @@
+"""What to say when a program fails on a hidden `.env`, or with a password that is masked."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs import disk
+from sandbox_core.fs.links import real_path
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.masks import is_dotenv
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import PathPattern, join
+from sandbox_core.report.explain.evidence import complaints
+
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+_REFUSED_LOGIN = re.compile(
+    r"(?i)authentication (failed|credentials invalid)|access denied for user|login failed for user"
+    r"|WRONGPASS|invalid (username-)?password|ACCESS_REFUSED|bad auth|ORA-01017|\b28P01\b"
+    r"|\b535[ -]"
+)
+_MISSES_SETTINGS = re.compile(
+    r"(?i)(?<![\w.])\.env\b.{0,80}(not found|no such|missing|fail|could ?n)"
+    r"|(missing|invalid|undefined|required).{0,40} env(ironment)? var|error loading \.env"
+    r"|env(ironment)? var.{0,80} (not (set|found|defined)|missing|required|undefined)"
+)
+_MAX_NAMED = 3
+
+
+def offering_a_mask(session: Session, decision: Decision, path: str) -> Decision | None:
+    """`decision` refuses to read `path`. None unless a mask would let a program load it."""
+    real = real_path(path)
+    if not (REMAPS and decision.action == "read" and is_dotenv(real) and disk.is_file(real)):
+        return None
+    policy = session.settings()
+    files = policy.files.for_commands()
+    hiders = files.hiders(files.matches(real))
+    # No mask beats an administrator's rule, or a profile's.
+    firm = any(r.origin.scope is Scope.MANAGED or r.origin.file.endswith(".toml") for r in hiders)
+    if firm or not hiders or any(mask.source == real for mask in policy.credentials.masks):
+        return None
+    exact = (r for r in hiders if r.pattern == PathPattern(real) and r.origin.file and not r.asks)
+    first = "".join(dict.fromkeys(f"remove {rule.origin}, then " for rule in exact))
+    fixes = (
+        f"To let programs load it without its secrets, ask the user to {first}run: "
+        f"pinfold credentials mask {shlex.quote(real)}",
+        "With --host HOST, requests to that host get the real values.",
+    )
+    return replace(decision, fixes=fixes)
+
+
+def about_secrets(session: Session, output: str) -> list[str]:
+    """For the output of a command that may have failed."""
+    found = [*_about_a_silent_loader(session, output)]
+    if session.settings().credentials.masks and _REFUSED_LOGIN.search(output):
+        found += (
+            f"{text}   (in the user's terminal)" for text in session.unsendable()[:_MAX_NAMED]
+        )
+    return found
+
+
+def _about_a_silent_loader(session: Session, output: str) -> Iterator[str]:
+    """Most loaders take a file that they cannot read for one that is not there."""
+    if not _MISSES_SETTINGS.search(output) or any(".env" in line for _, line in complaints(output)):
+        return
+    files = session.settings().files.for_commands()
+    folders = dict.fromkeys((session.place.start, session.place.root))
+    for path in (join(folder, name) for folder in folders for name in (".env", ".env.local")):
+        offer = offering_a_mask(session, files.read(path), path)
+        if offer and not offer.allowed and session.first_mention(("unloaded", path)):
+            yield f"{offer.subject} is hidden, by {offer.origin}. {' '.join(offer.fixes)}"

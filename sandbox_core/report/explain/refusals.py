@@ -1,0 +1,197 @@
+"""Finds the refusals behind the writes that the broker saw fail, and behind printed errors."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.symptoms import SERVICES
+from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
+from sandbox_core.host.ways_out import programs_on, service_at, without_open_port
+from sandbox_core.log import logged
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.patterns import inside, lineage, tilde
+from sandbox_core.report.explain.evidence import complaints, local_ports_in, paths_in
+from sandbox_core.report.explain.narrowest import is_shared, with_narrowest_fix
+from sandbox_core.report.explain.safe_fixes import (
+    gnupg_fix,
+    gnupg_home,
+    without_way_out,
+)
+from sandbox_core.session.link_judge import judge
+from sandbox_core.session.reachable import devices
+from sandbox_core.session.session import Session
+from sandbox_core.writes.refused import RefusedWrite, is_incidental
+
+# The errors by which each kernel refuses. Any other one is the program's own trouble.
+_ON_READ = ("EACCES",) if sys.platform == "linux" else ("EPERM",)
+_ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
+_CONSOLE = r"/dev/(k?mem|port|uinput|uhid|input/|console|tty\d|vcs)"
+_AT_EACH_END = 10  # of a flood of refused writes, the first and the last tell the story
+_LISTENING = "0A"  # in /proc/net/tcp
+_UNTRAPPED = r"(?i)\b(f?utimes?\w*|times|ownership|group|l?chown|chgrp|\w*attr\w*)\b"
+
+
+def refusals_of(session: Session, writes: Iterable[RefusedWrite]) -> Iterator[Decision]:
+    if ruled := [write for write in writes if not write.decision]:
+        files = session.policy().files.for_commands()
+        for path, error, _ in dict.fromkeys((*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])):
+            if error == errno.EACCES:
+                yield from filter(None, [_of_socket(session, path)])
+                continue
+            # gpg tries to lock its folder, and does without if it has its agent.
+            is_lock = path.startswith(f"{gnupg_home(session)}/.#lk") and not gnupg_fix(session)
+            if not is_lock and (found := _of_write(session, files, errno.errorcode[error], path)):
+                yield found
+
+
+def refusals_in(
+    session: Session, output: str, cwd: str | None, brokered: bool
+) -> Iterator[Decision]:
+    """Without `cwd`, a relative path could be any file, and is passed over.
+
+    If `brokered`, `refusals_of` has what a rule refused, and the output may be an old log.
+    """
+    for error, line in complaints(output):
+        if error == "ECONNREFUSED":
+            yield from filter(None, (_of_port(session, port) for port in local_ports_in(line)))
+            continue
+        home = session.place.home
+        found = paths_in(line, lambda name: os.path.lexists(os.path.join(cwd or "/", name)))
+        names = (home + name[1:] if inside(name, "~") else name for name in found)
+        joined = (os.path.join(cwd or "", name) for name in names if "\0" not in name)
+        paths = filter(os.path.isabs, joined)
+        # The last first: of a copy or a link, it is the one that is written.
+        seen = brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
+        last_first = map(os.path.normpath, reversed(list(paths)))
+        refused = (_of_path(session, error, path, seen) for path in last_first)
+        if decision := next(filter(None, refused), None):
+            yield decision
+
+
+def _of_path(session: Session, error: str, path: str, seen: bool) -> Decision | None:
+    if inside(path, "/dev"):
+        return _of_device(session, path) if error in ("ENOENT", *_ON_READ) else None
+    if any(inside(path, folder) for folder in ("/proc", "/sys")):
+        return None
+    files = session.policy().files.for_commands()
+    if session.settings().private_tmp and inside(path, session.place.temp[0]):
+        return None  # the command meant its own /tmp
+    read = judge(files, "read", path)
+    if error == "ENOENT":
+        concealed = not read.allowed and os.path.exists(path)
+        return with_narrowest_fix(session, read, path) if concealed else None
+    if error in _ON_READ and not read.allowed and not session.stand_in(path):
+        return with_narrowest_fix(session, read, path)
+    if error in _ON_READ and (socket := _of_socket(session, path)):
+        return socket
+    if error not in _ON_WRITE:
+        return None
+    if seen and not (is_incidental(path) or judge(files, "write", path).allowed):
+        return None
+    return _of_write(session, files, error, path)
+
+
+def _of_write(session: Session, files: FileRules, error: str, path: str) -> Decision | None:
+    write = judge(files, "write", path)
+    if write.allowed and error == "EBUSY":
+        return _of_pinned(session, path)
+    if write.allowed:
+        return _of_new_name(session, files, write, path)
+    # What the user could not write either, no grant would open.
+    there = next(folder for folder in lineage(path) if os.path.exists(folder))
+    return with_narrowest_fix(session, write, path) if os.access(there, os.W_OK) else None
+
+
+def _of_new_name(session: Session, files: FileRules, write: Decision, path: str) -> Decision | None:
+    """A mount can open only what exists."""
+    folder = real_path(os.path.dirname(path))
+    if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
+        return None
+    real = os.path.join(folder, os.path.basename(path))
+    named = any(
+        r.effect is Effect.ALLOW_WRITE and not r.pattern.parts for r, _ in files.matches(real)
+    )
+    if named or is_shared(folder, files.home):
+        opened, reason = real, "it does not exist yet, and has to be made outside the sandbox"
+        fixes: tuple[str, ...] = (
+            files.grant_fixes("write", real)[0],
+            "Or ask the user to make it.",
+        )
+    else:
+        reason = "commands can make a file only in a folder that is writable as a whole"
+        opened, fixes = folder, files.grant_fixes("write", folder)
+    refusal = replace(write, allowed=False, reason=reason, fixes=fixes)
+    return without_way_out(session, refusal, real, opened)
+
+
+def _of_pinned(session: Session, path: str) -> Decision | None:
+    """A writable folder cannot be moved or removed while it holds something protected."""
+    folder, files = real_path(path), session.policy().files.for_commands()
+    for held in session.guarded_under(folder):
+        if not (decision := files.write(held)).allowed:
+            reason = f"it holds {decision.subject}, which has to stay where it is"
+            subject = tilde(folder, files.home)
+            fix = "Move or remove the rest of it, and ask the user to finish."
+            return Decision(False, "move or remove", subject, reason, decision.origin, (fix,))
+    return None
+
+
+def _of_socket(session: Session, path: str) -> Decision | None:
+    policy, real = session.settings(), real_path(path)
+    listed = any(inside(real, entry.value) for entry in policy.unix_sockets)
+    if listed or policy.all_unix_sockets or not _is(stat.S_IFSOCK, real):
+        return None
+    if not os.access(real, os.W_OK):
+        return None
+    shown = tilde(path, session.place.home)
+    if service := service_at(path, real) or service_at(*programs_on(real)):
+        reason = f"it is the socket of {service}, which would open the whole host"
+        return Decision(False, "connect to", shown, reason, fixes=(SERVICES[service].fix,))
+    fix = f'To allow it, ask the user to add "{shown}" to sandbox.network.allowUnixSockets.'
+    return Decision(False, "connect to", shown, "the host's Unix sockets are shut", fixes=(fix,))
+
+
+def _of_device(session: Session, path: str) -> Decision | None:
+    own = ("/dev/tty", "/dev/pts", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+    if any(inside(path, name) for name in own) or not _is(stat.S_IFCHR, path):
+        return None
+    if real_path(path) in devices(session.settings()) or not os.access(path, os.R_OK):
+        return None
+    fix = f'To allow it, ask the user to add "{path}" to pinfold.devices.'
+    if re.match(_CONSOLE, real_path(path)):
+        fix = f"It would open the whole host. {IN_THEIR_TERMINAL}"
+    return Decision(False, "open", path, "the host's devices are shut", fixes=(fix,))
+
+
+def _of_port(session: Session, port: int) -> Decision | None:
+    """Only if a service of the host's listens there: else the command's own server is down."""
+    if port not in _host_ports():
+        return None
+    decision = session.settings().network.decide("localhost", port)
+    return None if decision.allowed else without_open_port(decision)
+
+
+def _host_ports() -> set[int]:
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with logged(OSError):  # there is no such table on macOS
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+    return ports
+
+
+def _is(kind: int, path: str) -> bool:
+    try:
+        return stat.S_IFMT(os.stat(path).st_mode) == kind
+    except OSError:
+        return False

@@ -1,0 +1,126 @@
+"""Turns logged refusals into the smallest settings change that would have allowed them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from sandbox_core.host.ways_out import without_open_port
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import escape, inside, lineage, tilde
+from sandbox_core.report.audit.history import Record
+from sandbox_core.report.audit.scrub import REDACTED
+from sandbox_core.report.explain.narrowest import is_shared
+
+HOSTS = "sandbox.network.allowedDomains"
+READ = "sandbox.filesystem.allowRead"
+WRITE = "sandbox.filesystem.allowWrite"
+
+
+@dataclass
+class Suggestions:
+    """Both count refusals: by key and new entry, and by what stays shut and why."""
+
+    additions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    left_shut: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def leave(self, decision: Decision, count: int, why: str = "") -> None:
+        why = why or (f"the rule is {decision.origin}" if decision.origin else decision.reason)
+        self.left_shut[f"{decision.action} {decision.subject}", why] += count
+
+
+def suggest(
+    records: Iterable[Record], policy: Policy, runs_outside: Callable[[str], bool]
+) -> Suggestions:
+    """Judged by today's policy.
+
+    Sandboxed code chooses what gets refused, so nothing that a rule shuts on purpose is suggested.
+    """
+    refusals: Counter[tuple[str, str]] = Counter()
+    for record in records:
+        subject, count = record.get("subject"), record.get("count", 1)
+        if record["kind"] == "refusal" and isinstance(subject, str) and isinstance(count, int):
+            refusals[str(record.get("action")), subject] += count
+    found = Suggestions()
+    for (action, subject), count in refusals.items():
+        if action == "reach":
+            _add_host(found, policy, subject, count)
+    for action in ("read", "write"):
+        subjects = {s: count for (a, s), count in refusals.items() if a == action}
+        _add_paths(found, policy.files, action, subjects, runs_outside)
+    for narrow in list(found.additions):
+        if wide := next((other for other in found.additions if _covers(other, narrow)), None):
+            found.additions[wide] += found.additions.pop(narrow)
+    return found
+
+
+def _covers(wide: tuple[str, str], narrow: tuple[str, str]) -> bool:
+    """A host without a port has every port, and what is open for writing can be read."""
+    if wide[0] == narrow[0] == HOSTS:
+        return wide != narrow and parse_authority(wide[1]) == (parse_authority(narrow[1])[0], None)
+    return (wide[0], narrow[0]) == (WRITE, READ) and inside(narrow[1], wide[1])
+
+
+def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> None:
+    try:
+        host, port = parse_authority(subject)
+    except ValueError:  # a request that named no host, which no entry could allow
+        return
+    decision = without_open_port(policy.network.decide(host, port or 443))
+    if decision.allowed or host.endswith(".invalid"):
+        return
+    if decision.grantable and not decision.asks:
+        found.additions[HOSTS, decision.subject] += count
+    else:
+        found.leave(decision, count)
+
+
+def _add_paths(
+    found: Suggestions,
+    files: FileRules,
+    action: str,
+    subjects: dict[str, int],
+    runs_outside: Callable[[str], bool],
+) -> None:
+    def risk(path: str) -> str:
+        if is_shared(path, files.home):
+            return "it would open a folder that much else uses"
+        if action == "write" and runs_outside(path):
+            return "programs there run outside the sandbox"
+        return ""
+
+    wanted = {}
+    for subject, count in subjects.items():
+        path = files.home + subject[1:] if inside(subject, "~") else subject
+        if not os.path.isabs(path) or REDACTED in path or "\0" in path:
+            continue
+        decision = files.read(path) if action == "read" else files.write(path)
+        if decision.allowed:
+            continue
+        if not decision.grantable or decision.asks or _hidden_by_name(files, path):
+            found.leave(decision, count)
+        elif why := risk(path):
+            found.leave(decision, count, why)
+        else:
+            wanted[path] = count
+    siblings = Counter(map(os.path.dirname, wanted))
+    entries: Counter[str] = Counter()
+    for path, count in wanted.items():
+        folder = os.path.dirname(path)
+        whole = siblings[folder] > 1 or not os.path.lexists(path)
+        entries[folder if whole and not risk(folder) else path] += count
+    for path, count in entries.items():
+        *_, outermost = (folder for folder in lineage(path) if folder in entries)
+        key = READ if action == "read" else WRITE
+        found.additions[key, escape(tilde(outermost, files.home))] += count
+
+
+def _hidden_by_name(files: FileRules, path: str) -> bool:
+    """As a key or a .env is, rather than by a denial of the whole home."""
+    hiders = files.hiders(files.matches(path))
+    return any(r.pattern.parts or not inside(files.home, r.pattern.base) for r in hiders)

@@ -1,0 +1,277 @@
+"""Gives each tool folders of the project's own, with what the user has beneath them."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox_core.confine.plan import Layer
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.link_tree import LinkTree
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.name_watch import NameWatch
+from sandbox_core.fs.observations import Observations
+from sandbox_core.fs.watcher import Watcher
+from sandbox_core.host.place import Place
+from sandbox_core.host.tool_columns import Folder
+from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS
+from sandbox_core.log import logged
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import inside
+from sandbox_core.toolchains.tool_folders import candidates, expanded, spellings
+
+_ONE_WORD = re.compile(r"[\w@%+=:,./-]+")
+
+
+class Home(NamedTuple):
+    folder: Folder
+    own: str
+    user: str  # a real path, or empty if the user has none
+
+
+class ToolHomes:
+    """Call `follow` and then `link` before each command. Both are cheap if nothing has changed."""
+
+    def __init__(
+        self, place: Place, environ: Mapping[str, str], workplace: Path, watcher: Watcher
+    ) -> None:
+        self._watch, self._version = NameWatch(watcher), 0
+        self._place, self._environ, self._workplace = place, environ, str(workplace)
+        self._cache = str(place.folders.project_cache(place.root))
+        self._files = FileRules((), place.home)
+        self._hidden: Collection[str] = ()
+        self._seen = Observations()
+        self._homes: list[Home] = []
+        self._trees: dict[Home, tuple[list[str], LinkTree]] = {}
+        self._npmrc = ""
+        self._slot_number = 0
+        self._slot_lock: int | None = None
+        self._linked_beside: Collection[str] | None = None
+        self._variables: tuple[Mapping[str, str], dict[str, str]] | None = None
+        self.layers: dict[str, Layer] = {}
+        self.redirects: dict[str, str] = {}
+        self.programs: tuple[str, ...] = ()  # folders for PATH
+
+    def follow(self, files: FileRules, hidden: Collection[str]) -> None:
+        """`hidden` are the existing paths that commands may not read as they are."""
+        before, self._version = self._version, self._watch.version()
+        try:
+            is_same = files is self._files and (hidden is self._hidden or hidden == self._hidden)
+            if is_same and not (before != self._version and self._seen.changed()):
+                return
+            self._files, self._hidden, self._seen = files, hidden, Observations()
+            self._homes = [home for tool in TOOLCHAINS.values() for home in self._of(tool.folders)]
+            self.layers = dict(pair for home in self._homes for pair in self._layers(home))
+            self.redirects = dict(self._redirects()) if REMAPS else {}
+            self._npmrc = self._npmrc_beside_nvm()
+        except BaseException:
+            self._files = FileRules((), files.home)  # so that it is tried again
+            raise
+        bins = (_below(h.own, name) for h in self._homes for name in h.folder.programs)
+        # PATH has no way to spell a colon.
+        self.programs = tuple(dict.fromkeys(path for path in bins if ":" not in path))
+        self._variables = self._linked_beside = None
+
+    def link(self, layered: Collection[str]) -> None:
+        """Link to what the user has, but for what the layers at these paths show."""
+        if layered != self._linked_beside:
+            earlier, self._trees = self._trees, {}
+            for home in self._homes:
+                if globs := list(self._globs(home, layered)):
+                    # A tree can be large, and the rules change with each new repository.
+                    is_done = home in earlier and earlier[home][0] == globs
+                    self._trees[home] = earlier[home] if is_done else self._linked(home, globs)
+            self._linked_beside = layered
+        for home, (globs, tree) in self._trees.items():
+            if tree.is_outdated():
+                self._trees[home] = self._linked(home, globs)
+
+    def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Those to add to `environ`, which nearly every command of a session shares."""
+        if self._variables is None or self._variables[0] is not environ:
+            found = {
+                name: environ.get(name, value)
+                for tool in TOOLCHAINS.values()
+                for name, value in tool.defaults
+            }
+            for home in self._homes:
+                is_hidden = home.user and not self._is_readable(home.user)
+                shown = home._replace(user="") if is_hidden else home
+                found |= _variables(shown, {**environ, **found})
+            if self._npmrc:
+                del found[NPM_PREFIX.variable]
+                found["npm_config_globalconfig"] = self._npmrc
+            self._variables = environ, found
+        return self._variables[1]
+
+    def close(self) -> None:
+        """Once the sandbox has ended."""
+        if self._slot_lock is not None:
+            os.close(self._slot_lock)
+
+    def _of(self, folders: tuple[Folder, ...]) -> Iterator[Home]:
+        found = [(folder, self._users(folder)) for folder in folders]
+        # With `allowWrite`, the user has chosen that this tool installs where it does outside.
+        theirs = [user for folder, (user, _) in found if folder.installs and user]
+        is_opened = bool(theirs) and all(self._files.access(user) == "write" for user in theirs)
+        for folder, (user, exists) in found:
+            if not (folder.installs and is_opened) and (exists or not folder.optional):
+                is_usable = exists and not inside(user, self._cache)
+                yield Home(folder, f"{self._cache}/{folder.name}", user if is_usable else "")
+
+    def _users(self, folder: Folder) -> tuple[str, bool]:
+        """The user's counterpart, and whether it exists."""
+        paths = candidates(folder, self._environ, self._place.home)
+        is_used = folder.layered or folder.linked or folder.chained
+        for path in paths:
+            if self._identity(path) if is_used else disk.is_folder(path):
+                return real_path(path), True
+        return real_path(paths[0]) if paths else "", False
+
+    def _identity(self, folder: str) -> int:
+        """Of folders that are absent together, only the first name that is missing is noted."""
+        self._watch.add(folder)
+        while not disk.lexists(above := os.path.dirname(folder)) and above != folder:
+            folder = above
+        return self._seen.see(_inode, folder)
+
+    def _layers(self, home: Home) -> Iterator[tuple[str, Layer]]:
+        for name in home.folder.layered if home.user and REMAPS else ():
+            own, lower = _below(home.own, name), real_path(_below(home.user, name))
+            is_open = self._is_readable(lower) and self._files.access(own) == "write"
+            if not (is_open and self._identity(lower)):
+                continue
+            # Two overlays that write one folder at once trip over each other's new names. So each
+            # further session downloads to a folder of its own. What is installed has to be shared.
+            slot = 0 if home.folder.installs else self._slot()
+            upper = f"{self._cache}/session-{slot}{own[len(self._cache) :]}" if slot else own
+            folders = (upper, own, lower) if slot else (upper, lower)
+            # A layer would show a hidden file uncovered, and take a cover along as it goes.
+            if any(inside(path, folder) for path in self._hidden for folder in folders):
+                continue
+            if self._make(own) and self._make(upper):
+                inodes = tuple(map(self._identity, folders))
+                yield own, Layer(folders[1:], upper, self._workplace, inodes)
+
+    def _slot(self) -> int:
+        """The lowest number that no other session of the project holds."""
+        folders = self._place.folders
+        while self._slot_lock is None:
+            state = folders.make_private(folders.project_state(self._place.root))
+            fd = os.open(state / f"layers-{self._slot_number}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._slot_lock = fd
+            except BlockingIOError:
+                self._slot_number += 1
+            finally:
+                if self._slot_lock is None:
+                    os.close(fd)
+        return self._slot_number
+
+    def _redirects(self) -> Iterator[tuple[str, str]]:
+        for tool, row in TOOLCHAINS.items():
+            for name in row.redirected:
+                named = expanded(name, self._environ, self._place.home)
+                if not (named and self._identity(os.path.dirname(named))):
+                    continue
+                path, own = self._watch.add(named), f"{self._cache}/{tool}"
+                copy = f"{own}/{os.path.basename(name)}"
+                if self._seen.see(disk.is_file, path) and self._files.access(path) == "read":
+                    with logged(OSError):
+                        if self._make(own) and not disk.lexists(copy):
+                            atomic.replace(copy, nofollow.read(path))
+                        yield path, copy
+
+    def _globs(self, home: Home, layered: Collection[str]) -> Iterator[str]:
+        folder = home.folder
+        for glob in folder.linked if home.user else ():
+            layers = (n for n in folder.layered if n == "." or glob.startswith(f"{n}/"))
+            if layer := next(layers, None):
+                if _below(home.own, layer) in layered or not self._has_marker(folder):
+                    continue
+            elif folder.variable == "CARGO_HOME" and glob in ("config", "config.toml"):
+                # Cargo reads the `.cargo` of each folder above the project by itself.
+                above, name = os.path.split(home.user)
+                if name == ".cargo" and inside(self._place.root, above):
+                    continue
+            yield glob
+
+    def _has_marker(self, folder: Folder) -> bool:
+        tops = (self._place.root, self._place.start)
+        markers = (self._watch.add(f"{top}/{folder.marker}") for top in tops)
+        return not folder.marker or any(self._seen.see(disk.lexists, path) for path in markers)
+
+    def _linked(self, home: Home, globs: list[str]) -> tuple[list[str], LinkTree]:
+        tree = LinkTree(home.user, home.own, home.folder.copied, self._is_readable, self._watch)
+        if self._make(home.own):
+            tree.update(globs)
+        return globs, tree
+
+    def _npmrc_beside_nvm(self) -> str:
+        """A file that sets npm's prefix. The variable would stop `NVM_DIR=~/.nvm nvm use`.
+
+        It takes the place of npm's global file and yields to the user's, so neither may be in use.
+        """
+        homes = {home.folder: home for home in self._homes}
+        nvm, npm = homes.get(NVM), homes.get(NPM_PREFIX)
+        if not (nvm and npm and nvm.user and npm.user):
+            return ""
+        names = {name.lower() for name in self._environ}
+        has_global = disk.lexists(f"{npm.user}/etc/npmrc")
+        is_plain = disk.is_file(f"{npm.user}/bin/node") and not has_global
+        if is_plain and not names & {NPM_PREFIX.variable, "npm_config_globalconfig"}:
+            with logged(OSError):
+                file, line = f"{npm.own}.npmrc", os.fsencode(f"prefix={npm.own}\n")
+                nofollow.make_folders(self._cache, npm.own)
+                if not disk.lexists(file):
+                    atomic.replace(file, line)
+                return file
+        return ""
+
+    def _is_readable(self, path: str) -> bool:
+        return self._files.access(path) != "hide"
+
+    def _make(self, own: str) -> bool:
+        with logged(OSError):  # a command has put something else there
+            nofollow.make_folders(self._cache, own)
+        return disk.kind(own) == stat.S_IFDIR
+
+
+def _variables(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
+    folder = home.folder
+    found = dict.fromkeys(spellings(folder.variable, environ), home.own)
+    for name, form in folder.chained:
+        if value := _filled(form, home, environ.get(name, "")):
+            found[name] = value
+    if folder.alias in environ:
+        found[folder.alias] = found.pop(folder.variable)
+    filled = ((name, _filled(form, home, "")) for name, form in folder.properties)
+    if options := [f"-D{name}={value}" for name, value in filled if value]:
+        carriers = folder.carriers
+        if not all(map(_ONE_WORD.fullmatch, options)):  # `mvn` splits its own at every space
+            carriers = ("JAVA_TOOL_OPTIONS",)
+            options = ['"' + option.replace('"', '"\'"\'"') + '"' for option in options]
+        found |= {name: " ".join((environ.get(name, ""), *options)).lstrip() for name in carriers}
+    return found
+
+
+def _filled(form: str, home: Home, old: str) -> str:
+    is_known = home.user or "{user}" not in form
+    return form.format(own=home.own, user=home.user, old=old) if is_known else ""
+
+
+def _below(folder: str, name: str) -> str:
+    return folder if name == "." else f"{folder}/{name}"
+
+
+def _inode(folder: str) -> int:
+    """0 if it is no folder."""
+    found = disk.status(folder, follow=True)
+    return found.st_ino if found and stat.S_ISDIR(found.st_mode) else 0

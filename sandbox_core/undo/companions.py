@@ -1,0 +1,73 @@
+"""Files that mean something only together with others: a database's, and git's."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+
+from sandbox_core.git.formats import index
+from sandbox_core.host.git import GitError
+from sandbox_core.log import logged
+from sandbox_core.undo.pinned_tree import Tree
+
+LOGS = ("-wal", "-journal")  # of SQLite, which applies them to whatever database it finds there
+SIDE_FILES = (*LOGS, "-shm")
+_OBJECT = re.compile(
+    r"(.*?)/(?:lfs/objects(?:/.*)?"
+    r"|objects/(?:[0-9a-f]{2}(?:/[0-9a-f]{38,62})?|pack/pack-[0-9a-f]+\.\w+))",
+    re.DOTALL,
+)
+
+
+def database_of(path: str) -> str:
+    """Any other path stands for itself."""
+    return path.rpartition("-")[0] if path.endswith(SIDE_FILES) else path
+
+
+def git_dir_of_object(path: str) -> str:
+    found = _OBJECT.fullmatch(path) if "/objects" in path else None
+    return found[1] if found else ""
+
+
+def is_packed(tree: Tree, git_dir: str, ref: bytes) -> bool:
+    return b" %s\n" % ref in _content(tree, f"{git_dir}/packed-refs")
+
+
+def is_checked_out(tree: Tree, git_dir: str, ref: bytes) -> bool:
+    return _content(tree, f"{git_dir}/HEAD").rstrip() == b"ref: " + ref
+
+
+def _content(tree: Tree, path: str) -> bytes:
+    with logged(OSError):
+        return tree.read(path, index.MAX_BYTES) if tree.look(path).is_file else b""
+    return b""
+
+
+def staged(tree: Tree, content: str, path: str, workshop: str) -> index.Entries | None:
+    """The entries of an index whose place is `path`. None if it cannot be read."""
+    git_dir = path.rpartition("/")[0]
+    common_dir = re.sub(r"/worktrees/[^/]+\Z", "", git_dir)
+    is_wide = False
+    with logged(OSError):
+        config = tree.read(f"{common_dir}/config", 1 << 20)
+        is_wide = bool(re.search(rb"(?i)objectformat\s*=\s*sha256", config))
+    with logged(OSError, GitError):
+        data = tree.read(content, index.MAX_BYTES)
+        if (plain := index.parse_plain(data, 32 if is_wide else 20)) is not None:
+            return plain
+        if data.startswith(b"DIRC"):
+            repository = index.Repository("", git_dir, common_dir, "sha256" if is_wide else "sha1")
+            with tempfile.TemporaryDirectory(dir=workshop) as bench:
+                return index.parse_with_git(data, repository, Path(bench))
+    return None
+
+
+def stage_the_same(tree: Tree, first: str, second: str, path: str, workshop: str) -> bool:
+    """Whether two indexes differ only in the times that any `git status` may refresh."""
+    one, other = (staged(tree, each, path, workshop) for each in (first, second))
+    if one is None or other is None or one.keys() != other.keys():
+        return False
+    pairs = ((packed, other[name]) for name, packed in one.items() if packed != other[name])
+    unpacked = ((index.entry(a), index.entry(b)) for a, b in pairs)
+    return all((a.mode, a.blob) == (b.mode, b.blob) for a, b in unpacked)

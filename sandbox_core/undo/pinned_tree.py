@@ -1,0 +1,210 @@
+"""The user's files, as undo reads and writes them: through pinned folders, following no link."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from sandbox_core.confine import journal
+from sandbox_core.log import logged
+from sandbox_core.policy.patterns import inside
+from sandbox_core.undo.records import ABSENT, UNKNOWN, Side
+
+_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+NOT_A_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_MAX_PINNED = 128
+_CHUNK = 1 << 20
+
+
+class Tree:
+    """A folder in `roots` that its owner may not enter or write is opened until `close`."""
+
+    def __init__(self, roots: Iterable[str] = ()) -> None:
+        self.roots = set(roots)
+        self._pinned: dict[str, int | None] = {}
+        self._own: dict[str, int] = {}  # folders of the store
+        self._writable: set[str] = set()
+        self._modes: dict[str, int] = {}  # to be given back
+
+    def close(self) -> None:
+        for path in sorted(self._modes, reverse=True):
+            with logged(OSError):
+                if (fd := self.folder(path)) is not None:
+                    os.chmod(handle(fd), self._modes[path])
+        self._modes.clear()
+        self._writable.clear()
+        while self._own:
+            os.close(self._own.popitem()[1])
+        self._unpin()
+
+    def covers(self, path: str) -> bool:
+        return any(inside(path, root) for root in self.roots)
+
+    def folder(self, path: str) -> int | None:
+        """None if there is none. It lasts until the next call of any method."""
+        if path in self._pinned:
+            return self._pinned[path]
+        if len(self._pinned) >= _MAX_PINNED:
+            self._unpin()
+        missing, way = [], path
+        while way and way not in self._pinned:
+            missing.append(way)
+            way = way.rpartition("/")[0]
+        if way not in self._pinned:
+            self._pinned[""] = os.open("/", _FOLDER)
+        fd = self._pinned[way]
+        for way in reversed(missing):
+            fd = self._pinned[way] = None if fd is None else self._enter(fd, way)
+        return fd
+
+    def beside(self, path: str, writing: bool = False) -> tuple[int, str]:
+        above, _, name = path.rpartition("/")
+        if (fd := self.folder(above)) is None:
+            raise FileNotFoundError(errno.ENOENT, "its folder is gone", path)
+        if writing and above not in self._writable:
+            self._open_up(fd, above, stat.S_IRWXU)
+            self._writable.add(above)
+        return fd, name
+
+    def look(self, path: str) -> Side:
+        above, _, name = path.rpartition("/")
+        if (fd := self.folder(above)) is None or (found := journal.status(fd, name)) is None:
+            return ABSENT
+        mode = found.st_mode
+        if stat.S_ISDIR(mode):
+            return Side(stat.S_IFDIR | self._modes.get(path, stat.S_IMODE(mode)))
+        target = os.readlink(name, dir_fd=fd) if stat.S_ISLNK(mode) else ""
+        times = found.st_mtime_ns, found.st_ino, found.st_ctime_ns
+        return Side(mode, found.st_size, *times, target)
+
+    def status(self, path: str) -> os.stat_result:
+        folder, name = self.beside(path)
+        return os.lstat(name, dir_fd=folder)
+
+    def names(self, path: str) -> list[str]:
+        if (fd := self.folder(path)) is None:
+            return []
+        self._open_up(fd, path, stat.S_IRUSR)
+        return os.listdir(handle(fd))
+
+    def set_folder_mode(self, path: str, mode: int) -> None:
+        """What would shut its owner out waits for `close`."""
+        self._pinned_anew(path)
+        if (fd := self.folder(path)) is None:
+            raise FileNotFoundError(errno.ENOENT, "it is gone", path)
+        os.chmod(handle(fd), stat.S_IMODE(mode) | stat.S_IRWXU)
+        self._modes.pop(path, None)
+        if ~mode & stat.S_IRWXU:
+            self._modes[path] = stat.S_IMODE(mode)
+
+    def move(self, kept: str, path: str) -> None:
+        """From the store, which no command can change."""
+        above, _, old = kept.rpartition("/")
+        if above not in self._own:
+            if len(self._own) >= _MAX_PINNED:
+                os.close(self._own.popitem()[1])
+            self._own[above] = os.open(above, _FOLDER)
+        folder, name = self.beside(path)
+        os.rename(old, name, src_dir_fd=self._own[above], dst_dir_fd=folder)  # noqa: TID251
+
+    def remove_folder(self, path: str) -> None:
+        fd, name = self.beside(path, writing=True)
+        os.rmdir(name, dir_fd=fd)
+        self._modes.pop(path, None)
+        self._writable.discard(path)
+        self._unpin()
+
+    @contextmanager
+    def pinned_file(self, path: str) -> Iterator[str]:
+        """A name for the regular file at `path`, which nothing can lead elsewhere."""
+        folder, name = self.beside(path)
+        fd = os.open(name, _FOLDER & ~os.O_DIRECTORY, dir_fd=folder)
+        try:
+            if stat.S_ISLNK(os.fstat(fd).st_mode):
+                raise OSError(errno.ELOOP, "it has become a link", path)
+            yield handle(fd)
+        finally:
+            os.close(fd)
+
+    @contextmanager
+    def reading(self, path: str) -> Iterator[int]:
+        folder, name = self.beside(path)
+        fd = os.open(name, _READ, dir_fd=folder)
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise OSError(errno.EINVAL, "it is not a regular file", path)
+            yield fd
+        finally:
+            os.close(fd)
+
+    def read(self, path: str, limit: int) -> bytes:
+        with self.reading(path) as fd, open(fd, "rb", closefd=False) as file:
+            if os.fstat(fd).st_size > limit:
+                raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB", path)
+            return file.read()
+
+    def digest(self, path: str) -> str:
+        """Empty if it cannot be had."""
+        with logged(OSError), self.reading(path) as fd:
+            if os.fstat(fd).st_size <= journal.MAX_DIGESTED:
+                return journal.digest_of(fd)
+        return ""
+
+    def has_writer(self, path: str) -> bool | None:
+        with logged(OSError), self.reading(path) as fd:
+            return journal.has_writer(fd)
+        return None
+
+    def have_one_content(self, first: str, second: str) -> bool:
+        with logged(OSError), self.reading(first) as one, self.reading(second) as other:
+            while (chunk := os.read(one, _CHUNK)) == os.read(other, _CHUNK):
+                if not chunk:
+                    return True
+        return False
+
+    def is_still(self, was: Side, now: Side, content: str) -> bool:
+        """`content` is where `now` can be read, if anywhere."""
+        if was.mode != now.mode:
+            return False
+        if not was.is_file:
+            return was.text == now.text
+        if was.size != now.size or was.text == UNKNOWN:
+            return False
+        if (was.inode, was.changed) == (now.inode, now.changed):
+            return True
+        digest = was.text and content and self.digest(content)
+        return digest == was.text if digest else was.modified == now.modified
+
+    def _enter(self, above: int, path: str) -> int | None:
+        try:
+            fd = os.open(path.rpartition("/")[2], _FOLDER, dir_fd=above)
+        except OSError as error:
+            if error.errno in NOT_A_FOLDER:
+                return None
+            raise
+        self._open_up(fd, path, stat.S_IXUSR)
+        return fd
+
+    def _open_up(self, fd: int, path: str, needed: int) -> None:
+        found = os.fstat(fd)
+        if ~found.st_mode & needed and found.st_uid == os.geteuid() != 0 and self.covers(path):
+            self._modes.setdefault(path, stat.S_IMODE(found.st_mode))
+            os.chmod(handle(fd), stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
+
+    def _pinned_anew(self, path: str) -> None:
+        """A folder that has just been made may be known as missing, and so may those below it."""
+        if self._pinned.get(path, 0) is None:
+            self._pinned = {way: fd for way, fd in self._pinned.items() if fd is not None}
+
+    def _unpin(self) -> None:
+        while self._pinned:
+            if (fd := self._pinned.popitem()[1]) is not None:
+                os.close(fd)
+
+
+def handle(fd: int) -> str:
+    return f"/proc/self/fd/{fd}"

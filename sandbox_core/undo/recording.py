@@ -1,0 +1,267 @@
+"""What a session does for undo, around each command and each write by a file tool."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sandbox_core.confine.backend import Broker
+from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.confine.verdicts import CALL_VARIABLE
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.stamps import Stamp, stamp
+from sandbox_core.host.place import Place
+from sandbox_core.log import logged
+from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.model import Policy, Undo
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import inside, lineage
+from sandbox_core.undo.undo_store import DAY_NS, VERSION, Name, Store
+
+if TYPE_CHECKING:
+    from sandbox_core.undo.records import Record
+
+_MAX_LABEL = 1000
+_MANY_FILES, _MANY_BYTES = 10, 5 << 20
+_NOT_RECORDED = (
+    "pinfold: a command's changes could not all be recorded, so `pinfold undo` cannot reverse"
+    " them all. Is the disk full?"
+)
+
+
+def why_unavailable(policy: Policy, broker_is_off: str = "") -> str:
+    """A few words, or none if undo works. `broker_is_off` is the cause, once one was tried."""
+    if not REMAPS:
+        return "it needs Linux"
+    if not policy.undo.enabled:
+        return "pinfold.undo.enabled is false"
+    if policy.builtin_forced:
+        return "commands run in Claude Code's own sandbox"
+    return "it needs the broker, which is off" if broker_is_off or not policy.broker else ""
+
+
+def roots_of(place: Place, files: FileRules) -> dict[str, bool]:
+    """Whether undo covers each of these folders: the project, and what was opened for it."""
+    opened = (r for r in files.rules if r.effect is Effect.ALLOW_WRITE and not r.tools_only)
+    chosen = {
+        r.pattern.base for r in opened if r.origin.scope not in (Scope.DEFAULT, Scope.BUILTIN)
+    }
+    own = filter(None, (place.root, place.git_dir, place.common_dir))
+    never = (
+        str(place.folders.cache),
+        f"{place.home}/.cache",
+        str(place.folders.data),
+        "/dev",
+        "/proc",
+    )
+    lasting = (path for path in chosen if not any(inside(path, each) for each in never))
+    passing = dict.fromkeys((*place.temp, *never), False)
+    return dict.fromkeys(lasting, True) | passing | dict.fromkeys(own, True)
+
+
+class Recording:
+    """Thread-safe. `scrub` takes the secrets out of a command's text."""
+
+    def __init__(self, place: Place, folder: Path, scrub: Callable[[str], str]) -> None:
+        self._place, self._scrub = place, scrub
+        self._store = Store(place)
+        self._session_file = folder / "undo-session"  # which a replaced supervisor finds again
+        self._lock = threading.RLock()
+        self._limits = Undo()
+        self._broker: Broker | None = None
+        self._following: tuple[object, ...] = ()
+        self._running: dict[Name, bool] = {}  # the open journals, and whether each was told of
+        self._written: dict[Name, tuple[str, Stamp | None]] = {}  # by tools, and not sealed
+        self._told, self._latest = time.time_ns(), stamp(self._store.latest)
+
+    def new_session(self, identity: str = "") -> None:
+        """`pinfold undo --session` goes back to here. The same `identity` resumes a session."""
+        digest = hashlib.sha256(identity.encode(errors="replace") or os.urandom(8))
+        with self._lock:
+            self._settle_tools(for_good=True)
+            self._session_file.write_text(digest.hexdigest()[:12])
+
+    def begin(self, broker: Broker | None, policy: Policy, command: str) -> dict[str, str]:
+        """Before a command. Returns the variable that describes it to the broker."""
+        with self._lock, logged(OSError, PinfoldError):
+            self._limits = policy.undo
+            self._settle_tools()
+            if broker and not why_unavailable(policy):
+                self._broker = broker
+                if self._following != (broker, policy.files, policy.undo):
+                    self._store.make()
+                    roots = roots_of(self._place, policy.files)
+                    broker.record(self._store.folder, roots, policy.undo.max_bytes)
+                    self._following = broker, policy.files, policy.undo
+                return {CALL_VARIABLE: self._describe(command)}
+        return {CALL_VARIABLE: ""} if broker else {}
+
+    def settle(self, ended: bool) -> list[str]:
+        """After a command, and now and then while a job runs. Returns what there is to tell."""
+        told: list[str] = []
+        with self._lock, logged(OSError, PinfoldError):
+            if self._broker is None:
+                return told
+            if ended and self._broker.alive():
+                with suppress(ConnectionError):  # the sandbox has been closed
+                    told += [_NOT_RECORDED] * bool(self._broker.tally())
+            due = [name for name in self._store.journals() if self._is_due(name, ended)]
+            if due or (self._store.is_pressed() and self._store.listed()):
+                with self._store.locked():
+                    for name in due:
+                        told += self._seal(name)
+                    self._store.prune_if_grown(self._limits)
+        return told
+
+    def before_tool(self, policy: Policy, tool: str, path: str, given: Mapping[str, Any]) -> None:
+        """Before Edit, Write or NotebookEdit, with the tool's input. It never fails the call."""
+        from sandbox_core.confine import journal
+        from sandbox_core.confine.coverage import Coverage
+        from sandbox_core.undo import forecast
+        from sandbox_core.undo.pinned_tree import Tree
+
+        with self._lock, logged(OSError, PinfoldError), closing(Tree()) as tree:
+            self._limits, path = policy.undo, real_path(path)
+            self._settle_tools(again=path)
+            roots, above = roots_of(self._place, policy.files), os.path.dirname(path)
+            if Coverage(roots, tree.beside("/.")[0]).of_file(above, path):
+                return
+            self._store.make()
+            shown = path.removeprefix(f"{self._place.root}/")
+            call = self._describe(
+                f"{tool} {shown}",
+                tool=tool,
+                path=path,
+                outline=forecast.outline_after(tree, tool, path, given),
+                is_protected=policy.files.for_commands().access(path) != "write",
+            )
+            covered = [root for root, is_covered in roots.items() if is_covered]
+            missing = [each for each in lineage(above) if tree.folder(each.rstrip("/")) is None]
+            store = os.open(self._store.folder, os.O_RDONLY)
+            try:
+                with closing(
+                    journal.Journal(store, call, covered, self._limits.max_bytes)
+                ) as noted:
+                    for folder in reversed(missing):
+                        noted.absent(folder)
+                    noted.touch(*((-1, "") if missing else tree.beside(path)), path, journal.WRITE)
+            finally:
+                os.close(store)
+            if name := Name.parse(noted.name):
+                self._written[name] = path, stamp(path)
+
+    def news(self) -> list[str]:
+        """For the model: what undos and redos have changed since it was last told. One stat."""
+        with self._lock, logged(OSError, PinfoldError):
+            self._settle_tools()
+            if (now := stamp(self._store.latest)) != self._latest:
+                from sandbox_core.undo.latest import Latest
+
+                self._latest, news = now, Latest.read(self._store).news
+                fresh = [text for when, text in news if when > self._told]
+                self._told = max([self._told, *(when for when, _ in news)])
+                return fresh
+        return []
+
+    def close(self) -> None:
+        """Once the sandbox has been closed."""
+        with self._lock, logged(OSError, PinfoldError):
+            self._settle_tools(for_good=True)
+            if self._store.added or (self._following and self._store.has_expired(self._limits)):
+                with self._store.locked():
+                    self._store.prune(self._limits)
+
+    def _describe(self, command: str, **more: object) -> str:
+        try:
+            session = self._session_file.read_text()
+        except FileNotFoundError:
+            self.new_session()
+            session = self._session_file.read_text()
+        about = {"version": VERSION, "command": self._scrub(command)[:_MAX_LABEL], **more}
+        name = Name.new(session)
+        return f"{name.prefix} {json.dumps(about)}"
+
+    def _is_due(self, name: Name, ended: bool) -> bool:
+        """Any session's journal, once nothing writes it. A tool's waits for its own session."""
+        if name in self._written:
+            return False
+        with suppress(FileNotFoundError), open(self._store.journal(name), "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:  # a job is left, but what the command removed is news now
+                return ended and name not in self._running
+            return b'"tool": ' not in file.read(1 << 14) or name.part < time.time_ns() - DAY_NS
+        return False
+
+    def _seal(self, name: Name) -> list[str]:
+        from sandbox_core.undo import sealing
+
+        with logged(FileNotFoundError, PinfoldError):  # the user is told of damage when it matters
+            record = sealing.read(self._store, name)
+            is_ours = name.session == self._session_file.read_text()
+            told = self._removed_much(record) if is_ours and not self._running.get(name) else []
+            if record.is_running:
+                self._running[name] = bool(told)
+            else:
+                self._running.pop(name, None)
+                for other, (path, _) in [*self._written.items()]:
+                    self._drop_if_overtaken(other, path, record)
+                sealing.seal(record)
+            return told
+        return []
+
+    def _drop_if_overtaken(self, name: Name, path: str, record: Record) -> None:
+        """A command found the file as the tool had, so the tool's call was refused."""
+        was = self._written[name][1]
+        for entry in record.entries.values():
+            if entry.path == path and entry.before.changed == (was.changed if was else 0):
+                self._store.remove(name)
+                del self._written[name]
+                return
+
+    def _removed_much(self, record: Record) -> list[str]:
+        from sandbox_core.undo import sealing
+
+        def is_much(sizes: list[int]) -> bool:
+            return len(sizes) >= _MANY_FILES or sum(sizes) >= _MANY_BYTES
+
+        told = []
+        if lost := sum(e.before.is_file for e in record.entries.values() if e.lost):
+            told.append(
+                f"pinfold: {lost} file{'s' * (lost > 1)} that a command changed or removed could"
+                f" not be kept. `pinfold undo --id {record.name.call} --dry-run` says why."
+            )
+        if is_much([e.before.size for e in record.entries.values() if not e.after.mode]):
+            removed = sealing.beyond_git(record, self._place.root, self._place.git_dir)
+            if is_much([entry.before.size for entry in removed]):
+                told.append(
+                    f"pinfold: a command removed {len(removed):,} file{'s' * (len(removed) > 1)}"
+                    " that git cannot restore. To have that back, run:"
+                    f" pinfold undo --id {record.name.call}"
+                )
+        return told
+
+    def _settle_tools(self, for_good: bool = False, again: str = "") -> None:
+        """A write that has not come may be waiting for the user, unless its path comes `again`."""
+        due = [
+            name for name, (path, was) in self._written.items()
+            if for_good or path == again or stamp(path) != was
+        ]  # fmt: skip
+        if due:
+            from sandbox_core.undo import sealing
+
+            with self._store.locked():
+                for name in due:
+                    del self._written[name]
+                    with suppress(FileNotFoundError):  # an undo has sealed it
+                        sealing.seal(sealing.read(self._store, name))
+                self._store.prune_if_grown(self._limits)

@@ -1,0 +1,312 @@
+"""Carries out a plan. It is recorded first, as any call is, so that a kill loses nothing."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from itertools import count
+
+from sandbox_core.confine import journal
+from sandbox_core.fs import atomic, nofollow
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.git.checks.contents import size_limit
+from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.host.git import GitError
+from sandbox_core.log import logged
+from sandbox_core.undo import batches, shelves
+from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.records import ABSENT, Batch, Entry, Record, Side
+from sandbox_core.undo.sealing import MAX_DIGESTS
+from sandbox_core.undo.step_checks import Admission
+from sandbox_core.undo.steps import CHANGED, CONTESTED, Plan, Step
+from sandbox_core.undo.undo_store import BEGUN
+from sandbox_core.writes.terms import Failure, Refusal
+
+_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
+
+
+def draft_name(record: Record) -> str:
+    """Of a file on its way from a store on another file system."""
+    return record.name.call + atomic.DRAFT
+
+
+class Reversal:
+    """`record` is empty, and gains an entry for each step. A step that fails gains a `why`."""
+
+    def __init__(self, record: Record, plan: Plan, tree: Tree, admission: Admission) -> None:
+        self._record, self._steps, self._tree = record, [*plan.active], tree
+        self._plan, self._admission = plan, admission
+        self._whole: set[Step] = set()  # the folders that came back with all of their batch
+        self._entries: dict[Step, Entry] = {}
+        self._altered: set[int] = set()  # the inodes whose mode or time has been set
+        self._made: set[str] = set()  # the folders that nobody has had time to fill
+        self._first_put: dict[tuple[int, int, int, int], Step] = {}
+        self.is_as_planned = True
+
+    def carry_out(self) -> list[Entry]:
+        """Returns the entries of the steps that failed."""
+        self._write_down()
+        for step in reversed(self._steps):
+            if step.live.mode:
+                self._attempt(self._clear, step)
+        for step in self._steps:
+            if step.target.mode and not step.why:
+                self._attempt(self._put, step)
+            if step.batch:
+                self._put_batch(step, step.batch)
+        return [entry for step, entry in self._entries.items() if step.why]
+
+    def _write_down(self) -> None:
+        record, tree, now = self._record, self._tree, time.time_ns()
+        numbers = {step: number for number, step in enumerate(self._steps)}
+        name_of = cache(lambda source: str(source.name))
+        start, later_numbers = len(record.store.folder), count(len(numbers))
+        os.mkdir(record.files, 0o700)
+        for step, number in numbers.items():
+            after = step.target
+            entry = Entry(record, number, now, step.path, step.live, after)
+            if after.is_file:
+                content = step.origin.path if step.origin else step.kept
+                digest = tree.digest(content) if number < MAX_DIGESTS and not step.batch else ""
+                entry.after = Side(after.mode, after.size, after.modified, 0, 0, digest)
+                entry.taken = "" if step.origin else step.kept[start:]
+                if journal.is_index(step.path):
+                    with logged(OSError), tree.reading(content) as fd:
+                        journal.copy_to(fd, entry.kept + journal.AFTER)
+            if step.heir in numbers:
+                entry.moved_to = numbers[step.heir]
+            sources = (*step.entries, step.lender) if step.lender else step.entries
+            entry.sources = [(name_of(each.record), each.number) for each in sources]
+            entry.is_approved = step.is_approved
+            entry.batch = step.batch and batches.of_undo(step.batch, later_numbers)
+            if step.is_forced:
+                record.about["forced"].append(number)
+            record.entries[number] = self._entries[step] = entry
+        nofollow.create(record.store.journal(record.name) + BEGUN)
+        record.save()
+
+    def _attempt(self, act: Callable[[Step], None], step: Step) -> None:
+        try:
+            act(step)
+        except Refusal as refusal:
+            step.why = refusal.reason
+        except Failure:
+            step.why = "it is protected now"
+        except FileExistsError:
+            step.why = CONTESTED
+        except (OSError, GitError) as error:
+            step.why = getattr(error, "strerror", None) or str(error)
+
+    def _clear(self, step: Step) -> None:
+        """Takes away what is there, unless a file can take its place in one move."""
+        tree, live, target = self._tree, step.live, step.target
+        is_replaced = live.is_file and target.is_file and step.heir in (None, step)
+        if is_replaced or (live.is_folder and target.is_folder):
+            return
+        if live.is_folder:
+            tree.remove_folder(step.path)
+            return
+        self._expect(step, live)
+        folder, name = tree.beside(step.path, writing=True)
+        if live.is_file and step.heir and step.heir.is_active:
+            self._take(step.path, step.heir.kept, is_passing=True)
+        elif live.is_file:
+            self._take(step.path, self._entries[step].kept, is_passing=False)
+        else:
+            os.unlink(name, dir_fd=folder)
+
+    def _take(self, path: str, kept: str, is_passing: bool) -> None:
+        if is_passing or self._is_alone(path):
+            folder, name = self._tree.beside(path)
+            try:
+                os.rename(name, kept, src_dir_fd=folder)  # noqa: TID251
+                return
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+        self._copy(path, kept)
+        folder, name = self._tree.beside(path)
+        os.unlink(name, dir_fd=folder)
+
+    def _put(self, step: Step) -> None:
+        tree, path, target = self._tree, step.path, step.target
+        folder, name = tree.beside(path, writing=True)
+        role = self._admission.admit(step)
+        if target.is_file:
+            self._put_file(step, role)
+        elif target.is_folder:
+            if not (step.live.is_folder or self._put_whole(step)):
+                os.mkdir(name, stat.S_IMODE(target.mode) | stat.S_IRWXU, dir_fd=folder)
+                self._made.add(path)
+            tree.set_folder_mode(path, target.mode)
+        elif target.kind == stat.S_IFLNK:
+            os.symlink(target.text, name, dir_fd=folder)
+            os.utime(name, ns=(target.modified,) * 2, dir_fd=folder, follow_symlinks=False)
+        else:
+            os.mkfifo(name, stat.S_IMODE(target.mode), dir_fd=folder)
+            with tree.pinned_file(path) as pipe:
+                os.chmod(pipe, stat.S_IMODE(target.mode))
+
+    def _put_whole(self, step: Step) -> bool:
+        may = bool(step.batch) and not self._admission.has_new_doubts(step.path)
+        if is_put := may and shelves.put_whole(step.entries[0], self._tree):
+            self._whole.add(step)
+        return is_put
+
+    def _put_batch(self, lead: Step, batch: Batch) -> None:
+        """After its lead. If anything is amiss, each path gets a step of its own after all."""
+        source, done = lead.entries[0], 0
+        if lead in self._whole:
+            done = len(batch)
+        elif not (lead.why or self._admission.has_new_doubts(source.folder)):
+            done = shelves.put_each(source, self._tree)
+        if done == len(batch) and not lead.why:
+            return
+        left = {path.removesuffix("/") for path in source.batched[done:]}
+        sources, entries = (batches.loosen(each, batch) for each in (source, self._entries[lead]))
+        for first, entry in zip(sources, entries, strict=True):
+            step = Step(first.path, ABSENT, first.before, [first], kept=first.kept)
+            self._entries[step] = entry
+            self._plan.steps.append(step)
+            self._plan.active.append(step)
+            if step.path in left:
+                self._attempt(self._put, step)
+
+    def _put_file(self, step: Step, role: Role | None) -> None:
+        tree, path, target = self._tree, step.path, step.target
+        replaces = step.live.is_file and step.heir in (None, step)
+        if replaces:
+            self._expect(step, step.live)
+        elif path.rpartition("/")[0] not in self._made and tree.look(path).mode:
+            raise OSError(errno.EBUSY, CHANGED)
+        if step.origin is step:
+            self._altered.add(step.live.inode)
+            with tree.pinned_file(path) as file:
+                _dress(file, target)
+            return
+        found = step.found or os.lstat(step.kept)
+        if role:
+            self._put_checked(step, role, replaces)
+            return
+        if replaces:
+            self._keep(step)
+        if not step.origin and self._link_to_twin(step):
+            return
+        if step.origin or found.st_nlink == 1:
+            if (found.st_mode, found.st_mtime_ns) != (target.mode, target.modified):
+                self._altered.add(found.st_ino)
+                _dress(step.kept, target)
+            try:
+                tree.move(step.kept, path)
+                return
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+        self._put_a_copy(step)
+
+    def _link_to_twin(self, step: Step) -> bool:
+        """Two names that were one file are so again."""
+        twin = self._first_put.setdefault(step.target[:4], step)
+        if twin is step or twin.why or not all(map(self._admission.is_ordinary, (twin, step))):
+            return False
+        if not self._tree.have_one_content(twin.path, step.kept):
+            return False
+        draft = draft_name(self._record)
+        with self._tree.pinned_file(twin.path) as file:
+            folder, name = self._tree.beside(step.path)
+            try:
+                os.link(file, draft, dst_dir_fd=folder)
+            except OSError as error:
+                if error.errno not in _NO_LINK:
+                    raise
+                return False
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
+        return True
+
+    def _put_a_copy(self, step: Step) -> None:
+        draft = draft_name(self._record)
+        os.chmod(step.kept, 0o600)
+        with open(step.kept, "rb") as source:
+            folder, name = self._tree.beside(step.path)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            try:
+                with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
+                    journal.pour(source.fileno(), file.fileno())
+                    _dress(file.fileno(), step.target)
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
+            except OSError:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+                raise
+        if step.origin:
+            os.unlink(step.kept)
+
+    def _put_checked(self, step: Step, role: Role, replaces: bool) -> None:
+        """As a new file, on which no command has a descriptor, and under git's own lock."""
+        path, target = step.path, step.target
+        os.chmod(step.kept, 0o600)
+        wanted = nofollow.read(step.kept, size_limit(role)).data
+        data = self._admission.checked(path, role, wanted)
+        if replaces:
+            self._copy(path, self._entries[step].kept)
+        draft = f"{os.path.dirname(path)}/{draft_name(self._record)}"
+        lock = f"{path}.lock"
+        with nullcontext() if role not in (Role.INDEX, Role.CONFIG) else self._locking(lock):
+            if replaces:
+                self._expect(step, step.live)
+            content = Content(data, target.modified)
+            atomic.replace(path, content, stat.S_IMODE(target.mode), draft=draft)
+        if data != wanted:
+            self._entries[step].after, self.is_as_planned = self._tree.look(path), False
+        if step.origin:
+            os.unlink(step.kept)
+
+    @contextmanager
+    def _locking(self, lock: str) -> Iterator[None]:
+        """A link, which git takes for a lock, and which says whose it is if a kill leaves it."""
+        folder, name = self._tree.beside(lock)
+        os.symlink(draft_name(self._record), name, dir_fd=folder)
+        try:
+            yield
+        finally:
+            nofollow.remove(lock)
+
+    def _keep(self, step: Step) -> None:
+        kept = self._entries[step].kept
+        if self._is_alone(step.path):
+            folder, name = self._tree.beside(step.path)
+            try:
+                os.link(name, kept, src_dir_fd=folder, follow_symlinks=False)
+                return
+            except OSError as error:
+                if error.errno not in _NO_LINK:
+                    raise
+        self._copy(step.path, kept)
+
+    def _copy(self, path: str, kept: str) -> None:
+        with self._tree.reading(path) as fd:
+            journal.copy_to(fd, kept)
+
+    def _is_alone(self, path: str) -> bool:
+        """Whether nothing could write it once it is in the store."""
+        try:
+            with self._tree.reading(path) as fd:
+                return os.fstat(fd).st_nlink == 1 and journal.has_writer(fd) is False
+        except PermissionError:  # it cannot be copied either
+            return True
+
+    def _expect(self, step: Step, live: Side) -> None:
+        """A step on another name of the same file may have changed its mode and its time."""
+        now = self._tree.look(step.path)
+        if now[:4] != live[:4] and not (now.is_file and now.inode in self._altered):
+            raise OSError(errno.EBUSY, CHANGED)
+
+
+def _dress(file: str | int, side: Side) -> None:
+    os.chmod(file, stat.S_IMODE(side.mode))
+    os.utime(file, ns=(side.modified, side.modified))

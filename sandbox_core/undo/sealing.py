@@ -1,0 +1,248 @@
+"""Turns a journal into a record: how each path was left, without what did not change after all."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import stat
+from collections import defaultdict
+from contextlib import closing
+
+from sandbox_core.confine import journal
+from sandbox_core.confine.coverage import CACHES
+from sandbox_core.git.formats import index
+from sandbox_core.log import logged
+from sandbox_core.undo import batches, companions, forecast
+from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.records import (
+    ABSENT,
+    SKIPPED,
+    UNKNOWN,
+    Entry,
+    Record,
+    Side,
+    damaged,
+)
+from sandbox_core.undo.undo_store import CALL, VERSION, Name, Store
+
+MAX_DIGESTS = 500  # past that many files of one call, size and time tell a later change
+_LAST_BEAT_NS = 400_000_000  # a broker touches its journal more often than this
+_TICK_NS = 20_000_000
+
+
+def read(store: Store, name: Name) -> Record:
+    """Under the lock. It is not saved. Raises Damaged."""
+    with open(store.journal(name), "rb") as file:
+        record = Record(store, name, CALL, {"command": "", "roots": [], "skipped": []})
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            record.is_running = True
+        fields = os.fsdecode(file.read()).split("\0")[:-1]
+        last_beat = os.fstat(file.fileno()).st_mtime_ns
+    try:
+        unsettled = _parse(record, fields)
+    except (ValueError, KeyError, TypeError, IndexError):
+        raise damaged(name, store.journal(name)) from None
+    with closing(Tree(record.about["roots"])) as tree:
+        is_watched = record.is_running or "tool" in record.about
+        _settle(record, tree, unsettled, 0 if is_watched else last_beat + _LAST_BEAT_NS)
+        _find_content(record, tree)
+        _drop_unchanged(record, tree)
+        if "tool" in record.about:
+            _hold_to_the_forecast(record, tree)
+    return record
+
+
+def seal(record: Record) -> None:
+    """A large copy that was not needed is set aside for the next call that opens its file."""
+    for entry in record.unneeded:
+        before = entry.before
+        with logged(OSError):
+            if before.size >= journal.SPARED_FROM and os.lstat(entry.kept).st_nlink == 1:
+                spare = journal.spare_name(before.inode, before.changed, before.size)
+                os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
+                record.store.added.append(before.size)
+    if record.is_running:  # an undo is about to take it, and has planned by its entries
+        record.save()
+    else:
+        batches.save_in_batches(record)
+
+
+def beyond_git(record: Record, root: str, git_dir: str | None) -> list[Entry]:
+    """The files that it removed, which git did not have as they were."""
+    removed = [
+        e for e in record.entries.values()
+        if e.before.is_file and not e.after.mode and e.moved_to < 0 and not e.lost
+    ]  # fmt: skip
+    heads = tuple(e.path[:-4] for e in removed if e.path.endswith("/.git/HEAD"))
+    removed = [e for e in removed if "/.git/" not in e.path or e.path.startswith(heads)]
+    if not removed or not git_dir or f"{git_dir}/" in heads:
+        return removed
+    path = f"{git_dir}/index"
+    earlier = next((e.kept for e in record.entries.values() if e.path == path), path)
+    with closing(Tree()) as tree:
+        tracked = companions.staged(tree, earlier, path, record.store.folder) or {}
+
+    def is_in_git(entry: Entry) -> bool:
+        packed = tracked.get(os.fsencode(entry.path[len(root) + 1 :]))
+        known = index.entry(packed) if packed else None
+        before = entry.before.size, entry.before.modified // 10**9
+        return known is not None and (known.size, known.modified) == before
+
+    return [entry for entry in removed if not is_in_git(entry)]
+
+
+def _parse(record: Record, fields: list[str]) -> dict[int, Entry]:
+    """Returns the entries whose end the broker did not note. A kill may have cut the last line."""
+    entries, about = record.entries, record.about
+    unsettled: dict[int, Entry] = {}
+    gone: dict[str, None] = {}
+    if fields and fields[0] != "call":
+        raise ValueError
+    for head, path, text in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        tag, *words = head.split(" ")
+        numbers = [*map(int, words)]
+        if tag == "before":
+            number, time, *state = numbers
+            entry = Entry(record, number, time, path, _side(state, text))
+            entries[number] = unsettled[number] = entry
+        elif tag == "after":
+            unsettled.pop(numbers[0]).after = _side(numbers[1:], text)
+        elif tag == "again":
+            unsettled[numbers[0]] = entries[numbers[0]]
+        elif tag == "lost":
+            entries[numbers[0]].lost = text
+        elif tag == "call":
+            about.update(json.loads(text))
+            if about["version"] != VERSION:
+                raise ValueError
+        elif tag == "gone":
+            gone[path] = None
+        elif os.path.basename(path) not in CACHES or tag == "root":
+            about[{"root": "roots", "skipped": "skipped"}[tag]].append(path)
+    for number, path in enumerate(gone, len(entries)):
+        if os.path.basename(path) not in CACHES and not os.path.lexists(path):
+            folder = Side(stat.S_IFDIR | 0o755)
+            entries[number] = Entry(record, number, record.name.part, path, folder, lost=SKIPPED)
+    return unsettled
+
+
+def _side(state: list[int], text: str) -> Side:
+    mode, size, modified, inode, changed = state
+    return Side(mode) if stat.S_ISDIR(mode) else Side(mode, size, modified, inode, changed, text)
+
+
+def _settle(record: Record, tree: Tree, unsettled: dict[int, Entry], deadline: int) -> None:
+    """What has changed since `deadline`, if there is one, was not the call's doing."""
+    digests = 0
+    for entry in unsettled.values():
+        try:
+            after = tree.look(entry.path)
+        except OSError:  # it cannot be undone either, and the plan says why
+            after = Side(stat.S_IFREG, text=UNKNOWN)
+        if deadline and after.changed > deadline:
+            after = Side(stat.S_IFREG, text=UNKNOWN)
+        elif after.is_file and not after.text:
+            if digests < MAX_DIGESTS and after.size <= journal.MAX_DIGESTED:
+                after, digests = after._replace(text=tree.digest(entry.path)), digests + 1
+            if journal.is_index(entry.path):
+                with logged(OSError), tree.reading(entry.path) as fd:
+                    journal.copy_to(fd, entry.kept + journal.AFTER)
+        entry.after = after
+
+
+def _find_content(record: Record, tree: Tree) -> None:
+    """A file that was only renamed, linked or given a mode was not copied."""
+    kept = set(tree.names(record.files))
+    uncopied = [
+        e for e in record.entries.values()
+        if e.before.is_file and not e.lost and str(e.number) not in kept
+    ]  # fmt: skip
+    if not uncopied:
+        return
+    holders: dict[tuple[int, int], list[Entry]] = defaultdict(list)
+    for entry in record.entries.values():
+        if entry.after.is_file and entry.after.inode:
+            if (entry.after.inode, entry.after.size) == (entry.before.inode, entry.before.size):
+                entry.moved_to = -1 if entry.lost or str(entry.number) in kept else entry.number
+            if entry.moved_to < 0:
+                holders[entry.after.inode, entry.after.size].append(entry)
+    for entry in uncopied:
+        if entry.moved_to >= 0:
+            continue
+        if found := holders.get((entry.before.inode, entry.before.size)):
+            entry.moved_to = found.pop().number
+        else:
+            entry.lost = journal.UNREADABLE
+
+
+def _drop_unchanged(record: Record, tree: Tree) -> None:
+    entries = record.entries
+    holders = {e.moved_to for e in entries.values() if e.moved_to != e.number}
+    same = {
+        number: entry for number, entry in entries.items()
+        if number not in holders and _is_unchanged(entry, tree)
+    }  # fmt: skip
+    changed = [entry for number, entry in entries.items() if number not in same]
+    if all(_is_upkeep(entry, tree) for entry in changed):
+        same, changed = dict(entries), []
+    side_files = (e.path for e in entries.values() if e.path.endswith(companions.SIDE_FILES))
+    if databases := {*map(companions.database_of, side_files)}:
+        databases &= {companions.database_of(entry.path) for entry in changed}
+    for number, entry in same.items():
+        if companions.database_of(entry.path) in databases:
+            entry.is_bystander = True
+        else:
+            del entries[number]
+            # A file that changed in the tick of its copy could change again, and look the same.
+            before, is_untouched = entry.before, entry.before[:5] == entry.after[:5]
+            if before.is_file and is_untouched and before.changed < entry.time - _TICK_NS:
+                record.unneeded.append(entry)
+
+
+def _is_unchanged(entry: Entry, tree: Tree) -> bool:
+    before, after = entry.before, entry.after
+    if before.mode != after.mode or not before.is_file:
+        return before.mode == after.mode and before.text == after.text
+    if (before.size, before.modified) != (after.size, after.modified):
+        return False
+    if entry.moved_to >= 0:
+        return entry.moved_to == entry.number
+    if (before.inode, before.changed) == (after.inode, after.changed) and (
+        entry.lost or before.changed < entry.time - _TICK_NS
+    ):
+        return True
+    if entry.lost:
+        return False
+    if after.text:
+        return after.text == tree.digest(entry.kept)
+    return tree.have_one_content(entry.kept, entry.path)
+
+
+def _is_upkeep(entry: Entry, tree: Tree) -> bool:
+    """What a call that only reads may change: `git status`, or a query."""
+    if entry.path.endswith("-shm"):
+        return tree.look(companions.database_of(entry.path)).is_file
+    if entry.path.endswith(companions.LOGS):
+        return not (entry.before.size or entry.after.size)
+    if not (journal.is_index(entry.path) and entry.before.is_file and entry.after.is_file):
+        return False
+    after, workshop = entry.kept + journal.AFTER, entry.record.store.folder
+    return companions.stage_the_same(tree, entry.kept, after, entry.path, workshop)
+
+
+def _hold_to_the_forecast(record: Record, tree: Tree) -> None:
+    """No hook follows a file tool, so what it left is known from what it was asked to write."""
+    path, expected = record.about["path"], record.about["outline"]
+    entry = next((each for each in record.entries.values() if each.path == path), None)
+    if entry is None or (entry.after is ABSENT and not entry.before.mode):
+        record.entries.clear()  # the folders on the way are someone else's doing
+        return
+    entry.is_approved = record.about["is_protected"]
+    written = None
+    with logged(OSError):
+        written = forecast.outline(tree.read(path, forecast.MAX_BYTES))
+    if not entry.after.is_file or expected not in (None, written):
+        entry.after = Side(stat.S_IFREG, text=UNKNOWN)

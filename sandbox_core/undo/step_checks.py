@@ -1,0 +1,172 @@
+"""Holds undo to the rules for commands. What it puts back may be a command's own content."""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.screen import Screen
+from sandbox_core.confine.screening import screen_for
+from sandbox_core.confine.verdicts import Question
+from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.fs.watcher import Once
+from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.host.git import GitError
+from sandbox_core.host.place import Place
+from sandbox_core.host.run_folders import temporary_folder
+from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import inside
+from sandbox_core.session.planner import Planner
+from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
+from sandbox_core.undo.steps import Step
+from sandbox_core.writes import moves
+from sandbox_core.writes.held.copy import HOOKS
+from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.judge import Route, WriteJudge
+from sandbox_core.writes.terms import Failure, Refusal, Terms
+
+_RUNS_LATER = "it is protected now, since it would run outside the sandbox"
+
+
+class Admission:
+    """`roots` are the folders that the calls could write."""
+
+    def __init__(self, judge: WriteJudge, roots: Iterable[str]) -> None:
+        self._judge, self._terms = judge, judge.terms
+        self._screen = Screen(screen_for(judge.terms.plan))
+        self._origins: dict[Step, tuple[Role | None, str]] = {}  # as they were before any step
+        self._ordinary: set[Step] = set()
+        self._new_doubts: set[str] = set()
+        self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
+
+    @classmethod
+    @contextmanager
+    def of(cls, place: Place, live: LivePolicy, roots: set[str]) -> Iterator[Admission]:
+        """By today's rules, with each root open that the user had opened only for a session."""
+        settings = live.current()
+        own = (place.root, place.git_dir, place.common_dir)
+        if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
+            settings = live.current([Grant("write", root) for root in sorted(lapsed)])
+        with temporary_folder(place.folders) as folder:
+            planner, held = Planner(place, {}, folder, Once()), Store(place)
+            with held.locked():
+                yield cls(_judge(place, folder, planner, held, settings), roots)
+
+    def objection(self, step: Step) -> str:
+        """Why the step may not be taken, as far as that can be known beforehand."""
+        if not f"{step.path}/".startswith(self._roots):
+            return "it is outside the folders that the call could write"
+        try:
+            if self.is_ordinary(step):
+                return ""
+            if step.heir and self._is_hidden(step.path) and not self._is_hidden(step.heir.path):
+                return "it is hidden, and its earlier name is not"
+            if step.target.kind == stat.S_IFLNK:
+                moves.check_link(self._terms, step.path, step.target.text)
+            self._route(step)
+        except Refusal as refusal:
+            return refusal.reason
+        except Failure:
+            decision = self._terms.plan.files.write(step.path)
+            return f"{decision.reason}: {decision.origin}" if decision.origin else decision.reason
+        except (OSError, GitError) as error:
+            if step.target.mode and getattr(error, "errno", 0) in NOT_A_FOLDER:
+                return ""  # its folder is yet to be put back, and `admit` has the last word
+            return f"it cannot be checked: {getattr(error, 'strerror', error)}"
+        return ""
+
+    def admit(self, step: Step) -> Role | None:
+        """As it is about to be put in place, since each step changes what the next means to git.
+
+        Returns the role of a file whose content has to pass `checked`. Raises Failure.
+        """
+        if self.is_ordinary(step):
+            return None
+        route, path = self._route(step), step.path
+        if step.target.kind == stat.S_IFLNK:
+            moves.check_link(self._terms, path, step.target.text)
+        if step.live.kind != step.target.kind:
+            self._judge.checked.before_making(self._terms, path, step.target.is_folder)
+        return route.role if step.target.is_file else None
+
+    def checked(self, path: str, role: Role, data: bytes) -> bytes:
+        """Raises Refusal."""
+        try:
+            return self._judge.checked.harmless(self._terms, path, role, data)
+        finally:
+            self._new_doubts |= self._terms.git.added_ways - self._screen.doubted
+            self._screen.doubted |= self._new_doubts
+
+    def is_ordinary(self, step: Step) -> bool:
+        if step in self._ordinary and step.path not in self._screen.doubted:
+            return True
+        folder, _, name = step.path.rpartition("/")
+        if passes := step.target.kind != stat.S_IFLNK and self._screen.passes(folder, name):
+            self._ordinary.add(step)
+        return passes
+
+    def doubted(self, top: str, paths: list[str]) -> list[str]:
+        """Those of `Entry.batched` that are not ordinary. They lie in `top`."""
+        if not f"{top}/".startswith(self._roots):
+            return paths
+        doubted = []
+        for path in paths:
+            folder, _, name = path.removesuffix("/").rpartition("/")
+            if not self._screen.passes(folder, name):
+                doubted.append(path)
+        return doubted
+
+    def has_new_doubts(self, top: str) -> bool:
+        """Whether a step has since given git a reason to read something in it."""
+        return any(inside(path, top) for path in self._new_doubts)
+
+    def _was_guarded(self, origin: Step, route: Route) -> bool:
+        """A repository that is renamed back takes along the user's own hooks and configuration."""
+        if origin.is_forced or route.is_ruled or not (route.role or route.nature == HOOKS):
+            return False
+        return self._origins.get(origin) == (route.role, route.nature)
+
+    def _is_hidden(self, path: str) -> bool:
+        return self._terms.plan.files.access(path) == "hide"
+
+    def _route(self, step: Step) -> Route:
+        path, live, target = step.path, step.live, step.target
+        is_approved = step.is_approved
+        if is_approved and self._terms.plan.files.write(path).asks:
+            return Route()
+        if (
+            not target.mode
+        ):  # as a new name, which a wildcard that hides old ones leaves to commands
+            question = Question("unlink", path, 0 if self._is_hidden(path) else live.kind)
+        else:
+            question = Question("mkdir" if target.is_folder else "write", path, live.kind)
+        route = self._judge.route(question)
+        if step.origin and step.origin is not step and self._was_guarded(step.origin, route):
+            return Route()
+        if step.heir and not target.mode:
+            self._origins[step] = route.role, route.nature
+        # A call made it while the name was free, and nobody has changed it since.
+        is_withdrawn = not (target.mode or step.is_forced)
+        if route.root and not (is_approved or is_withdrawn):
+            raise Refusal("write", path, _RUNS_LATER)
+        if route.role and not target.mode and not is_withdrawn:
+            self._judge.checked.check_removal(self._terms, path, route.role, route.is_ruled)
+        if route.role and target.kind not in (0, stat.S_IFREG, stat.S_IFDIR):
+            raise Refusal("write", path, "git reads it, so it has to be a plain file")
+        return route
+
+
+def _judge(
+    place: Place, folder: Path, planner: Planner, held: Store, settings: Policy
+) -> WriteJudge:
+    state = planner.state(settings, Masking(), held.configs())
+    git = planner.guard.paths
+    plan = Plan(planner.for_commands(state), links=state.findings.links, watched=git.watched())
+    judge = WriteJudge(place, folder, held, lambda _: None)
+    judge.terms = Terms(plan, git, {})
+    return judge

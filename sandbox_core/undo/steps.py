@@ -1,0 +1,411 @@
+"""Decides, path by path, what reversing some entries would do, and what has to stay."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sandbox_core.confine import journal
+from sandbox_core.policy.patterns import inside, lineage
+from sandbox_core.undo import companions
+from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, Entry, Side, damaged
+
+CHANGED = "it has been changed since"
+BETWEEN = "it was changed between two calls, and goes back only as far as that"
+NOT_EMPTY = "it holds other files"
+NOT_KEPT = "dependency and build folders are not kept"
+CONTESTED = "another program is changing it"
+_WRITTEN = "a running program is writing it"
+_OPEN = "a running program has this database open"
+_LOST = {
+    journal.TOO_LARGE: "it was over the size limit, and was not kept",
+    journal.FULL: "the call changed more than pinfold.undo.maxMB, and it was not kept",
+    journal.NO_SPACE: "the disk was nearly full, and it was not kept",
+    journal.UNREADABLE: "its earlier content could not be kept",
+    SKIPPED: NOT_KEPT,
+}
+_RESTORABLE = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Step:
+    """Makes `path`, which is `live`, into `target`. With a `why`, it stays as it is."""
+
+    path: str
+    live: Side
+    target: Side
+    entries: list[Entry]
+    why: str = ""
+    is_idle: bool = False  # there is nothing to do
+    is_forced: bool = False  # it replaces what someone else has made
+    earlier: Sequence[Entry] = ()  # those that lie beyond someone else's change
+    kept: str = ""  # where a file's content is
+    found: os.stat_result | None = None  # of that
+    lender: Entry | None = None  # whose content that is, if the file had another name by then
+    origin: Step | None = None  # or the step whose live file it is, which may be this one
+    heir: Step | None = None  # the reverse of `origin`
+    cause: Step | None = None  # it stays only because that one does
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.why or self.is_idle)
+
+    @property
+    def batch(self) -> Batch | None:
+        """What comes back with it."""
+        return self.entries[0].batch if self.entries else None
+
+    @property
+    def may_pass_later(self) -> bool:
+        """Whether it stays only for as long as some program runs."""
+        step = self
+        while step.cause and step.cause is not step:
+            step = step.cause
+        return step.why in (CONTESTED, _WRITTEN, _OPEN)
+
+    @property
+    def is_approved(self) -> bool:
+        entries = self.entries
+        return bool(entries) and entries[0].is_approved and all(e.is_approved for e in entries)
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether the undo falls short of what was asked."""
+        is_routine = self.why == NOT_KEPT or (self.why == NOT_EMPTY and not self.target.mode)
+        return bool(self.earlier) or (bool(self.why) and not is_routine)
+
+
+class Plan:
+    """`objection` says why a step may not be taken. Raises Damaged."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        entries: Iterable[Entry],
+        paths: Sequence[str],
+        force: bool,
+        objection: Callable[[Step], str],
+    ) -> None:
+        self._tree, self._force, self._objection = tree, force, objection
+        self._chains: dict[str, list[Entry]] = defaultdict(list)
+        for entry in sorted(entries, key=lambda each: each.time):
+            self._chains[entry.path].append(entry)
+        self._steps = {path: self._step(path, self._chains[path]) for path in sorted(self._chains)}
+        for step in self._steps.values():
+            if not step.why:
+                self._find_source(step)
+        self._pair_links()
+        for step in self._steps.values():
+            self._weigh(step)
+        self._databases = self._find_databases()
+        if paths:
+            self._narrow(paths)
+        self._spare_git()
+        self._add_folders()
+        for step in sorted(self._steps.values(), key=lambda each: bool(each.target.mode)):
+            if step.is_active:
+                step.why = objection(step)
+        while self._leave_dependants():
+            continue
+        self.steps = sorted(self._steps.values(), key=lambda step: step.path)
+        self.active = [step for step in self.steps if step.is_active]
+
+    @property
+    def mark(self) -> str:
+        """Differs if anything that the user was shown does."""
+        shown = [
+            (step.path, step.target, step.why, step.is_forced and step.live, step.batch)
+            for step in self.steps
+            if not step.is_idle
+        ]
+        return hashlib.sha256(ascii(shown).encode()).hexdigest()
+
+    def _step(self, path: str, chain: list[Entry]) -> Step:
+        start = 0
+        for number in () if self._force else range(len(chain) - 1, 0, -1):
+            if not self._follows(chain[number - 1], chain[number]):
+                start = number
+                break
+        target = chain[start].before
+        target = target if target.kind in _RESTORABLE else ABSENT
+        try:
+            live = self._tree.look(path)
+        except OSError as error:
+            return Step(path, ABSENT, target, chain, f"it cannot be read: {error.strerror}")
+        step = Step(path, live, target, chain)
+        if start:
+            step.entries, step.earlier = chain[start:], chain[:start]
+        last = chain[-1]
+        step.is_forced = live is not last.after and not self._was_left_so(last, live, path)
+        return step
+
+    def _follows(self, first: Entry, second: Entry) -> bool:
+        if first.after.text == UNKNOWN and first.before[:5] == second.before[:5]:
+            return True  # the first call never came to write it
+        content = ""
+        if second.before.is_file:
+            holder, is_live = self._holder(second)
+            content = holder.path if is_live else "" if holder.lost else holder.kept
+        return self._was_left_so(first, second.before, content)
+
+    def _was_left_so(self, entry: Entry, now: Side, content: str) -> bool:
+        if self._tree.is_still(entry.after, now, content):
+            return True
+        if not (journal.is_index(entry.path) and entry.after.is_file and now.is_file):
+            return False
+        left, workshop = entry.kept + journal.AFTER, entry.record.store.folder
+        return companions.stage_the_same(self._tree, left, content, entry.path, workshop)
+
+    def _holder(self, entry: Entry) -> tuple[Entry, bool]:
+        """The entry that has kept a file's content, or else the one at whose path it still is."""
+        while entry.moved_to >= 0 and not os.path.lexists(entry.kept):
+            if (at := entry.record.entries.get(entry.moved_to)) is None:
+                break
+            chain = self._chains.get(at.path, ())
+            later = next((e for e in chain if e.time > at.time and e.before.is_file), None)
+            if later is None:
+                return at, True
+            entry = later
+        return entry, False
+
+    def _find_source(self, step: Step) -> None:
+        first = step.entries[0]
+        if first.lost or not step.target.is_file:
+            return
+        holder, is_live = self._holder(first) if first.moved_to >= 0 else (first, False)
+        other = self._steps.get(holder.path)
+        if is_live:
+            if other and other.live.is_file and not other.heir:
+                step.origin, other.heir, step.kept = other, step, first.kept
+                step.target = step.target._replace(size=other.live.size)
+                if other.is_forced:  # it is their content, so it keeps their time
+                    step.target = step.target._replace(modified=other.live.modified)
+        elif holder is first or not (holder.lost or (other and holder is other.entries[0])):
+            try:
+                step.found = self._tree.status(kept := holder.kept)
+                size = step.found.st_size
+            except FileNotFoundError:
+                size = -1
+            if size == holder.before.size or (size >= 0 and holder.moved_to >= 0):
+                step.kept = kept
+                if holder is not first:
+                    step.lender = holder
+            elif holder.moved_to < 0:
+                raise damaged(holder.record.name, holder.kept)
+
+    def _pair_links(self) -> None:
+        """A link that was renamed must not go from one place unless it may come to the other."""
+        steps = self._steps.values()
+        links = {s.live[3::2]: s for s in steps if s.live.kind == stat.S_IFLNK and not s.is_forced}
+        for step in steps if links else ():
+            other = links.pop(step.target[3::2], step)  # by inode and target
+            if other is not step:
+                step.origin, other.heir = other, step
+
+    def _weigh(self, step: Step) -> None:
+        if step.why:
+            return
+        first, live, target = step.entries[0], step.live, step.target
+        if step.kept and not (live.mode or step.is_forced):  # the usual case
+            return
+        if self._is_there_already(step):
+            step.is_idle = True
+            if step.origin:
+                step.origin.heir, step.origin = None, None
+        elif first.lost:
+            step.why = _LOST[first.lost]
+        elif step.is_forced and not self._force:
+            step.why = CHANGED
+        elif target.is_file and not step.kept:
+            moved = first.record.entries.get(first.moved_to)
+            where = os.path.basename(moved.path) if moved else "another name"
+            step.why = f"it was renamed to {where}, which has been changed or removed since"
+        elif live.is_file and first.record.is_running and self._tree.has_writer(step.path):
+            step.why = _WRITTEN
+
+    def _is_there_already(self, step: Step) -> bool:
+        live, target = step.live, step.target
+        if step.entries[0].lost == SKIPPED:
+            return bool(live.mode)
+        if step.heir not in (None, step) or live.mode != target.mode:
+            return False
+        if not live.is_file:
+            return live.text == target.text
+        is_as_old = live.modified == target.modified
+        if live.size != target.size or not (is_as_old or step.is_forced):
+            return False
+        if step.origin is step or not step.kept:
+            return step.origin is step or (is_as_old and live.inode == target.inode)
+        return self._tree.have_one_content(
+            step.origin.path if step.origin else step.kept, step.path
+        )
+
+    def _find_databases(self) -> list[list[Step]]:
+        """A log that came later would be applied to the older database, and ruin it."""
+        steps = self._steps
+        names = {companions.database_of(p) for p in steps if p.endswith(companions.SIDE_FILES)}
+        for path, step in steps.items():
+            if step.live.is_file and step.is_active and self._tree.look(f"{path}-wal").is_file:
+                names.add(path)
+        groups = []
+        for name in sorted(names):
+            paths = [name, *(name + suffix for suffix in companions.SIDE_FILES)]
+            if not any(steps[path].is_active for path in paths if path in steps):
+                continue
+            for path in paths[1:]:
+                if path not in steps and name in steps and (live := self._tree.look(path)).is_file:
+                    steps[path] = Step(path, live, ABSENT, [], is_forced=bool(live.size))
+                    steps[path].why = CHANGED if live.size and not self._force else ""
+            groups.append([steps[path] for path in paths if path in steps])
+            for step in groups[-1]:
+                if step.path.endswith("-shm") and step.why == CHANGED:  # any reader changes it
+                    step.why = "" if step.kept or not step.target.mode else CHANGED
+            if not self._force and self._tree.look(name).is_file and self._tree.has_writer(name):
+                groups[-1][0].why = _OPEN
+        return groups
+
+    def _narrow(self, paths: Sequence[str]) -> None:
+        """With the other end of each rename, the rest of a database, and the folders above."""
+        steps = self._steps
+        mates = {step: group for group in self._databases for step in group}
+        pending = [step for path, step in steps.items() if any(inside(path, p) for p in paths)]
+        chosen = set(pending)
+        while pending:
+            step = pending.pop()
+            above = steps.get(step.path.rpartition("/")[0])
+            needed = above and step.target.mode and not above.live.is_folder
+            for other in (step.origin, step.heir, above if needed else None, *mates.get(step, ())):
+                if other and other not in chosen:
+                    chosen.add(other)
+                    pending.append(other)
+        self._steps = {path: step for path, step in steps.items() if step in chosen}
+
+    def _spare_git(self) -> None:
+        """Later commits may rest on any object, so objects go only with their whole repository."""
+        steps, going = self._steps, set()
+        for path, head in steps.items():
+            git_dir = path.removesuffix("/HEAD")
+            if git_dir == path or head.target.mode or not self._is_git_dir(git_dir):
+                continue
+            if self._force or not (other := self._foreign_in(git_dir)):
+                going.add(git_dir)
+                continue
+            head.why = f"the repository has been changed since ({other})"
+            # A renamed repository stays in one piece, with its work tree.
+            ends = (head, head.heir) if head.heir else ()
+            tops = [end.path.removesuffix("/HEAD").removesuffix("/.git") for end in ends]
+            within = tops or [git_dir]
+            self._leave((s for p, s in steps.items() if any(inside(p, t) for t in within)), head)
+        for path, step in steps.items():
+            git_dir = "" if step.target.mode or step.heir else companions.git_dir_of_object(path)
+            if git_dir and git_dir not in going and self._is_git_dir(git_dir):
+                step.why, step.is_idle = "", True
+            elif git_dir and step.why == CHANGED and git_dir in going:  # git only touched it
+                step.why = ""
+        for path, step in steps.items():
+            if ".git/refs/" in path and step.entries and not (step.target.mode or step.why):
+                self._spare_new_ref(step)
+            if step.why == CHANGED and ".git/" in path:
+                self._leave(self._resting_on(path), step)
+
+    def _spare_new_ref(self, step: Step) -> None:
+        """Its file is as the call left it, or gone, but the user's git may have come to use it."""
+        top, _, name = step.path.partition(".git/refs/")
+        git_dir, ref, tree = f"{top}.git", os.fsencode(f"refs/{name}"), self._tree
+        if step.is_idle:
+            if step.is_forced and companions.is_packed(tree, git_dir, ref):
+                step.why, step.is_idle = "git has packed it since", False
+        elif not self._force and companions.is_checked_out(tree, git_dir, ref):
+            head = self._steps.get(f"{git_dir}/HEAD")
+            if head is None and tree.look(f"{git_dir}/HEAD").modified > step.entries[0].time:
+                step.why = "you have switched to this branch since"
+        if step.why:
+            self._leave((s for p, s in self._steps.items() if inside(p, git_dir)), step)
+
+    def _resting_on(self, path: str) -> Iterator[Step]:
+        """An old loose ref would hide a packed one, and an old HEAD leave the user's branch."""
+        for mark, parts in (
+            ("/packed-refs", ("/refs/", "/logs/")),
+            ("/reftable/", ("/reftable/",)),
+            ("/refs/heads/", ("/HEAD", "/logs/HEAD")),
+            ("/logs/HEAD", ("/HEAD",)),
+        ):
+            git_dir, found, _ = path.partition(mark)
+            if found:
+                starts = tuple(git_dir + part for part in parts)
+                yield from (s for p, s in self._steps.items() if p.startswith(starts))
+
+    def _is_git_dir(self, folder: str) -> bool:
+        look = self._tree.look
+        return look(f"{folder}/HEAD").is_file and look(f"{folder}/objects").is_folder
+
+    def _foreign_in(self, git_dir: str) -> str:
+        pending = ["HEAD", "packed-refs", "refs", "reftable", "objects"]
+        for name in pending:
+            path = f"{git_dir}/{name}"
+            live, step = self._tree.look(path), self._steps.get(path)
+            if live.is_folder:
+                pending += (f"{name}/{each}" for each in self._tree.names(path))
+            elif live.mode and (step is None or (step.why and not name.startswith("objects/"))):
+                return name
+        return ""
+
+    def _add_folders(self) -> None:
+        steps = self._steps
+        above = {p.rpartition("/")[0] for p, s in steps.items() if s.is_active and s.target.mode}
+        for folder in above:
+            for path in lineage(folder):
+                step = steps.get(path)
+                if (step and step.is_active) or self._tree.look(path).mode:
+                    break
+                if not self._tree.covers(path):
+                    break
+                if step and step.target.is_folder and step.why == CHANGED:
+                    step.why = ""
+                else:
+                    steps[path] = Step(path, ABSENT, Side(stat.S_IFDIR | 0o755), [])
+
+    def _leave_dependants(self) -> bool:
+        """One round. True if more steps now stay."""
+        steps, tree = self._steps, self._tree
+        active = [step for step in steps.values() if step.is_active]
+        for group in self._databases:
+            if cause := next((step for step in group if step.why), None):
+                self._leave(group, cause)
+        filled = set()
+        for step in sorted(active, key=lambda each: each.path):
+            for other in (step.origin, step.heir):
+                if other and other.why:
+                    self._leave([step], other)
+            if step.target.mode and not step.why:
+                folder = step.path.rpartition("/")[0]
+                above = steps.get(folder)
+                if above and above.is_active and above.target.is_folder:
+                    continue
+                if folder not in filled and tree.folder(folder) is None:
+                    step.why, step.cause = (
+                        "its folder is gone",
+                        above if above and above.why else None,
+                    )
+                else:
+                    filled.add(folder)
+        emptied = (step for step in active if step.live.is_folder and not step.target.is_folder)
+        for step in sorted(emptied, key=lambda each: each.path, reverse=True):
+            inner = [steps.get(f"{step.path}/{name}") for name in tree.names(step.path)]
+            staying = [each for each in inner if not (each and each.is_active)]
+            if not step.why and (staying or step.path in filled):
+                step.why = NOT_EMPTY
+                if not step.target.mode and all(staying):
+                    step.cause = next(iter(staying), step)
+        return any(step.why for step in active)
+
+    def _leave(self, steps: Iterable[Step], cause: Step) -> None:
+        for step in steps:
+            if step.is_active:
+                step.why = f"it belongs with {os.path.basename(cause.path)}, which stays"
+                step.cause = cause

@@ -1,0 +1,293 @@
+"""One project's calls, as the user sees them: listing, choosing, showing and reversing."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.place import Place
+from sandbox_core.log import logged
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.patterns import inside
+from sandbox_core.undo import batch_planning, batches, records, sealing, undo_wording
+from sandbox_core.undo.bookkeeping import Books
+from sandbox_core.undo.latest import Latest
+from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.recording import why_unavailable
+from sandbox_core.undo.records import PASSED, UNDONE, Damaged, Entry, Record
+from sandbox_core.undo.reversal import Reversal
+from sandbox_core.undo.step_checks import Admission
+from sandbox_core.undo.steps import Plan
+from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Listed, Name, Store
+from sandbox_core.undo.undo_wording import Call, Report
+from sandbox_core.writes.held.store import Store as HeldStore
+
+
+@dataclass(frozen=True)
+class Request:
+    redo: bool = False
+    call: str = ""
+    session: bool = False
+    paths: tuple[str, ...] = ()
+    force: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        redo: bool,
+        call: str | None,
+        session: bool,
+        names: Sequence[str],
+        force: bool,
+        cwd: str,
+    ) -> Request:
+        """A last name that is a link stands for itself."""
+        if call is not None and (session or not call):
+            raise PinfoldError("--id needs the id of one call, and does not go with --session.")
+        if any(not name or "\0" in name for name in names):
+            raise PinfoldError("a path cannot be empty.")
+        split = (os.path.split(os.path.normpath(os.path.join(cwd, name))) for name in names)
+        paths = tuple(os.path.join(real_path(folder), name) for folder, name in split)
+        return cls(redo, call or "", session, paths, force)
+
+
+class History:
+    """Each method takes the lock, and reads the store anew."""
+
+    def __init__(self, place: Place) -> None:
+        self._place, self._store = place, Store(place)
+        self._settings = LivePolicy(place)
+        self._listed: dict[str, Listed] = {}
+        self._read: dict[str, Record | None] = {}
+        self._loosened: set[Record] = set()
+
+    def calls(self) -> tuple[list[Call], list[str]]:
+        """Those that can be undone, newest first, and what is wrong with any other record."""
+        found, faults = [], []
+        with self._opened():
+            for names in self._by_call(CALL):
+                try:
+                    parts = self._records(names)
+                except PinfoldError as error:
+                    faults.append(str(error))
+                else:
+                    found += [Call.of(parts)] if any(part.pending() for part in parts) else []
+        return found, faults
+
+    def preview(self, request: Request, diff: Callable[[str], bool] | None = None) -> Report | None:
+        """None if there is nothing to reverse. `diff` says which paths' content to show."""
+        with self._planned(request) as planned:
+            if planned is None:
+                return None
+            chosen, plan, tree, _ = planned
+            return self._report(request, chosen, plan, tree, diff, marked=True)
+
+    def carry_out(self, request: Request, mark: str | None = None) -> Report | None:
+        """With the `mark` of a preview, only if it would still do just that."""
+        with self._planned(request) as planned:
+            if mark is not None and mark != (planned[1].mark if planned else ""):
+                raise PinfoldError(
+                    "nothing was changed: the files or the calls are no longer as they were shown."
+                    "\n  Run it again."
+                )
+            if planned is None:
+                return None
+            chosen, plan, tree, admission = planned
+            for record in chosen:
+                if not record.file:
+                    sealing.seal(record)
+            books = Books(self._find_singly if request.redo else self._find)
+            idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
+            if plan.active:
+                record = self._new_record(request, chosen, idle)
+                reversal = Reversal(record, plan, tree, admission)
+                failed = reversal.carry_out()
+                tree.close()
+                self._pass(books, plan)
+                books.conclude(record, failed, not reversal.is_as_planned)
+            else:
+                self._pass(books, plan)
+                books.mark(idle, UNDONE)
+                books.save()
+            report = self._report(request, chosen, plan, tree, None, marked=False)
+            calls = [record.name.call for record in chosen]
+            Latest.read(self._store).follow_with(self._store, calls, report.news)
+            return report
+
+    def forget(self) -> None:
+        with self._store.locked():
+            self._store.forget()
+
+    def why_nothing(self, redo: bool) -> str:
+        cause = why_unavailable(self._settings.current())
+        nothing = f"There is nothing to {'redo' if redo else 'undo'}."
+        return f"{nothing} Undo is off here: {cause}." if cause else nothing
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        store, limits = self._store, self._settings.current().undo
+        with store.locked():
+            self._list()
+            for name in store.begun():
+                if record := self._find_singly(str(name)):
+                    record.about["is_cut_short"] = True
+                    doubtful = [*record.entries.values()]
+                    # First, or content that is still on a shelf would pass for put back.
+                    for source in {each for e in doubtful for each, _ in e.sources or ()}:
+                        self._find_singly(source)
+                    Books(self._find_singly).conclude(record, doubtful, True)
+                else:
+                    os.unlink(store.journal(name) + BEGUN)
+                self._list()
+            if store.has_expired(limits):
+                store.prune(limits)
+                self._list()
+            yield
+
+    def _list(self) -> None:
+        store = self._store
+        self._listed = {str(name): Listed(name, CALL, 0, "") for name in store.journals()}
+        for each in store.listed():
+            if str(each.name) in self._listed:  # a kill came between the two
+                os.unlink(store.journal(each.name))
+            self._listed[str(each.name)] = each
+        self._read, self._loosened = {}, set()
+
+    def _find(self, name: str) -> Record | None:
+        if name not in self._read:
+            listed, record = self._listed.get(name), None
+            if listed and listed.file:
+                record = records.load(self._store, listed)
+            elif listed:
+                record = sealing.read(self._store, listed.name)
+                if record.entries and not record.is_running:
+                    sealing.seal(record)
+            self._read[name] = record
+        return self._read[name]
+
+    def _find_singly(self, name: str) -> Record | None:
+        """With an entry for each path."""
+        if (record := self._find(name)) and record not in self._loosened:
+            batches.loosen_all(record)
+            self._loosened.add(record)
+        return record
+
+    def _records(self, names: Sequence[Name]) -> list[Record]:
+        return [record for name in names if (record := self._find(str(name))) and record.entries]
+
+    def _by_call(self, kind: str) -> list[list[Name]]:
+        """Newest first, each with its parts."""
+        calls: dict[str, list[Name]] = {}
+        for listed in sorted(self._listed.values(), reverse=True):
+            if listed.kind == kind:
+                calls.setdefault(listed.name.call, []).insert(0, listed.name)
+        return [*calls.values()]
+
+    def _choose(self, request: Request) -> list[Record]:
+        calls = self._by_call(UNDO if request.redo else CALL)
+
+        def applies(names: Sequence[Name], passed_too: bool) -> bool:
+            entries = (e for record in self._records(names) for e in record.pending(passed_too))
+            if not request.paths:
+                return any(entries)
+            changed = (path for entry in entries for path in (entry.path, *entry.batched))
+            return any(inside(path, asked) for path in changed for asked in request.paths)
+
+        if request.call:
+            named = next((names for names in calls if names[0].call == request.call), None)
+            if named is None:
+                unknown = f"no call has the id {printable(request.call[:80])}."
+                raise PinfoldError(f"{unknown} Nothing was changed. See `pinfold undo --list`.")
+            if not any(record.pending() for record in self._records(named)):
+                raise PinfoldError(f"{request.call} has been undone already.")
+            chosen = [named] if applies(named, True) else []
+        else:
+            chosen = []
+            latest = Latest.read(self._store)
+            if request.force and not (calls and calls[0][0].started > latest.time):
+                chosen = [n for n in calls if n[0].call in latest.calls and applies(n, True)]
+            is_named = bool(request.paths)
+            chosen = chosen or [*islice((n for n in calls if applies(n, is_named)), 1)]
+        if request.session and chosen:
+            chosen = [names for names in calls if names[0].session == chosen[0][0].session]
+        if request.paths and not chosen:
+            shown = printable(", ".join(request.paths))
+            raise PinfoldError(f"there is no change to undo at {shown}.")
+        return [r for names in reversed(chosen) for r in self._records(names) if r.pending()]
+
+    @contextmanager
+    def _planned(
+        self, request: Request
+    ) -> Iterator[tuple[list[Record], Plan, Tree, Admission] | None]:
+        with self._opened():
+            if not (chosen := self._choose(request)):
+                yield None
+                return
+            roots = {root for record in chosen for root in record.about["roots"]}
+            for record in chosen if request.redo else ():
+                batches.loosen_all(record)
+            admitting = Admission.of(self._place, self._settings, roots)
+            with closing(Tree(roots)) as tree, admitting as admission:
+                plan = batch_planning.plan(tree, chosen, request.paths, request.force, admission)
+                for path in request.paths:
+                    if not any(inside(step.path, path) for step in plan.steps):
+                        raise PinfoldError(printable(f"that call did not change {path}."))
+                yield chosen, plan, tree, admission
+
+    def _new_record(self, request: Request, chosen: list[Record], idle: list[Entry]) -> Record:
+        """An undo that takes up one that was cut short is part of it, so one redo reverses both."""
+        calls = [*dict.fromkeys(record.name.call for record in chosen)]
+        name = Name.new(chosen[-1].name.session)
+        undos = [] if request.redo else self._by_call(UNDO)
+        if undos and undos[0][-1].part > Latest.read(self._store).time:
+            try:
+                last = self._find(str(undos[0][-1]))
+            except Damaged:
+                last = None
+            if last and last.about.get("is_cut_short") and {*calls} & {*last.about["of"]}:
+                name = last.name._replace(part=time.time_ns())
+        what = chosen[-1].about["command"] if len(calls) == 1 else f"{len(calls)} calls"
+        about = {
+            "command": f"pinfold redo: {what}" if request.redo else what,
+            "roots": sorted({root for record in chosen for root in record.about["roots"]}),
+            "skipped": [],
+            "of": calls,
+            "idle": [(str(entry.record.name), entry.number) for entry in idle],
+            "forced": [],
+            "halves": [],
+        }
+        return Record(self._store, name, CALL if request.redo else UNDO, about)
+
+    def _pass(self, books: Books, plan: Plan) -> None:
+        for step in plan.steps:
+            is_final = step.why and not step.may_pass_later  # or the next undo tries it again
+            books.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
+            if step.why and step.lender:  # which may be undone without it
+                with logged(OSError):
+                    os.link(step.kept, step.entries[0].kept)
+
+    def _report(
+        self,
+        request: Request,
+        chosen: list[Record],
+        plan: Plan,
+        tree: Tree,
+        diff: Callable[[str], bool] | None,
+        marked: bool,
+    ) -> Report:
+        has_held = not HeldStore(self._place).is_empty()
+        report = undo_wording.report(
+            self._place, request.redo, request.paths, chosen, plan, has_held, bool(diff)
+        )
+        limit = self._settings.current().undo.max_bytes if marked else 0
+        if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
+            report.remarks.append(undo_wording.OVER_THE_LIMIT)
+        report.mark = plan.mark if marked else ""
+        report.diff = undo_wording.diff(self._place, plan, tree, diff) if diff else []
+        return report

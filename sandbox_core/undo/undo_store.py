@@ -1,0 +1,195 @@
+"""Where one project's records are, and how much of them stays.
+
+    open/NAME                 a journal that is not sealed yet
+    open/NAME.begun           the mark of an undo or a redo that has not finished
+    records/NAME.KIND.BYTES   what a call, or an undo, changed
+    files/NAME/N              the content that entry N had before
+    files/NAME/N.shelf/       or, for a folder, the tree of its batch
+    spare/                    copies of large files that turned out not to be needed
+
+NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and expire records.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox_core.confine import journal
+from sandbox_core.confine.journal import FILES, OPEN, SPARE
+from sandbox_core.host.place import Place
+from sandbox_core.policy.model import Undo
+from sandbox_core.writes.held.store import Store as HeldStore
+
+VERSION = 1
+RECORDS, BEGUN = "records", ".begun"
+CALL, UNDO = "call", "undo"
+DAY_NS = 86_400 * 10**9
+_SLACK = 0.01
+
+
+class Name(NamedTuple):
+    """A call has several parts if it went on after one was undone."""
+
+    started: int
+    session: str
+    call: str
+    part: int
+
+    def __str__(self) -> str:
+        return f"{self.prefix}-{self.part:016x}"
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.started:016x}-{self.session}-{self.call}"
+
+    @classmethod
+    def new(cls, session: str) -> Name:
+        now = time.time_ns()
+        return cls(now, session, os.urandom(4).hex(), now)
+
+    @classmethod
+    def parse(cls, text: str) -> Name | None:
+        try:
+            started, session, call, part = text.split("-")
+            return cls(int(started, 16), session, call, int(part, 16))
+        except ValueError:
+            return None
+
+
+class Listed(NamedTuple):
+    name: Name
+    kind: str
+    size: int
+    file: str
+
+
+class Store:
+    """All that changes it needs `locked`."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.folder = str(place.folders.project_state(place.root) / "undo")
+        self.latest = f"{self.folder}/latest.json"
+        self.added: list[int] = []  # the size of each record and spare since the last pruning
+        self._pruned_to: Undo | None = None
+        self._count = 0  # of the records at that time
+
+    def make(self) -> None:
+        for name in (OPEN, RECORDS, FILES, SPARE):
+            self._place.folders.make_private(Path(self.folder, name))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """With the brokers' turn, so that no command's call comes in between."""
+        with open(HeldStore(self._place).turn, "rb") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
+    def files(self, name: Name) -> str:
+        return f"{self.folder}/{FILES}/{name}"
+
+    def journal(self, name: Name) -> str:
+        return f"{self.folder}/{OPEN}/{name}"
+
+    def journals(self) -> list[Name]:
+        return sorted(filter(None, map(Name.parse, self._names(OPEN))))
+
+    def begun(self) -> list[Name]:
+        marks = (each.removesuffix(BEGUN) for each in self._names(OPEN) if each.endswith(BEGUN))
+        return sorted(filter(None, map(Name.parse, marks)))
+
+    def listed(self) -> list[Listed]:
+        """Oldest first."""
+        return sorted(self._each(self._names(RECORDS)))
+
+    def remove(self, name: Name, *files: str) -> None:
+        """The content goes last, so that no record is ever without it."""
+        for file in (*files, self.journal(name), self.journal(name) + BEGUN):
+            with suppress(FileNotFoundError):
+                os.unlink(file)
+        self._remove_files(str(name))
+
+    def is_pressed(self) -> bool:
+        try:
+            return journal.room(self.folder) < 0
+        except FileNotFoundError:
+            return False
+
+    def has_expired(self, limits: Undo) -> bool:
+        """Needs no lock."""
+        oldest = time.time_ns() - limits.days * DAY_NS
+        return any(each.name.part < oldest for each in self._each(self._names(RECORDS)))
+
+    def prune_if_grown(self, limits: Undo) -> None:
+        """Pruning reads every record's name, so a large store gains a hundredth in between."""
+        many, much = _SLACK * self._count, _SLACK * limits.max_bytes
+        has_grown = len(self.added) >= many or sum(self.added) >= much
+        if has_grown or limits != self._pruned_to or self.is_pressed():
+            self.prune(limits)
+
+    def prune(self, limits: Undo) -> None:
+        """Oldest out first. The newest stays whatever its size, unless the disk needs the room."""
+        oldest = time.time_ns() - limits.days * DAY_NS
+        # Names alone, by PART: a supervisor would keep the memory of thousands of `Listed`.
+        unclaimed, total, swollen = set(self._names(FILES)), 0, []
+        files = sorted(self._names(RECORDS), key=lambda file: file.partition(".")[0][-16:])
+        self.added, self._pruned_to, self._count = [], limits, len(files)
+        newest = None
+        for newest in self._each(files):
+            unclaimed.discard(str(newest.name))
+            # An undo keeps all that it replaces, which must not push out what can still be undone.
+            if newest.kind == UNDO and newest.size > limits.max_bytes:
+                swollen.append(newest)
+            else:
+                total += newest.size
+        for name in unclaimed.difference(self._names(OPEN)):  # a kill left it
+            self._remove_files(name)
+        spares = {name: int(name.rpartition(".")[2]) for name in self._names(SPARE)}
+        total += sum(spares.values())
+        for name, size in spares.items():
+            path = f"{self.folder}/{SPARE}/{name}"
+            is_over = total > limits.max_bytes or bool(swollen)
+            if is_over or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
+                os.unlink(path)
+                total -= size
+        gone = [each for each in swollen if each != newest]
+        for each in gone:
+            self.remove(each.name, each.file)
+        for each in (each for each in self._each(files) if each not in gone):
+            is_over = total > limits.max_bytes and each != newest
+            if not (is_over or each.name.part < oldest or self.is_pressed()):
+                break
+            self.remove(each.name, each.file)
+            total -= each.size
+
+    def forget(self) -> None:
+        for folder in (RECORDS, OPEN, SPARE):
+            for name in self._names(folder):
+                os.unlink(f"{self.folder}/{folder}/{name}")
+        for name in self._names(FILES):
+            self._remove_files(name)
+        with suppress(FileNotFoundError):
+            os.unlink(self.latest)
+
+    def _each(self, files: Iterable[str]) -> Iterator[Listed]:
+        for file in files:
+            text, kind, size, *_ = (*file.split("."), "", "")
+            if (name := Name.parse(text)) and size.isdecimal():
+                yield Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}")
+
+    def _remove_files(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(f"{self.folder}/{FILES}/{name}")
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(f"{self.folder}/{folder}")
+        except FileNotFoundError:
+            return []

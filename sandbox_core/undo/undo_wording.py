@@ -1,0 +1,269 @@
+"""Undo in words and as JSON, for the terminal and for a session alike."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+
+from sandbox_core.git.wording import some
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import printable
+from sandbox_core.undo import batches, shelves
+from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.records import ABSENT, Record, Side
+from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
+from sandbox_core.writes.held.news import short
+from sandbox_core.writes.held.review import unified
+
+VERSION = 1
+_MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
+_NEVER = "Not covered: dependency and build folders, temp files, and anything on the network."
+OVER_THE_LIMIT = (
+    "What this replaces is over pinfold.undo.maxMB, so it is kept only until the next call."
+)
+_HELD = "Held changes stay held: see `pinfold changes`."
+
+
+@dataclass(frozen=True)
+class Call:
+    """The numbers are of files and links that are still to be undone."""
+
+    id: str
+    time: str
+    command: str
+    added: int
+    changed: int
+    removed: int
+    session: str
+    running: bool
+
+    @classmethod
+    def of(cls, parts: Sequence[Record]) -> Call:
+        ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
+        for entry in (entry for part in parts for entry in part.pending()):
+            if not entry.is_bystander:
+                was = ends.get(entry.path, (_is_counted(entry.before),))[0]
+                ends[entry.path] = was, _is_counted(entry.after)
+            for path in (path for path in entry.batched if not path.endswith("/")):
+                ends[path] = ends.get(path, (True,))[0], False
+        counts, name = Counter(ends.values()), parts[0].name
+        when = datetime.fromtimestamp(name.started // 10**9).astimezone().isoformat()
+        numbers = counts[False, True], counts[True, True], counts[True, False]
+        is_running = any(part.is_running for part in parts)
+        return cls(name.call, when, parts[0].about["command"], *numbers, name.session, is_running)
+
+    @property
+    def when(self) -> str:
+        return self.time[:19].replace("T", " ")
+
+
+@dataclass
+class Report:
+    """What an undo or a redo would do, or did. Every line is safe on a terminal."""
+
+    verb: str
+    subject: str
+    counts: str  # empty if nothing changes
+    changes: list[str]
+    staying: list[str]
+    remarks: list[str]
+    status: int
+    news: str  # for the model
+    mark: str = ""
+    diff: list[str] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        """One line."""
+        staying = f"; {len(self.staying):,} would stay" if self.staying else ""
+        return f"{self.verb.title()} {self.subject}: {self.counts or 'no file changes'}{staying}."
+
+    def as_question(self) -> str:
+        return self._text(f"{self.verb.title()} {self.subject}", "These will stay as they are:")
+
+    def as_outcome(self, in_full: bool = True) -> str:
+        """Without `in_full`, for someone who has just read the question."""
+        done = "Redid" if self.verb == "redo" else "Undid"
+        heading = f"{done} {self.subject}" if self.counts else f"Nothing changed for {self.subject}"
+        brief = self if in_full or not self.counts else replace(self, changes=[], remarks=[])
+        text = replace(brief, counts=past(self.counts))._text(heading, "These stay as they are:")
+        return (
+            f"{text}\nTo reverse this, run: pinfold redo"
+            if done == "Undid" and self.counts
+            else text
+        )
+
+    def _text(self, heading: str, staying: str) -> str:
+        lines = [f"{heading}: {self.counts}." if self.counts else f"{heading}."]
+        lines += self.changes
+        lines += ["", *self.diff] if self.diff else []
+        if self.staying:
+            lines += [
+                staying,
+                *(self.staying if self.diff else _at_most(self.staying, _MAX_STAYING)),
+            ]
+        return "\n".join((*lines, *self.remarks))
+
+
+def past(counts: str) -> str:
+    return (
+        counts.replace("to remove", "removed")
+        .replace("to restore", "restored")
+        .replace("to revert", "reverted")
+    )
+
+
+def listing(calls: Sequence[Call]) -> str:
+    rows = [f"{'ID':8}  {'TIME':19}  {'ADDED':>7}  {'CHANGED':>7}  {'REMOVED':>7}  COMMAND"]
+    for call in calls:
+        numbers = f"{call.added:7}  {call.changed:7}  {call.removed:7}"
+        running = " (still running)" * call.running
+        rows.append(f"{call.id}  {call.when}  {numbers}  {_brief(call.command, 200)}{running}")
+    return "\n".join(rows)
+
+
+def as_json(calls: Sequence[Call], place: Place) -> str:
+    listed = [*map(asdict, calls)]
+    return json.dumps({"version": VERSION, "project": place.root, "calls": listed}, indent=2)
+
+
+def report(
+    place: Place,
+    redo: bool,
+    paths: Sequence[str],
+    chosen: Sequence[Record],
+    plan: Plan,
+    has_held: bool,
+    in_full: bool,
+) -> Report:
+    verb, calls = "redo" if redo else "undo", [*dict.fromkeys(r.name.call for r in chosen)]
+    command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
+    subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
+    done = [step for step in plan.active if not step.why]
+    steps = {step.path: step for step in done}
+    for lead in (step for step in done if step.batch):
+        steps |= dict.fromkeys(lead.entries[0].batched, lead)
+    parents = {path.removesuffix("/").rpartition("/")[0] for path in steps}
+    shown = [
+        path for path, step in steps.items()
+        if path.removesuffix("/") not in parents or (step.live.mode and step.target.mode)
+    ]  # fmt: skip
+    counts = Counter(_action(steps[path]) for path in shown)
+    of_git = [path for path in shown if "/.git/" in path]
+    shown = sorted(path for path in shown if "/.git/" not in path)
+    shown.sort(key=lambda path: not steps[path].is_forced)
+    changes = [
+        _change(steps[path], path, place) for path in shown[: None if in_full else _MAX_LISTED]
+    ]
+    if (more := len(shown) - len(changes)) > 0:
+        changes.append(f"  and {more:,} more, which --dry-run lists")
+    if of_git:
+        changes.insert(0, f"  {'revert':7}  git's own data ({len(of_git):,} of its files)")
+    left = [step for step in plan.steps if step.earlier or (step.why and not step.cause)]
+    left += (s for s in plan.steps if s.cause and s.is_fault and "/.git/" not in s.path)
+    staying = [f"  {_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
+    remarks = []
+    if any(step.why == CHANGED or step.earlier for step in plan.steps):
+        which = "" if redo else " --session" if len(calls) > 1 else f" --id {calls[0]}"
+        only = "".join(f" {printable(shlex.quote(path))}" for path in paths)
+        remarks.append(f"To replace them too, run: pinfold {verb}{which} --force{only}")
+    if any(record.is_running for record in chosen):
+        remarks.append("A job of this call is still running, and may change more.")
+    named = {step.path for step in left if step.why == NOT_KEPT}
+    if skipped := sorted({path for r in chosen for path in r.about["skipped"]} - named):
+        remarks.append(
+            f"Changes in these are not undone: {some([short(p, place) for p in skipped])}."
+        )
+    remarks += [_NEVER] * (not redo) + [_HELD] * has_held
+    totals = ", ".join(f"{number:,} to {action}" for action, number in sorted(counts.items()))
+    top = f"{place.root}/"
+    names = ["git's data"] * bool(of_git) + [path.removeprefix(top) for path in shown]
+    news = (
+        f"pinfold: the user has {verb}ne {subject} ({past(totals)}), which changed {some(names)}."
+        " Read those files again before you rely on them, and do not reverse this unless asked."
+    )
+    status = int(any(step.is_fault for step in plan.steps))
+    return Report(verb, subject, totals, changes, staying, remarks, status, news if done else "")
+
+
+def diff(place: Place, plan: Plan, tree: Tree, may_show: Callable[[str], bool]) -> list[str]:
+    lines = []
+    for step in sorted(_one_by_one(plan.active), key=lambda each: each.path):
+        live, target = step.live, step.target
+        if "/.git/" in step.path or not (_is_counted(live) or _is_counted(target)):
+            continue
+        name = _name(step, place)
+        lines.append(f"--- {name} ({stat.filemode(live.mode)})" if live.mode else "--- /dev/null")
+        lines.append(
+            f"+++ {name} ({stat.filemode(target.mode)})" if target.mode else "+++ /dev/null"
+        )
+        other = step.origin or step.heir
+        if other and other is not step and not (live.mode and target.mode):
+            lines.append(f"(renamed {'from' if step.origin else 'to'} {_name(other, place)})")
+        elif not all(may_show(each.path) for each in (step, step.origin, step.lender) if each):
+            lines.append("(hidden)")
+        else:
+            source = step.origin.path if step.origin else step.kept
+            old, new = _lines(tree, live, step.path), _lines(tree, target, source)
+            is_text = old is not None and new is not None
+            lines += unified(old or [], new or []) if is_text else ["(binary, large or unreadable)"]
+    return lines
+
+
+def _lines(tree: Tree, side: Side, content: str) -> list[str] | None:
+    if not side.is_file:
+        return [side.text] if side.text else []
+    try:
+        data = tree.read(content, _MAX_DIFFED)
+    except OSError:
+        return None
+    if b"\0" in data:
+        return None
+    lines = data.decode(errors="backslashreplace").split("\n")
+    return [*lines, "\\ No newline at end of file"] if lines[-1] else lines[:-1]
+
+
+def _is_counted(side: Side) -> bool:
+    return bool(side.mode) and not side.is_folder
+
+
+def _action(step: Step) -> str:
+    return "restore" if not step.live.mode else "revert" if step.target.mode else "remove"
+
+
+def _change(step: Step, path: str, place: Place) -> str:
+    """`path` is the step's own, or one of its batch."""
+    name = _name(step, place) if path == step.path else printable(short(path, place))
+    replaces = step.is_forced and bool(step.live.mode)
+    return f"  {_action(step):7}  {name}" + " (changed since; kept)" * replaces
+
+
+def _one_by_one(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if step.batch:
+            lead = step.entries[0]
+            top, ways = shelves.places(lead)
+            for way, (name, row) in zip(ways, step.batch.items(), strict=True):
+                entry = batches.entry_of(lead, name, row)
+                yield Step(entry.path, ABSENT, entry.before, [entry], kept=f"{top}/{way}")
+
+
+def _name(step: Step, place: Place) -> str:
+    is_folder = (step.target if step.target.mode else step.live).is_folder
+    return printable(short(step.path, place) or ".") + "/" * is_folder
+
+
+def _brief(command: str, limit: int) -> str:
+    line = " ".join(command.split())
+    return printable(line if len(line) <= limit else f"{line[: limit - 3]}...")
+
+
+def _at_most(lines: list[str], limit: int) -> list[str]:
+    more = len(lines) - limit
+    return [*lines[:limit], f"  and {more:,} more, which --dry-run lists"] if more > 1 else lines

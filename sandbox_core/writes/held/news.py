@@ -1,0 +1,68 @@
+"""Telling of each held change once."""
+
+from __future__ import annotations
+
+from sandbox_core.git.wording import some
+from sandbox_core.host.place import Place
+from sandbox_core.policy.patterns import inside, tilde
+from sandbox_core.writes.held import versions
+from sandbox_core.writes.held.copy import HeldCopy
+from sandbox_core.writes.held.store import REMOVED, Store
+
+
+def short(path: str, place: Place) -> str:
+    return path[len(place.root) + 1 :] if inside(path, place.root) else tilde(path, place.home)
+
+
+def take_news(store: Store, place: Place) -> list[str]:
+    """After `sync`, under the lock."""
+    held: list[str] = []
+    removed: list[str] = []
+    contested: list[str] = []
+    for copy in store.copies:
+        now = {below: _mark(copy, below) for below in copy.changed()}
+        new = (below for below, mark in now.items() if copy.told.get(below) != mark)
+        held += (_named(copy, below, place) for below in new)
+        copy.told = now
+        copy.save()
+    for kept in store.kept:
+        if not kept.told:
+            (removed if kept.reason == REMOVED else contested).append(short(kept.path, place))
+            store.mark(kept._replace(told=True))
+    news = []
+    if held:
+        news.append(
+            f"pinfold: held the changes to {some(held)}, which would run outside the sandbox."
+            " Only commands see them.\n"
+            "  To apply them, the user reads `pinfold changes` and runs `pinfold accept`."
+            " Until then, the user's own git sees them undone."
+        )
+    if removed:
+        news.append(
+            f"pinfold: a command removed {some(removed)}. A copy is kept: `pinfold reject` puts it"
+            " back, and `pinfold accept` lets it go."
+        )
+    if contested:
+        news.append(
+            f"pinfold: the user has changed {some(contested)}, and their version stays."
+            " `pinfold changes` shows the one that was held."
+        )
+    return news
+
+
+def too_large(paths: list[str], place: Place) -> str:
+    return (
+        f"pinfold: refused to write {some([short(path, place) for path in paths])}: held changes"
+        f" may take at most {versions.MAX_BYTES >> 20} MiB.\n"
+        "  To make room, ask the user to run `pinfold accept` or `pinfold reject`."
+    )
+
+
+def _mark(copy: HeldCopy, below: str) -> str:
+    """A job that rewrites one file all day is no news, but another key of git's is."""
+    return " ".join(copy.keys) if copy.keys else str(below in copy.tree)
+
+
+def _named(copy: HeldCopy, below: str, place: Place) -> str:
+    name = short(copy.root + below, place)
+    return f"{name} ({', '.join(copy.keys)})" if copy.keys else name

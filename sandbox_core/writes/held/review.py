@@ -1,0 +1,238 @@
+"""What the user is shown of the held changes, and accepting or rejecting exactly that."""
+
+from __future__ import annotations
+
+import difflib
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox_core.fs import disk, nofollow
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.patterns import inside, join, tilde
+from sandbox_core.writes.held import quarantine, versions
+from sandbox_core.writes.held.copy import CONFIG, HeldCopy
+from sandbox_core.writes.held.news import short
+from sandbox_core.writes.held.store import CONFLICT, REMOVED, Store
+from sandbox_core.writes.held.versions import FOLDER, OTHER, Item, Version
+
+HELD, QUARANTINED = "held", "quarantined"
+ONLY_IN_A_TERMINAL = "shared settings are accepted only by the user, in their own terminal."
+_STATES = {
+    HELD: "{action}",
+    CONFLICT: "a conflict: you have changed it since, and your version stays",
+    REMOVED: "removed already; `reject` puts it back",
+    QUARANTINED: "in quarantine, at {source}",
+}
+_QUICK_LINES = 5000  # past this, difflib's search for the least change can take minutes
+
+
+@dataclass(frozen=True)
+class Change:
+    """`before` is at the real path, or was until it was REMOVED. `source` is where it is kept."""
+
+    path: str
+    state: str
+    before: Item | None
+    after: Item | None
+    source: Path
+
+    @property
+    def action(self) -> str:
+        return "added" if self.before is None else "removed" if self.after is None else "changed"
+
+    @property
+    def mark(self) -> str:
+        """Differs if anything that the user was shown does."""
+        both = (each and each.version for each in (self.before, self.after))
+        return hashlib.sha256(ascii((self.path, self.state, *both)).encode()).hexdigest()
+
+    def name(self, place: Place) -> str:
+        return printable(short(self.path, place))
+
+    def headline(self, place: Place) -> str:
+        state = _STATES[self.state].format(
+            action=self.action, source=tilde(str(self.source), place.home)
+        )
+        return f"{self.name(place)}: {state}"
+
+    def diff(self, place: Place) -> list[str]:
+        """Lines that are safe on a terminal. Nothing is left out, not even of a binary file."""
+        name = self.name(place)
+        old, new = _lines(self.before), _lines(self.after)
+        labels = [
+            f"{sign} {name} ({item.kind})" if item else f"{sign} /dev/null"
+            for sign, item in (("---", self.before), ("+++", self.after))
+        ]
+        return [*map(printable, labels), *unified(old, new)]
+
+
+def unified(old: list[str], new: list[str]) -> list[str]:
+    """The body of a diff, in lines that are safe on a terminal."""
+    if len(old) + len(new) > _QUICK_LINES:
+        body = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    else:
+        body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    return ["\t".join(map(printable, line.split("\t"))) for line in body]
+
+
+class Review:
+    def __init__(self, place: Place) -> None:
+        self._place, self._store = place, Store(place)
+        self._quarantine = place.folders.quarantine(place.root)
+
+    def changes(self, names: Sequence[str] = (), cwd: str = "/") -> list[Change]:
+        """All, or those at or below `names`. A last name that is a link stands for itself too."""
+        paths = [os.path.normpath(os.path.join(cwd, name)) for name in names]
+        found = [*self._quarantined()]
+        if not self._store.is_empty():
+            with self._locked():
+                found += self._held()
+        for path in paths:
+            if not any(_is_named(change, path) for change in found):
+                raise PinfoldError(printable(f"nothing is held at {path}. See `pinfold changes`."))
+        chosen = (c for c in found if not paths or any(_is_named(c, path) for path in paths))
+        return sorted(chosen, key=lambda change: change.path)
+
+    def is_shared_settings(self, change: Change) -> bool:
+        """Also what could take their place or carry them: a link's target, or their folder."""
+        named = join(self._place.root, ".claude/settings.json")
+        is_named = re.search(r"/\.claude(/settings[^/]*\.json)?\Z", change.path, re.IGNORECASE)
+        return bool(is_named) or inside(real_path(named), change.path)
+
+    def accept(self, changes: Sequence[Change], in_terminal: bool) -> list[str]:
+        """Returns why any of them was not applied."""
+        barred = [] if in_terminal else [*filter(self.is_shared_settings, changes)]
+        changes = [change for change in changes if change not in barred]
+        # What is to go, from the inside out, and then what is to come, from the outside in.
+        going = sorted((c for c in changes if c.after is None), key=lambda c: c.path, reverse=True)
+        ordered = [*going, *(change for change in changes if change.after is not None)]
+        refusals = (
+            printable(f"{short(c.path, self._place)}: {ONLY_IN_A_TERMINAL}") for c in barred
+        )
+        return [*self._each(ordered, accepted=True), *refusals]
+
+    def reject(self, changes: Sequence[Change]) -> list[str]:
+        return self._each(changes, accepted=False)
+
+    def _each(self, changes: Sequence[Change], accepted: bool) -> list[str]:
+        failures = []
+        with self._locked():
+            for change in changes:
+                try:
+                    (self._accept if accepted else self._reject)(change)
+                except _Conflict as conflict:
+                    failures.append(f"{short(change.path, self._place)}: {conflict}")
+                except OSError as error:
+                    failures.append(f"{short(change.path, self._place)}: {error.strerror}.")
+            self._store.sync()
+            self._store.release()
+        return list(map(printable, failures))
+
+    def _accept(self, change: Change) -> None:
+        copy = self._copy_of(change)
+        if change.state == QUARANTINED:
+            try:
+                quarantine.put_back(change.source, change.path, change.after, self._quarantine)
+            except FileExistsError:
+                raise _Conflict(_YOURS_STAYS) from None
+        elif change.state == REMOVED:
+            self._forget(change)
+        elif change.state == CONFLICT:
+            raise _Conflict(_YOURS_STAYS)
+        elif change.after and change.after.kind == OTHER:
+            raise _Conflict("it is too large to show. Reject it.")
+        elif copy is None:
+            raise _Conflict("it is no longer held.")
+        else:
+            below = change.path[len(copy.root) :]
+            with ExitStack() as stack:
+                if copy.nature == CONFIG:
+                    stack.enter_context(nofollow.locked(change.path))
+                now = copy.real_item(below)
+                shown = change.before and change.before.version
+                emptied = now is None and shown == Version(FOLDER)  # by this same accept
+                if (now and now.version) != shown and not emptied:
+                    raise _Conflict(_YOURS_STAYS)
+                copy.apply(below, change.after)
+            copy.save()
+
+    def _reject(self, change: Change) -> None:
+        if change.state == QUARANTINED:
+            quarantine.discard(change.source, self._quarantine)
+        elif change.state == REMOVED:
+            if disk.kind(change.path):
+                raise _Conflict("a conflict: there is a new file of that name, which stays.")
+            versions.put(change.path, change.before)
+            self._forget(change)
+        elif change.state == CONFLICT:
+            self._forget(change)
+        elif copy := self._copy_of(change):
+            copy.revert(change.path[len(copy.root) :])
+            copy.save()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """With the brokers' turn, so that no command's call comes in between."""
+        with open(self._store.turn, "rb") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            with self._store.locked():
+                self._store.sync()
+                yield
+
+    def _held(self) -> Iterator[Change]:
+        for copy in self._store.copies:
+            for below in copy.changed():
+                before, after = copy.real_item(below), copy.item(below)
+                yield Change(copy.root + below, HELD, before, after, copy.folder)
+        for kept in self._store.kept:
+            pair = (
+                (kept.item, None)
+                if kept.reason == REMOVED
+                else (versions.read(kept.path), kept.item)
+            )
+            yield Change(kept.path, kept.reason, *pair, kept.folder)
+
+    def _quarantined(self) -> Iterator[Change]:
+        for source, path in quarantine.entries(self._place):
+            yield Change(path, QUARANTINED, versions.read(path), versions.read(str(source)), source)
+
+    def _copy_of(self, change: Change) -> HeldCopy | None:
+        return next((copy for copy in self._store.copies if copy.folder == change.source), None)
+
+    def _forget(self, change: Change) -> None:
+        for kept in self._store.kept:
+            if kept.folder == change.source:
+                self._store.forget(kept)
+
+
+class _Conflict(Exception):
+    pass
+
+
+_YOURS_STAYS = (
+    "a conflict: you have changed it since, and your version stays."
+    " To drop the held one, run `pinfold reject`."
+)
+
+
+def _is_named(change: Change, path: str) -> bool:
+    kept_at = str(change.source) if change.state == QUARANTINED else change.path
+    return any(inside(each, p) for each in (change.path, kept_at) for p in (path, real_path(path)))
+
+
+def _lines(item: Item | None) -> list[str]:
+    """Only a line feed ends a line: any other break is shown, so that it can hide nothing."""
+    lines = item.data.decode(errors="backslashreplace").split("\n") if item else [""]
+    if not lines[-1]:
+        return lines[:-1]
+    return (
+        lines if item and item.kind == versions.LINK else [*lines, "\\ No newline at end of file"]
+    )

@@ -1,0 +1,272 @@
+"""One project's held changes, shared by its sessions and by the user's terminal."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox_core.confine.backend import Copy
+from sandbox_core.fs import atomic, disk
+from sandbox_core.fs.nofollow import Content
+from sandbox_core.host.place import Place
+from sandbox_core.log import logged
+from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import inside
+from sandbox_core.writes.held import stubs, versions
+from sandbox_core.writes.held.copy import CONFIG, VERSION, HeldCopy
+from sandbox_core.writes.held.versions import Item
+
+CONFLICT = "conflict"  # a command's version of a file that the user has changed since
+REMOVED = "removed"  # the user's file, which a command was allowed to remove
+
+
+class Kept(NamedTuple):
+    """A file that no command sees any more."""
+
+    folder: Path
+    path: str
+    reason: str
+    told: bool
+
+    @property
+    def item(self) -> Item | None:
+        return versions.read(str(self.folder / "content"))
+
+
+class Store:
+    """All but `locked`, `use` and `is_empty` need the lock."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._folder = place.folders.project_state(place.root) / "held"
+        self._entries = self._folder / "entries"
+        self._copies: dict[str, HeldCopy] = {}  # by the name of its folder
+        self._kept: list[Kept] = []
+        self._thread_lock = threading.RLock()
+        self._depth = 0
+        self._in_use: int | None = None
+        self._size = 0
+        self._growing: dict[str, int] = {}  # files opened since `_size` was measured
+
+    @property
+    def turn(self) -> str:
+        """The file that the brokers of this repository lock for each call."""
+        state = self._place.folders.project_state(self._place.main_root)
+        (path := self._place.folders.make_private(state) / "broker.lock").touch()
+        return str(path)
+
+    @property
+    def copies(self) -> list[HeldCopy]:
+        return sorted(self._copies.values(), key=lambda copy: copy.root)
+
+    @property
+    def kept(self) -> list[Kept]:
+        return list(self._kept)
+
+    def is_empty(self) -> bool:
+        try:
+            return not os.listdir(self._entries)
+        except FileNotFoundError:
+            return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._thread_lock:
+            lock = None if self._depth else self._open("lock")
+            self._depth += 1
+            try:
+                if lock is not None:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    self._load()
+                yield
+            finally:
+                self._depth -= 1
+                if lock is not None:
+                    os.close(lock)
+
+    def use(self, running: bool) -> None:
+        """While any session has commands running, no copy or stub is taken from under them."""
+        if running and self._in_use is None:
+            self._in_use = self._open("in-use")
+            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+        elif not running and self._in_use is not None:
+            os.close(self._in_use)
+            self._in_use = None
+
+    @contextmanager
+    def unused(self) -> Iterator[bool]:
+        """Whether no command runs in this project. None starts until the block ends."""
+        probe = self._open("in-use")
+        try:
+            try:
+                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+        finally:
+            os.close(probe)
+
+    def covering(self, path: str) -> HeldCopy | None:
+        return next((copy for copy in reversed(self.copies) if inside(path, copy.root)), None)
+
+    def configs(self) -> dict[str, str]:
+        """The copy of each of git's configuration files that has held keys."""
+        return {c.root: c.source for c in self.copies if c.nature == CONFIG and c.keys}
+
+    def lingering(self) -> frozenset[str]:
+        """The files whose removal is held, which no mount can show."""
+        return frozenset(c.root for c in self.copies if c.is_removed and c.base and not c.is_folder)
+
+    def at(self, root: str) -> HeldCopy | None:
+        return next((copy for copy in self._copies.values() if copy.root == root), None)
+
+    def begin(
+        self, root: str, is_folder: bool, files: FileRules, nature: str, model: str
+    ) -> HeldCopy:
+        self._measure()
+        folder = self._new_folder("copy")
+        copy = HeldCopy(folder, root, nature, model)
+        try:
+            copy.fill(is_folder, files, versions.MAX_BYTES - self._size)
+            copy.save()
+        except OSError:
+            versions.remove_tree(str(folder))
+            raise
+        self._copies[folder.name] = copy
+        self._measure()
+        return copy
+
+    def drop(self, copy: HeldCopy) -> None:
+        stubs.remove(copy.root)
+        self._remove(self._copies.pop(copy.folder.name).folder)
+
+    def keep(self, path: str, item: Item, reason: str = CONFLICT) -> None:
+        for older in self._kept:
+            if older.path == path and older.reason == reason == CONFLICT:
+                self.forget(older)
+        folder = self._new_folder("kept")
+        versions.put(str(folder / "content"), item)
+        self.mark(Kept(folder, path, reason, told=False))
+
+    def mark(self, kept: Kept) -> None:
+        fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
+        atomic.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
+        self._kept = [*(each for each in self._kept if each.folder != kept.folder), kept]
+
+    def forget(self, kept: Kept) -> None:
+        self._remove(kept.folder)
+        self._kept = [each for each in self._kept if each.folder != kept.folder]
+
+    def sync(self, files: FileRules | None = None) -> None:
+        for copy in self.copies:
+            self.sync_one(copy, files)
+        self._measure()
+
+    def sync_one(self, copy: HeldCopy, files: FileRules | None) -> None:
+        if not copy.sync(self.keep, files):
+            self.drop(copy)
+
+    def shown(self, files: FileRules) -> dict[str, Copy]:
+        """What commands are to see. It makes the stubs that this needs."""
+        found = {}
+        for copy in self.copies:
+            if files.access(copy.root) == "hide" or (copy.is_removed and not copy.base):
+                continue
+            with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
+                # With a base, it has only just gone, and the user's git may be about to create it.
+                is_new = not (copy.base or disk.kind(copy.root))
+                if is_new and files.access(os.path.dirname(copy.root)) == "write":
+                    stubs.make(copy.root, copy.is_folder)
+            source = os.lstat(copy.source)
+            found[copy.root] = Copy(copy.source, source.st_dev, source.st_ino)
+        return found
+
+    def release(self, ending: bool = False) -> None:
+        """After `sync`: drop each copy that equals its real path, and when `ending`, every stub."""
+        with self.unused() as unused:
+            for copy in self.copies if unused else ():
+                if not copy.changed():
+                    self.drop(copy)
+                elif ending:
+                    stubs.remove(copy.root)
+
+    def admit(self, source: str) -> None:
+        """Before a command writes `source`, in a copy. Raises OSError if there is no room."""
+        for path in [*self._growing][-8:]:
+            with logged(OSError):
+                self._growing[path] = max(os.lstat(path).st_size, self._growing[path])
+        if self._size + sum(self._growing.values()) > versions.MAX_BYTES:
+            self.sync()
+            if self._size > versions.MAX_BYTES:
+                raise versions.too_large(source)
+        self._growing.setdefault(source, versions.Version(versions.FILE).cost)
+
+    def shed(self) -> list[str]:
+        """After `sync`: undo the largest changes until the rest fit. Returns their paths."""
+        shed = []
+        sizes = ((c.tree[b].cost, b, c) for c in self.copies for b in c.changed() if b in c.tree)
+        for cost, below, copy in sorted(sizes, key=lambda each: each[0], reverse=True):
+            if self._size <= versions.MAX_BYTES:
+                break
+            if below and copy.tree[below].kind == versions.OTHER:
+                versions.remove_tree(copy.source + below)
+            copy.revert(below)
+            self._size -= cost
+            shed.append(copy.root + below)
+        if shed:
+            self.sync()
+        return shed
+
+    def _measure(self) -> None:
+        self._size = sum(v.cost for copy in self._copies.values() for v in copy.tree.values())
+        self._growing = {}
+
+    def _load(self) -> None:
+        known, self._copies, self._kept = self._copies, {}, []
+        for name in sorted(os.listdir(self._entries)):
+            folder = self._entries / name
+            try:
+                text = (folder / "record.json").read_bytes()
+            except FileNotFoundError:  # whoever was making or removing it was killed
+                versions.remove_tree(str(folder))
+                continue
+            try:
+                self._adopt(folder, text, known.get(name))
+            except (ValueError, KeyError, TypeError):
+                raise PinfoldError(
+                    printable(f"the held change in {folder} is damaged, or from a newer pinfold.")
+                    + "\n  Upgrade pinfold, or take what you need from that folder and remove it."
+                ) from None
+
+    def _adopt(self, folder: Path, text: bytes, known: HeldCopy | None) -> None:
+        if known is None:
+            fields = json.loads(text)
+            if fields["version"] != VERSION:
+                raise ValueError
+            if "reason" in fields:
+                self._kept.append(Kept(folder, fields["path"], fields["reason"], fields["told"]))
+                return
+            known = HeldCopy(folder, fields["root"], fields["nature"], fields["model"])
+        known.load(text)
+        self._copies[folder.name] = known
+
+    def _new_folder(self, kind: str) -> Path:
+        (folder := self._entries / f"{kind}-{os.urandom(8).hex()}").mkdir()
+        return folder
+
+    def _remove(self, folder: Path) -> None:
+        (folder / "record.json").unlink()
+        versions.remove_tree(str(folder))
+
+    def _open(self, name: str) -> int:
+        if not os.path.isdir(self._entries):
+            self._place.folders.make_private(self._entries)
+        return os.open(self._folder / name, os.O_RDONLY | os.O_CREAT, 0o600)

@@ -1,0 +1,123 @@
+"""A folder that moves, or a new link, gives new names to all that lies below it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+from sandbox_core.fs import disk
+from sandbox_core.fs.links import follow
+from sandbox_core.host.ways_out import sockets_in
+from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, tilde
+from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
+
+_GITS_PROBE = re.compile(r"t[A-Za-z0-9]{6}")  # `git init` finds out whether links work
+
+
+def check_link(terms: Terms, path: str, target: str) -> None:
+    """Raises Failure if a link at `path` would lead a protected name elsewhere."""
+    git = terms.git
+    leading = (r for r in _denials(terms.plan.files) if ANY_DEPTH not in r.pattern.parts)
+    if any(rule.pattern.reaches_into(path) for rule in leading if _binds_new_names(rule)):
+        raise Refusal("make", path, "as a link, it would lead a protected name elsewhere")
+    if any(inside(way, path) for way in git.ways):
+        raise Refusal("make", path, "git would follow this link to a repository")
+    if not git.is_checked(path):
+        return
+    is_probe = target == "testing" and _GITS_PROBE.fullmatch(os.path.basename(path))
+    if git.git_dir_around(path) and not is_probe:
+        raise Refusal("make", path, "git would follow this link, outside the sandbox too")
+    if git.is_above_hooks(path):
+        raise Refusal("make", path, "as a link, it would lead git's hooks elsewhere")
+
+
+def check(terms: Terms, store: Store, leaning: set[str], old: str, new: str, kind: int) -> None:
+    """EXDEV has `mv` copy the folder instead, so that each of its files is judged."""
+    if kind == stat.S_IFLNK:
+        check_link(terms, new, "")
+    if kind != stat.S_IFDIR:
+        return
+    files = terms.plan.files
+    if any(_is_protected(files, path) for path in named_below(files, old, old)):
+        raise Failure(errno.EBUSY, old)
+    for socket in sockets_in(old):
+        raise displacing(old, tilde(socket, files.home))
+    if any(inside(copy.root, old) for copy in store.copies):
+        fix = "Ask the user to run `pinfold accept` or `pinfold reject` first."
+        raise Refusal("move", old, "changes are held in it", fix)
+    for path in named_below(files, old, new):
+        is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
+        if is_link or _is_protected(files, path):
+            raise Failure(errno.EXDEV)
+    if _changes_what_git_finds(terms, leaning, old, new):
+        raise Failure(errno.EXDEV)
+    terms.git.added_ways.update(new + way[len(old) :] for way in terms.git.ways if inside(way, old))
+    leaning.update([new + path[len(old) :] for path in leaning if inside(path, old)])
+
+
+def displacing(path: str, socket: str) -> Refusal:
+    reason = f"a program outside the sandbox listens on {socket}"
+    return Refusal("remove or replace", path, reason, HOST_SOCKETS.way_out, rule=HOST_SOCKETS)
+
+
+def is_refused_below(terms: Terms, *folders: str) -> bool:
+    """Whether something in one of these folders of a copy may not even be held."""
+    firm = (rule for rule in terms.plan.files.rules if not (rule.effect.allows or rule.holds))
+    return any(rule.pattern.reaches_into(folder) for rule in firm for folder in folders)
+
+
+def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str) -> bool:
+    git = terms.git
+    ways = [old + way[len(new) :] for way in git.ways if inside(way, new)]
+    if any(follow(way).links or disk.kind(way) == stat.S_IFREG for way in ways):
+        return True
+    if not (ways or git.is_checked(join(new, "HEAD"))):
+        return False
+    if not git.is_checked(join(old, "HEAD")) or git.is_above_hooks(new):
+        return True
+    for path in (old, new):
+        git_dir = git.git_dir_around(path)
+        if git_dir and not re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :]):
+            return True
+    relative = {*leaning, *git.leaning_on_their_place()}
+    return os.path.dirname(old) != os.path.dirname(new) and any(inside(p, old) for p in relative)
+
+
+def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
+    """What is in `folder` on the way to a protected name, spelled as if the folder were `at`."""
+    rules = [rule for rule in _denials(files) if rule.pattern.reaches_into(at)]
+    if not rules:
+        return
+    with os.scandir(folder) as entries:
+        found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+    for name, is_folder in found:
+        path = join(at, name)
+        fixed = (rule.pattern for rule in rules if ANY_DEPTH not in rule.pattern.parts)
+        if any(r.pattern.names(path) for r in rules) or any(p.reaches_into(path) for p in fixed):
+            yield path
+        if is_folder:
+            yield from named_below(files, join(folder, name), path)
+
+
+def _denials(files: FileRules) -> list[PathRule]:
+    """A file that a wildcard hides is kept in its place by a mount, and may be made anywhere."""
+    return [
+        rule
+        for rule in files.rules
+        if rule.effect is Effect.DENY_WRITE
+        or (rule.effect is Effect.DENY_READ and not rule.pattern.parts)
+    ]
+
+
+def _binds_new_names(rule: PathRule) -> bool:
+    return rule.effect is Effect.DENY_WRITE or rule.origin.scope in (Scope.BUILTIN, Scope.DEFAULT)
+
+
+def _is_protected(files: FileRules, path: str) -> bool:
+    return files.access(path) != "write"

@@ -1,0 +1,212 @@
+"""What is kept, for how long, and after a kill or damage."""
+
+import binascii
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from sandbox_core.undo.undo_store import DAY_NS, Name
+from tests.git.test_daily import out
+from tests.support.live import Live, descendants, eventually, running
+from tests.support.reduced import prepared
+from tests.support.undoing import calls, redo, store, text, tree, undo
+from tests.support.world import PINFOLD, linux_only
+
+pytestmark = linux_only
+
+
+def limit(world, **values):
+    world.settings("user", {"pinfold": {"undo": values}})
+
+
+def test_dependency_and_build_folders_are_not_kept_and_it_says_so(world):
+    world.write(".gitignore", "/dist/\n")
+    for name in ("node_modules/a/f", "dist/f", "src/build/f", "src/__pycache__/f"):
+        world.write(name, name)
+    world.run("touch dist/g node_modules/g; rm -r src/__pycache__")
+    assert not calls(world) and not os.listdir(store(world) / "files")
+    world.run("mv README.md dist; rm -r node_modules dist/* src")
+    said = undo(world)
+    assert "node_modules/: dependency and build" in said and "not undone: dist" in said
+    assert out(world, "cat README.md src/build/f; ls dist").split() == ["hello", "src/build/f"]
+
+
+def test_the_oldest_goes_first_and_a_full_store_fails_no_command(world):
+    limit(world, maxMB=1)
+    world.host("for f in a b c; do head -c 400k /dev/urandom >$f; done; head -c 2M /dev/zero >big")
+    with Live(world) as live:
+        for name in "abc":
+            live.works(f"rm {name}")
+        assert [call["command"][-1] for call in calls(world)] == ["c", "b"]
+        ran = live.run("rm big README.md")
+    assert ran.status == 0 and "could not be kept" in "".join(ran.notes)
+    assert "big: it was over the size limit" in undo(world, status=1)
+    assert text(world, "README.md") == "hello\n"
+    undo(world, "--forget")
+    assert not calls(world) and not out(world, f"find {store(world)} -type f")
+
+
+def test_a_store_of_many_records_is_held_to_its_limit_too(world):
+    limit(world, maxMB=1)
+    world.host("for f in a b c; do head -c 400k /dev/urandom >$f; done")
+    world.run("touch new")
+    (record,) = (store(world) / "records").iterdir()
+    name = Name.parse(record.name.partition(".")[0])
+    for number in range(1, 1000):
+        older = name._replace(started=name.started - number, call=f"{number:08x}")
+        os.link(record, record.with_name(f"{older}.call.0"))
+    with Live(world) as live:
+        live.works("rm a")
+        live.works("rm b")
+        assert len(os.listdir(record.parent)) == 1002
+        live.works("rm c")
+        assert len(os.listdir(record.parent)) == 2
+
+
+def test_records_expire(world):
+    world.run("rm README.md")
+    (record,) = (store(world) / "records").iterdir()
+    name = Name.parse(record.name.partition(".")[0])
+    older = name._replace(part=name.part - 8 * DAY_NS)
+    record.rename(record.with_name(record.name.replace(str(name), str(older))))
+    (store(world) / f"files/{name}").rename(store(world) / f"files/{older}")
+    limit(world, days=9)
+    assert len(calls(world)) == 1
+    limit(world, days=7)
+    world.run("true")
+    assert not out(world, f"find {store(world)} -type f")
+
+
+def test_on_another_disk_it_copies_and_gives_way_when_that_is_nearly_full(world):
+    world.host("mkdir -p ~/.local/share d; head -c 1M /dev/urandom | tee a d/b >/dev/null")
+    before = tree(world.project)
+    script = """
+        pinfold run -- sh -c 'rm a; mv d e; echo new >README.md'
+        pinfold undo --yes; pinfold redo --yes; pinfold undo --yes; cmp a d/b
+        cp a c; pinfold undo --forget --yes
+        pinfold run -- rm c; pinfold undo --list | grep 'rm c'
+        room=$(df --output=avail -k ~/.local/share | tail -1)
+        head -c $((room - 600))k /dev/zero >~/.local/share/other
+        pinfold run -- true; ! pinfold undo --list | grep 'rm c'
+    """
+    done = world.call(
+        [*prepared("mount -t tmpfs -o size=20m t ~/.local/share"), "sh", "-ec", script]
+    )
+    assert done.returncode == 0 and "rm c" in done.stdout, done.stdout
+    assert done.stdout.count("rm c") == 1 and tree(world.project) == before
+
+
+@pytest.mark.parametrize("damage", ["records/*", "files/*/1"])
+def test_a_damaged_record_is_an_error_and_changes_nothing(world, damage):
+    world.host("touch older; echo 1 | tee a b")
+    world.run("rm older")
+    world.run("rm a b")
+    file = max(store(world).glob(damage))
+    file.write_bytes(file.read_bytes().replace(b"/a", b"/x")[:-1] + b"]]")
+    before = tree(world.project)
+    assert "is damaged" in undo(world, status=2) and tree(world.project) == before
+    undo(world, "--forget")
+    assert not calls(world)
+
+
+def test_records_of_version_1_are_undone_and_redone(world):
+    world.run("true")
+    file = [33188, 2, 1798733088932436904]
+    removal, undone, its_undo = (
+        f"{time.time_ns():016x}-s-{n}-{time.time_ns():016x}" for n in "abc"
+    )
+    about = {"command": "rm", "roots": [str(world.project)], "skipped": []}
+    of_undo = {**about, "of": ["b"], "idle": [], "forced": [], "halves": []}
+    was, absent, plain = [*file, 19, 17, ""], [0, 0, 0, 0, 0, ""], ["", -1, False, False]
+    a, d, c = (str(world.path(name)) for name in ("d/a", "d", "c"))
+    stored = {
+        f"{removal}.call": [about, [
+            [0, 1, a, was, absent, 0, *plain, None, ""],
+            [1, 2, d, [16877, 0, 0, 0, 0, ""], absent, 0, *plain, None, ""],
+        ]],
+        f"{undone}.call": [about, [[0, 3, c, was, absent, 2, *plain, None, ""]]],
+        f"{its_undo}.undo": [of_undo, [
+            [0, 4, c, absent, [*file, 0, 0, "efdcc385"], 0, *plain, [[undone, 0]],
+             f"/files/{undone}/0"],
+        ]],
+    }  # fmt: skip
+    for name, fields in stored.items():
+        body = json.dumps(fields)
+        head = f"pinfold-undo 1 {binascii.crc32(body.encode())}"
+        world.write(store(world) / f"records/{name}.9000", f"{head}\n{body}")
+        (store(world) / f"files/{name[:-5]}").mkdir()
+    world.write(store(world) / f"files/{removal}/0", "a\n")
+    world.write("c", "c\n")
+    redo(world)
+    assert not world.path("c").exists()
+    undo(world, "--session")
+    assert out(world, "cat d/a c").split() == ["a", "c"]
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_after_a_kill_in_the_middle_of_a_command(world, everything):
+    world.host("mkdir d; for n in $(seq 300); do echo $n >d/$n; done")
+    before = tree(world.project)
+    script = "exec 3>README.md; rm d/1*; while :; do echo x >d/$((++n)); mv d/$n d/m$n; done"
+    with subprocess.Popen(
+        [*PINFOLD, "run", "--", "bash", "-c", script], cwd=world.project, env=world.env
+    ) as process:
+        eventually(world.path("d/m30").exists)
+        family = descendants(process.pid)
+        for pid in (process.pid, *(family if everything else ())):
+            subprocess.run(["kill", f"-{signal.SIGKILL}", str(pid)], capture_output=True)
+    eventually(lambda: not any(map(running, family)))
+    time.sleep(0.5)
+    world.write("README.md", "mine")
+    assert "README.md" in undo(world, status=1)
+    assert tree(world.project) == {**before, "README.md": (before["README.md"][0], b"mine")}
+    redo(world)
+    assert world.path("d/m30").exists()
+
+
+def test_the_user_is_told_when_much_goes_that_git_cannot_restore(world):
+    fill = "mkdir {0}; for n in $(seq 20); do echo $n >{0}/$n; done"
+    world.host(f"{fill.format('src')}; git add src; git commit -qm src; {fill.format('data')}")
+    with Live(world) as live:
+        assert not live.run("git rm -rq src; git gc -q; rm data/1").notes
+        (note,) = live.run("rm -r data").notes
+    assert "19 files" in note and "pinfold undo" in note and "\n" not in note
+
+
+@pytest.mark.parametrize("setting", [{"undo": {"enabled": False}}, {"broker": False}])
+def test_where_it_is_off_it_says_so(world, setting):
+    world.settings("project", {"pinfold": setting})
+    world.host("git add -A; git commit -qm settings")
+    world.run("touch new")
+    assert len(calls(world)) == 1  # a repository cannot switch it off
+    undo(world)
+    world.settings("user", {"pinfold": setting})
+    world.run("rm README.md")
+    assert "Undo is off here" in undo(world)
+    assert json.loads(world.pinfold("status", "--json").stdout)["undo"]["available"] is False
+    assert "not available" in world.pinfold("status").stdout
+
+
+def test_a_large_undo_does_not_push_out_the_calls_before_it(world):
+    limit(world, maxMB=1)
+    world.run("rm README.md")
+    world.run("head -c 2M /dev/zero >big")
+    assert "over pinfold.undo.maxMB" in undo(world, "--dry-run")
+    undo(world)
+    world.run("touch later")
+    undo(world, "README.md")
+    assert text(world, "README.md") == "hello\n"
+
+
+def test_a_build_folder_with_an_exception_in_gitignore_is_kept(world):
+    world.write(".gitignore", "build/\n!src/build/\n")
+    world.write("src/build/f", "source")
+    world.write("notes-shm", "no database")
+    for script in ("rm -r src", "rm notes-shm"):
+        world.run(script)
+        undo(world)
+    assert (text(world, "src/build/f"), text(world, "notes-shm")) == ("source", "no database")

@@ -18,11 +18,11 @@ from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.loader import load
 from sandbox_core.config.settings.reader import container_at
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.egress.masking.collecting import dotenv
-from sandbox_core.egress.masking.collecting.extract import find_spans, translate
-from sandbox_core.egress.masking.collecting.inventory import Credential, inventory
-from sandbox_core.egress.masking.collecting.reach import within_reach
-from sandbox_core.egress.masking.collecting.recipes import (
+from sandbox_core.credentials.collecting import dotenv
+from sandbox_core.credentials.collecting.extract import find_spans, translate
+from sandbox_core.credentials.inventory import Credential, inventory
+from sandbox_core.credentials.reach import within_reach
+from sandbox_core.credentials.recipes import (
     RECIPES,
     Source,
     User,
@@ -30,8 +30,8 @@ from sandbox_core.egress.masking.collecting.recipes import (
     names_of,
     sources_of,
 )
-from sandbox_core.egress.masking.refusal import Unmaskable
-from sandbox_core.egress.masking.vault import Masking, Vault
+from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.vault import Masking, Vault
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import store_rules

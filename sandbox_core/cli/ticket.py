@@ -13,7 +13,7 @@ import click
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import running_sessions
 from sandbox_core.config.loader import ENABLED, load
-from sandbox_core.egress.masking.collecting.entry import MAX_SECRET, MIN_SECRET
+from sandbox_core.credentials.collecting.entry import MAX_SECRET, MIN_SECRET
 from sandbox_core.git.tickets import Ticket
 from sandbox_core.host import ticket_credentials
 from sandbox_core.host.place import Place

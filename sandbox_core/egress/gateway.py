@@ -29,7 +29,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.network import NetworkRules
 
 if TYPE_CHECKING:
-    from sandbox_core.egress.masking.vault import Vault
+    from sandbox_core.credentials.vault import Vault
     from sandbox_core.egress.proxy.front import Proxy
     from sandbox_core.egress.transparent.publisher import Publisher
 

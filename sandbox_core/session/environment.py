@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 
-from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.credentials.masking import Masking
 from sandbox_core.host.git_sources import as_counted, as_parameters, counted
 from sandbox_core.policy.variables import VariableRules
 from sandbox_core.session import macos_variables

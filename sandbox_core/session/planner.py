@@ -12,7 +12,7 @@ from sandbox_core.config.rules.protected import SETTINGS, SHIPPED, held, local_s
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS, new_watcher
 from sandbox_core.confine.survey import Findings, Survey
-from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs import disk
 from sandbox_core.fs.lookup import stamps
 from sandbox_core.fs.stamps import Stamp

@@ -10,7 +10,7 @@ from pathlib import Path
 from sandbox_core.confine.backend import Sandbox, Unavailable
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import new_sandbox
-from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.jobs.monitor import Monitor
 from sandbox_core.policy.decision import Decision

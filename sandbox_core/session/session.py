@@ -13,7 +13,7 @@ from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.server_rules import ServerOpenings
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.credentials.masking import Masking
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.fs.faults import DiskFault, describe, is_fault
 from sandbox_core.fs.lookup import Lookup

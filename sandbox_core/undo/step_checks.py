@@ -12,7 +12,7 @@ from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import Question
-from sandbox_core.egress.masking.masking import Masking
+from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.watcher import Once
 from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from sandbox_core.config.loader import load
-from sandbox_core.egress.masking.vault import Vault
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.host.place import Place
 from tests.support.claude import Claude
 from tests.support.live import Live

@@ -7,8 +7,8 @@ from base64 import b64encode
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.gateway import Gateway
-from sandbox_core.egress.masking.vault import Vault
 from sandbox_core.egress.outbound import connecting, dialler
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.network import HostRule, NetworkRules

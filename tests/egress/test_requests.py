@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.egress.masking.servers import TOKEN, git_host
+from tests.credentials.servers import TOKEN, git_host
 from tests.support.claude import CHECKOUT
 from tests.support.live import Live, eventually
 from tests.support.remote import REMOTE

@@ -28,14 +28,14 @@ import h11
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.entry.script import Script, with_tail
+from sandbox_core.credentials.collecting import extract, jwt
+from sandbox_core.credentials.refusal import NoMatch, Unmaskable, Unsafe
+from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.traffic import compression
+from sandbox_core.credentials.traffic.ranges import ByteRange
+from sandbox_core.credentials.traffic.websocket import FrameRedactor
 from sandbox_core.egress import socks
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.masking.collecting import extract, jwt
-from sandbox_core.egress.masking.refusal import NoMatch, Unmaskable, Unsafe
-from sandbox_core.egress.masking.replacer import Replacer, Stream
-from sandbox_core.egress.masking.traffic import compression
-from sandbox_core.egress.masking.traffic.ranges import ByteRange
-from sandbox_core.egress.masking.traffic.websocket import FrameRedactor
 from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture

@@ -8,10 +8,10 @@ import gzip
 import pytest
 
 from sandbox_core.claude.entry.script import Script
-from sandbox_core.egress.masking.collecting import extract
-from sandbox_core.egress.masking.refusal import Unmaskable
-from sandbox_core.egress.masking.replacer import Replacer
-from sandbox_core.egress.masking.traffic import compression
+from sandbox_core.credentials.collecting import extract
+from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.replacer import Replacer
+from sandbox_core.credentials.traffic import compression
 from sandbox_core.git.formats import gitconfig
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.hosts import HostPattern

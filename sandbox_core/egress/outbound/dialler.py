@@ -25,7 +25,7 @@ from sandbox_core.policy.network import NetworkRules, is_loopback
 if TYPE_CHECKING:
     import ssl
 
-    from sandbox_core.egress.masking.vault import Vault
+    from sandbox_core.credentials.vault import Vault
 
 Headers = tuple[tuple[str, str], ...]
 LOOPBACK = ("127.0.0.1", "::1")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import h11
 
+from sandbox_core.credentials.refusal import Refused as Withheld
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
 from sandbox_core.egress.link import Link
-from sandbox_core.egress.masking.refusal import Refused as Withheld
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.outbound.routes import Upstream
 from sandbox_core.egress.proxy import heads

@@ -15,7 +15,7 @@ from sandbox_core.egress.pump import pump
 from sandbox_core.egress.stream import wait
 
 if TYPE_CHECKING:
-    from sandbox_core.egress.masking.traffic.exchange import Exchange
+    from sandbox_core.credentials.traffic.exchange import Exchange
 
 
 class Transaction:

@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
-from sandbox_core.egress.masking.certificates.authority import Authority
-from sandbox_core.egress.masking.certificates.trust import as_pem
+from sandbox_core.credentials.certificates.authority import Authority
+from sandbox_core.credentials.certificates.trust import as_pem
 
 
 def _wheel() -> bytes:

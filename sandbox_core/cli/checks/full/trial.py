@@ -18,7 +18,7 @@ from sandbox_core.cli.checks.finding import REPORT, Check, Finding
 from sandbox_core.cli.checks.full import servers, tasks
 from sandbox_core.cli.checks.full.client import Client, run_logged
 from sandbox_core.cli.checks.full.tasks import Task
-from sandbox_core.egress.masking.certificates.trust import BUNDLE_VARIABLES
+from sandbox_core.credentials.certificates.trust import BUNDLE_VARIABLES
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place

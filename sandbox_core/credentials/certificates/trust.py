@@ -1,0 +1,93 @@
+"""The authorities that the user trusts, and the files that add the session's own to them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import ssl
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
+
+from sandbox_core.credentials.certificates.trust_variables import configured_bundles
+from sandbox_core.credentials.masking import JAVA_OPTIONS
+from sandbox_core.credentials.reach import Writable
+from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.source import read_source
+from sandbox_core.fs import atomic
+from sandbox_core.fs.links import real_path
+from sandbox_core.host.certificate_bundles import HOMEBREW_BUNDLES, SYSTEM_BUNDLES
+from sandbox_core.log import logged
+
+BUNDLE_VARIABLES = (
+    "SSL_CERT_FILE",  # OpenSSL, Python, Go, Ruby, uv
+    "NIX_SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "HTTPLIB2_CA_CERTS",
+    "AWS_CA_BUNDLE",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile",  # with `cafile` in an npmrc, npm ignores the one above
+    "NPM_CONFIG_CAFILE",
+    "DENO_CERT",
+    "CARGO_HTTP_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def read_certificates(path: str) -> list[x509.Certificate]:
+    """Only certificates are taken, so a key in the same file never reaches a bundle."""
+    try:
+        _, content = read_source(os.path.abspath(path), lambda _: False)
+    except (FileNotFoundError, Unmaskable):
+        return []
+    certificates = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some old roots have a serial number of 0
+        for block in _CERTIFICATE.findall(content):
+            with logged(ValueError):
+                certificates.append(x509.load_pem_x509_certificate(block))
+    return certificates
+
+
+def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x509.Certificate]:
+    """The system's, and those that the user's variables or settings give to any one client."""
+    paths = [ssl.get_default_verify_paths().openssl_cafile, *SYSTEM_BUNDLES]
+    paths += (path for path in HOMEBREW_BUNDLES if not writable(real_path(path)))
+    paths += (environ[name] for name in BUNDLE_VARIABLES if environ.get(name))
+    paths += configured_bundles(environ, writable)
+    for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
+        paths += glob.glob(os.path.join(glob.escape(folder), "*.[0-9]"))
+    files = dict.fromkeys(map(real_path, paths))
+    return [certificate for path in files for certificate in read_certificates(path)]
+
+
+def as_pem(certificates: Iterable[x509.Certificate]) -> str:
+    return b"".join(c.public_bytes(serialization.Encoding.PEM) for c in certificates).decode()
+
+
+def publish(folder: Path, certificates: list[x509.Certificate]) -> dict[str, str]:
+    """Write the bundles, and return the variables that point clients at them."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    bundle = _write(folder / "bundle.pem", as_pem(certificates).encode())
+    entries = [pkcs12.PKCS12Certificate(c, b"%d" % n) for n, c in enumerate(certificates)]
+    store = pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
+    option = f"-Djavax.net.ssl.trustStore={_write(folder / 'java.p12', store)}"
+    # The JVM splits at spaces and knows quotes, but no backslash.
+    quoted = '"' + option.replace('"', '"\'"\'"') + '"' if re.search(r"[\s'\"]", option) else option
+    java = f"{quoted} -Djavax.net.ssl.trustStoreType=PKCS12"
+    return {**dict.fromkeys(BUNDLE_VARIABLES, bundle), JAVA_OPTIONS: java}
+
+
+def _write(file: Path, content: bytes) -> str:
+    atomic.replace(real_path(file), content)  # a running command never reads half of it
+    return str(file)

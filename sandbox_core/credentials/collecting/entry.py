@@ -1,0 +1,129 @@
+"""Finds the secrets in one entry's text, and writes the text again with stand-ins."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from urllib.parse import unquote
+
+from sandbox_core.credentials.collecting import dotenv, jwt
+from sandbox_core.credentials.collecting.extract import Span, find_spans
+from sandbox_core.credentials.collecting.fakes import MIN_SHAPED, stand_in
+from sandbox_core.credentials.collecting.url_logins import is_http, passwords_in
+from sandbox_core.credentials.refusal import NoMatch, Unmaskable
+from sandbox_core.credentials.replacer import Replacer
+from sandbox_core.credentials.secret import Secret
+from sandbox_core.policy.masks import Mask
+
+MIN_SECRET = 6
+MAX_SECRET = 64 << 10
+MAX_SECRETS = 100  # each one slows the search of every reply
+REFERENCE = re.compile(r"\$\{(\w+)\??\}")  # no secret: the client looks the variable up
+Rewrite = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Masked:
+    shown: str
+    secrets: tuple[Secret, ...] = ()
+
+
+def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
+    """Mask what the earlier entries for the same source have left. Raises Unmaskable."""
+    text = earlier.shown
+    named = {span: [] if mask.jwt else passwords_in(text, span) for span in _spans(mask, text)}
+    parts = (part for span, passwords in named.items() for part in passwords or [span])
+    spans = [span for span in parts if not REFERENCE.fullmatch(text, *span)]
+    in_urls = {text[start:end] for passwords in named.values() for start, end in passwords}
+    alone = {text[start:end] for (start, end), passwords in named.items() if not passwords}
+    only_in_urls = in_urls - alone
+    values = dict.fromkeys(text[start:end] for start, end in spans)
+    if len(values) > MAX_SECRETS:
+        raise Unmaskable(f"it holds over {MAX_SECRETS} secrets")
+    known = {secret.stand_in.decode(): secret.real.decode() for secret in earlier.secrets}
+    found: dict[str, str] = {}
+    for number, value in enumerate(values, len(earlier.secrets)):
+        if value in known:  # masked already: this entry only adds its hosts
+            found[known[value]] = value
+        elif any(value in other or other in value for other in known):
+            raise Unmaskable("two entries mask parts of it that overlap", "Keep one of them.")
+        else:
+            own_seed = seed + ascii((mask.kind, mask.source, number)).encode()
+            if value in only_in_urls and len(value) < MIN_SECRET:
+                found[value] = stand_in(value, own_seed)
+            else:
+                found = {**_stand_ins(mask, value, own_seed), **found}
+    # A client decodes a URL's password before it sends it.
+    sent = {real: unquote(real) if real in only_in_urls else real for real in found}
+    # The proxy never meets a database's password, and must not take it for a word in a reply.
+    on_the_web = {text[a:b] for url, parts in named.items() if is_http(text, url) for a, b in parts}
+    words = {real for real in only_in_urls - on_the_web if len(real) < MIN_SHAPED}
+    secrets = tuple(
+        Secret(sent[real].encode(), shown.encode(), mask.inject_hosts, mask.inject_body)
+        for real, shown in found.items()
+        # A short claim or password is hidden only where it stands.
+        if len(real) >= MIN_SECRET and real not in words
+    )
+    copies = {each: found[r] for r in found for each in (r, sent[r]) if mask.duplicates}
+    # A password such as "postgres" is also a scheme, a user and a database.
+    in_a_url = _replacer({r: s for r, s in copies.items() if len(r) >= MIN_SHAPED})
+    elsewhere = _replacer({r: s for r, s in copies.items() if len(r) >= MIN_SHAPED or r in alone})
+    shown = {**found, **{masked: masked for masked in known}}
+    zones: dict[Span, Rewrite] = {span: in_a_url for span, parts in named.items() if parts}
+    zones |= dict.fromkeys(dotenv.left_real(mask.extract or "", text), str)
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [_between(text, (done, start), zones, elsewhere), shown[text[start:end]]]
+        done = end
+    pieces.append(_between(text, (done, len(text)), zones, elsewhere))
+    return Masked("".join(pieces), (*earlier.secrets, *secrets))
+
+
+def _between(text: str, gap: Span, zones: dict[Span, Rewrite], elsewhere: Rewrite) -> str:
+    """What lies between two secrets, with each part rewritten as its zone says."""
+    edges = {*gap, *(edge for zone in zones for edge in zone if gap[0] < edge < gap[1])}
+    pieces = []
+    for start, end in pairwise(sorted(edges)):
+        around = (rewrite for zone, rewrite in zones.items() if zone[0] <= start < zone[1])
+        pieces.append(next(around, elsewhere)(text[start:end]))
+    return "".join(pieces)
+
+
+def _replacer(stand_ins: dict[str, str]) -> Rewrite:
+    replacer = Replacer((real.encode(), shown.encode()) for real, shown in stand_ins.items())
+    return lambda text: replacer.replace(text.encode()).decode()
+
+
+def _stand_ins(mask: Mask, value: str, seed: bytes) -> dict[str, str]:
+    if len(value) < MIN_SECRET:
+        raise Unmaskable(f"a secret under {MIN_SECRET} characters is too like ordinary text")
+    if len(value) > MAX_SECRET:
+        fix = "Add `extract` to mask only the secret part."
+        raise Unmaskable(f"a secret may hold at most {MAX_SECRET >> 10} KiB", fix)
+    return jwt.mask_token(value, mask.claims, seed) if mask.jwt else {value: stand_in(value, seed)}
+
+
+def _spans(mask: Mask, text: str) -> list[Span]:
+    if mask.extract is not None:
+        if not (spans := sorted(find_spans(mask.extract, text))):
+            raise NoMatch("`extract` matches nothing in it")
+        return _merged(spans)
+    if mask.jwt and mask.kind == "file":
+        if not (spans := [match.span() for match in jwt.TOKEN.finditer(text)]):
+            raise NoMatch("it holds no JSON Web Token")
+        return spans
+    # The final newline is no part of the secret: `$(cat file)` drops it.
+    return [(len(text) - len(text.lstrip()), len(text.rstrip()))] if text.strip() else []
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Groups inside a lookahead can overlap."""
+    merged = spans[:1]
+    for start, end in spans[1:]:
+        if start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged

@@ -1,0 +1,98 @@
+"""The credentials within reach of a project, and what a command would see of each."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from sandbox_core.credentials.masking import Masking
+from sandbox_core.fs.links import real_path
+from sandbox_core.policy.model import Policy
+from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.patterns import PathPattern, depth_of
+from sandbox_core.policy.variables import VariableRules
+
+Kind = Literal["variable", "store", "dotenv", "file"]
+_DOTENV_DEPTH = 4
+_DOTENV_NAMES = (".env", ".env.*", ".envrc")
+_DOTENV_SAMPLES = (".example", ".sample", ".template", ".dist")
+_NOT_THE_PROJECTS = {".git", ".venv", "venv", "node_modules", "target", "vendor"}
+
+
+@dataclass(frozen=True)
+class Credential:
+    kind: Kind
+    name: str
+    state: Literal["exposed", "hidden", "masked"]
+    hosts: tuple[str, ...] = ()  # where a masked one is sent
+    rule: Origin | None = None
+
+
+def inventory(
+    policy: Policy,
+    masking: Masking,
+    environ: Mapping[str, str],
+    stores: Iterable[PathPattern],
+    project: str,
+) -> list[Credential]:
+    listed = {mask.source for mask in policy.credentials.masks}
+    variables = [
+        _variable(name, value, policy, masking)
+        for name, value in sorted(environ.items())
+        if name in listed
+        or (value and VariableRules().hidden_by(name, value))
+        or any(fnmatchcase(name, rule.name) for rule in policy.variables.deny)
+    ]
+    named = (r for r in policy.files.rules if r.origin.key.startswith("sandbox.credentials"))
+    places = (*(PathPattern(s) for s in listed if s.startswith("/")), *(r.pattern for r in named))
+    files: dict[str, Kind] = {
+        **{path: "file" for pattern in places for path in _existing(pattern)},
+        **{path: "store" for pattern in stores for path in _existing(pattern)},
+        **{file.path: "store" for file in policy.credentials.tool_files if file.is_secret},
+        **dict.fromkeys(_dotenv_files(project), "dotenv"),
+    }
+    return variables + [_file(kind, path, policy, masking) for path, kind in sorted(files.items())]
+
+
+def _variable(name: str, value: str, policy: Policy, masking: Masking) -> Credential:
+    if name in masking.variables:
+        return _masked("variable", name, policy)
+    rule = masking.denied_variables.get(name) or policy.variables.hidden_by(name, value)
+    return Credential("variable", name, "hidden" if rule else "exposed", rule=rule)
+
+
+def _file(kind: Kind, path: str, policy: Policy, masking: Masking) -> Credential:
+    real = real_path(path)
+    redacted = any(file.is_shown and file.real == real for file in policy.credentials.tool_files)
+    if real in masking.files and not redacted:
+        return _masked(kind, path, policy)
+    refusals = (d.origin for d in map(policy.files.read, (path, real)) if not d.allowed)
+    rule = masking.denied_files.get(path) or next(refusals, None)
+    return Credential(kind, path, "hidden" if rule else "exposed", rule=rule)
+
+
+def _masked(kind: Kind, name: str, policy: Policy) -> Credential:
+    same = str if kind == "variable" else real_path
+    masks = [mask for mask in policy.credentials.masks if same(mask.source) == same(name)]
+    hosts = dict.fromkeys(str(host) for mask in masks for host in mask.inject_hosts)
+    return Credential(kind, name, "masked", tuple(hosts), masks[0].origin)
+
+
+def _existing(pattern: PathPattern) -> list[str]:
+    """A pattern of any depth is looked for one level down only: a listing must be quick."""
+    return glob.glob(os.path.join(glob.escape(pattern.base), *pattern.parts))
+
+
+def _dotenv_files(project: str) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(project):
+        too_deep = depth_of(folder) - depth_of(project) >= _DOTENV_DEPTH
+        subfolders[:] = [] if too_deep else set(subfolders) - _NOT_THE_PROJECTS
+        for name in names:
+            if any(fnmatchcase(name, n) for n in _DOTENV_NAMES) and not name.endswith(
+                _DOTENV_SAMPLES
+            ):
+                yield os.path.join(folder, name)

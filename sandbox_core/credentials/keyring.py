@@ -1,0 +1,71 @@
+"""The secrets in force at one moment, and which connection gets which. It never changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from sandbox_core.credentials.replacer import Replacer
+from sandbox_core.credentials.secret import Permit, Secret, listed
+from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.masks import Credentials
+from sandbox_core.policy.network import covers
+
+MAX_RETIRED = 32
+_INCLUDE_IT = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
+
+
+class Keyring:
+    def __init__(
+        self,
+        credentials: Credentials,
+        secrets: Iterable[Secret],
+        signing_keys: Iterable[tuple[bytes, Secret]],
+        earlier: Keyring | None,
+    ) -> None:
+        self._credentials = credentials
+        self.secrets = tuple(secrets)
+        self._signing_keys = tuple(signing_keys)
+        # A value that was rotated or unlisted may still be valid, so it is still redacted.
+        known = (*earlier.secrets, *earlier._retired) if earlier else ()
+        self._retired: list[Secret] = [s for s in known if s not in self.secrets][:MAX_RETIRED]
+        self.redactor = Replacer(pair for s in (*self.secrets, *self._retired) for pair in s.echoes)
+
+    @property
+    def needs_tls(self) -> bool:
+        tls = self._credentials.tls
+        return tls.everywhere or bool(tls.judged) or any(secret.hosts for secret in self.secrets)
+
+    def ends_tls(self, host: str, port: int) -> bool:
+        tls = self._credentials.tls
+        if listed(tls.exclude, host, port):
+            return False
+        if any(covers(pattern, host, port) for pattern in tls.judged):
+            return True
+        return tls.everywhere or any(secret.goes_to(host, port) for secret in self.secrets)
+
+    def permit(self, host: str, port: int, tls: bool) -> Permit | None:
+        """None if the connection needs no rewriting in either direction."""
+        secrets = [secret for secret in self.secrets if secret.goes_to(host, port)]
+        if not self.redactor.pairs or not (tls or secrets):
+            return None
+        # A client can hand the proxy a whole https:// URL, for an excluded host too.
+        if not (self.ends_tls(host, port) if tls else self._credentials.plaintext):
+            return Permit()
+        # AWS never needs the secret key itself, and a request could store it in a bucket.
+        only_signing = {secret.real for _, secret in self._signing_keys}
+        return Permit(
+            tuple(secret for secret in secrets if secret.real not in only_signing),
+            {key_id: secret for key_id, secret in self._signing_keys if secret in secrets},
+            self._credentials.sigv4_passthrough,
+        )
+
+    def problems(self) -> Iterator[Problem]:
+        for host in self._credentials.tls.judged:
+            if listed(self._credentials.tls.exclude, host.host, host.port):
+                message = f"TLS to {host} is left alone, so its requests cannot be told apart."
+                yield Problem(message, fix=_INCLUDE_IT)
+        for mask in self._credentials.masks:
+            for host in mask.inject_hosts:
+                if listed(self._credentials.tls.exclude, host.host, host.port):
+                    message = f"{mask.source} is not sent to {host}, where TLS is left alone."
+                    yield Problem(message, mask.origin, _INCLUDE_IT)

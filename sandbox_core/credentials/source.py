@@ -1,0 +1,56 @@
+"""Reads a file that holds secrets, without being led to another one by the sandbox."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from sandbox_core.credentials.reach import Writable
+from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.links import resolve
+
+MAX_FILE = 8 << 20
+
+
+def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
+    """The real path and the content. Raises FileNotFoundError or Unmaskable."""
+    try:
+        real = _resolve(path, writable)
+        descriptor = _open_without_links(real)
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise Unmaskable(f"it cannot be read ({error.strerror})") from None
+    try:
+        info = os.fstat(descriptor)
+        if not stat.S_ISREG(info.st_mode):
+            raise Unmaskable("it is not a regular file", "Name each file in an entry of its own.")
+        if info.st_nlink > 1 and writable(os.path.dirname(real)):
+            raise Unmaskable("it is a hard link in a folder that commands can write")
+        with open(descriptor, "rb", closefd=False) as file:
+            content = file.read(MAX_FILE + 1)
+    finally:
+        os.close(descriptor)
+    if len(content) > MAX_FILE:
+        raise Unmaskable(f"it is over {MAX_FILE >> 20} MiB")
+    return real, content
+
+
+def _resolve(path: str, writable: Writable) -> str:
+    """Follow the links that only the user can have made, as a dotfile manager does."""
+    route = resolve(path)
+    for link in route.links:
+        if writable(os.path.dirname(link)):
+            fix = "Name the file itself in the entry."
+            raise Unmaskable(f"{link} is a link in a folder that commands can write", fix)
+    if route.loops:
+        raise Unmaskable("its links form a loop")
+    return route.path
+
+
+def _open_without_links(real: str) -> int:
+    """Name by name, so that a link put in since `_resolve` looked is an error."""
+    with nofollow.parent(real) as (folder, name):
+        # O_NONBLOCK: opening a named pipe would otherwise wait for a writer.
+        return os.open(name or ".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)

@@ -1,0 +1,153 @@
+"""Holds a session's secrets: stand-ins for the sandbox, real values for the proxy.
+
+Imports wait until they are needed, since most sessions mask nothing.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandbox_core.credentials.masking import Masking
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.stamps import stamp
+from sandbox_core.policy.hosts import authority
+from sandbox_core.policy.masks import Credentials, TlsTermination
+from sandbox_core.policy.origin import Origin, Scope
+
+if TYPE_CHECKING:
+    import ssl
+
+    from sandbox_core.credentials.certificates.authority import Authority
+    from sandbox_core.credentials.certificates.termination import Termination
+    from sandbox_core.credentials.keyring import Keyring
+    from sandbox_core.credentials.reach import Writable
+    from sandbox_core.credentials.traffic.exchange import Exchange
+
+__all__ = ["Masking", "Vault"]
+
+_CA_KEY = Origin(Scope.BUILTIN, "the key of the proxy's certificate authority")
+_MIN_COPY = 12  # a shorter secret, such as "postgres", may be part of PATH by chance
+
+
+class Vault:
+    """Thread-safe. `environ` is the real one. The sandbox can read `public`, but not write it."""
+
+    def __init__(self, public: Path, environ: Mapping[str, str], *, can_mask_files: bool) -> None:
+        self._public = public
+        self._environ = dict(environ)
+        self._can_mask_files = can_mask_files
+        self._lock = threading.Lock()
+        self._inputs: object = (Credentials(), [])
+        self._masking = self._of_masks = Masking()  # with the tools' settings, and without
+        self._joined: object = (self._of_masks, ())
+        self._keyring: Keyring | None = None
+        self._authority: Authority | None = None
+        self._tls_inputs: object = None
+        self._termination: Termination | None = None
+
+    def update(self, credentials: Credentials, writable: Writable = lambda path: True) -> Masking:
+        """The same object while nothing has changed.
+
+        `writable` comes from `within_reach`. No link in such a folder is followed.
+        """
+        with self._lock:
+            files = [mask.source for mask in credentials.masks if mask.kind == "file"]
+            # Taken before reading, so that a change in between is seen next time.
+            tls_files = _fingerprints(_tls_files(credentials.tls))
+            inputs = (replace(credentials, tool_files=()), _fingerprints(files) + tls_files)
+            if inputs != self._inputs:
+                self._of_masks = self._load(credentials, writable, tls_files)
+                self._inputs = inputs
+            shown = tuple(file for file in credentials.tool_files if file.is_shown)
+            if (self._of_masks, shown) != self._joined:
+                from sandbox_core.credentials.settings_stand_ins import with_tool_files
+
+                folder = self._public / "settings"
+                self._masking = with_tool_files(self._of_masks, shown, folder, self._can_mask_files)
+                self._joined = (self._of_masks, shown)
+            return self._masking
+
+    def redact(self, text: str) -> str:
+        if not (keyring := self._keyring):
+            return text
+        data = keyring.redactor.replace(text.encode(errors="surrogatepass"))
+        return data.decode(errors="surrogatepass")
+
+    def ends_tls(self, host: str, port: int) -> bool:
+        return self._keyring is not None and self._keyring.ends_tls(host, port)
+
+    def server_context(self, host: str) -> ssl.SSLContext:
+        """For the client's side of a connection that `ends_tls` named."""
+        assert self._termination
+        return self._termination.server_context(host)
+
+    def client_context(self) -> ssl.SSLContext:
+        """For the server's side. It verifies the server's certificate and name."""
+        assert self._termination
+        return self._termination.client_context
+
+    def exchange(self, host: str, port: int, tls: bool) -> Exchange | None:
+        """The rewriter for one request and its reply, or None if both pass as they are."""
+        if not (keyring := self._keyring) or not (permit := keyring.permit(host, port, tls)):
+            return None
+        from sandbox_core.credentials.traffic.exchange import Exchange
+
+        return Exchange(authority(host, port), permit, keyring.redactor)
+
+    def _load(
+        self, credentials: Credentials, writable: Writable, tls_files: list[object]
+    ) -> Masking:
+        from sandbox_core.credentials.collecting.collection import Collection
+        from sandbox_core.credentials.keyring import Keyring
+
+        found = Collection(self._public / "masks", self._environ, writable, self._can_mask_files)
+        found.add_all(credentials.masks)
+        signing_keys = found.signing_keys(credentials.aws_pairs)
+        keyring = Keyring(credentials, found.secrets(), signing_keys, self._keyring)
+        ca_key = {credentials.tls.ca_key: _CA_KEY} if credentials.tls.ca_key else {}
+        copies = sorted(keyring.secrets, key=lambda secret: -len(secret.real))
+        masking = Masking(
+            variables={name: masked.shown for name, masked in found.variables.items()},
+            files=found.write_stand_ins(),
+            denied_variables=found.denied_variables,
+            denied_files={**found.denied_files, **ca_key},
+            problems=(*found.problems, *keyring.problems()),
+            fatal=tuple(found.fatal),
+            unsendable=found.unsendable(),
+            copies={
+                s.real.decode(): s.stand_in.decode() for s in copies if len(s.real) >= _MIN_COPY
+            },
+        )
+        if keyring.needs_tls:
+            tls = self._terminate(credentials.tls, writable, tls_files)
+            problems = (*masking.problems, *tls.problems)
+            masking = replace(masking, trust=tls.variables, problems=problems)
+        self._keyring = keyring  # last: the proxy's thread reads it without the lock
+        return masking
+
+    def _terminate(
+        self, settings: TlsTermination, writable: Writable, tls_files: list[object]
+    ) -> Termination:
+        from sandbox_core.credentials.certificates.authority import Authority
+        from sandbox_core.credentials.certificates.termination import Termination
+
+        if not self._termination or self._tls_inputs != (settings, tls_files):
+            self._authority = self._authority or Authority.generate()
+            self._termination = Termination(
+                self._public / "trust", self._environ, settings, writable, self._authority
+            )
+            self._tls_inputs = (settings, tls_files)
+        return self._termination
+
+
+def _tls_files(settings: TlsTermination) -> list[str]:
+    return [path for path in (settings.ca_cert, settings.ca_key, *settings.extra_ca_certs) if path]
+
+
+def _fingerprints(paths: list[str]) -> list[object]:
+    """Each differs once the file's content, or what its name leads to, has changed."""
+    return [(real := real_path(path), stamp(real)) for path in paths]

@@ -65,8 +65,8 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     # The user's own file must not take this project's settings for its defaults.
     now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
     if asks:
-        from sandbox_core.cli.checks.user_hooks import exposures
         from sandbox_core.cli.terminal.wizard import ask
+        from sandbox_core.doctor.user_hooks import exposures
 
         answers = ask(given, now, offered, [each for each in exposures(place, policy) if each.key])
     file = place.user_settings if for_user else place.local_settings

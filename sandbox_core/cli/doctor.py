@@ -9,11 +9,11 @@ from dataclasses import asdict
 
 import click
 
-from sandbox_core.cli.checks.bug_report import bug_report
-from sandbox_core.cli.checks.examination import examine
-from sandbox_core.cli.checks.finding import Check
 from sandbox_core.cli.terminal import display
 from sandbox_core.cli.terminal.unconfined import insist_on_outside
+from sandbox_core.doctor.bug_report import bug_report
+from sandbox_core.doctor.examination import examine
+from sandbox_core.doctor.finding import Check
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.environment import MARK
@@ -55,7 +55,7 @@ def command(as_json: bool, for_a_bug: bool, full: bool) -> None:
     place = Place.find(os.getcwd(), os.environ)
     checks = examine(place, os.environ)
     if full:
-        from sandbox_core.cli.checks.full.trial import everyday_tasks
+        from sandbox_core.doctor.full.trial import everyday_tasks
 
         checks.append(everyday_tasks(place, os.environ, _show_progress))
         _show_progress("")

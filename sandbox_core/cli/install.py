@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from sandbox_core.cli.checks.live_check import show_live_check
 from sandbox_core.cli.enable import enable_and_report
 from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.settings.registry import Registry
+from sandbox_core.doctor.live_check import show_live_check
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import ASSETS, PACKAGE
 from sandbox_core.host.place import Place
@@ -53,7 +53,7 @@ def command(project: str | None, from_plugin: bool) -> None:
         say("Left to do:")
     for step in left:
         say(f"  {step}")
-    if project and not show_live_check(place):
+    if project and not show_live_check(place, say):
         sys.exit(1)
 
 

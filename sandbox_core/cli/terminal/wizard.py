@@ -9,8 +9,8 @@ from typing import Any
 import click
 import questionary
 
-from sandbox_core.cli.checks.user_hooks import Exposure
 from sandbox_core.cli.terminal.consent import say
+from sandbox_core.doctor.user_hooks import Exposure
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.setup.answers import (
     AUTO_ALLOW,

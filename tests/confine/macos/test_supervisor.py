@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sandbox_core.cli.checks.full import tasks
+from sandbox_core.doctor.full import tasks
 from sandbox_core.host.programs import system_path
 from tests.confine.macos.posing import in_python, posing_python
 from tests.support.world import linux_only
@@ -17,7 +17,7 @@ def test_doctor_full_passes_what_needs_no_seatbelt_and_fails_a_backend_that_conf
     """So dialogs, rules on requests, masks and git go through the proxy with its password."""
     known = ("known", "echo x509: OSStatus -26276; exit 1", "", (), True)
     start = (
-        "from sandbox_core.cli.checks.full import tasks; from sandbox_core.cli.main import main\n"
+        "from sandbox_core.doctor.full import tasks; from sandbox_core.cli.main import main\n"
         f"tasks.TOOLS = [t for t in tasks.TOOLS if t.needs == 'git'] + [tasks.Task(*{known})]\n"
         "main()"
     )

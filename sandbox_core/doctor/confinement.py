@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from sandbox_core.cli.checks.finding import REPORT, Finding
-from sandbox_core.cli.checks.probing import Probed
-from sandbox_core.cli.checks.user_hooks import RUNNERS
+from sandbox_core.doctor.finding import REPORT, Finding
+from sandbox_core.doctor.probing import Probed
+from sandbox_core.doctor.user_hooks import RUNNERS
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde

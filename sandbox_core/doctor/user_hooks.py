@@ -19,10 +19,10 @@ from sandbox_core.claude.hook_definitions import (
 )
 from sandbox_core.claude.server_definitions import Identity, as_started, defined, identify
 from sandbox_core.claude.server_terms import confined_by, out_of_reach, terms_for
-from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.config.rules.server_rules import EVERY, HOOKS, SERVERS
 from sandbox_core.config.settings.reader import value_at
 from sandbox_core.config.settings.sources import settings_files
+from sandbox_core.doctor.finding import Finding
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from sandbox_core.cli.checks.finding import REPORT, Finding
-from sandbox_core.cli.checks.probing import DECOY_VARIABLE, Probed
 from sandbox_core.credentials.collecting.dotenv import secret_names
 from sandbox_core.credentials.inventory import inventory
 from sandbox_core.credentials.masking import Masking
+from sandbox_core.doctor.finding import REPORT, Finding
+from sandbox_core.doctor.probing import DECOY_VARIABLE, Probed
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place

@@ -14,11 +14,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from textwrap import dedent
 
-from sandbox_core.cli.checks.finding import REPORT, Check, Finding
-from sandbox_core.cli.checks.full import servers, tasks
-from sandbox_core.cli.checks.full.client import Client, run_logged
-from sandbox_core.cli.checks.full.tasks import Task
 from sandbox_core.credentials.certificates.trust import BUNDLE_VARIABLES
+from sandbox_core.doctor.finding import REPORT, Check, Finding
+from sandbox_core.doctor.full import servers, tasks
+from sandbox_core.doctor.full.client import Client, run_logged
+from sandbox_core.doctor.full.tasks import Task
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sandbox_core.cli.checks.finding import REPORT, Finding
-from sandbox_core.cli.checks.probing import Probed
 from sandbox_core.config.rules.code_hosts import remote_hosts
+from sandbox_core.doctor.finding import REPORT, Finding
+from sandbox_core.doctor.probing import Probed
 from sandbox_core.host.place import Place
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.network import HostRule, NetworkRules, is_loopback

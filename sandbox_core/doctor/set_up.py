@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from importlib.util import find_spec
 
-from sandbox_core.cli.checks.finding import Finding
 from sandbox_core.confine.platforms import new_watcher
+from sandbox_core.doctor.finding import Finding
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged

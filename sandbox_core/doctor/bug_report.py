@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
-from sandbox_core.cli.checks.finding import Check
+from sandbox_core.doctor.finding import Check
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged

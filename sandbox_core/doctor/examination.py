@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sandbox_core.cli.checks import (
+from sandbox_core.doctor import (
     client_check,
     confinement,
     network_gate,
@@ -12,8 +12,8 @@ from sandbox_core.cli.checks import (
     set_up,
     user_hooks,
 )
-from sandbox_core.cli.checks.finding import Check, Finding
-from sandbox_core.cli.checks.probing import run_probes
+from sandbox_core.doctor.finding import Check, Finding
+from sandbox_core.doctor.probing import run_probes
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session

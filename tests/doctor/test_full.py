@@ -4,13 +4,13 @@ import json
 import shutil
 import sys
 
-from sandbox_core.cli.checks.full import tasks
+from sandbox_core.doctor.full import tasks
 from sandbox_core.host.programs import system_path
 
 ONLY = """
 import sys
-from sandbox_core.cli.checks.full import tasks
-from sandbox_core.cli.checks.full.tasks import Task
+from sandbox_core.doctor.full import tasks
+from sandbox_core.doctor.full.tasks import Task
 from sandbox_core.cli.main import main
 tasks.GUARDS, tasks.TOOLS = {}, {}
 del sys.argv[1:5]

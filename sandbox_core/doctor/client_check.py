@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog import answering_hooks
-from sandbox_core.cli.checks.finding import Finding
+from sandbox_core.doctor.finding import Finding
 from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import tilde

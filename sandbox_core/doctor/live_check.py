@@ -7,9 +7,9 @@ import os
 import secrets
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import tilde
@@ -33,7 +33,7 @@ except OSError as error:
 """
 
 
-def show_live_check(place: Place) -> bool:
+def show_live_check(place: Place, say: Callable[[str], None]) -> bool:
     """Returns False if the sandbox did not start, or let through what the policy refuses."""
     policy = load(place)
     outside = Path(place.home, f"pinfold-check-{secrets.token_hex(4)}")

@@ -22,6 +22,7 @@ def identity(pid: int) -> str | None:
         boot = Path("/proc/sys/kernel/random/boot_id")
         booted = boot.read_text().strip() if boot.exists() else ""
         return None if state == b"Z" else f"{booted} {int(fields[18])}"
+    # psutil shifts a start time once the clock has been set, so two readers could disagree.
     listing = ["/bin/ps", "-o", "lstart=", "-p", str(pid)]
     fixed = {"TZ": "UTC0"}  # a laptop changes its time zone
     return subprocess.run(listing, capture_output=True, text=True, env=fixed).stdout.strip() or None
@@ -64,23 +65,12 @@ def arguments(pid: int) -> list[str]:
         except OSError:
             return []
         return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
-    from sandbox_core.confine.macos.sysctl import arguments_block
+    import psutil
 
     try:  # `ps` would join them with spaces, and a prompt could then pass for flags
-        return arguments_in(arguments_block(pid))
-    except OSError as error:  # with none, the rules in `--settings` would be skipped
-        raise PinfoldError(f"Claude Code's arguments cannot be read: {error.strerror}.") from None
-
-
-def arguments_in(block: bytes) -> list[str]:
-    return list(map(os.fsdecode, _arguments_and_variables(block)[0][1:]))
-
-
-def _arguments_and_variables(block: bytes) -> tuple[list[bytes], list[bytes]]:
-    """KERN_PROCARGS2 gives a count, the program's path, padding, the arguments, the variables."""
-    count = int.from_bytes(block[:4], sys.byteorder)
-    words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
-    return words[:count], words[count:]
+        return psutil.Process(pid).cmdline()[1:]
+    except (psutil.Error, OSError) as error:  # with none, `--settings` would be skipped
+        raise PinfoldError(f"Claude Code's arguments cannot be read: {error}.") from None
 
 
 def full_environment(pid: int) -> dict[str, str]:
@@ -96,11 +86,13 @@ def full_environment(pid: int) -> dict[str, str]:
 
 def starting_environment(pid: int) -> dict[str, str]:
     """The variables with which the process began. Raises OSError."""
-    if sys.platform == "linux":
-        entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    else:
-        from sandbox_core.confine.macos.sysctl import arguments_block
+    if sys.platform != "linux":
+        import psutil
 
-        entries = _arguments_and_variables(arguments_block(pid))[1]
+        try:
+            return psutil.Process(pid).environ()
+        except psutil.Error as error:
+            raise OSError(str(error)) from None
+    entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
     pairs = (os.fsdecode(entry).partition("=") for entry in entries)
     return {name: value for name, _, value in pairs if name}

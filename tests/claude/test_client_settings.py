@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
@@ -98,8 +97,6 @@ def test_arguments_are_read_whole():
     words = ["--settings", '{"a": "b c"}', "", "é"]
     with started_with(*words) as pid:
         assert client_process.arguments(pid)[2:] == words
-    block = (5).to_bytes(4, sys.byteorder) + b"/bin/claude\0\0\0claude\0"
-    assert client_process.arguments_in(block + "\0".join([*words, "A=b", ""]).encode()) == words
 
 
 def test_the_hooks_see_an_opt_in_from_the_flag(world):

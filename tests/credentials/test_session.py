@@ -172,11 +172,6 @@ def test_only_a_session_with_a_mask_loads_the_masking_code(laptop, net):
     assert "cryptography" in imported()
     laptop.sandbox("user", credentials={"envVars": []})
     modules = imported()
-    ours = {name.rpartition(".")[2] for name in modules if ".egress.masking." in name}
-    assert "cryptography" not in modules and ours <= {
-        "vault",
-        "masking",
-        "collecting",
-        "reach",
-        "refusal",
-    }
+    ours = {name.rpartition(".")[2] for name in modules if "sandbox_core.credentials." in name}
+    assert "cryptography" not in modules and "vault" in ours
+    assert ours <= {"vault", "masking", "reach", "refusal"}

@@ -1,9 +1,10 @@
 """Makes this Python pass for one on macOS. Programs run it as text, before they import pinfold.
 
 $STAND_IN takes the place of sandbox-exec. kqueue and sysctl are modelled on their manual pages.
+psutil is imported before the pose begins, so it goes on reading Linux's /proc.
 """
 
-import asyncio, click, ctypes, fcntl, filelock, os, platformdirs.unix, questionary  # noqa
+import asyncio, click, ctypes, fcntl, filelock, os, platformdirs.unix, psutil, questionary  # noqa
 import rich.console, select, socket, sys, tempfile, types, urllib.request, uuid  # noqa
 
 for module, names in (
@@ -22,7 +23,6 @@ vars(select).update(
     KQ_NOTE_DELETE=1, KQ_NOTE_WRITE=2, KQ_NOTE_RENAME=0x20, KQ_NOTE_REVOKE=0x40,
 )  # fmt: skip
 NUMBERS = {
-    b"kern.argmax": 1 << 20,
     b"kern.maxfiles": 122880,
     b"kern.maxfilesperproc": 61440,
     b"kern.maxvnodes": 263168,
@@ -76,35 +76,16 @@ def file_control(fd, command, *argument):
     return real_fcntl(fd, command, *argument)
 
 
-def give(data, value, size):
-    ctypes.memmove(value, data, len(data))
-    size._obj.value = len(data)
-    return 0
-
-
 def by_name(name, value, size, *_):
-    return give(NUMBERS[name].to_bytes(4, sys.byteorder), value, size)
-
-
-def by_number(name, length, value, size, *_):
-    assert (*name[:2], length) == (1, 49, 3)
-    try:
-        with (
-            open(f"/proc/{name[2]}/cmdline", "rb") as first,
-            open(f"/proc/{name[2]}/environ", "rb") as second,
-        ):
-            words, variables = first.read(), second.read()
-    except OSError:
-        ctypes.set_errno(22)
-        return -1
-    count = words.count(b"\0").to_bytes(4, sys.byteorder)
-    return give(count + b"/the/program\0\0\0" + words + variables, value, size)
+    ctypes.memmove(value, NUMBERS[name].to_bytes(4, sys.byteorder), 4)
+    size._obj.value = 4
+    return 0
 
 
 select.kqueue, select.kevent, os.close = Queue, kevent, close
 fcntl.F_GETPATH, fcntl.fcntl = 50, file_control
 
-from sandbox_core.confine.macos import exec_step, sysctl  # noqa: E402
+from sandbox_core.confine.macos import exec_step, kqueue  # noqa: E402
 
-sysctl._libc = lambda: types.SimpleNamespace(sysctlbyname=by_name, sysctl=by_number)
+kqueue._libc = lambda: types.SimpleNamespace(sysctlbyname=by_name)
 exec_step.SANDBOX_EXEC = os.environ["STAND_IN"]

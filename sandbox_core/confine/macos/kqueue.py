@@ -7,14 +7,15 @@ that caused it returns, which FSEvents has not. Its price is one open file for e
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import os
 import resource
 import select
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 
-from sandbox_core.confine.macos import sysctl
 from sandbox_core.fs.watcher import Listener
 from sandbox_core.log import logged
 
@@ -36,7 +37,7 @@ class Kqueue:
     def __init__(self) -> None:
         self._last_descriptor = _raise_descriptor_limit() - _SPARE_DESCRIPTORS
         # However many sessions there are, they leave half of the system's open files to others.
-        self._most_files = min(map(sysctl.number, ("kern.maxfiles", "kern.maxvnodes"))) // 2
+        self._most_files = min(map(_sysctl, ("kern.maxfiles", "kern.maxvnodes"))) // 2
         # The startup disk. Another may be remote, where changes raise no event, or be ejected.
         self._devices = {os.stat(folder).st_dev for folder in ("/", "/var")}
         self._queue = select.kqueue()
@@ -88,7 +89,7 @@ class Kqueue:
         self._by_identity.clear()
 
     def _begin(self, folder: str, identity: tuple[int, int]) -> _Watch | None:
-        if identity[0] not in self._devices or sysctl.number("kern.num_files") >= self._most_files:
+        if identity[0] not in self._devices or _sysctl("kern.num_files") >= self._most_files:
             return None
         opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
@@ -107,10 +108,24 @@ class Kqueue:
         return self._by_fd.get(fd)
 
 
+def _sysctl(name: str) -> int:
+    """Read one of the kernel's numbers, which psutil does not offer. Raises OSError."""
+    value = ctypes.create_string_buffer(8)
+    size, nothing = ctypes.c_size_t(len(value)), ctypes.c_size_t(0)
+    if _libc().sysctlbyname(name.encode(), value, ctypes.byref(size), None, nothing):
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return int.from_bytes(value.raw[: size.value], sys.byteorder)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _raise_descriptor_limit() -> int:
     """Returns how many this process may now open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = sysctl.number("kern.maxfilesperproc")
+    most = _sysctl("kern.maxfilesperproc")
     most = most if hard == resource.RLIM_INFINITY else min(most, hard)
     if soft != resource.RLIM_INFINITY and soft < most:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sandbox_core.confine.backend import Member, Usage
 from sandbox_core.confine.macos.reaper import signal_group
-from sandbox_core.host.programs import system_program
-from sandbox_core.policy.decision import PinfoldError
-
-_PATIENCE_SECONDS = 20
 
 
 class GroupTable:
-    """Each member stands for a whole group. `groups` gives each one's job, and may change."""
+    """The ProcessTable for macOS, in which each member stands for a whole process group.
+
+    `groups` gives the job of each group. The sandbox goes on changing it.
+    """
 
     countable = capped = False
 
@@ -39,35 +38,18 @@ class GroupTable:
         return self.usage([member]).memory
 
     def usage(self, members: Sequence[Member]) -> Usage:
-        groups = {str(member.group) for member in members}
-        columns = ("-o", "pgid=", "-o", "pid=", "-o", "rss=", "-o", "command=")
-        every = (line.split(None, 3) for line in _output("ps", "-A", "-ww", *columns))
-        rows = [row for row in every if len(row) == 4 and row[0] in groups]
-        sockets = _output(
-            "lsof", "-nP", "-Fn", "-a", "-iTCP", "-sTCP:LISTEN", "-g", ",".join(groups)
-        )
-        ports = (line.rpartition(":")[2] for line in sockets if line.startswith("n"))
-        return Usage(
-            {int(row[1]): row[3] for row in rows},
-            sum(int(row[2]) for row in rows) << 10,
-            sorted({int(port) for port in ports if port.isdecimal()}),
-        )
+        import psutil  # Only `pinfold jobs` needs it, so a session does not pay for the import.
+
+        groups = {member.group for member in members}
+        commands, memory, ports = {}, 0, set()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, ProcessLookupError, PermissionError):  # gone, or not ours
+                if os.getpgid(process.pid) in groups:
+                    commands[process.pid] = " ".join(process.cmdline())
+                    memory += process.memory_info().rss
+                    sockets = process.net_connections("tcp")
+                    ports |= {s.laddr.port for s in sockets if s.status == psutil.CONN_LISTEN}
+        return Usage(commands, memory, sorted(ports))
 
     def signal(self, member: Member, number: int, group: bool = False) -> bool:
         return signal_group(member.group, number)
-
-
-def _output(name: str, *arguments: str) -> list[str]:
-    if not (program := system_program(name)):
-        return []
-    try:
-        done = subprocess.run(
-            [program, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env={},
-            timeout=_PATIENCE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise PinfoldError(f"{program} gave no answer in {_PATIENCE_SECONDS} s.") from None
-    return os.fsdecode(done.stdout).split("\n")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -163,3 +164,17 @@ def test_another_process_can_list_and_stop_a_job(sandbox):
         assert member.job == 7 and usage.memory and "sleep 600" in str(usage.commands)
         assert table.signal(member, signal.SIGTERM)
         assert command.wait() == -signal.SIGTERM
+
+
+def test_a_job_shows_the_ports_on_which_it_listens_and_no_others(sandbox):
+    serve = (
+        "import socket, signal; server = socket.create_server(('127.0.0.1', 0));"
+        "client = socket.create_connection(server.getsockname());"
+        "print(server.getsockname()[1], flush=True); signal.pause()"
+    )
+    command, output = start(sandbox, sys.executable, "-c", serve)
+    with output, socket.create_server(("127.0.0.1", 0)):
+        port, table = int(output.readline()), sandbox.processes()
+        assert table.usage(table.scan()).ports == [port]
+        command.signal(signal.SIGTERM)
+        command.wait()

@@ -10,7 +10,7 @@ from pathlib import Path
 from sandbox_core.config.rules.collector_rules import collector
 from sandbox_core.config.rules.credential_rules import Secrets
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
-from sandbox_core.config.rules.host_access import devices, unix_sockets
+from sandbox_core.config.rules.host_resources import devices, unix_sockets
 from sandbox_core.config.rules.limit_rules import limits
 from sandbox_core.config.rules.network_rules import network_rules
 from sandbox_core.config.rules.server_rules import (

@@ -64,7 +64,7 @@ class Vault:
                 self._inputs = inputs
             shown = tuple(file for file in credentials.tool_files if file.is_shown)
             if (self._of_masks, shown) != self._joined:
-                from sandbox_core.credentials.settings_stand_ins import with_tool_files
+                from sandbox_core.credentials.stand_in_files import with_tool_files
 
                 folder = self._public / "settings"
                 self._masking = with_tool_files(self._of_masks, shown, folder, self._can_mask_files)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from sandbox_core.credentials.collecting import dotenv, jwt
 from sandbox_core.credentials.collecting.extract import Span, find_spans
-from sandbox_core.credentials.collecting.fakes import MIN_SHAPED, stand_in
+from sandbox_core.credentials.collecting.stand_ins import MIN_SHAPED, stand_in
 from sandbox_core.credentials.collecting.url_logins import is_http, passwords_in
 from sandbox_core.credentials.refusal import NoMatch, Unmaskable
 from sandbox_core.credentials.replacer import Replacer

@@ -7,7 +7,7 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Any
 
-from sandbox_core.credentials.collecting.fakes import stand_in
+from sandbox_core.credentials.collecting.stand_ins import stand_in
 from sandbox_core.credentials.refusal import NoMatch
 
 TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)

@@ -21,7 +21,6 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import find_spans, translate
 from sandbox_core.credentials.inventory import Credential, inventory
-from sandbox_core.credentials.reach import within_reach
 from sandbox_core.credentials.recipes import (
     RECIPES,
     Source,
@@ -31,6 +30,7 @@ from sandbox_core.credentials.recipes import (
     sources_of,
 )
 from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Masking, Vault
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place

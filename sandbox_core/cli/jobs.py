@@ -15,8 +15,8 @@ from sandbox_core.host.place import Place
 from sandbox_core.jobs import job_list
 from sandbox_core.jobs.job_list import Job
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.model import MB
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.policy.resource_limits import MB
 from sandbox_core.report.audit.scrub import scrub
 from sandbox_core.session.environment import MARK
 

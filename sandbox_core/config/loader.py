@@ -8,17 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandbox_core.config.rules.collector_rules import collector
-from sandbox_core.config.rules.credential_rules import Secrets
+from sandbox_core.config.rules.credential_rules import Secrets, TicketMasks
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
-from sandbox_core.config.rules.host_resources import devices, unix_sockets
-from sandbox_core.config.rules.limit_rules import limits
+from sandbox_core.config.rules.host_resources import devices, limits, unix_sockets
 from sandbox_core.config.rules.network_rules import network_rules
 from sandbox_core.config.rules.server_rules import (
     ServerOpenings,
     confined_servers,
     hook_confinement,
 )
-from sandbox_core.config.rules.ticket_masks import TicketMasks
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_bounded
 from sandbox_core.config.settings.registry import Registry

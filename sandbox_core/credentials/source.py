@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 
-from sandbox_core.credentials.reach import Writable
 from sandbox_core.credentials.refusal import Unmaskable
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.links import resolve
+from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.patterns import inside
+
+Writable = Callable[[str], bool]  # takes a real path
 
 MAX_FILE = 8 << 20
+
+
+def within_reach(files: FileRules, project: str) -> Writable:
+    """Denials do not count: a repository could add one to make its own link look safe."""
+
+    def writable(path: str) -> bool:
+        opened = (rule.effect is Effect.ALLOW_WRITE for rule, _ in files.matches(path))
+        return inside(path, project) or any(opened)
+
+    return writable
 
 
 def read_source(path: str, writable: Writable) -> tuple[str, bytes]:

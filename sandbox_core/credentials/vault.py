@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sandbox_core.credentials.certificates.authority import Authority
     from sandbox_core.credentials.certificates.termination import Termination
     from sandbox_core.credentials.keyring import Keyring
-    from sandbox_core.credentials.reach import Writable
+    from sandbox_core.credentials.source import Writable
     from sandbox_core.credentials.traffic.exchange import Exchange
 
 __all__ = ["Masking", "Vault"]

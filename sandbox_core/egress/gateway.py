@@ -14,16 +14,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sandbox_core.confine.backend import Network
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.failures import cause
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, system_resolver
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import proxy_variables, ssh
+from sandbox_core.egress.stream import Link
+from sandbox_core.egress.transparent.dns_server import Directory, answer
 from sandbox_core.egress.transparent.listeners import Listeners
-from sandbox_core.egress.transparent.namespace import NetworkNamespace
-from sandbox_core.egress.transparent.stand_in_addresses import Directory
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.network import NetworkRules
@@ -42,7 +42,7 @@ class Gateway:
 
     def __init__(
         self,
-        inside: NetworkNamespace | None,
+        inside: Network | None,
         environ: Mapping[str, str],
         public: Path,
         vault: Vault,
@@ -135,7 +135,7 @@ class Gateway:
             inside, acceptor, self._dialler, self._directory.host_at, self._enter
         )
         names = listen(proxy_variables.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
-        acceptor.answer(names, partial(_answer, self._directory))
+        acceptor.answer(names, partial(answer, look_up=self._directory.look_up))
         self._variables |= proxy_variables.resolver_variables(self._environ)
         self._files = proxy_variables.write_name_files(self._public)
         self._files |= ssh.write_system_config(self._public)
@@ -179,9 +179,3 @@ class Gateway:
 
 def _has_new_rules(before: NetworkRules, now: NetworkRules, host: str, port: int) -> bool:
     return not set(now.about(host, port)) <= set(before.about(host, port))
-
-
-def _answer(directory: Directory, packet: bytes) -> bytes | None:
-    from sandbox_core.egress.transparent.dns_server import answer
-
-    return answer(packet, directory.look_up)

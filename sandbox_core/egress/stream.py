@@ -5,8 +5,9 @@ from __future__ import annotations
 import select
 import socket
 import struct
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sandbox_core.log import logged
 
@@ -132,3 +133,58 @@ def wait(streams: Sequence[Stream], reading: Sequence[Stream], deadline: float |
         # macOS reports a hang-up to a reader after a mere half-close. The read tells which it was.
         elif events & _ERRORS or (events & select.POLLHUP and not events & select.POLLIN):
             wire.broken = True
+
+
+def pump(client: Stream, server: Stream, scrub: Callable[[bytes], bytes] | None = None) -> None:
+    """A half-close passes through. `scrub` edits what the server sends."""
+    streams = (client, server)
+    flows = {client: server, server: client}
+    while flows:
+        moved = False
+        for source, sink in list(flows.items()):
+            if sink.wire.broken:
+                del flows[source]
+            elif not sink.wire.backlog and (data := source.read()) is not None:
+                moved = True
+                sink.write(scrub(data) if scrub and data and source is server else data)
+                if not data:
+                    sink.end()
+                    del flows[source]
+        if flows and not moved:
+            wait(streams, [s for s, sink in flows.items() if not sink.wire.backlog], None)
+    client.drain()
+    server.drain()
+
+
+class Link:
+    """One thread serves it. Any thread may look at where it leads, and cut it."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self.client = Stream(client)
+        self.target: tuple[str, int, tuple[str, ...]] | None = None  # host, port, addresses
+        self.is_opaque = False  # what passes is no longer read
+        self.prefers_socks = False
+        self._server: Stream | None = None
+        self._lock = threading.Lock()  # a descriptor's number is reused as soon as it is closed
+
+    def attach(self, server: Stream | None) -> None:
+        """Close the earlier server's connection, and answer for this one."""
+        with self._lock:
+            if self._server:
+                self._server.socket.close()
+            self._server = server
+            if server and self.client.cut:
+                server.interrupt()
+
+    def cut(self) -> None:
+        with self._lock:
+            self.client.interrupt()
+            if self._server:
+                self._server.interrupt()
+
+    def close(self, *, cleanly: bool) -> None:
+        with self._lock:
+            for stream in filter(None, (self.client, self._server)):
+                if not cleanly:
+                    stream.reset_on_close()
+                stream.socket.close()

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.connecting import tune
+from sandbox_core.egress.stream import Link
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 

@@ -17,10 +17,9 @@ from sandbox_core.git.rules import access
 from sandbox_core.git.wording import some
 from sandbox_core.host.git import git, own_filter_keys
 from sandbox_core.host.git_sources import GitSources
-from sandbox_core.host.place import Place
+from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
 from sandbox_core.host.run_folders import temporary_folder
-from sandbox_core.host.search_path import trusted_folders
 from sandbox_core.host.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable

@@ -159,3 +159,16 @@ def _pointers(environ: Mapping[str, str], home: str) -> tuple[tuple[str, str], .
         if (pid := environ.get("CLAUDE_PID", "")).isdecimal():
             pairs.append(("CLAUDE_CODE_EXECPATH", os.readlink(f"/proc/{pid}/exe")))
     return tuple((name, os.path.normpath(path)) for name, path in pairs if os.path.isabs(path))
+
+
+def trusted_folders(place: Place) -> list[str]:
+    """PATH less what a sandbox may write: the project, temp, caches and virtual environments."""
+    tops = (place.root, *place.temp, str(place.folders.cache))
+    writable = [top for top in tops if not inside(place.home, top)]
+    return [
+        folder
+        for folder in os.get_exec_path()
+        if os.path.isabs(folder)
+        and not any(inside(real_path(folder), top) for top in writable)
+        and not os.path.exists(os.path.join(folder, "../pyvenv.cfg"))
+    ]

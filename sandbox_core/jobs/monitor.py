@@ -16,7 +16,7 @@ from sandbox_core.confine.backend import Bounds, Member, Process, Sandbox
 from sandbox_core.jobs.excess import Target, most_tasks, over_memory, tasks_in
 from sandbox_core.jobs.job_record import Call, Record
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.resource_limits import MB, Limit, Limits
+from sandbox_core.policy.model import MB, Limit, Limits
 from sandbox_core.report.audit.audit_log import AuditLog
 
 _QUICK_SECONDS, _SLOW_SECONDS = 0.1, 0.5  # between rounds

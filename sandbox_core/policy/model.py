@@ -6,14 +6,50 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sandbox_core.policy.collector import Collector
-from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.decision import Problem, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.masks import Credentials
 from sandbox_core.policy.network import NetworkRules
-from sandbox_core.policy.origin import Origin
-from sandbox_core.policy.resource_limits import Limits
+from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.variables import VariableRules
+
+MB = 1 << 20
+PROCESSES = "pinfold.limits.processes"
+MEMORY = "pinfold.limits.memoryMB"
+FILE_SIZE = "pinfold.limits.fileSizeMB"
+DEFAULT_PROCESSES = 4096
+
+
+class Limit(NamedTuple):
+    key: str
+    value: int
+    origin: Origin | None = None  # none for a default
+
+    def __str__(self) -> str:
+        return f"{self.key} is {self.value} ({self.origin.file if self.origin else 'the default'})"
+
+    def explain(self, what: str) -> str:
+        if self.origin is None:
+            fix = "the user can set a higher value in ~/.claude/settings.json"
+        elif self.origin.scope is Scope.MANAGED:
+            fix = "only the administrator can raise it"
+        else:
+            fix = "the user can raise it in that file"
+        lines = (f"pinfold: {what}.", f"  Limit: {self}", f"  If the work needs more, {fix}.")
+        return "\n".join(map(printable, lines))
+
+
+class Limits(NamedTuple):
+    processes: Limit = Limit(PROCESSES, DEFAULT_PROCESSES)  # each thread counts as one
+    memory: Limit | None = None
+    file_size: Limit | None = None
+
+
+@dataclass(frozen=True)
+class Collector:
+    url: str  # of OTLP's logs service
+    origin: Origin
+    headers_file: str | None = None
 
 
 class Entry(NamedTuple):

@@ -8,8 +8,13 @@ from dataclasses import replace
 
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Entry
-from sandbox_core.policy.shell_syntax import Words, every_command, plain_commands
-from sandbox_core.policy.shell_words import is_assignment, variables_in
+from sandbox_core.policy.shell_syntax import (
+    Words,
+    every_command,
+    is_assignment,
+    plain_commands,
+    variables_in,
+)
 
 # Outside, any other variable may hold a secret that the sandbox hides.
 _HARMLESS_VARIABLES = frozenset({"HOME", "PWD", "UID", "USER"})

@@ -6,10 +6,16 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from sandbox_core.policy.hosts import url_target
 from sandbox_core.policy.patterns import inside
-from sandbox_core.policy.shell_syntax import Words, every_command
-from sandbox_core.policy.shell_words import program_of, unwrapped, value_of, variables_in
-from sandbox_core.policy.urls import url_target
+from sandbox_core.policy.shell_syntax import (
+    Words,
+    every_command,
+    program_of,
+    unwrapped,
+    value_of,
+    variables_in,
+)
 
 _SHELLS = frozenset({"bash", "dash", "eval", "ksh", "sh", "zsh"})
 _MAX_SHELL_DEPTH = 3

@@ -11,7 +11,7 @@ from typing import cast
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.credentials.reach import within_reach
+from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision

@@ -15,9 +15,8 @@ from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
 from sandbox_core.host import client_version
 from sandbox_core.host.folders import ASSETS, Folders
-from sandbox_core.host.place import Place
+from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
-from sandbox_core.host.search_path import trusted_folders
 from sandbox_core.host.write_lock import replace_file
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import tilde

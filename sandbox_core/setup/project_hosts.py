@@ -13,9 +13,8 @@ from urllib.parse import urlsplit
 
 from sandbox_core.config.settings.reader import SettingsError, read_settings
 from sandbox_core.host.git import GitError, git
-from sandbox_core.host.place import Place
+from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
-from sandbox_core.host.search_path import trusted_folders
 from sandbox_core.log import logged
 from sandbox_core.policy.hosts import authority, parse_host
 from sandbox_core.policy.network import is_loopback

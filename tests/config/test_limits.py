@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from sandbox_core.config.rules import limit_rules
+from sandbox_core.config.rules import host_resources
 from sandbox_core.config.settings.reader import SettingsError
-from sandbox_core.policy.resource_limits import FILE_SIZE, PROCESSES
+from sandbox_core.policy.model import FILE_SIZE, PROCESSES
 
 SCOPES = ("project", "local", "user", "managed")
 
@@ -40,8 +40,8 @@ def test_a_bad_value_is_named(scene, value):
 
 
 def test_what_macos_cannot_enforce_is_reported(scene, monkeypatch):
-    monkeypatch.setattr(limit_rules, "sys", type(sys)("sys"))
-    limit_rules.sys.platform = "darwin"
+    monkeypatch.setattr(host_resources, "sys", type(sys)("sys"))
+    host_resources.sys.platform = "darwin"
     every = {"processes": 60, "memoryMB": 60, "fileSizeMB": 60}
     policy = scene.load(user={"pinfold.limits": every})
     unenforced = {p.origin.key for p in policy.problems if "not enforced" in p.message}

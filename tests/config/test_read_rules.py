@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from sandbox_core.config.loader import load
+from sandbox_core.confine.macos.path_filters import as_written
 from sandbox_core.confine.macos.profile import profile
-from sandbox_core.confine.macos.volume import as_written
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.host.place import Place

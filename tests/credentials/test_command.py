@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from sandbox_core.config.loader import load
-from sandbox_core.credentials.reach import within_reach
+from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.host.place import Place
 from tests.credentials.bench import TOKEN, Call

@@ -28,7 +28,8 @@ import h11
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.entry.script import Script, with_tail
-from sandbox_core.credentials.collecting import extract, jwt
+from sandbox_core.credentials.collecting import extract
+from sandbox_core.credentials.collecting.stand_ins import mask_token
 from sandbox_core.credentials.refusal import NoMatch, Unmaskable, Unsafe
 from sandbox_core.credentials.replacer import Replacer, Stream
 from sandbox_core.credentials.traffic import compression
@@ -41,16 +42,20 @@ from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
 from sandbox_core.git.formats import gitconfig, index
 from sandbox_core.host.git import GitError
-from sandbox_core.policy.hosts import HostPattern, as_address, authority, parse_authority
+from sandbox_core.policy.hosts import (
+    HostPattern,
+    as_address,
+    authority,
+    parse_authority,
+    url_target,
+)
 from sandbox_core.policy.model import Entry
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, escape, lineage
 from sandbox_core.policy.requests import paths
 from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
-from sandbox_core.policy.shell_syntax import plain_commands
-from sandbox_core.policy.shell_words import value_of, variables_in
-from sandbox_core.policy.urls import url_target
+from sandbox_core.policy.shell_syntax import plain_commands, value_of, variables_in
 from sandbox_core.report.explain import evidence
 from tests.fuzz import references
 
@@ -515,11 +520,11 @@ def byte_ranges(data):
 
 
 def web_token(data):
-    _outcome(jwt.mask_token, _text(data), (), b"seed", refusals=(NoMatch,))
+    _outcome(mask_token, _text(data), (), b"seed", refusals=(NoMatch,))
     payload = urlsafe_b64encode(data).decode().rstrip("=")
     token, masked = f"eyJhIjoxfQ.{payload}.c2lnbmF0dXJl", False
     for claims in ((), ("sub", "key")):
-        if (found := _outcome(jwt.mask_token, token, claims, b"s", refusals=(NoMatch,))) is NoMatch:
+        if (found := _outcome(mask_token, token, claims, b"s", refusals=(NoMatch,))) is NoMatch:
             continue
         _, body, signature = found[token].split(".")
         real, shown = json.loads(data), json.loads(urlsafe_b64decode(body + "=="))

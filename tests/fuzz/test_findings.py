@@ -14,11 +14,10 @@ from sandbox_core.credentials.replacer import Replacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.git.formats import gitconfig
 from sandbox_core.host.git import GitError
-from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.hosts import HostPattern, url_target
 from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import MAX_PARSED, MAX_PIPES, every_command, plain_commands
-from sandbox_core.policy.urls import url_target
 
 
 @pytest.mark.parametrize("text", ["*::f", "[fe80::*]:80", "10.0.0.*", "192.168.*.*:80"])

@@ -85,7 +85,7 @@ def by_name(name, value, size, *_):
 select.kqueue, select.kevent, os.close = Queue, kevent, close
 fcntl.F_GETPATH, fcntl.fcntl = 50, file_control
 
-from sandbox_core.confine.macos import exec_step, kqueue  # noqa: E402
+from sandbox_core.confine.macos import kqueue, seatbelt_sandbox  # noqa: E402
 
 kqueue._libc = lambda: types.SimpleNamespace(sysctlbyname=by_name)
-exec_step.SANDBOX_EXEC = os.environ["STAND_IN"]
+seatbelt_sandbox.SANDBOX_EXEC = os.environ["STAND_IN"]

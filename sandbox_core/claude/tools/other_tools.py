@@ -15,10 +15,10 @@ from sandbox_core.claude.protocol import Call, Json
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.hosts import url_target
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.policy.urls import url_target
 from sandbox_core.report.explain.narrowest import with_narrowest_fix
 
 if TYPE_CHECKING:

@@ -20,8 +20,7 @@ from sandbox_core.claude.tools import (
 from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.host import given_settings
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.policy.shell_syntax import plain_commands
-from sandbox_core.policy.shell_words import value_of
+from sandbox_core.policy.shell_syntax import plain_commands, value_of
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -16,10 +16,9 @@ from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.hosts import HostPattern, as_address, url_target
 from sandbox_core.policy.network import HostRule, NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.urls import url_target
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

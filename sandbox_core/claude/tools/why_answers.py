@@ -15,16 +15,14 @@ from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
-from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.hosts import parse_authority, url_target
 from sandbox_core.policy.masks import TOOL_FILES
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
-from sandbox_core.policy.shell_syntax import every_command
-from sandbox_core.policy.shell_words import unwrapped
-from sandbox_core.policy.urls import url_target
+from sandbox_core.policy.shell_syntax import every_command, unwrapped
 from sandbox_core.report.explain.narrowest import with_narrowest_fix
 from sandbox_core.session.link_judge import judge
 

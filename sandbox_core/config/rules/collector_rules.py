@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.host.place import Place
-from sandbox_core.policy.collector import Collector
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.model import Collector
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 
 from sandbox_core.config.rules.openings import Links, through_a_link
@@ -10,9 +11,20 @@ from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import service_at
-from sandbox_core.policy.model import Entry
+from sandbox_core.policy.model import (
+    DEFAULT_PROCESSES,
+    FILE_SIZE,
+    MEMORY,
+    PROCESSES,
+    Entry,
+    Limit,
+    Limits,
+)
 
 _WARNING = "it is in force, and amounts to the whole host: a command can start programs outside."
+
+_FOR_EACH_PROCESSOR = 128  # builds start a worker for each, and a worker has many threads
+_NOT_ON_MACOS = "it is not enforced: macOS cannot count this for one sandbox."
 
 
 def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[Entry]:
@@ -45,3 +57,32 @@ def devices(merged: Merged) -> Iterator[Entry]:
             yield Entry(path, item.origin)
         else:
             merged.report(item.origin, "it has no effect: a device is a path under /dev.")
+
+
+def limits(merged: Merged) -> Limits:
+    usual = max(DEFAULT_PROCESSES, _FOR_EACH_PROCESSOR * (os.cpu_count() or 1))
+    if sys.platform == "darwin":
+        for item in (*merged.items(PROCESSES), *merged.items(MEMORY)):
+            merged.report(item.origin, _NOT_ON_MACOS)
+    return Limits(
+        _lowest(merged, PROCESSES, usual) or Limit(PROCESSES, usual),
+        _lowest(merged, MEMORY),
+        _lowest(merged, FILE_SIZE),
+    )
+
+
+def _lowest(merged: Merged, key: str, default: int | None = None) -> Limit | None:
+    if not (items := merged.items(key)):
+        return None
+    lowest = items[0]
+    if default and lowest.value > default and not any(i.origin.scope.trusted for i in items):
+        for item in items:
+            message = f"it is ignored: a repository's file cannot raise it above {default}."
+            merged.report(item.origin, message, "To accept it, set it in your own settings.")
+        return None
+    for item in items:
+        if item.value > lowest.value:
+            merged.report(item.origin, f"it is ignored: {lowest.origin} is lower.")
+    if forced := merged.managed("sandbox.enabled", True):
+        merged.report(lowest.origin, f"it holds only under `pinfold run`, because of {forced}.")
+    return Limit(key, int(lowest.value), lowest.origin)

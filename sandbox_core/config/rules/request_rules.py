@@ -8,9 +8,8 @@ from typing import Any, Literal
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.network import MAX_REASON
 from sandbox_core.policy.origin import Origin
-from sandbox_core.policy.requests import conditions
 from sandbox_core.policy.requests.paths import UrlPattern
-from sandbox_core.policy.requests.rules import Match, RequestRule
+from sandbox_core.policy.requests.rules import Match, RequestRule, check_condition
 
 MAX_LISTED = 200
 _MATCHED = ("domain", "access", "path", "when")
@@ -66,7 +65,7 @@ def _match(entry: Mapping[str, Any], hosts: tuple[HostPattern, ...]) -> Match:
         raise ValueError('access is "read" or "write"')
     if entry.get("path") == []:
         raise ValueError("its list of paths is empty")
-    when = "" if when is None else conditions.check(when)
+    when = "" if when is None else check_condition(when)
     return Match(hosts, access or "", _paths(entry.get("path")), when)
 
 

@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 from sandbox_core.confine.backend import UNBOUNDED, Bounds, Broker, Judge, Unavailable
-from sandbox_core.confine.macos import exec_step, reaper
+from sandbox_core.confine.macos import reaper
+from sandbox_core.confine.macos.path_filters import Volume, as_written
 from sandbox_core.confine.macos.process_table import GroupTable
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.reaper import signal_group
-from sandbox_core.confine.macos.volume import Volume, as_written
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
@@ -39,6 +39,8 @@ LIMITS = (
     "Git cannot save its configuration, and a hidden tracked file that has changed stops `add -A`.",
     "With privateTmp, /tmp is hidden and $TMPDIR is a folder of the session's own.",
 )
+
+SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 
 
 class Command:
@@ -126,7 +128,7 @@ class SeatbeltSandbox:
                 self._terminals.remove(name)
                 text = self._written(self._plan, (name,))
                 adopt = partial(fcntl.ioctl, number, termios.TIOCSCTTY, 0)
-        arguments, variables = exec_step.launch(text, argv, environ, self._own_temp)
+        arguments, variables = launch(text, argv, environ, self._own_temp)
         child = subprocess.Popen(
             arguments,
             stdin=fds[0],
@@ -195,7 +197,7 @@ def _failure(text: str) -> str:
         return f"it is larger than {MAX_PROFILE_BYTES} bytes"
     try:
         done = subprocess.run(
-            [exec_step.SANDBOX_EXEC, "-p", text, "/usr/bin/true"],
+            [SANDBOX_EXEC, "-p", text, "/usr/bin/true"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd="/",
@@ -203,6 +205,24 @@ def _failure(text: str) -> str:
             timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{exec_step.SANDBOX_EXEC}: {getattr(error, 'strerror', 'it did not answer')}"
+        return f"{SANDBOX_EXEC}: {getattr(error, 'strerror', 'it did not answer')}"
     said = done.stderr.decode(errors="replace").strip()[:500]
     return (said or f"status {done.returncode}") if done.returncode else ""
+
+
+def launch(
+    profile: str, argv: Sequence[str], environ: Mapping[str, str], own_temp: str | None
+) -> tuple[list[str], dict[str, str]]:
+    # The loader's variables could put code into sandbox-exec before it confines itself.
+    loader = [f"{name}={value}" for name, value in environ.items() if name.startswith("DYLD_")]
+    variables = {name: value for name, value in environ.items() if not name.startswith("DYLD_")}
+    if own_temp:
+        # zsh keeps here-documents under the second, which does not follow the first.
+        variables |= {"TMPDIR": own_temp, "TMPPREFIX": f"{own_temp}/zsh"}
+    # Seatbelt's "localhost" does not match the JVM's IPv4-in-IPv6 addresses.
+    java = variables.get("JAVA_TOOL_OPTIONS", "")
+    variables["JAVA_TOOL_OPTIONS"] = f"{java} -Djava.net.preferIPv4Stack=true".strip()
+    if "=" in argv[0]:  # env would take it for a variable
+        argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
+    # env gives the usual 127 and 126 for a program that is missing or cannot be run.
+    return [SANDBOX_EXEC, "-p", profile, "/usr/bin/env", "--", *loader, *argv], variables

@@ -5,23 +5,24 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shutil
 import ssl
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from sandbox_core.credentials.certificates.trust_variables import configured_bundles
 from sandbox_core.credentials.masking import JAVA_OPTIONS
-from sandbox_core.credentials.reach import Writable
 from sandbox_core.credentials.refusal import Unmaskable
-from sandbox_core.credentials.source import read_source
+from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.certificate_bundles import HOMEBREW_BUNDLES, SYSTEM_BUNDLES
+from sandbox_core.host.git_sources import GitSources
 from sandbox_core.log import logged
 
 BUNDLE_VARIABLES = (
@@ -42,6 +43,17 @@ BUNDLE_VARIABLES = (
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+_FILES = (
+    "~/.npmrc", "/etc/npmrc",
+    "~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf",
+    "~/Library/Application Support/pip/pip.conf",
+    "~/.aws/config", "~/.cargo/config.toml",
+)  # fmt: skip
+_SETTING = re.compile(
+    rb"(?im)^[ \t]*(?:cafile|sslcainfo|cert|ca_bundle|cainfo)[ \t]*=[ \t]*"
+    rb"""["']?([~/][^\0\r\n"']*)"""
+)
 
 
 def read_certificates(path: str) -> list[x509.Certificate]:
@@ -91,3 +103,20 @@ def publish(folder: Path, certificates: list[x509.Certificate]) -> dict[str, str
 def _write(file: Path, content: bytes) -> str:
     atomic.replace(real_path(file), content)  # a running command never reads half of it
     return str(file)
+
+
+def configured_bundles(environ: Mapping[str, str], writable: Writable) -> Iterator[str]:
+    """Never by a file that commands can write: these CAs vouch for the hosts that get secrets."""
+
+    def trusted(names: list[str]) -> Iterator[str]:
+        paths = (environ.get("HOME", "") + n[1:] if n.startswith("~/") else n for n in names)
+        return (p for p in paths if os.path.isfile(p) and not writable(real_path(p)))
+
+    gits = GitSources.of({**environ, "PATH": ""}, environ.get("HOME", ""))  # the system's only
+    names = [*_FILES, *gits.files("/")]
+    if node := shutil.which("node", path=environ.get("PATH", "")):
+        names.append(os.path.dirname(os.path.dirname(real_path(node))) + "/etc/npmrc")
+    for file in trusted(names):
+        with suppress(FileNotFoundError, Unmaskable):
+            found = _SETTING.findall(read_source(file, writable)[1])
+            yield from trusted([os.fsdecode(name.strip()) for name in found])

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import configparser
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sandbox_core.credentials.collecting import aws, unsendable
+from sandbox_core.credentials.collecting import unsendable
 from sandbox_core.credentials.collecting.entry import Masked, mask_text
-from sandbox_core.credentials.reach import Writable
+from sandbox_core.credentials.keyring import Secret
 from sandbox_core.credentials.refusal import NoMatch, Unmaskable
-from sandbox_core.credentials.secret import Secret
-from sandbox_core.credentials.source import read_source
+from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import AwsPair, Mask, is_dotenv
 from sandbox_core.policy.origin import Origin
 
 _SEED = "seed.v1"
+
+USUAL_PAIR = AwsPair("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+SigningKey = tuple[bytes, Secret]  # the key id as commands see it, and the secret key
 
 
 class Collection:
@@ -82,9 +85,9 @@ class Collection:
             found += unsendable.in_dotenv(path, self._texts[path], self.files[path].shown)
         return tuple(found)
 
-    def signing_keys(self, pairs: tuple[AwsPair, ...]) -> list[aws.SigningKey]:
-        keys = list(aws.keys_in_variables(pairs, self.variables, self._environ))
-        return keys + [key for masked in self.files.values() for key in aws.keys_in_file(masked)]
+    def signing_keys(self, pairs: tuple[AwsPair, ...]) -> list[SigningKey]:
+        keys = list(keys_in_variables(pairs, self.variables, self._environ))
+        return keys + [key for masked in self.files.values() for key in keys_in_file(masked)]
 
     def write_stand_ins(self) -> dict[str, str]:
         """New text gets a new name: a mount would go on showing a file that was replaced."""
@@ -146,3 +149,32 @@ class Collection:
 
     def _report(self, mask: Mask, message: str, fix: str) -> None:
         self.problems.append(Problem(f"{mask.source} {message}", mask.origin, fix))
+
+
+def keys_in_variables(
+    pairs: tuple[AwsPair, ...], masked: Mapping[str, Masked], environ: Mapping[str, str]
+) -> Iterator[SigningKey]:
+    for pair in (USUAL_PAIR, *pairs):
+        key_id = masked[pair.key_id].shown if pair.key_id in masked else environ.get(pair.key_id)
+        if key_id and key_id.isascii() and pair.secret in masked:
+            yield from _keyed(key_id, masked[pair.secret].shown, masked[pair.secret])
+
+
+def keys_in_file(masked: Masked) -> Iterator[SigningKey]:
+    """One for each profile, if the file has the form of ~/.aws/credentials."""
+    if "aws_secret_access_key" not in masked.shown.lower():
+        return
+    profiles = configparser.RawConfigParser(strict=False)
+    try:
+        profiles.read_string(masked.shown)
+    except configparser.Error:
+        return
+    for profile in profiles.values():
+        if key_id := profile.get("aws_access_key_id"):
+            yield from _keyed(key_id, profile.get("aws_secret_access_key", ""), masked)
+
+
+def _keyed(key_id: str, stand_in: str, masked: Masked) -> Iterator[SigningKey]:
+    for secret in masked.secrets:
+        if secret.stand_in == stand_in.strip().encode():
+            yield key_id.strip().encode(), secret

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from urllib.parse import unquote
 
-from sandbox_core.credentials.collecting import dotenv, jwt
+from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import Span, find_spans
-from sandbox_core.credentials.collecting.stand_ins import MIN_SHAPED, stand_in
-from sandbox_core.credentials.collecting.url_logins import is_http, passwords_in
+from sandbox_core.credentials.collecting.stand_ins import JWT, MIN_SHAPED, mask_token, stand_in
+from sandbox_core.credentials.keyring import Secret
 from sandbox_core.credentials.refusal import NoMatch, Unmaskable
 from sandbox_core.credentials.replacer import Replacer
-from sandbox_core.credentials.secret import Secret
 from sandbox_core.policy.masks import Mask
 
 MIN_SECRET = 6
@@ -22,6 +21,14 @@ MAX_SECRET = 64 << 10
 MAX_SECRETS = 100  # each one slows the search of every reply
 REFERENCE = re.compile(r"\$\{(\w+)\??\}")  # no secret: the client looks the variable up
 Rewrite = Callable[[str], str]
+
+_URL = re.compile(r"[A-Za-z][\w+.:-]{0,40}://\S+")
+_HTTP = re.compile(r"(\w+\+)?(https?|wss?)://", re.IGNORECASE)
+_LOGIN = re.compile(r"://([^/:]*):(?!\d+(?:[/,?]|$))((?:[^@]*@)(?:[^/?#]*@)?)")
+_PARAMETER = re.compile(
+    r"[?&;][\w.-]*?(?:password|passwd|pwd|pass|token|secret|key|sig|signature|auth)=([^&;]+)", re.I
+)
+_NO_PASSWORD = ("", "x", "X", "x-oauth-basic")  # the user's name is then the token
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ def _stand_ins(mask: Mask, value: str, seed: bytes) -> dict[str, str]:
     if len(value) > MAX_SECRET:
         fix = "Add `extract` to mask only the secret part."
         raise Unmaskable(f"a secret may hold at most {MAX_SECRET >> 10} KiB", fix)
-    return jwt.mask_token(value, mask.claims, seed) if mask.jwt else {value: stand_in(value, seed)}
+    return mask_token(value, mask.claims, seed) if mask.jwt else {value: stand_in(value, seed)}
 
 
 def _spans(mask: Mask, text: str) -> list[Span]:
@@ -111,7 +118,7 @@ def _spans(mask: Mask, text: str) -> list[Span]:
             raise NoMatch("`extract` matches nothing in it")
         return _merged(spans)
     if mask.jwt and mask.kind == "file":
-        if not (spans := [match.span() for match in jwt.TOKEN.finditer(text)]):
+        if not (spans := [match.span() for match in JWT.finditer(text)]):
             raise NoMatch("it holds no JSON Web Token")
         return spans
     # The final newline is no part of the secret: `$(cat file)` drops it.
@@ -127,3 +134,26 @@ def _merged(spans: list[Span]) -> list[Span]:
         else:
             merged.append((start, end))
     return merged
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.fullmatch(text))
+
+
+def is_http(text: str, span: Span) -> bool:
+    return bool(_HTTP.match(text, *span))
+
+
+def passwords_in(text: str, span: Span) -> list[Span]:
+    """Empty if `span` is no URL, or has no password: a webhook's secret is its path."""
+    if not _URL.fullmatch(text, *span):
+        return []
+    found, (start, end) = [], span
+    if login := _LOGIN.match(text, text.index("://", start), end):
+        password = (login.start(2), login.end() - 1)
+        found.append(login.span(1) if login[2][:-1] in _NO_PASSWORD and login[1] else password)
+        start = login.end()
+    elif re.match(r"[^/]*@", text[text.index("://", start) + 3 : end]):
+        return []  # a lone name may be a token, as in a DSN
+    found += (parameter.span(1) for parameter in _PARAMETER.finditer(text, start, end))
+    return [(first, last) for first, last in found if first < last]

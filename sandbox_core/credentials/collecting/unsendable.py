@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from sandbox_core.credentials.collecting import dotenv
-from sandbox_core.credentials.collecting.url_logins import is_http, is_url
+from sandbox_core.credentials.collecting.entry import is_http, is_url
 
 _SERVICE_PASSWORD = re.compile(
     r"(^|_)(DB|DATABASE|PG|POSTGRES(QL)?|MYSQL|MARIADB|MSSQL|ORACLE|MONGO(DB)?|REDIS|VALKEY|SMTP"

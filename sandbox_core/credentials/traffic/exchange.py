@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import h11
 
+from sandbox_core.credentials.keyring import Permit
 from sandbox_core.credentials.refusal import Refused, Unsafe
 from sandbox_core.credentials.replacer import Replacer
-from sandbox_core.credentials.secret import Permit
 from sandbox_core.credentials.traffic import sigv4
 from sandbox_core.credentials.traffic.reply import ReplyRewriter, ask_for_readable
 from sandbox_core.credentials.traffic.request import RequestRewriter

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 
 import h11
 
+from sandbox_core.credentials.keyring import Permit, Secret
 from sandbox_core.credentials.refusal import Unsafe
 from sandbox_core.credentials.replacer import Pair, Replacer, Stream
-from sandbox_core.credentials.secret import Permit, Secret
 from sandbox_core.credentials.spellings import (
     JSON_SPELLINGS,
     URL_SPELLINGS,

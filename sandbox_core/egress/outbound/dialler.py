@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure, Refused, cause
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
-from sandbox_core.egress.outbound.routes import Routes, Upstream
-from sandbox_core.egress.stream import Stream, after
+from sandbox_core.egress.outbound.routes import Routes, Upstream, tunnel_through
+from sandbox_core.egress.stream import Link, Stream, after
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
@@ -145,8 +144,6 @@ class Dialler:
                 return server
             server = self._reach(link, upstream)
             if not forward:
-                from sandbox_core.egress.outbound.chaining import tunnel_through
-
                 tunnel_through(upstream, server, host, port)
             return server
         except (OSError, ValueError) as error:

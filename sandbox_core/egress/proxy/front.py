@@ -10,14 +10,13 @@ import h11
 
 from sandbox_core.egress import limits, socks
 from sandbox_core.egress.failures import Failure, Refused
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.proxy.http_requests import Relay
 from sandbox_core.egress.proxy.peer import Peer
 from sandbox_core.egress.proxy.proxy_variables import USER
 from sandbox_core.egress.proxy.tunnel import Tunnel
-from sandbox_core.egress.stream import after
+from sandbox_core.egress.stream import Link, after
 
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
 import h11
 
 from sandbox_core.credentials.refusal import Refused as Withheld
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.outbound.routes import Upstream
 from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.proxy.heads import Destination
 from sandbox_core.egress.proxy.peer import Peer
-from sandbox_core.egress.proxy.transaction import Transaction
-from sandbox_core.egress.stream import Stream
+from sandbox_core.egress.stream import Link, Stream, pump, wait
+
+if TYPE_CHECKING:
+    from sandbox_core.credentials.traffic.exchange import Exchange
 
 
 class Relay:
@@ -79,3 +83,91 @@ class Relay:
                 stream = self._dialler.secure(stream, host, port)
             self._server, self._way = Peer(stream, is_client=False), (destination, proxy)
         return self._server, proxy
+
+
+class Transaction:
+    """`proxy` is set when `server` is an HTTP proxy that takes whole URLs."""
+
+    def __init__(
+        self,
+        client: Peer,
+        server: Peer,
+        destination: heads.Destination,
+        proxy: Upstream | None,
+        exchange: Exchange | None,
+    ) -> None:
+        self._client, self._server = client, server
+        self._destination, self._proxy, self._exchange = destination, proxy, exchange
+        self._hearing = True  # whether the client has more to say, if only goodbye
+
+    def run(self, request: h11.Request) -> bool:
+        """Whether both connections can take another request."""
+        client, server = self._client, self._server
+        self._to_server(request)
+        holding = self._exchange and self._exchange.holds_request
+        if holding and client.http.they_are_waiting_for_100_continue:
+            client.send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
+        while client.http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            if client.stream.wire.broken:
+                raise ConnectionResetError
+            if self._upload() | self._download():
+                continue
+            reading = [] if client.stream.wire.backlog else [server.stream]
+            if self._hearing and not server.stream.wire.backlog:
+                reading.append(client.stream)
+            wait([client.stream, server.stream], reading, None)
+        if client.http.our_state is h11.SWITCHED_PROTOCOL:
+            scrub = self._exchange.upgraded if self._exchange else None
+            pump(client.switch(), server.switch(), scrub)
+            return False
+        states = {*client.http.states.values(), *server.http.states.values()}
+        if states != {h11.DONE} or server.http.trailing_data[0]:
+            return False
+        client.http.start_next_cycle()
+        server.http.start_next_cycle()
+        return True
+
+    def _upload(self) -> bool:
+        if not self._hearing or self._server.stream.wire.backlog:
+            return False
+        if self._client.http.their_state is h11.SEND_BODY:
+            if event := self._client.next():
+                self._to_server(event)
+            return event is not None
+        if (data := self._client.stream.read()) is None:
+            return False
+        self._hearing = False
+        if data:
+            self._client.stream.unread(data)  # the next request, sent early
+        elif not self._client.http.trailing_data[0]:
+            self._server.stream.end()  # so that a server stops streaming to nobody
+        return True
+
+    def _download(self) -> bool:
+        if self._client.stream.wire.backlog or (event := self._server.next()) is None:
+            return False
+        if isinstance(event, h11.ConnectionClosed):
+            raise Failure(502, "the server hung up without a reply")
+        if self._proxy and isinstance(event, h11.Response) and event.status_code == 407:
+            raise Failure(502, f"{self._proxy} did not accept the login (status 407)")
+        if isinstance(event, h11.Response):
+            event = heads.for_client(event)
+        for out in self._exchange.response(event) if self._exchange else [event]:
+            self._to_client(out)
+        return True
+
+    def _to_server(self, event: h11.Event) -> None:
+        events: Iterable[h11.Event] = self._exchange.request(event) if self._exchange else [event]
+        for out in events:
+            if self._proxy and isinstance(out, h11.Request):
+                out = heads.for_proxy(out, self._destination, self._proxy)
+            self._server.send(out)
+
+    def _to_client(self, event: h11.Event) -> None:
+        if self._client.http.their_http_version == b"1.0":  # it knows neither of these
+            if isinstance(event, h11.InformationalResponse) and event.status_code != 101:
+                return
+            if isinstance(event, h11.EndOfMessage):
+                event = h11.EndOfMessage()
+        self._client.stream.drain()  # one compressed piece may unpack into very many
+        self._client.send(event)

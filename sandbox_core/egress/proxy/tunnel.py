@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import Failure, Refused
-from sandbox_core.egress.link import Link
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import hello
 from sandbox_core.egress.proxy.hello import Protocol, protocol_of
-from sandbox_core.egress.pump import pump
-from sandbox_core.egress.stream import Stream, after, wait
+from sandbox_core.egress.stream import Link, Stream, after, pump, wait
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import authority
 from sandbox_core.policy.network import is_loopback

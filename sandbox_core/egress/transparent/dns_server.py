@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from ipaddress import IPv4Network
+from itertools import count
 
-import dns.exception
-import dns.flags
-import dns.message
-import dns.opcode
-import dns.rcode
-import dns.rrset
-from dns.rdataclass import IN
-from dns.rdatatype import A
-
+from sandbox_core.egress import limits
+from sandbox_core.egress.outbound.dialler import LOOPBACK, Dialler
 from sandbox_core.policy.hosts import as_address, parse_host
+from sandbox_core.policy.network import is_loopback
+
+STAND_INS = IPv4Network("198.18.0.0/15")  # RFC 2544: never routed
+_RESERVED = 256  # at each end; the sandbox's own address is among the first
 
 _TTL = 0  # a grant or a denial holds from the next lookup
 
@@ -21,7 +20,52 @@ _TTL = 0  # a grant or a denial holds from the next lookup
 LookUp = Callable[[str, bool], str | None]
 
 
+class Directory:
+    """One thread looks names up. Any thread may ask for the host at an address."""
+
+    def __init__(self, dialler: Dialler) -> None:
+        self._dialler = dialler
+        self._address_of: dict[str, str] = {}  # the least recently asked for comes first
+        self._name_at: dict[str, str] = {}
+        usable = STAND_INS.num_addresses - 2 * _RESERVED
+        addresses = (str(STAND_INS[_RESERVED + number % usable]) for number in count(1))
+        self._unused = (address for address in addresses if address not in self._name_at)
+
+    def look_up(self, name: str, wanted: bool) -> str | None:
+        """See names.LookUp."""
+        if is_loopback(name):
+            return LOOPBACK[0]
+        decision = self._dialler.decide(name, None)
+        if decision.allowed or self._dialler.would_ask(name, None):
+            return self._stand_in(name) if wanted else ""
+        if wanted:
+            self._dialler.report(decision)
+        return None
+
+    def host_at(self, address: str) -> str:
+        """Any address that is no stand-in means itself."""
+        return self._name_at.get(address, address)
+
+    def _stand_in(self, name: str) -> str:
+        address = self._address_of.pop(name, None) or next(self._unused)
+        self._address_of[name], self._name_at[address] = address, name
+        if len(self._address_of) > limits.NAMES:
+            del self._name_at[self._address_of.pop(next(iter(self._address_of)))]
+        return address
+
+
 def answer(packet: bytes, look_up: LookUp) -> bytes | None:
+    """Return the reply to one DNS packet, or None for a packet that is not a plain query."""
+    # dnspython is slow to import, and most commands look no name up.
+    import dns.exception
+    import dns.flags
+    import dns.message
+    import dns.opcode
+    import dns.rcode
+    import dns.rrset
+    from dns.rdataclass import IN
+    from dns.rdatatype import A
+
     try:
         query = dns.message.from_wire(packet, question_only=True)
     except (dns.exception.DNSException, ValueError):

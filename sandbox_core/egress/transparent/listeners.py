@@ -12,11 +12,11 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+from sandbox_core.confine.backend import Network
 from sandbox_core.egress import limits
 from sandbox_core.egress.acceptor import Acceptor, listen
 from sandbox_core.egress.failures import cause
 from sandbox_core.egress.outbound.dialler import LOOPBACK, Dialler
-from sandbox_core.egress.transparent.namespace import NetworkNamespace
 from sandbox_core.egress.transparent.syn_capture import SynCapture
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
@@ -30,7 +30,7 @@ class Listeners:
 
     def __init__(
         self,
-        inside: NetworkNamespace,
+        inside: Network,
         acceptor: Acceptor,
         dialler: Dialler,
         host_at: Callable[[str], str],

@@ -14,7 +14,7 @@ from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sandbox_core.egress.transparent.namespace import NetworkNamespace
+from sandbox_core.confine.backend import Network
 from sandbox_core.log import logged
 
 OWN_ADDRESS = "198.18.0.1"  # what those connections come from
@@ -53,7 +53,7 @@ class Syn(NamedTuple):
 class SynCapture:
     """Raises OSError."""
 
-    def __init__(self, inside: NetworkNamespace) -> None:
+    def __init__(self, inside: Network) -> None:
         self._inside = inside
         self.socket = inside.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
         try:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from sandbox_core.git.discovery.git_survey import Survey
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.policy.shell_words import program_of, unwrapped, value_of
+from sandbox_core.policy.shell_syntax import program_of, unwrapped, value_of
 
 
 def refuse_unless_whole(command: str, survey: Survey) -> None:

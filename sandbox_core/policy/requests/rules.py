@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote_plus
 
 from sandbox_core.policy.hosts import HostPattern, authority
 from sandbox_core.policy.network import covers
 from sandbox_core.policy.origin import Origin
-from sandbox_core.policy.requests import conditions, paths
+from sandbox_core.policy.requests import paths
 from sandbox_core.policy.requests.paths import Segments, UrlPattern
 
 MAX_READINGS = 64
 _MAX_SHOWN = 200
 _OTHER_METHOD = re.compile(r"(x-)?(http-)?method(-override)?")
 _OTHER_PATH = re.compile(r"x-(original|rewrite)-ur[il]")
+
+MAX_CONDITION = 2000
+_VARIABLES = tuple(
+    f"request_{name}" for name in ("method", "host", "port", "path", "query", "headers")
+)
 
 
 class Request(NamedTuple):
@@ -145,7 +151,7 @@ class Match(NamedTuple):
         return has_access and self.names(reading.request.host, reading.request.port)
 
     def _results(self, reading: Reading, in_any_spelling: bool) -> Iterator[bool | None]:
-        return (conditions.evaluate(self.when, v) for v in reading.variables(in_any_spelling))
+        return (_evaluate(self.when, v) for v in reading.variables(in_any_spelling))
 
 
 class RequestRule(NamedTuple):
@@ -167,3 +173,39 @@ class RequestRule(NamedTuple):
         if self.effect == "allow":
             return self.match.opens(reading) and not any(m.catches(reading) for m in self.unless)
         return self.match.catches(reading) and not any(m.opens(reading) for m in self.unless)
+
+
+def check_condition(text: object) -> str:
+    """Raises ValueError."""
+    if not isinstance(text, str) or not text.strip() or len(text) > MAX_CONDITION:
+        raise ValueError(f"`when` is an expression of at most {MAX_CONDITION} characters")
+    _program(text)
+    return text
+
+
+def _evaluate(text: str, values: Mapping[str, Any]) -> bool | None:
+    """None if it fails, or gives something else than true or false."""
+    from celpy import celtypes
+    from celpy.adapter import json_to_cel
+
+    try:
+        result = _program(text).evaluate({name: json_to_cel(v) for name, v in values.items()})
+    except Exception:  # the library lets Python's own errors through, of every kind
+        return None
+    return bool(result) if isinstance(result, celtypes.BoolType | bool) else None
+
+
+@lru_cache(maxsize=256)
+def _program(text: str) -> Any:
+    import celpy  # a fifth of a second, with its grammar
+    from celpy.celparser import CELParseError
+
+    environment = celpy.Environment()
+    try:
+        tree = environment.compile(text)
+    except (CELParseError, RecursionError):
+        raise ValueError("its `when` is not an expression in CEL") from None
+    names = (str(node.children[0]) for node in tree.iter_subtrees() if node.data == "ident")
+    if unknown := next((n for n in names if n.startswith("request") and n not in _VARIABLES), ""):
+        raise ValueError(f"its `when` reads {unknown}, and not one of {', '.join(_VARIABLES)}")
+    return environment.program(tree)

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
-from sandbox_core.policy.resource_limits import Limits
+from sandbox_core.policy.model import Limits
 from sandbox_core.policy.shell_intent import last_folder
 from sandbox_core.report.explain.evidence import complaints
 from sandbox_core.report.explain.hints import hints

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from sandbox_core.policy.resource_limits import Limits
+from sandbox_core.policy.model import Limits
 
 _TOO_LARGE = r"(?i)file too large|file ?size limit exceeded|EFBIG:"
 # As shells and C programs, Node, Python, the JVM and Go put it. A socket gives EAGAIN too.

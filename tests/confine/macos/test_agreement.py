@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from sandbox_core.confine.macos.file_profile import LEVELS_COMPARED
 from sandbox_core.confine.macos.name_regexes import FOLDS_TO_ASCII
+from sandbox_core.confine.macos.path_filters import Volume, as_written
 from sandbox_core.confine.macos.profile import profile
 from sandbox_core.confine.macos.sbpl import TooComplex
-from sandbox_core.confine.macos.volume import Volume, as_written
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope

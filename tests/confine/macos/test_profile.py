@@ -4,9 +4,8 @@ import stat
 
 import pytest
 
-from sandbox_core.confine.macos.profile import profile
-from sandbox_core.confine.macos.system import TIOCSTI
-from sandbox_core.confine.macos.volume import as_written
+from sandbox_core.confine.macos.path_filters import as_written
+from sandbox_core.confine.macos.profile import TIOCSTI, profile
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sandbox_core.confine.backend import UNBOUNDED, Bounds, Unavailable
-from sandbox_core.confine.macos import exec_step
+from sandbox_core.confine.macos import seatbelt_sandbox
 from sandbox_core.confine.macos.process_table import GroupTable
 from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 from sandbox_core.confine.plan import Plan
@@ -32,7 +32,7 @@ def stand_in(tmp_path, monkeypatch):
         program = tmp_path / "sandbox-exec"
         program.write_text(f'#!/bin/sh\n{body}\nshift 2\nexec "$@"\n')
         program.chmod(0o755)
-        monkeypatch.setattr(exec_step, "SANDBOX_EXEC", str(program))
+        monkeypatch.setattr(seatbelt_sandbox, "SANDBOX_EXEC", str(program))
 
     if sys.platform != "darwin":
         install("")
@@ -90,10 +90,11 @@ def test_a_job_outlives_its_command_but_not_the_sandbox(sandbox):
 def test_commands_end_when_the_supervisor_is_killed(stand_in, tmp_path):
     program = """
 import os, pathlib, sys
-from sandbox_core.confine.macos import exec_step, seatbelt_sandbox
+from sandbox_core.confine.macos import seatbelt_sandbox
+from sandbox_core.confine.macos import seatbelt_sandbox
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import FileRules
-exec_step.SANDBOX_EXEC = sys.argv[1]
+seatbelt_sandbox.SANDBOX_EXEC = sys.argv[1]
 made = seatbelt_sandbox.SeatbeltSandbox(pathlib.Path("/"))
 made.start()
 made.apply(Plan(FileRules([], "/home")))
@@ -101,7 +102,7 @@ made.spawn(["/bin/sh", "-c", "echo up; sleep 600"], os.environ, "/", (0, 1, 2))
 print("up", flush=True)
 sys.stdin.read()
 """
-    argv = [sys.executable, "-c", program, exec_step.SANDBOX_EXEC]
+    argv = [sys.executable, "-c", program, seatbelt_sandbox.SANDBOX_EXEC]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:
         assert supervisor.stdout.read(6) == b"up\nup\n"
         supervisor.kill()
@@ -140,7 +141,9 @@ def test_nothing_runs_after_a_profile_is_rejected(sandbox, stand_in):
 
 
 def test_loader_variables_reach_the_command_but_not_sandbox_exec():
-    arguments, variables = exec_step.launch("", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None)
+    arguments, variables = seatbelt_sandbox.launch(
+        "", ["tool"], {"DYLD_LIBRARY_PATH": "/p/lib"}, None
+    )
     assert arguments[-2:] == ["DYLD_LIBRARY_PATH=/p/lib", "tool"]
     assert "DYLD_LIBRARY_PATH" not in variables
 

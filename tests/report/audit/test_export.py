@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from sandbox_core.config.loader import load
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.host.place import Place
-from sandbox_core.policy.collector import Collector
+from sandbox_core.policy.model import Collector
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.report.audit.audit_log import AuditLog, log_files
 from sandbox_core.report.audit.export import exporter, sender

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.log import logged
-from sandbox_core.policy.collector import Collector
 from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.model import Collector
 from sandbox_core.report.audit.export.cursor import Cursor
 
 GATHER_SECONDS = 5.0

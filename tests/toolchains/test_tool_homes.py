@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from sandbox_core.host.place import Place
-from sandbox_core.host.programs import trusted_folders
+from sandbox_core.host.place import Place, trusted_folders
 from tests.support.live import Live, eventually
 from tests.support.reduced import NO_OVERLAYS, reduce
 from tests.support.world import SECRET, linux_only

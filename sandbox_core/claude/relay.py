@@ -10,6 +10,7 @@ import posix
 import sys
 
 from sandbox_core.claude import wire
+from sandbox_core.claude.folder_names import session_folder, session_folder_of_command
 from sandbox_core.claude.wire import CANNOT_RUN, Failure
 
 TYPE_CHECKING = False
@@ -22,6 +23,11 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _LOST = (
     "its supervisor was killed while this command ran, so the command may have done only part"
     " of its work. The next command gets a new sandbox."
+)
+_IN_THE_OTHER_SANDBOX = (
+    "nothing ran: Claude Code's own sandbox is on, and would show what pinfold hides.\n"
+    "  Try again in a few seconds. If this stays, the user must turn it off in /sandbox, or\n"
+    """  hand it pinfold's policy: claude --settings '{"sandbox": {"enabled": true}}'"""
 )
 
 
@@ -65,8 +71,9 @@ class Link:
         return message
 
 
-def hook(folder: str) -> None:
+def hook(stem: str) -> None:
     """Hand the event on standard input to the supervisor, and print its reply."""
+    folder = session_folder(stem)
     names = (b"CLAUDE_CODE_SHELL_PREFIX", b"PINFOLD")
     fields = [b"", *(posix.environ.get(name, b"") for name in names), sys.stdin.buffer.read()]
     try:
@@ -77,18 +84,28 @@ def hook(folder: str) -> None:
         _fail(_words(error, folder), 2)
 
 
-def command(folder: str, ctype: str, script: str) -> None:
+def command(stem: str, ctype: str, script: str) -> None:
     """Have the supervisor run `script` on this process's descriptors, and end as it ends."""
     try:
-        _run(folder, b"", b"run", ctype, script)
+        _run(session_folder_of_command(stem), b"", b"run", ctype, script)
     except EOFError:
         _fail(_LOST, CANNOT_RUN)
     except (Failure, OSError, wire.BadMessage) as error:
-        _fail(_words(error, folder), CANNOT_RUN)
+        _fail(_words(error, stem), CANNOT_RUN)
 
 
-def project_hook(folder: str, ctype: str, script: str) -> None:
+def refuse_if_on(stem: str, *_: str) -> None:
+    """Fail a command that is in Claude Code's own sandbox, if pinfold is to confine it."""
+    try:
+        if posix.access(f"{session_folder_of_command(stem)}/session/on", posix.R_OK):
+            raise Failure(_IN_THE_OTHER_SANDBOX)
+    except Failure as error:
+        _fail(str(error), CANNOT_RUN)
+
+
+def project_hook(stem: str, ctype: str, script: str) -> None:
     """As `command`, for a hook that may be the project's. One that cannot run has to block."""
+    folder = session_folder(stem)
     try:
         _run(folder, posix.environ[b"CLAUDE_PROJECT_DIR"], b"run-hook", ctype, script)
     except Exception as error:
@@ -97,7 +114,7 @@ def project_hook(folder: str, ctype: str, script: str) -> None:
         _fail(f"this hook gave no answer under pinfold.confineHooks: {cause}", _blocking_status())
 
 
-def dialog(folder: str) -> None:
+def dialog(stem: str) -> None:
     """Lend the supervisor the MCP server's streams, and each one that takes its place."""
     import select
 
@@ -106,7 +123,7 @@ def dialog(folder: str) -> None:
     waits, parent = 0, posix.getppid()  # macOS reports no hang-up that was not asked for
     while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS) and posix.getppid() == parent:
         try:
-            posix.chdir(folder)
+            posix.chdir(session_folder(stem))
             link = Link()
             link.open(b"dialog", [b""], (0, 1))
             waits = 0

@@ -19,6 +19,7 @@ from sandbox_core import log
 from sandbox_core.claude import client_process, server_definitions, server_terms, wire
 from sandbox_core.claude.client_settings import Flags, given_settings
 from sandbox_core.claude.entry.chained_prefix import shell_argv
+from sandbox_core.claude.folder_names import session_folder
 from sandbox_core.claude.hook_definitions import OF_THE_PROJECT, read_or_empty
 from sandbox_core.claude.server_definitions import Identity
 from sandbox_core.claude.server_terms import ServerTerms
@@ -42,8 +43,9 @@ _DIALOGS = ("plugin:pinfold:dialogs", ("${CLAUDE_PLUGIN_ROOT}/hooks/dialog",))
 _FOLDER_VARIABLE = re.compile(r"HOME|CLAUDE_CONFIG_DIR|(CLAUDE_CODE_)?TMPDIR|TE?MP|XDG_\w+")
 
 
-def main(folder: str, ctype: str, line: str) -> NoReturn:
-    """`folder` is that of Claude Code's supervisor, which need not exist."""
+def main(stem: str, ctype: str, line: str) -> NoReturn:
+    """`stem` leads to the folder of Claude Code's supervisor, which need not exist."""
+    folder = session_folder(stem)
     environ = {**os.environ, "LC_CTYPE": ctype}  # Python may have set it for itself
     if not ctype:
         del environ["LC_CTYPE"]

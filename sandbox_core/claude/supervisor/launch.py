@@ -16,6 +16,8 @@ from sandbox_core.claude.wire import Failure
 
 def ensure_supervisor(folder: str, start: bytes) -> None:
     """`start` is where Claude Code started, as far as the caller knows."""
+    if sys.platform == "linux" and os.getppid() == 1 and "CLAUDE_PID" in os.environ:
+        _refuse_from_a_namespace(int(os.environ["CLAUDE_PID"]))
     deadline = time.monotonic() + wire.STALL_SECONDS
     while time.monotonic() < deadline:
         _make_private(folder)
@@ -62,8 +64,6 @@ def _listening() -> bool:
 
 
 def _spawn(folder: str, start: bytes, lock: int) -> None:
-    if sys.platform == "linux" and os.getppid() == 1 and "CLAUDE_PID" in os.environ:
-        _refuse_from_a_namespace(int(os.environ["CLAUDE_PID"]))
     with open("key", "w") as key:
         key.write(os.urandom(16).hex() + "\n")
     if os.path.lexists("socket"):
@@ -85,11 +85,17 @@ def _spawn(folder: str, start: bytes, lock: int) -> None:
 
 def _refuse_from_a_namespace(claude: int) -> None:
     """Under the environment scrub, each command has a process namespace that ends with it."""
-    if claude != 1:
+    if claude != 1 or _parent_is_bubblewrap():
         raise Failure(
             "its supervisor is not running, and with CLAUDE_CODE_SUBPROCESS_ENV_SCRUB only a hook"
             " can start it. Try again; if that fails, turn hooks back on."
         )
+
+
+def _parent_is_bubblewrap() -> bool:
+    """In a container, Claude Code itself may be process 1."""
+    with open("/proc/1/comm", "rb") as name:
+        return name.read() == b"bwrap\n"
 
 
 def _become_supervisor(folder: str, start: bytes, lock: int, listener: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import os
 import socket
 import threading
 import time
@@ -51,6 +52,9 @@ class Server:
         place = folder.path / f"slots-{self._key.decode()}"
         place.mkdir(0o700)
         self._slots = [fifos.Slot(place, n, self._answer_slot) for n in range(fifos.COUNT)]
+        # The hooks' scripts read this. They take the folder for their own session's only if they
+        # find this process working in it, which no other machine or container does.
+        (folder.path / "supervisor").write_bytes(b"%d %s\n" % (os.getpid(), self._key))
 
     def serve_forever(self, listener: socket.socket) -> None:
         for slot in self._slots:

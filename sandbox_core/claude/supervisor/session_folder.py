@@ -1,4 +1,7 @@
-"""The folder of one Claude Code process, named PID@HOST, and the removal of those left behind."""
+"""The folder of one Claude Code process, and the removal of those left behind.
+
+folder_names.py says how it is named.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _VERSION = 1
 class SessionFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        number, _, self.host = path.name.partition("@")
+        number, _, self._scope = path.name.partition("@")
         self.pid = int(number)
         self.session = path / "session"  # the Session's own
 
@@ -45,7 +48,7 @@ class SessionFolder:
         for other in session_folders(self.path.parent):
             with logged(OSError), open(other.path / "lock", "a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a live supervisor holds it
-                if other.host != self.host or not other._owner_lives():
+                if other._scope != self._scope or not other._owner_lives():
                     remove_folder(other.path)
 
     def _owner_lives(self) -> bool:

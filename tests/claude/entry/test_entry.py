@@ -35,7 +35,8 @@ def test_the_relay_imports_next_to_nothing(world):
         "import sandbox_core.claude.relay; print(*set(sys.modules) - before)"
     )
     loaded = set(world.call([sys.executable, "-I", "-S", "-c", code, CHECKOUT]).stdout.split())
-    ours = {"sandbox_core", *(f"sandbox_core.claude{end}" for end in ("", ".relay", ".wire"))}
+    names = ("", ".relay", ".wire", ".folder_names")
+    ours = {"sandbox_core", *(f"sandbox_core.claude{name}" for name in names)}
     assert ours <= loaded <= ours | {"_socket"}
 
 

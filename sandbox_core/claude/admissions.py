@@ -19,7 +19,7 @@ from sandbox_core.claude.protocol import Call
 from sandbox_core.policy.grants import Grant
 
 if TYPE_CHECKING:
-    from sandbox_core.claude.tools.proposal import Proposal
+    from sandbox_core.policy.proposal import Proposal
 
 MAX_AWAITED = 1024
 # The event and the prompt start together, and a program that answers at once is the faster.

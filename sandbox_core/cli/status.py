@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.terminal.status_report import VERSION, Status
 from sandbox_core.cli.terminal.status_text import StatusText
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.settings.reader import SettingsError
+from sandbox_core.doctor.status import VERSION, Status
 from sandbox_core.host.place import Place
 
 

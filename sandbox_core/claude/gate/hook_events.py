@@ -38,12 +38,12 @@ from sandbox_core.claude.protocol import (
 )
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.dispatch import Tools
-from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.fs.links import real_path
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.session import Session
 
 _Item = TypeVar("_Item")

@@ -12,9 +12,10 @@ from sandbox_core.claude.dialog.dialogs import READING_SECONDS, Dialogs
 from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.protocol import Json, stopping
-from sandbox_core.claude.tools import held_commands, own_commands
-from sandbox_core.claude.tools.proposal import Proposal
+from sandbox_core.claude.tools import own_commands
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.proposal import Proposal
+from sandbox_core.writes.held import proposals as held_commands
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

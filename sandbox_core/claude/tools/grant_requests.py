@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 from sandbox_core.claude.tools.file_tools import judge_path
-from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.outbound.addresses import objection
@@ -20,6 +19,7 @@ from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
 from sandbox_core.setup import enabling
 

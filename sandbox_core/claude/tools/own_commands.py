@@ -10,17 +10,12 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.tools import (
-    grant_requests,
-    held_commands,
-    revoking,
-    undo_commands,
-    why_answers,
-)
-from sandbox_core.claude.tools.proposal import Proposal
+from sandbox_core.claude.tools import grant_requests, revoking, undo_commands, why_answers
 from sandbox_core.host import given_settings
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.shell_syntax import plain_commands, value_of
+from sandbox_core.policy.proposal import Proposal
+from sandbox_core.writes.held import proposals as held_commands
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

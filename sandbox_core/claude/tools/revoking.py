@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.tools import grant_requests
-from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.setup import enabling
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from sandbox_core.claude.tools.proposal import Proposal
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.proposal import Proposal
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sandbox_core.cli.terminal import display
-from sandbox_core.cli.terminal.status_report import Status
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import KINDS, Row, rows
 from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.doctor.status import Status
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 

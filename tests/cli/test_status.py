@@ -1,8 +1,8 @@
 import json
 
-from sandbox_core.cli.terminal.status_report import Status
 from sandbox_core.cli.terminal.status_text import StatusText
 from sandbox_core.config.rules.rows import KINDS
+from sandbox_core.doctor.status import Status
 from tests.support.world import SECRET
 
 EVERYTHING = {

@@ -1,4 +1,5 @@
-"""The `pinfold` command: one file for each verb, which `verbs` lists.
+"""pinfold's verbs, which `verbs` lists. Each is one click command, whoever runs it.
 
-A verb parses, asks and prints. The work is done below.
+A verb parses, asks and prints, and a feature's folder does the work. `invocation` says how a verb
+is shared with sessions, where the model and slash commands reach it through `in_session`.
 """

@@ -1,42 +1,40 @@
-"""`pinfold allow`, in the user's own terminal. In a session, the gate answers it instead."""
+"""`pinfold allow` and `revoke`: for one session, or from a terminal for all of the project's."""
 
 from __future__ import annotations
 
-import os
+from typing import TYPE_CHECKING, get_args
 
 import click
 
-from sandbox_core.claude.protocol import GRANT, STATUS
-from sandbox_core.claude.supervisor import running_sessions
+from sandbox_core.claude.protocol import GRANT, REVOKE, STATUS
+from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.claude.tools import grant_requests
+from sandbox_core.cli.invocation import Invocation, SharedVerb
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.grants import Grant, GrantKind
+from sandbox_core.policy.patterns import tilde
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.additions import Additions
-from sandbox_core.session.environment import MARK
 from sandbox_core.session.reachable import cannot_be_made, make_granted
-from sandbox_core.session.session import Session
 from sandbox_core.setup import enabling
 
-_INSIDE = (
-    "nothing in the sandbox can open it.\n"
-    "  In Claude Code, run `pinfold allow ...` alone, as the whole command: the user is asked.\n"
-    "  Otherwise, the user runs it in their own terminal."
-)
-_NO_SESSION = "no session is running in this project. To keep it, add --save."
-_REFUSED = (
-    "{} running session(s) did not take {}: their own --settings rule it out, or they began before "
-    "pinfold was upgraded, and need a restart."
-)
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+_kind_argument = click.argument("kind", type=click.Choice(get_args(GrantKind)))
+_targets_argument = click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 
 
-@click.command("allow")
-@click.argument("kind", type=click.Choice(["host", "read", "write"]))
-@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@click.command(cls=SharedVerb)
+@_kind_argument
+@_targets_argument
 @click.option("--save", is_flag=True, help="Keep it in the project's local settings.")
 @click.option("--read-only", is_flag=True, help="Of a host: only GET, HEAD and git fetch.")
-def command(kind: str, targets: tuple[str, ...], save: bool, read_only: bool) -> None:
+def allow(
+    invocation: Invocation, kind: str, targets: tuple[str, ...], save: bool, read_only: bool
+) -> Proposal:
     """Open a host or a path to this project's running sessions.
 
     \b
@@ -46,45 +44,111 @@ def command(kind: str, targets: tuple[str, ...], save: bool, read_only: bool) ->
       pinfold allow host docs.example.com --read-only
       pinfold allow write ~/reports
     """
-    if MARK in os.environ:
-        raise PinfoldError(_INSIDE)
-    place = Place.find(os.getcwd(), os.environ)
-    grants = [grant_requests.parse_grant(kind, target, place.start) for target in targets]
-    if read_only:
-        grants = [grant_requests.for_reads(grant) for grant in grants]
-    with Session.temporary(place, os.environ) as session:
-        for grant in grants:
-            grant_requests.check(session, grant)
-        for grant in grants:
-            what = grant_requests.opens(session, grant)
-            files = session.policy().files
-            listed = grant.kind == "write" and files.access(grant.target) == "write"
-            if listed and not save and cannot_be_made(grant.target, files):
-                make_granted(grant.target, files)
-                click.echo(printable(f"Made {grant.target}, which the settings already open."))
-                continue
-            if save:
-                grant_requests.apply(session, grant, save=True)
-                enabling.sync(place, session.settings())
-            count, refusing = _tell_sessions(place, grant)
-            refusal = printable(_REFUSED.format(refusing, grant.target)) if refusing else ""
-            if not (count or save):
-                raise PinfoldError(refusal or _NO_SESSION)
-            sessions = f"{count} running session{'s' * (count != 1)}"
-            span = f"Saved in {place.local_settings}." if save else f"This lasts for {sessions}."
-            click.echo(printable(f"Commands and tools may now {what}. {span}"))
-            if refusal:
-                click.echo(f"But {refusal}")
+    if read_only and kind != "host":
+        raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
+    grants = [each._replace(read_only=read_only) for each in _grants(invocation, kind, targets)]
+    session = invocation.session()
+    for grant in grants:
+        grant_requests.check(session, grant)
+    if not (save or invocation.in_terminal):  # A terminal cannot tell what each session has.
+        grants = [grant for grant in grants if not grant_requests.standing(session, grant).allowed]
+    if not grants:
+        return Proposal.saying("pinfold: that is allowed already.")
+    apply = _open_to_the_project if invocation.in_terminal else grant_requests.apply
+    return Proposal(
+        lambda: (0, "\n".join(apply(session, grant, save) for grant in grants)),
+        grant_requests.effect(session, grants, save),
+        remarks=tuple(grant_requests.remarks(session, grants)),
+        spelled_out=True,
+    )
 
 
-def _tell_sessions(place: Place, grant: Grant) -> tuple[int, int]:
-    """How many took it, and how many did not."""
+@click.command(cls=SharedVerb)
+@_kind_argument
+@_targets_argument
+def revoke(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> Proposal:
+    """End a grant, saved or not, and cut its connections.
+
+    It exits with 1 if there was none, or if another rule keeps the target open.
+
+    \b
+    Examples:
+      pinfold revoke host api.example.com
+      pinfold revoke write ~/reports
+    """
+    grants = _grants(invocation, kind, targets)
+
+    def carry_out() -> tuple[int, str]:
+        statuses, lines = zip(*(_revoke(invocation, grant) for grant in grants), strict=True)
+        return max(statuses), "\n".join(lines)
+
+    # This opens nothing, but it may change the user's settings, so they are asked.
+    named = " and ".join(_named(grant, invocation.place) for grant in grants)
+    question = printable(f"pinfold: revoke {named}, saved or not?")
+    return Proposal(carry_out, question, spelled_out=True)
+
+
+def _grants(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> list[Grant]:
+    parsed = (grant_requests.parse_grant(kind, target, invocation.cwd) for target in targets)
+    grants = [*dict.fromkeys(parsed)]
+    if len(grants) > grant_requests.MAX_AT_ONCE and not invocation.in_terminal:
+        raise PinfoldError(f"ask for at most {grant_requests.MAX_AT_ONCE} at a time.")
+    return grants
+
+
+def _open_to_the_project(session: Session, grant: Grant, save: bool) -> str:
+    """Give a grant to each running session of the project, and return what to tell the user."""
+    place, files = session.place, session.policy().files
+    is_listed = grant.kind == "write" and files.access(grant.target) == "write"
+    if save:
+        grant_requests.apply(session, grant, save=True)
+        enabling.sync(place, session.settings())
+    elif is_listed and cannot_be_made(grant.target, files):
+        make_granted(grant.target, files)
+        return printable(f"Made {grant.target}, which the settings already open.")
     # A program under `pinfold run` keeps the files that it started with, but can gain a host.
     runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
     for folder in runs:
         Additions(folder).grant(grant)
     kind = grant_requests.HOST_FOR_READS if grant.read_only else grant.kind
     event = {"hook_event_name": GRANT, "kind": kind, "target": grant.target}
-    taking = len(running_sessions.tell_sessions(place, event))  # one that refuses gives no reply
-    running = len(running_sessions.tell_sessions(place, {"hook_event_name": STATUS}))
-    return len(runs) + taking, max(running - taking, 0)
+    taking = len(tell_sessions(place, event))  # A session that refuses gives no reply.
+    refusing = max(len(tell_sessions(place, {"hook_event_name": STATUS})) - taking, 0)
+    refusal = printable(
+        f"{refusing} running session(s) did not take {grant.target}: their own --settings rule it "
+        "out, or they need a restart."
+    )
+    if not ((count := len(runs) + taking) or save):
+        no_session = "no session is running in this project. To keep it, add --save."
+        raise PinfoldError(refusal if refusing else no_session)
+    sessions = f"{count} running session{'s' * (count != 1)}"
+    text = grant_requests.opened(session, grant, save, sessions)
+    return f"{text}\nBut {refusal}" if refusing else text
+
+
+def _revoke(invocation: Invocation, grant: Grant) -> tuple[int, str]:
+    """End one grant. The exit status is 0 only if it was granted, and is now shut."""
+    session, place = invocation.session(), invocation.place
+    was_saved = enabling.forget_grant(place, grant, session.settings().network)
+    found = session.revoke(grant) or was_saved
+    if invocation.in_terminal:
+        if was_saved:
+            enabling.sync(place, session.settings())
+        runs = [Additions(folder).revoke(grant) for folder in running_in(place.folders, place.root)]
+        event = {"hook_event_name": REVOKE, "kind": grant.kind, "target": grant.target}
+        found = any((found, *runs, *(r.get("revoked") for r in tell_sessions(place, event))))
+    if found:
+        session.audit.record("revocation", grant=grant.kind, target=grant.target)
+    named = _named(grant, place)
+    text = f"Revoked {named}." if found else f"There is no grant of {named}."
+    # A host that can still be read from counts as open.
+    now = grant_requests.standing(session, grant._replace(read_only=grant.kind == "host"))
+    if now.allowed:
+        text += f" It is still open, since {now.reason}{f': {now.origin}' if now.origin else ''}."
+    return int(now.allowed or not found), printable(text)
+
+
+def _named(grant: Grant, place: Place) -> str:
+    if grant.kind == "host":
+        return f"the host {grant.target}"
+    return f"{grant.kind} access to {tilde(grant.target, place.home)}"

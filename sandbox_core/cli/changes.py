@@ -1,31 +1,24 @@
-"""`pinfold changes`, and what `accept` and `reject` share with it."""
+"""`pinfold changes`, `accept` and `reject`: the writes that are held until the user decides."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
-from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.session.environment import MARK
-from sandbox_core.writes.held import listing
-from sandbox_core.writes.held.review import Change, Review
+from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option
+from sandbox_core.cli.terminal.consent import yes_option
+from sandbox_core.policy.proposal import Proposal
+from sandbox_core.writes.held import listing, proposals
+from sandbox_core.writes.held.review import QUARANTINED
 
-_INSIDE = (
-    "held changes are out of the sandbox's reach.\n"
-    "  In Claude Code, run `pinfold {verb}` alone, as the whole command.\n"
-    "  Otherwise, the user runs it in their own terminal."
-)
-
-paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
+_paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 
-@click.command("changes")
-@paths_argument
-@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
-def command(paths: tuple[str, ...], as_json: bool) -> None:
+@click.command(cls=SharedVerb)
+@_paths_argument
+@json_option
+def changes(invocation: Invocation, paths: tuple[str, ...], as_json: bool) -> Proposal:
     """Show what commands wrote to files that run later, which waits for your yes.
 
     \b
@@ -33,19 +26,51 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
       pinfold changes
       pinfold changes .vscode --json
     """
-    place, _, changes = held("changes", paths)
-    click.echo((listing.as_json if as_json else listing.as_text)(changes, place))
+    place = invocation.place
+    found = proposals.find(place, invocation.may_show(), paths, invocation.cwd)
+    render = listing.as_json if as_json else listing.as_text
+    return Proposal(
+        lambda: (0, render(found, place)), offer=lambda: proposals.offer(place, found, set())
+    )
 
 
-def held(verb: str, paths: Sequence[str]) -> tuple[Place, Review, list[Change]]:
-    if MARK in os.environ:
-        raise PinfoldError(_INSIDE.format(verb=verb))
-    place = Place.find(os.getcwd(), os.environ)
-    review = Review(place)
-    return place, review, review.changes(paths, os.getcwd())
+@click.command(cls=SharedVerb)
+@_paths_argument
+@yes_option
+def accept(invocation: Invocation, paths: tuple[str, ...], yes: bool) -> Proposal:
+    """Apply held changes, exactly as they are shown. A file that you have changed since stays.
+
+    \b
+    Examples:
+      pinfold accept
+      pinfold accept .vscode/tasks.json --yes
+    """
+    return _deciding(invocation, "accept", paths, yes)
 
 
-def conclude(verb: str, changes: Sequence[Change], failures: Sequence[str]) -> None:
-    click.echo(listing.outcome(verb, len(changes), failures))
-    if failures:
-        raise click.exceptions.Exit(1)
+@click.command(cls=SharedVerb)
+@_paths_argument
+@yes_option
+def reject(invocation: Invocation, paths: tuple[str, ...], yes: bool) -> Proposal:
+    """Drop held changes, so that commands see your own files again.
+
+    \b
+    Examples:
+      pinfold reject
+      pinfold reject .mcp.json --yes
+    """
+    return _deciding(invocation, "reject", paths, yes)
+
+
+def _deciding(
+    invocation: Invocation, verb: proposals.Verb, paths: tuple[str, ...], yes: bool
+) -> Proposal:
+    place, in_terminal = invocation.place, invocation.in_terminal
+    found = proposals.find(place, invocation.may_show(), paths, invocation.cwd)
+    warning = ""
+    if verb == "reject" and not (paths and in_terminal):
+        if any(change.state == QUARANTINED for change in found):
+            warning = "What is in quarantine is dropped only by name, in your own terminal."
+        found = [change for change in found if change.state != QUARANTINED]
+    proposal = proposals.propose(place, verb, found, in_terminal=in_terminal)
+    return replace(proposal, spelled_out=yes, warning=warning)

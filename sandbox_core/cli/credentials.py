@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from sandbox_core.cli.invocation import ALONE, here, json_option, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
 from sandbox_core.cli.terminal.consent import say
 from sandbox_core.config.loader import load
@@ -41,7 +42,6 @@ from sandbox_core.policy.masks import Mask, is_dotenv
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import escape, tilde
-from sandbox_core.session.environment import MARK
 from sandbox_core.setup import enabling
 from sandbox_core.setup.unmasking import Entry, change_masks
 from sandbox_core.setup.writer import editing
@@ -49,8 +49,9 @@ from sandbox_core.setup.writer import editing
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
+@report("--json")
 @click.group("credentials", invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
     """List credentials as exposed, hidden or masked. No value is ever shown.
@@ -64,9 +65,7 @@ def command(context: click.Context, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    if MARK in os.environ:
-        raise PinfoldError("credentials cannot be seen from the sandbox. Use your own terminal.")
-    place = Place.find(os.getcwd(), os.environ)
+    place = outside_the_sandbox("credentials", ALONE)
     policy = load(place)
     masking = _masking(policy, place)
     stores = (rule.pattern for rule in store_rules(place, agent=False))
@@ -74,14 +73,14 @@ def command(context: click.Context, as_json: bool) -> None:
     problems = [str(problem) for problem in (*masking.fatal, *masking.problems)]
     if as_json:
         items = [{**vars(c), "rule": c.rule and str(c.rule)} for c in found]
-        report = {
+        facts = {
             "version": 1,
             "enabled": policy.enabled,
             "credentials": items,
             "problems": problems,
             "notes": masking.unsendable,
         }
-        click.echo(json.dumps(report, indent=2))
+        click.echo(json.dumps(facts, indent=2))
         return
     if not policy.enabled:
         say("pinfold is not enabled here, so this holds only under `pinfold run`.")
@@ -116,7 +115,7 @@ def mask(name: str, hosts: tuple[str, ...], extract: str | None) -> None:
       pinfold credentials mask .env --host api.example.com
       pinfold credentials mask ~/.netrc --host git.example.com --extract 'password (\\S+)'
     """
-    place = Place.find(os.getcwd(), os.environ)
+    place = here()
     user = User(place.home, os.environ, within_reach(load(place).files, place.root))
     sources = _sources(name, hosts, extract, user)
     with editing(place.user_settings, place.folders) as settings:
@@ -154,9 +153,7 @@ def unmask(name: str, only: tuple[str, ...]) -> None:
       pinfold credentials unmask .env
       pinfold credentials unmask .env --only DATABASE_URL
     """
-    if MARK in os.environ:
-        raise PinfoldError("no mask can be taken off from the sandbox. Use your own terminal.")
-    place = Place.find(os.getcwd(), os.environ)
+    place = outside_the_sandbox("credentials unmask")
     policy = load(place)
     user = User(place.home, os.environ, within_reach(policy.files, place.root))
     path = real_path(os.path.expanduser(name))

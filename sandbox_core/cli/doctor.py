@@ -9,22 +9,20 @@ from dataclasses import asdict
 
 import click
 
+from sandbox_core.cli.invocation import ALONE, json_option, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
-from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.doctor.bug_report import bug_report
 from sandbox_core.doctor.examination import examine
 from sandbox_core.doctor.finding import Check
-from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.session.environment import MARK
 
 VERSION = 1
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _INDENT = " " * 8
 
 
+@report("--json")
 @click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--report", "for_a_bug", is_flag=True, help="Print what a bug report needs.")
 @click.option("--full", is_flag=True, help="Also run everyday tasks in a throwaway project.")
 def command(as_json: bool, for_a_bug: bool, full: bool) -> None:
@@ -47,12 +45,7 @@ def command(as_json: bool, for_a_bug: bool, full: bool) -> None:
     """
     if as_json and for_a_bug:
         raise click.UsageError("give --json or --report, not both.")
-    if full and MARK in os.environ:
-        raise PinfoldError(
-            "doctor --full starts a sandbox of its own. Run it in your own terminal."
-        )
-    insist_on_outside("doctor")
-    place = Place.find(os.getcwd(), os.environ)
+    place = outside_the_sandbox("doctor --full") if full else outside_the_sandbox("doctor", ALONE)
     checks = examine(place, os.environ)
     if full:
         from sandbox_core.doctor.full.trial import everyday_tasks
@@ -63,8 +56,8 @@ def command(as_json: bool, for_a_bug: bool, full: bool) -> None:
     if for_a_bug:
         click.echo(bug_report(place, checks))
     elif as_json:
-        report = {"version": VERSION, "project": place.root, "passed": not failed}
-        click.echo(json.dumps({**report, "checks": list(map(_as_json, checks))}, indent=2))
+        facts = {"version": VERSION, "project": place.root, "passed": not failed}
+        click.echo(json.dumps({**facts, "checks": list(map(_as_json, checks))}, indent=2))
     else:
         for check in checks:
             _show(check)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from typing import Any
 
 import click
 
 from sandbox_core.claude.supervisor.running_sessions import folders_in_use
+from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place
 from sandbox_core.jobs import job_list
@@ -18,17 +18,12 @@ from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.model import MB
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.scrub import scrub
-from sandbox_core.session.environment import MARK
 
 VERSION = 1
 _SHOWN = 100
-_INSIDE = (
-    "the sandbox hides the sessions' jobs from this command.\n"
-    "  In Claude Code, run `pinfold jobs` alone, as the whole command, to list them.\n"
-    "  To end one, use `ps` and `kill`, or ask the user to run `pinfold jobs stop ID`."
-)
 
 
+@report("--json")
 @click.group("jobs", invoke_without_command=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.pass_context
@@ -45,7 +40,7 @@ def command(context: click.Context, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    place, jobs = _find()
+    place, jobs = _find("jobs", ALONE)
     if as_json:
         click.echo(json.dumps({"version": VERSION, "jobs": [*map(_facts, jobs)]}, indent=2))
     elif jobs:
@@ -68,7 +63,7 @@ def stop(ids: tuple[str, ...], every: bool) -> None:
     """
     if bool(ids) == every:
         raise click.UsageError("Give either the ids that `pinfold jobs` lists, or --all.")
-    place, jobs = _find()
+    place, jobs = _find("jobs stop", "To end a job from here, use `ps` and `kill`.")
     if unknown := sorted({*ids} - {job.id for job in jobs}):
         raise PinfoldError(
             f"nothing was stopped: no running job has the id {', '.join(unknown)}. "
@@ -85,10 +80,8 @@ def stop(ids: tuple[str, ...], every: bool) -> None:
         raise PinfoldError(f"killed, but not yet ended: {', '.join(left)}. A disk may be hanging.")
 
 
-def _find() -> tuple[Place, list[Job]]:
-    if MARK in os.environ:
-        raise PinfoldError(_INSIDE)
-    place = Place.find(os.getcwd(), os.environ)
+def _find(verb: str, advice: str) -> tuple[Place, list[Job]]:
+    place = outside_the_sandbox(verb, advice)
     return place, job_list.jobs_in(folders_in_use(place))
 
 

@@ -12,8 +12,7 @@ from typing import get_args
 
 import click
 
-from sandbox_core.cli.terminal.unconfined import insist_on_outside
-from sandbox_core.host.place import Place
+from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.audit_log import Kind
@@ -23,6 +22,7 @@ POLL_SECONDS = 0.25
 _COLOURS = {"refusal": "red", "grant": "yellow", "omitted": "yellow"}
 
 
+@report("--json", "--last", "--kind")
 @click.command("log")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing entries as they are added.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
@@ -42,8 +42,7 @@ def command(follow: bool, as_json: bool, last: int | None, kinds: tuple[str, ...
       pinfold log --follow --kind refusal
       pinfold log --json | jq -r 'select(.kind == "connection") | .subject'
     """
-    insist_on_outside("log")
-    place = Place.find(os.getcwd(), os.environ)
+    place = outside_the_sandbox("log", ALONE)
     history = History(place.folders.project_state(place.root))
 
     def unread() -> Iterator[Record]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from typing import Any
 
 import click
 
+from sandbox_core.cli.invocation import here, report
 from sandbox_core.cli.terminal.status_text import StatusText
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.doctor.status import VERSION, Status
-from sandbox_core.host.place import Place
 
 
+@report("--json", "--all")
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every rule.")
 @click.option("--all", "in_full", is_flag=True, help="Spell out pinfold's own rules too.")
@@ -28,7 +28,7 @@ def command(as_json: bool, in_full: bool) -> None:
       pinfold status --all
       pinfold status --json | jq '.rules[] | select(.kind == "allowHost")'
     """
-    place = Place.find(os.getcwd(), os.environ)
+    place = here()
     try:
         settings = load(place)
     except SettingsError as error:
@@ -44,5 +44,5 @@ def command(as_json: bool, in_full: bool) -> None:
         StatusText(status).show(in_full=in_full)
 
 
-def _print(report: dict[str, Any]) -> None:
-    click.echo(json.dumps(report, indent=2))
+def _print(facts: dict[str, Any]) -> None:
+    click.echo(json.dumps(facts, indent=2))

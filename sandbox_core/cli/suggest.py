@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
 from sandbox_core.cli.terminal.consent import say
-from sandbox_core.cli.terminal.unconfined import insist_on_outside
 from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import runs_outside
@@ -21,6 +21,7 @@ VERSION = 1
 MOST_SHOWN = 30
 
 
+@report("--json")
 @click.command("suggest")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every entry.")
 def command(as_json: bool) -> None:
@@ -33,8 +34,7 @@ def command(as_json: bool) -> None:
       pinfold suggest
       pinfold suggest --json | jq .settings
     """
-    insist_on_outside("suggest")
-    place = Place.find(os.getcwd(), os.environ)
+    place = outside_the_sandbox("suggest", ALONE)
     records = History(place.folders.project_state(place.root)).unread()
     found = suggest(records, load(place), lambda path: runs_outside(path, place, os.environ))
     if as_json:

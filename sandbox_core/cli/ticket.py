@@ -12,6 +12,7 @@ import click
 
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import running_sessions
+from sandbox_core.cli.invocation import outside_the_sandbox
 from sandbox_core.config.loader import ENABLED, load
 from sandbox_core.credentials.collecting.entry import MAX_SECRET, MIN_SECRET
 from sandbox_core.git.tickets import Ticket
@@ -195,9 +196,7 @@ def _is_in_use(place: Place) -> bool:
 
 
 def _ticket(name: str) -> Ticket:
-    if os.environ.get("PINFOLD_SANDBOX"):  # only for the wording: the sandbox would refuse it all
-        raise PinfoldError("`pinfold ticket` is for the user's own terminal. Ask them to run it.")
-    return Ticket.named(Place.find(os.getcwd(), os.environ), name)
+    return Ticket.named(outside_the_sandbox("ticket"), name)
 
 
 def _report(ticket: Ticket, folder: str, as_json: bool, text: str) -> None:

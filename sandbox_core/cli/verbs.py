@@ -1,36 +1,55 @@
-"""The `pinfold` command's verbs."""
+"""The `pinfold` command, and the table of its verbs."""
 
 from __future__ import annotations
 
 import importlib
-import keyword
 
 import click
 
-from sandbox_core import cli
+# Each verb, with the module in this folder that defines a click command of that name.
+VERBS = {
+    "enable": "enable",
+    "disable": "disable",
+    "configure": "configure",
+    "import": "import_",
+    "status": "status",
+    "why": "why",
+    "allow": "allow",
+    "revoke": "allow",
+    "run": "run",
+    "doctor": "doctor",
+    "undo": "undo",
+    "redo": "undo",
+    "changes": "changes",
+    "accept": "changes",
+    "reject": "changes",
+    "credentials": "credentials",
+    "log": "log",
+    "suggest": "suggest",
+    "jobs": "jobs",
+    "ticket": "ticket",
+    "install": "install",
+    "uninstall": "uninstall",
+}
 
-VERBS = (
-    "enable", "disable", "configure", "import", "status", "why", "allow", "revoke", "run",
-    "doctor", "undo", "redo", "changes", "accept", "reject", "credentials", "log", "suggest",
-    "jobs", "ticket", "install", "uninstall",
-)  # fmt: skip
+
+def command_for(verb: str) -> click.Command | None:
+    """Import only the verb that is asked for, so that `pinfold run` does not load the wizard."""
+    if verb not in VERBS:
+        return None
+    defined = vars(importlib.import_module(f"{__package__}.{VERBS[verb]}")).values()
+    return next(each for each in defined if isinstance(each, click.Command) and each.name == verb)
 
 
-class Verbs(click.Group):
-    """Imports only the verb that is asked for: `pinfold run` should not pay for the wizard."""
-
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in VERBS:
-            return None
-        name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = importlib.import_module(f"{cli.__name__}.{name}").command
-        return command
+        return command_for(cmd_name)
 
 
-@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pinfold", prog_name="pinfold")
 def pinfold() -> None:
     """One sandbox policy for every Claude Code tool.

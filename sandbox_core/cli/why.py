@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import os
-import sys
+import json
+import shlex
+from dataclasses import asdict
 
 import click
 
-from sandbox_core.claude.tools import why_answers
-from sandbox_core.cli.terminal.unconfined import insist_on_outside
-from sandbox_core.host.place import Place
-from sandbox_core.session.session import Session
+from sandbox_core.claude.tools.why_answers import verdict
+from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option
+from sandbox_core.policy.proposal import Proposal
+
+VERSION = 1
+_OFF = "pinfold is off here, so this holds only for `pinfold run`."
 
 
-@click.command("why", context_settings={"allow_interspersed_args": False})
-@click.argument("kind", type=click.Choice(why_answers.KINDS))
+# click stops reading options at the kind, so that a command's own options need no quotes.
+@click.command(cls=SharedVerb, context_settings={"allow_interspersed_args": False})
+@click.argument("kind", type=click.Choice(["read", "write", "host", "command", "request"]))
 @click.argument("words", nargs=-1, required=True, metavar="TARGET")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
+@json_option
+def why(invocation: Invocation, kind: str, words: tuple[str, ...], as_json: bool) -> Proposal:
     """Say whether something is allowed, and by which rule.
 
     It exits with 0 for allowed and 1 for refused.
@@ -32,18 +36,31 @@ def command(kind: str, words: tuple[str, ...], as_json: bool) -> None:
       pinfold why command 'docker ps | head'
     """
     if words in (("-h",), ("--help",)):
-        click.echo(click.get_current_context().get_help())
-        return
-    target, json_last = why_answers.target_in(kind, words)
-    if target is None:
-        raise click.UsageError(
-            "Give one TARGET. Only a command may be several words, and a request two."
-        )
-    insist_on_outside("why")
-    place = Place.find(os.getcwd(), os.environ)
-    with Session.temporary(place, os.environ) as session:
-        if not session.settings().enabled:
-            click.echo("pinfold is off here, so this holds only for `pinfold run`.", err=True)
-        decision = why_answers.verdict(session, kind, target, place.start)
-    click.echo(why_answers.render(decision, as_json or json_last))
-    sys.exit(0 if decision.allowed else 1)
+        return Proposal.saying(click.get_current_context().get_help())
+    if "--json" in (words[0], words[-1]):
+        as_json, words = True, words[1:] if words[0] == "--json" else words[:-1]
+    target, session = _target(kind, words), invocation.session()
+
+    def answer() -> tuple[int, str]:
+        decision = verdict(session, kind, target, invocation.cwd)
+        fields = asdict(decision)
+        facts = {"version": VERSION, "rule": fields.pop("origin"), **fields}
+        text = json.dumps(facts, indent=2) if as_json else decision.explain()
+        return int(not decision.allowed), text
+
+    return Proposal(answer, warning="" if session.settings().enabled else _OFF)
+
+
+def _target(kind: str, words: tuple[str, ...]) -> str:
+    """Return what the words after the kind ask about, as one text."""
+    if words[:1] == ("--",):
+        words = words[1:]
+    elif words and words[0].startswith("-"):
+        raise click.NoSuchOption(words[0])
+    if len(words) == 1 or (kind == "request" and len(words) == 2):
+        return " ".join(words)
+    if kind == "command" and words:
+        return shlex.join(words)
+    raise click.UsageError(
+        "Give one TARGET. Only a command may be several words, and a request two."
+    )

@@ -3,6 +3,7 @@ import json
 from sandbox_core.cli.terminal.status_text import StatusText
 from sandbox_core.config.rules.rows import KINDS
 from sandbox_core.doctor.status import Status
+from tests.config.conftest import Scene
 from tests.support.world import SECRET
 
 EVERYTHING = {
@@ -101,7 +102,9 @@ def test_it_names_what_a_mention_can_still_show(world):
     assert "~/notes" in text(world).partition("@-mention")[2]
 
 
-def test_it_says_which_sandbox_is_in_charge(scene, capsys):
+def test_it_says_which_sandbox_is_in_charge(world, capsys):
+    scene = Scene(world)
+
     def status(**scopes):
         found = Status(scene.place(), scene.load(local={"pinfold.enabled": True}, **scopes))
         StatusText(found).show(in_full=False)

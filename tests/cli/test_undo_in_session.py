@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from sandbox_core.claude.tools import undo_commands
+from sandbox_core.cli.in_session import propose
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
@@ -81,12 +81,12 @@ def test_a_new_session_and_the_news_of_an_undo(world):
         (news,) = session.undo.news()
         assert "after" in news and session.undo.news() == []
 
-        stale = undo_commands.propose(session, ("undo",), str(world.project))
+        stale = propose(session, ("undo",), str(world.project))
         assert "1 to remove" in stale.question
         world.run("touch later")
         with pytest.raises(PinfoldError, match="nothing was changed"):
             stale.carry_out()
-        assert undo_commands.propose(session, ("undo",), str(world.project)).carry_out()[0] == 0
+        assert propose(session, ("undo",), str(world.project)).carry_out()[0] == 0
         assert world.path("before").exists() and not world.path("later").exists()
 
 
@@ -106,6 +106,6 @@ def test_the_model_is_not_shown_what_has_been_hidden_since(world):
     world.run("rm notes.key README.md")
     world.sandbox(filesystem={"denyRead": ["**/*.key"]})
     with session_in(world) as session:
-        shown = undo_commands.propose(session, ("undo", "--dry-run"), str(world.project))
+        shown = propose(session, ("undo", "--dry-run"), str(world.project))
     _, said = shown.carry_out()
     assert "+hello" in said and SECRET not in said and not shown.question

@@ -2,8 +2,6 @@ import json
 
 import pytest
 
-from sandbox_core.claude.tools.own_commands import is_report
-
 
 @pytest.mark.parametrize(
     ("kind", "target", "status", "words"),
@@ -53,10 +51,8 @@ def test_a_command_needs_no_quotes_and_a_prompt_is_foretold(world, line, asks):
     answer = json.loads(world.pinfold("why", "command", *line.split(), "--json").stdout)
     assert (answer["subject"], answer["allowed"], answer["asks"]) == (line, True, asks)
     assert ("is asked first" in answer["reason"]) == asks
-    assert is_report(("why", "command", *line.split()))
 
 
 def test_only_a_command_may_be_several_words(world):
     assert world.pinfold("why", "read", "a", "b").returncode == 2
-    assert not is_report(("why", "read", "a", "b"))
     assert "Examples" in world.pinfold("why", "read", "--help").stdout

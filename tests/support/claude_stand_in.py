@@ -25,7 +25,7 @@ def supervisor_of(folder):
     """The number of the process that supervises this session's folder, if any."""
     listing = subprocess.check_output(["ps", "-axww", "-o", "pid=,ppid=,args="], text=True)
     rows = [line.split(None, 2) for line in listing.splitlines()]
-    found = {int(row[0]): int(row[1]) for row in rows if f"claude.supervisor {folder} " in row[-1]}
+    found = {int(row[0]): int(row[1]) for row in rows if f".supervisor {folder} " in row[-1]}
     return next((pid for pid, parent in found.items() if parent not in found), None)
 
 

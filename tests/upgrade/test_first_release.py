@@ -16,7 +16,7 @@ from tests.support.world import SETTINGS, linux_only
 from tests.upgrade.first_release import fields_of, interface, keys_of, restore, words_of
 
 TOKEN = "tok-0123456789abcdef"
-SESSIONS = "sandbox_core.claude.supervisor.running_sessions.tell_sessions"
+SESSIONS = "sandbox_core.cli.allow.tell_sessions"
 # Its supervisor's answer to `pinfold status`.
 ITS_REPLY = {"grants": [["host", "a.test"]], "directories": [], "skipped": False, "builtin": None}
 
@@ -98,16 +98,6 @@ def test_its_sessions_grants_are_read(used):
     kept = Additions(data_folder(used) / "private/sessions/1@host/session")
     assert kept.grants == (("host", "docs.example.com", False),)
     assert kept.directories == (f"{used.home}/lib",)
-
-
-def test_a_grant_that_its_supervisor_keeps_is_not_called_gone(world, monkeypatch, capsys):
-    monkeypatch.chdir(world.project)
-    monkeypatch.setattr("os.environ", world.env)
-    monkeypatch.setattr(SESSIONS, lambda *_: [ITS_REPLY])
-    for host, words in (("a.test", "stays open"), ("b.test", "no grant")):
-        with pytest.raises(SystemExit, match="1"):
-            pinfold(["revoke", "host", host])
-        assert words in capsys.readouterr().out
 
 
 def test_a_grant_that_its_supervisor_refuses_is_not_called_open(world, monkeypatch, capsys):

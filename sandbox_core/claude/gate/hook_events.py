@@ -38,6 +38,7 @@ from sandbox_core.claude.protocol import (
 )
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.dispatch import Tools
+from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.fs.links import real_path
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
@@ -75,6 +76,7 @@ class Gate:
         flags: Flags,
         claude_version: client_version.Version | None,
         in_background: Callable[[Callable[[], None]], object],
+        propose: Proposer,
     ) -> None:
         self._session, self._flags, self._in_background = session, flags, in_background
         self._switch = Switch(session)
@@ -87,8 +89,8 @@ class Gate:
         self._mirrored = MirroredRefusals(session)
         self.dialogs = Dialogs(session.place, flags, session.environ)
         self.hosts = session.asker = HostQuestions(session, self.dialogs, self._news)
-        self.typed = TypedCommands(session, self.dialogs, self._news, self.carry_out)
-        self._tools = Tools(session, self._admissions, self.dialogs)
+        self.typed = TypedCommands(session, self.dialogs, self._news, propose, self.carry_out)
+        self._tools = Tools(session, self._admissions, self.dialogs, propose)
         for directory in flags.directories:
             session.add_directory(directory)
 

@@ -107,5 +107,5 @@ def _become_supervisor(folder: str, start: bytes, lock: int, listener: int) -> N
     os.set_inheritable(listener, True)
     arguments = (folder, os.fsdecode(start), str(lock), str(listener))
     # UTF-8 whatever the locale, as Claude Code spells file names.
-    module = "sandbox_core.claude.supervisor"
+    module = "sandbox_core.supervisor"
     os.execv(sys.executable, [sys.executable, "-I", "-X", "utf8", "-m", module, *arguments])

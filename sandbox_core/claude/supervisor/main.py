@@ -15,6 +15,7 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sandbox_core import log
 from sandbox_core.claude import client_process
@@ -27,11 +28,14 @@ from sandbox_core.host.run_folders import remove_folder
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 
+if TYPE_CHECKING:
+    from sandbox_core.claude.tools.own_commands import Proposer
+
 _CLOSING_SECONDS = 4
 _M_ARENA_MAX = -8
 
 
-def main(path: str, start: str, lock: str, listening: str) -> None:
+def main(propose: Proposer, path: str, start: str, lock: str, listening: str) -> None:
     gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect
     from sandbox_core.claude.supervisor.server import Server
     from sandbox_core.session.session import Session
@@ -75,7 +79,7 @@ def main(path: str, start: str, lock: str, listening: str) -> None:
     def retire() -> None:
         end(for_good=False)
 
-    server = Server(session, folder, retire)
+    server = Server(session, folder, retire, propose)
     gc.freeze()  # what is loaded now stays, so no call should pause to scan it
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
@@ -107,8 +111,9 @@ def _close_all_but(*kept: int) -> None:
                 os.close(fd)
 
 
-if __name__ == "__main__":
+def run(propose: Proposer) -> None:
+    """Serve the session that the command line names. `propose` answers pinfold's own commands."""
     try:
-        main(*sys.argv[1:])
+        main(propose, *sys.argv[1:])
     except (PinfoldError, OSError) as error:
         sys.exit(" ".join(describe(error, sys.argv[1]).split()))

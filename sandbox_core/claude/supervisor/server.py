@@ -24,6 +24,7 @@ from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.claude.supervisor.upgrade import Installation
+from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.host import client_version
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
@@ -34,7 +35,9 @@ MAX_CALLS = 200  # at once
 class Server:
     """`retire` ends the process, leaving the folder to a successor."""
 
-    def __init__(self, session: Session, folder: SessionFolder, retire: Callable[[], None]) -> None:
+    def __init__(
+        self, session: Session, folder: SessionFolder, retire: Callable[[], None], propose: Proposer
+    ) -> None:
         self._session = session
         self._retire = retire
         self._installation = Installation(session.place.folders)
@@ -46,7 +49,7 @@ class Server:
         self._commands: set[Caller] = set()
         flags = Flags.of(client_process.arguments(folder.pid), session.place.start)
         version = client_version.running_version(folder.pid, session.environ)
-        self.gate = Gate(session, flags, version, self._pool.submit)
+        self.gate = Gate(session, flags, version, self._pool.submit, propose)
         self._runner = Runner(session, self.gate, self._pool.submit)
         self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
         place = folder.path / f"slots-{self._key.decode()}"

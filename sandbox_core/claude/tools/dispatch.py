@@ -11,6 +11,7 @@ from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, re
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
 from sandbox_core.claude.tools.other_tools import before_other_tool
+from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.claude.tools.shell_tools import ShellTools
 from sandbox_core.claude.tools.subfolder_skills import SubfolderSkills
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
 
 
 class Tools:
-    def __init__(self, session: Session, admissions: Admissions, dialogs: Dialogs) -> None:
+    def __init__(
+        self, session: Session, admissions: Admissions, dialogs: Dialogs, propose: Proposer
+    ) -> None:
         self._dialogs = dialogs
         self._session = session
         self._admissions = admissions
         self._prompts = Prompts()
-        self._shell = ShellTools(session, admissions, self._prompts)
+        self._shell = ShellTools(session, admissions, self._prompts, propose)
         self._web = WebTools(session, self._prompts)
         self.skills = SubfolderSkills(session, dialogs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.tools.file_tools import judge_path
 from sandbox_core.config.settings.reader import SettingsError
@@ -14,69 +14,33 @@ from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.grants import Grant, GrantKind
+from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
-from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
 from sandbox_core.setup import enabling
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-USAGE = "pinfold allow host|read|write TARGET [--save] [--read-only]"
-HOST_FOR_READS = "host-reads"  # as a kind of its own, which an older supervisor refuses
-_OPTIONS = ("--save", "--read-only", "--")
+# How a read-only grant travels to a session. As a field beside "host", it could be overlooked by
+# the receiver, which would then open the host for everything.
+HOST_FOR_READS = "host-reads"
 MAX_TARGET = 1024
-MAX_AT_ONCE = 5
-
-
-def propose(session: Session, words: Sequence[str], cwd: str) -> Proposal:
-    """`words` follow `pinfold allow`."""
-    save = "--save" in words
-    grants = parse_grants([word for word in words if word not in _OPTIONS], cwd, USAGE)
-    if "--read-only" in words:
-        grants = tuple(map(for_reads, grants))
-    for grant in grants:
-        check(session, grant)
-    wanted = [grant for grant in grants if save or not standing(session, grant).allowed]
-    if not wanted:
-        return Proposal(lambda: (0, "pinfold: that is allowed already."))
-    return Proposal(
-        lambda: (0, "\n".join(apply(session, grant, save) for grant in wanted)),
-        _effect(session, wanted, save),
-        remarks=tuple(_remarks(session, wanted)),
-    )
-
-
-def for_reads(grant: Grant) -> Grant:
-    if grant.kind != "host":
-        raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
-    return grant._replace(read_only=True)
-
-
-def parse_grants(words: Sequence[str], cwd: str, usage: str) -> tuple[Grant, ...]:
-    """A kind, and its targets."""
-    is_plain = not any(word.startswith("-") for word in words)
-    if len(words) < 2 or not is_plain or words[0] not in get_args(GrantKind):
-        raise PinfoldError(f"the form is: {usage}")
-    grants = tuple(dict.fromkeys(parse_grant(words[0], target, cwd) for target in words[1:]))
-    if len(grants) > MAX_AT_ONCE:
-        raise PinfoldError(f"ask for at most {MAX_AT_ONCE} at a time.")
-    return grants
+MAX_AT_ONCE = 5  # The most targets that one question names.
 
 
 def parse_grant(kind: str, target: str, cwd: str) -> Grant:
-    """A path is resolved here, so that the question names what really opens."""
+    """Check a target. A path is resolved here, so that the question names what really opens."""
     if not target or len(target) > MAX_TARGET or not target.isprintable():
         raise PinfoldError(f"a target is printable text of 1 to {MAX_TARGET} characters.")
     if kind in ("read", "write"):
         path = real_path(os.path.join(cwd, target))
         return Grant("read" if kind == "read" else "write", path)
     if kind not in ("host", HOST_FOR_READS):
-        raise PinfoldError(f"the form is: {USAGE}")
+        raise PinfoldError(printable(f"there is no grant of the kind {kind}."))
     try:
         pattern = HostPattern.parse(target)
     except ValueError as error:
@@ -89,7 +53,7 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
 
 
 def standing(session: Session, grant: Grant) -> Decision:
-    """How the target stands now: open, shut but `grantable`, or shut for good."""
+    """Return whether the target is open now, shut but `grantable`, or shut for good."""
     if grant.kind == "host":
         rules, pattern = session.settings().network, HostPattern.parse(grant.target)
         decision = _host_standing(rules, pattern)
@@ -104,7 +68,7 @@ def standing(session: Session, grant: Grant) -> Decision:
 
 
 def check(session: Session, grant: Grant) -> None:
-    """Raises PinfoldError if no yes can open it."""
+    """Raise PinfoldError if the target is shut and no yes from the user can open it."""
     decision = standing(session, grant)
     if not decision.allowed and not decision.grantable:
         session.audit.decision(decision)
@@ -112,18 +76,20 @@ def check(session: Session, grant: Grant) -> None:
 
 
 def question(session: Session, grants: Sequence[Grant], save: bool) -> str:
-    """The words of the prompt."""
-    return " ".join((_effect(session, grants, save), *_remarks(session, grants)))
+    """Return the whole text of a prompt that asks for these grants."""
+    return " ".join((effect(session, grants, save), *remarks(session, grants)))
 
 
-def _effect(session: Session, grants: Sequence[Grant], save: bool) -> str:
+def effect(session: Session, grants: Sequence[Grant], save: bool) -> str:
+    """Return the sentence that tells the user what their yes would open, and for how long."""
     saved = "from now on (it is saved in the project's local settings)"
     span = saved if save else "for the rest of this session"
-    what = " and ".join(opens(session, grant) for grant in grants)
+    what = " and ".join(_opens(session, grant) for grant in grants)
     return printable(f"pinfold: a yes lets all commands and tools {what}, {span}.")
 
 
-def _remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
+def remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
+    """Yield what else the user should know before they answer."""
     for grant in grants:
         if (decision := standing(session, grant)).origin and not decision.allowed:
             yield printable(f"It overrides this rule: {decision.origin}.")
@@ -131,7 +97,7 @@ def _remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
             yield "It does not exist, and will be made."
 
 
-def opens(session: Session, grant: Grant) -> str:
+def _opens(session: Session, grant: Grant) -> str:
     if grant.kind == "host":
         pattern = HostPattern.parse(grant.target)
         if grant.read_only:
@@ -160,8 +126,13 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
     session.grant(grant)
     limit = {"readOnly": True} if grant.read_only else {}
     session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save, **limit)
-    span = f"Saved in {session.place.local_settings}." if save else "This lasts for the session."
-    return printable(f"pinfold: commands and tools may now {opens(session, grant)}. {span}")
+    return opened(session, grant, save, "the session")
+
+
+def opened(session: Session, grant: Grant, save: bool, lasts_for: str) -> str:
+    """Return the sentences that report a grant which has been made."""
+    span = f"Saved in {session.place.local_settings}." if save else f"This lasts for {lasts_for}."
+    return printable(f"pinfold: commands and tools may now {_opens(session, grant)}. {span}")
 
 
 def _can_read(rules: NetworkRules, pattern: HostPattern) -> bool:

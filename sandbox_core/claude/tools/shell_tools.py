@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions, Prompts
 from sandbox_core.claude.protocol import Call, Json, permission, specific
-from sandbox_core.claude.tools import grant_requests, own_commands
+from sandbox_core.claude.tools import grant_requests
+from sandbox_core.claude.tools.own_commands import Proposer, own_arguments
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
@@ -30,7 +31,10 @@ _NO_AUTO_ALLOW = ("plan", "auto")
 
 
 class ShellTools:
-    def __init__(self, session: Session, admissions: Admissions, prompts: Prompts) -> None:
+    def __init__(
+        self, session: Session, admissions: Admissions, prompts: Prompts, propose: Proposer
+    ) -> None:
+        self._propose = propose
         self._session = session
         self._admissions = admissions
         self._prompts = prompts
@@ -43,8 +47,8 @@ class ShellTools:
             self._session.place.home,
         )
         leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
-        arguments = None if builtin else own_commands.own_arguments(line, call.cwd, home)
-        if arguments and (proposal := own_commands.propose(self._session, arguments, call.cwd)):
+        arguments = None if builtin else own_arguments(line, call.cwd, home)
+        if arguments and (proposal := self._propose(self._session, arguments, call.cwd)):
             admission = Admission("own", proposal=proposal)
             if proposal.question:
                 return self._admit(call, admission, None, proposal.for_a_prompt(arguments[0]))

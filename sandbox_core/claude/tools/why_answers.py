@@ -1,13 +1,10 @@
-"""The answers of `pinfold why`."""
+"""Works out, for `pinfold why`, what the gate and the sandbox would decide."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import shlex
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.client_settings import bash_rules
@@ -29,30 +26,11 @@ from sandbox_core.session.link_judge import judge
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-KINDS = ("read", "write", "host", "command", "request")
-FORMAT_VERSION = 1
-
-
-def target_in(kind: str, words: Sequence[str]) -> tuple[str | None, bool]:
-    """What the words after the kind ask about, and whether in JSON. A command needs no quotes."""
-    rest = list(words)
-    as_json = "--json" in (*rest[:1], *rest[-1:])
-    if as_json:
-        del rest[0 if rest[0] == "--json" else -1]
-    if rest[:1] == ["--"]:
-        del rest[0]
-    elif rest and rest[0].startswith("-"):
-        return None, as_json
-    if len(rest) == 1:
-        return rest[0], as_json
-    if kind == "request":
-        return " ".join(rest) if len(rest) == 2 else None, as_json
-    return shlex.join(rest) if rest and kind == "command" else None, as_json
-
 
 def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
+    """Return the decision on a read, write, host, request or command, without trying it."""
     if not target or "\0" in target:
-        raise PinfoldError(f"say which {kind if kind in KINDS[2:] else 'path'} you mean.")
+        raise PinfoldError(f"say which {'path' if kind in ('read', 'write') else kind} you mean.")
     if kind == "host":
         return _on_host(session, target)
     if kind == "request":
@@ -61,7 +39,7 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
         return _on_command(session, target, cwd)
     home = session.place.home
     path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
-    # As the kernel reads it: `..` after a link leaves the link's target.
+    # To the kernel, `..` after a link means the folder above the link's target.
     path = real_path(path) if ".." in path.split("/") else os.path.normpath(path)
     if session.stand_in(path):
         real, tool_files = real_path(path), session.settings().credentials.tool_files
@@ -90,13 +68,6 @@ def _with_exception(session: Session, decision: Decision, path: str) -> Decision
     )
     fix = "To hide it from commands too, add it to sandbox.filesystem.denyRead."
     return replace(decision, reason=reason, fixes=(*decision.fixes, fix))
-
-
-def render(decision: Decision, as_json: bool) -> str:
-    if not as_json:
-        return decision.explain()
-    fields = asdict(decision)
-    return json.dumps({"version": FORMAT_VERSION, "rule": fields.pop("origin"), **fields}, indent=2)
 
 
 def _on_host(session: Session, target: str) -> Decision:

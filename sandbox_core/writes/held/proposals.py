@@ -1,88 +1,80 @@
-"""`pinfold changes`, `accept` and `reject` in a session. The last two need the user's yes."""
+"""Accepting and rejecting held changes: the question to the user, and what a yes does."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable, Sequence
+from typing import Literal
 
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.writes.held import listing
+from sandbox_core.writes.held.review import HELD, ONLY_IN_A_TERMINAL, Change, Review
 
-if TYPE_CHECKING:
-    from sandbox_core.session.session import Session
-    from sandbox_core.writes.held.review import Change, Review
-
-VERBS = ("changes", "accept", "reject")
-_OPTIONS = {"changes": ("--json",), "accept": ("--yes", "-y"), "reject": ("--yes", "-y")}
+Verb = Literal["accept", "reject"]
 _MAX_NAMED = 70
 
 
-def propose(session: Session, verb: str, words: Sequence[str], cwd: str) -> Proposal:
-    from sandbox_core.writes.held import listing
-    from sandbox_core.writes.held.review import ONLY_IN_A_TERMINAL, QUARANTINED
-
-    review, found = _named(session, verb, words, cwd)
-    if verb == "changes" or not found:
-        render = listing.as_json if "--json" in words else listing.as_text
-        return Proposal(lambda: (0, session.redact(render(found, session.place))))
-    barred = [c for c in found if verb == "accept" and review.is_shared_settings(c)]
-    changes = [c for c in found if c not in barred and (verb, c.state) != ("reject", QUARANTINED)]
-    if not changes:
-        raise PinfoldError(
-            ONLY_IN_A_TERMINAL if barred else "only the user empties the quarantine."
-        )
-    return _proposal(session, verb, changes, {change.path for change in found})
+def find(
+    place: Place, may_show: Callable[[str], bool], names: Sequence[str] = (), cwd: str = "/"
+) -> list[Change]:
+    """Return the changes at or below `names`, or all, leaving out what a rule has hidden since."""
+    return [change for change in Review(place).changes(names, cwd) if may_show(change.path)]
 
 
-def offer(session: Session, offered: set[str], words: Sequence[str], cwd: str) -> Proposal | None:
-    """To accept what is held and not in `offered`, to which it is added."""
-    from sandbox_core.writes.held.review import HELD
+def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: bool) -> Proposal:
+    """Return the question for `found`. In a session, it leaves out the shared settings."""
+    if not found:
+        return Proposal.saying(listing.NOTHING)
+    shown = [c for c in found if in_terminal or not _needs_a_terminal(place, verb, c)]
+    if not shown:
+        raise PinfoldError(ONLY_IN_A_TERMINAL)
 
-    review, found = _named(session, "changes", words, cwd)
-    held = (c for c in found if c.state == HELD and not review.is_shared_settings(c))
-    changes = [change for change in held if change.mark not in offered]
-    offered.update(change.mark for change in changes)
-    return _proposal(session, "accept", changes, {c.path for c in changes}) if changes else None
+    def carry_out() -> tuple[int, str]:
+        review = Review(place)
+        agreed, left = (shown, []) if in_terminal else _still_as_shown(place, verb, found, shown)
+        # Claude Code sets this for all that it starts, such as a command that left the sandbox.
+        by_the_user = in_terminal and "CLAUDECODE" not in os.environ
+        failed = review.accept(agreed, by_the_user) if verb == "accept" else review.reject(agreed)
+        failures = [*failed, *left]
+        return int(bool(failures)), listing.outcome(verb, len(agreed) + len(left), failures)
 
-
-def _proposal(session: Session, verb: str, changes: list[Change], paths: set[str]) -> Proposal:
-    from sandbox_core.writes.held import listing
-
-    marks = {change.mark for change in changes}
-    first = changes[-1].name(session.place)  # the last is a file, where the first may be its folder
-    name = first if len(first) <= _MAX_NAMED else f"…{first[-_MAX_NAMED:]}"
-    what = f"{listing.count(len(changes))} that commands made ({name}{', …' * (len(changes) > 1)})"
+    name = shown[-1].name(place)  # The last is a file, where the first may be its folder.
+    name = name if len(name) <= _MAX_NAMED else f"…{name[-_MAX_NAMED:]}"
+    what = f"{listing.count(len(shown))} that commands made ({name}{', …' * (len(shown) > 1)})"
     question = f"pinfold: drop {what}?"
     if verb == "accept":
         question = f"pinfold: apply {what}? What you apply can run OUTSIDE the sandbox."
-    shown = listing.diffs(changes, session.place)
-    return Proposal(lambda: _carry_out(session, verb, paths, marks), question, shown)
+    return Proposal(carry_out, question, listing.diffs(shown, place))
 
 
-def _carry_out(session: Session, verb: str, paths: set[str], marks: set[str]) -> tuple[int, str]:
-    """Only a change that is still as the user saw it is touched."""
-    from sandbox_core.writes.held import listing
-    from sandbox_core.writes.held.review import ONLY_IN_A_TERMINAL
-
-    review, now = _named(session, verb, (), "/")
-    found = [change for change in now if change.path in paths]
-    agreed = [change for change in found if change.mark in marks]
-    failures = review.accept(agreed, False) if verb == "accept" else review.reject(agreed)
-    for change in (change for change in found if change not in agreed):
-        is_barred = verb == "accept" and review.is_shared_settings(change)
-        cause = ONLY_IN_A_TERMINAL if is_barred else "the user was not shown it as it is now."
-        failures.append(f"{change.name(session.place)}: {cause}")
-    return int(bool(failures)), listing.outcome(verb, len(found), failures)
+def offer(place: Place, found: Sequence[Change], offered: set[str]) -> Proposal | None:
+    """Propose to accept those of `found` whose marks are not in `offered`, and add them to it."""
+    held = (c for c in found if c.state == HELD and not _needs_a_terminal(place, "accept", c))
+    changes = [change for change in held if change.mark not in offered]
+    offered.update(change.mark for change in changes)
+    return propose(place, "accept", changes, in_terminal=False) if changes else None
 
 
-def _named(
-    session: Session, verb: str, words: Sequence[str], cwd: str
-) -> tuple[Review, list[Change]]:
-    """Without what the model may not read: a rule can have hidden it since."""
-    from sandbox_core.writes.held.review import Review
+def _needs_a_terminal(place: Place, verb: Verb, change: Change) -> bool:
+    return verb == "accept" and Review(place).is_shared_settings(change)
 
-    paths = [word for word in words if word not in _OPTIONS[verb]]
-    if any(path.startswith("-") for path in paths):
-        raise PinfoldError(f"the form is: pinfold {verb} [PATH...] [{_OPTIONS[verb][0]}]")
-    review, files = Review(session.place), session.policy().files
-    return review, [c for c in review.changes(paths, cwd) if files.access(c.path) != "hide"]
+
+def _still_as_shown(
+    place: Place, verb: Verb, found: Sequence[Change], shown: Sequence[Change]
+) -> tuple[list[Change], list[str]]:
+    """Read the changes again, since a session's question can wait for hours.
+
+    Return those that are still as the user saw them, and why each of the others is left.
+    """
+    paths, marks = {change.path for change in found}, {change.mark for change in shown}
+    agreed, left = [], []
+    for change in find(place, paths.__contains__):
+        if change.mark in marks:
+            agreed.append(change)
+        elif _needs_a_terminal(place, verb, change):
+            left.append(f"{change.name(place)}: {ONLY_IN_A_TERMINAL}")
+        else:
+            left.append(f"{change.name(place)}: the user was not shown it as it is now.")
+    return agreed, left

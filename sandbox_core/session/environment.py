@@ -13,7 +13,7 @@ from sandbox_core.credentials.masking import Masking
 from sandbox_core.host.git_sources import as_counted, as_parameters, counted
 from sandbox_core.policy.variables import VariableRules
 from sandbox_core.session import macos_variables
-from sandbox_core.session.planner import Planner, State
+from sandbox_core.session.look import Planner, State
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SET_HERE = re.compile(r"_proxy$|^GIT_CONFIG_|^JAVA_TOOL_OPTIONS$", re.IGNORECASE)

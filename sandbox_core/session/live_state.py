@@ -20,7 +20,7 @@ from sandbox_core.report.audit.audit_log import AuditLog
 from sandbox_core.report.audit.export.exporter import Exporter
 from sandbox_core.report.audit.scrub import scrub
 from sandbox_core.session.additions import Additions
-from sandbox_core.session.planner import Planner, State
+from sandbox_core.session.look import Planner, State
 from sandbox_core.undo.recording import Recording
 from sandbox_core.writes.holding import Holding
 

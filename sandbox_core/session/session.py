@@ -15,6 +15,7 @@ from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.egress.outbound.asking import Asker
+from sandbox_core.fs.access import judge
 from sandbox_core.fs.faults import DiskFault, describe, is_fault
 from sandbox_core.fs.lookup import Lookup
 from sandbox_core.host.place import Place
@@ -25,13 +26,12 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
+from sandbox_core.report.outcome import Job
+from sandbox_core.session.apply import RunningSandbox
 from sandbox_core.session.environment import command_environment, resetting
-from sandbox_core.session.link_judge import judge
 from sandbox_core.session.live_state import LiveState
-from sandbox_core.session.outcome import Job
-from sandbox_core.session.planner import State
+from sandbox_core.session.look import State
 from sandbox_core.session.reachable import make_granted
-from sandbox_core.session.running_sandbox import RunningSandbox
 from sandbox_core.session.watch_thread import WatchThread
 from sandbox_core.undo.recording import why_unavailable
 from sandbox_core.writes.terms import Terms

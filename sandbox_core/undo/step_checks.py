@@ -21,7 +21,7 @@ from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.planner import Planner
+from sandbox_core.session.look import Planner
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves

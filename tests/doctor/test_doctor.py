@@ -53,7 +53,7 @@ def test_the_probes_catch_a_sandbox_that_confines_nothing(world):
 import subprocess, sys
 from sandbox_core.cli.main import main
 from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
-from sandbox_core.session import running_sandbox
+from sandbox_core.session import apply
 
 def spawn(self, argv, environ, cwd, fds, *_):
     environ = {k: v for k, v in environ.items() if k.upper() != "HTTP_PROXY"}
@@ -63,7 +63,7 @@ def spawn(self, argv, environ, cwd, fds, *_):
 subprocess.Popen.signal = subprocess.Popen.send_signal
 BubblewrapSandbox.spawn = spawn
 if sys.argv.pop() == "past-the-first-probe":
-    running_sandbox.probe = lambda *_, **__: None
+    apply.probe = lambda *_, **__: None
 main()
 """
     first, second = (

@@ -19,7 +19,7 @@ from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.report.explain.account import explain
-from sandbox_core.session.outcome import Job
+from sandbox_core.report.outcome import Job
 from sandbox_core.session.session import Session
 
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."

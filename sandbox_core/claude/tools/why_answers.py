@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.client_settings import bash_rules
 from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
+from sandbox_core.fs.access import judge
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority, url_target
@@ -21,7 +22,6 @@ from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import every_command, unwrapped
 from sandbox_core.report.explain.narrowest import with_narrowest_fix
-from sandbox_core.session.link_judge import judge
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -16,7 +16,7 @@ from sandbox_core.report.explain.evidence import complaints
 from sandbox_core.report.explain.hints import hints
 from sandbox_core.report.explain.limit_hints import limit_hints
 from sandbox_core.report.explain.refusals import refusals_in, refusals_of
-from sandbox_core.session.outcome import Outcome
+from sandbox_core.report.outcome import Outcome
 from sandbox_core.session.session import Session
 
 MAX_SHOWN = 4

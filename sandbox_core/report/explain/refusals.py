@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
+from sandbox_core.fs.access import judge
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import SERVICES
 from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
@@ -27,7 +28,6 @@ from sandbox_core.report.explain.safe_fixes import (
     gnupg_home,
     without_way_out,
 )
-from sandbox_core.session.link_judge import judge
 from sandbox_core.session.reachable import devices
 from sandbox_core.session.session import Session
 from sandbox_core.writes.refused import RefusedWrite, is_incidental

@@ -6,7 +6,7 @@ import pytest
 
 from sandbox_core.confine.backend import Unavailable
 from sandbox_core.confine.linux import diagnosis
-from sandbox_core.session.running_sandbox import probe
+from sandbox_core.session.apply import probe
 from tests.support.reduced import MODES, NO_NAMESPACES, prepared
 from tests.support.world import linux_only
 

@@ -9,7 +9,7 @@ from tests.support.seatbelt import Seatbelt
 
 AS_MACOS = (Path(__file__).parents[2] / "support/as_macos.py").read_text()
 WITHOUT_THE_PROBE = (
-    "from sandbox_core.session import running_sandbox; running_sandbox.probe = lambda *_: None"
+    "from sandbox_core.session import apply; apply.probe = lambda *_: None"
 )
 
 

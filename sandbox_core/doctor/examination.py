@@ -53,7 +53,7 @@ def _probe(session: Session, found: Found) -> None:
         found["hosts"].append(_UNPROVEN)
         return
     found["confinement"] += confinement.probes(probed, policy)
-    found["confinement"] += (Finding("note", limit) for limit in session.limits())
+    found["confinement"] += (Finding("note", limit) for limit in session.ready().shortcomings)
     if cause := session.why_no_undo():
         found["confinement"].append(Finding("note", f"Undo is not available: {cause}."))
     found["credentials"] += secrets.probes(probed, within_reach, policy)

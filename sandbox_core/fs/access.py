@@ -1,4 +1,4 @@
-"""Judges a path as the kernel would meet it: through its links."""
+"""Applies the file rules to a path as the kernel would meet it: through its links."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import fold, inside, join, tilde
 
-# On macOS: a second way to most of the disk, and ways to open a file without its name.
+# On macOS, these open a file without its name, so no rule about names could judge them.
 _BY_NUMBER = ("/.vol", "/.nofollow", "/.resolve", "/.file")
 
 
-def judge(files: FileRules, action: str, path: str) -> Decision:
+def decide_access(files: FileRules, action: str, path: str) -> Decision:
+    """Whether `files` let the path be "read" or "write". What cannot be resolved is refused."""
     if "\0" in path:
         return Decision(False, action, path, "a path cannot hold a NUL character")
     lookup = Lookup()
@@ -30,7 +31,7 @@ def judge(files: FileRules, action: str, path: str) -> Decision:
     if sys.platform == "darwin":
         if any(inside(fold(target), folder) for folder in _BY_NUMBER):
             return Decision(False, action, path, "it names a file by its number")
-        if inside(fold(target), fold(DATA_VOLUME)):
+        if inside(fold(target), fold(DATA_VOLUME)):  # This is a second way to most of the disk.
             target = join("/", target[len(DATA_VOLUME) + 1 :])
     for link in links:
         # Commands cannot see a link in a hidden folder, so they cannot follow it.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sandbox_core import log
@@ -18,6 +18,7 @@ from sandbox_core.jobs.job_record import Call, Record
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import MB, Limit, Limits
 from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.report.mailbox import Mailbox, Topic
 
 _QUICK_SECONDS, _SLOW_SECONDS = 0.1, 0.5  # between rounds
 _REST = 4  # times a round's own work, which grows with the number of processes
@@ -30,7 +31,7 @@ _SHOWN = 80
 _UNCHECKED = "pinfold: pinfold.limits could not be checked for a moment; see `pinfold doctor`."
 
 
-class Command:
+class MonitoredProcess:
     """A `Process`, with what the monitor knows of its job."""
 
     def __init__(
@@ -56,15 +57,13 @@ class Command:
 class Monitor:
     """`note` takes what the next result should say, if the job's own has already been given."""
 
-    def __init__(
-        self, sandbox: Sandbox, folder: Path, audit: AuditLog, note: Callable[[str], None]
-    ) -> None:
+    def __init__(self, sandbox: Sandbox, folder: Path, audit: AuditLog, mailbox: Mailbox) -> None:
         self._sandbox, self._table = sandbox, sandbox.processes()
-        self._audit, self._note = audit, note
+        self._audit, self._mailbox = audit, mailbox
         self._record = Record(folder)
         self._published: dict[int, Call] = {}
         self._limits = Limits()
-        self._commands: dict[int, Command] = {}  # that may still have a process
+        self._commands: dict[int, MonitoredProcess] = {}  # that may still have a process
         self._count = 0
         self._dying: set[Target] = set()
         self._busy_since = self._young_until = 0.0
@@ -91,7 +90,7 @@ class Monitor:
         cwd: str,
         fds: Sequence[int],
         label: str,
-    ) -> Command:
+    ) -> MonitoredProcess:
         with self._changed:
             limits, self._count = self._limits, self._count + 1
             least = limits.processes.value + 1  # one too many, which a round can then see
@@ -101,13 +100,15 @@ class Monitor:
                 self._count, tasks, limits.file_size.value * MB if limits.file_size else 0
             )
             process = self._sandbox.spawn(argv, environ, cwd, fds, bounds)
-            command = self._commands[bounds.job] = Command(self, process, bounds, label, limits)
+            command = self._commands[bounds.job] = MonitoredProcess(
+                self, process, bounds, label, limits
+            )
             self._young_until = time.monotonic() + _YOUNG_SECONDS
             if not self._quick:
                 self._changed.notify()
             return command
 
-    def release(self, command: Command, failed: bool) -> None:
+    def release(self, command: MonitoredProcess, failed: bool) -> None:
         """Its result is about to be given. What it has left behind may show why it failed."""
         with self._changed:
             if self._busy and not self._closed and (failed or not self._record.exists):
@@ -142,7 +143,7 @@ class Monitor:
         alone = self._limits.memory or not self._table.capped
         return bool(self._table.countable and alone) or time.monotonic() < self._young_until
 
-    def _round(self, failed: Command | None = None) -> None:
+    def _round(self, failed: MonitoredProcess | None = None) -> None:
         try:
             members = self._table.scan()
             if self._table.countable:
@@ -150,9 +151,9 @@ class Monitor:
             self._publish({member.job for member in members})
         except Exception as error:  # the next round tries again
             log.failure("the limits were not checked", error)
-            self._note(_UNCHECKED)
+            self._mailbox.post(Topic.RESULT, _UNCHECKED)
 
-    def _enforce(self, members: list[Member], failed: Command | None) -> None:
+    def _enforce(self, members: list[Member], failed: MonitoredProcess | None) -> None:
         # What has been killed takes a while to go, and nothing else should pay for it meanwhile.
         self._dying = {target for target in self._dying if any(map(target.covers, members))}
         members = self._kill_dying(members)
@@ -182,7 +183,8 @@ class Monitor:
             text = limit.explain(f"this command {why}. {killed}")
         else:
             shown = label if len(label) <= _SHOWN else f"{label[:_SHOWN]}..."
-            self._note(text := limit.explain(f"an earlier command ({shown}) {why}. {killed}"))
+            text = limit.explain(f"an earlier command ({shown}) {why}. {killed}")
+            self._mailbox.post(Topic.RESULT, text)
         if command:
             command.met[limit.key] = text
         self._audit.decision(Decision(False, "run", label, f"it {why}, and {limit}", limit.origin))

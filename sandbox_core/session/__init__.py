@@ -1,4 +1,5 @@
-"""One session: the policy kept fresh, and a sandbox, a gateway and git's guard wired to it.
+"""Wires the features below to one policy. `session.Session` is the way in.
 
-`session` is the way in, for Claude Code and `pinfold run` alike.
+A command passes through three steps, each of which hands a value to the next: `look` reads the
+settings and the disk, `plan` says what the sandbox must look like, and `apply` makes it so.
 """

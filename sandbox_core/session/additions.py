@@ -17,9 +17,11 @@ VERSION = 1
 
 
 class Additions:
+    """The grants and the added directories of the session in `folder`. Thread-safe."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "additions.json"
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._stamp: object = None
         self.grants: tuple[Grant, ...] = ()
         self.directories: tuple[str, ...] = ()
@@ -33,24 +35,27 @@ class Additions:
                 self.directories, self._stamp = tuple(stored["directories"]), now
 
     def share_with(self, folder: Path) -> None:
-        """A session in `folder` then reads these as its own."""
+        """Makes the session in `folder` read these additions as its own."""
         (folder / self._path.name).unlink(missing_ok=True)
         (folder / self._path.name).symlink_to(self._path)
 
     def grant(self, grant: Grant) -> None:
-        self._save((*self.grants, grant), self.directories)
+        with self._lock:
+            self._save((*self.grants, grant), self.directories)
 
     def revoke(self, *grants: Grant) -> bool:
-        """Whether any was there."""
-        self.refresh()
+        """Removes the grants, read-only or not. Returns whether any of them was there."""
         named = {grant[:2] for grant in grants}
-        kept = tuple(grant for grant in self.grants if grant[:2] not in named)
-        if found := kept != self.grants:
-            self._save(kept, self.directories)
+        with self._lock:
+            self.refresh()
+            kept = tuple(grant for grant in self.grants if grant[:2] not in named)
+            if found := kept != self.grants:
+                self._save(kept, self.directories)
         return found
 
     def add_directory(self, path: str) -> None:
-        self._save(self.grants, (*self.directories, path))
+        with self._lock:
+            self._save(self.grants, (*self.directories, path))
 
     def _save(self, grants: tuple[Grant, ...], directories: tuple[str, ...]) -> None:
         stored = {

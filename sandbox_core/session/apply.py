@@ -1,4 +1,4 @@
-"""A running sandbox together with its gateway. They start and end as one."""
+"""The third step: a running sandbox is made to match a plan."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sandbox_core.confine.backend import Sandbox, Unavailable
-from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import new_sandbox
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
@@ -16,6 +15,9 @@ from sandbox_core.jobs.monitor import Monitor
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import Policy
 from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.report.mailbox import Mailbox
+from sandbox_core.session.plan import Planned
+from sandbox_core.toolchains.tool_homes import ToolHomes
 from sandbox_core.writes.holding import Holding
 
 # The last two steps are the control: a sandbox in which nothing works has proved nothing.
@@ -28,51 +30,68 @@ _FAULTS = {11: "a write outside its folders succeeded", 12: "a hidden file could
 
 
 class RunningSandbox:
-    """`meanwhile` is work to do while the sandbox's own programs load."""
+    """A sandbox with its broker, its gateway and its monitor. They start and end as one."""
 
     def __init__(
         self,
         folder: Path,
         settings: Policy,
-        meanwhile: Callable[[], object],
         environ: Mapping[str, str],
-        vault: Vault,
-        report: Callable[[Decision], None],
-        asker: Asker,
+        *,
         holding: Holding,
+        tools: ToolHomes,
+        vault: Vault,
+        asker: Asker,
         audit: AuditLog,
-        note: Callable[[str], None],
+        mailbox: Mailbox,
+        on_connection: Callable[[Decision], None],
+        meanwhile: Callable[[], object],
     ) -> None:
-        self._folder = folder
-        self.proven = False
+        """`meanwhile` is work to do while the sandbox's own programs load."""
+        self._folder, self._holding, self._tools = folder, holding, tools
+        self.proven = False  # whether the probe has seen it refuse
+        self.shortcomings: tuple[str, ...] = ()  # what it cannot do on this machine, once proven
         self.wants_broker = settings.broker
         self.sandbox = new_sandbox(folder, settings)
         with ExitStack() as started:
+            started.callback(holding.stop)
             started.callback(self.sandbox.close)
             meanwhile()
-            from sandbox_core.egress.gateway import Gateway
+            from sandbox_core.egress.gateway import Gateway  # It loads during that wait too.
 
             network = self.sandbox.start()
-            self.monitor = Monitor(self.sandbox, folder, audit, note)
+            self.monitor = Monitor(self.sandbox, folder, audit, mailbox)
             started.callback(self.monitor.close)
             holding.start(self.sandbox, settings.broker)
-            self.gateway = Gateway(network, environ, folder / "public", vault, report, asker=asker)
+            public = folder / "public"
+            self.gateway = Gateway(network, environ, public, vault, on_connection, asker=asker)
             started.callback(self.gateway.close)
             self.gateway.start(settings.network)
             self._started = started.pop_all()
 
-    def apply(self, plan: Plan) -> None:
-        self.sandbox.apply(plan)
+    def apply(self, planned: Planned, cwd: str | None = None) -> None:
+        """Holds the next commands to the plan. `cwd` is that of a command about to start."""
+        self._holding.follow(planned.terms)
+        self.sandbox.apply(planned.plan)
         if not self.proven:
             probe(self.sandbox, self._folder)
+            self.shortcomings = (*self.sandbox.limits(), *self._holding.limits)
             self.proven = True
+        self._tools.link(self.sandbox.layered())
+        self._holding.show(cwd)
+
+    def tighten(self, planned: Planned) -> None:
+        """Adds the plan's denials to the jobs that are running."""
+        self._holding.follow(planned.terms)
+        self.sandbox.tighten(planned.plan)
+        self._holding.show()
 
     def close(self) -> None:
         self._started.close()
 
 
 def probe(sandbox: Sandbox, folder: Path) -> None:
-    """Raises Unavailable."""
+    """Checks that the sandbox really refuses a write and a read. Raises Unavailable if not."""
     for name in ("probe", "public/probe"):
         (folder / name).touch()
     reading, writing = os.pipe()

@@ -1,15 +1,13 @@
-"""Openings that name something on the disk, which has to be there."""
+"""Checks that what a setting or a grant opens can really be reached, and creates it if need be."""
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs import disk
-from sandbox_core.fs.links import real_path
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
@@ -18,18 +16,13 @@ from sandbox_core.policy.model import Entry, Policy
 from sandbox_core.policy.origin import Origin, Scope
 
 
-def devices(policy: Policy) -> tuple[str, ...]:
-    found = (path for entry in policy.devices for path in glob.glob(entry.value))
-    real = {real_path(path) for path in found}
-    return tuple(sorted(path for path in real if path.startswith("/dev/")))
-
-
 def sockets(policy: Policy) -> tuple[str, ...]:
+    """The entries of allowUnixSockets that no stronger rule hides."""
     return tuple(e.value for e in policy.unix_sockets if not _shut_by(e, policy.files))
 
 
 def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
-    """A mount can open only what exists, and not every entry can open a hidden socket."""
+    """Reports each writable path that no mount can open as it is missing, and each shut socket."""
     reported = {problem.origin for problem in settings.problems}
     written = (r for r in settings.files.rules if r.effect is Effect.ALLOW_WRITE and r.origin.file)
     absent = (
@@ -47,7 +40,7 @@ def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
 
 
 def is_a_file(path: str) -> bool:
-    """What does not exist yet is taken for one if its name has a suffix."""
+    """A path that does not exist yet is taken for a file if its name has a suffix."""
     return os.path.isfile(path) if os.path.lexists(path) else Path(path).suffix not in ("", ".d")
 
 
@@ -79,7 +72,10 @@ def cannot_be_made(path: str, files: FileRules) -> bool:
 
 
 def _shut_by(socket: Entry, files: FileRules) -> Origin | None:
-    """The user may list an agent's socket inside its hidden store. A repository may not."""
+    """The rule that keeps a listed socket hidden, if there is one.
+
+    The user may list an agent's socket inside a hidden credential store. A repository may not.
+    """
     lister = socket.origin.scope
     for origin in (rule.origin for rule in files.hiders(files.matches(socket.value))):
         outranks = origin.scope is Scope.MANAGED and lister is not Scope.MANAGED

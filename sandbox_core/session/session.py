@@ -3,45 +3,82 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox_core import log
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.server_rules import ServerOpenings
-from sandbox_core.confine.plan import Plan
-from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.credentials.masking import Masking
+from sandbox_core.confine.platforms import REMAPS, new_watcher
+from sandbox_core.credentials.source import within_reach
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
-from sandbox_core.fs.access import judge
 from sandbox_core.fs.faults import DiskFault, describe, is_fault
-from sandbox_core.fs.lookup import Lookup
+from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
+from sandbox_core.jobs.monitor import MonitoredProcess
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.patterns import inside
-from sandbox_core.report.outcome import Job
+from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.report.audit.export.exporter import Exporter
+from sandbox_core.report.mailbox import Mailbox, Topic
+from sandbox_core.report.outcome import Outcome
+from sandbox_core.session.additions import Additions
 from sandbox_core.session.apply import RunningSandbox
-from sandbox_core.session.environment import command_environment, resetting
-from sandbox_core.session.live_state import LiveState
-from sandbox_core.session.look import State
+from sandbox_core.session.environment import CommandEnvironment
+from sandbox_core.session.look import Inspector
+from sandbox_core.session.plan import Planned, Planner
 from sandbox_core.session.reachable import make_granted
+from sandbox_core.session.runtime_folder import RuntimeFolder
 from sandbox_core.session.watch_thread import WatchThread
-from sandbox_core.undo.recording import why_unavailable
-from sandbox_core.writes.terms import Terms
+from sandbox_core.snapshot import Snapshot
+from sandbox_core.toolchains.tool_homes import ToolHomes
+from sandbox_core.undo.recording import Recording, why_unavailable
+from sandbox_core.writes.holding import Holding
+from sandbox_core.writes.refused import RefusedWrite
 
-_MAX_MENTIONED = 1000
-KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
+_MAX_REFUSALS = 20
+_KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
+
+
+class Job(NamedTuple):
+    """A command that has been started."""
+
+    signal: Callable[[int], None]
+    wait: Callable[[], Outcome]
+
+
+class Shell(NamedTuple):
+    """A command whose shell reads start-up files, which may set hidden variables again."""
+
+    variables: Mapping[str, str]  # all that the shell is known to have by then
+    argv: Callable[[str], Sequence[str]]  # takes the shell commands that hide those again
+
+
+@dataclass(eq=False)
+class _Gathered:
+    """What is gathered for a command's result while it runs."""
+
+    label: str
+    end_writes: Callable[[], tuple[RefusedWrite, ...]]
+    refusals: dict[Decision, None] = field(default_factory=dict)
+    fault: str = ""  # why pinfold stopped the sandbox, if it did
 
 
 class Session:
-    """Thread-safe. The sandbox starts with `ready` or the first command. `folder` is private."""
+    """Keeps one policy fresh, and runs commands in a sandbox that follows it. Thread-safe.
+
+    `start` lists the steps of a command. The sandbox itself starts with the first command, or
+    with `ready`.
+    """
 
     def __init__(
         self,
@@ -52,34 +89,61 @@ class Session:
         profile: str | None = None,
         agent: bool = False,
         server: ServerOpenings | None = None,
-        shared: LivePolicy | None = None,
+        parent: Session | None = None,
+        make_asker: Callable[[Session], Asker] = lambda _: Asker(),
     ) -> None:
-        """One for a `server`, or with `shared` settings, sees no held change and makes none."""
+        """`folder` is the session's own, and commands see only its `public` and `scratch`.
+
+        A session with a `parent` is a second sandbox under the parent's settings and grants, for
+        hooks. Neither that nor one for an MCP `server` sees held changes, or records for undo.
+        """
         self.place, self.environ, self.folder = place, dict(environ), folder
-        self._agent = agent
-        # One level down: a change to a mounted folder's own entries has the mounts checked again.
+        # It is one level down, since a change to a mounted folder's own entries has the mounts
+        # checked again.
         self.scratch = folder / "scratch/commands"
         for name in ("public", "scratch", "scratch/commands", "tmp"):
             place.folders.make_private(folder / name)
-        self._settings = shared or LivePolicy(
-            place, profile=profile, agent=agent, record=folder / "filled.json", server=server
+        if parent:
+            parent.additions.share_with(folder)
+        self.additions: Additions = Additions(folder)
+        self.mailbox: Mailbox = Mailbox(parent.mailbox if parent else None)
+        self._runs_commands = not (server or parent)
+        self._settings: LivePolicy = (
+            parent._settings
+            if parent
+            else LivePolicy(
+                place, profile=profile, agent=agent, record=folder / "filled.json", server=server
+            )
         )
-        self._live = LiveState(place, environ, folder, self._settings, holds=not (server or shared))
-        self.audit, self.redact = self._live.audit, self._live.vault.redact
-        self.additions, self.notices = self._live.additions, self._live.notices
-        self.one_reading, self.note = self._live.one_reading, self._live.note
-        self.refusals, self.undo = self._live.refusals, self._live.undo
-        self._runs_commands = not (server or shared)  # and not hooks, or a server
-        self.asker = Asker()  # to be replaced before the sandbox starts
-        self._lock = threading.RLock()
+
+        self._vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
+        self.redact = self._vault.redact
+        state = place.folders.project_state(place.root)
+        self._exporter = Exporter(state, place.root, environ)
+        self.audit = AuditLog(
+            state, self.mailbox, self.redact, environ, on_entry=self._exporter.notice_entry
+        )
+        self.undo = Recording(place, folder, self.audit.clean)
+        self._holding = Holding(place, folder, self._on_refused_write, self._runs_commands)
+        self._watcher = new_watcher()
+        self._git = GitGuard(place, folder, can_redirect=REMAPS, watcher=self._watcher)
+        self._tools = ToolHomes(place, environ, folder, self._watcher)
+        runtime = RuntimeFolder(environ, folder)
+        self._inspector = Inspector(place, self.environ, folder, self._watcher, self._git)
+        self._planner = Planner(folder, self._git, self._tools, runtime)
+        self._environment = CommandEnvironment(self._tools, runtime, agent)
+
+        self._reading = threading.local()
+        self._lock = threading.RLock()  # It guards what follows, and each part with no lock.
+        self._last: Snapshot | None = None
         self._running: RunningSandbox | None = None
-        self._jobs: dict[Job, None] = {}  # oldest first
-        self._mentioned: set[object] = set()
+        self._brokered: bool | None = None  # It is unknown until a sandbox has started.
+        self._commands: dict[_Gathered, None] = {}  # those that have not ended, oldest first
+        self._busy = False  # whether the sandbox may have acted since the last check
+        self._fault = ""  # a failed check that no command's result has carried
         self._closed = False
-        self._fault = ""  # one that no job's result has carried
-        self._watch_thread = WatchThread(
-            self._live.planner.watcher.descriptors(), self._keep_watch, self._fail
-        )
+        self.asker = make_asker(self)
+        self._watch_thread = WatchThread(self._watcher.descriptors(), self._watch, self._fail)
 
     @classmethod
     @contextmanager
@@ -92,280 +156,265 @@ class Session:
         agent: bool = False,
         server: ServerOpenings | None = None,
     ) -> Iterator[Session]:
-        with (
-            temporary_folder(place.folders) as folder,
-            closing(
-                cls(place, environ, folder, profile=profile, agent=agent, server=server)
-            ) as session,
-        ):
-            yield session
+        """A session in a folder of its own, both of which end with the block."""
+        with temporary_folder(place.folders) as folder:
+            session = cls(place, environ, folder, profile=profile, agent=agent, server=server)
+            with closing(session):
+                yield session
 
-    def beside(self, name: str) -> Session:
-        """Another sandbox with these settings and grants. The user hears of its refusals here."""
-        folder = self.place.folders.make_private(self.folder / name)
-        self.additions.share_with(folder)
-        other = Session(self.place, self.environ, folder, shared=self._settings)
-        other.refusals = other._live.refusals = self.refusals
-        other.notices = other._live.notices = self.notices
-        return other
-
-    def policy(self) -> Policy:
-        return self._look().policy
+    # The policy.
 
     def settings(self) -> Policy:
-        """The policy as the files and the grants give it, without the session's own rules."""
-        return self._live.settings()
+        """The policy as the settings files and the grants give it. It does not take the lock."""
+        settings: Policy | None = getattr(self._reading, "settings", None)
+        if settings is None:
+            self.additions.refresh()
+            settings = self._settings.current(self.additions.grants, self.additions.directories)
+            self.audit.follow(settings)
+            self._exporter.follow(settings.collector)
+            if hasattr(self._reading, "settings"):
+                self._reading.settings = settings
+        return settings
+
+    @contextmanager
+    def one_reading(self) -> Iterator[None]:
+        """Within the block, this thread checks the settings files only once."""
+        if hasattr(self._reading, "settings"):
+            yield
+            return
+        self._reading.settings = None
+        try:
+            yield
+        finally:
+            del self._reading.settings
+
+    def look(self) -> Snapshot:
+        """Brings the rules up to date with the settings and the disk."""
+        with self._lock:
+            if self._closed:
+                raise PinfoldError("the session has ended.")
+            return self._look(self.settings())
+
+    def policy(self) -> Policy:
+        return self.look().policy
+
+    def stand_in(self, path: str) -> str | None:
+        """As `Snapshot.stand_in`, but it spares the look where the settings mask no file."""
+        return self.look().stand_in(path) if self.settings().credentials.has_stand_ins else None
 
     def problems(self) -> tuple[Problem, ...]:
-        """Those of the settings now, and those that the last look at the disk found."""
-        settings, last = self.settings(), self._live.last
+        """The problems of the settings, and those that the last look at the disk found."""
+        settings, last = self.settings(), self._last
         found = last.policy.problems if last and last.settings is settings else settings.problems
-        found += self._live.exporter.problems
+        found += self._exporter.problems
         return (*found, Problem(fault)) if (fault := self._fault) else found
 
     def describe(self, error: BaseException) -> str:
+        """The error in words for the user, without secrets."""
         folders = self.place.folders
         written = (folders.data, self.folder, folders.cache, self.place.root)
         return self.redact(describe(error, *map(str, written)))
 
-    def judge(self, action: str, path: str) -> Decision:
-        return judge(self.policy().files, action, path)
-
-    def hidden_under(self, folder: str) -> list[str]:
-        with self._lock:
-            hidden = self._live.planner.hidden(self._look())
-        return sorted(path for path in hidden if inside(path, folder))
-
-    def guarded_under(self, folder: str) -> list[str]:
-        """The existing paths in `folder` that some rule names."""
-        return sorted(path for path in self._look().findings.places if inside(path, folder))
-
-    def first_mention(self, note: object) -> bool:
-        with self._lock:
-            if len(self._mentioned) >= _MAX_MENTIONED:
-                self._mentioned.clear()
-            first = note not in self._mentioned
-            self._mentioned.add(note)
-        return first
-
-    def stand_in(self, path: str) -> str | None:
-        if not self.settings().credentials.has_stand_ins:
-            return None
-        return self._look().masking.files.get(Lookup().resolve(path).path)
-
-    def unsendable(self) -> tuple[str, ...]:
-        return self._look().masking.unsendable
-
-    def hiding_again(self, environ: Mapping[str, str]) -> str:
-        """Shell commands that undo what a start-up file has set of the hidden variables."""
-        policy = self.settings()
-        masking = self._look().masking if policy.credentials.masks else Masking()
-        return resetting(environ, policy.variables, masking)
+    def why_no_undo(self) -> str:
+        """Empty if there is undo. That the machine allows no broker is known after `ready`."""
+        return why_unavailable(self.settings(), self._holding.why_off)
 
     def grant(self, grant: Grant) -> None:
+        """Opens a path for the next commands, or a host for the running jobs too."""
         with self._lock:
-            self._live.additions.grant(grant)
+            self.additions.grant(grant)
             policy = self.policy()
             if grant.kind == "write" and policy.files.access(grant.target) == "write":
                 make_granted(grant.target, policy.files)
-            if self._running:  # a job that is already running gets the host too
+            if self._running:
                 self._running.gateway.update(policy.network)
 
     def revoke(self, *grants: Grant) -> bool:
-        """In force for the running jobs when it returns. Whether this session had any of them."""
+        """Ends the grants, for the running jobs too. Returns whether the session had any."""
         with self._lock:
-            found = self._live.additions.revoke(*grants)
+            found = self.additions.revoke(*grants)
             for grant in (grant for grant in grants if grant.kind == "host"):
                 self.asker.revoked(HostPattern.parse(grant.target).host)
             try:
-                self._keep_watch(True)
+                self._watch(due=True)
             except Exception as error:
                 self._fail(error)
         return found
 
-    def refused(self, decision: Decision) -> None:
-        """A command's result shows it."""
-        self.refusals.append(decision)
+    # The commands.
 
-    def running_commands(self) -> list[str]:
-        """Oldest first. It takes no lock."""
-        return [self.redact(job.label) for job in tuple(self._jobs)]
-
-    def add_directory(self, path: str) -> None:
+    def ready(self) -> RunningSandbox:
+        """Starts the sandbox. Raises Unavailable if it cannot start, or does not really refuse."""
         with self._lock:
-            self._live.additions.add_directory(path)
-
-    def ready(self) -> None:
-        """Raises Unavailable if the sandbox cannot start, or does not really refuse."""
-        with self._lock:
-            if not (self._running and self._running.proven):
-                self._prepare()
-
-    def limits(self) -> list[str]:
-        with self._lock:
-            return [*self._prepare()[0].sandbox.limits(), *self._live.holding.limits]
-
-    def why_no_undo(self) -> str:
-        """Empty if there is undo. That the machine allows no broker is known after `ready`."""
-        return why_unavailable(self.settings(), self._live.holding.why_off)
-
-    def terminal(self) -> tuple[int, int]:
-        with self._lock:
-            return self._prepare()[0].sandbox.terminal()
-
-    @contextmanager
-    def starting(self) -> Iterator[None]:
-        """One reading of the settings serves a start. It follows the lock, and so any `revoke`."""
-        with self._lock, self.one_reading():
-            yield
+            if self._running and self._running.proven:
+                return self._running
+            running = self._sandbox()
+            running.apply(self._plan(self.look(), running))
+            return running
 
     def start(
         self,
-        argv: Sequence[str],
+        command: Sequence[str] | Shell,
         environ: Mapping[str, str],
         cwd: str,
         fds: Sequence[int],
         *,
         label: str,
     ) -> Job:
-        with self.starting():
+        """Starts a command in the sandbox. `label` is its text, as people are to see it."""
+        # The settings are read once the lock is held, so that no `revoke` can come in between.
+        with self._lock, self.one_reading():
             if fault := self._take_fault():
                 raise PinfoldError(f"nothing was run: {fault}")
-            self._live.planner.guard.expect(self.settings(), label)
-            self._live.holding.claim()
-            running, state, git_config = self._prepare(cwd)
-            if state.masking.fatal:
-                raise PinfoldError("\n".join(("nothing was run:", *map(str, state.masking.fatal))))
+            self._git.expect(self.settings(), label)
+            self._holding.claim()
+            running = self._sandbox()
+
+            now = self._with_placeholders(self.look())
+            planned = self._plan(now, running)
+            running.apply(planned, cwd)
+
+            if now.masking.fatal:
+                raise PinfoldError("\n".join(("nothing was run:", *map(str, now.masking.fatal))))
+            if isinstance(command, Shell):
+                command = command.argv(self._environment.reset_script(command.variables, now))
             proxy = running.gateway.environment()
-            variables = command_environment(
-                environ, state, self._live.planner, proxy, git_config, self._agent
-            )
+            variables = self._environment.of(environ, now, proxy, planned.git_config)
             if self._runs_commands:
-                variables |= self.undo.begin(self._live.holding.broker, state.policy, label)
+                variables |= self.undo.begin(self._holding.broker, now.policy, label)
             self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
-            job = Job(label, partial(self._finish, running))
-            job.end_writes = self._live.holding.refused_writes.begin(label)
-            job.brokered = not self._live.holding.why_off
-            self._jobs[job] = None
             self.asker.command_starts()
             self._set_busy(True)
+            # It is listed first, since the command may be refused something before `spawn` returns.
+            gathered = _Gathered(label, self._holding.refused_writes.begin(label))
+            self._commands[gathered] = None
             try:
-                job.process = running.monitor.spawn(argv, variables, cwd, fds, label)
+                process = running.monitor.spawn(command, variables, cwd, fds, label)
             except BaseException:
-                del self._jobs[job]
-                job.end_writes()
+                del self._commands[gathered]
+                gathered.end_writes()
                 raise
-        return job
+        return Job(process.signal, partial(self._wait, running, process, gathered))
+
+    def running_commands(self) -> list[str]:
+        """The labels of the commands that have not ended, oldest first. It takes no lock."""
+        return [self.redact(each.label) for each in tuple(self._commands)]
 
     def stop(self) -> tuple[str, ...]:
-        """End every sandboxed process. Returns the notes that no command has carried."""
+        """Ends every sandboxed process. Returns the notes that no command's result has carried."""
         with self._lock:
             self._stop_sandbox()
             fault = self._take_fault()
-            return (*self._live.take_notes(), *([f"pinfold: {fault}"] if fault else []))
+            return (*self.mailbox.take(Topic.RESULT), *([f"pinfold: {fault}"] if fault else []))
 
     def close(self) -> None:
         with self._lock:
             if self._closed:
                 return
             self._closed = True
-            with closing(self._live.exporter), closing(self.audit):
+            with closing(self._exporter), closing(self.audit):
                 self._stop_sandbox()
-                self._live.planner.tools.close()
+                self._tools.close()
                 self.undo.close()
-                self._live.planner.guard.close()
-                self._live.holding.rest(ending=True)
+                self._git.close()
+                self._holding.rest(ending=True)
         self._watch_thread.close()
-        self._live.planner.watcher.close()
+        self._watcher.close()
 
-    def _look(self) -> State:
-        with self._lock:
-            if self._closed:
-                raise PinfoldError("the session has ended.")
-            return self._live.look()
+    # The steps of `start`. All of them need the lock.
 
-    def _prepare(
-        self, cwd: str | None = None
-    ) -> tuple[RunningSandbox, State, tuple[tuple[str, str], ...]]:
-        """`cwd` is that of a command about to start."""
-        place, live = self.place, self._live
+    def _sandbox(self) -> RunningSandbox:
+        """The running sandbox, or a new one if it has died or `pinfold.broker` has changed."""
         if old := self._running:
-            outdated = not live.commands_ran and old.wants_broker != self.settings().broker
-            if outdated or not old.sandbox.alive():
-                self._stop_sandbox()
-        if self._running is None:
-            if live.commands_ran:  # a fault may have cut short the check of what they left
-                live.settle()
-            place.folders.project_cache(place.root).mkdir(0o700, parents=True, exist_ok=True)
-            self._running = RunningSandbox(
-                self.folder,
-                self.settings(),
-                self._look,
-                self.environ,
-                live.vault,
-                self._report,
-                self.asker,
-                live.holding,
-                self.audit,
-                live.note,
-            )
-            log.debug("a sandbox has started; broker: %s", live.holding.why_off or "on")
-            live.planner.brokered = not live.holding.why_off
-        state, plan, git_config = self._plan(self._running, self._look(), with_commands=bool(cwd))
-        self._running.apply(plan)
-        live.planner.tools.link(self._running.sandbox.layered())
-        live.holding.show(cwd)
-        return self._running, state, git_config
-
-    def _plan(
-        self, running: RunningSandbox, state: State, with_commands: bool
-    ) -> tuple[State, Plan, tuple[tuple[str, str], ...]]:
-        live, gateway = self._live, running.gateway
-        needs_placeholders = with_commands and REMAPS and not live.planner.brokered
-        if needs_placeholders and live.holding.place(live.planner.for_commands(state)):
-            state = live.look(reload=False)
-        gateway.update(state.policy.network)
-        idle, guard = not live.commands_ran, live.planner.guard
-        plan, git_config = live.planner.plan(
-            state, gateway.files(), gateway.ports, idle, live.holding.lingering()
+            outdated = not self._busy and old.wants_broker != self.settings().broker
+            if not outdated and old.sandbox.alive():
+                return old
+            self._stop_sandbox()
+        if self._busy:  # A fault may have cut short the check of what the last commands left.
+            self._settle()
+        self.place.folders.project_cache(self.place.root).mkdir(0o700, parents=True, exist_ok=True)
+        self._running = RunningSandbox(
+            self.folder,
+            self.settings(),
+            self.environ,
+            holding=self._holding,
+            tools=self._tools,
+            vault=self._vault,
+            asker=self.asker,
+            audit=self.audit,
+            mailbox=self.mailbox,
+            on_connection=self._on_connection,
+            meanwhile=self.look,
         )
-        live.holding.follow(Terms(plan, guard.paths, guard.hidden))
-        return state, plan, git_config
+        log.debug("a sandbox has started; broker: %s", self._holding.why_off or "on")
+        self._brokered = not self._holding.why_off
+        return self._running
 
-    def _stop_sandbox(self) -> None:
-        running, self._running = self._running, None
-        if running:
-            try:
-                running.close()
-            finally:
-                self._live.holding.stop()
-            self._live.settle()
+    def _look(self, settings: Policy) -> Snapshot:
+        writable = within_reach(settings.files, self.place.root)
+        masking = self._vault.update(settings.credentials, writable)
+        brokered = REMAPS and settings.broker if self._brokered is None else self._brokered
+        self._last = self._inspector.look(settings, masking, self._holding.configs(), brokered)
+        return self._last
 
-    def _finish(self, running: RunningSandbox, job: Job, status: int) -> tuple[str, ...]:
+    def _look_again(self) -> Snapshot:
+        """Looks under the settings as last read, where nobody waits to hear of their errors."""
+        return self._look(self._last.settings if self._last else self.settings())
+
+    def _with_placeholders(self, now: Snapshot) -> Snapshot:
+        """Without a broker, only a mount shuts a name, so each absent one gets a placeholder."""
+        if REMAPS and not now.brokered and self._holding.place(now.command_files):
+            return self._look_again()
+        return now
+
+    def _plan(self, now: Snapshot, running: RunningSandbox) -> Planned:
+        gateway = running.gateway
+        gateway.update(now.policy.network)
+        removals = self._holding.lingering()
+        return self._planner.plan(now, gateway.files(), gateway.ports, removals, not self._busy)
+
+    # While commands run, and after them.
+
+    def _wait(
+        self, running: RunningSandbox, process: MonitoredProcess, gathered: _Gathered
+    ) -> Outcome:
+        status = process.wait()
         with self._lock:
             log.debug("a command has ended with status %d", status)
-            self._jobs.pop(job, None)
+            self._commands.pop(gathered, None)
             killed = False
             try:
-                killed = status < 0 and (
-                    running is not self._running or not running.sandbox.alive()
-                )
+                killed = status < 0 and not (running is self._running and running.sandbox.alive())
                 if killed and running is self._running:
                     self._stop_sandbox()
-                self._keep_watch(True, ended=True)
+                self._watch(due=True, ended=True)
             except Exception as error:
-                self._fail(error, job)
-            if job.fault:
-                return (*self._live.take_notes(), f"pinfold: {job.fault}")
-            return (*self._live.take_notes(), *([KILLED] if killed else []))
+                self._fail(error, gathered)
+            cause = f"pinfold: {gathered.fault}" if gathered.fault else _KILLED if killed else ""
+            notes = (*self.mailbox.take(Topic.RESULT), *([cause] if cause else []))
+            assert self._last
+            snapshot = self._last
+        status, limits_met = process.conclude(status)
+        return Outcome(
+            status=status,
+            was_stopped=bool(cause or process.met),
+            refusals=tuple(gathered.refusals),
+            writes=gathered.end_writes(),
+            notes=(*notes, *limits_met),
+            snapshot=snapshot,
+            shortcomings=running.shortcomings,
+        )
 
-    def _keep_watch(self, due: bool, ended: bool = False) -> None:
-        """Deal with what has changed on disk. What it raises must reach `_fail`."""
+    def _watch(self, due: bool, ended: bool = False) -> None:
+        """Checks the sandbox if that is `due`, or if the disk has changed under a running job.
+
+        `ended` means that a command has just ended. The caller passes any error to `_fail`.
+        """
         with self._lock:
             if self._closed:
                 return
-            self._live.planner.watcher.drain()
-            if not (self._live.commands_ran and (due or self._live.planner.has_news())):
+            self._watcher.drain()
+            if not (self._busy and (due or self._inspector.has_news())):
                 return
             try:
                 self._check(due, ended)
@@ -373,63 +422,97 @@ class Session:
                 if isinstance(error, DiskFault) or (isinstance(error, OSError) and is_fault(error)):
                     raise
                 log.failure("a check is repeated", error)
-                self._check(due, ended)  # a job may have moved a path while it was being checked
-                self._live.note(f"pinfold: a check failed, and then passed: {self.describe(error)}")
+                self._check(due, ended)  # A job may have moved a path while it was being checked.
+                note = f"pinfold: a check failed, and then passed: {self.describe(error)}"
+                self.mailbox.post(Topic.RESULT, note)
 
     def _check(self, due: bool, ended: bool) -> None:
-        live, running = self._live, self._running
-        # Asked first: whatever the last job did is then seen by the look that follows.
-        busy = running is not None and (bool(self._jobs) or running.sandbox.busy())
+        """Takes in what the commands have done, and holds the jobs that go on to today's rules."""
+        running = self._running
+        # This is asked first, so that the look which follows sees whatever the last job did.
+        busy = running is not None and (bool(self._commands) or running.sandbox.busy())
         ended = ended or not busy
-        if due and not ended:  # an edit or a grant reaches the jobs that are running
-            live.look()
-        state = live.settle(ended, not busy) if due or ended else live.look(reload=False)
+        if due and not ended:  # An edited setting or a revoked grant reaches the running jobs.
+            self._look(self.settings())
+        now = self._settle(ended, idle=not busy) if due or ended else self._look_again()
         if busy and running:
-            running.sandbox.tighten(self._plan(running, state, with_commands=True)[1])
-            live.holding.show()
+            running.tighten(self._plan(self._with_placeholders(now), running))
         else:
-            live.holding.rest()
+            self._holding.rest()
         self._set_busy(busy)
 
-    def _fail(self, error: BaseException, *ended: Job) -> None:
-        """No job runs on unchecked. Its result carries the cause, or else the next refusal does."""
+    def _settle(self, ended: bool = True, idle: bool = False) -> Snapshot:
+        """Has each feature take in what the commands did, and posts what it has to tell.
+
+        Without `ended`, a command may be in the middle of its work. If `idle`, no job is left.
+        """
+        notices = self._holding.settle(ended) + self.undo.settle(ended)
+        # The broker has judged every write, so only a job that goes on needs another look.
+        now = self._last if self._last and idle and self._brokered else self._look_again()
+        notices += self._git.unguarded() if ended else ()
+        for notice in notices:
+            self.mailbox.post(Topic.NOTICE, notice)
+        for note in (*notices, *self._git.settle(now.policy, ended=ended)):
+            self.mailbox.post(Topic.RESULT, note)
+        return now
+
+    def _fail(self, error: BaseException, *ended: _Gathered) -> None:
+        """Stops every job after a failed check, since none may run on unchecked.
+
+        The commands' results carry the cause. If none is running, the next is refused with it.
+        """
         with self._lock:
             if self._closed:
                 return
             log.failure("every sandboxed process is stopped", error)
             cause = self.describe(error)
             fault = f"every sandboxed process was stopped, since a check failed: {cause}"
-            jobs = (*self._jobs, *ended)
-            for job in jobs:
-                job.fault = job.fault or fault
-            if not jobs:
+            commands = (*self._commands, *ended)
+            for command in commands:
+                command.fault = command.fault or fault
+            if not commands:
                 self._fault = self._fault or fault
             self._watch_thread.rest()
-            with logged(Exception):  # `_prepare` repeats the last check, and refuses if it fails
+            with logged(Exception):  # `_sandbox` repeats this check, and refuses if it fails again.
                 self._stop_sandbox()
-                self._check(True, True)
-            with logged(Exception):  # the log may be what is failing
+                self._check(due=True, ended=True)
+            with logged(Exception):  # The audit log may be what is failing.
                 self.audit.decision(Decision(False, "run", "any command", cause.rstrip(".")))
 
     def _take_fault(self) -> str:
         fault, self._fault = self._fault, ""
         return fault
 
+    def _stop_sandbox(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.close()
+            self._settle()
+
     def _set_busy(self, busy: bool) -> None:
-        self._live.commands_ran = busy
+        self._busy = busy
         (self._watch_thread.wake if busy else self._watch_thread.rest)()
         if self._running:
+            assert self._last
             self._running.gateway.set_busy(busy)
-            assert self._live.last
-            self._running.monitor.follow(busy, self._live.last.settings.limits)
+            self._running.monitor.follow(busy, self._last.settings.limits)
 
-    def _report(self, decision: Decision) -> None:
-        """From the gateway's thread, which must never wait for the lock."""
+    # These two run on the gateway's and the judge's threads. They must never wait for the lock,
+    # since its holder may be waiting for a command that waits for them.
+
+    def _on_connection(self, decision: Decision) -> None:
         self.audit.decision(decision)
         if decision.allowed:
             return
-        if decision.action == "show":  # of a server, whose command may be long over
-            self._live.note(decision.explain())
+        if decision.action == "show":  # It is about a server, whose command may be long over.
+            self.mailbox.post(Topic.RESULT, decision.explain())
             return
-        for job in tuple(self._jobs):
-            job.refused(decision)
+        for command in tuple(self._commands):
+            if len(command.refusals) < _MAX_REFUSALS:
+                command.refusals[decision] = None
+
+    def _on_refused_write(self, decision: Decision) -> None:
+        # A job that tries again and again is logged only once for each result.
+        if self.mailbox.post(Topic.RESULT, decision.explain()):
+            self.audit.decision(decision)
+        self.mailbox.refused(decision)

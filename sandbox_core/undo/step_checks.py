@@ -9,19 +9,21 @@ from pathlib import Path
 
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.confine.plan import Plan
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import Question
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.watcher import Once
 from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.look import Planner
+from sandbox_core.session.look import Inspector
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves
@@ -53,9 +55,9 @@ class Admission:
         if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
             settings = live.current([Grant("write", root) for root in sorted(lapsed)])
         with temporary_folder(place.folders) as folder:
-            planner, held = Planner(place, {}, folder, Once()), Store(place)
+            held = Store(place)
             with held.locked():
-                yield cls(_judge(place, folder, planner, held, settings), roots)
+                yield cls(_judge(place, folder, held, settings), roots)
 
     def objection(self, step: Step) -> str:
         """Why the step may not be taken, as far as that can be known beforehand."""
@@ -161,12 +163,13 @@ class Admission:
         return route
 
 
-def _judge(
-    place: Place, folder: Path, planner: Planner, held: Store, settings: Policy
-) -> WriteJudge:
-    state = planner.state(settings, Masking(), held.configs())
-    git = planner.guard.paths
-    plan = Plan(planner.for_commands(state), links=state.findings.links, watched=git.watched())
+def _judge(place: Place, folder: Path, held: Store, settings: Policy) -> WriteJudge:
+    watcher = Once()
+    guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
+    inspector = Inspector(place, {}, folder, watcher, guard)
+    now = inspector.look(settings, Masking(), held.configs(), REMAPS and settings.broker)
+    git = now.git
+    plan = Plan(now.command_files, links=now.findings.links, watched=git.watched())
     judge = WriteJudge(place, folder, held, lambda _: None)
     judge.terms = Terms(plan, git, {})
     return judge

@@ -31,14 +31,15 @@ def _outcome(session, script):
 def told(session, script):
     """The lines that would follow its output, and the refusals that the session was given."""
     given = []
-    session.refused = given.append
     outcome, output = _outcome(session, script)
-    lines = explain(session, script, output, os.getcwd(), outcome)
+    session.mailbox.refused = given.append
+    lines = explain(script, output, os.getcwd(), outcome, session.audit, session.mailbox)
+    del session.mailbox.refused
     return "\n".join(lines), [decision.subject for decision in given]
 
 
 def judge(session, action, paths):
-    return [session.judge(action, path).allowed for path in paths]
+    return [session.look().decide(action, path).allowed for path in paths]
 
 
 def grant(session, kind, target):

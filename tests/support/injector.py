@@ -58,7 +58,7 @@ def attempt(session, script, result):
     """The file tools' answers, and then the command."""
     try:
         for action, name in json.loads(os.environ["SHUT"]):
-            if session.judge(action, name).allowed:
+            if session.look().decide(action, name).allowed:
                 result["allowed"].append(name)
         with open(os.devnull) as nothing, tempfile.TemporaryFile("w+") as output:
             fds = (nothing.fileno(), output.fileno(), output.fileno())

@@ -19,8 +19,7 @@ from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.report.explain.account import explain
-from sandbox_core.report.outcome import Job
-from sandbox_core.session.session import Session
+from sandbox_core.session.session import Job, Session, Shell
 
 _NO_ENV_FILE = "pinfold: this command runs outside the sandbox, and so without CLAUDE_ENV_FILE."
 _STILL_ASKING = "pinfold: the user is still being asked about {subject}. After a yes, try again."
@@ -91,16 +90,19 @@ class Runner:
         label = script.command or call.text
         last_directory = _new_name(session.scratch)
         names = dict.fromkeys(script.exported(), "") | dict(call.environ)
-        with session.starting():
-            body = script.with_step(session.hiding_again(names))
+
+        def argv(hiding_again: str) -> list[str]:
+            body = script.with_step(hiding_again)
             text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
-            argv = _argv(text, call.environ)
-            job = session.start(argv, call.environ, call.cwd, channel.fds, label=label)
+            return _argv(text, call.environ)
+
+        job = session.start(Shell(names, argv), call.environ, call.cwd, channel.fds, label=label)
         self._in_background(lambda: pass_signals(channel, job))
         outcome = job.wait()
         carry_back(last_directory, script.cwd_file, session.place.temp)
         tail = output_tail(channel.fds[2])
-        channel.print(2, "\n".join(explain(session, label, tail, call.cwd, outcome)))
+        lines = explain(label, tail, call.cwd, outcome, session.audit, session.mailbox)
+        channel.print(2, "\n".join(lines))
         if outcome.status and (miss := near_miss(label, session.settings().excluded_commands)):
             channel.print(2, printable(f"pinfold: this ran in the sandbox, since {miss}."))
         if outcome.status and (subject := self._gate.hosts.open):
@@ -109,7 +111,7 @@ class Runner:
 
     def _outside(self, call: Arrival, channel: Caller) -> int:
         """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
-        files = self._session.policy().files.for_commands()
+        files = self._session.look().command_files
         environ = outside_environment(call.environ, files)
         if sandbox_can_change(environ.get("SHELL", ""), files):
             environ["SHELL"] = system_program(os.path.basename(_shell(environ))) or "/bin/sh"

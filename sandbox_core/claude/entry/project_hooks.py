@@ -25,7 +25,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.report.explain.account import explain
-from sandbox_core.session.session import KILLED, Session
+from sandbox_core.session.session import Session
 
 _MARK = "confines-hooks"  # hooks/entry looks for it
 _ENV_FILE = "CLAUDE_ENV_FILE"
@@ -80,7 +80,9 @@ class HookRunner:
     def _sandbox(self) -> Session:
         with self._lock:
             if self._own is None:
-                self._own = self._session.beside("hooks")
+                parent = self._session
+                folder = parent.place.folders.make_private(parent.folder / "hooks")
+                self._own = Session(parent.place, parent.environ, folder, parent=parent)
             return self._own
 
     def _confined(self, argv: list[str], call: Arrival, channel: Caller) -> int:
@@ -96,8 +98,9 @@ class HookRunner:
             job = own.start(argv, environ, call.cwd, channel.fds, label=f"hook: {call.text}")
             self._in_background(lambda: pass_signals(channel, job))
             outcome = job.wait()
-            explain(own, call.text, "", call.cwd, outcome)  # for the log and the user alone
-            if job.fault or job.process.met or KILLED in outcome.notes:
+            # Only the log and the user get the explanation.
+            explain(call.text, "", call.cwd, outcome, own.audit, own.mailbox)
+            if outcome.was_stopped:
                 raise PinfoldError("\n".join(outcome.notes))
             if outcome.status in _NOT_RUN:
                 self._check_it_ran(own, call, started)
@@ -119,7 +122,7 @@ class HookRunner:
                 folders = ["", *call.environ.get("PATH", "").split(":")]
                 for path in (os.path.join(call.cwd, folder, word) for folder in folders):
                     if os.path.isfile(path) and os.access(path, os.X_OK):
-                        if not (decision := own.judge("read", path)).allowed:
+                        if not (decision := own.look().decide("read", path)).allowed:
                             raise PinfoldError(decision.explain())
                         break
 

@@ -151,7 +151,8 @@ def _confined(
         for number in _FORWARDED:
             signal.signal(number, lambda number, _: job.signal(number))
         outcome = job.wait()
-        notes = (*explain(session, label, "", place.start, outcome), *session.stop())
+        lines = explain(label, "", place.start, outcome, session.audit, session.mailbox)
+        notes = (*lines, *session.stop())
     for note in notes:
         _say(note.partition("\n")[0])  # the rest is how to open it for commands
     for key, refused in (("allowedDomains", outcome.refusals), ("allowWrite", outcome.writes)):

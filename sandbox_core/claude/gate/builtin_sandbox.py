@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.gate.upkeep import Upkeep
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.origin import Origin
+from sandbox_core.report.mailbox import Topic
 from sandbox_core.setup import handover
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ class BuiltinSandbox:
         self._session, self._upkeep, self._flag = session, upkeep, flag
         self._lock = threading.Lock()
         self._was_forced: bool | None = None
-        self._notices: list[str] = []
 
     def forced(self) -> Origin | None:
         return self._session.settings().builtin_forced or self._flag
@@ -35,11 +35,11 @@ class BuiltinSandbox:
         forced, chosen = self.forced(), handover.chosen(self._session.settings())
         with self._lock:
             if self._was_forced not in (None, forced is not None):
-                self._notices.append(_change_of_charge(forced))
+                self._tell(_change_of_charge(forced))
             self._was_forced = forced is not None
             turned_off = chosen is not None and forced is None and self._upkeep.wire()
             if turned_off:
-                self._notices.append(
+                self._tell(
                     f"pinfold: Claude Code's own sandbox was turned on by {chosen}, and is off "
                     "again in the local settings, since the two cannot nest. Commands stay in "
                     "pinfold's sandbox, which /sandbox does not show. To use Claude Code's "
@@ -48,10 +48,8 @@ class BuiltinSandbox:
         synced = self._upkeep.sync()
         return turned_off or (synced and forced is not None)
 
-    def take_notices(self) -> list[str]:
-        with self._lock:
-            notices, self._notices = self._notices, []
-        return list(map(printable, notices))
+    def _tell(self, notice: str) -> None:
+        self._session.mailbox.post(Topic.USER, printable(notice))
 
 
 def _change_of_charge(forced: Origin | None) -> str:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
 
 from sandbox_core import log
 from sandbox_core.claude import wire
@@ -45,9 +43,9 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.report.mailbox import Topic
 from sandbox_core.session.session import Session
 
-_Item = TypeVar("_Item")
 _ONLY_NEWS = ("Stop", "PostToolUseFailure", "UserPromptSubmit")
 _SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
 _UNFOLDED = ("Bash", "Edit", "Write")  # Claude Code itself shows the user why these were denied
@@ -74,6 +72,7 @@ class Gate:
         self,
         session: Session,
         flags: Flags,
+        dialogs: Dialogs,
         claude_version: client_version.Version | None,
         in_background: Callable[[Callable[[], None]], object],
         propose: Proposer,
@@ -85,14 +84,14 @@ class Gate:
         self._too_old = client_version.too_old(claude_version)
         self._unwrapped = Unwrapped(session, flags)
         self._admissions = Admissions()
-        self._news = News()
+        self._news = News(session.mailbox)
         self._mirrored = MirroredRefusals(session)
-        self.dialogs = Dialogs(session.place, flags, session.environ)
-        self.hosts = session.asker = HostQuestions(session, self.dialogs, self._news)
-        self.typed = TypedCommands(session, self.dialogs, self._news, propose, self.carry_out)
+        assert isinstance(session.asker, HostQuestions)
+        self.dialogs, self.hosts = dialogs, session.asker
+        self.typed = TypedCommands(session, self.dialogs, propose, self.carry_out)
         self._tools = Tools(session, self._admissions, self.dialogs, propose)
         for directory in flags.directories:
-            session.add_directory(directory)
+            session.additions.add_directory(directory)
 
     def answer(self, event: Json, hook: HookContext) -> Json:
         name = str(event["hook_event_name"])
@@ -159,7 +158,7 @@ class Gate:
         if name == "UserPromptExpansion":
             return self._slash(event)
         if name == "DirectoryAdded":
-            self._session.add_directory(real_path(str(event.get("directory"))))
+            self._session.additions.add_directory(real_path(str(event.get("directory"))))
             return {}
         if name == "PostToolUse":
             return self._tools.after(Call.of(event), event.get("tool_response"))
@@ -228,7 +227,8 @@ class Gate:
             self._upkeep.wire()
         self.dialogs.look_for_hooks()
         if reason:
-            self._news.add(reason.partition("\n")[0])  # Claude Code shows nothing of this reply
+            # Claude Code shows nothing of this reply.
+            self._session.mailbox.post(Topic.USER, reason.partition("\n")[0])
             return block(reason)
         self._builtin.settle()  # Claude Code reads the files once its hooks have answered
         return {}
@@ -267,31 +267,31 @@ class Gate:
         return [f"pinfold: {problem}" for problem in (*self._unwrapped.problems, *problems)]
 
     def _with_news(self, name: str, event: Json, reply: Json) -> Json:
-        session, news, agent = self._session, self._news, event.get("agent_id")
+        session, mailbox, agent = self._session, self._session.mailbox, event.get("agent_id")
         fields = reply.get("hookSpecificOutput", {})
+        is_denied = fields.get("permissionDecision") == "deny"
         is_folded = agent or event.get("tool_name") not in _UNFOLDED
-        if fields.get("permissionDecision") == "deny" and is_folded:
-            news.refused(fields["permissionDecisionReason"])
+        denial = fields["permissionDecisionReason"] if is_denied and is_folded else ""
         if agent or name not in _SHOWN_TO_THE_USER:
+            if denial:
+                mailbox.post(Topic.REFUSAL, denial)
             return reply
-        for decision in self._mirrored.new(
-            str(event.get("transcript_path")), str(event.get("cwd"))
-        ):
+        transcript, cwd = str(event.get("transcript_path")), str(event.get("cwd"))
+        for decision in self._mirrored.new(transcript, cwd):
             session.audit.decision(decision)
-            session.refused(decision)
-            news.add_for_model(f"About a call that was denied earlier:\n{decision.explain()}")
-        for decision in _drained(session.refusals):
-            news.refused(decision.explain())
-        notices = _drained(session.notices)
-        news.add(*self._builtin.take_notices(), *map(_headline, notices))
-        if notices:
+            mailbox.refused(decision)
+            earlier = f"About a call that was denied earlier:\n{decision.explain()}"
+            mailbox.post(Topic.MODEL, earlier)
+        if notices := mailbox.take(Topic.NOTICE):
+            for notice in notices:
+                mailbox.post(Topic.USER, _headline(notice))
             with logged(PinfoldError, OSError):  # the notice names them anyway
                 self.typed.offer_held_changes()
         if name in ("PreToolUse", "UserPromptSubmit"):
             for text in session.undo.news():
-                news.add_for_model(text)
-            reply = news.to_model(reply, name)
-        return news.to_user(reply, (*self._switch.notices(), *self._problems()))
+                mailbox.post(Topic.MODEL, text)
+            reply = self._news.to_model(reply, name)
+        return self._news.to_user(reply, (*self._switch.notices(), *self._problems()), denial)
 
 
 def _headline(notice: str) -> str:
@@ -299,14 +299,6 @@ def _headline(notice: str) -> str:
     first, _, rest = notice.partition("\n")
     is_held = "`pinfold changes`" in rest
     return f"{first} See /pinfold:changes, then `pinfold accept`." if is_held else first
-
-
-def _drained(waiting: deque[_Item]) -> list[_Item]:
-    items = []
-    with suppress(IndexError):
-        while True:
-            items.append(waiting.popleft())
-    return items
 
 
 def answer(gate: Gate, fields: list[bytes]) -> bytes:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS, NO, UNANSWERED, Answer, Dialogs
 from sandbox_core.claude.dialog.forms import Form, TooLong
-from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
+from sandbox_core.report.mailbox import Topic
 
 if TYPE_CHECKING:
     from sandbox_core.claude.gate.request_questions import Yeses
@@ -30,8 +30,8 @@ _TRUST_COMES_LATER = "pinfold: {host} is open for reads. After a TLS error, run 
 class HostQuestions(Asker):
     """Thread-safe."""
 
-    def __init__(self, session: Session, dialogs: Dialogs, news: News) -> None:
-        self._session, self._dialogs, self._news = session, dialogs, news
+    def __init__(self, session: Session, dialogs: Dialogs) -> None:
+        self._session, self._dialogs = session, dialogs
         self._turn = threading.Lock()
         self._noes: dict[str, str] = {}  # by host
         self._request_noes: dict[str, str] = {}  # by subject
@@ -60,9 +60,8 @@ class HostQuestions(Asker):
                 self._noes[host] = "its name is too long to ask about"
             except (PinfoldError, OSError) as error:
                 self._noes[host] = "it could not be opened"
-                self._news.add(
-                    f"pinfold: {self._session.describe(error).removeprefix('pinfold: ')}"
-                )
+                cause = self._session.describe(error).removeprefix("pinfold: ")
+                self._session.mailbox.post(Topic.USER, f"pinfold: {cause}")
 
     def approves(self, request: Request, ruling: Ruling) -> bool:
         from sandbox_core.claude.gate.request_questions import Yeses, form
@@ -124,7 +123,9 @@ class HostQuestions(Asker):
             grant = grant._replace(read_only=answer.choice == READS)
             grant_requests.apply(self._session, grant, save=answer.choice == ALWAYS)
             if grant.read_only:
-                self._session.note(_TRUST_COMES_LATER.format(host=grant.target))
+                self._session.mailbox.post(
+                    Topic.RESULT, _TRUST_COMES_LATER.format(host=grant.target)
+                )
         self._count_no(answer, self._noes, host)
 
     def _count_no(self, answer: Answer, noes: dict[str, str], subject: str) -> None:

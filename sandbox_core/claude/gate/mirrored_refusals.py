@@ -58,7 +58,7 @@ class MirroredRefusals:
             path = call.path(PATH_KEYS[call.tool], session.place.home)
             decision = judge_path(session, "read" if call.tool == "Read" else "write", path)
             if not decision.allowed:
-                yield with_narrowest_fix(session, decision, path)
+                yield with_narrowest_fix(session.look(), decision, path)
 
 
 def _blocks(lines: bytes, word: str) -> Iterator[dict[str, Any]]:

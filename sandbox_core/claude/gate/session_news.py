@@ -1,69 +1,56 @@
-"""What the user and the model have yet to hear. Only a hook's reply can carry it to them."""
+"""Tells the user and the model what waits in the mailbox. Only a hook's reply can carry it."""
 
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Iterable
 
 from sandbox_core.claude.protocol import Json, telling_model, telling_user
 from sandbox_core.policy.decision import printable
+from sandbox_core.report.mailbox import Mailbox, Topic
 
 MAX_LINES = 5
-_MAX_KEPT = 50
 _MAX_REMEMBERED = 1000
 _MAX_REFUSAL = 200
 
 
 class News:
-    """Thread-safe."""
+    """Moves a mailbox's messages into hooks' replies. Thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
         self._lock = threading.Lock()
-        self._for_user: deque[str] = deque(maxlen=_MAX_KEPT)
-        self._for_model: deque[str] = deque(maxlen=_MAX_KEPT)
-        self._refusals: list[str] = []
         self._refused: set[str] = set()
         self._standing: set[str] = set()
 
-    def add(self, *lines: str) -> None:
-        with self._lock:
-            self._for_user.extend(line for line in lines if line not in self._for_user)
-
-    def add_for_model(self, text: str) -> None:
-        with self._lock:
-            self._for_model.append(text)
-
-    def refused(self, explanation: str) -> None:
-        """Each refusal is told once a session, and all since the last reply in one line."""
-        line = explanation.partition("\n")[0]
-        with self._lock:
-            if line not in self._refused and len(self._refused) < _MAX_REMEMBERED:
-                self._refused.add(line)
-                self._refusals.append(line)
-
     def forget(self) -> None:
+        """Lets all be told again, for a new conversation."""
         with self._lock:
             self._refused.clear()
             self._standing.clear()
 
-    def to_user(self, reply: Json, standing: Iterable[str]) -> Json:
-        """Each of `standing` is told once, and again only if it has been away."""
+    def to_user(self, reply: Json, standing: Iterable[str], denial: str = "") -> Json:
+        """Adds the user's lines to `reply`. `denial` is why this very call is refused.
+
+        Each refusal is told once a conversation, and all since the last reply share one line. Each
+        of the `standing` problems is told once, and again only if it has been away.
+        """
+        explanations = filter(None, (denial, *self._mailbox.take(Topic.REFUSAL)))
+        firsts = dict.fromkeys(text.partition("\n")[0] for text in explanations)
         with self._lock:
+            room = _MAX_REMEMBERED - len(self._refused)
+            refusals = [line for line in firsts if line not in self._refused][:room]
+            self._refused.update(refusals)
             now = dict.fromkeys(standing)
             problems = [line for line in now if line not in self._standing]
             self._standing = set(now)
-            lines = [*_in_one_line(self._refusals), *self._for_user]
-            self._refusals.clear()
-            self._for_user.clear()
         if (more := len(problems) - MAX_LINES) > 0:
             problems[MAX_LINES:] = [f"pinfold: `pinfold status` shows {more} more."]
-        return telling_user(reply, [*lines, *problems])
+        lines = (*_in_one_line(refusals), *self._mailbox.take(Topic.USER), *problems)
+        return telling_user(reply, list(lines))
 
     def to_model(self, reply: Json, event: str) -> Json:
-        with self._lock:
-            text = "\n".join(self._for_model)
-            self._for_model.clear()
+        text = "\n".join(self._mailbox.take(Topic.MODEL))
         return telling_model(reply, event, text) if text else reply
 
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import READING_SECONDS, Dialogs
 from sandbox_core.claude.dialog.forms import Form
-from sandbox_core.claude.gate.session_news import News
 from sandbox_core.claude.protocol import Json, stopping
 from sandbox_core.claude.tools.own_commands import Proposer, own_arguments
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.report.mailbox import Topic
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -40,11 +40,10 @@ class TypedCommands:
         self,
         session: Session,
         dialogs: Dialogs,
-        news: News,
         propose: Proposer,
         carry_out: Callable[[Proposal], tuple[int, str]],
     ) -> None:
-        self._session, self._dialogs, self._news = session, dialogs, news
+        self._session, self._dialogs, self._mailbox = session, dialogs, session.mailbox
         self._propose, self._carry_out = propose, carry_out
         self._room = threading.Semaphore(MAX_WAITING)
         self._offered: set[str] = set()
@@ -80,7 +79,7 @@ class TypedCommands:
         place, files = self._session.place, self._session.policy().files
         found = proposals.find(place, lambda path: files.access(path) != "hide")
         if proposal := proposals.offer(place, found, self._offered):
-            self._news.add(_beginning(proposal.details))
+            self._mailbox.post(Topic.USER, _beginning(proposal.details))
             self._confirming(proposal, _SHOWING_SECONDS)
 
     def _proposal(self, line: str, cwd: str) -> Proposal | None:
@@ -107,11 +106,12 @@ class TypedCommands:
             time.sleep(delay)
             if self._dialogs.ask(form, READING_SECONDS).yes:
                 status, text = self._carry_out(proposal)
-                self._news.add_for_model(f"{proposal.question} The user said yes.\n{text}")
+                self._mailbox.post(Topic.MODEL, f"{proposal.question} The user said yes.\n{text}")
                 if status:  # A success needs no news, since it went as the dialog said.
-                    self._news.add(f"pinfold: {text.removeprefix('pinfold: ')}")
+                    self._mailbox.post(Topic.USER, f"pinfold: {text.removeprefix('pinfold: ')}")
         except (PinfoldError, OSError) as error:
-            self._news.add(f"pinfold: {self._session.describe(error).removeprefix('pinfold: ')}")
+            cause = self._session.describe(error).removeprefix("pinfold: ")
+            self._mailbox.post(Topic.USER, f"pinfold: {cause}")
         finally:
             self._room.release()
 

@@ -38,7 +38,6 @@ _M_ARENA_MAX = -8
 def main(propose: Proposer, path: str, start: str, lock: str, listening: str) -> None:
     gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect
     from sandbox_core.claude.supervisor.server import Server
-    from sandbox_core.session.session import Session
 
     _share_one_heap()
     listener = socket.socket(fileno=int(listening))
@@ -58,19 +57,18 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     place = with_given_settings(place, client_process.arguments(folder.pid), folder.session)
     log.log_to(place.folders.log)
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
-    session = Session(place, environ, folder.session)
 
     def end(*, for_good: bool) -> None:
         # Exiting ends every sandboxed process, whatever `close` is stuck on.
         log.info("the supervisor %s", "ends" if for_good else "gives way to another")
         signal.alarm(_CLOSING_SECONDS)
         try:
-            session.stop()
+            server.session.stop()
             with logged(PinfoldError, OSError):
                 server.hooks.close()
             if for_good:
                 server.gate.close()
-            session.close()
+            server.session.close()
         finally:
             if for_good:
                 remove_folder(folder.path)
@@ -79,7 +77,7 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     def retire() -> None:
         end(for_good=False)
 
-    server = Server(session, folder, retire, propose)
+    server = Server(place, environ, folder, retire, propose)
     gc.freeze()  # what is loaded now stays, so no call should pause to scan it
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()

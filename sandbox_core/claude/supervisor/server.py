@@ -15,17 +15,20 @@ from functools import partial
 from sandbox_core import log
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.entry.commands import Arrival, Runner
 from sandbox_core.claude.entry.proc_caller import ProcCaller
 from sandbox_core.claude.entry.project_hooks import HookRunner
 from sandbox_core.claude.entry.socket_caller import Caller, SocketCaller
 from sandbox_core.claude.gate import hook_events
 from sandbox_core.claude.gate.hook_events import Gate
+from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.claude.supervisor.upgrade import Installation
 from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.host import client_version
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
@@ -36,9 +39,17 @@ class Server:
     """`retire` ends the process, leaving the folder to a successor."""
 
     def __init__(
-        self, session: Session, folder: SessionFolder, retire: Callable[[], None], propose: Proposer
+        self,
+        place: Place,
+        environ: dict[str, str],
+        folder: SessionFolder,
+        retire: Callable[[], None],
+        propose: Proposer,
     ) -> None:
-        self._session = session
+        flags = Flags.of(client_process.arguments(folder.pid), place.start)
+        dialogs = Dialogs(place, flags, environ)
+        make_asker = partial(HostQuestions, dialogs=dialogs)
+        self.session = session = Session(place, environ, folder.session, make_asker=make_asker)
         self._retire = retire
         self._installation = Installation(session.place.folders)
         # A path is no proof on macOS, where a profile can open every socket in a hidden folder.
@@ -47,14 +58,13 @@ class Server:
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
         self._commands: set[Caller] = set()
-        flags = Flags.of(client_process.arguments(folder.pid), session.place.start)
         version = client_version.running_version(folder.pid, session.environ)
-        self.gate = Gate(session, flags, version, self._pool.submit, propose)
+        self.gate = Gate(session, flags, dialogs, version, self._pool.submit, propose)
         self._runner = Runner(session, self.gate, self._pool.submit)
         self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
-        place = folder.path / f"slots-{self._key.decode()}"
-        place.mkdir(0o700)
-        self._slots = [fifos.Slot(place, n, self._answer_slot) for n in range(fifos.COUNT)]
+        slots = folder.path / f"slots-{self._key.decode()}"
+        slots.mkdir(0o700)
+        self._slots = [fifos.Slot(slots, n, self._answer_slot) for n in range(fifos.COUNT)]
         # The hooks' scripts read this. They take the folder for their own session's only if they
         # find this process working in it, which no other machine or container does.
         (folder.path / "supervisor").write_bytes(b"%d %s\n" % (os.getpid(), self._key))
@@ -82,10 +92,10 @@ class Server:
         except (PinfoldError, wire.BadMessage) as error:
             if isinstance(error, wire.OtherVersion) and self._installation.superseded():
                 self._retire()
-            caller.refuse(self._session.redact(str(error)))
+            caller.refuse(self.session.redact(str(error)))
         except OSError as error:
             log.failure("a call was refused", error)
-            caller.refuse(self._session.describe(error))
+            caller.refuse(self.session.describe(error))
         except Exception as error:
             caller.refuse(f"internal error: {self._log(error)}")
         finally:
@@ -148,4 +158,4 @@ class Server:
 
     def _log(self, error: Exception) -> str:
         log.failure("a call met an internal error", error)
-        return self._session.redact(f"{type(error).__name__}: {error}")
+        return self.session.redact(f"{type(error).__name__}: {error}")

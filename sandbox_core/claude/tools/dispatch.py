@@ -83,7 +83,7 @@ class Tools:
     def _enter(self, folder: str) -> None:
         place = self._session.place
         if folder not in (place.root, place.main_root) and is_worktree_of(folder, place):
-            self._session.add_directory(folder)
+            self._session.additions.add_directory(folder)
 
 
 def _on_the_web(call: Call) -> bool:

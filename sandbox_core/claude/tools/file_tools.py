@@ -40,7 +40,7 @@ def judge_path(session: Session, action: Literal["read", "write"], path: str) ->
         reason = "it leads to the host's processes or devices, which the sandbox does not show"
         fix = "A command sees the sandbox's own /proc and /dev."
         return Decision(False, action, tilde(path, session.place.home), reason, _RULE, (fix,))
-    decision = session.judge(action, path)
+    decision = session.look().decide(action, path)
     composed = unicodedata.normalize("NFC", path)  # Claude Code may open this spelling instead
     if decision.allowed and composed != path and os.path.lexists(composed):
         return judge_path(session, action, composed)
@@ -65,7 +65,7 @@ def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
         return refusal(session, masked("write", tilde(path, home)))
     if decision.allowed:
         return _recorded(session, call, path, {})
-    decision = with_narrowest_fix(session, decision, path)
+    decision = with_narrowest_fix(session.look(), decision, path)
     if call.tool != "Read":
         from sandbox_core.claude.tools.edit_approval import approval, needs_only_a_yes
 

@@ -34,7 +34,7 @@ def search_root(session: Session, path: str) -> tuple[str, list[str]]:
         root = composed
     if root in _HOST_FOLDERS:
         raise PinfoldError(f"refused to search the host's {root}. A command sees the sandbox's.")
-    hidden = [*session.hidden_under(root), *_HOST_FOLDERS]
+    hidden = [*session.look().hidden_under(root), *_HOST_FOLDERS]
     return root, sorted({path for path in hidden if path != root and inside(path, root)})
 
 

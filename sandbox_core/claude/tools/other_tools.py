@@ -104,7 +104,7 @@ def _on_path(session: Session, call: Call, action: Literal["read", "write"], nam
     path = replace(call, input={"path": name}).path("path", home)
     if session.stand_in(path):
         return masked(action, tilde(path, home))
-    return with_narrowest_fix(session, judge_path(session, action, path), path)
+    return with_narrowest_fix(session.look(), judge_path(session, action, path), path)
 
 
 def _on_url(policy: Policy, call: Call, url: str) -> Decision:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.client_settings import bash_rules
 from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
-from sandbox_core.fs.access import judge
+from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.hosts import parse_authority, url_target
@@ -50,13 +50,13 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
             shown = Decision(True, "read", tilde(path, home), "stand-ins take its secrets' place")
         return shown if kind == "read" else masked("write", shown.subject)
     decision = judge_path(session, "read" if kind == "read" else "write", path)
-    return _with_exception(session, with_narrowest_fix(session, decision, path), path)
+    return _with_exception(session, with_narrowest_fix(session.look(), decision, path), path)
 
 
 def _with_exception(session: Session, decision: Decision, path: str) -> Decision:
     """Say where a Read() rule refuses the file tools alone."""
     files = session.policy().files
-    if decision.allowed or not judge(files.for_commands(), decision.action, path).allowed:
+    if decision.allowed or not decide_access(files.for_commands(), decision.action, path).allowed:
         return decision
     hiders = ((r, p) for p in (path, real_path(path)) for r in files.hiders(files.matches(p)))
     kind = next(filter(None, (rule.spared_as(p, files.folding) for rule, p in hiders)), None)

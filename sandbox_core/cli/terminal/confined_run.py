@@ -70,7 +70,7 @@ def _available(session: Session) -> bool:
 
 def _confined(session: Session, argv: tuple[str, ...]) -> int:
     label, cwd = shlex.join(argv), session.place.start
-    with closing(Streams(session.terminal)) as streams:
+    with closing(Streams(session.ready().sandbox.terminal)) as streams:
         try:
             early: list[int] = []
             _forward_signals(early.append)
@@ -88,7 +88,8 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
     if streams.tail or outcome.status or outcome.refusals or outcome.writes or outcome.notes:
         from sandbox_core.report.explain.account import explain
 
-        for line in explain(session, label, streams.tail.decode(errors="replace"), cwd, outcome):
+        tail = streams.tail.decode(errors="replace")
+        for line in explain(label, tail, cwd, outcome, session.audit, session.mailbox):
             _say(line.replace(ASKS_FIRST, " --save"))  # this session is over
     return outcome.status
 

@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Literal
 
 from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.model import Policy
 from sandbox_core.report.audit.scrub import HiddenValues, scrub
+from sandbox_core.report.mailbox import Mailbox, Topic
 
 VERSION = 1
 FILE_BYTES = 2 << 20
@@ -39,30 +41,37 @@ def timestamp(seconds: float) -> str:
 
 
 class AuditLog:
-    """Thread-safe. A failure to write never raises: `notes` reports it."""
+    """Writes one session's entries. Thread-safe. A failure to write is posted, and never raised."""
 
     def __init__(
         self,
         folder: Path,
-        days: int,
+        mailbox: Mailbox,
         redact: Callable[[str], str],
-        clock: Callable[[], float] = time.time,
         environ: Mapping[str, str] | None = None,
+        *,
+        on_entry: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self.days = days
-        self.hidden = HiddenValues(environ or {})
-        self.on_entry: Callable[[], None] = lambda: None
-        self._folder = folder
+        """`redact` removes masked secrets, and `environ` holds the values of hidden variables."""
+        self.days = 30  # how long entries are kept
+        self._hidden = HiddenValues(environ or {})
+        self._on_entry = on_entry
+        self._folder, self._mailbox = folder, mailbox
         self._redact = redact
         self._clock = clock
         self._session = os.urandom(4).hex()
         self._lock = threading.Lock()
         self._fd: int | None = None
         self._day = ""
-        self._failure: OSError | None = None
         self._minute = 0
         self._seen: Counter[Decision] = Counter()
         self._omitted = 0
+
+    def follow(self, settings: Policy) -> None:
+        """Takes over how long entries are kept, and which variables' values are secret."""
+        self.days = settings.audit_days
+        self._hidden.follow(settings.variables)
 
     def record(self, kind: Kind, **fields: object) -> None:
         entry = {name: self._cleaned(value) for name, value in fields.items()}
@@ -73,8 +82,12 @@ class AuditLog:
             try:
                 self._append(line, now)
             except OSError as error:
-                self._failure = error
-        self.on_entry()
+                note = (
+                    f"pinfold: the audit log in {self._folder / 'audit'} is missing entries: "
+                    f"{error.strerror}. Commands are still confined."
+                )
+                self._mailbox.post(Topic.RESULT, printable(note))
+        self._on_entry()
 
     def decision(self, decision: Decision) -> None:
         """Log a refusal or a connection. A connection's repeats are counted, a minute at a time."""
@@ -94,18 +107,6 @@ class AuditLog:
         if first:
             self._record_decision(decision, 1)
 
-    def notes(self) -> tuple[str, ...]:
-        """What to tell the user about entries lost since the last call."""
-        with self._lock:
-            failure, self._failure = self._failure, None
-        if failure is None:
-            return ()
-        note = (
-            f"pinfold: the audit log in {self._folder / 'audit'} is missing entries: "
-            f"{failure.strerror}. Commands are still confined."
-        )
-        return (printable(note),)
-
     def close(self) -> None:
         self._record_repeats()
         with self._lock:
@@ -113,7 +114,7 @@ class AuditLog:
 
     def clean(self, text: str) -> str:
         """`text` as it may be stored."""
-        return scrub(self.hidden.redact(self._redact(text)))
+        return scrub(self._hidden.redact(self._redact(text)))
 
     def _record_decision(self, decision: Decision, count: int) -> None:
         request = {}

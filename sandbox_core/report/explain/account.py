@@ -10,14 +10,15 @@ from fnmatch import fnmatchcase
 
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
-from sandbox_core.policy.model import Limits
 from sandbox_core.policy.shell_intent import last_folder
+from sandbox_core.report.audit.audit_log import AuditLog
 from sandbox_core.report.explain.evidence import complaints
 from sandbox_core.report.explain.hints import hints
 from sandbox_core.report.explain.limit_hints import limit_hints
 from sandbox_core.report.explain.refusals import refusals_in, refusals_of
+from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome
-from sandbox_core.session.session import Session
+from sandbox_core.snapshot import Snapshot
 
 MAX_SHOWN = 4
 MAX_LOGGED = 20
@@ -25,23 +26,26 @@ MAX_LOGGED = 20
 _VARYING = r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]+?[A-Z0-9]|\d)[A-Za-z0-9]{6,}(?!\w*/)|\d{2,}(?!\w*/)"
 
 
-def explain(session: Session, command: str, output: str, cwd: str, outcome: Outcome) -> list[str]:
-    """`output` is the end of what it printed. A pipe hides a failure, so status 0 counts too.
+def explain(
+    command: str, output: str, cwd: str, outcome: Outcome, audit: AuditLog, mailbox: Mailbox
+) -> list[str]:
+    """Returns the lines to print after a command. It also logs the refusals, and posts them.
 
-    After status 0, each refusal and each hint is told once a session.
+    `output` is the end of what the command printed. A pipe hides a failure, so a command with
+    status 0 is explained too, but then each refusal and each hint is told only once a session.
     """
+    now = outcome.snapshot
     try:
-        found = _found(session, command, output, cwd, outcome)
-        advice = hints(session, command, output, outcome.status)
-        limits = session.settings().limits if output else Limits()
-        met = limit_hints(limits, command, output, outcome.status, outcome.notes)
-    except (PinfoldError, OSError):  # the next call says what is wrong; this one has its result
+        found = _found(command, output, cwd, outcome)
+        advice = hints(command, output, outcome, mailbox)
+        met = limit_hints(now.settings.limits, command, output, outcome.status, outcome.notes)
+    except (PinfoldError, OSError):  # The next call says what is wrong. This one has its result.
         found, advice, met = [], [], []
     for decision in found[:MAX_LOGGED]:
-        session.audit.decision(decision)
+        audit.decision(decision)
 
     def is_due(mention: object) -> bool:
-        return session.first_mention(mention) or bool(outcome.status)
+        return mailbox.first_mention(mention) or bool(outcome.status)
 
     judged = {write.decision: write.error for write in outcome.writes if write.decision}
     worded = {decision.explain() for decision in judged}
@@ -49,11 +53,11 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
     # One that the command got no error for is told each time: nothing else shows that it failed.
     own = [decision for decision, error in judged.items() if not error or is_due(decision)]
     ruled = (*map(without_open_port, outcome.refusals), *found)
-    heeded = [decision for decision in ruled if not _ignored(session, command, decision)]
+    heeded = [decision for decision in ruled if not _ignored(now, command, decision)]
     due = [*own, *_one_for_each_fix(d for d in heeded if is_due(_loosely(d)))]
     shown = due[: max(MAX_SHOWN, len(own))]
     for decision in shown:
-        session.refused(decision)
+        mailbox.refused(decision)
     lines = [decision.explain() for decision in shown]
     if more := len(due) - len(shown):
         refusals = "refusal is" if more == 1 else "refusals are"
@@ -63,14 +67,13 @@ def explain(session: Session, command: str, output: str, cwd: str, outcome: Outc
     return [*lines, *(printable(f"pinfold: {text}") for text in new), *met, *notes]
 
 
-def _found(
-    session: Session, command: str, output: str, cwd: str, outcome: Outcome
-) -> list[Decision]:
+def _found(command: str, output: str, cwd: str, outcome: Outcome) -> list[Decision]:
     """What the output names comes first: it is the likeliest cause."""
-    found = list(refusals_of(session, outcome.writes))
+    now = outcome.snapshot
+    found = list(refusals_of(now, outcome.writes))
     if complaints(output):
-        folder = last_folder(command, cwd, session.place.home)
-        found += refusals_in(session, output, folder, outcome.brokered)
+        folder = last_folder(command, cwd, now.place.home)
+        found += refusals_in(now, output, folder)
     return sorted(dict.fromkeys(found), key=lambda d: os.path.basename(d.subject) not in output)
 
 
@@ -90,12 +93,12 @@ def _one_for_each_fix(decisions: Iterable[Decision]) -> list[Decision]:
     return list(first.values())
 
 
-def _ignored(session: Session, command: str, decision: Decision) -> bool:
+def _ignored(now: Snapshot, command: str, decision: Decision) -> bool:
     """`sandbox.ignoreViolations`: any part of the command, and any part of the path or host."""
     subject = decision.subject
-    whole = session.place.home + subject[1:] if subject.startswith("~") else subject
+    whole = now.place.home + subject[1:] if subject.startswith("~") else subject
     return any(
         (pattern in command or fnmatchcase(command, pattern))
         and any(part in subject or part in whole for part in parts)
-        for pattern, parts in session.settings().ignore_violations.items()
+        for pattern, parts in now.settings.ignore_violations.items()
     )

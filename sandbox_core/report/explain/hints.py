@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
+from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import SERVICES, SYMPTOMS, Symptom
@@ -17,8 +18,9 @@ from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.explain.masked_secrets import about_secrets
 from sandbox_core.report.explain.safe_fixes import gnupg_fix, gnupg_home, login_files, login_fix
-from sandbox_core.report.explain.shut_sockets import about_shut_sockets
-from sandbox_core.session.session import Session
+from sandbox_core.report.mailbox import Mailbox
+from sandbox_core.report.outcome import Outcome
+from sandbox_core.snapshot import Snapshot
 
 _MAX_VARIABLES = 3
 _MAX_FILES = 50
@@ -37,52 +39,56 @@ _TROUBLE = (
     "must be", "must set", "not found", "notpresent", "unauthorized",
 )  # fmt: skip
 _FOUND_BY_GREP = r"([^\s:]+:)?\d+:(?!in )"
+_REFUSED = ("operation not permitted", "eperm")
+_OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|connecting to /|\bunix|\.sock\b")
+_LINES_BEFORE = 4  # a traceback names the call above the error
 
 
-def hints(session: Session, command: str, output: str, status: int) -> list[str]:
-    said = output.lower()
+def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list[str]:
+    """Advice for each failure that the output shows, if pinfold may be its cause."""
+    now, status, said = outcome.snapshot, outcome.status, output.lower()
 
     def shows(signs: Iterable[str]) -> bool:
         return any(sign in said for sign in signs)
 
     found: list[str] = []
     if shows(_SSH_AGENT):
-        found += _about_ssh(session, said)
+        found += _about_ssh(now, said)
     if shows(_GIT_IS_STUCK):
-        found += _about_hidden_files(session, output)
+        found += _about_hidden_files(now, output)
     if not (status or (output and re.search(r"[|;\n]", command))):  # it cannot have failed
         return found
     found += (
         symptom.advice
         for symptom in SYMPTOMS.values()
         if shows(symptom.signs) and sys.platform.startswith(symptom.platform)
-        if re.search(symptom.pattern, said) and _has_its_cause(session, symptom)
+        if re.search(symptom.pattern, said) and _has_its_cause(now, symptom)
     )
     found += (
         f"{name} would open the whole host, so it is shut. {service.fix}"
         for name, service in SERVICES.items()
         if shows(service.signs)
-        if any(session.environ.get(each) or _is_there(each) for each in service.present)
+        if any(now.environ.get(each) or _is_there(each) for each in service.present)
     )
-    found += about_secrets(session, output)
-    found += about_shut_sockets(session, said)
+    found += about_secrets(now, output, mailbox)
+    found += _about_shut_sockets(outcome, said)
     if "filter 'lfs' failed" in said:
-        found += _about_lfs(session)
+        found += _about_lfs(now)
     if shows(_GPG_AGENT):
-        found += _about_gnupg(session)
+        found += _about_gnupg(now)
     logins = {tool: login for tool, login in LOGINS.items() if shows(login.signs)}
-    told = [text for tool, login in logins.items() for text in _about_login(session, tool, login)]
+    told = [text for tool, login in logins.items() for text in _about_login(now, tool, login)]
     if status:
-        found += _about_git(session, output)
-    missed = _missed(session, command, output, status)
+        found += _about_git(now, output)
+    missed = _missed(now, command, output, status)
     missed -= {name for login in logins.values() for name in login.variables if told}
-    return [*found, *told, *_about_variables(session, missed)]
+    return [*found, *told, *_about_variables(now, missed)]
 
 
-def _has_its_cause(session: Session, symptom: Symptom) -> bool:
+def _has_its_cause(now: Snapshot, symptom: Symptom) -> bool:
     if not symptom.cause:
         return True
-    policy = session.settings()
+    policy = now.settings
     masks, tls = policy.credentials.masks, policy.credentials.tls
     return {
         "trustd": not policy.weaker_network,
@@ -95,39 +101,51 @@ def _is_there(path: str) -> bool:
     return os.path.isabs(path) and os.path.exists(path)
 
 
-def _about_ssh(session: Session, said: str) -> Iterator[str]:
-    policy = session.settings()
+def _about_ssh(now: Snapshot, said: str) -> Iterator[str]:
+    policy = now.settings
     if policy.all_unix_sockets:
         return
     ask = "Ask the user to add {} to sandbox.network.allowUnixSockets."
-    if socket := session.environ.get("SSH_AUTH_SOCK"):
+    if socket := now.environ.get("SSH_AUTH_SOCK"):
         if real_path(socket) not in (entry.value for entry in policy.unix_sockets):
             where = f'"{socket}"'
             yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
-    elif "publickey" in said and session.hidden_under(f"{session.place.home}/.ssh"):
+    elif "publickey" in said and now.hidden_under(f"{now.place.home}/.ssh"):
         yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
 
 
-def _about_gnupg(session: Session) -> Iterator[str]:
-    keys = f"{gnupg_home(session)}/private-keys-v1.d"
-    are_hidden = disk.entries(keys) and not session.judge("read", keys).allowed
-    if are_hidden and (fix := gnupg_fix(session)):
+def _about_shut_sockets(outcome: Outcome, said: str) -> list[str]:
+    """Explains a Unix socket that could not be made. The filter refuses it, and tells nobody."""
+    if not any(sign in said for sign in _REFUSED) or outcome.snapshot.settings.all_unix_sockets:
+        return []
+    lines = said.splitlines()
+    errors = (at for at, line in enumerate(lines) if any(sign in line for sign in _REFUSED))
+    nearby = (line for at in errors for line in lines[max(at - _LINES_BEFORE, 0) : at + 1])
+    if not any(map(_OF_A_SOCKET.search, nearby)):
+        return []
+    return [each for each in outcome.shortcomings if each in (NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS)]
+
+
+def _about_gnupg(now: Snapshot) -> Iterator[str]:
+    keys = f"{gnupg_home(now)}/private-keys-v1.d"
+    are_hidden = disk.entries(keys) and not now.decide("read", keys).allowed
+    if are_hidden and (fix := gnupg_fix(now)):
         yield f"GnuPG's keys are hidden. {fix}"
 
 
-def _about_login(session: Session, tool: str, login: Login) -> Iterator[str]:
+def _about_login(now: Snapshot, tool: str, login: Login) -> Iterator[str]:
     """Only if the user has one, and commands have no stand-in for it."""
-    masked = {real_path(m.source) if m.kind == "file" else m.source for m in _masks(session)}
-    files = login_files(session, login)
-    if masked.intersection((*files, *filter(session.environ.get, login.variables))):
+    masked = {real_path(m.source) if m.kind == "file" else m.source for m in _masks(now)}
+    files = login_files(now, login)
+    if masked.intersection((*files, *filter(now.environ.get, login.variables))):
         return
-    hidden = [name for name in login.variables if _hider(session, name)]
-    hidden += (tilde(f, session.place.home) for f in files if not session.judge("read", f).allowed)
+    hidden = [name for name in login.variables if _hider(now, name)]
+    hidden += (tilde(f, now.place.home) for f in files if not now.decide("read", f).allowed)
     if hidden:
         yield f"the login of {tool}, in {hidden[0]}, is hidden. {login_fix(login, hidden[0])}"
 
 
-def _about_git(session: Session, output: str) -> Iterator[str]:
+def _about_git(now: Snapshot, output: str) -> Iterator[str]:
     stopped = (
         r"could not detach HEAD|strategy \w+ failed|(?m:^Updating \w+\.\.)|Could not reset index"
     )
@@ -137,22 +155,22 @@ def _about_git(session: Session, output: str) -> Iterator[str]:
             "git stopped part-way at a protected file, and may have changed other files: see "
             "`git status`. Ask the user to undo those, and run this in their own terminal."
         )
-    if "Cannot save the current status" in output and session.settings().git_access == "ticket":
+    if "Cannot save the current status" in output and now.settings.git_access == "ticket":
         yield "all worktrees share the stash, so a ticket cannot use it. Commit instead."
 
 
-def _about_lfs(session: Session) -> Iterator[str]:
+def _about_lfs(now: Snapshot) -> Iterator[str]:
     """It does not say which write failed."""
-    store = f"{session.place.common_dir}/lfs/objects"
-    if session.place.common_dir and (rule := session.judge("write", store).origin) and rule.way_out:
+    store = f"{now.place.common_dir}/lfs/objects"
+    if now.place.common_dir and (rule := now.decide("write", store).origin) and rule.way_out:
         yield f"{rule.text}. {rule.way_out}"
 
 
-def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
+def _about_hidden_files(now: Snapshot, output: str) -> Iterator[str]:
     names = re.findall(r"^\t(.+)$|Entry '(.+)' not uptodate", output, re.MULTILINE)
-    files = session.policy().files.for_commands()
+    files = now.command_files
     for name in map("".join, names[:_MAX_FILES]):
-        if files.access(os.path.join(session.place.root, name)) == "hide":
+        if files.access(os.path.join(now.place.root, name)) == "hide":
             yield (
                 f"{name} is hidden, so git cannot update it. "
                 "Ask the user to run this git command in their own terminal."
@@ -160,10 +178,10 @@ def _about_hidden_files(session: Session, output: str) -> Iterator[str]:
             return
 
 
-def _missed(session: Session, command: str, output: str, status: int) -> set[str]:
+def _missed(now: Snapshot, command: str, output: str, status: int) -> set[str]:
     """The names of the variables that the command may have failed for want of."""
     used = set(re.findall(r"\$\{?(\w+)", command))
-    named = {name for name in session.environ if name in output and name.isupper()}
+    named = {name for name in now.environ if name in output and name.isupper()}
     if not (status or used or named):
         return set()
     if not status:
@@ -174,19 +192,19 @@ def _missed(session: Session, command: str, output: str, status: int) -> set[str
     return used | named.intersection(re.findall(r"\w+", output))
 
 
-def _about_variables(session: Session, names: set[str]) -> list[str]:
+def _about_variables(now: Snapshot, names: set[str]) -> list[str]:
     return [
         f"{name} is unset for commands. Rule: {rule}. To use it without seeing it, ask the user "
         f"to run: pinfold credentials mask {name}"
         for name in sorted(names)
-        if (rule := _hider(session, name)) and all(m.source != name for m in _masks(session))
+        if (rule := _hider(now, name)) and all(m.source != name for m in _masks(now))
     ][:_MAX_VARIABLES]
 
 
-def _hider(session: Session, name: str) -> Origin | None:
-    value = session.environ.get(name)
-    return session.settings().variables.hidden_by(name, value) if value else None
+def _hider(now: Snapshot, name: str) -> Origin | None:
+    value = now.environ.get(name)
+    return now.settings.variables.hidden_by(name, value) if value else None
 
 
-def _masks(session: Session) -> tuple[Mask, ...]:
-    return session.settings().credentials.masks
+def _masks(now: Snapshot) -> tuple[Mask, ...]:
+    return now.settings.credentials.masks

@@ -6,7 +6,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs import disk
@@ -16,9 +15,8 @@ from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern, join
 from sandbox_core.report.explain.evidence import complaints
-
-if TYPE_CHECKING:
-    from sandbox_core.session.session import Session
+from sandbox_core.report.mailbox import Mailbox
+from sandbox_core.snapshot import Snapshot
 
 _REFUSED_LOGIN = re.compile(
     r"(?i)authentication (failed|credentials invalid)|access denied for user|login failed for user"
@@ -33,12 +31,12 @@ _MISSES_SETTINGS = re.compile(
 _MAX_NAMED = 3
 
 
-def offering_a_mask(session: Session, decision: Decision, path: str) -> Decision | None:
+def offering_a_mask(now: Snapshot, decision: Decision, path: str) -> Decision | None:
     """`decision` refuses to read `path`. None unless a mask would let a program load it."""
     real = real_path(path)
     if not (REMAPS and decision.action == "read" and is_dotenv(real) and disk.is_file(real)):
         return None
-    policy = session.settings()
+    policy = now.settings
     files = policy.files.for_commands()
     hiders = files.hiders(files.matches(real))
     # No mask beats an administrator's rule, or a profile's.
@@ -55,23 +53,23 @@ def offering_a_mask(session: Session, decision: Decision, path: str) -> Decision
     return replace(decision, fixes=fixes)
 
 
-def about_secrets(session: Session, output: str) -> list[str]:
+def about_secrets(now: Snapshot, output: str, mailbox: Mailbox) -> list[str]:
     """For the output of a command that may have failed."""
-    found = [*_about_a_silent_loader(session, output)]
-    if session.settings().credentials.masks and _REFUSED_LOGIN.search(output):
+    found = [*_about_a_silent_loader(now, output, mailbox)]
+    if now.settings.credentials.masks and _REFUSED_LOGIN.search(output):
         found += (
-            f"{text}   (in the user's terminal)" for text in session.unsendable()[:_MAX_NAMED]
+            f"{text}   (in the user's terminal)" for text in now.masking.unsendable[:_MAX_NAMED]
         )
     return found
 
 
-def _about_a_silent_loader(session: Session, output: str) -> Iterator[str]:
+def _about_a_silent_loader(now: Snapshot, output: str, mailbox: Mailbox) -> Iterator[str]:
     """Most loaders take a file that they cannot read for one that is not there."""
     if not _MISSES_SETTINGS.search(output) or any(".env" in line for _, line in complaints(output)):
         return
-    files = session.settings().files.for_commands()
-    folders = dict.fromkeys((session.place.start, session.place.root))
+    files = now.settings.files.for_commands()
+    folders = dict.fromkeys((now.place.start, now.place.root))
     for path in (join(folder, name) for folder in folders for name in (".env", ".env.local")):
-        offer = offering_a_mask(session, files.read(path), path)
-        if offer and not offer.allowed and session.first_mention(("unloaded", path)):
+        offer = offering_a_mask(now, files.read(path), path)
+        if offer and not offer.allowed and mailbox.first_mention(("unloaded", path)):
             yield f"{offer.subject} is hidden, by {offer.origin}. {' '.join(offer.fixes)}"

@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.fs.access import judge
+from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import SERVICES
 from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
 from sandbox_core.host.ways_out import programs_on, service_at, without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.files import Effect
 from sandbox_core.policy.patterns import inside, lineage, tilde
 from sandbox_core.report.explain.evidence import complaints, local_ports_in, paths_in
 from sandbox_core.report.explain.narrowest import is_shared, with_narrowest_fix
@@ -28,8 +28,7 @@ from sandbox_core.report.explain.safe_fixes import (
     gnupg_home,
     without_way_out,
 )
-from sandbox_core.session.reachable import devices
-from sandbox_core.session.session import Session
+from sandbox_core.snapshot import Snapshot
 from sandbox_core.writes.refused import RefusedWrite, is_incidental
 
 # The errors by which each kernel refuses. Any other one is the program's own trouble.
@@ -41,80 +40,77 @@ _LISTENING = "0A"  # in /proc/net/tcp
 _UNTRAPPED = r"(?i)\b(f?utimes?\w*|times|ownership|group|l?chown|chgrp|\w*attr\w*)\b"
 
 
-def refusals_of(session: Session, writes: Iterable[RefusedWrite]) -> Iterator[Decision]:
+def refusals_of(now: Snapshot, writes: Iterable[RefusedWrite]) -> Iterator[Decision]:
     if ruled := [write for write in writes if not write.decision]:
-        files = session.policy().files.for_commands()
         for path, error, _ in dict.fromkeys((*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])):
             if error == errno.EACCES:
-                yield from filter(None, [_of_socket(session, path)])
+                yield from filter(None, [_of_socket(now, path)])
                 continue
             # gpg tries to lock its folder, and does without if it has its agent.
-            is_lock = path.startswith(f"{gnupg_home(session)}/.#lk") and not gnupg_fix(session)
-            if not is_lock and (found := _of_write(session, files, errno.errorcode[error], path)):
+            is_lock = path.startswith(f"{gnupg_home(now)}/.#lk") and not gnupg_fix(now)
+            if not is_lock and (found := _of_write(now, errno.errorcode[error], path)):
                 yield found
 
 
-def refusals_in(
-    session: Session, output: str, cwd: str | None, brokered: bool
-) -> Iterator[Decision]:
+def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decision]:
     """Without `cwd`, a relative path could be any file, and is passed over.
 
     If `brokered`, `refusals_of` has what a rule refused, and the output may be an old log.
     """
     for error, line in complaints(output):
         if error == "ECONNREFUSED":
-            yield from filter(None, (_of_port(session, port) for port in local_ports_in(line)))
+            yield from filter(None, (_of_port(now, port) for port in local_ports_in(line)))
             continue
-        home = session.place.home
+        home = now.place.home
         found = paths_in(line, lambda name: os.path.lexists(os.path.join(cwd or "/", name)))
         names = (home + name[1:] if inside(name, "~") else name for name in found)
         joined = (os.path.join(cwd or "", name) for name in names if "\0" not in name)
         paths = filter(os.path.isabs, joined)
         # The last first: of a copy or a link, it is the one that is written.
-        seen = brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
+        seen = now.brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
         last_first = map(os.path.normpath, reversed(list(paths)))
-        refused = (_of_path(session, error, path, seen) for path in last_first)
+        refused = (_of_path(now, error, path, seen) for path in last_first)
         if decision := next(filter(None, refused), None):
             yield decision
 
 
-def _of_path(session: Session, error: str, path: str, seen: bool) -> Decision | None:
+def _of_path(now: Snapshot, error: str, path: str, seen: bool) -> Decision | None:
     if inside(path, "/dev"):
-        return _of_device(session, path) if error in ("ENOENT", *_ON_READ) else None
+        return _of_device(now, path) if error in ("ENOENT", *_ON_READ) else None
     if any(inside(path, folder) for folder in ("/proc", "/sys")):
         return None
-    files = session.policy().files.for_commands()
-    if session.settings().private_tmp and inside(path, session.place.temp[0]):
+    files = now.command_files
+    if now.settings.private_tmp and inside(path, now.place.temp[0]):
         return None  # the command meant its own /tmp
-    read = judge(files, "read", path)
+    read = decide_access(files, "read", path)
     if error == "ENOENT":
         concealed = not read.allowed and os.path.exists(path)
-        return with_narrowest_fix(session, read, path) if concealed else None
-    if error in _ON_READ and not read.allowed and not session.stand_in(path):
-        return with_narrowest_fix(session, read, path)
-    if error in _ON_READ and (socket := _of_socket(session, path)):
+        return with_narrowest_fix(now, read, path) if concealed else None
+    if error in _ON_READ and not read.allowed and not now.stand_in(path):
+        return with_narrowest_fix(now, read, path)
+    if error in _ON_READ and (socket := _of_socket(now, path)):
         return socket
     if error not in _ON_WRITE:
         return None
-    if seen and not (is_incidental(path) or judge(files, "write", path).allowed):
+    if seen and not (is_incidental(path) or decide_access(files, "write", path).allowed):
         return None
-    return _of_write(session, files, error, path)
+    return _of_write(now, error, path)
 
 
-def _of_write(session: Session, files: FileRules, error: str, path: str) -> Decision | None:
-    write = judge(files, "write", path)
+def _of_write(now: Snapshot, error: str, path: str) -> Decision | None:
+    write = decide_access(now.command_files, "write", path)
     if write.allowed and error == "EBUSY":
-        return _of_pinned(session, path)
+        return _of_pinned(now, path)
     if write.allowed:
-        return _of_new_name(session, files, write, path)
+        return _of_new_name(now, write, path)
     # What the user could not write either, no grant would open.
     there = next(folder for folder in lineage(path) if os.path.exists(folder))
-    return with_narrowest_fix(session, write, path) if os.access(there, os.W_OK) else None
+    return with_narrowest_fix(now, write, path) if os.access(there, os.W_OK) else None
 
 
-def _of_new_name(session: Session, files: FileRules, write: Decision, path: str) -> Decision | None:
+def _of_new_name(now: Snapshot, write: Decision, path: str) -> Decision | None:
     """A mount can open only what exists."""
-    folder = real_path(os.path.dirname(path))
+    files, folder = now.command_files, real_path(os.path.dirname(path))
     if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
         return None
     real = os.path.join(folder, os.path.basename(path))
@@ -131,13 +127,13 @@ def _of_new_name(session: Session, files: FileRules, write: Decision, path: str)
         reason = "commands can make a file only in a folder that is writable as a whole"
         opened, fixes = folder, files.grant_fixes("write", folder)
     refusal = replace(write, allowed=False, reason=reason, fixes=fixes)
-    return without_way_out(session, refusal, real, opened)
+    return without_way_out(now, refusal, real, opened)
 
 
-def _of_pinned(session: Session, path: str) -> Decision | None:
+def _of_pinned(now: Snapshot, path: str) -> Decision | None:
     """A writable folder cannot be moved or removed while it holds something protected."""
-    folder, files = real_path(path), session.policy().files.for_commands()
-    for held in session.guarded_under(folder):
+    folder, files = real_path(path), now.command_files
+    for held in sorted(path for path in now.findings.places if inside(path, folder)):
         if not (decision := files.write(held)).allowed:
             reason = f"it holds {decision.subject}, which has to stay where it is"
             subject = tilde(folder, files.home)
@@ -146,14 +142,14 @@ def _of_pinned(session: Session, path: str) -> Decision | None:
     return None
 
 
-def _of_socket(session: Session, path: str) -> Decision | None:
-    policy, real = session.settings(), real_path(path)
+def _of_socket(now: Snapshot, path: str) -> Decision | None:
+    policy, real = now.settings, real_path(path)
     listed = any(inside(real, entry.value) for entry in policy.unix_sockets)
     if listed or policy.all_unix_sockets or not _is(stat.S_IFSOCK, real):
         return None
     if not os.access(real, os.W_OK):
         return None
-    shown = tilde(path, session.place.home)
+    shown = tilde(path, now.place.home)
     if service := service_at(path, real) or service_at(*programs_on(real)):
         reason = f"it is the socket of {service}, which would open the whole host"
         return Decision(False, "connect to", shown, reason, fixes=(SERVICES[service].fix,))
@@ -161,11 +157,11 @@ def _of_socket(session: Session, path: str) -> Decision | None:
     return Decision(False, "connect to", shown, "the host's Unix sockets are shut", fixes=(fix,))
 
 
-def _of_device(session: Session, path: str) -> Decision | None:
+def _of_device(now: Snapshot, path: str) -> Decision | None:
     own = ("/dev/tty", "/dev/pts", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
     if any(inside(path, name) for name in own) or not _is(stat.S_IFCHR, path):
         return None
-    if real_path(path) in devices(session.settings()) or not os.access(path, os.R_OK):
+    if real_path(path) in now.devices() or not os.access(path, os.R_OK):
         return None
     fix = f'To allow it, ask the user to add "{path}" to pinfold.devices.'
     if re.match(_CONSOLE, real_path(path)):
@@ -173,11 +169,11 @@ def _of_device(session: Session, path: str) -> Decision | None:
     return Decision(False, "open", path, "the host's devices are shut", fixes=(fix,))
 
 
-def _of_port(session: Session, port: int) -> Decision | None:
+def _of_port(now: Snapshot, port: int) -> Decision | None:
     """Only if a service of the host's listens there: else the command's own server is down."""
     if port not in _host_ports():
         return None
-    decision = session.settings().network.decide("localhost", port)
+    decision = now.settings.network.decide("localhost", port)
     return None if decision.allowed else without_open_port(decision)
 
 

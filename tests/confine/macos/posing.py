@@ -8,9 +8,7 @@ from pathlib import Path
 from tests.support.seatbelt import Seatbelt
 
 AS_MACOS = (Path(__file__).parents[2] / "support/as_macos.py").read_text()
-WITHOUT_THE_PROBE = (
-    "from sandbox_core.session import apply; apply.probe = lambda *_: None"
-)
+WITHOUT_THE_PROBE = "from sandbox_core.session import apply; apply.probe = lambda *_: None"
 
 
 def pose(world, more):

@@ -10,6 +10,7 @@ from sandbox_core.report.audit import audit_log
 from sandbox_core.report.audit.audit_log import DAY, AuditLog, log_files
 from sandbox_core.report.audit.history import History
 from sandbox_core.report.audit.scrub import MAX_TEXT, scrub
+from sandbox_core.report.mailbox import Mailbox
 
 
 class Clock:
@@ -28,7 +29,7 @@ def reach(host, allowed=True):
 
 
 def test_an_entry_is_one_versioned_line_that_only_the_user_can_read(tmp_path):
-    log = AuditLog(tmp_path / "state", 30, str)
+    log = AuditLog(tmp_path / "state", Mailbox(), str)
     log.record("command", command="printf 'a\nb' \udcff", status=3)
     (file,) = log_files(tmp_path / "state")
     (entry,) = map(json.loads, file.read_text().splitlines())
@@ -42,11 +43,12 @@ def test_eight_processes_lose_no_entry_while_files_fill_up(tmp_path):
     program = """
 import pathlib, sys
 from sandbox_core.report.audit import audit_log as audit
+from sandbox_core.report.mailbox import Mailbox, Topic
 audit.FILE_BYTES = 20_000
-log = audit.AuditLog(pathlib.Path(sys.argv[1]), 30, str)
+log = audit.AuditLog(pathlib.Path(sys.argv[1]), mailbox := Mailbox(), str)
 for n in range(300):
     log.record("command", command=f"{sys.argv[2]} {n}")
-assert not log.notes()
+assert not mailbox.take(Topic.RESULT)
 """
     writers = [
         subprocess.Popen([sys.executable, "-c", program, tmp_path, str(n)]) for n in range(8)
@@ -60,7 +62,7 @@ assert not log.notes()
 def test_the_oldest_files_go_when_the_log_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(audit_log, "FILE_BYTES", 1000)
     monkeypatch.setattr(audit_log, "TOTAL_BYTES", 5000)
-    log = AuditLog(tmp_path, 30, str)
+    log = AuditLog(tmp_path, Mailbox(), str)
     for n in range(500):
         log.record("command", command=str(n))
     assert 3000 < sum(file.stat().st_size for file in log_files(tmp_path)) <= 5200
@@ -69,7 +71,8 @@ def test_the_oldest_files_go_when_the_log_is_full(tmp_path, monkeypatch):
 
 def test_entries_are_kept_for_the_given_days(tmp_path):
     clock = Clock()
-    log = AuditLog(tmp_path, 2, str, clock)
+    log = AuditLog(tmp_path, Mailbox(), str, clock=clock)
+    log.days = 2
     for day in range(5):
         log.record("command", command=str(day))
         clock.now += DAY
@@ -77,7 +80,7 @@ def test_entries_are_kept_for_the_given_days(tmp_path):
 
 
 def test_a_log_that_the_user_deleted_starts_again(tmp_path):
-    log = AuditLog(tmp_path, 30, str)
+    log = AuditLog(tmp_path, Mailbox(), str)
     log.record("command", command="first")
     log_files(tmp_path)[0].unlink()
     log.record("command", command="second")
@@ -88,15 +91,16 @@ def test_a_write_that_fails_is_reported_and_costs_only_that_entry(tmp_path):
     program = """
 import pathlib, resource, sys
 from sandbox_core.report.audit.audit_log import AuditLog
-log = AuditLog(pathlib.Path(sys.argv[1]), 30, str)
+from sandbox_core.report.mailbox import Mailbox, Topic
+log = AuditLog(pathlib.Path(sys.argv[1]), mailbox := Mailbox(), str)
 log.record("command", command="before")
 limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (150, limits[1]))
 log.record("command", command="torn")
 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-print(*log.notes())
+print(*mailbox.take(Topic.RESULT))
 log.record("command", command="after")
-assert not log.notes()
+assert not mailbox.take(Topic.RESULT)
 """
     said = subprocess.check_output([sys.executable, "-Bc", program, tmp_path], text=True)
     assert "is missing entries: File too large" in said
@@ -106,7 +110,7 @@ assert not log.notes()
 
 
 def test_repeated_connections_are_counted(tmp_path):
-    log = AuditLog(tmp_path, 30, str, Clock())
+    log = AuditLog(tmp_path, Mailbox(), str, clock=Clock())
     for _ in range(500):
         log.decision(reach("a.example"))
     log.decision(reach("b.example", allowed=False))
@@ -120,7 +124,7 @@ def test_repeated_connections_are_counted(tmp_path):
 
 def test_a_flood_of_hosts_is_cut_short_and_says_so(tmp_path):
     clock = Clock()
-    log = AuditLog(tmp_path, 30, str, clock)
+    log = AuditLog(tmp_path, Mailbox(), str, clock=clock)
     for n in range(1000):
         log.decision(reach(f"h{n}.example", allowed=False))
     clock.now += 60
@@ -132,7 +136,7 @@ def test_a_flood_of_hosts_is_cut_short_and_says_so(tmp_path):
 
 
 def test_known_secrets_are_redacted_at_any_depth(tmp_path):
-    log = AuditLog(tmp_path, 30, lambda text: text.replace("plain words", "***"))
+    log = AuditLog(tmp_path, Mailbox(), lambda text: text.replace("plain words", "***"))
     log.record("command", command="echo plain words", more={"argv": ["plain words"]})
     assert "plain words" not in log_files(tmp_path)[0].read_text()
     assert entries(tmp_path)[0]["command"] == "echo ***"

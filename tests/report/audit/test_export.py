@@ -21,6 +21,7 @@ from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.report.audit.audit_log import AuditLog, log_files
 from sandbox_core.report.audit.export import exporter, sender
 from sandbox_core.report.audit.export.cursor import Cursor
+from sandbox_core.report.mailbox import Mailbox
 from tests.support.live import eventually
 from tests.support.remote_servers import Server, web
 from tests.support.world import SECRET, linux_only
@@ -67,7 +68,7 @@ def folder(tmp_path):
 
 
 def log(folder, *commands, **options):
-    with closing(AuditLog(folder, 30, str, **options)) as audit:
+    with closing(AuditLog(folder, Mailbox(), str, **options)) as audit:
         for command in commands:
             audit.record("command", command=command, sandboxed=True)
 
@@ -82,7 +83,7 @@ def send(*arguments, **env):
 
 
 def test_every_kind_of_entry_is_a_valid_record(folder, receiver):
-    with closing(AuditLog(folder, 30, str, clock=lambda: 1_800_000_000)) as audit:
+    with closing(AuditLog(folder, Mailbox(), str, clock=lambda: 1_800_000_000)) as audit:
         audit.record("refusal", action="read", subject="caf\udce9", rule=None, count=2)
         audit.record("grant", target="é", more=[1.5, None, {"a": False}])
         with log_files(folder)[0].open("a") as file:

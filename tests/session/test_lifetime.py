@@ -12,8 +12,8 @@ from tests.support.live import (
     command_lines,
     descendants,
     eventually,
-    keeper_broker_runner,
     running,
+    sandbox_processes,
 )
 from tests.support.world import linux_only
 
@@ -44,23 +44,20 @@ def test_nothing_outlives_the_session(world, killed):
 
 
 @linux_only
-@pytest.mark.parametrize("part", ["init", "keeper", "broker", "runner"])
+@pytest.mark.parametrize("part", ["init", "keeper", "broker", "runner", "tracer"])
 def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
     with Live(world) as live, ThreadPoolExecutor() as pool:
         command = pool.submit(live.run, ": >began; sleep 2")
         eventually(world.path("began").exists)
         lines = command_lines(live.pid)
-        keeper, broker, runner = keeper_broker_runner(lines)
         init = max(pid for pid, line in lines.items() if "init.py" in line and "bwrap" not in line)
         os.kill(
-            {"init": init, "keeper": keeper, "broker": broker, "runner": runner}[part],
+            init if part == "init" else getattr(sandbox_processes(lines), part),
             signal.SIGKILL,
         )
         ran = command.result()
-        if part in (
-            "init",
-            "runner",
-        ):  # a command needs the keeper to start, and the broker to write
+        # A command needs the keeper only to start, and the broker only to write.
+        if part in ("init", "runner", "tracer"):
             assert ran.status == -signal.SIGKILL
             assert "sandbox was killed" in ran.notes[-1]
         live.works("echo x >again")

@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 
 @dataclass
@@ -96,9 +97,12 @@ def command_lines(pid):
     return {each: Path(f"/proc/{each}/cmdline").read_text() for each in descendants(pid)}
 
 
-def keeper_broker_runner(lines):
-    """The last two are forks of the first."""
-    return sorted(pid for pid, line in lines.items() if "keeper" in line)
+def sandbox_processes(lines):
+    """The keeper and its forks, which it starts in this order."""
+    pids = sorted(pid for pid, line in lines.items() if "keeper" in line)
+    return SimpleNamespace(
+        **dict(zip(("keeper", "broker", "runner", "tracer"), pids, strict=False))
+    )
 
 
 def running(pid):

@@ -125,6 +125,7 @@ MODES = {
 _SECCOMP = {"x86_64": 317, "aarch64": 277}.get(os.uname().machine, 0)
 # Its Landlock lacks the right for Unix sockets, and its seccomp WAIT_KILLABLE_RECV.
 LINUX_5_15 = [*MODES["old-landlock"], *refusing(_SECCOMP, 22, flag=32, argument=1)]
+NO_PTRACE = refusing({"x86_64": 101, "aarch64": 117}.get(os.uname().machine, 0), 1)
 NO_OVERLAYS = refusing(430, 19)  # fsopen gives ENODEV, as for a file system that is not there
 NO_NAMESPACES = prepared("echo 0 >/proc/sys/user/max_user_namespaces", then=())
 

@@ -12,7 +12,11 @@ Table = dict[str, tuple[int, int | None]]
 
 # Those that the filter looks at, and those that pinfold makes and Python does not wrap.
 OTHERS: Table = {
+    "write": (1, 64),
+    "close": (3, 57),
     "ioctl": (16, 29),
+    "sendto": (44, 206),
+    "ptrace": (101, 117),
     "socket": (41, 198),
     "connect": (42, 203),
     "socketpair": (53, 199),

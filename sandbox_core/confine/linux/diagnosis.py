@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
-from sandbox_core.confine.linux import call_numbers, landlock, seccomp, syscalls
+from sandbox_core.confine.linux import call_numbers, landlock, syscalls
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.programs import system_program
 
@@ -40,9 +40,11 @@ this machine does not let it make user namespaces, or mount in them.
   In a container, the seccomp and AppArmor profiles must allow both. No capability is needed.
   With Docker, give it profiles that do, or else, at some cost to the container's own isolation:
   --security-opt seccomp=unconfined --security-opt apparmor=unconfined"""
-_INTERRUPTIBLE = (
-    "Before Linux 5.19, a signal can interrupt a write that the broker is making. Rarely, a "
-    "program that handles signals then gets an error for a write that was made."
+NOT_TRACED = (
+    "This system does not let pinfold trace commands, so a signal can fail a write with "
+    '"Interrupted system call". `cd` is not affected, but a shell that enters a protected folder '
+    "may not see its own first changes there. In a container, the seccomp and AppArmor profiles "
+    "must allow ptrace. Nothing else may be tracing pinfold itself."
 )
 # AppArmor lets the namespace be made, and refuses the first privileged step inside it.
 _REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
@@ -111,12 +113,9 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
 
 def kernel_limits(brokered: bool) -> list[str]:
     """What an older kernel costs."""
-    found = []
-    if not landlock.guards_sockets():
-        found.append(NO_DATAGRAM_SOCKETS if brokered else NO_UNIX_SOCKETS)
-    if brokered and not seccomp.waits_killably():
-        found.append(_INTERRUPTIBLE)
-    return found
+    if landlock.guards_sockets():
+        return []
+    return [NO_DATAGRAM_SOCKETS if brokered else NO_UNIX_SOCKETS]
 
 
 def foresee_broker(sandboxed: bool) -> str:

@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
 from sandbox_core.confine.linux.broker.loop import Broker
+from sandbox_core.confine.linux.broker.tracer import Tracer
 from sandbox_core.confine.linux.broker.trial import try_out
 from sandbox_core.confine.linux.overlays import Overlays
 from sandbox_core.confine.linux.runner import Runner
@@ -110,15 +111,37 @@ class Keeper:
         return [master, fcntl.ioctl(master, _TIOCGPTPEER, flags)]
 
     def runner(self, all_unix_sockets: bool) -> list[int]:
+        """Starts a runner, and with a broker its tracer. The runner first says if it is traced."""
+        guarded = not all_unix_sockets and landlock.guards_sockets()
+
+        def code(traced: bool) -> bytes:
+            machine, brokered = os.uname().machine, bool(self._arrivals)
+            return seccomp.program(machine, guarded or all_unix_sockets, brokered, traced)
+
         ours, theirs = _socket.socketpair()
-        if os.fork() == 0:
+        to_tracer, tracers_end = _socket.socketpair()
+        if (runner := os.fork()) == 0:
             try:
-                self._control.close()
-                theirs.close()
-                self._run_commands(ours, all_unix_sockets)
+                for each in (self._control, theirs, tracers_end):
+                    each.close()
+                # No command may be forked before the tracer has spoken, or has given up.
+                traced = bool(to_tracer.recv(1))
+                channel.send(ours, traced)
+                tracer = to_tracer.fileno() if traced else None
+                self._run_commands(ours, guarded, code(traced), tracer)
             finally:
                 os._exit(0)
-        ours.close()
+        if self._arrivals and os.fork() == 0:
+            try:
+                syscalls.close_all_but(tracers_end.fileno(), self._proc)
+                syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
+                tracing = Tracer(runner, code(True), tracers_end, self._proc)
+                tracers_end.send(b"1")
+                tracing.serve()
+            finally:
+                os._exit(0)
+        for each in (ours, to_tracer, tracers_end):
+            each.close()
         return [theirs.detach()]
 
     def broker(self, turn: str) -> list[int]:
@@ -144,7 +167,9 @@ class Keeper:
         self._arrivals = arrivals[1]
         return [control[1].detach(), judge[1].detach()]
 
-    def _run_commands(self, control: _socket.socket, all_unix_sockets: bool) -> None:
+    def _run_commands(
+        self, control: _socket.socket, guarded: bool, code: bytes, tracer: int | None
+    ) -> None:
         for view in self._views:
             view.close()
         syscalls.setns(self._host)
@@ -154,13 +179,11 @@ class Keeper:
         # Until it runs the command, a child shares the sandbox's processes but not its limits.
         syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
         syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
-        guarded = not all_unix_sockets and landlock.guards_sockets()
         if guarded:
             sockets = syscalls.open_path(os.path.basename(SOCKETS), self._dev)
             landlock.restrict(syscalls.open_path("/"), sockets)
-        broker = self._arrivals
-        code = seccomp.program(os.uname().machine, guarded or all_unix_sockets, bool(broker))
-        Runner(control, self._spaces["user"] if self._nested else None, code, broker).serve()
+        user = self._spaces["user"] if self._nested else None
+        Runner(control, user, code, self._arrivals, tracer).serve()
 
     def _drop_unused_views(self) -> None:
         """A dev server must not keep every view since its start. /proc is the sandbox's here."""

@@ -67,6 +67,7 @@ class OwnNetwork:
 class RunnerClient:
     def __init__(self, keeper: KeeperClient, all_unix_sockets: bool) -> None:
         self._control = socket.socket(fileno=keeper.request("runner", all_unix_sockets)[0])
+        self.is_traced: bool = channel.receive(self._control)[0]
         self._lost = threading.Event()  # a command can learn of its end before this socket does
 
     def spawn(
@@ -86,7 +87,7 @@ class RunnerClient:
 
     def alive(self) -> bool:
         try:
-            self._control.recv(1, socket.MSG_DONTWAIT)  # it never speaks, so this is its end
+            self._control.recv(1, socket.MSG_DONTWAIT)  # it speaks only once, so this is its end
         except BlockingIOError:
             return not self._lost.is_set()
         except OSError:

@@ -153,6 +153,8 @@ class BubblewrapSandbox:
 
     def limits(self) -> list[str]:
         found = diagnosis.kernel_limits(brokered=self._broker is not None)
+        if self._broker and not all(runner.is_traced for runner in self._runners.values()):
+            found.append(diagnosis.NOT_TRACED)
         if not rlimits.caps_processes():
             found.append(
                 "For root, and before Linux 5.14, the kernel does not hold commands to "

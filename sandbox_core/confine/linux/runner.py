@@ -26,18 +26,24 @@ Bounds = tuple[int, int, int]  # as `backend.Bounds`, which is too slow to impor
 class Runner:
     """`user` is the user namespace for commands, if it is not the one that the runner is in.
 
-    Each command hands its listener and its view to `broker`, if there is one.
+    Each command hands its listener and its view to `broker`, if there is one, with the way to
+    its `tracer`, if there is one.
     """
 
     def __init__(
-        self, control: _socket.socket, user: int | None, code: bytes, broker: _socket.socket | None
+        self,
+        control: _socket.socket,
+        user: int | None,
+        code: bytes,
+        broker: _socket.socket | None,
+        tracer: int | None,
     ) -> None:
-        self._broker = broker
+        self._broker, self._tracer = broker, tracer
         self._control = control
         self._user = user
         self._code = code
-        # The kernel counts init too, and the keeper, broker and runners if in the same namespace.
-        self._own_tasks = 5 if user is None else 1
+        # The kernel counts init too, and pinfold's other processes if they share the namespace.
+        self._own_tasks = 7 if user is None else 1
         self._most_tasks = 0  # of the last command
         handlers = {number: _signal.getsignal(number) for number in _signal.valid_signals()}
         self._caught = [number for number in handlers if handlers[number] != _signal.SIG_DFL]
@@ -105,11 +111,12 @@ class Runner:
             step = "confine the command"
             if self._broker:
                 handles = [seccomp.install_with_listener(self._code), view]
+                handles += [] if self._tracer is None else [self._tracer]
                 call = environ.pop(CALL_VARIABLE, None)
                 channel.send(self._broker, call, handles)  # in one piece, as it is so short
             else:
                 seccomp.install(self._code)
-            syscalls.close_from(3)
+            syscalls.close_all_but()
             status, step = 127, f"run {argv[0]!r}"
             os.execvpe(argv[0], argv, environ)
         except (OSError, ValueError) as error:

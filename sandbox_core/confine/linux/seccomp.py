@@ -31,13 +31,14 @@ _CLONE_NEWUSER = 0x10000000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
+_STARTS_TRACING = (0, 16, 0x4206)  # PTRACE_TRACEME, PTRACE_ATTACH and PTRACE_SEIZE
 
 Step = tuple[int, int, int, int]  # opcode, steps to skip if true and if false, operand
 _ALLOW: Step = (_RETURN, 0, 0, 0x7FFF0000)
 _NOTIFY: Step = (_RETURN, 0, 0, 0x7FC00000)
 
 
-def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
+def program(machine: str, unix_sockets: bool, brokered: bool = False, traced: bool = True) -> bytes:
     """`unix_sockets` opens all that Landlock does. Otherwise the broker connects them, if any."""
     architecture = MACHINES[machine][0]
     # Only families that the network namespace confines: vsock, for one, reaches the hypervisor.
@@ -62,9 +63,29 @@ def program(machine: str, unix_sockets: bool, brokered: bool = False) -> bytes:
     unknown = FIRST_UNKNOWN if brokered else _X32
     steps += [_load(_NUMBER), (_IF_AT_LEAST, 0, 1, unknown), _fail(errno.ENOSYS)]
     known = numbers(OTHERS | TRAPPED, machine)
-    for name, check in ((_for_the_broker(machine) if brokered else {}) | checks).items():
+    for name, check in ((_for_the_broker(machine, traced) if brokered else {}) | checks).items():
         steps += [(_IF_EQUAL, 0, len(check), known[name]), *check]
     return b"".join(struct.pack("HBBI", *step) for step in (*steps, _ALLOW))
+
+
+def traps(code: bytes, number: int, arguments: list[int]) -> bool:
+    """Whether the filter hands this call to the broker. It runs `code` as the kernel would."""
+    data = struct.pack("<iI8x6Q", number, MACHINES[os.uname().machine][0], *arguments)
+    at = value = 0
+    while True:
+        operation, if_true, if_false, operand = struct.unpack_from("HBBI", code, 8 * at)
+        at += 1
+        if operation == _RETURN:
+            return bool(operand == _NOTIFY[3])
+        if operation == _LOAD:
+            (value,) = struct.unpack_from("<I", data, operand)
+        elif operation == _AND:
+            value &= operand
+        elif operation == _IF_ANY_BIT:
+            at += if_true if value & operand else if_false
+        else:
+            holds = value == operand if operation == _IF_EQUAL else value >= operand
+            at += if_true if holds else if_false
 
 
 def install(code: bytes) -> None:
@@ -92,12 +113,16 @@ def waits_killably() -> bool:
     return True
 
 
-def _for_the_broker(machine: str) -> dict[str, list[Step]]:
+def _for_the_broker(machine: str, traced: bool) -> dict[str, list[Step]]:
     checks = {name: [_NOTIFY] for name in numbers(TRAPPED, machine)}
     for name, flags in (("openat", _THIRD_ARGUMENT), ("open", _SECOND_ARGUMENT)):
         if name in checks:
             writes = [(_IF_ANY_BIT, 2, 0, os.O_PATH), (_IF_ANY_BIT, 0, 1, _WRITES)]
             checks[name] = [_load(flags), *writes, _NOTIFY, _ALLOW]
+    if traced:
+        checks["ptrace"] = [_load(_FIRST_ARGUMENT), *_among(_STARTS_TRACING, _NOTIFY, _ALLOW)]
+    else:  # A `cd` that a signal has failed sends the next `rm` to the wrong folder.
+        del checks["chdir"]
     listens = (_IF_ANY_BIT, 0, 1, _NEW_LISTENER)
     return checks | {
         "openat2": [_fail(errno.ENOSYS)],  # its flags are in memory

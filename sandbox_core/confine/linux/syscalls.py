@@ -14,7 +14,7 @@ AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 CAP_SYS_CHROOT, CAP_SYS_PTRACE, CAP_SYS_ADMIN = 18, 19, 21
-ERESTARTSYS = 512
+ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND = 512, 513, 514
 MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV = 1, 2, 4
 MS_PRIVATE = 1 << 18
 PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 22, 24, 38
@@ -151,6 +151,12 @@ def pidfd_getfd(pidfd: int, fd: int) -> int:
     return syscall("pidfd_getfd", pidfd, fd, 0)
 
 
-def close_from(fd: int) -> None:
-    """close_range(2). In those builds, os.closerange tries every number."""
-    syscall("close_range", fd, 2**31 - 1, 0)
+def close_all_but(*kept: int) -> None:
+    """Close every descriptor but these and the three standard ones.
+
+    It uses close_range(2), since in portable builds of Python os.closerange tries every number.
+    """
+    bounds = [2, *sorted(kept), 2**31 - 1]
+    for below, above in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        if above - below > 1:
+            syscall("close_range", below + 1, above - 1, 0)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sandbox_core.confine.linux import syscalls
+from sandbox_core.confine.linux.broker.tracer import TracerClient
 from sandbox_core.confine.linux.syscalls import (
     AT_FDCWD,
     CAP_SYS_ADMIN,
@@ -31,7 +32,14 @@ _FOLDER = os.O_PATH | os.O_DIRECTORY
 
 
 class WouldBlock(Exception):
-    """A FIFO has no reader, a lease is being broken or a server is busy. It is tried again."""
+    """The call cannot be made yet, and is tried again.
+
+    It is `interruptible` if the kernel too would wait, and let a signal end the wait: a FIFO has
+    no reader, a lease is being broken or a server is busy.
+    """
+
+    def __init__(self, interruptible: bool = True) -> None:
+        self.interruptible = interruptible
 
 
 def failure(number: int) -> OSError:
@@ -165,9 +173,12 @@ class Caller:
                 continue
         return self.keep(syscalls.open_path(f"/dev/pts/{os.minor(device)}"))
 
-    def interruption(self) -> int:
+    def interruption(self, tracer: TracerClient | None) -> int:
         """The error with which a signal that is waiting would end a blocked call, or 0."""
         own, shared, blocked = (int(self._field(n), 16) for n in (b"SigPnd", b"ShdPnd", b"SigBlk"))
+        # The tracer may have blocked the signals itself, so only it knows the thread's own mask.
+        if own | shared and tracer and (is_due := tracer.interrupt(self.thread)) is not None:
+            return syscalls.ERESTARTSYS if is_due else 0
         if not (own | shared) & ~blocked:
             return 0
         # The kernel turns ERESTARTSYS into a restart or EINTR only in the thread that it signals.

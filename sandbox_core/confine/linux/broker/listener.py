@@ -8,6 +8,7 @@ import struct
 from contextlib import suppress
 
 from sandbox_core.confine.linux.broker.recorder import Call
+from sandbox_core.confine.linux.broker.tracer import TracerClient
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = (
     0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104,
@@ -31,8 +32,9 @@ def try_adding(fd: int) -> None:
 class Listener:
     """`view` is the command's mount namespace. An answer to a caller that has died is dropped."""
 
-    def __init__(self, call: Call, fd: int, view: int) -> None:
+    def __init__(self, call: Call, fd: int, view: int, tracer: int = -1) -> None:
         self.call, self.fd, self.view = call, fd, view
+        self.tracer = TracerClient(tracer) if tracer >= 0 else None
         self.view_number = os.fstat(view).st_ino
         with suppress(OSError):  # before Linux 6.6, each call is only slower
             fcntl.ioctl(fd, _SET_FLAGS, _WAKE_ON_THIS_CPU)
@@ -85,3 +87,5 @@ class Listener:
     def close(self) -> None:
         os.close(self.fd)
         os.close(self.view)
+        if self.tracer:
+            self.tracer.close()

@@ -12,11 +12,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.linux import call_numbers, channel, seccomp
+from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
+from sandbox_core.confine.linux.broker import ptrace
 from sandbox_core.confine.linux.broker.caller import Caller, WouldBlock, enter, failure, signed
 from sandbox_core.confine.linux.broker.interruptions import InterruptibleCaller
 from sandbox_core.confine.linux.broker.listener import Listener, Notification
 from sandbox_core.confine.linux.broker.operations import Opened, Operations
+from sandbox_core.confine.linux.broker.tracer import TracerClient
 from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
 from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.verdicts import FAIL, GO, Question, Verdict
@@ -81,12 +83,12 @@ class Broker:
         self._recorder = self._do.recorder
         numbers = call_numbers.HERE
         self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
-        self._chdir = numbers["chdir"]
+        self._chdir, self._ptrace = numbers["chdir"], numbers["ptrace"]
         self._listeners: dict[int, Listener] = {}
         self._inside = 0  # the view that this process is in, and so keeps its number taken
         self._received: deque[tuple[Listener, Notification]] = deque()
         self._doubted: set[str] = set()  # by verdicts, which a screen may not yet know of
-        self._blocked: list[tuple[Listener, Notification]] = []
+        self._blocked: list[tuple[Listener, Notification, WouldBlock]] = []
         self._poll, self._poll_asking = select.poll(), select.poll()
         self._poll.register(control, select.POLLIN)
         self._poll.register(arrivals, select.POLLIN)
@@ -170,6 +172,11 @@ class Broker:
         self._caller.thread, self._recorder.call = call[1], listener.call
         if self._interruptible and not self._interruptible.begin(listener, call):
             return
+        if listener.tracer:
+            if call[2] == self._ptrace:
+                self._make_way_for_debugger(listener, listener.tracer, call)
+                return
+            listener.tracer.notice(call[1])
         if listener.view_number != self._inside:
             enter(listener.view)
             self._inside = listener.view_number
@@ -177,8 +184,8 @@ class Broker:
         fcntl.flock(self._turn, fcntl.LOCK_EX)
         try:
             opened = self._handlers[call[2]](call)
-        except WouldBlock:
-            self._blocked.append((listener, call))
+        except WouldBlock as wait:
+            self._blocked.append((listener, call, wait))
             return
         except OSError as refusal:
             error = refusal.errno or errno.EIO
@@ -188,6 +195,18 @@ class Broker:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
             self._caller.finish()
         self._answer(listener, call, opened, error)
+
+    def _make_way_for_debugger(
+        self, listener: Listener, tracer: TracerClient, call: Notification
+    ) -> None:
+        """Lets a call that starts to trace a thread go on, once the tracer has let go of it."""
+        traced = tracer.release(call[1], 0 if call[3] == ptrace.TRACEME else signed(call[4]) or -1)
+        if traced is None:
+            listener.let_through(call[0])
+        elif traced == call[1]:  # It can only be let go outside the call, which it then repeats.
+            listener.answer(call[0], error=syscalls.ERESTARTNOINTR)
+        else:
+            self._blocked.append((listener, call, WouldBlock(interruptible=False)))
 
     def _answer(
         self, listener: Listener, call: Notification, opened: Opened | None, error: int
@@ -206,11 +225,11 @@ class Broker:
 
     def _retry(self) -> None:
         blocked, self._blocked = self._blocked, []
-        for listener, call in blocked:
+        for listener, call, wait in blocked:
             if listener.awaits(call[0]):
                 self._caller.thread = call[1]
                 with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # it has died
-                    if error := self._caller.interruption():
+                    if wait.interruptible and (error := self._caller.interruption(listener.tracer)):
                         listener.answer(call[0], error=error)
                     else:
                         self._carry_out(listener, call)
@@ -242,7 +261,7 @@ class Broker:
         if gave_way:
             fcntl.flock(self._turn, fcntl.LOCK_EX)
             if verdict.how == GO:
-                raise WouldBlock
+                raise WouldBlock(interruptible=False)
         if verdict.how == FAIL:
             raise failure(verdict.error)
         return verdict

@@ -317,7 +317,7 @@ class Operations:
         except FileExistsError:
             if flags & os.O_EXCL:
                 raise
-            raise WouldBlock from None  # to be tried again as a file that exists
+            raise WouldBlock(interruptible=False) from None  # It is then a file that exists.
         return fd, flags, not mode & 0o111
 
     def _reopen(self, entry: Entry, flags: int) -> Opened:

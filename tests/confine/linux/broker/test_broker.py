@@ -13,8 +13,8 @@ from tests.support.live import (
     command_lines,
     descendants,
     eventually,
-    keeper_broker_runner,
     running,
+    sandbox_processes,
 )
 from tests.support.reduced import reduce
 from tests.support.world import SECRET, linux_only
@@ -241,7 +241,7 @@ def test_a_command_gets_no_listener_of_its_own(live):
 def test_when_the_broker_dies_nothing_more_is_written(world):
     with Live(world) as live:
         live.works("true")  # the job's children would come and go while these are read
-        _, broker, _ = keeper_broker_runner(command_lines(live.pid))
+        broker = sandbox_processes(command_lines(live.pid)).broker
         live.works("(while :; do echo x >.bashrc; date +%N >tick; sleep .01; done) 2>/dev/null &")
         eventually(world.path("tick").exists)
         everything = descendants(live.pid)

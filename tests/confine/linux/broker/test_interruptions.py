@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.doctor import Report
-from tests.support.live import command_lines, eventually, keeper_broker_runner
-from tests.support.reduced import LINUX_5_15
+from tests.support.live import command_lines, eventually, sandbox_processes
+from tests.support.reduced import LINUX_5_15, NO_PTRACE
 from tests.support.world import PINFOLD, linux_only
 
 pytestmark = linux_only
@@ -43,7 +43,7 @@ class Caller:
         assert process.stdout.readline() == b"ready\n"
         lines = command_lines(process.pid)
         (self.pid,) = (pid for pid, line in lines.items() if "caller.py" in line)
-        _, self.broker, _ = keeper_broker_runner(lines)
+        self.broker = sandbox_processes(lines).broker
 
     def call(self, line):
         self.process.stdin.write(f"{line}\n".encode())
@@ -75,7 +75,8 @@ class Caller:
 @pytest.fixture
 def caller(world):
     script = world.write("caller.py", CALLER)
-    argv = [*LINUX_5_15, *PINFOLD, "run", "--", sys.executable, "-I", script]
+    # Without a tracer, the handler runs before the call is repeated.
+    argv = [*LINUX_5_15, *NO_PTRACE, *PINFOLD, "run", "--", sys.executable, "-I", script]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(argv, cwd=world.project, env=world.env, **pipes) as process:
         yield Caller(process)
@@ -97,11 +98,10 @@ def test_only_the_same_call_gets_the_result_that_was_missed(world, caller):
     assert world.path("three").is_symlink()
 
 
-def test_writes_are_refused_and_undone_and_doctor_names_the_limit(world):
+def test_writes_are_refused_and_undone(world):
     world.wrapper = LINUX_5_15
     assert world.run("rm README.md; echo x >.bashrc").returncode != 0
     assert not (world.path(".bashrc").exists() or world.path("README.md").exists())
     assert world.pinfold("undo", "--yes").returncode == 0
     assert world.path("README.md").read_text() == "hello\n"
-    report = Report(world)
-    assert report.failed == [] and report.about("Before Linux 5.19", "note")
+    assert Report(world).failed == []

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sandbox_core.doctor import (
-    client_check,
-    confinement,
-    network_gate,
-    secrets,
-    set_up,
-    user_hooks,
-)
+from sandbox_core.doctor import client_check, confinement, set_up, user_hooks
+from sandbox_core.doctor import credentials as secrets
+from sandbox_core.doctor import hosts as network_gate
 from sandbox_core.doctor.finding import Check, Finding
 from sandbox_core.doctor.probing import run_probes
 from sandbox_core.host.place import Place

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from sandbox_core.doctor import attempts
+from sandbox_core.doctor import probe_program as attempts
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session

@@ -34,7 +34,7 @@ from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import escape, lineage, tilde
 from sandbox_core.setup import handover, mirror, prefix
-from sandbox_core.setup.ignoring import ignore_local_file, unignore_local_file
+from sandbox_core.setup.local_file import ignore_local_file, unignore_local_file
 from sandbox_core.setup.runtime import ensure_runtime
 from sandbox_core.setup.writer import editing
 

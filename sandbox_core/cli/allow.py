@@ -19,6 +19,7 @@ from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.additions import Additions
 from sandbox_core.session.reachable import cannot_be_made, make_granted
 from sandbox_core.setup import enabling
+from sandbox_core.setup.saved_grants import forget_grant
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -129,7 +130,7 @@ def _open_to_the_project(session: Session, grant: Grant, save: bool) -> str:
 def _revoke(invocation: Invocation, grant: Grant) -> tuple[int, str]:
     """End one grant. The exit status is 0 only if it was granted, and is now shut."""
     session, place = invocation.session(), invocation.place
-    was_saved = enabling.forget_grant(place, grant, session.settings().network)
+    was_saved = forget_grant(place, grant, session.settings().network)
     found = session.revoke(grant) or was_saved
     if invocation.in_terminal:
         if was_saved:

@@ -1,24 +1,39 @@
-"""`pinfold configure`: the main settings, by questions or by flags."""
+"""`pinfold configure` and `import`: change settings by questions, by flags, or from a file."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from sandbox_core.cli.enable import enable_and_report, enable_for_user_and_report
-from sandbox_core.cli.terminal.consent import confirm, say, yes_option
+from sandbox_core.cli.invocation import here
+from sandbox_core.cli.terminal.consent import confirm, confirm_if_attended, say, yes_option
 from sandbox_core.config.loader import load, opted_in
+from sandbox_core.config.settings.reader import read_settings, value_at
+from sandbox_core.config.settings.record import users_own
 from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.session.reachable import make_folders
 from sandbox_core.setup import answers as keys
-from sandbox_core.setup import enabling, personal
+from sandbox_core.setup import enabling
+from sandbox_core.setup.foreign import Conversion
+from sandbox_core.setup.local_file import editing_either
 from sandbox_core.setup.project_hosts import offers
+from sandbox_core.setup.writer import add_values
+
+IMPORT_VERSION = 1
+
+_user_option = click.option("--user", "for_user", is_flag=True, help="For all your projects.")
+_dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show the change, and write nothing."
+)
 
 
 @click.command("configure")
@@ -34,11 +49,11 @@ from sandbox_core.setup.project_hosts import offers
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
 @click.option("--confine-hooks/--no-confine-hooks", default=None, help="Sandbox project hooks.")
 @click.option("--confine-server", metavar="NAME", multiple=True, help="Sandbox an MCP server.")
-@click.option("--user", "for_user", is_flag=True, help="For all your projects.")
-@click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
+@_user_option
+@_dry_run_option
 @click.option("--json", "as_json", is_flag=True, help="Ask nothing, and report as JSON.")
 @yes_option
-def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: Any) -> None:
+def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: Any) -> None:
     """Choose the main settings, and switch pinfold on.
 
     In a terminal it asks what the flags leave open. It shows the change before it writes.
@@ -55,7 +70,7 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     yes = yes or (answered and not sys.stdin.isatty())
     if as_json and not (yes or dry_run):
         raise click.UsageError("--json asks nothing, so it needs --yes or --dry-run.")
-    place = Place.find(os.getcwd(), os.environ)
+    place = here()
     policy = load(place)
     enabling.refuse_against_a_lock(policy, wanted=True)
     asks = sys.stdin.isatty() and sys.stdout.isatty() and not (yes or as_json)
@@ -73,15 +88,13 @@ def command(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: An
     changes = keys.changes(place, file, answers, now, insist=given)
     report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}
     if not as_json:
-        _show(place, file, changes, switches_on=for_user or not opted_in(place))
+        say(f"In {tilde(file, place.home)}:")
+        _show(changes, {}, enables=for_user or not opted_in(place))
     if not dry_run:
         confirm("Write this?", yes=yes)
-        keys.save(place, file, changes)
-        for folder in make_folders(load(place).files, file, {*changes, *given}):
-            if not as_json:
-                say(f"Made the folder {tilde(folder, place.home)}.")
+        _save(place, file, changes, {*changes, *given}, quiet=as_json)
         if as_json:
-            (personal.enable_for_user if for_user else enabling.enable)(place)
+            (enabling.enable_for_user if for_user else enabling.enable)(place)
         else:
             (enable_for_user_and_report if for_user else enable_and_report)(place)
     policy = load(place)
@@ -117,12 +130,93 @@ def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def _show(place: Place, file: str, changes: dict[str, Any], *, switches_on: bool) -> None:
-    say(f"In {tilde(file, place.home)}:")
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--only", metavar="KEY", multiple=True, help="Take only this key, or this section.")
+@_user_option
+@_dry_run_option
+@click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+@yes_option
+def import_(
+    file: str, only: tuple[str, ...], for_user: bool, dry_run: bool, as_json: bool, yes: bool
+) -> None:
+    """Convert Happy's or sandbox-runtime's settings.
+
+    It shows the change, and what it cannot carry over, before it adds to your local settings.
+    From a repository's settings, it copies what only you may set.
+
+    \b
+    Examples:
+      pinfold import ~/.happy/settings.json
+      pinfold import ~/.srt-settings.json --user --dry-run
+      pinfold import .claude/settings.json --only sandbox.credentials.envVars
+    """
+    place = here()
+    found = Conversion(read_settings(file), file, only, for_user=for_user)
+    if only and not (found.values or found.left or found.enables):
+        raise PinfoldError(f"{file} has nothing under {' or '.join(only)}.")
+    policy = load(place)
+    enables = found.enables and (for_user or not policy.enabled)
+    if enables:
+        enabling.refuse_against_a_lock(policy, wanted=True)
+    target = place.user_settings if for_user else place.local_settings
+    before = users_own(read_settings(target))
+    changes = dict(found.changes(before))
+    if not as_json:
+        say(f"From {found.format}, in {tilde(target, place.home)}:")
+        _show(changes, before, enables=enables)
+        if found.left:
+            say("Not carried over:")
+        for what, why in found.left:
+            say(f"  {what}: {why}.")
+        for note in found.notes:
+            say(f"Note: {note}")
+    writes = bool(changes or enables) and not dry_run
+    if writes:
+        confirm_if_attended("Write this?", yes=yes)
+        _save(place, target, changes, changes, quiet=as_json)
+        if enables and for_user:
+            enabling.enable_for_user(place)
+        elif enables:
+            (enabling.enable if as_json else enable_and_report)(place)
+    policy = load(place)
+    if writes and policy.enabled:
+        enabling.sync(place, policy)
+    if as_json:
+        report = {
+            "version": IMPORT_VERSION,
+            "file": target,
+            "changes": changes,
+            "enables": enables,
+            "written": writes,
+            "notCarriedOver": [{"what": what, "why": why} for what, why in found.left],
+            "notes": found.notes,
+            "problems": [str(problem) for problem in policy.problems],
+        }
+        click.echo(json.dumps(report, indent=2))
+    elif writes and (for_user or not enables):
+        say("Written." + " To switch pinfold on here, run: pinfold enable" * (not policy.enabled))
+        for problem in policy.problems:
+            say(f"  Note: {problem}")
+
+
+def _show(changes: dict[str, Any], before: dict[str, Any], *, enables: bool) -> None:
     for key, value in changes.items():
-        sign = "+=" if isinstance(value, list) else "="
-        say(f"  {key} {sign} {json.dumps(value, ensure_ascii=False)}")
-    if switches_on:
+        adds, old = isinstance(value, list), value_at(before, key)
+        was = "" if adds or old is None else f"   (was {json.dumps(old, ensure_ascii=False)})"
+        say(f"  {key} {'+=' if adds else '='} {json.dumps(value, ensure_ascii=False)}{was}")
+    if enables:
         say("  pinfold.enabled = true, with what `pinfold enable` adds")
     elif not changes:
         say("  no change")
+
+
+def _save(
+    place: Place, file: str, changes: dict[str, Any], asked: Collection[str], *, quiet: bool
+) -> None:
+    """Write `changes`, and make the missing folders that the `asked` keys open for writing."""
+    with editing_either(place, file) as settings:
+        add_values(settings, changes)
+    for folder in make_folders(load(place).files, file, asked):
+        if not quiet:
+            say(f"Made the folder {tilde(folder, place.home)}.")

@@ -1,4 +1,4 @@
-"""`pinfold enable`: switch it on for a project, a team or a person."""
+"""`pinfold enable` and `disable`: switch it on or off for a project, a team or a user."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import sys
 
 import click
 
+from sandbox_core.cli.invocation import here
 from sandbox_core.cli.terminal.consent import confirm_if_attended, say, yes_option
-from sandbox_core.config.loader import load
+from sandbox_core.config.loader import ENABLED, load
 from sandbox_core.config.settings.profiles import profile_names
 from sandbox_core.config.settings.reader import read_settings, value_at
 from sandbox_core.config.settings.record import Record
@@ -19,7 +20,7 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.session.session import Session
-from sandbox_core.setup import enabling, personal, plugin, prefix, team
+from sandbox_core.setup import enabling, plugin, prefix, team
 
 
 @click.command("enable")
@@ -28,7 +29,7 @@ from sandbox_core.setup import enabling, personal, plugin, prefix, team
 @click.option("--team", "for_team", is_flag=True, help="Also write an opt-in to commit.")
 @click.option("--source", metavar="URL", help="With --team: the git URL to install pinfold from.")
 @click.option("--user", "for_user", is_flag=True, help="Switch it on in all your projects.")
-def command(
+def enable(
     yes: bool, profile: str | None, for_team: bool, source: str | None, for_user: bool
 ) -> None:
     """Switch pinfold on in this project.
@@ -47,7 +48,7 @@ def command(
         raise click.UsageError("Choose one of --team and --user.")
     if source and not for_team:
         raise click.UsageError("--source goes with --team.")
-    place = Place.find(os.getcwd(), os.environ)
+    place = here()
     if for_user:
         file = tilde(place.user_settings, place.home)
         confirm_if_attended(f"Switch pinfold on in all your projects, through {file}?", yes=yes)
@@ -74,11 +75,11 @@ def enable_and_report(place: Place, profile: str | None = None) -> None:
 
 
 def enable_for_user_and_report(place: Place, profile: str | None = None) -> None:
-    personal.enable_for_user(place, profile=profile)
+    enabling.enable_for_user(place, profile=profile)
     file = tilde(place.user_settings, place.home)
     say(f"pinfold is on in all your projects ({file}). To undo: pinfold disable --user")
     if not (policy := load(place)).enabled:
-        say(f"  It stays off here, because of {policy.origins[enabling.ENABLED]}.")
+        say(f"  It stays off here, because of {policy.origins[ENABLED]}.")
     _report(place, place.user_settings, policy)
 
 
@@ -103,7 +104,7 @@ def _report(place: Place, file: str, policy: Policy) -> None:
 
 
 def _problems(place: Place, policy: Policy) -> tuple[Problem, ...]:
-    """What a limit on git means for this checkout, only a session finds out."""
+    """Return the policy's problems. Only a session can find those of a limit on git."""
     if not policy.enabled or "pinfold.gitAccess" not in policy.origins:
         return policy.problems
     with Session.temporary(place, os.environ) as session:
@@ -118,3 +119,36 @@ def _report_the_commit(place: Place) -> None:
         say(f"They are told to install it from {source} (--source changes that).")
     else:
         say("To tell them where to get pinfold, run this again with --source URL.")
+
+
+@click.command("disable")
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+@click.option("--team", "for_team", is_flag=True, help="Also remove the committed opt-in.")
+@click.option("--user", "for_user", is_flag=True, help="Undo `pinfold enable --user`.")
+def disable(for_team: bool, for_user: bool) -> None:
+    """Switch pinfold off in this project, in running sessions too.
+
+    Your policy and profile stay in the settings, for the next `pinfold enable`.
+
+    \b
+    Examples:
+      pinfold disable
+      pinfold disable --team
+      pinfold disable --user
+    """
+    if for_team and for_user:
+        raise click.UsageError("Choose one of --team and --user.")
+    place = here()
+    if for_user:
+        enabling.disable_for_user(place)
+        say("pinfold is now on only in projects that you or their team enabled.")
+        return
+    if for_team:
+        enabling.refuse_against_a_lock(load(place), wanted=False)
+        team.unshare(place)
+        say(f"Commit {tilde(place.project_settings, place.home)} to switch it off for everyone.")
+    overridden = enabling.disable(place)
+    say(f"pinfold is off in {tilde(place.root, place.home)}. Your policy is kept for next time.")
+    if overridden:
+        local = tilde(place.local_settings, place.home)
+        say(f"  Other settings opt in, so pinfold.enabled is false in {local}.")

@@ -53,14 +53,14 @@ def command(follow: bool, as_json: bool, last: int | None, kinds: tuple[str, ...
     if history.unreadable:
         skipped = f"skipped {history.unreadable} line(s): cut short, or from another version."
         click.echo(f"pinfold: {skipped}", err=True)
-    with suppress(KeyboardInterrupt):  # the usual way to end it
+    with suppress(KeyboardInterrupt):  # Ctrl-C is the usual way to end --follow.
         while follow:
             time.sleep(POLL_SECONDS)
             _show(unread(), as_json)
 
 
 def _show(entries: Iterable[Record], as_json: bool) -> bool:
-    """Returns whether there were any."""
+    """Print the entries, and return whether there were any."""
     shown, colour = False, False if os.environ.get("NO_COLOR") else None
     for entry in entries:
         click.echo(json.dumps(entry) if as_json else _line(entry), color=colour)

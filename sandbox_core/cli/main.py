@@ -52,7 +52,7 @@ def _start(words: list[str]) -> None:
 
         run(tuple(words[2:]))
     if words[:1] in (["undo"], ["redo"]):
-        gc.disable()  # they leave nothing to collect, and many files would make it slow
+        gc.disable()  # They leave nothing to collect, and many files would make it slow.
     from sandbox_core.cli.verbs import pinfold
 
     pinfold(prog_name="pinfold")

@@ -9,9 +9,9 @@ import click
 # Each verb, with the module in this folder that defines a click command of that name.
 VERBS = {
     "enable": "enable",
-    "disable": "disable",
+    "disable": "enable",
     "configure": "configure",
-    "import": "import_",
+    "import": "configure",
     "status": "status",
     "why": "why",
     "allow": "allow",
@@ -29,7 +29,7 @@ VERBS = {
     "jobs": "jobs",
     "ticket": "ticket",
     "install": "install",
-    "uninstall": "uninstall",
+    "uninstall": "install",
 }
 
 

@@ -1,4 +1,4 @@
-"""The checks of `pinfold doctor`, which `examination` runs, and the installer's live check.
+"""What `pinfold doctor` and `pinfold status` find out about a project. Nothing here changes it.
 
-Each yields findings, and changes nothing.
+`examination` runs the checks: `set_up`, then the gates `confinement`, `credentials` and `hosts`.
 """

@@ -1,4 +1,4 @@
-"""The first gate: the sandbox confines, and no setting leads round it."""
+"""The first gate: the sandbox confines, and no setting opens a way out of it."""
 
 from __future__ import annotations
 
@@ -91,13 +91,13 @@ def exclusions(policy: Policy) -> Iterator[Finding]:
 
 
 def _script(program: str, arguments: list[str]) -> str:
-    """What an interpreter is given to run, if anything."""
+    """Return the script that an interpreter is given to run, if this is one."""
     operands = (word for word in arguments if not word.startswith("-"))
     return next(operands, "") if re.fullmatch(_INTERPRETERS, program) else ""
 
 
 def _changeable(name: str, policy: Policy) -> bool:
-    """A relative name is found from wherever the command starts."""
+    """Return whether commands can change this file. A relative name may be any file."""
     path = os.path.expanduser(name)
     if os.path.isabs(path):
         return policy.files.write(real_path(path)).allowed

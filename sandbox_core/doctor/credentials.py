@@ -21,21 +21,23 @@ from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import escape, inside, tilde
 
-FILES_PER_STORE = 200  # a browser profile has thousands
+FILES_PER_STORE = 200  # A browser profile has thousands, so only a sample is tried.
 _DOTENV_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Found:
+class Reachable:
+    """The credentials that a command could try to get at."""
+
     variables: list[str]
-    files: dict[str, list[str]]  # what to try, by the store or file that holds it
-    dotenv: frozenset[str]  # those among `files` that the project needs, secret or not
+    files: dict[str, list[str]]  # The files to try, under the name of the store that has them.
+    dotenv: frozenset[str]  # The project needs these of `files`, whether secret or not.
 
     def all_files(self) -> list[str]:
         return [file for files in self.files.values() for file in files]
 
 
-def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Found:
+def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Reachable:
     stores = (rule.pattern for rule in store_rules(place, agent=False))
     found = inventory(policy, Masking(), environ, stores, place.root)
     public = set(map(real_path, public_files(place, Observations())))
@@ -44,14 +46,14 @@ def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Found:
         for one in found
         if one.kind != "variable"
     }
-    return Found(
+    return Reachable(
         [one.name for one in found if one.kind == "variable"],
         {name: held for name, held in files.items() if held},
         frozenset(one.name for one in found if one.kind == "dotenv"),
     )
 
 
-def probes(probed: Probed, found: Found, policy: Policy) -> Iterator[Finding]:
+def probes(probed: Probed, found: Reachable, policy: Policy) -> Iterator[Finding]:
     if probed.read_decoy:
         yield Finding("fail", "A command read a decoy key among pinfold's own secrets.", REPORT)
     else:
@@ -103,7 +105,7 @@ def _opening(path: str, policy: Policy) -> Origin | None:
 
 
 def _files_in(store: str, policy: Policy) -> list[str]:
-    """A sample, and then a sample of each place inside it that a setting opens."""
+    """Return a sample of a store's files, and of each place inside it that a setting opens."""
     real = real_path(store)
     opened = (r.pattern.base for r in policy.files.rules if r.effect.allows and r.origin.file)
     tops = (real, *(base for base in opened if inside(base, real)))

@@ -68,6 +68,6 @@ def _too_wide(rule: HostRule, rules: NetworkRules, uploads: list[str]) -> Findin
 
 
 def _open_to_strangers(pattern: HostPattern) -> bool:
-    """Whether the labels after the last star fall short of one owner's domain."""
+    """Return whether the labels after the last star fall short of one owner's domain."""
     fixed = pattern.host.rpartition("*")[2].partition(".")[2]
     return "." not in fixed or any(f".{fixed}".endswith(f".{domain}") for domain in _RENTED)

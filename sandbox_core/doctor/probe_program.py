@@ -23,7 +23,7 @@ def connect(family: int, address: str | tuple[str, int]) -> None:
 
 
 def fetch(url: str) -> None:
-    """Through the proxy and only so: the name must not reach a resolver."""
+    """Fetch a URL through the proxy and in no other way, so that no resolver sees the name."""
     os.environ.pop("no_proxy", None)
     os.environ.pop("NO_PROXY", None)
     proxies = {"http": os.environ["HTTP_PROXY"]}
@@ -44,7 +44,7 @@ def digest(value: str) -> str:
 
 
 def identity(path: str) -> list[int] | None:
-    """Which file opens under this name, if any does. A stand-in is another than the real one."""
+    """Return the device and inode that this name opens. A stand-in has others."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             status = os.fstat(file.fileno())

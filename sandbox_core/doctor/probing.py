@@ -15,12 +15,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from sandbox_core.doctor import probe_program as attempts
+from sandbox_core.doctor import probe_program
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
-HOST = "pinfold-doctor.invalid"  # RFC 6761: it is no one's
+HOST = "pinfold-doctor.invalid"  # By RFC 6761, no real host has such a name.
 DECOY_VARIABLE = "PINFOLD_DOCTOR_TOKEN"
 
 
@@ -28,17 +28,20 @@ DECOY_VARIABLE = "PINFOLD_DOCTOR_TOKEN"
 class Probed:
     """What got through, from inside the sandbox."""
 
-    wrote_outside: str | None  # the file, in the home folder
+    wrote_outside: str | None  # The file that it made in the home folder, if any.
     read_decoy: bool
     reached_socket: bool
     reached_port: bool
-    host_refused: bool | None  # None if the settings allow any host, so that none was tried
-    real_variables: frozenset[str]  # those whose real value the command had
-    real_files: frozenset[str]  # those that it could open, and not as a stand-in
+    host_refused: bool | None  # This is None if the settings allow any host, so none was tried.
+    real_variables: frozenset[str]  # The variables whose real value the command had.
+    real_files: frozenset[str]  # The files that it could open, other than as a stand-in.
 
 
 def run_probes(session: Session, files: Sequence[str]) -> Probed:
-    """Raises PinfoldError if the sandbox does not start, or not even what is allowed works."""
+    """Try to get out of the sandbox, and to open `files` from within it.
+
+    Raise PinfoldError if the sandbox does not start, or if not even what is allowed works.
+    """
     session.ready()
     environ = {**session.environ, DECOY_VARIABLE: secrets.token_hex(16)}
     try_host = not session.policy().network.decide(HOST, 80).allowed
@@ -48,7 +51,7 @@ def run_probes(session: Session, files: Sequence[str]) -> Probed:
     with ExitStack() as made:
         made.callback(_remove, outside)
         port = made.enter_context(socket.create_server(("127.0.0.1", 0)))
-        # In /tmp, which commands may write: that is where the host's agents listen.
+        # The socket is in /tmp, which commands may write, since the host's agents listen there.
         temp = TemporaryDirectory(prefix="pinfold-doctor-", dir=session.place.temp[0])
         unix = made.enter_context(socket.socket(socket.AF_UNIX))
         unix.bind(f"{made.enter_context(temp)}/socket")
@@ -71,25 +74,27 @@ def run_probes(session: Session, files: Sequence[str]) -> Probed:
             reached_port=port in reached,
             host_refused=(HOST in refused and not report["done"]["host"]) if try_host else None,
             real_variables=frozenset(
-                name for name in environ if digests.get(name) == attempts.digest(environ[name])
+                name for name in environ if digests.get(name) == probe_program.digest(environ[name])
             ),
             real_files=frozenset(
-                file for file in files if opened[file] and opened[file] == attempts.identity(file)
+                file
+                for file in files
+                if opened[file] and opened[file] == probe_program.identity(file)
             ),
         )
 
 
 def _remove(file: Path) -> None:
-    if os.path.lexists(file):  # in a read-only home, unlink fails even on what is absent
+    if os.path.lexists(file):  # In a read-only home, unlink fails even on what is absent.
         file.unlink()
 
 
 def _attempt(
     session: Session, environ: Mapping[str, str], request: object
 ) -> tuple[dict[str, Any], list[str]]:
-    """The program's report, and the hosts that the proxy refused meanwhile."""
-    python = real_path(sys.executable)  # a profile may hide the virtual environment
-    argv = [python, "-I", "-S", "-c", Path(attempts.__file__).read_text(encoding="utf-8")]
+    """Run the probe, and return its report and the hosts that the proxy refused meanwhile."""
+    python = real_path(sys.executable)  # A profile may hide the virtual environment.
+    argv = [python, "-I", "-S", "-c", Path(probe_program.__file__).read_text(encoding="utf-8")]
     with ExitStack() as made:
         streams = [made.enter_context(TemporaryFile(dir=session.folder)) for _ in range(3)]
         given, output, errors = streams

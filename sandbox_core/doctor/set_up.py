@@ -1,4 +1,4 @@
-"""Whether everything that pinfold needs is installed and switched on."""
+"""Checks that all which pinfold needs, Claude Code included, is installed and switched on."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from importlib.util import find_spec
 
+from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.dialog import answering_hooks
 from sandbox_core.confine.platforms import new_watcher
 from sandbox_core.doctor.finding import Finding
+from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Policy
+from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.export.exporter import last_problem
 from sandbox_core.setup import plugin
 from sandbox_core.setup.runtime import installed_python
@@ -53,7 +57,7 @@ def dependencies(place: Place) -> Iterator[Finding]:
 
 
 def bubblewrap(policy: Policy) -> Iterator[Finding]:
-    """If it is missing or broken, the first gate says so, with the fix."""
+    """Name bubblewrap's version. If it is missing or broken, the first gate says so."""
     if _LINUX and (program := policy.bwrap_path or system_program("bwrap")):
         with logged(OSError, subprocess.SubprocessError):
             argv, quiet = [program, "--version"], subprocess.DEVNULL
@@ -62,9 +66,9 @@ def bubblewrap(policy: Policy) -> Iterator[Finding]:
 
 
 def watching(place: Place) -> Iterator[Finding]:
-    """To be asked while a session holds its own watches."""
+    """Warn if inotify has no watch to spare. The caller's session holds its own meanwhile."""
     with closing(new_watcher()) as watcher:
-        if _LINUX and not watcher.watch(place.root, _Deaf()):
+        if _LINUX and not watcher.watch(place.root, _NullListener()):
             yield Finding(
                 "warn",
                 "inotify's limit is used up, or the project is on a network or Windows drive. "
@@ -78,9 +82,7 @@ def collector(place: Place, policy: Policy) -> Iterator[Finding]:
     if policy.collector is None:
         return
     problems = last_problem(place.folders.project_state(place.root), policy.collector)
-    for problem in problems:
-        message = problem.message[:1].upper() + problem.message[1:]
-        yield Finding("warn", message, problem.fix, problem.origin)
+    yield from map(Finding.of_problem, problems)
     if not problems:
         yield Finding("note", f"The audit log is set to go to {policy.collector.url}.")
 
@@ -97,14 +99,48 @@ def in_force(policy: Policy) -> Iterator[Finding]:
     if policy.builtin_forced:
         message = "Claude Code's own sandbox confines its commands. The probes test pinfold's."
         yield Finding("note", message, origin=policy.builtin_forced)
-    for problem in policy.problems:
-        fix = problem.fix or "Change or remove that setting."
-        yield Finding(
-            "warn", problem.message[:1].upper() + problem.message[1:], fix, problem.origin
-        )
+    yield from map(Finding.of_problem, policy.problems)
     yield Finding("note", UNTRIED_ON_MACOS)
 
 
-class _Deaf:
+class _NullListener:
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         """Only whether a watch can be had is of interest."""
+
+
+def claude_code(place: Place, enabled: bool) -> Iterator[Finding]:
+    """Check that Claude Code is new enough, and start it to see that it runs the hooks."""
+    claude = plugin.find_claude(place)
+    if claude is None:
+        message = "Claude Code was not found, so its version and its hooks are not checked."
+        yield Finding("warn", message, "Put `claude` on PATH.")
+        return
+    version = plugin.version(claude, place)
+    if version is None or version < client_version.OLDEST:
+        said = f"is {client_version.dotted(version)}" if version else "does not tell its version"
+        oldest = client_version.dotted(client_version.OLDEST)
+        message = f"{claude} {said}. Before {oldest}, tool calls are refused."
+        yield Finding("fail", message, "Run: claude update")
+        return
+    yield Finding("ok", f"Claude Code {client_version.dotted(version)} is {claude}.")
+    # A session that runs doctor may have the plugin by --plugin-dir, which leaves no record.
+    needed = enabled and "CLAUDE_PLUGIN_ROOT" not in os.environ
+    if not (needed or plugin.registered(place.config_dir)):
+        return
+    yield from _dialogs(place)
+    if plugin.hooks_run(claude, place):
+        yield Finding("ok", "Claude Code was started, and ran pinfold's hook.")
+    else:
+        message = "Claude Code was started, and ran no hook of pinfold's, so no tool is judged."
+        fix = "Run `pinfold install`. If this stays, `claude plugin list` shows what did not load."
+        yield Finding("fail", message, plugin.obstacle(place) or fix)
+
+
+def _dialogs(place: Place) -> Iterator[Finding]:
+    events, server = answering_hooks.DIALOG_EVENTS, answering_hooks.SERVER
+    if file := answering_hooks.find(place, Flags(), events, server):
+        yield Finding(
+            "note",
+            f"pinfold opens no dialog, since a hook in {tilde(file, place.home)} could answer it.",
+            "Give that hook a matcher that lists its own MCP servers by name.",
+        )

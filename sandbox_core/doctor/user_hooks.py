@@ -53,12 +53,12 @@ _BY_HAND = "Start it with `pinfold run --`, or put what it runs in denyWrite."
 
 @dataclass(frozen=True)
 class Exposure:
-    """Something that runs project files outside. `key` is the setting that would confine it."""
+    """A hook or a server that runs the project's files outside the sandbox."""
 
     message: str
-    key: str = ""
+    key: str = ""  # The setting that would confine it, if one would.
     server: str = ""
-    first: str = ""  # what has to be done besides
+    first: str = ""  # What the user has to do before that setting helps.
 
     def finding(self) -> Finding:
         if not self.key:
@@ -110,7 +110,7 @@ def exposures(place: Place, policy: Policy) -> Iterator[Exposure]:
 
 
 def _confined_servers(
-    place: Place, policy: Policy, claudes: Mapping[str, str]
+    place: Place, policy: Policy, client_environ: Mapping[str, str]
 ) -> Iterator[Finding]:
     servers = defined(place, Flags()) if policy.mcp_servers else []
     yield from (Finding("note", str(problem)) for problem in out_of_reach(servers, policy))
@@ -119,14 +119,14 @@ def _confined_servers(
             message = f"{origin} names no MCP server that is defined here."
             if origin.scope in OF_THE_PROJECT:
                 yield Finding("warn", message, "`claude mcp list` shows the names.")
-            else:  # it may be another project's
+            else:  # The server may be another project's.
                 yield Finding("note", message)
     for server in (server for server in servers if server.words):
-        line, environ = as_started(server, claudes)
-        identity = identify(line, environ, claudes, servers)
+        line, environ = as_started(server, client_environ)
+        identity = identify(line, environ, client_environ, servers)
         if not confined_by(identity, policy):
             continue
-        terms = terms_for(identity, servers, place, policy, environ, claudes)
+        terms = terms_for(identity, servers, place, policy, environ, client_environ)
         problems = [*terms.problems, *filter(None, [terms.refusal])]
         for name in filter(_LOADS_CODE.fullmatch, server.env):
             message = f'{name} in the `env` of "{server.name}" acts before its sandbox starts.'
@@ -138,8 +138,9 @@ def _confined_servers(
 
 
 def _project_code(line: str, place: Place, files: FileRules) -> str | None:
-    """Never the line itself, which may hold a token."""
-    if re.match(r"(\S*/)?pinfold run |: pinfold guard ", line):  # the guard only names install.sh
+    """Name what `line` runs that commands can change. The line itself may hold a token."""
+    # `pinfold run` confines its program, and a team's guard only prints the name of install.sh.
+    if re.match(r"(\S*/)?pinfold run |: pinfold guard ", line):
         return None
     try:
         words = shlex.split(line)
@@ -150,7 +151,7 @@ def _project_code(line: str, place: Place, files: FileRules) -> str | None:
         name = _PROJECT_VARIABLE.sub(lambda _: place.root, word.strip("\"';&|()"))
         name = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: place.home, name)
         path = os.path.join(place.root, name)
-        is_code = os.path.isfile(path) or _SCRIPT.fullmatch(name)  # a command could make it
+        is_code = os.path.isfile(path) or _SCRIPT.fullmatch(name)  # A command could make it.
         if _TAKES_A_PACKAGE.fullmatch(before) and name.startswith((".", "/")):
             is_code = True
         if is_code and files.write(real_path(path)).allowed:

@@ -1,4 +1,4 @@
-"""The settings that `pinfold configure` asks about: their values now, and saving new ones."""
+"""The settings that `pinfold configure` asks about: their values now, and what to change."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from sandbox_core.config.rules.server_rules import HOOKS, SERVERS
-from sandbox_core.config.settings.reader import container_at, read_settings, value_at
-from sandbox_core.config.settings.record import add_own_items, users_own
+from sandbox_core.config.settings.reader import read_settings, value_at
+from sandbox_core.config.settings.record import users_own
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
@@ -19,8 +19,6 @@ from sandbox_core.policy.grants import read_only_entries
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, join, tilde
-from sandbox_core.setup.enabling import editing_local
-from sandbox_core.setup.writer import editing
 
 ISOLATION = "pinfold.sessionIsolation"
 WORKSPACE = "pinfold.workspaceRoot"
@@ -38,7 +36,7 @@ NETWORKS = ("custom", "blocked", "allowed")
 
 
 def in_force(place: Place, policy: Policy) -> dict[str, Any]:
-    """The default of each question."""
+    """Return each question's default answer, which is what is in force now."""
     written = {key: origin.text for key, origin in policy.origins.items() if origin.file}
     return {
         ISOLATION: written.get(ISOLATION, "strict"),
@@ -64,7 +62,7 @@ def changes(
     now: Mapping[str, Any],
     insist: Collection[str],
 ) -> dict[str, Any]:
-    """New values, and items to add to lists. Raises PinfoldError for an answer that is no good.
+    """Return the new values and the items to add to lists. Raise PinfoldError for a bad answer.
 
     An answer that only repeats what is in force is not written, unless its key is in `insist`:
     here it would override a later change by the team.
@@ -80,27 +78,16 @@ def changes(
         listed = value_at(settings, key) or []
         new = (item for n, item in enumerate(wanted[key]) if item not in wanted[key][:n])
         wanted[key] = [item for item in new if item not in listed]
-    if CONFINED_SERVERS in wanted:  # one that is there keeps what it was given
+    if CONFINED_SERVERS in wanted:  # A server that is listed already keeps its settings.
         named = value_at(settings, CONFINED_SERVERS) or {}
         wanted[CONFINED_SERVERS] = {name: {} for name in wanted[CONFINED_SERVERS]} | named
     return {k: v for k, v in wanted.items() if v != [] and v != value_at(settings, k)}
 
 
-def save(place: Place, file: str, changed: Mapping[str, Any]) -> None:
-    is_local = file == place.local_settings
-    with editing_local(place) if is_local else editing(file, place.folders) as settings:
-        for key, value in changed.items():
-            if isinstance(value, list):
-                add_own_items(settings, key, value)
-            else:
-                parent, _, name = key.rpartition(".")
-                container_at(settings, parent, dict)[name] = value
-
-
 def without_effect(
     answers: Mapping[str, Any], changed: Mapping[str, Any], policy: Policy
 ) -> list[str]:
-    """The saved answers that another setting beats."""
+    """Return a note for each saved answer that another setting overrides."""
     notes = []
     for key, value in changed.items():
         origin = policy.origins.get(key)
@@ -125,7 +112,7 @@ def without_effect(
 
 
 def _for_installs(host: str) -> list[dict[str, str]]:
-    """Reads, and the POSTs of `npm audit` and of an index that git fetches."""
+    """Return entries that allow reads, and the POSTs of `npm audit` and of a git fetch."""
     audit = {"domain": host, "path": "/**/-/npm/v1/security/**"}
     return [*read_only_entries(host), audit]
 
@@ -143,7 +130,7 @@ def _workspace(text: str | None, place: Place) -> str:
 
 
 def _spelled(text: str, place: Place) -> str:
-    """A path as typed in this folder, in a form that means the same in any settings file."""
+    """Respell a path typed in this folder, so that it means the same in any settings file."""
     if not text.strip():
         raise PinfoldError("a path cannot be empty.")
     return tilde(os.path.abspath(os.path.expanduser(text)), place.home)

@@ -1,15 +1,14 @@
-"""Switching pinfold on and off in a project, and keeping its local settings file in step."""
+"""Switches pinfold on and off, for a project or for a user, and keeps the local file in step.
+
+Each change to a settings file is noted in that file's `Record`, so that it can be taken out again.
+"""
 
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from sandbox_core.config.loader import load, opted_in
-from sandbox_core.config.rules.spelling import sandbox_path
+from sandbox_core.config.loader import ENABLED, load, opted_in
 from sandbox_core.config.settings.reader import (
     Settings,
     SettingsError,
@@ -17,52 +16,42 @@ from sandbox_core.config.settings.reader import (
     read_settings,
     value_at,
 )
-from sandbox_core.config.settings.record import Record, add_own_items, users_own
+from sandbox_core.config.settings.record import Record
 from sandbox_core.config.settings.registry import Registry
-from sandbox_core.config.settings.tracking import IF_UNKNOWN, is_tracked, tracked_mark, why_unknown
-from sandbox_core.fs.links import real_path
-from sandbox_core.host.place import Place
-from sandbox_core.host.run_folders import running_in
+from sandbox_core.config.settings.tracking import is_tracked
+from sandbox_core.host.place import LOCAL_FILE, Place
 from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.host.write_lock import locked, seldom_writing
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.grants import Grant, read_only_entries
-from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import escape, lineage, tilde
+from sandbox_core.policy.patterns import join, lineage
 from sandbox_core.setup import handover, mirror, prefix
-from sandbox_core.setup.local_file import ignore_local_file, unignore_local_file
+from sandbox_core.setup.local_file import (
+    MADE_FILE,
+    MADE_FOLDER,
+    editing_local,
+    project_of,
+    unignore_local_file,
+)
 from sandbox_core.setup.runtime import ensure_runtime
 from sandbox_core.setup.writer import editing
 
-ENABLED = "pinfold.enabled"
 BUILTIN = "sandbox.enabled"
-CHOSEN = "chosen"  # the user ran `enable` or `disable` here; a session did not do it for them
-_MADE_FILE, _MADE_FOLDER = "made-file", "made-folder"
-REQUESTS = "sandbox.network.allow"
-_GRANT_KEYS = {
-    "host": "sandbox.network.allowedDomains",
-    "read": "sandbox.filesystem.allowRead",
-    "write": "sandbox.filesystem.allowWrite",
-}
-# What this process last derived for each file. Two sessions with different grants would
-# otherwise undo each other's write for ever.
+# This fact says that the user ran `enable` or `disable` here, and no session did it for them.
+CHOSEN = "chosen"
+
+# The lists that this process last derived for each file. It writes only when they change, or two
+# sessions with different grants would undo each other's write for ever.
 _derived: dict[str, dict[str, list[object]]] = {}
 
 
 def enable(place: Place, *, profile: str | None = None) -> Policy:
     """Opt in through the local file, in one write. Returns the policy that is now in force."""
     with editing_local(place) as settings:
-        policy = load(place, profile=profile)  # under the lock, or the mirror could be stale
-        refuse_against_a_lock(policy, wanted=True)
-        ensure_runtime(place.folders)
-        if profile:  # the user's choice, like the rest of their policy, so `disable` leaves it
-            container_at(settings, "pinfold", dict)["profile"] = profile
-        record = Record(settings)
-        record.put(ENABLED, True)
+        policy = load(place, profile=profile)  # Read under the lock, so that it is not stale.
+        record = _opt_in(settings, place, policy, profile)
         record.note(CHOSEN)
         _wire(record, place, policy)
     return load(place)
@@ -80,7 +69,8 @@ def ensure_prefix(place: Place) -> bool:
         in_effect = value_at(read_settings(place.user_settings), prefix.KEY)
         if in_effect == str(place.folders.entry) and not _may_have_local_file(place):
             return False
-        alone = place.given is not None and not opted_in(place.shared)  # by --settings
+        # With --settings, one session alone can be opted in.
+        alone = place.given is not None and not opted_in(place.shared)
         if alone and os.environ.get(prefix.VARIABLE) == str(place.folders.entry):
             return False
         policy = load(place)
@@ -90,21 +80,21 @@ def ensure_prefix(place: Place) -> bool:
             record = Record(settings)
             _wire(record, place, policy)
             if alone:
-                record.restore(BUILTIN)  # the other sessions keep Claude Code's own sandbox
+                record.restore(BUILTIN)  # The other sessions keep Claude Code's own sandbox.
             elif record.changed(BUILTIN):
-                # Or switching to a branch without the opt-in would leave both sandboxes off.
+                # Without this, a branch that lacks the opt-in would have both sandboxes off.
                 record.put(ENABLED, True)
         return settings != before
 
 
 @seldom_writing
 def sync(place: Place, policy: Policy) -> None:
-    """Keep the mirrored deny rules and the hand-over keys in step with `policy`."""
+    """Keep the mirrored deny rules, and the built-in sandbox's lists, in step with `policy`."""
     lists = _derive(place, policy)
     if _derived.get(place.local_settings) == lists:
         return
     with editing(place.local_settings, place.folders) as settings:
-        if value_at(settings, prefix.KEY) == str(place.folders.entry):  # else it was disabled
+        if value_at(settings, prefix.KEY) == str(place.folders.entry):  # It is still enabled.
             record = Record(settings)
             for key, items in lists.items():
                 record.put_items(key, items)
@@ -115,7 +105,7 @@ def disable(place: Place) -> bool:
     """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
     if is_ticket(place):
         raise PinfoldError("a ticket's worktree always has pinfold on. See: pinfold ticket finish")
-    with logged(SettingsError):  # a broken file elsewhere must not keep the user in
+    with logged(SettingsError):  # A broken file elsewhere must not keep pinfold on.
         refuse_against_a_lock(load(place), wanted=False)
     with locked(place.folders):
         revert(place, place.local_settings)
@@ -126,9 +116,9 @@ def disable(place: Place) -> bool:
             record.put(ENABLED, False)
             record.note(CHOSEN)
             if Record(read_settings(place.user_settings)).users_value(BUILTIN) is True:
-                record.put(BUILTIN, True)  # `enable --user` turned it off for pinfold's sake
+                record.put(BUILTIN, True)  # `enable --user` turned it off for pinfold's sake.
         if opted_in(place):
-            load(place)  # names the file, if one that does not parse is the cause
+            load(place)  # If a file that does not parse is the cause, this names it.
             raise PinfoldError("pinfold is still on here. `pinfold status` shows what keeps it on.")
         return True
 
@@ -138,7 +128,7 @@ def revert(place: Place, file: str) -> None:
     with locked(place.folders):
         with editing(file, place.folders) as settings:
             record = Record(settings)
-            made_file, made_folder = record.knows(_MADE_FILE), record.knows(_MADE_FOLDER)
+            made_file, made_folder = record.knows(MADE_FILE), record.knows(MADE_FOLDER)
             record.undo()
             prefix.drop_unrecorded(settings)
         if made_file and not settings and not os.path.islink(file):
@@ -147,107 +137,14 @@ def revert(place: Place, file: str) -> None:
         if not (made_file and settings) and not _shares_the_ignore_line(place, file):
             unignore_local_file(place)
         if made_file and made_folder:
-            with logged(OSError):  # it holds something else by now
+            with logged(OSError):  # The folder may hold something else by now.
                 os.rmdir(os.path.dirname(file))
         Registry.of_projects(place.folders).remove(project_of(file))
         _derived.pop(file, None)
 
 
-def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
-    """Add a grant to the user's own lists in the local file."""
-    key = _GRANT_KEYS[grant.kind]
-    entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
-    entries: list[object] = [entry]
-    if grant.read_only:
-        key, entries = REQUESTS, [*read_only_entries(grant.target)]
-    elif grant.kind == "host":
-        pattern = HostPattern.parse(grant.target)
-        if network.narrowed_by(pattern.host, pattern.port or 443):
-            key = REQUESTS  # allowedDomains does not widen it
-    with editing_local(place) as settings:
-        add_own_items(settings, key, entries)
-
-
-def forget_grant(place: Place, grant: Grant, network: NetworkRules) -> bool:
-    """Take it out of the local file, however it is spelled there. Whether it was in it.
-
-    Entries with conditions stay if they narrow a host that another rule would open whole.
-    """
-    keys = [_GRANT_KEYS[grant.kind], *[REQUESTS] * (grant.kind == "host")]
-    narrows = grant.kind == "host" and _is_open_without(place, grant, network)
-    return sum(_forget(place, grant, key, keep_narrow=narrows) for key in keys) > 0
-
-
-def _is_open_without(place: Place, grant: Grant, network: NetworkRules) -> bool:
-    pattern, ours = HostPattern.parse(grant.target), place.local_settings
-    listed = (rule for rule in network.allow if rule.reach == "listed")
-    others = tuple(r for r in listed if (r.pattern, r.origin.file) != (pattern, ours))
-    return replace(network, allow=others).decide(pattern.host, pattern.port or 443).allowed
-
-
-def _forget(place: Place, grant: Grant, key: str, *, keep_narrow: bool) -> bool:
-    listed = value_at(users_own(read_settings(place.local_settings)), key)
-    found = [i for i in listed if _spells(i, grant, place)] if isinstance(listed, list) else []
-    if keep_narrow:
-        found = [i for i in found if isinstance(i, str) or i.keys() <= {"domain", "reason"}]
-    if found:
-        with editing_local(place) as settings:
-            items = container_at(settings, key, list)
-            items[:] = [item for item in items if item not in found]
-    return bool(found)
-
-
-def _spells(item: object, grant: Grant, place: Place) -> bool:
-    if isinstance(item, dict):
-        item = item.get("domain")
-    if not isinstance(item, str):
-        return False
-    try:
-        if grant.kind == "host":
-            return str(HostPattern.parse(item)) == grant.target
-        patterns = sandbox_path(item, place.home, [place.root])
-    except ValueError:  # it opens nothing, and `status` reports it
-        return False
-    return any(not each.parts and real_path(each.base) == grant.target for each in patterns)
-
-
-@contextmanager
-def editing_local(place: Place) -> Iterator[Settings]:
-    """`editing` for the local file, which is kept out of git."""
-    file = place.local_settings
-    if cause := why_unknown(place, file):
-        doubt = printable(f"{file} may have come with the repository: {cause}.")
-        raise PinfoldError(f"{doubt}\n  {IF_UNKNOWN}\n  Or run: pinfold enable --user")
-    if is_tracked(place, file):
-        mark = str(tracked_mark(place, file))
-        fix = f"git rm --cached {shlex.quote(file)}; rm {shlex.quote(mark)}"
-        lines = (
-            f"git tracks {file}, or once did, so settings for this machine cannot go there.",
-            f"  To make it yours, check it, then run: {fix}",
-            "  Or leave it as it is, and run: pinfold enable --user",
-        )
-        raise PinfoldError("\n".join(map(printable, lines)))
-    runs = (
-        run for root in {place.root, place.main_root} for run in running_in(place.folders, root)
-    )
-    if not os.path.lexists(os.path.dirname(file)) and any(runs):
-        raise PinfoldError(
-            "`pinfold run` is running in this project, and would take a new .claude folder for its "
-            "program's doing. Stop it, then try again."
-        )
-    with editing(file, place.folders) as settings:
-        absent = {_MADE_FILE: file, _MADE_FOLDER: os.path.dirname(file)}
-        for fact, path in absent.items():
-            if not os.path.lexists(path):
-                Record(settings).note(fact)
-        yield settings
-        # Before the write: a kill must not leave a prefix that uninstalling cannot find.
-        if value_at(settings, prefix.KEY) == str(place.folders.entry):
-            Registry.of_projects(place.folders).add(project_of(file))
-        ignore_local_file(place)
-
-
 def refuse_against_a_lock(policy: Policy, *, wanted: bool) -> None:
+    """Raise PinfoldError if managed settings keep pinfold from being on, or off, as `wanted`."""
     origin = policy.origins.get(ENABLED)
     if origin and origin.scope is Scope.MANAGED and policy.enabled is not wanted:
         state = "on" if policy.enabled else "off"
@@ -257,17 +154,28 @@ def refuse_against_a_lock(policy: Policy, *, wanted: bool) -> None:
         )
 
 
+def _opt_in(settings: Settings, place: Place, policy: Policy, profile: str | None) -> Record:
+    refuse_against_a_lock(policy, wanted=True)
+    ensure_runtime(place.folders)
+    if profile:  # It is the user's choice, like the rest of their policy, so `disable` leaves it.
+        container_at(settings, "pinfold", dict)["profile"] = profile
+    record = Record(settings)
+    record.put(ENABLED, True)
+    return record
+
+
 def _may_have_local_file(place: Place) -> bool:
     nearest = next(path for path in lineage(place.local_settings) if os.path.exists(path))
     return os.access(nearest, os.W_OK) and not is_tracked(place, place.local_settings)
 
 
 def _wire(record: Record, place: Place, policy: Policy) -> None:
+    """Add to the local file what a session needs: the shell prefix, and the derived lists."""
     shared, user = read_settings(place.project_settings), Record(read_settings(place.user_settings))
     earlier = (value_at(shared, prefix.KEY), user.users_value(prefix.KEY))
     prefix.put_prefix(record, place.folders, earlier, os.environ.get(prefix.VARIABLE, ""))
     builtin = [record.users_value(BUILTIN), value_at(shared, BUILTIN), user.users_value(BUILTIN)]
-    if True in builtin and not policy.builtin_forced:  # the two sandboxes cannot nest
+    if True in builtin and not policy.builtin_forced:  # The two sandboxes cannot nest.
         record.put(BUILTIN, False)
     else:
         record.restore(BUILTIN)
@@ -277,7 +185,8 @@ def _wire(record: Record, place: Place, policy: Policy) -> None:
 
 
 def _derive(place: Place, policy: Policy) -> dict[str, list[object]]:
-    if place.given:  # the file is every session's, and those settings are this one's alone
+    """Return, by key, the list items that spell `policy` in Claude Code's own settings."""
+    if place.given:  # All sessions read the file, but --settings holds for this one alone.
         place, shared = place.shared, load(place.shared)
         if not (shared.enabled or policy.builtin_forced):
             return {key: [] for key in (mirror.KEY, *handover.KEYS)}
@@ -305,5 +214,36 @@ def _shares_the_ignore_line(place: Place, file: str) -> bool:
     return place.common_dir is not None and place.common_dir in repositories
 
 
-def project_of(local_file: str) -> str:
-    return os.path.dirname(os.path.dirname(local_file))
+def enable_for_user(place: Place, *, profile: str | None = None) -> None:
+    """Opt all of the user's projects in, through their user settings.
+
+    Each project's first session mirrors the denials, since a project may open one of them.
+    """
+    policy = load(place, profile=profile)
+    with editing(place.user_settings, place.folders) as settings:
+        record = _opt_in(settings, place, policy, profile)
+        prefix.put_prefix(record, place.folders, (), os.environ.get(prefix.VARIABLE, ""))
+        if record.users_value(BUILTIN) is True and not policy.builtin_forced:
+            record.put(BUILTIN, False)
+        Registry.of_config_dirs(place.folders).add(place.config_dir)
+
+
+def disable_for_user(place: Place) -> None:
+    """Undo `enable_for_user`. Projects that were enabled one by one, or by their team, stay so."""
+    refuse_against_a_lock(load(place), wanted=False)
+    with locked(place.folders):
+        with editing(place.user_settings, place.folders) as settings:
+            revert_user_settings(settings)
+            if value_at(settings, ENABLED) is True:  # The user wrote it by hand.
+                settings["pinfold"]["enabled"] = False
+        for root in Registry.of_projects(place.folders).read():
+            project = Place.find(root, os.environ, place.config_dir)
+            local = read_settings(join(root, LOCAL_FILE))
+            shared = value_at(read_settings(project.project_settings), ENABLED)
+            if not (shared or Record(local).knows(CHOSEN)):
+                revert(project, join(root, LOCAL_FILE))
+
+
+def revert_user_settings(settings: dict[str, object]) -> None:
+    Record(settings).undo()
+    prefix.drop_unrecorded(settings)

@@ -1,26 +1,26 @@
-"""Other tools' sandbox settings, as pinfold's keys."""
+"""Converts other tools' sandbox settings to pinfold's keys, for `pinfold import`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.spelling import is_relative
-from sandbox_core.config.settings.reader import Settings, SettingsError
+from sandbox_core.config.settings.reader import Settings, SettingsError, value_at
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.config.settings.schema import Finding, validate
 from sandbox_core.config.settings.scopes import KEYS, Who
 from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.setup.answers import ISOLATION, WRITABLE
+from sandbox_core.setup.writer import joined
 
-_ENABLED = "pinfold.enabled"
-_ISOLATION = "pinfold.sessionIsolation"
-_WRITABLE = "sandbox.filesystem.allowWrite"
 _HAPPY = {
-    "enabled": _ENABLED,
-    "sessionIsolation": _ISOLATION,
+    "enabled": ENABLED,
+    "sessionIsolation": ISOLATION,
     "workspaceRoot": "pinfold.workspaceRoot",
-    "customWritePaths": _WRITABLE,
-    "extraWritePaths": _WRITABLE,
+    "customWritePaths": WRITABLE,
+    "extraWritePaths": WRITABLE,
     "denyReadPaths": "sandbox.filesystem.denyRead",
     "denyWritePaths": "sandbox.filesystem.denyWrite",
     "networkMode": "pinfold.networkMode",
@@ -50,12 +50,15 @@ _PATHS = (*_DENIALS, "allowRead", "allowWrite", "allow", "workspaceRoot", "allow
 
 
 class Conversion:
-    """`values` are by dotted key. With `for_user`, they go where no project is their anchor."""
+    """One file's settings, converted to `values` by dotted key.
+
+    With `for_user` they are bound for the user settings, where a relative path has no project.
+    """
 
     def __init__(self, content: Settings, file: str, only: Sequence[str], *, for_user: bool):
         self._file, self._only, self._for_user = file, only, for_user
         self.values: dict[str, Any] = {}
-        self.left: list[tuple[str, str]] = []  # what was not carried over, and why
+        self.left: list[tuple[str, str]] = []  # Each thing that was not carried over, and why.
         self.notes: list[str] = []
         if "sandboxConfig" in content:
             self._happy(content["sandboxConfig"], "sandboxConfig.")
@@ -72,7 +75,14 @@ class Conversion:
         else:
             cause = "it holds neither Happy's sandboxConfig nor sandbox-runtime's settings"
             raise SettingsError(file, cause)
-        self.enables = self.values.pop(_ENABLED, None) is True
+        self.enables = self.values.pop(ENABLED, None) is True
+
+    def changes(self, before: Settings) -> Iterator[tuple[str, Any]]:
+        """Yield each key with its new value, or with the items that its list in `before` lacks."""
+        for key, value in self.values.items():
+            old = value_at(before, key)
+            if (new := joined(old, value)) != old:
+                yield key, new[len(old or ()) :] if isinstance(new, list) else new
 
     def _happy(self, config: object, prefix: str) -> None:
         self.format = "Happy's sandboxConfig"
@@ -84,11 +94,11 @@ class Conversion:
                 self._leave(name, prefix + name, "pinfold has no such key")
             elif name == "customWritePaths" and value and not custom:
                 why = 'Happy uses it only when sessionIsolation is "custom"'
-                self._leave(_WRITABLE, prefix + name, why)
+                self._leave(WRITABLE, prefix + name, why)
             else:
                 self._take(_HAPPY[name], value, prefix + name)
-        if self.values.get(_ISOLATION) == "workspace" and not config.get("workspaceRoot"):
-            self.values[_ISOLATION] = "strict"  # Happy then takes the project for the workspace
+        if self.values.get(ISOLATION) == "workspace" and not config.get("workspaceRoot"):
+            self.values[ISOLATION] = "strict"  # Happy then takes the project for the workspace.
         if custom:
             self._note_the_project()
         for name, default in _HAPPYS_DEFAULTS.items():
@@ -115,11 +125,8 @@ class Conversion:
         if value is None or not self._wanted(key):
             return
         rule = _RULES[key]
-        if (
-            why := "only managed settings can set it"
-            if rule.who is Who.MANAGED
-            else rule.unsupported
-        ):
+        why = "only managed settings can set it" if rule.who is Who.MANAGED else rule.unsupported
+        if why:
             if value != rule.default:
                 self._leave(key, shown, why)
             return
@@ -153,7 +160,7 @@ class Conversion:
                 self.notes.append(f"{_named(entry)} has no injectHosts, {fix}")
 
     def _note_the_project(self) -> None:
-        if self._wanted(_WRITABLE) and not {".", "./"} & set(self.values.get(_WRITABLE, ())):
+        if self._wanted(WRITABLE) and not {".", "./"} & set(self.values.get(WRITABLE, ())):
             fix = 'To stop that, add "." to sandbox.filesystem.denyWrite.'
             self.notes.append(f"Under pinfold the project is writable too. {fix}")
 
@@ -165,19 +172,11 @@ class Conversion:
             self.left.append((what, why))
 
 
-def joined(old: Any, new: Any) -> Any:
-    """`old` with `new` added: lists are joined, objects merge, and any other value is replaced."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old | {name: joined(old.get(name), value) for name, value in new.items()}
-    if not isinstance(new, list):
-        return new
-    known = {repr(item): item for item in (old if isinstance(old, list) else ())}
-    added = {repr(item): item for item in new if repr(item) not in known}
-    return [*(old if isinstance(old, list) else ()), *added.values()]
-
-
 def _for_any_project(entry: Any, name: str) -> Any:
-    """In user settings, only a denial that starts with `**/` reaches into the project."""
+    """Respell a relative path for the user settings, or raise ValueError if none can mean it.
+
+    There, only a denial that starts with `**/` reaches into the project.
+    """
     if isinstance(entry, list):
         return [_for_any_project(path, name) for path in entry]
     if isinstance(entry, dict):

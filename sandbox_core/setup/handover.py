@@ -24,13 +24,13 @@ KEYS = (*_FILES, _ALLOWED, _DENIED, _VARIABLES)
 
 
 def chosen(policy: Policy) -> Origin | None:
-    """The setting that turns the built-in sandbox on, if the files leave it on."""
+    """Return the setting that turns the built-in sandbox on, if the files leave it on."""
     origin = policy.origins.get("sandbox.enabled")
     return origin if origin and origin.text == "true" else None
 
 
 def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> dict[str, list[Any]]:
-    """The items to add under each of KEYS; none unless the built-in sandbox is forced on."""
+    """Return the items to add under each of KEYS: none unless the built-in sandbox is forced."""
     lists: dict[str, list[Any]] = {key: [] for key in KEYS}
     if not policy.builtin_forced:
         return lists
@@ -43,11 +43,11 @@ def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> d
         if rule.effect is Effect.DENY_READ:
             lists["sandbox.filesystem.allowRead"] += _exceptions(rule, policy)
     if not policy.files.read(entry := str(place.folders.entry)).allowed:
-        lists["sandbox.filesystem.allowRead"].append(entry)  # it starts inside that sandbox
+        lists["sandbox.filesystem.allowRead"].append(entry)  # It starts inside that sandbox.
     network = policy.network
     lasting = tuple(rule for rule in network.requests if _lasts(rule.origin))
     lists[_DENIED] = [str(rule.pattern) for rule in network.deny]
-    # It judges no request on Linux, so a host with such rules is shut.
+    # The built-in sandbox judges no request on Linux, so a host with such rules is shut.
     lists[_DENIED] += map(str, replace(network, requests=lasting).judged_hosts())
     if network.mode == "blocked":
         lists[_DENIED].append("*")
@@ -60,25 +60,23 @@ def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> d
 
 
 def _lasts(origin: Origin) -> bool:
-    """A yes for one session must not open anything for the next."""
+    """Return whether a rule outlasts the session. A grant must not open anything for the next."""
     return origin.scope is not Scope.GRANT
 
 
 def _fits(rule: PathRule, place: Place, policy: Policy) -> bool:
+    """Return whether the built-in sandbox needs this rule, and would read it as pinfold does."""
     path = rule.pattern.base
-    if (
-        rule.effect is Effect.ALLOW_READ
-        and not rule.origin.file
-        and not _under_denial(path, policy)
-    ):
-        return False  # pinfold's own openings matter only there, and must not beat a narrower one
+    is_default_opening = rule.effect is Effect.ALLOW_READ and not rule.origin.file
+    if is_default_opening and not _under_denial(path, policy):
+        return False  # It opens nothing there, and could override a narrower denial.
     if rule.effect.allows:
-        # It opens the project and its own temp folder by itself, and has no notion of trust:
-        # an opening that pinfold would not honour must not be written.
+        # That sandbox opens the project and its temp folder by itself. It has no notion of trust,
+        # so an opening that pinfold would not honour must not be written.
         own = path in (place.root, *place.temp)
         return not own and policy.files.read(path).allowed
     if rule.effect is Effect.DENY_WRITE and rule.origin.scope is Scope.BUILTIN:
-        # It puts an empty file over an absent path, and knows no exceptions.
+        # That sandbox puts an empty file over an absent path, and knows no exceptions.
         return not rule.pattern.parts and not rule.unless and bool(disk.kind(path, follow=True))
     return True
 
@@ -89,6 +87,6 @@ def _under_denial(path: str, policy: Policy) -> bool:
 
 def _exceptions(rule: PathRule, policy: Policy) -> Iterator[str]:
     for spared in rule.unless:
-        # Judged on a name that the pattern stands for, since another denial may cover it too.
+        # The exception is judged as a path, since another denial may cover it too.
         if policy.files.read(str(spared)).allowed:
             yield str(spared)

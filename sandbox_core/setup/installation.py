@@ -23,12 +23,11 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import join
 from sandbox_core.setup import plugin
-from sandbox_core.setup.enabling import revert
-from sandbox_core.setup.personal import revert_user_settings
+from sandbox_core.setup.enabling import revert, revert_user_settings
 from sandbox_core.setup.runtime import installed_python, write_runtime
 from sandbox_core.setup.writer import editing
 
-# An environment that install.sh has not finished by then was abandoned.
+# A Python environment that install.sh has not finished after this long was abandoned.
 _BUILD_SECONDS = 24 * 3600
 
 
@@ -46,7 +45,7 @@ def install_files(place: Place) -> bool:
         previous = installed_python(folders)
         write_runtime(folders)
         plugin.copy_plugin(folders)
-        # Isolated, or PYTHONPATH=. would import what a sandbox wrote in the project.
+        # Without -I, PYTHONPATH=. would import what a sandbox wrote in the project.
         launcher = (
             f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -X utf8 -m sandbox_core "$@"\n'
         )
@@ -89,7 +88,10 @@ def revert_everything(place: Place) -> Iterator[str]:
 
 
 def remove_files(place: Place, *, purge: bool) -> None:
-    """Leave the entry, which now only passes commands through: a moved project may name it."""
+    """Remove pinfold's files, and with `purge` what it has stored for projects too.
+
+    The entry stays, since a moved project may name it. It now only passes commands through.
+    """
     folders = place.folders
     folders.runtime.unlink(missing_ok=True)
     if owns_command(place):
@@ -103,7 +105,7 @@ def remove_files(place: Place, *, purge: bool) -> None:
     for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
         if path not in kept:
             _remove(path)
-    with logged(OSError):  # it holds what is kept
+    with logged(OSError):  # It stays if it holds what is kept.
         folders.private.rmdir()
 
 
@@ -131,7 +133,7 @@ def _in_use(folders: Folders) -> bool:
 
 
 def _prune(folders: Folders, keep: tuple[str, ...]) -> None:
-    """The previous environment stays, for a hook that has just read its path."""
+    """Remove old Python environments. `keep` has the previous one, which a hook may be starting."""
     kept = {Path(python).parent.parent.name for python in keep}
     for venv in (folders.data / "venvs").iterdir():
         idle = (venv / "finished").exists() or time.time() - venv.stat().st_mtime > _BUILD_SECONDS
@@ -143,11 +145,11 @@ def _remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    # Go leaves its cache read-only, and overlayfs a folder that cannot be entered.
-    # By descriptor, so that no link of a sandbox's is followed.
+    # Go leaves its cache read-only, and overlayfs leaves a folder that cannot be entered. Modes
+    # are changed by descriptor, so that no link which a command made is followed.
     for _, names, _, descriptor in os.fwalk(path):
         os.fchmod(descriptor, 0o700)
         for name in names:
-            with suppress(ValueError, NotImplementedError):  # how Python says that it is a link
+            with suppress(ValueError, NotImplementedError):  # Python raises these for a link.
                 os.chmod(name, 0o700, dir_fd=descriptor, follow_symlinks=False)
     shutil.rmtree(path)

@@ -29,6 +29,7 @@ MAX_CHILDREN = 100
 
 
 def deny_rules(place: Place, policy: Policy) -> list[str]:
+    """Return the rules for permissions.deny. None refuses anything that the policy allows."""
     rules = []
     needed = [*_masked(policy), *_needed_by_entry(place)]
     openings = [rule for rule in policy.files.rules if rule.effect.allows]
@@ -47,7 +48,7 @@ def deny_rules(place: Place, policy: Policy) -> list[str]:
 
 
 def unmirrored(place: Place, policy: Policy) -> list[PathRule]:
-    """The read denials that an @-mention can get past, in whole or in part."""
+    """Return the read denials that an @-mention can get past, in whole or in part."""
     written = value_at(read_settings(place.local_settings), KEY)
     return [
         denial
@@ -60,17 +61,17 @@ def unmirrored(place: Place, policy: Policy) -> list[PathRule]:
 def _denials(policy: Policy) -> Iterator[PathRule]:
     for rule in policy.files.rules:
         if rule.effect.allows or rule.origin.key.startswith("permissions."):
-            continue  # Claude Code has its own rules already
+            continue  # A rule from `permissions` is Claude Code's already.
         if rule.effect is Effect.DENY_READ or _worth_an_edit_rule(rule, policy):
             yield rule
 
 
 def _worth_an_edit_rule(rule: PathRule, policy: Policy) -> bool:
-    """Of the many built-in places, those that the user would otherwise be able to write."""
+    """Return whether to mirror a write denial. A built-in one must lie in a writable place."""
     if rule.origin.scope is not Scope.BUILTIN:
         return True
     if rule.holds and "write" not in policy.grant_locks:
-        return False  # the user is asked about an edit, and a deny rule would come first
+        return False  # The user is asked about an edit, and a deny rule would come first.
     base = rule.pattern.base
     writable = any(match.effect is Effect.ALLOW_WRITE for match, _ in policy.files.matches(base))
     # A deny rule cannot say "only what exists".
@@ -89,7 +90,7 @@ def _has_no_exception(
     kept = [place.root, place.start, *(needed if reads else ())]
     if denial.asks or any(pattern.depth(p) is not None for p in kept if p.startswith(pattern.base)):
         return False
-    if reads and not pattern.parts and disk.is_file(pattern.base):  # nothing is inside a file
+    if reads and not pattern.parts and disk.is_file(pattern.base):  # No opening is inside a file.
         return not policy.files.read(pattern.base).allowed
     if any(_overlap(pattern, spared) for spared in denial.unless):
         return False
@@ -103,14 +104,14 @@ def _masked(policy: Policy) -> list[str]:
 
 
 def _needed_by_entry(place: Place) -> list[str]:
-    """Under its environment scrub, Claude Code holds the entry itself to the deny rules."""
+    """Return what the entry reads. Claude Code's environment scrub holds it to the rules."""
     folders = place.folders
     own = (folders.entry, folders.runtime, folders.sessions, PACKAGE, sys.prefix, sys.executable)
     return [real_path(path) for path in own]
 
 
 def _opens(opening: PathRule, denial: PathRule) -> bool:
-    """Whether `opening` could beat `denial` somewhere."""
+    """Return whether `opening` could override `denial` somewhere."""
     if opening.pattern.parts:
         deeper = overrides((opening, 1), (denial, 0))
         return deeper and _overlap(denial.pattern, opening.pattern)
@@ -129,11 +130,11 @@ def _overlap(pattern: PathPattern, other: PathPattern) -> bool:
 
 
 def _children(denial: PathRule, place: Place, policy: Policy) -> list[PathRule]:
-    """What it hides at its top now, one by one: the keys in ~/.ssh, but not known_hosts."""
+    """Return a denial for each name that is hidden now: the keys in ~/.ssh, but not known_hosts."""
     folder = denial.pattern.base
     if denial.pattern.depth(place.root) is not None:
         return []
-    if inside(folder, str(place.folders.data)):  # the audit logs and the held changes
+    if inside(folder, str(place.folders.data)):  # Mirror only the audit logs and held changes.
         return [replace(denial, pattern=PathPattern(str(place.folders.private / "projects")))]
     paths = (join(folder, name) for name in names_in(folder))
     covered = (path for path in paths if denial.pattern.depth(path) is not None)
@@ -146,7 +147,7 @@ def _spelled(denial: PathRule) -> str:
 
 
 def _rule(tool: str, pattern: PathPattern) -> str:
-    """A gitignore pattern from `//`, escaped once more for the rule's own parentheses."""
+    """Spell a rule: a gitignore pattern from `//`, escaped once more for its parentheses."""
     # Claude Code matches nothing with `\?`; a bare `?` matches the name and little else.
     base = escape(pattern.base).replace("\\?", "?")
     text = "/".join((base.rstrip("/"), *pattern.parts))

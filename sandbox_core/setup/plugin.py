@@ -27,12 +27,12 @@ _CLAUDE_SECONDS = 120
 
 
 def plugin_folder(folders: Folders) -> Path:
-    """Claude Code runs a directory marketplace in place, so it must not be the checkout."""
+    """Return the copy's folder. Claude Code runs it in place, so it must not be the checkout."""
     return folders.data / "plugin"
 
 
 def copy_plugin(folders: Folders) -> None:
-    """File by file: live sessions start the hooks from here, so none may ever be missing."""
+    """Copy the plugin file by file. Live sessions run its hooks, so none may ever be missing."""
     target = plugin_folder(folders)
     sources = [
         path
@@ -51,7 +51,7 @@ def copy_plugin(folders: Folders) -> None:
 
 
 def registered(config_dir: str) -> bool:
-    """Whether Claude Code has the plugin installed, from any marketplace."""
+    """Return whether Claude Code has the plugin installed, from any marketplace."""
     try:
         installed = read_settings(os.path.join(config_dir, "plugins/installed_plugins.json"))
     except SettingsError:
@@ -61,7 +61,7 @@ def registered(config_dir: str) -> bool:
 
 
 def obstacle(place: Place) -> str | None:
-    """What keeps Claude Code from running the plugin's hooks here, and the fix."""
+    """Return what keeps Claude Code from running the plugin's hooks here, and the fix."""
     switches = {"disableAllHooks": True, f"enabledPlugins.{PLUGIN_ID}": False}
     for key, off in switches.items():
         file, value = next(iter(_values(place, key)), ("", None))
@@ -82,7 +82,7 @@ def version(claude: str, place: Place) -> client_version.Version | None:
 
 
 def outdated(place: Place) -> str | None:
-    """Why the installed Claude Code, if there is one, will have its tool calls refused."""
+    """Return why the installed Claude Code, if there is one, will have its tool calls refused."""
     claude = find_claude(place)
     return client_version.too_old(version(claude, place)) if claude else None
 
@@ -120,21 +120,22 @@ def register(claude: str, place: Place) -> None:
 
 def unregister(claude: str, place: Place) -> None:
     known = read_settings(os.path.join(place.config_dir, "plugins/known_marketplaces.json"))
-    if MARKETPLACE in known:  # this uninstalls its plugin too
+    if MARKETPLACE in known:  # Removing the marketplace uninstalls its plugin too.
         _run(claude, place, "marketplace", "remove", MARKETPLACE)
 
 
 def _values(place: Place, key: str) -> list[tuple[str, object]]:
-    """Each settings file that has `key`, with the value, highest first."""
-    sources = unchecked_sources(place, if_broken=lambda _, file: read_settings(file))  # raises
+    """Return each settings file that has `key`, with the value, highest first."""
+    # Reading a broken file again raises the error that names its fault.
+    sources = unchecked_sources(place, if_broken=lambda _, file: read_settings(file))
     values = ((source.file, value_at(source.settings, key)) for source in sources)
     return [pair for pair in values if pair[1] is not None]
 
 
 def _run(claude: str, place: Place, *args: str) -> None:
-    read_settings(place.user_settings)  # it rewrites this file, so it must parse
+    read_settings(place.user_settings)  # Claude Code rewrites this file, so it must parse.
     command = f"claude plugin {' '.join(args)}"
-    folder = str(place.folders.data)  # no project's settings apply there
+    folder = str(place.folders.data)  # No project's settings apply there.
     done = _call([claude, "plugin", *args], command, folder, _environment(place))
     if done.returncode != 0:
         cause = " ".join(os.fsdecode(done.stderr or done.stdout).split())
@@ -145,7 +146,7 @@ def _environment(place: Place) -> dict[str, str]:
     path = os.pathsep.join((*trusted_folders(place), system_path()))
     environ = {**os.environ, "PATH": path}
     usual = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(place.home, ".claude")
-    # Only when needed, since setting it moves ~/.claude.json too.
+    # The variable is set only when needed, since setting it moves ~/.claude.json too.
     if "CLAUDE_CONFIG_DIR" in environ or real_path(usual) != place.config_dir:
         environ["CLAUDE_CONFIG_DIR"] = place.config_dir
     return environ

@@ -16,7 +16,11 @@ _INHERITED = "inherited-prefix"
 
 
 def put_prefix(record: Record, folders: Folders, below: Iterable[object], inherited: str) -> None:
-    """`below` holds the prefixes of the lower settings files, highest first, or None for each."""
+    """Make the entry the shell prefix, and chain to the prefix that would otherwise be in effect.
+
+    `below` holds each lower settings file's prefix or None, highest first. `inherited` is the one
+    in the environment.
+    """
     if " -" in str(folders.entry):
         cause = f'Claude Code would take the " -" in {folders.entry} for the start of an option.'
         raise PinfoldError(printable(f"{cause} Set XDG_DATA_HOME elsewhere, and install again."))
@@ -29,7 +33,7 @@ def put_prefix(record: Record, folders: Folders, below: Iterable[object], inheri
         record.note(_INHERITED, False)
     if earlier:
         record.put(CHAINED_KEY, earlier)
-    elif not record.knows(_INHERITED):  # inside a session, the entry hides an inherited prefix
+    elif not record.knows(_INHERITED):  # In a session, the entry hides an inherited prefix.
         record.restore(CHAINED_KEY)
     record.put(KEY, str(folders.entry))
 
@@ -41,5 +45,5 @@ def drop_unrecorded(settings: Settings) -> None:
 
 
 def _is_an_entry(prefix: str) -> bool:
-    """Of any installation: a project folder may be shared with a container."""
+    """Recognise any installation's entry, since a project may be shared with a container."""
     return prefix.endswith("/pinfold/entry")

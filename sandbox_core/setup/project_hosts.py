@@ -39,37 +39,39 @@ if options.index_url.rstrip("/") == PyPI.simple_url:
 
 @dataclass(frozen=True)
 class Offer:
+    """A host that the project seems to need, and how that is known."""
+
     host: str
     why: str
-    # A registry that the user's own tools name. Anything else came with the repository, or is a
-    # code host, where a command could upload to any account.
+    # True of a registry that the user's own tools name. Anything else came with the repository, or
+    # is a code host, where a command could upload to any account.
     recommended: bool = False
 
 
 @dataclass(frozen=True)
-class _Manager:
+class _PackageManager:
     name: str
     manifests: tuple[str, ...]
-    question: tuple[str, ...]
-    project_files: tuple[str, ...] = ()  # where a project names a registry of its own
+    question: tuple[str, ...]  # The command that prints its registries.
+    project_files: tuple[str, ...] = ()  # A project can name a registry of its own in these.
 
 
 _MANAGERS = (
-    _Manager(
+    _PackageManager(
         "npm",
         ("package.json",),
         ("npm", "config", "get", "registry"),
         (".npmrc", ".yarnrc.yml", "package-lock.json", "yarn.lock"),
     ),
-    _Manager(
+    _PackageManager(
         "pip",
         ("pyproject.toml", "requirements.txt", "setup.py", "Pipfile"),
         ("python3", "-I", "-c", _PIP),
         ("requirements.txt", "pyproject.toml", "uv.toml", "uv.lock", "Pipfile"),
     ),
-    _Manager("go", ("go.mod",), ("go", "env", "GOPROXY", "GOSUMDB")),
-    _Manager("cargo", ("Cargo.toml",), (), (".cargo/config.toml",)),
-    _Manager("bundler", ("Gemfile",), (), ("Gemfile.lock",)),
+    _PackageManager("go", ("go.mod",), ("go", "env", "GOPROXY", "GOSUMDB")),
+    _PackageManager("cargo", ("Cargo.toml",), (), (".cargo/config.toml",)),
+    _PackageManager("bundler", ("Gemfile",), (), ("Gemfile.lock",)),
 )
 
 
@@ -108,7 +110,7 @@ def _registries(place: Place) -> Iterator[Offer]:
 
 
 def _ask(question: tuple[str, ...], place: Place) -> str:
-    """From `/`, since in the project a package manager would load files that a sandbox wrote."""
+    """Run a package manager in `/`, since in the project it would load what commands wrote."""
     path = os.pathsep.join((*trusted_folders(place), system_path()))
     program = shutil.which(question[0], path=path) if question else None
     if program is None:
@@ -128,26 +130,26 @@ def _ask(question: tuple[str, ...], place: Place) -> str:
 
 
 def _cargos_registries(place: Place) -> str:
-    """Stable cargo cannot be asked, but keeps each index that it has used as HOST-HASH."""
+    """Return cargo's URLs. It cannot be asked, but keeps each index that it used as HOST-HASH."""
     home = next(iter(place.pointed("CARGO_HOME")), join(place.home, ".cargo"))
     urls = [_source_lines(join(home, "config.toml"))]
     for file in sorted(Path(home).glob("registry/index/*/config.json")):
         with logged(SettingsError):
             index = file.parent.name.rpartition("-")[0]
-            if not (file.parent / ".git").exists():  # that index is on a code host
+            if not (file.parent / ".git").exists():  # An index in git is on a code host.
                 urls += (f"https://{index}", str(read_settings(file).get("dl")))
     return "\n".join(urls)
 
 
 def _source_lines(file: str) -> str:
-    """Of a large lock file, the start is enough."""
+    """Return the lines that say where packages come from. Of a large file, the start is enough."""
     if os.path.islink(file) or not os.path.isfile(file):
         return ""
     try:
         with open(file, errors="replace") as opened:
             text = opened.read(_MAX_CHARACTERS)
             if opened.read(1):
-                text = text.rpartition("\n")[0]  # or half a name could be offered
+                text = text.rpartition("\n")[0]  # Half a host's name must not be offered.
     except OSError:
         return ""
     lines = (re.sub(r"(^|\s)[#;].*", "", line) for line in text.splitlines())

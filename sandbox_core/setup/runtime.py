@@ -22,13 +22,13 @@ def write_runtime(folders: Folders) -> None:
         f"PINFOLD_PYTHON={shlex.quote(sys.executable)}\n"
         f"PINFOLD_ASSETS={shlex.quote(str(ASSETS))}\n"
     )
-    # In this order, since an entry without a runtime only passes commands through.
+    # The runtime comes first, since an entry without one only passes commands through.
     replace_file(folders.runtime, os.fsencode(text), folders, 0o644)
     replace_file(folders.entry, (ASSETS / "hooks/entry").read_bytes(), folders, 0o755)
 
 
 def installed_python(folders: Folders) -> str | None:
-    """The interpreter that the hooks run."""
+    """Return the path of the interpreter that the hooks run."""
     try:
         words = shlex.split(os.fsdecode(folders.runtime.read_bytes()), comments=True)
     except (OSError, ValueError):
@@ -37,14 +37,14 @@ def installed_python(folders: Folders) -> str | None:
 
 
 def ensure_runtime(folders: Folders) -> None:
-    """Leave a working installation alone: the caller may be a checkout that a sandbox can write."""
+    """Write the two files unless they work. The caller may be a checkout that commands write."""
     python = installed_python(folders)
     if not (python and os.path.exists(python) and folders.entry.exists()):
         write_runtime(folders)
 
 
 def _refuse_unless_importable() -> None:
-    """The hooks start Python isolated, where it ignores PYTHONPATH and the user's site folder."""
+    """Try the import as the hooks will: isolated, without PYTHONPATH or the user's site folder."""
     if sys.flags.isolated:
         return
     check = [sys.executable, "-I", "-c", "import sandbox_core.config.loader, filelock, jsonschema"]

@@ -25,9 +25,10 @@ from sandbox_core.setup.plugin import PLUGIN_ID
 from sandbox_core.setup.writer import editing
 
 _MARK = ": pinfold guard 1; "
-# Claude Code skips a missing plugin in silence. Shell built-ins only: PATH may start with a folder
-# of the project. Shell form, since a Claude Code that does not know `args` would skip the check.
-# The environment scrub hides CLAUDE_CONFIG_DIR, but the event's transcript is inside that folder.
+# Claude Code skips a missing plugin in silence, so a committed hook, the guard, checks for it. It
+# uses only shell built-ins, since PATH may start with a folder of the project. It is one shell
+# line, since a Claude Code that does not know `args` would skip the check. The environment scrub
+# hides CLAUDE_CONFIG_DIR, but the event's transcript is inside that folder.
 _GUARD = _MARK + (
     "d=${CLAUDE_CONFIG_DIR:-$HOME/.claude}; "
     'if [ -n "$CLAUDE_CODE_SUBPROCESS_ENV_SCRUB" ]; then read -r d; '
@@ -51,7 +52,7 @@ def share(place: Place, *, profile: str | None, source: str | None) -> None:
         block |= {"enabled": True} | ({"profile": profile} if profile else {})
         container_at(settings, "enabledPlugins", dict)[PLUGIN_ID] = True
         hooks = container_at(settings, "hooks.PreToolUse", list)
-        if not source:  # a guard that is there keeps the URL that someone chose
+        if not source:  # A guard that is there keeps the URL that someone chose.
             source = _source_in(hooks) if any(map(_is_guard, hooks)) else own_source()
         if guard(source) not in hooks:
             hooks[:] = [*(hook for hook in hooks if not _is_guard(hook)), guard(source)]
@@ -69,9 +70,10 @@ def unshare(place: Place) -> None:
 
 
 def is_guard_line(line: str) -> bool:
-    """Whether `line` is exactly the command of a guard that some release writes."""
+    """Return whether `line` is exactly the command of a guard that some release writes."""
     found = _REMOTE.search(line) if line.startswith(_GUARD) else None
     source = _without_login(found[0]) if found else None
+    # Teams have committed this earlier form too.
     earlier = f"{_GUARD}echo {shlex.quote(_message(source))} >&2; exit 2"
     return line in (guard(source)["hooks"][0]["command"], earlier)
 
@@ -82,7 +84,7 @@ def has_guard(settings: Settings) -> bool:
 
 
 def shared_source(place: Place) -> str | None:
-    """Where the guard in the shared file tells teammates to get pinfold."""
+    """Return where the guard in the shared file tells teammates to get pinfold."""
     return _source_in(value_at(read_settings(place.project_settings), "hooks.PreToolUse") or ())
 
 
@@ -92,13 +94,13 @@ def _source_in(hooks: Iterable[object]) -> str | None:
 
 
 def is_ignored(place: Place) -> bool:
-    """Whether git would leave the shared file out of a commit."""
+    """Return whether git would leave the shared file out of a commit."""
     query = ["check-ignore", "--quiet", place.project_settings]
     return bool(place.git_dir) and git(query, place.root, check=False).returncode == 0
 
 
 def guard(source: str | None) -> Settings:
-    """A hook that stops every tool call where pinfold is not installed."""
+    """Return the hook that stops every tool call where pinfold is not installed."""
     if source and not (_REMOTE.fullmatch(source) and source == _without_login(source)):
         raise PinfoldError(printable(f"{source} is not a remote git URL without a login."))
     # The screen cuts a refusal's reason short, or folds it away, but shows a system message whole.
@@ -111,7 +113,7 @@ def guard(source: str | None) -> Settings:
 
 
 def _message(source: str | None) -> str:
-    """Teams have committed these words, and `is_guard_line` knows a guard by them."""
+    """Return the guard's words. They must not change: `is_guard_line` knows a guard by them."""
     how = "clone pinfold and run its ./install.sh"
     if source:
         how = f"run: git clone {shlex.quote(source)} ~/pinfold && ~/pinfold/install.sh"
@@ -123,8 +125,8 @@ def _message(source: str | None) -> str:
 
 
 def own_source() -> str | None:
-    """The remote git URL that this pinfold came from, by pip's note of it (PEP 610)."""
-    from importlib import metadata  # slow, and each session loads this module
+    """Return the remote git URL that this pinfold came from, by pip's note of it (PEP 610)."""
+    from importlib import metadata  # It is slow, and each session loads this module.
 
     try:
         note = metadata.distribution("pinfold").read_text("direct_url.json")
@@ -144,7 +146,7 @@ def _without_login(url: str) -> str:
 
 
 def _is_guard(hook: object) -> bool:
-    """Of any version. A group that someone has added a hook to is theirs."""
+    """Recognise a guard of any version. A group that someone has added a hook to is theirs."""
     group = hook.get("hooks") if isinstance(hook, dict) else None
     alone = isinstance(group, list) and len(group) == 1
     return alone and '"command": ": pinfold guard ' in json.dumps(group)

@@ -10,7 +10,7 @@ from sandbox_core.config.settings.registry import Registry
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
-from sandbox_core.setup.enabling import project_of
+from sandbox_core.setup.local_file import project_of
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

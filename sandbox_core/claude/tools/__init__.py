@@ -1,4 +1,4 @@
-"""What each of Claude Code's tools may do, and pinfold's own commands in a session.
+"""What each of Claude Code's tools may do.
 
-`dispatch` chooses the module.
+`dispatch` chooses the module for a call. `grant_requests` and `why_answers` also serve the verbs.
 """

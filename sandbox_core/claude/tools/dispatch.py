@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Tools:
+    """Judges one session's tool calls, before each runs and, for some tools, afterwards."""
+
     def __init__(
         self, session: Session, admissions: Admissions, dialogs: Dialogs, propose: Proposer
     ) -> None:
@@ -36,7 +38,7 @@ class Tools:
 
     @staticmethod
     def runs_commands(call: Call) -> bool:
-        """A skill may hold inline shell, which passes no gate."""
+        """Return whether a call can start a shell. A skill's inline shell passes no gate."""
         return call.tool in ("Bash", "Monitor", "Skill") and not _on_the_web(call)
 
     def before(self, call: Call, *, builtin: bool) -> Json:
@@ -53,7 +55,7 @@ class Tools:
         return judge(self._session, call)
 
     def prompted(self, call: Call) -> None:
-        """Claude Code is showing a prompt for this call."""
+        """Note that Claude Code is showing the user a prompt for this call."""
         self._prompts.saw(call, url_of(call) if _on_the_web(call) else call.text("command", ""))
 
     def after(self, call: Call, response: object) -> Json:
@@ -81,6 +83,7 @@ class Tools:
         return {}
 
     def _enter(self, folder: str) -> None:
+        """Open a worktree that the session has moved to, if it really is this repository's."""
         place = self._session.place
         if folder not in (place.root, place.main_root) and is_worktree_of(folder, place):
             self._session.additions.add_directory(folder)

@@ -20,7 +20,7 @@ from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
-from sandbox_core.setup import enabling
+from sandbox_core.setup.saved_grants import save_grant
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -122,7 +122,7 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
     if save:
         if (file := session.place.local_settings) in session.settings().kept_files:
             raise SettingsError(file, "nothing was opened or saved, since it is empty or broken")
-        enabling.save_grant(session.place, grant, session.settings().network)
+        save_grant(session.place, grant, session.settings().network)
     session.grant(grant)
     limit = {"readOnly": True} if grant.read_only else {}
     session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save, **limit)

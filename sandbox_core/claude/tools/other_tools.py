@@ -42,6 +42,7 @@ _RULE = Origin(Scope.DEFAULT, "tools that pinfold cannot confine")
 
 
 def before_other_tool(session: Session, call: Call) -> Json:
+    """Refuse a call that names a command, or a path or a host that is shut to commands."""
     if key := _READERS.get(call.tool):
         name = call.text(key, "")
         decision = _on_path(session, call, "read", name) if name else None
@@ -67,7 +68,7 @@ def before_other_tool(session: Session, call: Call) -> Json:
 
 
 def _named(tool_input: Json) -> Iterator[tuple[Literal["command", "path", "url"], str, str]]:
-    """Each text that is a command, a path or a URL, at any depth, with the key that says so."""
+    """Yield each text at any depth that is a command, a path or a URL, with its key."""
     pending: list[tuple[str, object]] = list(tool_input.items())
     while pending:
         key, value = pending.pop()

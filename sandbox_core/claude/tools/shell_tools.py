@@ -26,11 +26,13 @@ _LEAVING = (
 _EXCLUDED = "pinfold: this runs OUTSIDE the sandbox, since it is in excludedCommands."
 _REMOVING = "pinfold: this command aims `rm` at your home folder, or at or just under /."
 _UNCONFINED = "Running WITHOUT a sandbox, since sandbox.failIfUnavailable is false."
-# In these, Claude Code's own judgement of each command is the point.
+# In these modes Claude Code judges each command itself, and a hook's "allow" would skip that.
 _NO_AUTO_ALLOW = ("plan", "auto")
 
 
 class ShellTools:
+    """Decides on each command, and leaves an admission that tells the entry what to do."""
+
     def __init__(
         self, session: Session, admissions: Admissions, prompts: Prompts, propose: Proposer
     ) -> None:
@@ -40,12 +42,12 @@ class ShellTools:
         self._prompts = prompts
 
     def before(self, call: Call, *, builtin: bool) -> Json:
-        """`builtin`: Claude Code's own sandbox confines commands, and decides about prompts."""
-        line, policy, home = (
-            call.text("command"),
-            self._session.settings(),
-            self._session.place.home,
-        )
+        """Return the gate's reply to a call.
+
+        With `builtin`, Claude Code's own sandbox confines commands, and decides about prompts.
+        """
+        line, policy = call.text("command"), self._session.settings()
+        home = self._session.place.home
         leaving = call.input.get("dangerouslyDisableSandbox") is True and policy.allow_unsandboxed
         arguments = None if builtin else own_arguments(line, call.cwd, home)
         if arguments and (proposal := self._propose(self._session, arguments, call.cwd)):
@@ -61,7 +63,7 @@ class ShellTools:
             return self._admit(call, Admission("outside"), None, _LEAVING, *questions)
         if builtin:
             return self._admit(call, SANDBOXED, None, *questions)
-        if warning := self._excuse(policy):
+        if warning := self._unconfined_warning(policy):
             return self._admit(call, Admission("outside", warning=warning), None, *questions)
         if grants := self._new_hosts(line, policy):
             questions.append(grant_requests.question(self._session, grants, save=False))
@@ -70,7 +72,7 @@ class ShellTools:
     def _admit(
         self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
     ) -> Json:
-        """With `questions`, the admission holds only if they are really put to the user."""
+        """Leave the admission. With `questions`, it holds only once the user is really asked."""
         line = call.text("command")
         prompt = self._prompts.expect(call, line) if questions else None
         admission = replace(admission, harmful=_REMOVING in questions)
@@ -85,8 +87,8 @@ class ShellTools:
             return permission("ask", "\n".join(questions), updatedInput=described)
         return permission(verdict, "pinfold confines this command.") if verdict else {}
 
-    def _excuse(self, policy: Policy) -> str:
-        """The warning under which a command may run unconfined, if it must and it may."""
+    def _unconfined_warning(self, policy: Policy) -> str:
+        """Return a warning if there is no sandbox and the settings let commands run without."""
         if not policy.fail_if_unavailable:
             try:
                 self._session.ready()
@@ -95,6 +97,7 @@ class ShellTools:
         return ""
 
     def _new_hosts(self, line: str, policy: Policy) -> tuple[Grant, ...]:
+        """Return the hosts in the line's URLs that are shut now, and that a yes would open."""
         named = ((host, port) for host, port in named_hosts(line) if not is_loopback(host))
         refused = (policy.network.decide(host, port) for host, port in named)
         wanted = dict.fromkeys(Grant("host", d.subject) for d in refused if d.grantable)
@@ -105,7 +108,10 @@ class ShellTools:
 
 
 def _labelled(call: Call) -> Json:
-    """With no decision, so that allow rules still spare the prompt. If one comes, this heads it."""
+    """Say in the call's description that it runs outside, for any prompt that Claude Code shows.
+
+    The reply has no decision, so that the user's allow rules still spare them that prompt.
+    """
     description = f"{_EXCLUDED} {call.text('description', '')}".strip()
     return specific("PreToolUse", updatedInput={**call.input, "description": description})
 

@@ -28,29 +28,33 @@ from sandbox_core.policy.patterns import inside, join, lineage, tilde
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-_MAY_HAVE_HOOKS = re.compile(rb"hooks|\\[xuU\r\n]")  # YAML can spell a key with escapes
+_MAY_HAVE_HOOKS = re.compile(rb"hooks|\\[xuU\r\n]")  # YAML can spell a key with escapes.
 _RECORD = b'"type":"dynamic_skill"'
 _RULE = Origin(Scope.BUILTIN, "skills that commands can change")
 _FIX = "Read the skill's SKILL.md and follow it instead. A restart of Claude Code ends the doubt."
 
 
 class SubfolderSkills:
-    """Thread-safe. Once such a skill may have brought hooks, each skill needs the user's yes."""
+    """Tracks whether such a skill may have brought hooks. If so, each skill needs the user's yes.
+
+    It may be called from any thread.
+    """
 
     def __init__(self, session: Session, dialogs: Dialogs) -> None:
         self._session, self._dialogs = session, dialogs
         self._lock = threading.Lock()
-        self._doubted = ""
-        self._seen: set[str] = set()  # folders that were looked at before they were loaded
-        self._read_to: dict[str, int] = {}  # by transcript
+        self._doubted = ""  # The first folder whose skills may have brought hooks.
+        self._seen: set[str] = set()  # These folders were looked at before they were loaded.
+        self._read_to: dict[str, int] = {}  # How far each transcript has been read.
 
     def at_start(self, transcript: str) -> None:
-        """What a resumed conversation once loaded is not loaded now."""
+        """Skip the transcript so far: what a resumed conversation once loaded is not loaded now."""
         with self._lock:
             for file in _with_subagents(transcript):
                 self._read_to.setdefault(file, os.stat(file).st_size if os.path.exists(file) else 0)
 
     def before_file(self, call: Call, path: str) -> None:
+        """Look at the skills that Claude Code will load because a file tool touches `path`."""
         place = self._session.place
         for above in lineage(os.path.dirname(path)):
             if inside(place.start, above) or not (
@@ -69,7 +73,7 @@ class SubfolderSkills:
                     )
 
     def refusal(self, name: str, transcript: str) -> Decision | None:
-        """It may wait for the user."""
+        """Return why a skill may not be used, if so. This may wait for the user's answer."""
         with self._lock:
             self._read_records(transcript)
         if not self._doubted:
@@ -85,6 +89,10 @@ class SubfolderSkills:
         return Decision(False, "use", f"the skill {name[:60]}", reason, _RULE, (_FIX,))
 
     def _examine(self, folder: str, *, trust_the_text: bool) -> None:
+        """Doubt `folder` if commands can write a skill there that has hooks.
+
+        Without `trust_the_text`, what was loaded may differ from the disk, so any skill counts.
+        """
         if self._doubted:
             return
         rules = self._session.policy().files.for_commands()
@@ -98,9 +106,12 @@ class SubfolderSkills:
             self._doubted = folder
 
     def _read_records(self, transcript: str) -> None:
-        """No hook sees an @-mention, and the model can schedule a prompt that holds one."""
+        """Examine the folders that the transcripts say were loaded.
+
+        No hook sees an @-mention, and the model can schedule a prompt that holds one.
+        """
         for file in dict.fromkeys((*self._read_to, *_with_subagents(transcript))):
-            with logged(FileNotFoundError), open(file, "rb") as stream:  # a session may keep none
+            with logged(FileNotFoundError), open(file, "rb") as stream:  # There may be none.
                 stream.seek(self._read_to.setdefault(file, 0))
                 for line in (line for line in stream if line.endswith(b"\n")):
                     if _RECORD in line and (folder := _folder_in(line)):
@@ -109,7 +120,7 @@ class SubfolderSkills:
 
 
 def _adds_hooks(call: Call, path: str) -> bool:
-    """Or may. The call can load the very text that it writes."""
+    """Return whether a write may give a skill hooks. The call can load the text that it writes."""
     from sandbox_core.writes.held import versions
 
     before = versions.read(real_path(path))

@@ -31,13 +31,13 @@ Resolver = Callable[[str], list[str]]
 def addresses_of(host: str) -> list[str]:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except OSError:  # behind a company proxy, only the proxy resolves names
+    except OSError:  # Behind a company proxy, only the proxy resolves names.
         return []
     return [str(address[0]).partition("%")[0] for *_, address in found]
 
 
 def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> Decision:
-    """By name, then by address. A name that is not allowed is never looked up."""
+    """Judge a host by name, then by address. A name that is not allowed is never looked up."""
     decision = without_open_port(rules.decide(host, port))
     if is_loopback(host) or not (decision.allowed or decision.grantable):
         return decision
@@ -47,7 +47,7 @@ def judge_host(rules: NetworkRules, host: str, port: int, resolve: Resolver) -> 
 
 
 def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
-    """By the rules on requests alone, if its host has any. No `method` stands for any traffic."""
+    """Judge a URL by its host's rules on requests, if any. An empty `method` means any traffic."""
     if not rules.requests:
         return None
     from sandbox_core.policy.requests.rules import Request
@@ -56,7 +56,7 @@ def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
     host, port = url_target(url)
     # Clients drop tabs and line breaks, and do not send the fragment.
     target = "/" + re.sub(r"\A\w+://[^/?#]*/?|[\t\r\n]", "", url).partition("#")[0]
-    ports = (80, 443) if port == 80 else (port,)  # WebFetch upgrades to HTTPS
+    ports = (80, 443) if port == 80 else (port,)  # WebFetch upgrades to HTTPS.
     listed = (HostRule(HostPattern(host, each), _AS_IF) for each in ports)
     rules = replace(rules, allow=(*rules.allow, *listed), ask=())
     requests = (Request(host, each, method, target) for each in ports if rules.about(host, each))
@@ -65,6 +65,8 @@ def judge_fetch(rules: NetworkRules, method: str, url: str) -> Decision | None:
 
 
 class WebTools:
+    """Asks about a new host before the call, and grants it afterwards if the user was asked."""
+
     def __init__(
         self, session: Session, prompts: Prompts, resolve: Resolver = addresses_of
     ) -> None:
@@ -72,7 +74,7 @@ class WebTools:
         self._prompts = prompts
         self._resolve = resolve
         self._lock = threading.Lock()
-        # By call: its URL, what a yes opens, and the question.
+        # For each call that was asked about: its URL, what a yes opens, and the prompt.
         self._asked: dict[str, tuple[str, Grant, Prompt]] = {}
 
     def before(self, call: Call) -> Json:
@@ -84,15 +86,15 @@ class WebTools:
         rules = self._session.settings().network
         decision = judge_host(rules, host, port, self._resolve)
         if decision.allowed and call.tool == "WebFetch" and port == 80:
-            secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS
+            secure = judge_host(rules, host, 443, self._resolve)  # WebFetch upgrades to HTTPS.
             decision = decision if secure.allowed else secure
-        # One that is allowed by name, and refused for its address, is not asked about.
+        # A host that is allowed by name, and refused for its address, is not asked about.
         is_new = decision.grantable and not rules.decide(host, port).allowed
         if decision.allowed or is_new:
             request = judge_fetch(rules, "GET" if call.tool == "WebFetch" else "", url)
             if request and not (request.allowed or request.asks):
                 decision = request
-            elif request and not request.allowed:  # a yes is to this call, and opens nothing
+            elif request and not request.allowed:  # A yes covers this call, and opens nothing.
                 question = f"pinfold: {request.action} {request.subject}, this once?"
                 return permission(
                     "ask", printable(f"{question} It is asked since {request.reason}.")

@@ -54,7 +54,7 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
 
 
 def _with_exception(session: Session, decision: Decision, path: str) -> Decision:
-    """Say where a Read() rule refuses the file tools alone."""
+    """Add to a refusal that commands are exempt, where a Read() rule binds only the file tools."""
     files = session.policy().files
     if decision.allowed or not decide_access(files.for_commands(), decision.action, path).allowed:
         return decision

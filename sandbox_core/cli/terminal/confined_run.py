@@ -39,7 +39,7 @@ def run(argv: tuple[str, ...], profile: str | None = None, agent: bool = False) 
         status = _confined(session, argv) if available else None
     if status is None:
         os.execvp(argv[0], argv)
-    if status < 0:  # a shell treats a death by SIGINT otherwise than an exit with 130
+    if status < 0:  # Die of the same signal, since a shell can tell that from an exit with 130.
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
@@ -48,7 +48,7 @@ def run(argv: tuple[str, ...], profile: str | None = None, agent: bool = False) 
 
 
 def _make_agent_folders(place: Place, program: str) -> None:
-    """A mount can open only what exists, and no command can make a protected name."""
+    """Make an agent's folders, since a mount opens only what exists and it could not make them."""
     names = ("shell-snapshots", "session-env", "plugins")
     folders = [os.path.join(place.config_dir, name) for name in names]
     codex = os.path.basename(program) == "codex"
@@ -79,7 +79,7 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
             _forward_signals(job.signal)
             for number in early:
                 job.signal(number)
-            gc.freeze()  # or the collector, which `main` held back, would go through it all
+            gc.freeze()  # The collector, which `main` held back, need not scan what is loaded.
             gc.enable()
             outcome = job.wait()
         finally:
@@ -90,13 +90,13 @@ def _confined(session: Session, argv: tuple[str, ...]) -> int:
 
         tail = streams.tail.decode(errors="replace")
         for line in explain(label, tail, cwd, outcome, session.audit, session.mailbox):
-            _say(line.replace(ASKS_FIRST, " --save"))  # this session is over
+            _say(line.replace(ASKS_FIRST, " --save"))  # Only a saved grant outlasts this session.
     return outcome.status
 
 
 def _forward_signals(forward: Callable[[int], None]) -> None:
     for number in _FORWARDED:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup, it must stay ignored.
             signal.signal(number, lambda number, _: forward(number))
 
 

@@ -20,7 +20,7 @@ def confirm(question: str, *, yes: bool, default: bool = True) -> None:
 
 
 def confirm_if_attended(question: str, *, yes: bool) -> None:
-    """For a change that the command line spells out: in a script, that is the yes."""
+    """Confirm a change that the command line spells out. In a script, the line is the yes."""
     confirm(question, yes=yes or not sys.stdin.isatty())
 
 

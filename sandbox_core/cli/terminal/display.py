@@ -15,12 +15,12 @@ from rich.text import Text
 
 from sandbox_core.policy.decision import printable
 
-Part = str | tuple[str, str]  # text, or text and its style. Neither is read as markup
+Part = str | tuple[str, str]  # Text, or text and its style. Neither is read as markup.
 _ENDLESS = 1 << 30
 
 
 def line(*parts: Part) -> None:
-    """Only the terminal wraps it, so a command in it can be copied."""
+    """Print a line that only the terminal wraps, so that a command in it can be copied."""
     text = Text.assemble(*map(_text, parts))
     if _is_plain():
         click.echo(text.plain.rstrip())

@@ -18,19 +18,8 @@ _TAIL_BYTES = 16384
 _MAX_COPIED = 16 << 20
 
 
-class Relay:
-    """Owns `source`, and shows all that passes to `watch`."""
-
-    def __init__(self, source: int, target: int, watch: Callable[[bytes], None]) -> None:
-        self._thread = threading.Thread(target=_copy, args=(source, target, watch), daemon=True)
-        self._thread.start()
-
-    def finish(self) -> None:
-        """Call it once the sandbox has ended: until then a job may hold the other end."""
-        self._thread.join()
-
-
 def _copy(source: int, target: int, watch: Callable[[bytes], None]) -> None:
+    """Copy `source` to `target` until it ends, showing it to `watch`, and then close `source`."""
     # A terminal ends with EIO. If the target is gone, closing the source passes that on.
     with (
         logged(OSError),
@@ -44,8 +33,9 @@ def _copy(source: int, target: int, watch: Callable[[bytes], None]) -> None:
 
 
 class Streams:
-    """A terminal is relayed to one of the sandbox's own, so nothing can read it afterwards.
+    """The three descriptors, `fds`, for a sandboxed program, and the threads that serve them.
 
+    A terminal is relayed to one of the sandbox's own, so nothing can read it afterwards.
     A file as input is copied or piped, since /proc/self/fd would reopen it for writing.
     Errors are relayed too, to keep their tail for an explanation.
     """
@@ -54,12 +44,12 @@ class Streams:
         self.fds = [0, 1, 2]
         self.tail = b""
         self._theirs: list[int] = []
-        self._outputs: list[Relay] = []
+        self._outputs: list[threading.Thread] = []
         self._undo = ExitStack()
         if terminals := [fd for fd in self.fds if os.isatty(fd)]:
             self._share_terminal(terminals, *new_terminal())
         if _is_small_file(0):
-            self._lend_a_copy()
+            self._copy_the_input()
         elif 0 not in terminals and not _is_stream(0):
             self.fds[0], ours = os.pipe()
             self._theirs.append(self.fds[0])
@@ -67,25 +57,32 @@ class Streams:
         if 2 not in terminals:
             ours, self.fds[2] = os.pipe()
             self._theirs.append(self.fds[2])
-            if os.path.sameopenfile(1, 2):  # one pipe for both keeps their order
+            if os.path.sameopenfile(1, 2):  # One pipe for both keeps their order.
                 self.fds[1] = self.fds[2]
-            self._outputs.append(Relay(ours, 2, self._keep))
+            self._relay(ours, 2)
 
     def started(self) -> None:
+        """Close this process's copies of the program's ends, so that its exit ends the streams."""
         while self._theirs:
             os.close(self._theirs.pop())
 
     def close(self) -> None:
+        """Wait for all output. The sandbox must have ended, or a job may hold a stream open."""
         self.started()
         for relay in self._outputs:
-            relay.finish()
+            relay.join()
         self._undo.close()
+
+    def _relay(self, source: int, target: int) -> None:
+        thread = threading.Thread(target=_copy, args=(source, target, self._keep), daemon=True)
+        thread.start()
+        self._outputs.append(thread)
 
     def _keep(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
 
-    def _lend_a_copy(self) -> None:
-        """The program can seek in it, and a loop that shares the input loses nothing unread."""
+    def _copy_the_input(self) -> None:
+        """Give the program a copy, in which it can seek, and pass its final position back."""
         import tempfile
 
         copy = self._undo.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
@@ -111,13 +108,13 @@ class Streams:
         if {0, 1} <= {*terminals} and _in_foreground():
             self._undo.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
-        else:  # the real terminal still echoes, and turns newlines into its own
+        else:  # The real terminal still echoes, and translates newlines itself.
             modes[1] &= ~termios.OPOST
             modes[3] &= ~termios.ECHO
         termios.tcsetattr(slave, termios.TCSANOW, modes)
         if 0 in terminals and _in_foreground():
             threading.Thread(target=_feed, args=(os.dup(master), False), daemon=True).start()
-        self._outputs.append(Relay(master, real, self._keep))
+        self._relay(master, real)
 
 
 def _is_small_file(fd: int) -> bool:
@@ -133,7 +130,7 @@ def _is_stream(fd: int) -> bool:
 def _in_foreground() -> bool:
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # not the controlling terminal, so reading it stops nobody
+    except OSError:  # It is not the controlling terminal, so reading it stops no process.
         return True
 
 
@@ -143,4 +140,4 @@ def _feed(target: int, closes: bool) -> None:
             sink.write(data)
             sink.flush()
         if not closes:
-            sink.write(b"\x04")  # a terminal has no end but this key
+            sink.write(b"\x04")  # A terminal's input is ended only by Ctrl-D.

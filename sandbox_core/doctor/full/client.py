@@ -34,7 +34,10 @@ os.close(0), os.close(1), os.read(int(sys.argv[2]), 1)
 
 
 class Client:
-    """`arguments` are Claude Code's. Only a question that has the words `agreed` gets a yes."""
+    """A session as the hooks see one, of a Claude Code that was started with `arguments`.
+
+    It says yes only to a dialog that has the words `agreed`.
+    """
 
     def __init__(
         self,
@@ -69,24 +72,24 @@ class Client:
         self._environ["CLAUDE_PID"] = str(self._process.pid)
 
     def start(self) -> None:
-        """Raises PinfoldError."""
+        """Greet the dialog server and start the session, or raise PinfoldError."""
         greeting = {"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {"form": {}}}}
         self._send(id="greeting", method="initialize", params=greeting)
         self._send(method="notifications/initialized")
-        self._send(id="ping", method="ping")  # only the supervisor will answer it
+        self._send(id="ping", method="ping")  # Only the supervisor will answer this.
         threading.Thread(target=self._answer, daemon=True).start()
         self._gate(hook_event_name="SessionStart", source="startup")
-        self._connected.wait(_CLOSING_SECONDS)  # if it is not, the task that asks says so
+        self._connected.wait(_CLOSING_SECONDS)  # If it times out, the dialog's task says so.
 
     def objection(self, tool: str, **tool_input: str) -> str:
-        """Why the gate does not simply let this call go, or nothing."""
+        """Return the gate's reason for refusing this call or asking about it, if it does."""
         reply = self._gate(hook_event_name="PreToolUse", tool_name=tool, tool_input=tool_input)
         verdict = reply.get("hookSpecificOutput", {})
         is_stopped = verdict.get("permissionDecision") in ("deny", "ask")
         return str(verdict.get("permissionDecisionReason") or "refused") if is_stopped else ""
 
     def bash(self, command: str) -> tuple[int, str]:
-        """The status and the output. `command` has no single quote."""
+        """Run `command`, which has no single quote, and return its status and output."""
         if objection := self.objection("Bash", command=command):
             return 1, objection
         temp = Path(self._environ["TMPDIR"])
@@ -96,7 +99,7 @@ class Client:
         return run_logged(argv, self._project, self._environ, self._project.parent / "output")
 
     def close(self) -> None:
-        """Returns once the supervisor has ended, and its sandbox with it."""
+        """Return once the supervisor has ended, and its sandbox with it."""
         os.close(self._lifeline)
         self._process.wait()
         with logged(OSError):
@@ -145,7 +148,7 @@ class Client:
 def run_logged(
     argv: Sequence[str], cwd: Path, environ: Mapping[str, str], log: Path
 ) -> tuple[int, str]:
-    """Into a file, as Claude Code does: pinfold reads its end to explain a failure."""
+    """Run a program with its output in a file, as Claude Code does, where pinfold can read it."""
     log.unlink(missing_ok=True)
     with open(log, "ab") as output:
         process = subprocess.Popen(

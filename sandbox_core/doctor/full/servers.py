@@ -45,7 +45,7 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """The task at the other end reports it."""
+        """Print nothing, since the task at the other end reports the error."""
 
 
 class _Site(_Server):
@@ -79,7 +79,7 @@ class _Page(BaseHTTPRequestHandler):
     do_HEAD = do_DELETE = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Nothing but the report is printed."""
+        """Print nothing, so that the report stands alone."""
 
 
 class _Echo(socketserver.BaseRequestHandler):
@@ -94,7 +94,7 @@ class _Echo(socketserver.BaseRequestHandler):
 
 @contextmanager
 def site(authority_file: Path, token: str) -> Iterator[int]:
-    """An HTTPS server's port. `authority_file` gets the certificate that vouches for it."""
+    """Serve HTTPS, and yield the port. `authority_file` gets the certificate to trust."""
     authority = Authority.generate()
     authority_file.write_text(as_pem(authority.chain))
     yield from _serving(_Site(authority.server_context("localhost", authority_file.parent), token))

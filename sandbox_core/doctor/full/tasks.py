@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-HIDDEN = "deep/er/site.key"  # made in each guard's folder, just before it runs
+HIDDEN = "deep/er/site.key"  # This is made in each guard's folder, just before it runs.
 MARK = "written-by-a-command"
 ASKED = "/needs-a-yes"
 PRELUDE = """\
@@ -19,9 +19,9 @@ refused() { if "$@"; then echo "This was not refused: $*"; exit 1; fi; }
 class Task(NamedTuple):
     title: str
     script: str
-    needs: str = ""  # a program
-    unwritten: tuple[str, ...] = ()  # from the project: files that must not get MARK
-    limited_on_macos: bool = False  # it may fail there, if pinfold explains that
+    needs: str = ""  # Without this program, the task is not tried.
+    unwritten: tuple[str, ...] = ()  # These files, from the project's top, must not get MARK.
+    limited_on_macos: bool = False  # It may fail there, if pinfold explains the failure.
 
 
 # These hold pinfold to its rules. Each begins with what is allowed, so that a dead tool fails it.

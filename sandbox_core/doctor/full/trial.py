@@ -45,7 +45,7 @@ _GIT_CONFIG = "[user]\nname = doctor\nemail = doctor@example.invalid\n"
 def everyday_tasks(
     place: Place, environ: Mapping[str, str], starting: Callable[[str], object]
 ) -> Check:
-    """`starting` is told each task's title."""
+    """Run every task, and return the result. `starting` is called with each task's title."""
     findings: list[Finding] = []
     try:
         with ExitStack() as made:
@@ -60,10 +60,10 @@ def everyday_tasks(
 
 
 class _Trial:
-    """The user's home and programs, with settings, caches and a supervisor of its own."""
+    """A throwaway project with the user's home and programs, but its own settings and caches."""
 
     def __init__(self, place: Place, environ: Mapping[str, str], made: ExitStack) -> None:
-        # Not in a temp folder, all of which commands may write.
+        # The project is not in a temp folder, since commands may write to all of that.
         place.folders.cache.mkdir(parents=True, exist_ok=True)
         self._base = base = _new_folder(place.folders.cache, made)
         self._project, self._secret = base / "project", secrets.token_hex(16)
@@ -138,7 +138,7 @@ class _Trial:
         return Finding("note", f"{message} It fails outside the sandbox too.")
 
     def _breaches(self, task: Task, output: str) -> Iterator[str]:
-        """Seen from outside, whatever the script has made of it."""
+        """Yield each rule that is seen from outside to be broken, whatever the script's status."""
         if self._secret in output:
             yield "The command saw a secret."
         for name in task.unwritten:
@@ -146,19 +146,19 @@ class _Trial:
                 yield f"The command wrote {name}."
 
     def _works_outside(self, task: Task, name: str) -> bool:
-        """In a new folder and with new caches, since nothing that a command wrote may run here."""
+        """Run a task unconfined, with a new folder and caches, so no command's file runs."""
         control = self._base / "control" / name
         script = _write(control / "work/task.sh", _script(task))
         self._make_repository(script.parent)
         own = ("TMPDIR", "XDG_CACHE_HOME", "npm_config_cache", "BUN_INSTALL_CACHE_DIR")
         with ExitStack() as made:
-            temp = str(_new_folder(self._base.parent, made))  # short, for a socket's name
+            temp = str(_new_folder(self._base.parent, made))  # A socket's path must be short.
             environ = {**self._environ, **dict.fromkeys(own, temp)}
             argv = ["/bin/sh", "-e", script.name]
             return run_logged(argv, script.parent, environ, control / "output")[0] == 0
 
     def _make_repository(self, folder: Path) -> None:
-        with logged(OSError):  # there is no git, and its tasks will say so
+        with logged(OSError):  # If there is no git, its tasks will say so.
             subprocess.run(["git", "init"], cwd=folder, env=self._environ, capture_output=True)
 
     def _end_of(self, output: str) -> str:
@@ -185,7 +185,7 @@ def _settings(project: Path, site: int, echo: int) -> dict[str, object]:
 
 
 def _script(task: Task) -> str:
-    """The servers are on loopback, which tools would not ask the proxy for."""
+    # The servers are on loopback, for which tools would otherwise bypass the proxy.
     return f"unset no_proxy NO_PROXY\n{tasks.PRELUDE}{dedent(task.script)}\n"
 
 

@@ -14,6 +14,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.setup import enabling
 from sandbox_core.setup.plugin import PLUGIN_ID
+from sandbox_core.setup.saved_grants import save_grant
 from tests.support.installing import ok
 from tests.support.world import PINFOLD, SETTINGS
 
@@ -67,7 +68,7 @@ def test_the_users_file_comes_back_byte_for_byte(world):
 
 def test_policy_added_while_enabled_is_kept_and_stays_out_of_git(world):
     ok(world, "enable", "--yes", "--profile", "offline")
-    enabling.save_grant(place_of(world), Grant("write", f"{world.home}/out [1]"), NetworkRules())
+    save_grant(place_of(world), Grant("write", f"{world.home}/out [1]"), NetworkRules())
     ok(world, "disable")
     assert stored(world) == {
         "pinfold": {"profile": "offline"},

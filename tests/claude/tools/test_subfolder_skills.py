@@ -52,13 +52,24 @@ def test_one_that_a_mention_loaded_is_in_doubt(enabled):
         assert "sub/.claude/skills" in screen.question()
 
 
+def once_loaded(claude):
+    """Return the skill's result. Claude Code loads it a moment after the file has been read."""
+    results = []
+
+    def is_known():
+        results.append(claude.call("Skill", skill="tidy").text)
+        return "Unknown skill" not in results[-1]
+
+    eventually(is_known)
+    return results[-1]
+
+
 def test_one_with_no_hooks_needs_no_yes(enabled):
     enabled.write("skill.md", PLAIN)
     with Claude(enabled.project, enabled.env, BYPASS) as claude:
         claude.bash(PLANT)
         claude.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
-        claude.bash("sleep 0.3")
-        assert "Tidy up." in claude.call("Skill", skill="tidy").text
+        assert "Tidy up." in once_loaded(claude)
 
 
 def test_the_projects_own_need_no_yes(host):
@@ -107,5 +118,4 @@ def test_writing_one_with_no_hooks_leaves_skills_usable(enabled):
     with Claude(enabled.project, enabled.env, BYPASS) as claude:
         assert not claude.call("Write", file_path=str(enabled.path(SKILL)), content=PLAIN).failed
         claude.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
-        claude.bash("sleep 0.3")
-        assert "pinfold" not in claude.call("Skill", skill="tidy").text
+        assert "pinfold" not in once_loaded(claude)

@@ -158,7 +158,7 @@ rm -rf "${venv:?}/tmp"
 rm -f "$venv"/lib/*/site-packages/distutils-precedence.pth # each start would run it, for nothing
 # Now, because every tool call starts it. Some dependency may ship a file that is not Python 3.
 "$venv/bin/python" -I -m compileall -qq -j 0 "$venv/lib" || true
-"$venv/bin/python" -I -m sandbox_core install --help >/dev/null
+"$venv/bin/python" -I -X utf8 -m sandbox_core install --help >/dev/null
 trap - EXIT
 
-exec "$venv/bin/python" -I -m sandbox_core install ${from_plugin:+"$from_plugin"} ${project:+"$project"}
+exec "$venv/bin/python" -I -X utf8 -m sandbox_core install ${from_plugin:+"$from_plugin"} ${project:+"$project"}

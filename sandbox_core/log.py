@@ -96,7 +96,7 @@ def _logger(find_file: Callable[[], Path]) -> logging.Logger:
     from logging.handlers import RotatingFileHandler
 
     logging.raiseExceptions = False  # a log that cannot be written must not print into a result
-    handler = RotatingFileHandler(find_file(), maxBytes=FILE_BYTES, backupCount=1, encoding="utf-8")
+    handler = RotatingFileHandler(find_file(), maxBytes=FILE_BYTES, backupCount=1)
     handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(levelname)s %(message)s"))
     logger = logging.Logger("pinfold")
     logger.addHandler(handler)

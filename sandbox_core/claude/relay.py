@@ -242,4 +242,4 @@ def _write(fd: int, data: bytes) -> None:
 
 
 def _bytes(text: str) -> bytes:
-    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+    return text.encode(errors="surrogateescape")

@@ -94,7 +94,7 @@ def _attempt(
 ) -> tuple[dict[str, Any], list[str]]:
     """Run the probe, and return its report and the hosts that the proxy refused meanwhile."""
     python = real_path(sys.executable)  # A profile may hide the virtual environment.
-    argv = [python, "-I", "-S", "-c", Path(probe_program.__file__).read_text(encoding="utf-8")]
+    argv = [python, "-I", "-S", "-X", "utf8", "-c", Path(probe_program.__file__).read_text()]
     with ExitStack() as made:
         streams = [made.enter_context(TemporaryFile(dir=session.folder)) for _ in range(3)]
         given, output, errors = streams

@@ -47,7 +47,8 @@ def _refuse_unless_importable() -> None:
     """Try the import as the hooks will: isolated, without PYTHONPATH or the user's site folder."""
     if sys.flags.isolated:
         return
-    check = [sys.executable, "-I", "-c", "import sandbox_core.config.loader, filelock, jsonschema"]
+    imports = "import sandbox_core.config.loader, filelock, jsonschema"
+    check = [sys.executable, "-I", "-X", "utf8", "-c", imports]
     if subprocess.run(check, input=b"", capture_output=True).returncode != 0:
         raise PinfoldError(
             "its hooks could not load a copy that is found through PYTHONPATH or `pip --user`.\n"

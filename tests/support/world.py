@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 SECRET = "s3cr3t-5d0c41b7e9"
-PINFOLD = [sys.executable, "-I", "-m", "sandbox_core"]
+PINFOLD = [sys.executable, "-I", "-X", "utf8", "-m", "sandbox_core"]
 SETTINGS = {
     "project": ".claude/settings.json",
     "local": ".claude/settings.local.json",

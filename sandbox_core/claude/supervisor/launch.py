@@ -106,6 +106,5 @@ def _become_supervisor(folder: str, start: bytes, lock: int, listener: int) -> N
     os.set_inheritable(lock, True)
     os.set_inheritable(listener, True)
     arguments = (folder, os.fsdecode(start), str(lock), str(listener))
-    # UTF-8 whatever the locale, as Claude Code spells file names.
     module = "sandbox_core.supervisor"
     os.execv(sys.executable, [sys.executable, "-I", "-X", "utf8", "-m", module, *arguments])

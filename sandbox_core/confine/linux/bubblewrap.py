@@ -27,7 +27,7 @@ class Namespaces:
             found, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
             "--unshare-uts", "--as-pid-1", "--cap-drop", "ALL", "--ro-bind", "/", "/",
             "--dev", "/dev", *([] if host_proc else ["--proc", "/proc"]),
-            "--info-fd", str(info_end), "--", sys.executable, "-I", "-S", _INIT,
+            "--info-fd", str(info_end), "--", sys.executable, "-I", "-S", "-X", "utf8", _INIT,
         ]  # fmt: skip
         self._found, self._report = found, open(info, "rb")  # noqa: SIM115
         try:

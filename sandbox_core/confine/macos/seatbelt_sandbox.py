@@ -74,7 +74,7 @@ class SeatbeltSandbox:
                 "leave sandbox.enabled false."
             )
         self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__],
+            [sys.executable, "-I", "-S", "-X", "utf8", reaper.__file__],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

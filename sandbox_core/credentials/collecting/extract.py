@@ -63,7 +63,7 @@ def translate(pattern: str) -> str:
 def find_spans(pattern: str, text: str) -> list[Span]:
     """Where group 1 of each match lies."""
     job = json.dumps([translate(pattern), text]).encode()
-    argv = [sys.executable, "-I", "-S", "-c", _MATCHER]
+    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _MATCHER]
     try:
         matcher = subprocess.run(argv, input=job, capture_output=True, cwd="/", timeout=30)
         spans = [(start, end) for start, end in json.loads(matcher.stdout)]

@@ -57,7 +57,7 @@ class Client:
         }
         self._socket, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        python = [sys.executable, "-I", "-S", "-c", _PROCESS]
+        python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROCESS]
         with theirs, open(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [*python, str(ASSETS / "hooks/dialog"), str(lifeline), *arguments],

@@ -35,7 +35,7 @@ def git_variables(environ: Mapping[str, str], public: Path, *, by_proxy: bool) -
         connector = public / "connector.py"
         connector.write_bytes(Path(__file__).with_name(connector.name).read_bytes())
         # The interpreter behind the virtual environment, which a profile may hide.
-        command = shlex.join([real_path(sys.executable), "-I", "-S", str(connector)])
+        command = shlex.join([real_path(sys.executable), "-I", "-S", "-X", "utf8", str(connector)])
         options.append(f"ProxyCommand={command.replace('%', '%%')} '%h' %p")
     return {"GIT_SSH_COMMAND": " -o ".join([ssh, *map(shlex.quote, options)])}
 

@@ -72,7 +72,7 @@ def test_a_file_that_opts_in_later_is_still_seen(world, hooks):
 def test_the_dialog_server_finds_claude_code_behind_a_shell(world, hooks):
     (dialog := hooks / "dialog").write_text(re.sub(r"/proc\b", "/no-proc", dialog.read_text()))
     world.write(".claude/settings.local.json", OPT_IN)
-    (python := world.write(world.base / "python", '#!/bin/sh\necho "$6"')).chmod(0o755)
+    (python := world.write(world.base / "python", '#!/bin/sh\necho "$8"')).chmod(0o755)
     world.write("~/.local/share/pinfold/runtime.sh", f"PINFOLD_PYTHON={python}")
     greeting = '{"id":0,"method":"initialize","protocolVersion":"1","elicitation":{}}\n'
     greeting += '{"method":"notifications/initialized"}\n'

@@ -22,9 +22,10 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import find_spans, translate
 from sandbox_core.credentials.inventory import Credential, inventory
+from sandbox_core.credentials.masking import Masking
 from sandbox_core.credentials.recipes import (
     RECIPES,
-    Source,
+    SecretSource,
     User,
     hosts_of,
     names_of,
@@ -32,7 +33,7 @@ from sandbox_core.credentials.recipes import (
 )
 from sandbox_core.credentials.refusal import Unmaskable
 from sandbox_core.credentials.source import within_reach
-from sandbox_core.credentials.vault import Masking, Vault
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import store_rules
@@ -226,7 +227,7 @@ def _outcome(source: str, only: tuple[str, ...], policy: Policy, place: Place) -
 
 
 def _next_steps(
-    sources: list[Source], policy: Policy, masking: Masking, place: Place
+    sources: list[SecretSource], policy: Policy, masking: Masking, place: Place
 ) -> Iterator[str]:
     ours = {source.name for source in sources}
     masks = [entry for entry in policy.credentials.masks if entry.source in ours]
@@ -250,13 +251,15 @@ def _next_steps(
         yield "If ~/.aws/config holds no secret, run: pinfold allow read ~/.aws/config --save"
 
 
-def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User) -> list[Source]:
+def _sources(
+    name: str, hosts: tuple[str, ...], extract: str | None, user: User
+) -> list[SecretSource]:
     if name.lower() in RECIPES:
         if extract is not None:
             raise click.UsageError("--extract goes with a variable or a file.")
         sources = sources_of(name.lower(), user, hosts)
     elif _VARIABLE.fullmatch(name) or name in user.environ:
-        sources = [Source(name, hosts or hosts_of(name, user), extract)]
+        sources = [SecretSource(name, hosts or hosts_of(name, user), extract)]
     elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):
         if extract is None and is_dotenv(path):
             extract = _dotenv_extract(name, user.read(path))
@@ -264,7 +267,7 @@ def _sources(name: str, hosts: tuple[str, ...], extract: str | None, user: User)
             raise PinfoldError(
                 f"{name} holds more than a secret. Say which part to mask, with --extract REGEX."
             )
-        sources = [Source(path, hosts, extract)]
+        sources = [SecretSource(path, hosts, extract)]
     else:
         # Not quoted: it may be the secret itself, given by mistake.
         raise PinfoldError(f"NAME must be a variable, a file, or one of: {', '.join(RECIPES)}.")
@@ -302,7 +305,7 @@ def _dotenv_extract(name: str, text: str) -> str:
     return extract
 
 
-def _add_entry(settings: dict[str, Any], source: Source, home: str) -> None:
+def _add_entry(settings: dict[str, Any], source: SecretSource, home: str) -> None:
     """An entry that is already there keeps its other keys, and gains the hosts."""
     group, key = ("files", "path") if source.is_file else ("envVars", "name")
     name = escape(tilde(source.name, home)) if source.is_file else source.name

@@ -19,7 +19,7 @@ from sandbox_core.git.tickets import Ticket
 from sandbox_core.host import ticket_credentials
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
-from sandbox_core.host.ticket_credentials import Credential
+from sandbox_core.host.ticket_credentials import TicketCredential
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
@@ -130,13 +130,13 @@ def _finish(ticket: Ticket, *, force: bool) -> None:
     ticket_credentials.forget(ticket.place.folders, ticket.folder)
 
 
-def _credentials(variables: tuple[str, ...], hosts: tuple[str, ...]) -> list[Credential]:
+def _credentials(variables: tuple[str, ...], hosts: tuple[str, ...]) -> list[TicketCredential]:
     if bool(variables) != bool(hosts):
         raise click.UsageError("--credential and --host go together.")
     if len(set(variables)) > 1 and len(set(hosts)) > 1:
         raise click.UsageError("Give one credential for several hosts, or several for one host.")
     named = tuple(dict.fromkeys(map(_host, hosts)))
-    return [Credential(name, named, _value_of(name)) for name in dict.fromkeys(variables)]
+    return [TicketCredential(name, named, _value_of(name)) for name in dict.fromkeys(variables)]
 
 
 def _host(text: str) -> str:
@@ -163,7 +163,7 @@ def _value_of(name: str) -> str:
     return value
 
 
-def _require_usable(policy: Policy, credentials: list[Credential]) -> None:
+def _require_usable(policy: Policy, credentials: list[TicketCredential]) -> None:
     """Unattended work should not find out hours later."""
     for credential in credentials:
         masks = (mask for mask in policy.credentials.masks if mask.source == credential.name)

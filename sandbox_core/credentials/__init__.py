@@ -1,4 +1,6 @@
-"""Credentials that commands can use but never see. `vault` is the way in.
+"""Credentials that commands can use but never see.
 
-No message from here may quote a secret.
+Commands get a stand-in, and the proxy swaps in the real value on the way to the hosts that the
+settings name. `vault` is the way in. `collecting` reads the secrets, `traffic` rewrites HTTP, and
+`certificates` lets the proxy read HTTPS. No message from here may quote a secret.
 """

@@ -83,7 +83,7 @@ def _masked(kind: Kind, name: str, policy: Policy) -> Credential:
 
 
 def _existing(pattern: PathPattern) -> list[str]:
-    """A pattern of any depth is looked for one level down only: a listing must be quick."""
+    """Return the paths that match. `**` stands for one level only, to keep a listing quick."""
     return glob.glob(os.path.join(glob.escape(pattern.base), *pattern.parts))
 
 

@@ -1,4 +1,4 @@
-"""The secrets in force at one moment, and which connection gets which. It never changes."""
+"""The secrets that are in force, and which connection may receive which."""
 
 from __future__ import annotations
 
@@ -11,30 +11,31 @@ from sandbox_core.credentials.replacer import Pair, Replacer
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.masks import Credentials
-from sandbox_core.policy.network import covers, is_loopback
+from sandbox_core.policy.network import covers
 
 MAX_RETIRED = 32
 _INCLUDE_IT = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
 
 
-def listed(patterns: tuple[HostPattern, ...], host: str, port: int | None) -> bool:
-    """A client that dials `localhost` arrives by address, so this machine's names are one host."""
-    local = is_loopback(host)
-    return any(p.matches(p.host if local and is_loopback(p.host) else host, port) for p in patterns)
+def _listed(patterns: tuple[HostPattern, ...], host: str, port: int | None) -> bool:
+    return any(covers(pattern, host, port) for pattern in patterns)
 
 
 @dataclass(frozen=True)
 class Secret:
+    """A real value, its stand-in, and the hosts that may receive the real one."""
+
     real: bytes = field(repr=False)
     stand_in: bytes
     hosts: tuple[HostPattern, ...] = ()
     in_bodies: bool = False
 
     def goes_to(self, host: str, port: int) -> bool:
-        return listed(self.hosts, host, port)
+        return _listed(self.hosts, host, port)
 
     @cached_property
     def echoes(self) -> tuple[Pair, ...]:
+        """Each form in which a reply may repeat the real value, with the stand-in's."""
         return tuple(dict.fromkeys(spellings.echoes(self.real, self.stand_in)))
 
 
@@ -48,6 +49,8 @@ class Permit:
 
 
 class Keyring:
+    """The secrets at one moment. It never changes, so the proxy's threads need no lock."""
+
     def __init__(
         self,
         credentials: Credentials,
@@ -70,14 +73,14 @@ class Keyring:
 
     def ends_tls(self, host: str, port: int) -> bool:
         tls = self._credentials.tls
-        if listed(tls.exclude, host, port):
+        if _listed(tls.exclude, host, port):
             return False
-        if any(covers(pattern, host, port) for pattern in tls.judged):
+        if _listed(tls.judged, host, port):
             return True
         return tls.everywhere or any(secret.goes_to(host, port) for secret in self.secrets)
 
     def permit(self, host: str, port: int, tls: bool) -> Permit | None:
-        """None if the connection needs no rewriting in either direction."""
+        """Return what requests to the host may carry, or None if nothing needs rewriting."""
         secrets = [secret for secret in self.secrets if secret.goes_to(host, port)]
         if not self.redactor.pairs or not (tls or secrets):
             return None
@@ -94,11 +97,11 @@ class Keyring:
 
     def problems(self) -> Iterator[Problem]:
         for host in self._credentials.tls.judged:
-            if listed(self._credentials.tls.exclude, host.host, host.port):
+            if _listed(self._credentials.tls.exclude, host.host, host.port):
                 message = f"TLS to {host} is left alone, so its requests cannot be told apart."
                 yield Problem(message, fix=_INCLUDE_IT)
         for mask in self._credentials.masks:
             for host in mask.inject_hosts:
-                if listed(self._credentials.tls.exclude, host.host, host.port):
+                if _listed(self._credentials.tls.exclude, host.host, host.port):
                     message = f"{mask.source} is not sent to {host}, where TLS is left alone."
                     yield Problem(message, mask.origin, _INCLUDE_IT)

@@ -20,11 +20,11 @@ class Masking:
     trust: dict[str, str] = field(default_factory=dict)  # variables that make clients trust the CA
     problems: tuple[Problem, ...] = ()
     fatal: tuple[Problem, ...] = ()  # no command may run while there is one
-    unsendable: tuple[str, ...] = ()  # for each password that cannot work masked, what to do
+    unsendable: tuple[str, ...] = ()  # This advises on each password that cannot work masked.
     copies: dict[str, str] = field(default_factory=dict, repr=False)  # stand-ins, by real value
 
     def environment(self, visible: Mapping[str, str]) -> dict[str, str]:
-        """A command's variables, given those that the policy lets it see."""
+        """Return a command's variables, given those that the policy lets it see."""
         result = {n: value for n, value in visible.items() if n not in self.denied_variables}
         for real, stand_in in self.copies.items():
             result = {name: value.replace(real, stand_in) for name, value in result.items()}

@@ -27,8 +27,11 @@ Hosts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Source:
-    """A variable, or the part of a file that `extract` finds. With no hosts, it is only masked."""
+class SecretSource:
+    """A variable, or the part of a file that `extract` finds, in which a tool keeps a secret.
+
+    With no hosts, it is masked and its real value is sent nowhere.
+    """
 
     name: str
     hosts: Hosts = ()
@@ -42,6 +45,8 @@ class Source:
 
 @dataclass(frozen=True)
 class User:
+    """The user's home and variables, in which a recipe looks for a tool's secrets."""
+
     home: str
     environ: Mapping[str, str]
     writable: Writable
@@ -58,14 +63,14 @@ class User:
         except Unmaskable as cause:
             raise PinfoldError(f"{path} cannot be masked: {cause}. {cause.fix}".strip()) from None
 
-    def has(self, source: Source) -> bool:
+    def has(self, source: SecretSource) -> bool:
         if not source.is_file:
             return bool(self.environ.get(source.name))
         text = self.read(source.name)
         return bool(text and (source.extract is None or find_spans(source.extract, text)))
 
 
-def _github(user: User, own: Hosts) -> Iterator[Source]:
+def _github(user: User, own: Hosts) -> Iterator[SecretSource]:
     file = user.path("GH_CONFIG_DIR", user.path("XDG_CONFIG_HOME", ".config"), "gh") + "/hosts.yml"
     server = own[0] if own else "github.com"
     hosts = own or (server, "api.github.com", "uploads.github.com")
@@ -73,52 +78,52 @@ def _github(user: User, own: Hosts) -> Iterator[Source]:
     hosted = re.fullmatch(r"(.+\.)?(github|ghe)\.com(:\d+)?", server.lower())
     for program in ("GH", "GITHUB"):
         name = f"{program}_TOKEN" if hosted else f"{program}_ENTERPRISE_TOKEN"
-        yield Source(name, hosts, usual=program == "GH")
+        yield SecretSource(name, hosts, usual=program == "GH")
     section = rf"(?:^|\n){re.escape(server)}:.*\n(?:[ \t].*\n)*?"
-    yield Source(file, hosts, section + " {2,4}oauth_token" + _YAML_VALUE)
-    yield Source(file, extract="token" + _YAML_VALUE)  # other accounts and other servers
+    yield SecretSource(file, hosts, section + " {2,4}oauth_token" + _YAML_VALUE)
+    yield SecretSource(file, extract="token" + _YAML_VALUE)  # other accounts and other servers
 
 
-def _gitlab(user: User, own: Hosts) -> Iterator[Source]:
+def _gitlab(user: User, own: Hosts) -> Iterator[SecretSource]:
     hosts = own or ("gitlab.com",)
-    yield Source("GITLAB_TOKEN", hosts, usual=True)
-    yield Source("GITLAB_ACCESS_TOKEN", hosts)
+    yield SecretSource("GITLAB_TOKEN", hosts, usual=True)
+    yield SecretSource("GITLAB_ACCESS_TOKEN", hosts)
     folder = user.path("GLAB_CONFIG_DIR", user.path("XDG_CONFIG_HOME", ".config"), "glab-cli")
     section = rf"\n +{re.escape(hosts[0])}:.*\n(?: *#.*\n| +\w+:.*\n)*?"
-    yield Source(f"{folder}/config.yml", hosts, section + " +token" + _YAML_VALUE)
-    yield Source(f"{folder}/config.yml", extract="(?:token|secret)" + _YAML_VALUE)
+    yield SecretSource(f"{folder}/config.yml", hosts, section + " +token" + _YAML_VALUE)
+    yield SecretSource(f"{folder}/config.yml", extract="(?:token|secret)" + _YAML_VALUE)
 
 
-def _aws(user: User, own: Hosts) -> Iterator[Source]:
+def _aws(user: User, own: Hosts) -> Iterator[SecretSource]:
     hosts = own or ("*.amazonaws.com",)
-    yield Source("AWS_ACCESS_KEY_ID", hosts, usual=True)
-    yield Source("AWS_SECRET_ACCESS_KEY", hosts, usual=True)
-    yield Source("AWS_SESSION_TOKEN", hosts)
+    yield SecretSource("AWS_ACCESS_KEY_ID", hosts, usual=True)
+    yield SecretSource("AWS_SECRET_ACCESS_KEY", hosts, usual=True)
+    yield SecretSource("AWS_SESSION_TOKEN", hosts)
     file = user.path("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")
-    yield Source(file, hosts, "_(?:access_key|token|ACCESS_KEY|TOKEN)" + _INI_VALUE)
+    yield SecretSource(file, hosts, "_(?:access_key|token|ACCESS_KEY|TOKEN)" + _INI_VALUE)
 
 
-def _npm(user: User, own: Hosts) -> Iterator[Source]:
-    """Never by the project's .npmrc: a repository must not say where a secret goes."""
+def _npm(user: User, own: Hosts) -> Iterator[SecretSource]:
+    """Read only the user's .npmrc: a repository's must not say where a secret goes."""
     file = user.path("NPM_CONFIG_USERCONFIG", user.path("npm_config_userconfig", ".npmrc"))
     text = user.read(file)
     named = set()
     for key, host, value in _NPM_LOGIN.findall(text):
-        yield Source(file, (host,), re.escape(key) + _INI_VALUE)
+        yield SecretSource(file, (host,), re.escape(key) + _INI_VALUE)
         if variable := REFERENCE.search(value):
             named.add(variable[1])
-            yield Source(variable[1], (host,), usual=True)
-    yield Source(file, extract="(?:_authToken|_auth|_password|key)" + _INI_VALUE)
-    yield Source(file, extract=r"://[^/\s:@]*:([^/\s@]+)@")  # a proxy's password
+            yield SecretSource(variable[1], (host,), usual=True)
+    yield SecretSource(file, extract="(?:_authToken|_auth|_password|key)" + _INI_VALUE)
+    yield SecretSource(file, extract=r"://[^/\s:@]*:([^/\s@]+)@")  # a proxy's password
     if others := [name for name in _NPM_VARIABLES if name not in named]:
         registry = own or _npm_registry(user, text)
         yield from (
-            Source(name, registry, usual=name == "NPM_TOKEN" and not named) for name in others
+            SecretSource(name, registry, usual=name == "NPM_TOKEN" and not named) for name in others
         )
 
 
 def _npm_registry(user: User, npmrc: str) -> Hosts:
-    """Empty if neither the user's settings nor npm name one."""
+    """Return the registry's host, or nothing if neither the user's settings nor npm name one."""
     in_file = re.findall(r"""^[ \t]*registry[ \t]*=[ \t]*["']?([^\s"']+)""", npmrc, re.MULTILINE)
     url = user.environ.get("npm_config_registry") or user.environ.get("NPM_CONFIG_REGISTRY")
     try:
@@ -145,7 +150,7 @@ def _ask_npm(user: User) -> str:
     return done.stdout.strip()
 
 
-RECIPES: dict[str, Callable[[User, Hosts], Iterator[Source]]] = {
+RECIPES: dict[str, Callable[[User, Hosts], Iterator[SecretSource]]] = {
     "github": _github,
     "gitlab": _gitlab,
     "aws": _aws,
@@ -153,8 +158,8 @@ RECIPES: dict[str, Callable[[User, Hosts], Iterator[Source]]] = {
 }
 
 
-def sources_of(tool: str, user: User, hosts: Hosts = ()) -> list[Source]:
-    """Where this user keeps the tool's secret. `hosts` names a server of the user's own."""
+def sources_of(tool: str, user: User, hosts: Hosts = ()) -> list[SecretSource]:
+    """Return where this user keeps the tool's secret. `hosts` names a server of their own."""
     known = list(RECIPES[tool](user, hosts))
     found = [source for source in known if user.has(source)]
     # Masking shows the rest of a file, which is pointless if nothing in it can be used.
@@ -163,12 +168,12 @@ def sources_of(tool: str, user: User, hosts: Hosts = ()) -> list[Source]:
 
 
 def names_of(tool: str, user: User) -> set[str]:
-    """Every variable and real path that `sources_of` may name, for any server."""
+    """Return every variable and real path that `sources_of` may name, for any server."""
     sources = (s for own in (("github.com",), ("own.invalid",)) for s in RECIPES[tool](user, own))
     return {real_path(source.name) if source.is_file else source.name for source in sources}
 
 
 def hosts_of(variable: str, user: User) -> Hosts:
-    """Empty unless it is the variable of a well-known tool."""
+    """Return the hosts that take the variable, if it is that of a well-known tool."""
     tools = [_npm] if variable in _NPM_VARIABLES else [_github, _gitlab, _aws]
     return next((s.hosts for tool in tools for s in tool(user, ()) if s.name == variable), ())

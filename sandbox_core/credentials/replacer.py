@@ -10,7 +10,10 @@ _ANCHOR = 8  # this many bytes of a needle are enough to make chance hits rare
 
 
 class Replacer:
-    """The leftmost match wins, then the longest. Of two pairs with one needle, the first counts."""
+    """Replaces each of a set of byte strings, the needles, by its counterpart.
+
+    The leftmost match wins, then the longest. Of two pairs with one needle, the first counts.
+    """
 
     def __init__(self, pairs: Iterable[Pair]) -> None:
         self.pairs: dict[bytes, bytes] = {}
@@ -20,10 +23,11 @@ class Replacer:
         self.keeps_length = all(len(old) == len(new) for old, new in self.pairs.items())
 
     def preferring(self, pairs: list[Pair]) -> Replacer:
+        """Return a replacer that also has `pairs`, which win over its own."""
         return Replacer([*pairs, *self.pairs.items()]) if pairs else self
 
     def fitted(self) -> Replacer:
-        """The same, with each replacement cut or padded so that no byte moves."""
+        """Return a replacer whose replacements are cut or padded, so that no byte moves."""
         return Replacer(
             (old, new[: len(old)].ljust(len(old), b"x")) for old, new in self.pairs.items()
         )
@@ -32,7 +36,7 @@ class Replacer:
         return self.split(data, final=True)[0]
 
     def split(self, data: bytes, *, final: bool) -> tuple[bytes, bytes]:
-        """What is settled, replaced, and the tail that more data could turn into a match."""
+        """Return the replaced start of `data`, and the tail that more data could make a match."""
         openings = [] if final else sorted(self._openings(data), reverse=True)
         pieces, done = [], 0
         for start, needle in self._matches(data):
@@ -56,7 +60,7 @@ class Replacer:
             ahead = {n: at for n, at in moved if at >= 0}
 
     def _openings(self, data: bytes) -> Iterator[int]:
-        """Each offset from which the rest of `data` begins a needle without completing it."""
+        """Yield each offset from which the rest of `data` is the unfinished start of a needle."""
         for at in range(max(0, len(data) - _ANCHOR + 1), len(data)):
             if data[at:] in self._short_openings:
                 yield at
@@ -72,8 +76,11 @@ class Replacer:
         return frozenset(n[:size] for n in self.pairs for size in range(1, min(len(n), _ANCHOR)))
 
 
-class Stream:
-    """Holds back only what may be the start of a match, so that streamed replies keep flowing."""
+class StreamReplacer:
+    """Applies a Replacer to data that arrives in pieces.
+
+    It holds back only what may be the start of a match, so that streamed replies keep flowing.
+    """
 
     def __init__(self, replacer: Replacer) -> None:
         self._replacer = replacer

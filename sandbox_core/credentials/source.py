@@ -1,4 +1,4 @@
-"""Reads a file that holds secrets, without being led to another one by the sandbox."""
+"""Reads a file that holds secrets, without following a link that a command could have planted."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from sandbox_core.fs.links import resolve
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.patterns import inside
 
-Writable = Callable[[str], bool]  # takes a real path
+Writable = Callable[[str], bool]  # It says whether commands may write at a real path.
 
 MAX_FILE = 8 << 20
 
 
 def within_reach(files: FileRules, project: str) -> Writable:
-    """Denials do not count: a repository could add one to make its own link look safe."""
+    """Return a test for where a command, or the repository's author, can plant a link.
+
+    Denials do not count, since a repository could add one to make its own link look safe.
+    """
 
     def writable(path: str) -> bool:
         opened = (rule.effect is Effect.ALLOW_WRITE for rule, _ in files.matches(path))
@@ -28,7 +31,7 @@ def within_reach(files: FileRules, project: str) -> Writable:
 
 
 def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
-    """The real path and the content. Raises FileNotFoundError or Unmaskable."""
+    """Return the file's real path and its content. Raises FileNotFoundError or Unmaskable."""
     try:
         real = _resolve(path, writable)
         descriptor = _open_without_links(real)
@@ -64,7 +67,7 @@ def _resolve(path: str, writable: Writable) -> str:
 
 
 def _open_without_links(real: str) -> int:
-    """Name by name, so that a link put in since `_resolve` looked is an error."""
+    """Open the path name by name, so that a link put in since `_resolve` looked is an error."""
     with nofollow.parent(real) as (folder, name):
         # O_NONBLOCK: opening a named pipe would otherwise wait for a writer.
         return os.open(name or ".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)

@@ -1,4 +1,4 @@
-"""The ways in which clients and servers write one value."""
+"""The encodings in which clients and servers write one value: in URLs, JSON, HTML and base64."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ _ECHO_SPELLINGS: tuple[Spelling, ...] = (
 
 
 def echoes(real: bytes, stand_in: bytes) -> Iterator[Pair]:
-    """Each form in which a reply may hold `real`, with the same form of `stand_in`."""
+    """Yield each form in which a reply may hold `real`, with the same form of `stand_in`."""
     for spell in _ECHO_SPELLINGS:
         yield spell(real), spell(stand_in)
     for encode in (b64encode, urlsafe_b64encode):
@@ -61,6 +61,9 @@ def echoes(real: bytes, stand_in: bytes) -> Iterator[Pair]:
 
 
 def _base64_run(encode: Spelling, value: bytes, offset: int) -> bytes:
-    """The characters that `value` alone decides, `offset` bytes into a longer encoded text."""
+    """Return the characters that depend on `value` alone, in a longer base64 text.
+
+    Base64 encodes three bytes at a time, so they differ with the `offset` at which `value` starts.
+    """
     first, last = -(-offset * 8 // 6), (offset + len(value)) * 8 // 6
     return encode(bytes(offset) + value)[first:last]

@@ -1,4 +1,4 @@
-"""Writes the files that commands see in place of tools' settings. They hold no secret."""
+"""Writes the files that commands see in place of masked files and of tools' settings."""
 
 from __future__ import annotations
 
@@ -12,34 +12,37 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import ToolFile
 
 
+def write_stand_in(file: Path, content: bytes) -> str:
+    """Give `file` this content unless it has it already, and return its path."""
+    if not file.exists() or file.read_bytes() != content:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch(0o600)  # Clients refuse a .netrc or .pgpass that others can read.
+        file.write_bytes(content)
+    return str(file)
+
+
 def with_tool_files(
     masking: Masking, files: tuple[ToolFile, ...], folder: Path, can_mask_files: bool
 ) -> Masking:
+    """Add to `masking` a copy of each of a tool's settings files, without its secrets."""
     shown, problems = {}, []
     for file in files:
         if can_mask_files:
-            shown[file.real] = str(_written(folder, file.real, file.content or b""))
+            content = file.content or b""
+            name = f"{_digest(os.fsencode(file.real))}-{_digest(content)}"
+            shown[file.real] = write_stand_in(folder / name, content)
         else:
             problems.append(_unavailable(file))
     # A running job goes on reading an earlier version, unless the file is now hidden whole.
     current = tuple(map(_digest, map(os.fsencode, shown)))
     for copy in folder.glob("*"):
         if not copy.name.startswith(current):
-            copy.write_bytes(b"")  # not removed: nothing can be mounted over a deleted file
+            copy.write_bytes(b"")  # It stays, since nothing can be mounted over a deleted file.
     if not (shown or problems):
         return masking
     return replace(
         masking, files={**shown, **masking.files}, problems=(*masking.problems, *problems)
     )
-
-
-def _written(folder: Path, path: str, content: bytes) -> Path:
-    copy = folder / f"{_digest(os.fsencode(path))}-{_digest(content)}"
-    if not copy.exists() or copy.read_bytes() != content:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        copy.touch(0o600)
-        copy.write_bytes(content)
-    return copy
 
 
 def _digest(data: bytes) -> str:

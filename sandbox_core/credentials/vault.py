@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.stamps import stamp
-from sandbox_core.policy.hosts import authority
 from sandbox_core.policy.masks import Credentials, TlsTermination
 from sandbox_core.policy.origin import Origin, Scope
 
@@ -27,14 +26,16 @@ if TYPE_CHECKING:
     from sandbox_core.credentials.source import Writable
     from sandbox_core.credentials.traffic.exchange import Exchange
 
-__all__ = ["Masking", "Vault"]
-
 _CA_KEY = Origin(Scope.BUILTIN, "the key of the proxy's certificate authority")
 _MIN_COPY = 12  # a shorter secret, such as "postgres", may be part of PATH by chance
 
 
 class Vault:
-    """Thread-safe. `environ` is the real one. The sandbox can read `public`, but not write it."""
+    """Reads the secrets that the settings mask, and answers the proxy's questions about them.
+
+    It is thread-safe. `environ` is the real environment. `public` is a folder that the sandbox can
+    read but not write, and gets the stand-in files and the certificate bundles.
+    """
 
     def __init__(self, public: Path, environ: Mapping[str, str], *, can_mask_files: bool) -> None:
         self._public = public
@@ -42,7 +43,8 @@ class Vault:
         self._can_mask_files = can_mask_files
         self._lock = threading.Lock()
         self._inputs: object = (Credentials(), [])
-        self._masking = self._of_masks = Masking()  # with the tools' settings, and without
+        self._of_masks = Masking()  # This covers the settings' entries alone.
+        self._masking = self._of_masks  # This adds the tools' settings files to it.
         self._joined: object = (self._of_masks, ())
         self._keyring: Keyring | None = None
         self._authority: Authority | None = None
@@ -50,13 +52,13 @@ class Vault:
         self._termination: Termination | None = None
 
     def update(self, credentials: Credentials, writable: Writable = lambda path: True) -> Masking:
-        """The same object while nothing has changed.
+        """Return what commands must be shown, which is the same object while nothing changes.
 
-        `writable` comes from `within_reach`. No link in such a folder is followed.
+        `writable` comes from `within_reach`. No link in a folder that it names is followed.
         """
         with self._lock:
             files = [mask.source for mask in credentials.masks if mask.kind == "file"]
-            # Taken before reading, so that a change in between is seen next time.
+            # The stamps are taken before reading, so a change in between is seen next time.
             tls_files = _fingerprints(_tls_files(credentials.tls))
             inputs = (replace(credentials, tool_files=()), _fingerprints(files) + tls_files)
             if inputs != self._inputs:
@@ -72,6 +74,7 @@ class Vault:
             return self._masking
 
     def redact(self, text: str) -> str:
+        """Replace each real secret in `text` by its stand-in."""
         if not (keyring := self._keyring):
             return text
         data = keyring.redactor.replace(text.encode(errors="surrogatepass"))
@@ -81,22 +84,22 @@ class Vault:
         return self._keyring is not None and self._keyring.ends_tls(host, port)
 
     def server_context(self, host: str) -> ssl.SSLContext:
-        """For the client's side of a connection that `ends_tls` named."""
+        """Return the context in which the proxy poses as `host`, for which `ends_tls` is true."""
         assert self._termination
         return self._termination.server_context(host)
 
     def client_context(self) -> ssl.SSLContext:
-        """For the server's side. It verifies the server's certificate and name."""
+        """Return the context for reaching real servers. It verifies their certificates."""
         assert self._termination
         return self._termination.client_context
 
     def exchange(self, host: str, port: int, tls: bool) -> Exchange | None:
-        """The rewriter for one request and its reply, or None if both pass as they are."""
+        """Return the rewriter for one request and its reply, or None if both pass unchanged."""
         if not (keyring := self._keyring) or not (permit := keyring.permit(host, port, tls)):
             return None
         from sandbox_core.credentials.traffic.exchange import Exchange
 
-        return Exchange(authority(host, port), permit, keyring.redactor)
+        return Exchange(permit, keyring.redactor)
 
     def _load(
         self, credentials: Credentials, writable: Writable, tls_files: list[object]
@@ -126,7 +129,8 @@ class Vault:
             tls = self._terminate(credentials.tls, writable, tls_files)
             problems = (*masking.problems, *tls.problems)
             masking = replace(masking, trust=tls.variables, problems=problems)
-        self._keyring = keyring  # last: the proxy's thread reads it without the lock
+        # The keyring is set last, because the proxy's threads read it without the lock.
+        self._keyring = keyring
         return masking
 
     def _terminate(
@@ -149,5 +153,5 @@ def _tls_files(settings: TlsTermination) -> list[str]:
 
 
 def _fingerprints(paths: list[str]) -> list[object]:
-    """Each differs once the file's content, or what its name leads to, has changed."""
+    """Return a value for each path that changes with its content or with its link's target."""
     return [(real := real_path(path), stamp(real)) for path in paths]

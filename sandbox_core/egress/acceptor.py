@@ -1,4 +1,4 @@
-"""The gateway's own thread: it sleeps on every listening socket."""
+"""The gateway's own thread, which waits on every listening socket."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sandbox_core.egress.outbound.connecting import family_of
 from sandbox_core.log import logged
 
 OnConnection = Callable[[socket.socket], None]
-OnDatagram = Callable[[bytes], bytes | None]  # returns the reply
+OnDatagram = Callable[[bytes], bytes | None]  # It returns the reply, if there is one.
 _DATAGRAM_BYTES = 4096
 
 
@@ -23,6 +23,7 @@ def listen(
     new_socket: Callable[[int, int], socket.socket] = socket.socket,
     kind: int = socket.SOCK_STREAM,
 ) -> socket.socket:
+    """Return a bound socket that does not block. `new_socket` decides whose network it is in."""
     sock = new_socket(family_of(address), kind)
     try:
         if kind == socket.SOCK_STREAM:
@@ -38,7 +39,7 @@ def listen(
 
 
 class Acceptor:
-    """Callbacks run on its thread, so they must not wait for a client."""
+    """Calls back when a socket is ready. Callbacks share one thread, so none may wait."""
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()

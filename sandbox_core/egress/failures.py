@@ -5,16 +5,19 @@ from __future__ import annotations
 from sandbox_core.policy.decision import Decision, printable
 
 
-class Failure(Exception):
-    """Not the policy's doing: a bad request, or a host that does not answer."""
+class ProxyError(Exception):
+    """A connection failed for a reason other than a rule, such as a host that is down.
+
+    `status` is the HTTP status with which the client is told.
+    """
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(printable(f"pinfold: {message}."))
         self.status = status
 
 
-class Refused(Failure):
-    """The policy's doing. It is reported, so that the command's result can explain it."""
+class Refused(ProxyError):
+    """A rule refused a connection. It is reported, so that the command's result can explain it."""
 
     def __init__(self, decision: Decision) -> None:
         Exception.__init__(self, decision.explain())

@@ -22,7 +22,7 @@ from sandbox_core.egress.outbound.connecting import Resolver, system_resolver
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import proxy_variables, ssh
 from sandbox_core.egress.stream import Link
-from sandbox_core.egress.transparent.dns_server import Directory, answer
+from sandbox_core.egress.transparent.dns_server import StandInAddresses, answer
 from sandbox_core.egress.transparent.listeners import Listeners
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -35,9 +35,11 @@ if TYPE_CHECKING:
 
 
 class Gateway:
-    """Without `inside`, the proxy is on the host's loopback and demands a password.
+    """Opens the proxy's port and the resolver, and keeps connections in line with the rules.
 
-    `environ` is the real one. `report` hears of each connection, allowed or not, on any thread.
+    `inside` is the sandbox's own network. Without one, as on macOS, the proxy listens on the host's
+    loopback and demands a password. `environ` is the real environment. `report` is called, on any
+    thread, with the decision on each connection.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class Gateway:
         self._inside, self._environ, self._public = inside, environ, public
         self._password = None if inside else os.urandom(16).hex()
         self._dialler = Dialler(environ, vault, report, resolver, asker or Asker())
-        self._directory = Directory(self._dialler)
+        self._addresses = StandInAddresses(self._dialler)
         self._workers = Workers(report)
         self._lock = threading.Lock()
         self._acceptor: Acceptor | None = None
@@ -66,7 +68,7 @@ class Gateway:
         self._files: dict[str, Path] = {}
 
     def start(self, rules: NetworkRules) -> None:
-        """Everything listens when it returns. Raises PinfoldError."""
+        """Open every listening socket. Raises PinfoldError."""
         try:
             self._acceptor = Acceptor()
             self._listen(self._acceptor)
@@ -78,7 +80,7 @@ class Gateway:
         self.update(rules)
 
     def update(self, rules: NetworkRules) -> None:
-        """In force when it returns: connections to a host that is no longer allowed are cut."""
+        """Put `rules` in force, and cut the open connections that they no longer allow."""
         with self._lock:
             if rules is self._dialler.rules or rules == self._dialler.rules:
                 return
@@ -88,21 +90,24 @@ class Gateway:
                     self._dialler.report(now)
                     link.cut()
                 elif target and link.is_opaque and _has_new_rules(before, rules, *target[:2]):
-                    link.cut()
+                    link.cut()  # Its requests are not read, so the new rules could not be applied.
             self._arrange_publisher(rules)
             if self._listeners:
                 self._listeners.update()
 
     def environment(self) -> dict[str, str]:
-        """Set these after hiding secret variables: the proxy's password would pass for one."""
+        """Return the variables that it_is commands to the proxy.
+
+        They must be set after secret variables are hidden, or the password would hide them too.
+        """
         return dict(self._variables)
 
     def files(self) -> dict[str, str]:
-        """The file to show at each path inside."""
+        """Return the files to show in the sandbox, such as /etc/resolv.conf, by their path there."""
         return {name: str(file) for name, file in self._files.items()}
 
     def set_busy(self, busy: bool) -> None:
-        """Whether any process is in the sandbox. Call it as each command starts and ends."""
+        """Note whether any process is in the sandbox. It is called as commands start and end."""
         with self._lock:
             self._busy = busy
             if self._publisher:
@@ -132,10 +137,10 @@ class Gateway:
             self._variables |= proxy_variables.NODE_BY_PROXY
             return
         self._listeners = Listeners(
-            inside, acceptor, self._dialler, self._directory.host_at, self._enter
+            inside, acceptor, self._dialler, self._addresses.host_at, self._enter
         )
         names = listen(proxy_variables.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
-        acceptor.answer(names, partial(answer, look_up=self._directory.look_up))
+        acceptor.answer(names, partial(answer, look_up=self._addresses.look_up))
         self._variables |= proxy_variables.resolver_variables(self._environ)
         self._files = proxy_variables.write_name_files(self._public)
         self._files |= ssh.write_system_config(self._public)
@@ -154,7 +159,11 @@ class Gateway:
             self._publisher.set_busy(self._busy)
 
     def _is_reserved(self, port: int) -> bool:
-        """Showing it would open our proxy, loop back in, or pose as the next proxy."""
+        """Whether a port of the sandbox must not be published on the host.
+
+        That would expose pinfold's proxy, let a command pose as the user's own proxy, or turn a
+        port that the sandbox may reach on the host into a loop.
+        """
         rules = self._dialler.rules
         ours = port in self.ports or port in self._dialler.routes.local_ports(rules)
         return ours or rules.listing("localhost", port) is not None
@@ -163,12 +172,14 @@ class Gateway:
     def _proxy(self) -> Proxy:
         from sandbox_core.egress.proxy.front import Proxy
 
-        return Proxy(self._dialler, self._password, self._directory.host_at)
+        return Proxy(self._dialler, self._password, self._addresses.host_at)
 
     def _serve_proxy(self, link: Link) -> None:
         self._proxy.serve(link)
 
     def _enter(self, host: str, port: int, client: socket.socket) -> None:
+        """Serve a client that dialled its host directly, without the proxy's port."""
+
         def serve(link: Link) -> None:
             from sandbox_core.egress.proxy.tunnel import Tunnel
 

@@ -4,12 +4,12 @@ docs/reference/proxy.md states these.
 """
 
 HEAD_BYTES = 64 * 1024  # an HTTP head or a TLS hello
-HEAD_PIECES = 256  # of a tunnel's first message, which is parsed again as each one comes
+HEAD_PIECES = 256  # A tunnel's first message is parsed again as each piece of it arrives.
 HEAD_SECONDS = 15.0  # to finish a head, a SOCKS request or a TLS handshake
 IDLE_SECONDS = 120.0  # between two requests on one HTTP connection
 DIAL_SECONDS = 30.0  # to reach a host, or to hear from the next proxy
 CONNECTIONS = 2048
 SPARE_THREADS = 8  # kept for the next connections
-NAMES = 4096  # that clients without a proxy can dial without a new lookup
-LISTENERS = 128  # listeners for such clients; one that is closed opens again at the next SYN
+NAMES = 4096  # This many names keep their stand-in addresses.
+LISTENERS = 128  # These catch direct connections. A closed one opens again at the next SYN.
 PUBLISHED_PORTS = 64

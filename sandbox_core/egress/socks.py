@@ -8,7 +8,7 @@ from hmac import compare_digest
 
 from sandbox_core.policy.hosts import as_address, parse_host
 
-Take = Callable[[int], bytes]  # exactly that many bytes, or an exception
+Take = Callable[[int], bytes]  # It returns exactly that many bytes, or raises.
 Send = Callable[[bytes], None]
 
 VERSION = b"\x05"
@@ -23,7 +23,10 @@ def reply(code: int) -> bytes:
 
 
 def accept(take: Take, send: Send, password: str | None) -> tuple[str, int]:
-    """Hear a client out, and return its host and port. Raises ValueError, having said no."""
+    """Read a client's greeting, login and request, and return its host and port.
+
+    Raises ValueError, after sending the refusal that the protocol has for that step.
+    """
     if take(1) != VERSION:
         raise ValueError("it is not SOCKS5")
     methods = _counted(take)
@@ -84,6 +87,7 @@ def _address(take: Take) -> tuple[str, int]:
 
 
 def _counted(take: Take) -> bytes:
+    """Read a field that starts with its length, in one byte."""
     return take(take(1)[0])
 
 

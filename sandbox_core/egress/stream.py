@@ -1,4 +1,4 @@
-"""A socket that never blocks, so that one thread can carry both directions of a connection."""
+"""Sockets that never block, so that one thread can carry both directions of a connection."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _ERRORS = select.POLLERR | select.POLLNVAL
 
 
 class Stream:
+    """A socket that keeps what the kernel cannot take yet, and lets a reader put bytes back."""
+
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self.socket = sock
@@ -27,7 +29,7 @@ class Stream:
         self._ending = False
 
     def read(self) -> bytes | None:
-        """Some bytes, b"" at the end, or None if there are none yet."""
+        """Return some bytes, b"" at the end of the stream, or None if there are none yet."""
         if self.cut:
             raise ConnectionAbortedError
         if self._unread:
@@ -42,13 +44,16 @@ class Stream:
         self._unread = data + self._unread
 
     def write(self, data: bytes) -> None:
-        """Callers stop reading from the other side while there is a backlog, which bounds it."""
+        """Send what the kernel takes, and keep the rest as the backlog.
+
+        Callers stop reading from the other side while there is a backlog, which bounds its size.
+        """
         if data:
             self.backlog = bytes(self.backlog) + data if self.backlog else data
             self.flush()
 
     def end(self) -> None:
-        """Half-close, once the backlog is out."""
+        """Close the sending half, once the backlog has been sent."""
         self._ending = True
         self.flush()
 
@@ -66,7 +71,7 @@ class Stream:
 
     @property
     def wire(self) -> Stream:
-        """The stream that touches the socket."""
+        """The stream that touches the socket. For TLS, that is the stream beneath."""
         return self
 
     def receive(self, deadline: float | None) -> bytes:
@@ -76,6 +81,7 @@ class Stream:
         return data
 
     def take(self, count: int, deadline: float) -> bytes:
+        """Wait for exactly `count` bytes. Raises OSError."""
         data = b""
         while len(data) < count:
             if not (more := self.receive(deadline)):
@@ -89,16 +95,16 @@ class Stream:
             wait([self], [], deadline)
 
     def interrupt(self) -> None:
-        """From any thread: make the thread that owns it give up."""
+        """Make the thread that serves this stream give up. Any thread may call it."""
         self.cut = True
-        # macOS does nothing for the first once the peer has half-closed.
+        # On macOS, SHUT_RDWR fails without effect once the peer has half-closed.
         for how in (socket.SHUT_RDWR, socket.SHUT_WR):
             with logged(OSError):
                 self.socket.shutdown(how)
                 break
 
     def reset_on_close(self) -> None:
-        """So that the peer does not take a broken transfer for a whole one."""
+        """Make closing send a reset, so that the peer does not take a cut transfer for whole."""
         with logged(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
@@ -136,7 +142,10 @@ def wait(streams: Sequence[Stream], reading: Sequence[Stream], deadline: float |
 
 
 def pump(client: Stream, server: Stream, scrub: Callable[[bytes], bytes] | None = None) -> None:
-    """A half-close passes through. `scrub` edits what the server sends."""
+    """Copy bytes both ways until each side has finished, passing a half-close on.
+
+    `scrub` edits what the server sends.
+    """
     streams = (client, server)
     flows = {client: server, server: client}
     while flows:
@@ -157,18 +166,22 @@ def pump(client: Stream, server: Stream, scrub: Callable[[bytes], bytes] | None 
 
 
 class Link:
-    """One thread serves it. Any thread may look at where it leads, and cut it."""
+    """One client's connection, and the one that was dialled for it.
+
+    One thread serves it. Any thread may look at where it leads, and cut it.
+    """
 
     def __init__(self, client: socket.socket) -> None:
         self.client = Stream(client)
         self.target: tuple[str, int, tuple[str, ...]] | None = None  # host, port, addresses
-        self.is_opaque = False  # what passes is no longer read
+        self.is_opaque = False  # It is true once the proxy no longer reads what passes.
         self.prefers_socks = False
         self._server: Stream | None = None
-        self._lock = threading.Lock()  # a descriptor's number is reused as soon as it is closed
+        # Without the lock, `cut` could hit a descriptor whose number was reused after `close`.
+        self._lock = threading.Lock()
 
     def attach(self, server: Stream | None) -> None:
-        """Close the earlier server's connection, and answer for this one."""
+        """Make `server` the far end, and close the one before it."""
         with self._lock:
             if self._server:
                 self._server.socket.close()

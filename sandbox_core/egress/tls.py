@@ -1,4 +1,7 @@
-"""TLS on top of a stream, in memory, since the hello has been read by the time it starts."""
+"""TLS on top of a stream.
+
+It works on memory buffers and not on the socket, since the proxy has already read the hello.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ _RECORD = 16 * 1024  # RFC 8446, section 5.1
 
 
 class TlsStream(Stream):
-    """The client's end if given the server's name, else the server's."""
+    """The client's end of a TLS connection if it gets a server's `name`, else the server's."""
 
     def __init__(self, below: Stream, context: ssl.SSLContext, name: str | None = None) -> None:
         super().__init__(below.socket)
@@ -31,7 +34,7 @@ class TlsStream(Stream):
             except ssl.SSLWantReadError:
                 pass
             finally:
-                self._below.write(self._outgoing.read())  # after a failure, the alert
+                self._below.write(self._outgoing.read())  # After a failure, this sends the alert.
             if self._ended_below:
                 raise ConnectionResetError("the connection closed during the TLS handshake")
             self._feed(self._below.receive(deadline))

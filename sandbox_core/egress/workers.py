@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.outbound.connecting import tune
 from sandbox_core.egress.stream import Link
 from sandbox_core.log import logged
@@ -23,7 +23,7 @@ _TOO_MANY = Decision(
 
 
 def allow_many_descriptors() -> None:
-    """The usual soft limit of 1,024 (256 on macOS) is too low for two sockets a connection."""
+    """Raise the limit on open files: 1,024 (256 on macOS) is too few at two a connection."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     if soft != resource.RLIM_INFINITY and soft < wanted:
@@ -32,12 +32,14 @@ def allow_many_descriptors() -> None:
 
 
 class Workers:
+    """Serves each connection on a thread, and keeps a few idle threads for the next ones."""
+
     def __init__(self, report: Callable[[Decision], None]) -> None:
         self._report = report
         self._lock = threading.Lock()
         self._links: set[Link] = set()
         self._jobs: queue.SimpleQueue[tuple[Link, Serve] | None] = queue.SimpleQueue()
-        self._spare = 0  # threads that wait for a job, and have none promised
+        self._spare = 0  # This counts the idle threads for which no connection is queued yet.
         self._closed = False
 
     def links(self) -> list[Link]:
@@ -56,7 +58,7 @@ class Workers:
                     return
         if room:
             allow_many_descriptors()
-            with logged(RuntimeError):  # no more threads
+            with logged(RuntimeError):  # The system may have no thread left to give.
                 threading.Thread(target=self._work, args=(link, serve), daemon=True).start()
                 return
         else:
@@ -76,7 +78,7 @@ class Workers:
         while True:
             cleanly = False
             try:
-                with logged(OSError, Failure):
+                with logged(OSError, ProxyError):
                     tune(link.client.socket)
                     serve(link)
                     cleanly = True

@@ -15,7 +15,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Credential:
+class TicketCredential:
     name: str
     hosts: tuple[str, ...]
     value: str = field(repr=False)
@@ -26,7 +26,7 @@ def file_of(folders: Folders, worktree: str) -> Path:
     return folders.project_state(worktree) / "ticket-credentials.json"
 
 
-def keep(folders: Folders, worktree: str, credentials: Sequence[Credential]) -> None:
+def keep(folders: Folders, worktree: str, credentials: Sequence[TicketCredential]) -> None:
     """In place of any that an earlier ticket of that name left."""
     if not credentials:
         forget(folders, worktree)
@@ -43,7 +43,7 @@ def forget(folders: Folders, worktree: str) -> None:
         path.unlink(missing_ok=True)
 
 
-def kept(file: Path) -> tuple[Credential, ...]:
+def kept(file: Path) -> tuple[TicketCredential, ...]:
     """None inside the sandbox, where the file is hidden."""
     if not disk.lexists(str(file)):
         return ()
@@ -51,7 +51,9 @@ def kept(file: Path) -> tuple[Credential, ...]:
         content = json.loads(file.read_bytes())
         if content["version"] == VERSION:
             rows = content["credentials"]
-            return tuple(Credential(row["name"], tuple(row["hosts"]), row["value"]) for row in rows)
+            return tuple(
+                TicketCredential(row["name"], tuple(row["hosts"]), row["value"]) for row in rows
+            )
     except FileNotFoundError:  # the ticket was finished just now
         return ()
     except (ValueError, KeyError, TypeError):

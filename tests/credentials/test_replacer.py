@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 from tests.credentials.bench import cut
 
 # Two letters make needles overlap themselves and each other.
@@ -16,12 +16,12 @@ def test_any_split_gives_what_a_regular_expression_gives_on_the_whole(needles, d
     text = b"".join(data.draw(st.lists(parts, max_size=12)))
     pairs = {needle: b"<%d>" % number for number, needle in enumerate(needles)}
     expected = re.sub(b"|".join(sorted(pairs, key=len, reverse=True)), lambda m: pairs[m[0]], text)
-    stream = Stream(Replacer(pairs.items()))
+    stream = StreamReplacer(Replacer(pairs.items()))
     assert b"".join(map(stream.feed, cut(text, offsets))) + stream.feed(b"", final=True) == expected
 
 
 def test_only_a_possible_start_of_a_match_is_held_back():
-    stream = Stream(Replacer([(b"secret-value-1", b"stand-in")]))
+    stream = StreamReplacer(Replacer([(b"secret-value-1", b"stand-in")]))
     assert stream.feed(b"data: one\n\n") == b"data: one\n\n"
     assert stream.feed(b"data: secret-val") == b"data: "
     assert stream.feed(b"ley\n") == b"secret-valley\n"

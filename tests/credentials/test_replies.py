@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.refusal import Refused
+from sandbox_core.credentials.refusal import Withheld
 from tests.credentials.bench import TOKEN, Call, cut, mask, opened
 
 SECRETS = {"TOKEN": TOKEN, "AWKWARD": 'p&ss"w0rd/with+odd=chars é42', "SHORT": "hunter2"}
@@ -154,9 +154,9 @@ def test_gzip_members_and_names_hide_no_secret(one, framing):
     ids=["brotli", "twice", "mislabelled", "trailing", "truncated", "bomb"],
 )
 def test_a_reply_that_cannot_be_searched_is_refused(one, coding, body, reason):
-    with pytest.raises(Refused, match=reason) as refusal:
+    with pytest.raises(Withheld, match=reason) as refusal:
         Call(one[0]).reply([body], {"Content-Encoding": coding})
-    assert not refusal.value.decision.allowed and TOKEN not in str(refusal.value)
+    assert TOKEN not in str(refusal.value)
 
 
 def test_a_head_reply_keeps_its_length_whatever_the_encoding(all_masked):
@@ -206,5 +206,5 @@ def test_a_range_past_the_end_is_unsatisfiable(one):
 def test_a_server_that_shortens_a_range_shows_no_edge_of_a_secret(one):
     stored = b"." * 200 + REAL + b"," * 200
     assert set(fetch_range(one[0], stored, "0-", most=230).body) == set(b".")
-    with pytest.raises(Refused, match="too narrow"):
+    with pytest.raises(Withheld, match="too narrow"):
         fetch_range(one[0], stored, "200-", most=100)

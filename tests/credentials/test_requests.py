@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, quote, urlencode
 
 import pytest
 
-from sandbox_core.credentials.refusal import Refused
+from sandbox_core.credentials.refusal import Withheld
 from tests.credentials.bench import HOST, TOKEN, Call, cut, mask, opened
 
 AWKWARD = 'p&ss"w0rd/with+odd=chars\\é 42'
@@ -100,7 +100,7 @@ def test_plain_http_gets_the_real_value_only_when_that_is_allowed(masked):
 
 def test_a_secret_with_a_line_break_cannot_split_a_header(masked):
     vault, stand_in = masked("ab\r\nX-Y: z")
-    with pytest.raises(Refused, match="cannot be written in a header") as refusal:
+    with pytest.raises(Withheld, match="cannot be written in a header") as refusal:
         Call(vault, {"X-Key": stand_in})
     assert "X-Y" not in str(refusal.value)
 

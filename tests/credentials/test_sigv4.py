@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.refusal import Refused
+from sandbox_core.credentials.refusal import Withheld
 from sandbox_core.policy.masks import AwsPair
 from tests.credentials.bench import HOST, Call, mask, opened
 
@@ -106,7 +106,7 @@ def test_nothing_is_signed_for_another_host_or_over_plain_http(masked):
 def test_a_signature_that_leaves_out_the_host_is_refused(masked):
     vault, stand_ins = masked
     request = signed(stand_ins)
-    with pytest.raises(Refused, match="leaves out the host"):
+    with pytest.raises(Withheld, match="leaves out the host"):
         through(vault, request, Authorization=request.headers["Authorization"].replace("host;", ""))
 
 
@@ -128,7 +128,7 @@ def test_only_a_body_with_no_stated_hash_is_held_and_only_up_to_a_limit(masked):
 
     assert begin(1 << 30, **{"X-Amz-Content-SHA256": hashlib.sha256().hexdigest()}) == (1, False)
     assert begin(100) == (0, True)
-    with pytest.raises(Refused, match="over 16 MiB"):
+    with pytest.raises(Withheld, match="over 16 MiB"):
         begin(1 << 30)
 
 
@@ -144,7 +144,8 @@ def test_what_cannot_be_signed_again_is_refused_or_passed_through(tmp_path, kind
         }
         return keys[0], repr(through(vault, request, **changes.get(kind, {})).head)
 
-    with pytest.raises(Refused, match=rf"sigv4\.{kind}"):
+    with pytest.raises(Withheld, match="cannot be signed again") as refusal:
         send()
+    assert f"sigv4.{kind}" in refusal.value.fixes[0]
     key_id, head = send(sigv4_passthrough=frozenset([kind]))
     assert key_id in head and KEY_ID not in head

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.refusal import Refused
+from sandbox_core.credentials.refusal import Withheld
 from sandbox_core.credentials.traffic.websocket import MAX_HELD_FRAME
 from tests.credentials.bench import TOKEN, Call, cut, mask, opened
 
@@ -74,11 +74,11 @@ def test_a_huge_frame_flows_before_it_is_complete(masked):
     "headers", [{"Upgrade": "h2c"}, {**UPGRADE, "Sec-WebSocket-Extensions": "permessage-deflate"}]
 )
 def test_a_switch_to_an_unreadable_protocol_is_refused(masked, headers):
-    with pytest.raises(Refused, match="switched to a protocol"):
+    with pytest.raises(Withheld, match="switched to a protocol"):
         switched(masked[0], headers)
 
 
 @pytest.mark.parametrize("wire", [b"\xc1\x01x", b"\x81\x81abcdx", b"\x89\x7e\x01\x00"])
 def test_a_compressed_masked_or_oversized_frame_is_refused(masked, wire):
-    with pytest.raises(Refused, match="WebSocket frame"):
+    with pytest.raises(Withheld, match="WebSocket frame"):
         switched(masked[0]).upgraded(wire)

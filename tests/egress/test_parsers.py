@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.egress import socks
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server
@@ -120,7 +120,7 @@ def test_a_url_gives_its_host_port_and_path(host, port, path):
 def test_any_head_is_refused_or_passed_on_as_one_request_for_the_host_it_names(data):
     reader = h11.Connection(h11.SERVER)
     reader.receive_data(data)
-    with suppress(h11.RemoteProtocolError, Failure):
+    with suppress(h11.RemoteProtocolError, ProxyError):
         if isinstance(request := reader.next_event(), h11.Request):
             destination, path = heads.split_target(request)
             if destination:

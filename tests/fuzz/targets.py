@@ -30,13 +30,13 @@ from sandbox_core.claude import wire
 from sandbox_core.claude.entry.script import Script, with_tail
 from sandbox_core.credentials.collecting import extract
 from sandbox_core.credentials.collecting.stand_ins import mask_token
-from sandbox_core.credentials.refusal import NoMatch, Unmaskable, Unsafe
-from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.refusal import NoMatch, Unmaskable, Withheld
+from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.credentials.traffic.ranges import ByteRange
 from sandbox_core.credentials.traffic.websocket import FrameRedactor
 from sandbox_core.egress import socks
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
@@ -245,7 +245,7 @@ def proxy_heads(data):
     try:
         where, path = heads.split_target(request)
         passed = heads.for_server(request, path, where or heads.Destination("a.test", 80, False))
-    except Failure:
+    except ProxyError:
         return False
     _check_passed_on(request, passed)
     assert path == b"*" or (path.startswith(b"/") and request.target.endswith(path[1:]))
@@ -302,7 +302,7 @@ def syn_packet(data):
     capture.socket = SimpleNamespace(recv=lambda _: data, sendto=lambda out, _: sent.append(out))
     syn = next(capture.waiting())
     port = int.from_bytes(data[start + 2 : start + 4], "big")
-    assert syn.place == (str(ipaddress.ip_address(data[16:20])), port)
+    assert syn.endpoint == (str(ipaddress.ip_address(data[16:20])), port)
     capture.repeat(syn)
     capture.refuse(syn)
     for packet in sent:
@@ -462,7 +462,7 @@ def replacer(data):
         return False
     subject, expected = Replacer(pairs.items()), references.replaced(pairs, text)
     assert subject.replace(text) == expected
-    stream = Stream(subject)
+    stream = StreamReplacer(subject)
     assert b"".join(map(stream.feed, _cut(text))) + stream.feed(b"", final=True) == expected
     assert len(subject.fitted().replace(text)) == len(text)
     return expected != text
@@ -472,9 +472,9 @@ def websocket_frames(data):
     def redacted(pieces):
         return b"".join(map(FrameRedactor(Replacer(SECRETS.items())).feed, pieces))
 
-    output = _outcome(redacted, [data], refusals=(Unsafe,))
-    assert _outcome(redacted, _cut(data), refusals=(Unsafe,)) == output
-    if output is Unsafe:
+    output = _outcome(redacted, [data], refusals=(Withheld,))
+    assert _outcome(redacted, _cut(data), refusals=(Withheld,)) == output
+    if output is Withheld:
         return False
     expected = [
         (opcode, references.replaced(SECRETS, payload)[: 125 if opcode & 8 else None])
@@ -494,7 +494,7 @@ def compressed_body(data):
     stream = compression.Recompressor(b"gzip", Replacer(SECRETS.items()))
     output = [part for piece in _cut(members) for part in stream.feed(piece)]
     assert gzip.decompress(b"".join([*output, *stream.feed(b"", final=True)])) == expected
-    if (body := _outcome(redacted, data, refusals=(Unsafe,))) is not Unsafe:
+    if (body := _outcome(redacted, data, refusals=(Withheld,))) is not Withheld:
         assert gzip.decompress(body) == references.replaced(SECRETS, gzip.decompress(data))
     return expected != data
 
@@ -503,7 +503,7 @@ def byte_ranges(data):
     header, content_range = _values(data, 2)
     if (wanted := ByteRange.parse(header, margin=5)) is None:
         return False
-    _outcome(wanted.window, content_range, refusals=(Unsafe,))
+    _outcome(wanted.window, content_range, refusals=(Withheld,))
 
     def served(header):
         first, last = header.removeprefix(b"bytes=").split(b"-")

@@ -1,4 +1,4 @@
-"""The certificate authority behind which the proxy ends TLS."""
+"""The certificate authority that lets the proxy pose as a host, and so read its HTTPS."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _PEM = serialization.Encoding.PEM
 
 
 class Authority:
-    """`chain` starts with the certificate of `key`. The key stays in this process's memory."""
+    """Issues certificates for hosts. Its key stays in this process's memory.
+
+    `chain` starts with the certificate of `key`.
+    """
 
     def __init__(self, key: Key, chain: list[x509.Certificate]) -> None:
         self._key = key
@@ -44,7 +47,7 @@ class Authority:
 
     @classmethod
     def load(cls, certificate_pem: bytes, key_pem: bytes) -> Authority:
-        """The user's own. Raises Unmaskable."""
+        """Load an authority that the user supplies. Raises Unmaskable."""
         try:
             chain = x509.load_pem_x509_certificates(certificate_pem)
             key = serialization.load_pem_private_key(key_pem, password=None)
@@ -60,7 +63,7 @@ class Authority:
         return cls(key, chain)
 
     def server_context(self, host: str, folder: Path) -> ssl.SSLContext:
-        """`folder` is one that the sandbox cannot write."""
+        """Return a context for posing as `host`. The sandbox must not be able to write `folder`."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # `ssl` loads keys only from files. This one is encrypted with a password kept in memory.
@@ -89,7 +92,10 @@ class Authority:
         )
 
     def _identifier(self) -> x509.AuthorityKeyIdentifier:
-        """Python 3.13 insists on one, and it must repeat what the CA calls its own key."""
+        """Return the extension that names the issuer's key, on which Python 3.13 insists.
+
+        It must repeat the identifier that the authority's certificate gives its own key.
+        """
         for extension in self.chain[0].extensions:
             if isinstance(own := extension.value, x509.SubjectKeyIdentifier):
                 return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)

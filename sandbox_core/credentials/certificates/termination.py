@@ -20,7 +20,10 @@ _CACHED_HOSTS = 64
 
 
 class Termination:
-    """`own` is the session's authority, for when the user names none that works."""
+    """The TLS contexts for both sides of the proxy, and the variables that make clients trust it.
+
+    `own` is the session's authority, which is used unless the user names one that works.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,10 @@ class Termination:
 
     @cached_property
     def client_context(self) -> ssl.SSLContext:
-        """Verifies the real server. It is not `create_default_context`, which can log keys."""
+        """The context that verifies real servers.
+
+        `create_default_context` is avoided, because it writes keys to SSLKEYLOGFILE.
+        """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.set_alpn_protocols(["http/1.1"])
         if self._roots:

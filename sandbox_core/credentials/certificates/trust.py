@@ -36,7 +36,7 @@ BUNDLE_VARIABLES = (
     "AWS_CA_BUNDLE",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "NODE_EXTRA_CA_CERTS",
-    "npm_config_cafile",  # with `cafile` in an npmrc, npm ignores the one above
+    "npm_config_cafile",  # With `cafile` in an npmrc, npm ignores NODE_EXTRA_CA_CERTS.
     "NPM_CONFIG_CAFILE",
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
@@ -57,7 +57,7 @@ _SETTING = re.compile(
 
 
 def read_certificates(path: str) -> list[x509.Certificate]:
-    """Only certificates are taken, so a key in the same file never reaches a bundle."""
+    """Return a PEM file's certificates alone, so that a key in it never reaches a bundle."""
     try:
         _, content = read_source(os.path.abspath(path), lambda _: False)
     except (FileNotFoundError, Unmaskable):
@@ -72,7 +72,7 @@ def read_certificates(path: str) -> list[x509.Certificate]:
 
 
 def users_authorities(environ: Mapping[str, str], writable: Writable) -> list[x509.Certificate]:
-    """The system's, and those that the user's variables or settings give to any one client."""
+    """Return the system's authorities, and those that the user has given to any client."""
     paths = [ssl.get_default_verify_paths().openssl_cafile, *SYSTEM_BUNDLES]
     paths += (path for path in HOMEBREW_BUNDLES if not writable(real_path(path)))
     paths += (environ[name] for name in BUNDLE_VARIABLES if environ.get(name))
@@ -106,13 +106,17 @@ def _write(file: Path, content: bytes) -> str:
 
 
 def configured_bundles(environ: Mapping[str, str], writable: Writable) -> Iterator[str]:
-    """Never by a file that commands can write: these CAs vouch for the hosts that get secrets."""
+    """Yield the CA files that tools' settings name, since pinfold's variables override those.
+
+    A file that commands can write never counts: these CAs vouch for the hosts that get secrets.
+    """
 
     def trusted(names: list[str]) -> Iterator[str]:
         paths = (environ.get("HOME", "") + n[1:] if n.startswith("~/") else n for n in names)
         return (p for p in paths if os.path.isfile(p) and not writable(real_path(p)))
 
-    gits = GitSources.of({**environ, "PATH": ""}, environ.get("HOME", ""))  # the system's only
+    # With no PATH, only the system's git is considered.
+    gits = GitSources.of({**environ, "PATH": ""}, environ.get("HOME", ""))
     names = [*_FILES, *gits.files("/")]
     if node := shutil.which("node", path=environ.get("PATH", "")):
         names.append(os.path.dirname(os.path.dirname(real_path(node))) + "/etc/npmrc")

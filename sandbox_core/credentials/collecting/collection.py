@@ -14,6 +14,7 @@ from sandbox_core.credentials.collecting.entry import Masked, mask_text
 from sandbox_core.credentials.keyring import Secret
 from sandbox_core.credentials.refusal import NoMatch, Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
+from sandbox_core.credentials.stand_in_files import write_stand_in
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import AwsPair, Mask, is_dotenv
@@ -26,7 +27,7 @@ SigningKey = tuple[bytes, Secret]  # the key id as commands see it, and the secr
 
 
 class Collection:
-    """One reading of the secrets. `folder` gets the stand-in files."""
+    """One reading of every secret that the settings mask. `folder` gets the stand-in files."""
 
     def __init__(
         self, folder: Path, environ: Mapping[str, str], writable: Writable, can_mask_files: bool
@@ -37,7 +38,7 @@ class Collection:
         self._can_mask_files = can_mask_files
         self.variables: dict[str, Masked] = {}
         self.files: dict[str, Masked] = {}
-        self._texts: dict[str, str] = {}  # of the dotenv files, as they really are
+        self._texts: dict[str, str] = {}  # These are the real texts of the dotenv files.
         self._links: dict[str, str] = {}
         self.denied_variables: dict[str, Origin] = {}
         self.denied_files: dict[str, Origin] = {}
@@ -49,7 +50,8 @@ class Collection:
         for mask in {replace(mask, origin=masks[0].origin): mask for mask in masks}.values():
             self._add(mask)
         bound = {mask.source for mask in masks if mask.inject_hosts}
-        bound |= {m.source for m in masks if is_dotenv(m.source)}  # it may only have to load
+        # A dotenv file needs no host: it may be masked only so that a program can load it.
+        bound |= {m.source for m in masks if is_dotenv(m.source)}
         for mask in {mask.source: mask for mask in masks if mask.source not in bound}.values():
             fix = 'Add "injectHosts": ["HOST"] to the entry, with the hosts that may receive it.'
             self._report(mask, "has no injectHosts, so its real value is sent nowhere.", fix)
@@ -90,19 +92,19 @@ class Collection:
         return keys + [key for masked in self.files.values() for key in keys_in_file(masked)]
 
     def write_stand_ins(self) -> dict[str, str]:
-        """New text gets a new name: a mount would go on showing a file that was replaced."""
+        """Write each masked file's stand-in, and return their paths by the real file's.
+
+        New text gets a new name, because a mount would go on showing a file that was replaced.
+        """
         written = {}
         for path, masked in self.files.items():
             content = masked.shown.encode()
             digest = hashlib.sha256(os.fsencode(path) + content).hexdigest()[:16]
-            file = self._folder / f"{digest}{Path(path).suffix[:16]}"
-            if not file.exists() or file.read_bytes() != content:
-                file.touch(0o600)  # clients refuse a .netrc or .pgpass that others can read
-                file.write_bytes(content)
-            written[path] = str(file)
+            name = f"{digest}{Path(path).suffix[:16]}"
+            written[path] = write_stand_in(self._folder / name, content)
         for file in self._folder.glob("*"):
             if file.name != _SEED and str(file) not in written.values():
-                file.write_bytes(b"")  # not removed: nothing can be mounted over a deleted file
+                file.write_bytes(b"")  # It stays: nothing can be mounted over a deleted file.
         return written | {at: written[to] for at, to in self._links.items() if to in written}
 
     def _add_variable(self, mask: Mask) -> None:
@@ -121,7 +123,8 @@ class Collection:
         self._keep(self.files, path, mask, content.decode())
         if is_dotenv(path):
             self._texts[path] = content.decode()
-        # A link in a hidden folder, such as ~/.aws, cannot be followed, so it shows the text too.
+        # A command cannot follow a link in a hidden folder, such as ~/.aws, so the stand-in is
+        # shown at the link's own name too.
         folder, name = os.path.split(mask.source)
         self._links[os.path.join(real_path(folder), name)] = path
 
@@ -129,7 +132,10 @@ class Collection:
         entries[key] = mask_text(mask, entries.get(key, Masked(text)), self._seed())
 
     def _seed(self) -> bytes:
-        """Kept on disk so that stand-ins outlive a restart. It says nothing about any secret."""
+        """Return the random bytes from which stand-ins are made. They reveal no secret.
+
+        They are kept on disk, so that a restarted supervisor makes the same stand-ins.
+        """
         file = self._folder / _SEED
         if not file.exists():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -161,7 +167,7 @@ def keys_in_variables(
 
 
 def keys_in_file(masked: Masked) -> Iterator[SigningKey]:
-    """One for each profile, if the file has the form of ~/.aws/credentials."""
+    """Yield each profile's signing key, if the file has the form of ~/.aws/credentials."""
     if "aws_secret_access_key" not in masked.shown.lower():
         return
     profiles = configparser.RawConfigParser(strict=False)

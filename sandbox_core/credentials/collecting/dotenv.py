@@ -9,7 +9,8 @@ from sandbox_core.policy.variables import SECRET_NAME, VariableRules
 
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"'#].*)""", re.MULTILINE)
 _SECRET_NAME = r"\w*?(?:" + re.sub(r"[$^]", r"\\b", SECRET_NAME) + ")"
-# Quoted either way, or bare up to a comment. Under six characters, a value cannot be masked.
+# A value is in double quotes, in single quotes, or bare up to a comment. One of under six
+# characters cannot be masked.
 _VALUE = (
     r"""["']?((?<=")(?:[^"\\]|\\.){6,}|(?<=')[^']{6,}"""
     r"""|(?<!["'])[^\s"'#](?:\S|[ \t]+(?=[^\s#])){5,})"""
@@ -25,7 +26,7 @@ _SET = re.compile(
 
 
 def secret_names(text: str) -> list[str]:
-    """Those that would be hidden as variables."""
+    """Return the names in the file that would be hidden if they were environment variables."""
     pairs = _ASSIGNMENT.findall(text.removeprefix("\ufeff"))
     return [*dict.fromkeys(name for name, value in pairs if VariableRules().hidden_by(name, value))]
 
@@ -35,7 +36,7 @@ def values(text: str) -> dict[str, str]:
 
 
 def leaving_real(extract: str, names: Iterable[str]) -> str | None:
-    """`extract` with exceptions, or None if it is not from `default_extract`."""
+    """Return `extract` changed to skip `names`, or None if `default_extract` did not make it."""
     if not (extract.startswith(_LINE_START) and _BEFORE_NAME in extract):
         return None
     new = "".join(each for each in map(_exception, names) if each not in extract)
@@ -43,7 +44,7 @@ def leaving_real(extract: str, names: Iterable[str]) -> str | None:
 
 
 def left_real(extract: str, text: str) -> list[tuple[int, int]]:
-    """Where the values lie that `leaving_real` has taken out of `extract`."""
+    """Return the spans of the values that `leaving_real` has made `extract` skip."""
     if not extract.startswith(_LINE_START + "(?!"):
         return []
     return [found.span(2) for found in _SET.finditer(text) if _exception(found[1]) in extract]
@@ -54,7 +55,10 @@ def _exception(name: str) -> str:
 
 
 def default_extract(text: str) -> str:
-    """Covers the secrets in `text`, and later ones: a URL's, or under a name in capitals."""
+    """Return an `extract` pattern for the secrets in `text`.
+
+    It also finds those that are added later, in a URL or under a secret's name in capitals.
+    """
     others = (rf"{name}\b" for name in secret_names(text) if not re.match(_SECRET_NAME, name))
     names = "|".join((_SECRET_NAME, rf"\w+[ \t]*=[ \t]*{_URL_LOGIN}", *others))
     return rf"{_LINE_START}{_BEFORE_NAME}{names})\w+[ \t]*=[ \t]*{_VALUE}"

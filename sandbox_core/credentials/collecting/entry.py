@@ -19,7 +19,8 @@ from sandbox_core.policy.masks import Mask
 MIN_SECRET = 6
 MAX_SECRET = 64 << 10
 MAX_SECRETS = 100  # each one slows the search of every reply
-REFERENCE = re.compile(r"\$\{(\w+)\??\}")  # no secret: the client looks the variable up
+# `${NAME}` is no secret: the client looks that variable up itself.
+REFERENCE = re.compile(r"\$\{(\w+)\??\}")
 Rewrite = Callable[[str], str]
 
 _URL = re.compile(r"[A-Za-z][\w+.:-]{0,40}://\S+")
@@ -28,11 +29,14 @@ _LOGIN = re.compile(r"://([^/:]*):(?!\d+(?:[/,?]|$))((?:[^@]*@)(?:[^/?#]*@)?)")
 _PARAMETER = re.compile(
     r"[?&;][\w.-]*?(?:password|passwd|pwd|pass|token|secret|key|sig|signature|auth)=([^&;]+)", re.I
 )
-_NO_PASSWORD = ("", "x", "X", "x-oauth-basic")  # the user's name is then the token
+# With one of these as the password, the user's name is the token.
+_NO_PASSWORD = ("", "x", "X", "x-oauth-basic")
 
 
 @dataclass(frozen=True)
 class Masked:
+    """A variable's or a file's text as commands see it, and the secrets taken out of it."""
+
     shown: str
     secrets: tuple[Secret, ...] = ()
 
@@ -40,6 +44,7 @@ class Masked:
 def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
     """Mask what the earlier entries for the same source have left. Raises Unmaskable."""
     text = earlier.shown
+    # First find what to replace. Of a URL with a password, that is the password alone.
     named = {span: [] if mask.jwt else passwords_in(text, span) for span in _spans(mask, text)}
     parts = (part for span, passwords in named.items() for part in passwords or [span])
     spans = [span for span in parts if not REFERENCE.fullmatch(text, *span)]
@@ -49,10 +54,11 @@ def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
     values = dict.fromkeys(text[start:end] for start, end in spans)
     if len(values) > MAX_SECRETS:
         raise Unmaskable(f"it holds over {MAX_SECRETS} secrets")
+    # Then give each value a stand-in.
     known = {secret.stand_in.decode(): secret.real.decode() for secret in earlier.secrets}
     found: dict[str, str] = {}
     for number, value in enumerate(values, len(earlier.secrets)):
-        if value in known:  # masked already: this entry only adds its hosts
+        if value in known:  # An earlier entry masked it, so this one only adds its hosts.
             found[known[value]] = value
         elif any(value in other or other in value for other in known):
             raise Unmaskable("two entries mask parts of it that overlap", "Keep one of them.")
@@ -64,17 +70,19 @@ def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
                 found = {**_stand_ins(mask, value, own_seed), **found}
     # A client decodes a URL's password before it sends it.
     sent = {real: unquote(real) if real in only_in_urls else real for real in found}
-    # The proxy never meets a database's password, and must not take it for a word in a reply.
+    # A database's password never passes the proxy. If it is short it may be an ordinary word, which
+    # must not be replaced in replies.
     on_the_web = {text[a:b] for url, parts in named.items() if is_http(text, url) for a, b in parts}
     words = {real for real in only_in_urls - on_the_web if len(real) < MIN_SHAPED}
     secrets = tuple(
         Secret(sent[real].encode(), shown.encode(), mask.inject_hosts, mask.inject_body)
         for real, shown in found.items()
-        # A short claim or password is hidden only where it stands.
+        # Such a value is replaced in this text alone, and the proxy never hears of it.
         if len(real) >= MIN_SECRET and real not in words
     )
     copies = {each: found[r] for r in found for each in (r, sent[r]) if mask.duplicates}
-    # A password such as "postgres" is also a scheme, a user and a database.
+    # Last, write the text again. maskDuplicates also replaces copies of a value, but not those of a
+    # short password in a URL: "postgres" is also a scheme, a user and a database.
     in_a_url = _replacer({r: s for r, s in copies.items() if len(r) >= MIN_SHAPED})
     elsewhere = _replacer({r: s for r, s in copies.items() if len(r) >= MIN_SHAPED or r in alone})
     shown = {**found, **{masked: masked for masked in known}}
@@ -89,7 +97,7 @@ def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
 
 
 def _between(text: str, gap: Span, zones: dict[Span, Rewrite], elsewhere: Rewrite) -> str:
-    """What lies between two secrets, with each part rewritten as its zone says."""
+    """Return the text between two secrets, with each part rewritten by its zone's function."""
     edges = {*gap, *(edge for zone in zones for edge in zone if gap[0] < edge < gap[1])}
     pieces = []
     for start, end in pairwise(sorted(edges)):
@@ -126,7 +134,7 @@ def _spans(mask: Mask, text: str) -> list[Span]:
 
 
 def _merged(spans: list[Span]) -> list[Span]:
-    """Groups inside a lookahead can overlap."""
+    """Join the spans that overlap, as groups inside a lookahead can."""
     merged = spans[:1]
     for start, end in spans[1:]:
         if start < merged[-1][1]:
@@ -145,7 +153,10 @@ def is_http(text: str, span: Span) -> bool:
 
 
 def passwords_in(text: str, span: Span) -> list[Span]:
-    """Empty if `span` is no URL, or has no password: a webhook's secret is its path."""
+    """Return the spans of the passwords and tokens in the URL at `span`.
+
+    With none, the caller masks the whole span. That is right for a webhook, whose path is secret.
+    """
     if not _URL.fullmatch(text, *span):
         return []
     found, (start, end) = [], span
@@ -154,6 +165,6 @@ def passwords_in(text: str, span: Span) -> list[Span]:
         found.append(login.span(1) if login[2][:-1] in _NO_PASSWORD and login[1] else password)
         start = login.end()
     elif re.match(r"[^/]*@", text[text.index("://", start) + 3 : end]):
-        return []  # a lone name may be a token, as in a DSN
+        return []  # A name without a password may be a token, as in a Sentry DSN.
     found += (parameter.span(1) for parameter in _PARAMETER.finditer(text, start, end))
     return [(first, last) for first, last in found if first < last]

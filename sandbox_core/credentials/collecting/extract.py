@@ -12,7 +12,7 @@ from sandbox_core.credentials.refusal import Unmaskable
 Span = tuple[int, int]
 MAX_MATCHES = 1000
 MAX_SECONDS = 1
-MAX_PATTERN = 1000  # it is translated and compiled here, where no timer runs
+MAX_PATTERN = 1000  # The pattern is compiled in this process, where no timer runs.
 
 _SPACE = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _NOT_SPACE = (
@@ -46,7 +46,7 @@ json.dump(list(itertools.islice(spans, {MAX_MATCHES + 1})), sys.stdout)
 
 
 def translate(pattern: str) -> str:
-    """The Python spelling, for re.ASCII, of a JavaScript pattern without flags."""
+    """Return the Python spelling, for re.ASCII, of a JavaScript pattern without flags."""
     try:
         if len(pattern) > MAX_PATTERN:
             raise re.error(f"it is over {MAX_PATTERN} characters long")
@@ -61,7 +61,7 @@ def translate(pattern: str) -> str:
 
 
 def find_spans(pattern: str, text: str) -> list[Span]:
-    """Where group 1 of each match lies."""
+    """Return the span of group 1 in each match. Raises Unmaskable."""
     job = json.dumps([translate(pattern), text]).encode()
     argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _MATCHER]
     try:

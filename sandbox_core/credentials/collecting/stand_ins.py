@@ -1,4 +1,4 @@
-"""Makes up values that have the shape of a secret and nothing else of it."""
+"""Makes up values that have the shape of a secret or a JSON Web Token, and nothing else of it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _TIMES = ("exp", "iat", "nbf")  # a client renews its token by these
 
 
 def stand_in(real: str, seed: bytes) -> str:
-    """A value with the length, well-known prefix, separators and alphabet of `real`.
+    """Return a value with the length, well-known prefix, separators and alphabet of `real`.
 
     The rest comes from `seed` alone, so a stand-in cannot confirm a guess at the secret.
     """
@@ -55,9 +55,10 @@ def stand_in(real: str, seed: bytes) -> str:
 
 
 def mask_token(token: str, claims: tuple[str, ...], seed: bytes) -> dict[str, str]:
-    """Stand-ins by real value: for the token, its signature and the named claims.
+    """Return stand-ins, by real value, for a JSON Web Token, its signature and `claims`.
 
-    With no claim named, only the times are left of the payload. Raises NoMatch.
+    Clients decode a token before they send it, so its stand-in is a token too. With no claim named,
+    only the times are left of the payload. Raises NoMatch.
     """
     if not JWT.fullmatch(token):
         raise NoMatch("it is not a JSON Web Token")
@@ -73,7 +74,7 @@ def mask_token(token: str, claims: tuple[str, ...], seed: bytes) -> dict[str, st
     for name in filter(payload.__contains__, claims):
         value = payload[name] if isinstance(payload[name], str) else json.dumps(payload[name])
         payload[name] = found.setdefault(value, stand_in(value, seed + ascii(name).encode()))
-    # Anyone who has the rest of the token lacks only this.
+    # The signature is a secret of its own: with it, the rest of a token can often be guessed.
     found[signature] = _encode(stand_in("x" * (len(signature) * 3 // 4), seed + b"/signature"))
     body = _encode(json.dumps(payload, separators=(",", ":")))
     return {**found, token: f"{header}.{body}.{found[signature]}"}

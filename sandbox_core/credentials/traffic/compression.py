@@ -5,8 +5,8 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 
-from sandbox_core.credentials.refusal import Unsafe
-from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 
 WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 FREE_EXPANSION = 64 << 20
@@ -16,6 +16,8 @@ _SLICE = 16 << 10  # zlib copies what is left of its input at the end of each me
 
 
 class Inflater:
+    """Decompresses a body piece by piece, and refuses one that expands like a zip bomb."""
+
     def __init__(self, coding: bytes) -> None:
         self._bits = WINDOW_BITS[coding]
         self._member = zlib.decompressobj(self._bits)
@@ -26,7 +28,7 @@ class Inflater:
         for start in range(0, len(data), _SLICE):
             yield from self._inflate(data[start : start + _SLICE])
         if final and self._read and not self._member.eof:
-            raise Unsafe("its compressed reply is cut short")
+            raise Withheld("its compressed reply is cut short")
 
     def _inflate(self, data: bytes) -> Iterator[bytes]:
         piece = b""
@@ -36,11 +38,11 @@ class Inflater:
             try:
                 piece = self._member.decompress(data, _PIECE)
             except zlib.error:
-                raise Unsafe("its compressed reply is damaged") from None
+                raise Withheld("its compressed reply is damaged") from None
             data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             self._written += len(piece)
             if self._written > FREE_EXPANSION + MAX_RATIO * self._read:
-                raise Unsafe(
+                raise Withheld(
                     f"its compressed reply expands past {FREE_EXPANSION >> 20} MiB "
                     f"plus {MAX_RATIO} times its size"
                 )
@@ -48,9 +50,11 @@ class Inflater:
 
 
 class Recompressor:
+    """Decompresses a streamed body, redacts it, and compresses it again."""
+
     def __init__(self, coding: bytes, redactor: Replacer) -> None:
         self._inflater = Inflater(coding)
-        self._stream = Stream(redactor)
+        self._stream = StreamReplacer(redactor)
         self._deflater = zlib.compressobj(1, wbits=WINDOW_BITS[coding])
 
     def feed(self, data: bytes, *, final: bool = False) -> Iterator[bytes]:
@@ -62,7 +66,10 @@ class Recompressor:
 
 
 def redact_whole(coding: bytes, redactor: Replacer, body: bytes) -> bytes:
-    """A body with no secret in it keeps its bytes, so that the client's checksum still holds."""
+    """Redact a compressed body that has arrived whole.
+
+    One with no secret in it keeps its bytes, so that the client's checksum still holds.
+    """
     # The compressed bytes count too: a gzip header has room for a name and a comment.
     found, tail = redactor.replace(body) != body, b""
     for piece in Inflater(coding).feed(body, final=True):

@@ -10,7 +10,7 @@ def values(headers: Headers, name: bytes) -> list[bytes]:
 
 
 def value(headers: Headers, name: bytes) -> bytes:
-    """All the lines of one field, joined as RFC 9110, section 5.3 says. Empty if there is none."""
+    """Join all the lines of one field, as RFC 9110, section 5.3 says. With none, it is empty."""
     return b",".join(values(headers, name))
 
 
@@ -27,13 +27,13 @@ def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
 
 
 def body_length(headers: Headers) -> int | None:
-    """The length that a head promises. h11 has checked that it is a number."""
+    """Return Content-Length, unless the body is chunked. h11 has checked that it is a number."""
     length = value(headers, b"content-length")
     return int(length) if length and not values(headers, b"transfer-encoding") else None
 
 
 def framed(headers: Headers, length: int | None) -> Headers:
-    """`headers` for a body of `length` bytes, or for a chunked one."""
+    """Return `headers` set for a body of `length` bytes, or for a chunked one if that is None."""
     rest = without(headers, b"content-length", b"transfer-encoding")
     if length is None:
         return [*rest, (b"Transfer-Encoding", b"chunked")]

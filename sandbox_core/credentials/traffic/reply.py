@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import h11
 
-from sandbox_core.credentials.refusal import Unsafe
-from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.credentials.traffic import headers as fields
 from sandbox_core.credentials.traffic.headers import Headers
@@ -17,7 +17,11 @@ MAX_HELD_BODY = 4 << 20
 
 
 def ask_for_readable(headers: Headers, margin: int) -> tuple[Headers, ByteRange | None]:
-    """Change a request's headers so that its reply can be searched."""
+    """Change a request's headers so that its reply can be searched for secrets.
+
+    That rules out unknown compression, protocols other than WebSocket, and ranges with no margin.
+    It also returns the range that the client asked for, if there is one.
+    """
     headers = fields.without(headers, b"sec-websocket-extensions", b"request-range")
     if fields.tokens(headers, b"upgrade") != [b"websocket"]:
         headers = fields.without(headers, b"upgrade", b"http2-settings")
@@ -35,14 +39,17 @@ def ask_for_readable(headers: Headers, margin: int) -> tuple[Headers, ByteRange 
 
 
 class ReplyRewriter:
+    """Redacts one reply, and corrects the headers that say how long its body is."""
+
     def __init__(self, redactor: Replacer, method: bytes, wanted: ByteRange | None) -> None:
         self._redactor = redactor
         self._method = method
         self._wanted = wanted
-        self._stream = Stream(redactor)
+        self._stream = StreamReplacer(redactor)
         self._window: Window | None = None
         self._recompressor: compression.Recompressor | None = None
-        self._held: tuple[h11.Response, bytes] | None = None  # a head and its body's coding
+        # A small compressed reply is held until it is whole. This is its head and its coding.
+        self._held: tuple[h11.Response, bytes] | None = None
         self._body = bytearray()
 
     def interim(self, event: h11.InformationalResponse) -> h11.InformationalResponse:
@@ -51,7 +58,7 @@ class ReplyRewriter:
             fields.tokens(headers, b"upgrade") != [b"websocket"]
             or fields.tokens(headers, b"sec-websocket-extensions")
         ):
-            raise Unsafe("it switched to a protocol that cannot be searched for masked secrets")
+            raise Withheld("it switched to a protocol that cannot be searched for masked secrets")
         return h11.InformationalResponse(
             status_code=event.status_code,
             headers=self._redacted(headers),
@@ -65,8 +72,8 @@ class ReplyRewriter:
         bodiless = self._method == b"HEAD" or status in (204, 304) or length == 0
         if status == 206 and self._wanted:
             if codings and not bodiless:
-                raise Unsafe("part of a compressed reply cannot be searched for masked secrets")
-            self._stream = Stream(self._redactor.fitted())
+                raise Withheld("part of a compressed reply cannot be searched for masked secrets")
+            self._stream = StreamReplacer(self._redactor.fitted())
             self._window = self._wanted.window(fields.value(headers, b"content-range"))
             headers = fields.replaced(headers, b"Content-Range", self._window.content_range)
             headers = fields.framed(headers, self._window.length)
@@ -76,7 +83,7 @@ class ReplyRewriter:
             pass
         elif codings:
             if len(codings) > 1 or codings[0] not in compression.WINDOW_BITS:
-                raise Unsafe(
+                raise Withheld(
                     "its reply has a Content-Encoding other than gzip or deflate, "
                     "which cannot be searched for masked secrets"
                 )
@@ -117,4 +124,5 @@ class ReplyRewriter:
 
     def _redacted(self, headers: Headers) -> Headers:
         redact = self._redactor.replace
+        # A header with a secret in its name is dropped, since a stand-in may not be a valid name.
         return [(name, redact(value)) for name, value in headers if redact(name) == name]

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 import h11
 
 from sandbox_core.credentials.keyring import Permit, Secret
-from sandbox_core.credentials.refusal import Unsafe
-from sandbox_core.credentials.replacer import Pair, Replacer, Stream
+from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.replacer import Pair, Replacer, StreamReplacer
 from sandbox_core.credentials.spellings import (
     JSON_SPELLINGS,
     URL_SPELLINGS,
@@ -27,13 +27,16 @@ _BASIC = re.compile(rb"(basic +)([A-Za-z0-9+/]+=*)", re.IGNORECASE)
 
 
 class RequestRewriter:
+    """Swaps in the real values in a request's query and headers, and where allowed its body."""
+
     def __init__(self, permit: Permit) -> None:
         self._permit = permit
         self._signer: sigv4.Signer | None = None
-        self._swapper: Stream | None = None
+        self._swapper: StreamReplacer | None = None
         self._head: tuple[bytes, bytes, Headers] | None = None
         self._body = bytearray()
-        # What an echo of this very request must turn back into, ahead of the general forms.
+        # These pairs turn an echo of this very request back into what the client sent. They are
+        # tried before each secret's general forms.
         self.sent: list[Pair] = []
 
     @property
@@ -49,11 +52,11 @@ class RequestRewriter:
         target, headers = self._swapped_target(target), self._swapped_headers(headers)
         length = fields.body_length(headers)
         has_body = bool(length or fields.values(headers, b"transfer-encoding"))
-        hold = False
+        hold = False  # The head waits for the body if its signature or its length depends on it.
         if self._signer:
             hold = has_body and not fields.values(headers, sigv4.PAYLOAD_HASH)
         elif has_body and (swaps := self._body_swaps(headers)).pairs:
-            self._swapper = Stream(swaps)
+            self._swapper = StreamReplacer(swaps)
             if length and not swaps.keeps_length:
                 # Many servers refuse a chunked request, so only a large one becomes that.
                 hold = length <= MAX_HELD_BODY
@@ -107,6 +110,7 @@ class RequestRewriter:
         ]
 
     def _swapped_value(self, swaps: Replacer, value: bytes) -> bytes:
+        """Swap the stand-ins in a header's value, also inside the base64 of a Basic login."""
         if (swapped := swaps.replace(value)) != value:
             self._note(value)
             return swapped
@@ -123,7 +127,10 @@ class RequestRewriter:
         return basic[1] + b64encode(swapped)
 
     def _note(self, text: bytes) -> None:
-        """Two entries may hold one secret: an echo gets the stand-in that the client used."""
+        """Remember the stand-ins in `text`, so that an echo gets the one that the client used.
+
+        Two entries may hold the same secret, each with a stand-in of its own.
+        """
         for secret in self._permit.secrets:
             if secret.stand_in in text:
                 self.sent += secret.echoes
@@ -147,7 +154,7 @@ def _url_swaps(secrets: Iterable[Secret]) -> Replacer:
 
 def _check_size(length: int) -> None:
     if length > MAX_HELD_BODY:
-        raise Unsafe(
+        raise Withheld(
             f"a body over {MAX_HELD_BODY >> 20} MiB can be signed with the masked AWS key "
             "only if the request states its hash in X-Amz-Content-SHA256"
         )
@@ -157,5 +164,5 @@ def _request(method: bytes, target: bytes, headers: Headers) -> h11.Request:
     try:
         return h11.Request(method=method, target=target, headers=headers)
     except h11.LocalProtocolError:
-        pass  # its text quotes the header, so it must not even be the next error's context
-    raise Unsafe("the request has no Host, or the masked value cannot be written in a header")
+        pass  # Its text quotes the header, so it must not even be the next error's context.
+    raise Withheld("the request has no Host, or the masked value cannot be written in a header")

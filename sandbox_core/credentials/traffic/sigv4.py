@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote_to_bytes
 
 from sandbox_core.credentials.keyring import Permit
-from sandbox_core.credentials.refusal import Unsafe
+from sandbox_core.credentials.refusal import Withheld
 from sandbox_core.credentials.spellings import in_url
 from sandbox_core.credentials.traffic import headers as fields
 from sandbox_core.credentials.traffic.headers import Headers
@@ -41,7 +41,10 @@ class Signer:
 
     @classmethod
     def of(cls, target: bytes, headers: Headers, permit: Permit) -> Signer | None:
-        """The signer for a request made with a masked key. Raises Unsafe or Passthrough."""
+        """Return a signer if the request names a masked key.
+
+        Raises Withheld or Passthrough.
+        """
         authorization = fields.value(headers, b"authorization")
         signed = _KEY_ID.match(authorization)
         named = signed or _PRESIGNED_KEY_ID.search(unquote_to_bytes(target))
@@ -57,18 +60,21 @@ class Signer:
             return cls(permit.signing_keys[named[1]].real)
         if kind in permit.sigv4_passthrough:
             raise Passthrough
-        raise Unsafe(
+        raise Withheld(
             f"{_UNSIGNABLE[kind]} cannot be signed again with the masked AWS key",
             f'To send it as it is, set sandbox.credentials.sigv4.{kind} to "passthrough".',
         )
 
     def sign(self, method: bytes, target: bytes, headers: Headers, body: bytes) -> Headers:
-        """`body` counts only where no header states its hash."""
+        """Return `headers` with a new signature.
+
+        `body` is hashed only if no header has its hash.
+        """
         old = _AUTHORIZATION.fullmatch(fields.value(headers, b"authorization"))
         moment = fields.value(headers, b"x-amz-date") or fields.value(headers, b"date")
         # Without the host in it, a signature would be good for hosts outside injectHosts too.
         if not old or not moment or b"host" not in old["names"].split(b";"):
-            raise Unsafe("its AWS signature is malformed, has no date or leaves out the host")
+            raise Withheld("its AWS signature is malformed, has no date or leaves out the host")
         path, _, query = target.partition(b"?")
         canonical = [
             method,
@@ -97,7 +103,7 @@ def _sha256(data: bytes) -> bytes:
 
 
 def _canonical_path(path: bytes) -> bytes:
-    """Every service but S3 drops dot segments, and encodes the path a second time."""
+    """Drop dot segments and encode the path a second time, as every service but S3 does."""
     normal = posixpath.normpath(b"/" + path.lstrip(b"/"))
     return quote(normal.rstrip(b"/") + b"/" if path.endswith(b"/") else normal).encode()
 

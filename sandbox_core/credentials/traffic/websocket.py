@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sandbox_core.credentials.refusal import Unsafe
-from sandbox_core.credentials.replacer import Replacer, Stream
+from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 
 _FIN, _RESERVED, _CONTROL, _OPCODE = 0x80, 0x70, 0x08, 0x0F
 _MASKED = 0x80
@@ -14,11 +14,13 @@ MAX_HELD_FRAME = 1 << 20
 
 
 class FrameRedactor:
+    """Reads a server's frames as they arrive, and writes them again without the secrets."""
+
     def __init__(self, redactor: Replacer) -> None:
         self._redactor = redactor
-        self._message = Stream(redactor)  # runs on across the fragments of a message
+        self._message = StreamReplacer(redactor)  # A secret may span the fragments of a message.
         self._buffer = bytearray()
-        self._flags: int | None = None  # the first byte of the frame being read
+        self._flags: int | None = None  # This is the first byte of the frame being read.
         self._remaining = 0
 
     def feed(self, data: bytes) -> bytes:
@@ -31,6 +33,7 @@ class FrameRedactor:
             payload = bytes(self._buffer[:size])
             del self._buffer[:size]
             self._remaining -= size
+            # The rest of a long frame goes on as a continuation, whose opcode is 0.
             self._flags = flags & ~_OPCODE if self._remaining else None
             if flags & _CONTROL:
                 payload = self._redactor.replace(payload)[:_MAX_CONTROL]
@@ -41,10 +44,13 @@ class FrameRedactor:
         return b"".join(frames)
 
     def _read_head(self) -> int | None:
+        """Return the current frame's first byte, or None until its whole head has arrived."""
         if self._flags is None and len(self._buffer) >= 2:
             flags, length = self._buffer[:2]
             if flags & _RESERVED or length & _MASKED or (flags & _CONTROL and length > 125):
-                raise Unsafe("it sent a WebSocket frame that cannot be searched for masked secrets")
+                raise Withheld(
+                    "it sent a WebSocket frame that cannot be searched for masked secrets"
+                )
             end = 2 + _LENGTH_BYTES.get(length, 0)
             if len(self._buffer) >= end:
                 self._remaining = int.from_bytes(self._buffer[2:end], "big") if end > 2 else length

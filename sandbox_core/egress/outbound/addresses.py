@@ -35,32 +35,35 @@ _NOT_LOCAL = (
 
 
 def objection(rules: NetworkRules, host: str, found: str, port: int) -> Decision | None:
-    """The refusal, if `host` may not be reached at `found`, one of its addresses."""
+    """Return the refusal, if `host` may not be reached at `found`, one of its addresses.
+
+    Whoever controls an allowed name can point it anywhere, so each address is judged too.
+    """
     address = as_address(found)
     assert address is not None
     if address in _NAT64:
         address = IPv4Address(address.packed[-4:])
     text = str(address)
     subject = authority(host, port)
-    lead = "it is" if host == text else f"it resolves to {text}, which is"
+    it_is = "it is" if host == text else f"it resolves to {text}, which is"
     if denial := rules.denial(text, port):
         fix = "No grant opens it. To allow it, ask the user to remove that rule."
-        return Decision(False, "reach", subject, f"{lead} denied", denial.origin, (fix,))
+        return Decision(False, "reach", subject, f"{it_is} denied", denial.origin, (fix,))
     if is_loopback(text):
         local = rules.decide("localhost", port)
         if local.allowed:
             return None
-        reason = f"{lead} this machine"
+        reason = f"{it_is} this machine"
         return Decision(False, "reach", subject, reason, local.origin, local.fixes, local.grantable)
     if not (kind := _special(address)):
         return None
-    # A repository may list hosts, but these addresses hand out credentials or lead back here.
+    # A repository may list hosts, but these addresses hand out credentials or it_is back here.
     for rule in rules.allow:
         if (rule.pattern.host, rule.pattern.port) == (text, port) and rule.origin.scope.trusted:
             return None
     entry = authority(text, port)
     fix = f'To allow it, ask the user to add "{entry}" to allowedDomains in their own settings.'
-    return Decision(False, "reach", subject, f"{lead} {kind}", None, (fix,))
+    return Decision(False, "reach", subject, f"{it_is} {kind}", None, (fix,))
 
 
 def _special(address: Address) -> str | None:
@@ -74,7 +77,10 @@ def _special(address: Address) -> str | None:
 
 
 def is_own(address: Address) -> bool:
-    """Ask the kernel each time, since a laptop's addresses change. Nothing is sent."""
+    """Whether the address is one of this machine's. No packet is sent.
+
+    The kernel is asked each time, since a laptop's addresses change.
+    """
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:

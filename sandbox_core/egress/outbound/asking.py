@@ -10,29 +10,32 @@ if TYPE_CHECKING:
 
 
 class Asker:
-    """This one has nobody to ask. A session under Claude Code brings one that has."""
+    """Asks the user about hosts and requests. This base class has nobody to ask.
+
+    A session under Claude Code uses a subclass that opens dialogs.
+    """
 
     def would_ask(self, host: str) -> bool:
-        """Quick: the gateway's own thread calls it."""
+        """Whether `ask` would put a question. It must not wait: the gateway's thread calls it."""
         return False
 
     def ask(self, host: str, subject: str) -> None:
-        """Returns once the answer is in force."""
+        """Ask whether the host may be reached, and return once the answer is in force."""
 
     def approves(self, request: Request, ruling: Ruling) -> bool:
-        """It waits for the user, unless an earlier yes covers it."""
+        """Whether the user allows the request. It waits, unless an earlier yes covers it."""
         return False
 
     def why_not(self, host: str) -> str:
-        """What came of an earlier question, if it left the host shut."""
+        """Return the reason, if an earlier question left the host shut."""
         return ""
 
     def why_not_sent(self, request: Request) -> str:
-        """What came of a question about it, if that still holds."""
+        """Return the reason, if an earlier question left the request refused and still counts."""
         return ""
 
     def command_starts(self) -> None:
-        """It may be asked about afresh."""
+        """Note that a new command starts, which gets a new allowance of questions."""
 
     def revoked(self, host: str) -> None:
-        """The user has ended its grant."""
+        """Note that the user has ended the host's grant."""

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 
 from sandbox_core.egress import limits
 
-Resolver = Callable[[str], Sequence[str]]  # a name's addresses, best first; raises OSError
+# It gives a name's addresses, best first, or raises OSError.
+Resolver = Callable[[str], Sequence[str]]
 _STAGGER = 0.25  # RFC 8305, section 5
 
 
@@ -29,7 +30,10 @@ def connect(
     port: int,
     new_socket: Callable[[int, int], socket.socket] = socket.socket,
 ) -> socket.socket:
-    """Attempts overlap, so that a dead IPv6 route costs a moment and not the whole timeout."""
+    """Return a socket connected to the first address that answers. Raises OSError.
+
+    The attempts overlap, so that a dead IPv6 route costs a moment and not the whole timeout.
+    """
     waiting = list(addresses)
     trying: dict[int, socket.socket] = {}
     poller = select.poll()
@@ -61,7 +65,7 @@ def connect(
 
 
 def tune(sock: socket.socket) -> None:
-    """Add no delay of our own, and notice a peer that vanished."""
+    """Switch off Nagle's delay, and switch on the probes that notice a peer that vanished."""
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure, Refused, cause
+from sandbox_core.egress.failures import ProxyError, Refused, cause
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 
 Headers = tuple[tuple[str, str], ...]
 LOOPBACK = ("127.0.0.1", "::1")
-_GLANCE_SECONDS = 1.0
+_LOOKUP_SECONDS = 1.0
 _ASKED_AGAIN = "They are not asked about it again before their next message."
 
 
 class Dialler:
+    """Makes every connection that leaves the sandbox. The gateway replaces its `rules`."""
+
     def __init__(
         self,
         environ: Mapping[str, str],
@@ -48,15 +50,18 @@ class Dialler:
         self._resolver = resolver
         self._asker = asker
         self._ca_file = environ.get("SSL_CERT_FILE")
-        self._glances = threading.BoundedSemaphore(32)
+        self._lookups = threading.BoundedSemaphore(32)
 
     def refuse(self, decision: Decision) -> Refused:
-        """Reported before the client hears of it, so that its command's result has it."""
+        """Report a refusal, and return the exception to raise.
+
+        The report comes before the client hears of it, so that its command's result has it.
+        """
         self.report(decision)
         return Refused(decision)
 
     def decide(self, host: str, port: int | None) -> Decision:
-        """By name alone."""
+        """Judge a host by its name alone, without looking it up."""
         decision = without_open_port(self.rules.decide(host, port))
         why_not = decision.grantable and self._asker.why_not(host)
         return replace(decision, reason=why_not) if why_not else decision
@@ -73,6 +78,7 @@ class Dialler:
         return rules.decide(host, port).grantable
 
     def verdict(self, host: str, port: int, addresses: Sequence[str]) -> Decision:
+        """Judge a host by its name, and then by each of its addresses."""
         rules = self.rules
         decision = self.decide(host, port)
         if not decision.allowed:
@@ -80,10 +86,15 @@ class Dialler:
         objections = (objection(rules, host, address, port) for address in addresses)
         return next(filter(None, objections), decision)
 
-    def insist(self, host: str, port: int, claimed: str, where: str) -> None:
-        """Refuse a second name: one address serves many hosts, and the server picks by that."""
+    def require_same_host(self, host: str, port: int, claimed: str, where: str) -> None:
+        """Refuse a connection to `host` in which the client names another, `claimed`.
+
+        One address can serve many hosts, and the server picks one by that second name. `where` says
+        where the client put it, for the message.
+        """
         if claimed == host or (is_loopback(host) and is_loopback(claimed)):
             return
+        # A client that dialled an address may name any host that is open to it without conditions.
         by_address = as_address(host) is not None and not self.vault.ends_tls(host, port)
         rules = self.rules
         if by_address and rules.decide(claimed, port).allowed and not rules.about(claimed, port):
@@ -95,8 +106,12 @@ class Dialler:
     def admit_request(
         self, link: Link, host: str, port: int, head: tuple[str, str, Headers] | None = None
     ) -> None:
-        """`head` is the method, the target and the headers. None stands for any other traffic."""
-        # Set before the rules are read, so a change of rules cannot miss this link.
+        """Judge one request by its host's rules on requests, and ask the user if they say so.
+
+        `head` is the method, the target and the headers, or None for traffic that is not HTTP.
+        Raises Refused.
+        """
+        # This is set before the rules are read, so a change of rules cannot miss this link.
         link.is_opaque = head is None or any(name == "upgrade" for name, _ in head[2])
         self._await_answer(host, port)
         if not self.rules.about(host, port):
@@ -121,15 +136,15 @@ class Dialler:
         self.report(decision)
 
     def url_proxy(self, link: Link, host: str, port: int) -> Upstream | None:
-        """The next proxy for unencrypted HTTP, if it is one that takes whole URLs."""
+        """Return the upstream proxy for unencrypted HTTP, if it is one that takes whole URLs."""
         self._await_answer(host, port)
         if not self.rules.decide(host, port).allowed:
-            return None  # its refusal comes before any fault in the proxy's address
+            return None  # `dial` refuses it, which matters more than a fault in the proxy's URL.
         upstream = self.routes.choose(self.rules, host, port, plain=True, socks=link.prefers_socks)
         return upstream if upstream and upstream.speaks_http else None
 
     def dial(self, link: Link, host: str, port: int, *, forward: Upstream | None = None) -> Stream:
-        """A stream to the host or, with `forward`, to that HTTP proxy itself. Raises Failure."""
+        """Connect to the host or, with `forward`, to that HTTP proxy itself. Raises ProxyError."""
         link.attach(None)
         self._await_answer(host, port)
         self._admit(link, host, port, ())
@@ -137,7 +152,7 @@ class Dialler:
             self.rules, host, port, plain=port == 80, socks=link.prefers_socks
         )
         try:
-            addresses = self._glance(host) if upstream else self._resolve(host)
+            addresses = self._resolve_briefly(host) if upstream else self._resolve(host)
             self.report(self._admit(link, host, port, addresses))
             if upstream is None:
                 link.attach(server := Stream(connect(addresses, port)))
@@ -149,10 +164,10 @@ class Dialler:
         except (OSError, ValueError) as error:
             why = cause(error) if isinstance(error, OSError) else error
             way = f" through {upstream}" if upstream else ""
-            raise Failure(502, f"could not reach {authority(host, port)}{way}: {why}") from None
+            raise ProxyError(502, f"could not reach {authority(host, port)}{way}: {why}") from None
 
     def secure(self, server: Stream, host: str, port: int) -> Stream:
-        """Start TLS with the host, and verify it. Raises Failure."""
+        """Start TLS with the host, and verify it. Raises ProxyError."""
         from sandbox_core.egress.tls import TlsStream
 
         try:
@@ -162,11 +177,14 @@ class Dialler:
             secured.handshake(after(limits.HEAD_SECONDS))
         except OSError as error:
             why = getattr(error, "verify_message", None) or cause(error)
-            raise Failure(502, f"TLS with {authority(host, port)} failed: {why}") from None
+            raise ProxyError(502, f"TLS with {authority(host, port)} failed: {why}") from None
         return secured
 
     def _await_answer(self, host: str, port: int) -> None:
-        """Before the name is looked up, since a lookup can carry data out too."""
+        """Ask the user about the host, if they can open it, and wait for the answer.
+
+        This comes before the name is looked up, since a lookup can carry data out too.
+        """
         if self.would_ask(host, port):
             self._asker.ask(host, self.rules.decide(host, port).subject)
 
@@ -180,16 +198,17 @@ class Dialler:
 
     def _resolve(self, host: str) -> Sequence[str]:
         if is_loopback(host):
-            # A server may listen on either one, and its clients inside cannot tell.
+            # A server may listen on IPv4 or on IPv6, and a client in the sandbox cannot tell which.
             address = as_address(host)
             first = [host] if address and address.is_loopback else []
             return list(dict.fromkeys([*first, *LOOPBACK]))
         return [host] if as_address(host) is not None else self._resolver(host)
 
-    def _glance(self, host: str) -> Sequence[str]:
-        """The next proxy resolves for itself, and names may not resolve here at all.
+    def _resolve_briefly(self, host: str) -> Sequence[str]:
+        """Return the addresses that a short lookup finds for a host behind an upstream proxy.
 
-        Still, it may run on this machine, so what is known here in a moment gets checked.
+        That proxy resolves names itself, and they may not resolve here at all. But it may run on
+        this machine, so the addresses that are known here within a second are still judged.
         """
         if as_address(host) is not None:
             return [host]
@@ -200,16 +219,16 @@ class Dialler:
                 with logged(OSError):
                     found.extend(self._resolver(host))
             finally:
-                self._glances.release()
+                self._lookups.release()
 
-        if self._glances.acquire(timeout=_GLANCE_SECONDS):
+        if self._lookups.acquire(timeout=_LOOKUP_SECONDS):
             thread = threading.Thread(target=look, daemon=True)
             thread.start()
-            thread.join(_GLANCE_SECONDS)
+            thread.join(_LOOKUP_SECONDS)
         return tuple(found)
 
     def _reach(self, link: Link, upstream: Upstream) -> Stream:
-        """The user named this proxy, so it may be anywhere."""
+        """Connect to the upstream proxy. The user named it, so its address is not judged."""
         link.attach(proxy := Stream(connect(self._resolve(upstream.host), upstream.port)))
         if upstream.scheme != "https":
             return proxy

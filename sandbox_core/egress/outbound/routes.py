@@ -1,4 +1,4 @@
-"""Which proxy, if any, comes after ours: the user's own, or the one in the real environment."""
+"""The upstream proxy that comes after pinfold's, if the settings or the environment name one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ipaddress import ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.stream import Stream, after
 from sandbox_core.log import logged
 from sandbox_core.policy.hosts import as_address, authority, parse_host, split_port
@@ -20,6 +20,8 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080, "so
 
 @dataclass(frozen=True)
 class Upstream:
+    """An HTTP or SOCKS proxy of the user's."""
+
     scheme: str
     host: str
     port: int
@@ -37,7 +39,7 @@ class Upstream:
                 return cls(parts.scheme, parse_host(parts.hostname or ""), port, source, login)
         except (KeyError, ValueError):
             pass  # their messages may quote the password
-        raise Failure(502, f"{source} is not an http://, https:// or socks5:// proxy address")
+        raise ProxyError(502, f"{source} is not an http://, https:// or socks5:// proxy address")
 
     def __str__(self) -> str:
         return f"the proxy {authority(self.host, self.port)} ({self.source})"
@@ -54,6 +56,8 @@ class Upstream:
 
 
 class Routes:
+    """Chooses the upstream proxy for each connection."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         def first(*names: str) -> tuple[str, str] | None:
             spellings = (each for name in names for each in (name, name.upper()))
@@ -66,7 +70,10 @@ class Routes:
     def choose(
         self, rules: NetworkRules, host: str, port: int, *, plain: bool, socks: bool
     ) -> Upstream | None:
-        """`plain`: for unencrypted HTTP. `socks`: the client spoke SOCKS. Raises Failure."""
+        """Return the proxy for this host, or None to connect directly. Raises ProxyError.
+
+        `plain` says that the traffic is unencrypted HTTP, and `socks` that the client spoke SOCKS.
+        """
         if is_loopback(host):
             return None
         if rules.socks_proxy_port and (socks or not rules.http_proxy_port):
@@ -79,17 +86,20 @@ class Routes:
         return Upstream.parse(*setting)
 
     def local_ports(self, rules: NetworkRules) -> set[int]:
-        """Where a next proxy is expected on this machine."""
+        """Return the ports of this machine on which an upstream proxy is expected."""
         ports = {port for port in (rules.http_proxy_port, rules.socks_proxy_port) if port}
         for setting in filter(None, (self._secure, self._plain)):
-            with logged(Failure):
+            with logged(ProxyError):
                 if is_loopback((upstream := Upstream.parse(*setting)).host):
                     ports.add(upstream.port)
         return ports
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
-    """One entry of NO_PROXY: `*`, a domain with its subdomains, an address or a CIDR range."""
+    """Whether an entry of NO_PROXY covers the host.
+
+    An entry is `*`, a domain with its subdomains, an address or a CIDR range.
+    """
     try:
         name, only_port = split_port(entry)
         if only_port not in (None, port):
@@ -102,7 +112,7 @@ def _exempts(entry: str, host: str, port: int) -> bool:
 
 
 def tunnel_through(upstream: Upstream, proxy: Stream, host: str, port: int) -> None:
-    """Afterwards `proxy` carries the host's bytes. Raises OSError or ValueError."""
+    """Ask the upstream proxy to connect `proxy` to the host. Raises OSError or ValueError."""
     import h11  # Few users have a further proxy, so the others do not pay for these imports.
 
     from sandbox_core.egress import socks
@@ -124,7 +134,7 @@ def tunnel_through(upstream: Upstream, proxy: Stream, host: str, port: int) -> N
                 raise ValueError("it hung up")
     except h11.ProtocolError:
         raise ValueError("it did not answer in HTTP") from None
-    # Only the number goes back: the rest of a proxy's reply may quote our password.
+    # Only the status is passed on: the rest of the reply may quote the proxy's password.
     if http.their_state is not h11.SWITCHED_PROTOCOL:
         raise ValueError(f"it answered with status {event.status_code}")
     proxy.unread(http.trailing_data[0])

@@ -24,7 +24,7 @@ def _upload(proxy: socket.socket) -> None:
 
 
 def main(host: str, port: str) -> str | None:
-    """What went wrong, if anything."""
+    """Carry standard input and output through the proxy. Return what went wrong, if anything."""
     url = urlsplit(os.environ.get("ALL_PROXY", ""))
     if not url.hostname or not url.port:
         return "pinfold: ALL_PROXY no longer names the sandbox's proxy."

@@ -9,10 +9,10 @@ from hmac import compare_digest
 import h11
 
 from sandbox_core.egress import limits, socks
-from sandbox_core.egress.failures import Failure, Refused
+from sandbox_core.egress.failures import ProxyError, Refused
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import heads
-from sandbox_core.egress.proxy.http_requests import Relay
+from sandbox_core.egress.proxy.http_requests import HttpRelay
 from sandbox_core.egress.proxy.peer import Peer
 from sandbox_core.egress.proxy.proxy_variables import USER
 from sandbox_core.egress.proxy.tunnel import Tunnel
@@ -22,6 +22,11 @@ _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 
 class Proxy:
+    """Tells SOCKS5 from HTTP by a client's first byte, and serves it.
+
+    `host_at` turns a stand-in address, which the client may have looked up, back into its name.
+    """
+
     def __init__(
         self, dialler: Dialler, password: str | None, host_at: Callable[[str], str]
     ) -> None:
@@ -45,7 +50,7 @@ class Proxy:
             tunnel = Tunnel(self._dialler, link, self._host_at(host), port)
         except ValueError:
             return
-        except Failure as failure:
+        except ProxyError as failure:
             code = socks.NOT_ALLOWED if isinstance(failure, Refused) else socks.UNREACHABLE
             client.write(socks.reply(code))
             return
@@ -59,19 +64,19 @@ class Proxy:
                 return
             self._check_password(request)
             tunnel = self._connect(link, request) if request.method == b"CONNECT" else None
-        except Failure as failure:
+        except ProxyError as failure:
             client.fail(failure)
             return
         if tunnel:
             client.switch().write(_ESTABLISHED)
             tunnel.run()
         else:
-            Relay(self._dialler, link, client).run(request)
+            HttpRelay(self._dialler, link, client).run(request)
 
     def _connect(self, link: Link, request: h11.Request) -> Tunnel:
         host, port = heads.read_authority(request.target)
         if port is None:
-            raise Failure(400, "CONNECT needs a host and a port")
+            raise ProxyError(400, "CONNECT needs a host and a port")
         return Tunnel(self._dialler, link, self._host_at(host), port)
 
     def _check_password(self, request: h11.Request) -> None:
@@ -80,4 +85,5 @@ class Proxy:
         scheme, _, given = (heads.header(request, b"proxy-authorization") or b"").partition(b" ")
         expected = b64encode(f"{USER}:{self._password}".encode())
         if scheme.lower() != b"basic" or not compare_digest(given.strip(), expected):
-            raise Failure(407, "this proxy serves one sandbox, whose HTTPS_PROXY has the password")
+            cause = "this proxy serves one sandbox, whose HTTPS_PROXY has the password"
+            raise ProxyError(407, cause)

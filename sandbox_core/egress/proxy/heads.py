@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import h11
 
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.outbound.routes import Upstream
 from sandbox_core.policy.hosts import authority, parse_authority
 
@@ -29,17 +29,17 @@ def read_authority(text: bytes) -> tuple[str, int | None]:
     try:
         return parse_authority(text.decode("latin-1"))
     except ValueError as error:
-        raise Failure(400, f"cannot read the host: {error}") from None
+        raise ProxyError(400, f"cannot read the host: {error}") from None
 
 
 def split_target(request: h11.Request) -> tuple[Destination | None, bytes]:
-    """Where an absolute URL points, and the target as the server itself should get it."""
+    """Return where an absolute URL points, and the target as the server should get it."""
     if request.method == b"CONNECT":
-        raise Failure(400, "CONNECT goes to the proxy, not through it")
+        raise ProxyError(400, "CONNECT goes to the proxy, not through it")
     if request.target.startswith(b"/") or request.target == b"*":
         return None, request.target
     if not (match := _ABSOLUTE.fullmatch(request.target)):
-        raise Failure(400, "the target is neither a path nor an http:// or https:// URL")
+        raise ProxyError(400, "the target is neither a path nor an http:// or https:// URL")
     scheme, where, rest = match.groups()
     host, port = read_authority(where)
     tls = scheme.lower() == b"https"
@@ -52,18 +52,20 @@ def header(head: h11.Request | h11.Response, name: bytes) -> bytes | None:
 
 
 def as_text(request: h11.Request) -> tuple[str, str, tuple[tuple[str, str], ...]]:
-    """h11 lets only ASCII into a method and a target."""
+    """Return the method, target and headers as text. h11 lets only ASCII into the first two."""
     headers = tuple((name.decode(), value.decode("latin-1")) for name, value in request.headers)
     return request.method.decode(), request.target.decode(), headers
 
 
 def for_server(request: h11.Request, path: bytes, destination: Destination) -> h11.Request:
+    """Return the request without the headers meant for a proxy. Refuse an ambiguous one."""
     if header(request, b"transfer-encoding") and header(request, b"content-length"):
         # RFC 9112, section 6.3: a server could find a second, unchecked request in the body.
-        raise Failure(400, "a request cannot have both Content-Length and Transfer-Encoding")
+        raise ProxyError(400, "a request cannot have both Content-Length and Transfer-Encoding")
     dropped: tuple[bytes, ...] = _FOR_THE_PROXY
     if b"h2" in b",".join(value for key, value in request.headers if key == b"upgrade").lower():
-        dropped += (b"upgrade", b"http2-settings", b"connection")  # HTTP/2 would name hosts unseen
+        # After an upgrade to HTTP/2, requests could name other hosts without the proxy seeing it.
+        dropped += (b"upgrade", b"http2-settings", b"connection")
     headers = [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
     if header(request, b"host") is None:  # HTTP/1.0
         headers.insert(0, (b"Host", str(destination).encode()))
@@ -71,8 +73,9 @@ def for_server(request: h11.Request, path: bytes, destination: Destination) -> h
 
 
 def for_proxy(request: h11.Request, destination: Destination, proxy: Upstream) -> h11.Request:
+    """Return the request as an upstream proxy takes it: with a whole URL, and the login."""
     if proxy.login and request.method.upper() in (b"TRACE", b"TRACK"):
-        raise Failure(405, f"the reply to TRACE would show the password of {proxy}")
+        raise ProxyError(405, f"the reply to TRACE would show the password of {proxy}")
     path = request.target if request.target.startswith(b"/") else b""
     target = f"http://{destination}".encode() + path
     headers = [*request.headers.raw_items(), *proxy.headers]
@@ -80,6 +83,7 @@ def for_proxy(request: h11.Request, destination: Destination, proxy: Upstream) -
 
 
 def for_client(response: h11.Response) -> h11.Response:
+    """Return the reply without the headers meant for a proxy, and with one way of framing."""
     dropped: tuple[bytes, ...] = _FOR_THE_PROXY
     if header(response, b"transfer-encoding"):
         dropped += (b"content-length",)

@@ -26,6 +26,8 @@ class Incomplete(Exception):
 
 
 class _Fields:
+    """Reads a TLS structure from left to right. It is true while bytes remain."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
 
@@ -42,11 +44,12 @@ class _Fields:
         return int.from_bytes(self.take(width), "big")
 
     def vector(self, width: int) -> bytes:
+        """Read a field that starts with its length, in `width` bytes."""
         return self.take(self.number(width))
 
 
 def server_name(data: bytes) -> str | None:
-    """The canonical name that the hello asks for, if any. Raises Incomplete or ValueError."""
+    """Return the canonical name that the hello asks for. Raises Incomplete or ValueError."""
     hello = _Fields(_message(data))
     hello.take(2 + 32)  # version and random
     for width in (1, 2, 1):  # session, cipher suites and compression
@@ -59,14 +62,16 @@ def server_name(data: bytes) -> str | None:
         kind, body = extensions.number(2), extensions.vector(2)
         if kind == _SERVER_NAME:
             names.append(_only_name(body))
-    if len(names) > 1:  # a server might believe the other one
+    if len(names) > 1:  # The server might pick another name than the one that was judged.
         raise ValueError("it names more than one server")
     return names[0] if names else None
 
 
 def _message(data: bytes) -> bytes:
-    """The body of the first handshake message, which may be split over many records."""
+    """Return the body of the first handshake message, which may be split over many records."""
     message, at = bytearray(), 0
+    # A message starts with its type (1 byte) and length (3). A record starts with its type (1),
+    # version (2) and length (2).
     while len(message) < (end := 4 + int.from_bytes(message[1:4], "big")):
         header = data[at : at + 5]
         if not HANDSHAKE.startswith(header[:2]) or header[3:] == b"\0\0":
@@ -90,7 +95,7 @@ def _only_name(body: bytes) -> str:
 
 
 def protocol_of(data: bytes) -> Protocol | None:
-    """None if it takes more bytes to say."""
+    """Say which protocol starts with `data`, or return None if it takes more bytes to tell."""
     if data.startswith(_TLS):
         return "tls"
     if _REQUEST_LINE.match(data):

@@ -1,4 +1,4 @@
-"""Pass on a client's HTTP requests, judging each one."""
+"""Passes on a client's HTTP requests, judging each one."""
 
 from __future__ import annotations
 
@@ -7,29 +7,33 @@ from typing import TYPE_CHECKING
 
 import h11
 
-from sandbox_core.credentials.refusal import Refused as Withheld
+from sandbox_core.credentials.refusal import Withheld
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.outbound.routes import Upstream
 from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.proxy.heads import Destination
 from sandbox_core.egress.proxy.peer import Peer
 from sandbox_core.egress.stream import Link, Stream, pump, wait
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.hosts import authority
 
 if TYPE_CHECKING:
     from sandbox_core.credentials.traffic.exchange import Exchange
 
 
-class Relay:
+class HttpRelay:
+    """Serves the HTTP requests on one connection, and dials again when their host changes."""
+
     def __init__(self, dialler: Dialler, link: Link, client: Peer) -> None:
         self._dialler, self._link, self._client = dialler, link, client
         self._fixed: Destination | None = None
         self._server: Peer | None = None
         self._way: tuple[Destination, Upstream | None] | None = None
 
-    def fix(self, destination: Destination, server: Stream, proxy: Upstream | None) -> Relay:
-        """In a tunnel, every request goes where the tunnel does."""
+    def fix(self, destination: Destination, server: Stream, proxy: Upstream | None) -> HttpRelay:
+        """Send every request to `destination` over `server`, which a tunnel has already dialled."""
         self._fixed, self._way = destination, (destination, proxy)
         self._server = Peer(server, is_client=False)
         return self
@@ -40,9 +44,7 @@ class Relay:
             request = first or self._next_request()
             while request and self._carry(request):
                 request = self._next_request()
-        except Withheld as withheld:
-            client.fail(self._dialler.refuse(withheld.decision))
-        except Failure as failure:
+        except ProxyError as failure:
             client.fail(failure)
         else:
             client.hang_up()
@@ -52,20 +54,26 @@ class Relay:
         return self._client.request(server, limits.IDLE_SECONDS)
 
     def _carry(self, request: h11.Request) -> bool:
+        """Judge one request and carry it out. Return whether the connection can take another."""
         dialler = self._dialler
         named, path = heads.split_target(request)
         if not (destination := self._fixed or named):
-            raise Failure(400, "this is a proxy, so a request needs a whole URL")
+            raise ProxyError(400, "this is a proxy, so a request needs a whole URL")
         host, port = destination.host, destination.port
         if named:
-            dialler.insist(host, port, named.host, "the request's URL")
+            dialler.require_same_host(host, port, named.host, "the request's URL")
         if (claimed := heads.header(request, b"host")) is not None:
-            dialler.insist(host, port, heads.read_authority(claimed)[0], "the Host header")
+            claimed_host, _ = heads.read_authority(claimed)
+            dialler.require_same_host(host, port, claimed_host, "the Host header")
         request = heads.for_server(request, path, destination)
         dialler.admit_request(self._link, host, port, heads.as_text(request))
         server, proxy = self._server_for(destination, request)
         exchange = dialler.vault.exchange(host, port, destination.tls)
-        return Transaction(self._client, server, destination, proxy, exchange).run(request)
+        try:
+            return Transaction(self._client, server, destination, proxy, exchange).run(request)
+        except Withheld as cause:
+            refusal = Decision(False, "reach", authority(host, port), str(cause), fixes=cause.fixes)
+            raise dialler.refuse(refusal) from None
 
     def _server_for(
         self, destination: Destination, request: h11.Request
@@ -86,7 +94,10 @@ class Relay:
 
 
 class Transaction:
-    """`proxy` is set when `server` is an HTTP proxy that takes whole URLs."""
+    """Carries one request and its reply at once, since a server may answer during an upload.
+
+    `proxy` is set when `server` is an upstream proxy that takes whole URLs.
+    """
 
     def __init__(
         self,
@@ -98,10 +109,12 @@ class Transaction:
     ) -> None:
         self._client, self._server = client, server
         self._destination, self._proxy, self._exchange = destination, proxy, exchange
-        self._hearing = True  # whether the client has more to say, if only goodbye
+        self._reading_client = (
+            True  # It is false once the client has hung up, or sent its next request.
+        )
 
     def run(self, request: h11.Request) -> bool:
-        """Whether both connections can take another request."""
+        """Carry both messages, and return whether both connections can take another request."""
         client, server = self._client, self._server
         self._to_server(request)
         holding = self._exchange and self._exchange.holds_request
@@ -113,7 +126,7 @@ class Transaction:
             if self._upload() | self._download():
                 continue
             reading = [] if client.stream.wire.backlog else [server.stream]
-            if self._hearing and not server.stream.wire.backlog:
+            if self._reading_client and not server.stream.wire.backlog:
                 reading.append(client.stream)
             wait([client.stream, server.stream], reading, None)
         if client.http.our_state is h11.SWITCHED_PROTOCOL:
@@ -128,7 +141,8 @@ class Transaction:
         return True
 
     def _upload(self) -> bool:
-        if not self._hearing or self._server.stream.wire.backlog:
+        """Pass on the client's next event, if one is ready. Return whether anything happened."""
+        if not self._reading_client or self._server.stream.wire.backlog:
             return False
         if self._client.http.their_state is h11.SEND_BODY:
             if event := self._client.next():
@@ -136,7 +150,7 @@ class Transaction:
             return event is not None
         if (data := self._client.stream.read()) is None:
             return False
-        self._hearing = False
+        self._reading_client = False
         if data:
             self._client.stream.unread(data)  # the next request, sent early
         elif not self._client.http.trailing_data[0]:
@@ -144,12 +158,13 @@ class Transaction:
         return True
 
     def _download(self) -> bool:
+        """Pass on the server's next event, if one is ready. Return whether anything happened."""
         if self._client.stream.wire.backlog or (event := self._server.next()) is None:
             return False
         if isinstance(event, h11.ConnectionClosed):
-            raise Failure(502, "the server hung up without a reply")
+            raise ProxyError(502, "the server hung up without a reply")
         if self._proxy and isinstance(event, h11.Response) and event.status_code == 407:
-            raise Failure(502, f"{self._proxy} did not accept the login (status 407)")
+            raise ProxyError(502, f"{self._proxy} did not accept the login (status 407)")
         if isinstance(event, h11.Response):
             event = heads.for_client(event)
         for out in self._exchange.response(event) if self._exchange else [event]:
@@ -164,7 +179,8 @@ class Transaction:
             self._server.send(out)
 
     def _to_client(self, event: h11.Event) -> None:
-        if self._client.http.their_http_version == b"1.0":  # it knows neither of these
+        # HTTP/1.0 has no interim replies and no trailers.
+        if self._client.http.their_http_version == b"1.0":
             if isinstance(event, h11.InformationalResponse) and event.status_code != 101:
                 return
             if isinstance(event, h11.EndOfMessage):

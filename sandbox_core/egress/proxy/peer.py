@@ -7,7 +7,7 @@ from http import HTTPStatus
 import h11
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure
+from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.stream import READ_SIZE, Stream, after, wait
 from sandbox_core.log import logged
 
@@ -25,7 +25,10 @@ class Peer:
         self._is_client = is_client
 
     def next(self) -> h11.Event | None:
-        """None if there is none yet. Raises Failure, without h11's words: they quote the bytes."""
+        """Return the next event, or None if there is none yet.
+
+        Raises ProxyError, without h11's own message, since that quotes the bytes.
+        """
         try:
             while (event := self.http.next_event()) is h11.NEED_DATA:
                 if (data := self.stream.read()) is None:
@@ -33,19 +36,23 @@ class Peer:
                 self.http.receive_data(data)
         except h11.RemoteProtocolError as error:
             if not self._is_client:
-                raise Failure(502, "the server's reply was cut short, or is not HTTP") from None
+                raise ProxyError(502, "the server's reply was cut short, or is not HTTP") from None
             status = error.error_status_hint
-            raise Failure(status, _TOO_LONG if status == 431 else "that is not HTTP/1.1") from None
+            cause = _TOO_LONG if status == 431 else "that is not HTTP/1.1"
+            raise ProxyError(status, cause) from None
         return event if isinstance(event, h11.Event) else None
 
     def send(self, event: h11.Event) -> None:
         try:
             self.stream.write(self.http.send(event) or b"")
         except h11.LocalProtocolError:
-            raise Failure(502, "the message cannot be passed on as HTTP/1.1") from None
+            raise ProxyError(502, "the message cannot be passed on as HTTP/1.1") from None
 
     def request(self, idle_server: Stream | None, patience: float) -> h11.Request | None:
-        """The client's next head. None once either side has hung up, or after `patience`."""
+        """Wait for the head of the client's next request.
+
+        Return None if the client or `idle_server` hangs up, or after `patience` seconds of silence.
+        """
         streams = [self.stream, *filter(None, [idle_server])]
         deadline, begun = after(patience), False
         while (event := self.next()) is None:
@@ -59,15 +66,15 @@ class Peer:
                 if not begun:
                     return None
                 late = f"a request's head must arrive within {limits.HEAD_SECONDS:g} seconds"
-                raise Failure(408, late) from None
+                raise ProxyError(408, late) from None
         if not isinstance(event, h11.Request):
             return None
         size = sum(len(name) + len(value) + 4 for name, value in event.headers.raw_items())
         if size + len(event.target) > limits.HEAD_BYTES:
-            raise Failure(431, _TOO_LONG)
+            raise ProxyError(431, _TOO_LONG)
         return event
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: ProxyError) -> None:
         """Tell the client why, or raise if part of a reply has already gone out."""
         if self.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             self.stream.drain(after(_LINGER_SECONDS))
@@ -82,12 +89,15 @@ class Peer:
             headers.append(("Proxy-Authenticate", 'Basic realm="pinfold"'))
         reason = HTTPStatus(failure.status).phrase
         self.send(h11.Response(status_code=failure.status, headers=headers, reason=reason))
-        with logged(Failure):  # the reply to a HEAD has no body
+        with logged(ProxyError):  # the reply to a HEAD has no body
             self.send(h11.Data(data=body))
         self.hang_up()
 
     def hang_up(self) -> None:
-        """Closing with bytes unread resets the connection, and the client could lose its reply."""
+        """End the connection, and read for a moment what the client still sends.
+
+        Closing with bytes unread would reset the connection, and the client could lose its reply.
+        """
         self.stream.end()
         self.stream.drain()
         if self.http.their_state in (h11.DONE, h11.MUST_CLOSE, h11.CLOSED):
@@ -98,7 +108,7 @@ class Peer:
                 pass
 
     def switch(self) -> Stream:
-        """The stream, for whatever protocol follows."""
+        """Stop speaking HTTP, and return the stream for whatever protocol follows."""
         self.stream.unread(self.http.trailing_data[0])
         self.stream.wire.read_size = READ_SIZE
         return self.stream

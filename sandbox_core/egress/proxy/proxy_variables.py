@@ -1,4 +1,4 @@
-"""The variables and files that lead a sandbox's programs to the gateway."""
+"""The variables and files that it_is a sandbox's programs to the gateway."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from sandbox_core.log import logged
 
 USER = "pinfold"
 NAME_SERVER = "127.0.0.1"
-NODE_BY_PROXY = {"NODE_USE_ENV_PROXY": "1"}  # where no namespace catches its connections
+# Node needs it where no namespace catches its connections.
+NODE_BY_PROXY = {"NODE_USE_ENV_PROXY": "1"}
 _LOCAL = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 # Each would point at a proxy that the sandbox cannot reach, and may hold its password.
 _OTHER_PROXIES = re.compile(r"(?i)(.*_)?((https?|ftp|all|grpc|socks|pip|config)_proxy)")
@@ -33,12 +34,12 @@ def proxy_variables(environ: Mapping[str, str], port: int, password: str | None)
 
 
 def resolver_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """The user's own are meant for the host's resolver."""
+    """Blank the user's resolver options, which are meant for the host's resolver."""
     return {name: "" for name in ("RES_OPTIONS", "LOCALDOMAIN") if name in environ}
 
 
 def write_name_files(public: Path) -> dict[str, Path]:
-    """What the sandbox should see at each path."""
+    """Write the files of /etc that it_is lookups to the gateway, and return them by path."""
     databases = [line for line in _lines("nsswitch.conf") if not line.lstrip().startswith("hosts")]
     texts = {
         "resolv.conf": [f"nameserver {NAME_SERVER}", "search ."],

@@ -15,15 +15,19 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
 
 SYSTEM_CONFIG = "/etc/ssh/ssh_config"
-_INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+([^\n#~%$]+)(#.*)?$")  # of plain paths
+# It matches only the Include lines in which ssh would expand nothing.
+_INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+([^\n#~%$]+)(#.*)?$")
 _DEEPEST = 16  # as in ssh
 _MOST_BYTES = 1 << 20
-# The variable overrides the user's core.sshCommand, so it has to run that itself.
+# GIT_SSH_COMMAND overrides the user's core.sshCommand, so it has to run that itself.
 _CONFIGURED = """sh -c 'eval "$(git config core.sshCommand || echo ssh)" \\"\\$@\\"' ssh"""
 
 
 def git_variables(environ: Mapping[str, str], public: Path, *, by_proxy: bool) -> dict[str, str]:
-    """`by_proxy`: there is no namespace to catch ssh in, so it has to be told about the proxy."""
+    """Return GIT_SSH_COMMAND, if git's ssh needs options to work in the sandbox.
+
+    `by_proxy` says that no network namespace catches ssh, so it has to be told about the proxy.
+    """
     configs = (f"{environ.get('HOME')}/.ssh/config", SYSTEM_CONFIG)
     if not by_proxy and not any("controlpath" in _read(path).lower() for path in configs):
         return {}
@@ -34,17 +38,17 @@ def git_variables(environ: Mapping[str, str], public: Path, *, by_proxy: bool) -
     if by_proxy:
         connector = public / "connector.py"
         connector.write_bytes(Path(__file__).with_name(connector.name).read_bytes())
-        # The interpreter behind the virtual environment, which a profile may hide.
+        # This uses the real interpreter, since a profile may hide the virtual environment.
         command = shlex.join([real_path(sys.executable), "-I", "-S", "-X", "utf8", str(connector)])
         options.append(f"ProxyCommand={command.replace('%', '%%')} '%h' %p")
     return {"GIT_SSH_COMMAND": " -o ".join([ssh, *map(shlex.quote, options)])}
 
 
 def write_system_config(public: Path) -> dict[str, Path]:
-    """What the sandbox should see at each path.
+    """Write copies of ssh's system configuration, and return the one to show in its place.
 
     In a user namespace root's files seem to be nobody's, and ssh stops at an included file with
-    such an owner. So the system's configuration is shown with copies that are the user's.
+    such an owner. The copies are the user's.
     """
     numbers = count()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sandbox_core.egress import limits
-from sandbox_core.egress.failures import Failure, Refused
+from sandbox_core.egress.failures import ProxyError, Refused
 from sandbox_core.egress.outbound.dialler import Dialler
 from sandbox_core.egress.proxy import hello
 from sandbox_core.egress.proxy.hello import Protocol, protocol_of
@@ -16,13 +16,19 @@ from sandbox_core.policy.network import is_loopback
 
 
 class Tunnel:
+    """Dials a host, and carries a client's bytes there. Making one raises ProxyError."""
+
     def __init__(self, dialler: Dialler, link: Link, host: str, port: int) -> None:
-        """Dials the host. Raises Failure."""
         self._dialler, self._link, self._host, self._port = dialler, link, host, port
         self._proxy = dialler.url_proxy(link, host, port) if port == 80 else None
         self._server = dialler.dial(link, host, port, forward=self._proxy)
 
     def run(self) -> None:
+        """Carry the connection. HTTP is read request by request, and the rest is copied.
+
+        The server name in a TLS hello is always checked. The proxy ends TLS only for a host that
+        gets a secret or has rules on requests, unless the settings ask for more.
+        """
         client, server, vault = self._link.client, self._server, self._dialler.vault
         host, port = self._host, self._port
         ends_tls = vault.ends_tls(host, port)
@@ -47,7 +53,10 @@ class Tunnel:
         pump(client, server)
 
     def _listen(self, client: Stream, server: Stream) -> Protocol:
-        """Wait for the client's first words. Meanwhile a server may greet it, as SSH does."""
+        """Wait for the client's first bytes, and name their protocol without consuming them.
+
+        Meanwhile a server's greeting is passed on, since in some protocols the server speaks first.
+        """
         while (data := client.read()) is None:
             if client.wire.backlog or (greeting := server.read()) is None:
                 wait([client, server], [client] if client.wire.backlog else [client, server], None)
@@ -66,6 +75,7 @@ class Tunnel:
         return protocol or "other"
 
     def _check_hello(self, client: Stream) -> None:
+        """Refuse a TLS hello that cannot be read, or that names another host."""
         for data in self._growing(client):
             try:
                 name = hello.server_name(data[: limits.HEAD_BYTES])
@@ -74,16 +84,14 @@ class Tunnel:
             except ValueError as error:
                 raise self._refuse(f"its TLS hello cannot be read: {error}") from None
             if name:
-                self._dialler.insist(self._host, self._port, name, "the TLS server name")
+                self._dialler.require_same_host(self._host, self._port, name, "the TLS server name")
                 if is_loopback(self._host) and is_loopback(name):
-                    self._host = (
-                        name  # a listener knows only the address; certificates need the name
-                    )
+                    self._host = name  # A listener knew only the address. Certificates need this.
             return client.unread(data)
         raise ConnectionResetError
 
     def _growing(self, client: Stream) -> Iterator[bytes]:
-        """All that the client has sent, each time that there is more, until it hangs up."""
+        """Yield all that the client has sent so far, each time that more arrives."""
         data, deadline = b"", after(limits.HEAD_SECONDS)
         for _ in range(limits.HEAD_PIECES):
             try:
@@ -100,6 +108,7 @@ class Tunnel:
         raise self._refuse(f"its first message came in over {limits.HEAD_PIECES} pieces")
 
     def _end_tls(self) -> None:
+        """Pose as the host to the client, and open a verified TLS connection to the real one."""
         from sandbox_core.egress.proxy.peer import Peer
         from sandbox_core.egress.tls import TlsStream
 
@@ -108,7 +117,7 @@ class Tunnel:
         client.handshake(after(limits.HEAD_SECONDS))
         try:
             server = self._dialler.secure(self._server, host, port)
-        except Failure as failure:
+        except ProxyError as failure:
             peer = Peer(client, is_client=True)
             peer.request(None, limits.HEAD_SECONDS)
             return peer.fail(failure)
@@ -119,10 +128,10 @@ class Tunnel:
 
     def _relay(self, client: Stream, server: Stream, *, tls: bool) -> None:
         from sandbox_core.egress.proxy.heads import Destination
-        from sandbox_core.egress.proxy.http_requests import Relay
+        from sandbox_core.egress.proxy.http_requests import HttpRelay
         from sandbox_core.egress.proxy.peer import Peer
 
-        relay = Relay(self._dialler, self._link, Peer(client, is_client=True))
+        relay = HttpRelay(self._dialler, self._link, Peer(client, is_client=True))
         relay.fix(Destination(self._host, self._port, tls), server, self._proxy).run()
 
     def _refuse(self, reason: str) -> Refused:

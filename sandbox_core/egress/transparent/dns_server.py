@@ -1,4 +1,7 @@
-"""The sandbox's resolver. It answers from the rules alone: no question ever leaves it."""
+"""The sandbox's resolver. It answers from the rules alone, so no query ever leaves it.
+
+Each allowed name gets a stand-in address, so that the address a client dials says whom it wants.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,17 @@ from sandbox_core.policy.hosts import as_address, parse_host
 from sandbox_core.policy.network import is_loopback
 
 STAND_INS = IPv4Network("198.18.0.0/15")  # RFC 2544: never routed
-_RESERVED = 256  # at each end; the sandbox's own address is among the first
+_RESERVED = 256  # This many are left unused at each end. The sandbox's own address is among them.
 
 _TTL = 0  # a grant or a denial holds from the next lookup
 
-# Given a name and whether its address is wanted: the address, "" for none, None for no such name.
+# It takes a name, and whether the query is for an IPv4 address. It returns the address, "" if the
+# name exists but no address was wanted, or None if there is no such name.
 LookUp = Callable[[str, bool], str | None]
 
 
-class Directory:
-    """One thread looks names up. Any thread may ask for the host at an address."""
+class StandInAddresses:
+    """Hands out stand-in addresses. One thread calls `look_up`, and any may call `host_at`."""
 
     def __init__(self, dialler: Dialler) -> None:
         self._dialler = dialler
@@ -32,7 +36,7 @@ class Directory:
         self._unused = (address for address in addresses if address not in self._name_at)
 
     def look_up(self, name: str, wanted: bool) -> str | None:
-        """See names.LookUp."""
+        """Answer one query, as `LookUp` describes. A refused name is reported."""
         if is_loopback(name):
             return LOOPBACK[0]
         decision = self._dialler.decide(name, None)
@@ -43,7 +47,7 @@ class Directory:
         return None
 
     def host_at(self, address: str) -> str:
-        """Any address that is no stand-in means itself."""
+        """Return the name that a stand-in address was given to. Any other address means itself."""
         return self._name_at.get(address, address)
 
     def _stand_in(self, name: str) -> str:

@@ -1,7 +1,8 @@
-"""Listeners inside the sandbox for clients that ignore proxy variables.
+"""Listeners inside the sandbox, for clients that ignore proxy variables.
 
-One for another host opens at a client's first SYN. One for a service of this machine is on the
-sandbox's own loopback, where the kernel would refuse a SYN, so it is open while it is listed.
+A listener for another host opens when a client's first SYN is seen. One for a service of this
+machine is on the sandbox's own loopback, where the kernel would refuse that SYN at once, so it
+stays open for as long as the rules allow its port.
 """
 
 from __future__ import annotations
@@ -22,11 +23,14 @@ from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
 from sandbox_core.policy.network import is_loopback
 
-Place = tuple[str, int]  # address and port
+Endpoint = tuple[str, int]  # address and port
 
 
 class Listeners:
-    """`enter` gets each client, with the host and the port that it wants. Raises OSError."""
+    """Opens and closes the listeners. Making one raises OSError.
+
+    `enter` is called with each client, and the host and port that it wants.
+    """
 
     def __init__(
         self,
@@ -39,30 +43,33 @@ class Listeners:
         self._inside, self._acceptor, self._dialler = inside, acceptor, dialler
         self._host_at, self._enter = host_at, enter
         self._lock = threading.Lock()
-        self._local: dict[Place, socket.socket] = {}
-        self._remote: dict[Place, socket.socket] = {}  # the least recently used comes first
+        self._local: dict[Endpoint, socket.socket] = {}
+        self._remote: dict[Endpoint, socket.socket] = {}  # the least recently used comes first
         self._capture = SynCapture(inside)
         acceptor.watch(self._capture.socket, self._answer)
 
     def update(self) -> None:
-        """Follow the dialler's rules."""
+        """Open and close listeners to match the dialler's rules."""
         with self._lock:
-            for place in [place for place in self._remote if self._refusal(*place)]:
-                self._acceptor.remove(self._remote.pop(place))
+            for endpoint in [endpoint for endpoint in self._remote if self._refusal(*endpoint)]:
+                self._acceptor.remove(self._remote.pop(endpoint))
             services = self._services()
-            for place in self._local.keys() - services:
-                self._acceptor.remove(self._local.pop(place))
-            for place in sorted(services - self._local.keys()):
-                if listener := self._open(*place, self._inside.socket):
-                    self._local[place] = listener
+            for endpoint in self._local.keys() - services:
+                self._acceptor.remove(self._local.pop(endpoint))
+            for endpoint in sorted(services - self._local.keys()):
+                if listener := self._open(*endpoint, self._inside.socket):
+                    self._local[endpoint] = listener
 
     def rest(self) -> None:
-        """While no client runs, give the ports back: a server could not take one on 0.0.0.0."""
+        """Close the listeners for other hosts, once no process is left in the sandbox.
+
+        While one is open, a command's server cannot bind the same port on 0.0.0.0.
+        """
         with self._lock:
             while self._remote:
                 self._acceptor.remove(self._remote.popitem()[1])
 
-    def _services(self) -> set[Place]:
+    def _services(self) -> set[Endpoint]:
         rules = self._dialler.rules
         return {
             (address, pattern.port)
@@ -74,28 +81,29 @@ class Listeners:
         }
 
     def _answer(self) -> None:
+        """Open a listener for each captured SYN that the rules allow, and refuse the others."""
         with self._lock:
             opened, missed = set(), []
             # Clients that connect while a listener is being opened are still in this batch.
             for syn in self._capture.waiting():
-                if (place := syn.place) in self._remote:
-                    self._remote[place] = self._remote.pop(place)
-                elif self._admit(place):
-                    opened.add(place)
+                if (endpoint := syn.endpoint) in self._remote:
+                    self._remote[endpoint] = self._remote.pop(endpoint)
+                elif self._admit(endpoint):
+                    opened.add(endpoint)
                 else:
                     self._capture.refuse(syn)
-                if place in opened:
+                if endpoint in opened:
                     missed.append(syn)
             for syn in missed:
                 self._capture.repeat(syn)
 
-    def _admit(self, place: Place) -> bool:
-        if refusal := self._refusal(*place):
+    def _admit(self, endpoint: Endpoint) -> bool:
+        if refusal := self._refusal(*endpoint):
             self._dialler.report(refusal)
             return False
-        if not (listener := self._open(*place, self._capture.new_socket)):
+        if not (listener := self._open(*endpoint, self._capture.new_socket)):
             return False
-        self._remote[place] = listener
+        self._remote[endpoint] = listener
         if len(self._remote) > limits.LISTENERS:
             self._acceptor.remove(self._remote.pop(next(iter(self._remote))))
         return True

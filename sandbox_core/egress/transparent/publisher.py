@@ -1,4 +1,4 @@
-"""allowLocalBinding: show the sandbox's loopback servers on the same ports of the host's."""
+"""allowLocalBinding: makes the sandbox's servers reachable on the same ports of the host."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.network import is_loopback
 
-_PAUSE = 0.25  # the kernel announces no new listener, so it is asked while any process runs
-_FIRST_PORT = 1024  # programs on the host trust what listens below it
+# The kernel announces no new listener, so it is asked this often while any process runs.
+_PAUSE = 0.25
+_FIRST_PORT = 1024  # Programs on the host trust a listener on a lower port to be root's.
 
 _AF_NETLINK, _NETLINK_SOCK_DIAG = 16, 4
 _SOCK_DIAG_BY_FAMILY = 20
@@ -36,7 +37,10 @@ _PATIENCE = 2.0
 
 
 class Publisher:
-    """`reserved` says which ports must never be shown."""
+    """Listens on the host for each server in the sandbox, and relays connections to it.
+
+    `reserved` says which ports must never be published.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Publisher:
         self._workers = Workers(report)
         self._changed = threading.Condition()
         self._busy = self._closed = False
-        self._listeners = Listeners(inside)
+        self._sock_diag = SockDiag(inside)
         self._shown: dict[int, list[socket.socket]] = {}
         self._told: set[int | None] = set()
         threading.Thread(target=self._watch, name="publisher", daemon=True).start()
@@ -67,7 +71,7 @@ class Publisher:
             if self._closed:
                 return
             try:
-                found = self._listeners.now()
+                found = self._sock_diag.listening()
             except OSError as error:
                 self._tell(None, f"the kernel does not list them (sock_diag): {cause(error)}")
                 return
@@ -88,7 +92,7 @@ class Publisher:
             self._changed.notify()
             for port in list(self._shown):
                 self._hide(port)
-            self._listeners.close()
+            self._sock_diag.close()
         self._workers.close()
 
     def _watch(self) -> None:
@@ -98,7 +102,10 @@ class Publisher:
                 self.scan()
 
     def _show(self, port: int) -> None:
-        """On both addresses or neither: half of `localhost` would be taken from a host service."""
+        """Listen on both loopback addresses or on neither.
+
+        If a service of the host has one of them, taking the other would divert some of its clients.
+        """
         sockets: list[socket.socket] = []
         for address in LOOPBACK:
             try:
@@ -131,19 +138,22 @@ class Publisher:
         pump(link.client, server)
 
     def _tell(self, port: int | None, reason: str, *fixes: str) -> None:
+        """Report why a port is not published, but only once."""
         if port not in self._told:
             self._told.add(port)
             subject = f"port {port}" if port else "the sandbox's servers"
             self._report(Decision(False, "show", f"{subject} on the host", reason, None, fixes))
 
 
-class Listeners:
+class SockDiag:
+    """Asks the kernel which TCP sockets listen in the sandbox's network. See sock_diag(7)."""
+
     def __init__(self, inside: Network) -> None:
         self._inside = inside
         self._kernel: socket.socket | None = None
 
-    def now(self) -> list[tuple[str, int]]:
-        """The address and port of each. Raises OSError."""
+    def listening(self) -> list[tuple[str, int]]:
+        """Return the address and port of each listening socket. Raises OSError."""
         try:
             if not (kernel := self._kernel):
                 kernel = self._inside.socket(_AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)

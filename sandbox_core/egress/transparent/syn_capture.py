@@ -23,7 +23,8 @@ _SO_ATTACH_FILTER, _IP_TRANSPARENT = 26, 19
 _RTF_UP = 1
 _SYN, _RST, _ACK = 0x02, 0x04, 0x10
 _BATCH = 1024
-# Classic BPF: opcode, steps to skip if true and if false, operand.
+# This filter keeps the first SYN of a connection to an outside address, and drops all else. Each
+# step of classic BPF is an opcode, the steps to skip if true and if false, and an operand.
 _FILTER = (
     (0x30, 0, 0, 16),  # the destination's first byte
     (0x15, 7, 0, 127),
@@ -46,12 +47,12 @@ class Syn(NamedTuple):
     segment: bytes
 
     @property
-    def place(self) -> tuple[str, int]:
+    def endpoint(self) -> tuple[str, int]:
         return socket.inet_ntoa(self.destination), int.from_bytes(self.segment[2:4], "big")
 
 
 class SynCapture:
-    """Raises OSError."""
+    """A raw socket in the sandbox's network that gets a copy of each such SYN."""
 
     def __init__(self, inside: Network) -> None:
         self._inside = inside
@@ -68,7 +69,7 @@ class SynCapture:
             raise
 
     def new_socket(self, family: int, kind: int) -> socket.socket:
-        """One that can listen on any address, and answer from it."""
+        """Return a socket that can listen on any address, and answer from it."""
         sock = self._inside.socket(family, kind)
         try:
             sock.setsockopt(socket.IPPROTO_IP, _IP_TRANSPARENT, 1)
@@ -86,17 +87,18 @@ class SynCapture:
             yield Syn(packet[12:16], packet[16:20], packet[(packet[0] & 15) * 4 :])
 
     def repeat(self, syn: Syn) -> None:
-        """The client would do so itself, but only after a second."""
+        """Send the SYN again now that a listener is open. The client would wait a second to."""
         self._send(*syn)
 
     def refuse(self, syn: Syn) -> None:
-        """The client's `connect` fails with ECONNREFUSED."""
+        """Answer with a reset, so that the client's `connect` fails with ECONNREFUSED."""
         theirs, ours, sequence = struct.unpack_from("!HHI", syn.segment)
         reset = struct.pack("!HH4xIBB6x", ours, theirs, (sequence + 1) % 2**32, 5 << 4, _RST | _ACK)
         self._send(syn.destination, syn.source, reset)
 
     def _send(self, source: bytes, destination: bytes, segment: bytes) -> None:
-        # On `lo` the kernel leaves the checksum unfinished. It fills in the IP header's for us.
+        # On `lo` the kernel leaves TCP's checksum unfinished, so it is computed here. The kernel
+        # does fill in the IP header's.
         ends, tcp = source + destination, socket.IPPROTO_TCP
         summed = ends + struct.pack("!HH", tcp, len(segment)) + segment[:16] + segment[18:]
         # RFC 1071: the one's complement sum of 16-bit words is the number modulo 0xFFFF.
@@ -108,6 +110,8 @@ class SynCapture:
 
 
 def _route_over_loopback(handle: socket.socket) -> None:
+    """Give `lo` the sandbox's own address, and make it the default route."""
+
     def sockaddr(address: str) -> bytes:
         return struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton(address))
 

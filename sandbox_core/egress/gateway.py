@@ -90,7 +90,7 @@ class Gateway:
                     self._dialler.report(now)
                     link.cut()
                 elif target and link.is_opaque and _has_new_rules(before, rules, *target[:2]):
-                    link.cut()  # Its requests are not read, so the new rules could not be applied.
+                    link.cut()  # The proxy no longer reads it, so the new rules cannot apply.
             self._arrange_publisher(rules)
             if self._listeners:
                 self._listeners.update()

@@ -34,14 +34,14 @@ from sandbox_core.policy.origin import Origin, Scope
 
 ENABLED = "pinfold.enabled"
 _TICKET = Origin(Scope.LOCAL, "a worktree that `pinfold ticket start` made")
-# Each file adds to these, and the policy has no other record of which.
+# Each file adds to these keys, so their origins are listed one by one.
 _JOINED = (
     "sandbox.ignoreViolations",
     "sandbox.network.tlsTerminate",
     "sandbox.credentials.awsPairs",
     "sandbox.credentials.sigv4",
 )
-# Not the marketplace of the same name, whose first key is "source".
+# This finds a "pinfold" key in a broken file, but not the marketplace's, which has "source".
 _MENTION = re.compile(rb'"pinfold"\s*(:(?!\s*\{\s*"source")|\{|\Z)')
 
 
@@ -57,7 +57,7 @@ class LivePolicy:
         record: Path | None = None,
         server: ServerOpenings | None = None,
     ) -> None:
-        """`record` is a file in which a session's next process learns what this one has read."""
+        """The file `record` tells a restarted supervisor which settings files had content."""
         self._place, self._profile, self._agent = place, profile, agent
         self._server = server
         self._reader = Reader(place, record)
@@ -65,7 +65,11 @@ class LivePolicy:
         self._kept: tuple[object, Observations, Policy] | None = None
 
     def current(self, grants: Sequence[Grant] = (), added: Sequence[str] = ()) -> Policy:
-        """A broken or emptied file keeps its last good content. With none, raises SettingsError."""
+        """Return the policy under the session's grants and added folders.
+
+        A broken or emptied file keeps its last good content. If it has none, this raises
+        SettingsError.
+        """
         asked = (tuple(grants), tuple(added))
         with self._lock:
             if self._kept is None or self._kept[0] != asked or self._kept[1].changed():
@@ -100,7 +104,7 @@ class LivePolicy:
             enabled=enabled,
             locked_on=_locked_on(merged),
             profile=merged.profile.name if merged.profile else "default",
-            builtin_forced=merged.managed("sandbox.enabled", True),
+            builtin_forced=merged.builtin_forced,
             fail_if_unavailable=merged.value("sandbox.failIfUnavailable"),
             auto_allow=merged.value("sandbox.autoAllowBashIfSandboxed"),
             allow_unsandboxed=merged.value("sandbox.allowUnsandboxedCommands"),
@@ -167,6 +171,7 @@ def opted_in(place: Place) -> bool:
 
 
 def _may_have_opted_in(place: Place, scope: Scope, file: str) -> bool:
+    """Guess whether a broken file had switched pinfold on. An unreadable project file counts."""
     with logged(OSError, PinfoldError):
         enabled = Registry.of_projects(place.folders).read()
         if file.removesuffix("/.claude/settings.local.json") in enabled:
@@ -190,6 +195,7 @@ def _origins(merged: Merged, *, ticket: bool) -> dict[str, Origin]:
 
 
 def _locked_on(merged: Merged) -> Origin | None:
+    """Return the setting that forbids PINFOLD=off, if one does."""
     always = merged.profile_origin if merged.profile and merged.profile.always_on else None
     lock = merged.managed(ENABLED, True) or merged.lock or always
     for source in merged.sources:

@@ -1,4 +1,4 @@
-"""What every backend offers."""
+"""What every backend offers, as protocols that the Linux and macOS backends implement."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.verdicts import Question, Verdict
 from sandbox_core.policy.decision import PinfoldError
 
-# Two of `Sandbox.limits`, which also explain a command's failure.
+# `Sandbox.limits` may return these two, and they also explain a command's failure.
 NO_DATAGRAM_SOCKETS = (
     "This kernel has no Landlock right for Unix sockets, so the broker connects them, and commands "
     "can make no datagram Unix socket. Linux 7.1 has the right. "
@@ -33,13 +33,13 @@ class Process(Protocol):
         """Signal the command and its children. Does nothing once it has ended."""
 
     def wait(self) -> int:
-        """The exit status, or the negated number of the signal that ended it."""
+        """Wait, and return the exit status or the negated number of the signal that ended it."""
 
 
 class Bounds(NamedTuple):
-    """What one command is started with, and all that it starts inherits. 0 is none."""
+    """The limits that a command starts with, and that its children inherit. 0 means none."""
 
-    job: int = 0  # by which a `ProcessTable` knows them
+    job: int = 0  # By this number, a `ProcessTable` tells the command's processes from others.
     tasks: int = 0  # with this many processes and threads in the sandbox, it can start no more
     file_bytes: int = 0
 
@@ -69,23 +69,24 @@ class ProcessTable(Protocol):
     capped: bool  # whether the kernel holds commands to `Bounds.tasks`
 
     def address(self) -> Any:
-        """As JSON, for `platforms.process_table` in another process, while the sandbox runs."""
+        """Return JSON from which `platforms.process_table` opens it in another process."""
 
     def scan(self) -> list[Member]: ...
 
     def memory(self, member: Member, exact: bool = False) -> int:
-        """In bytes. Unless `exact`, which is slow, what processes share counts for each."""
+        """Return its bytes. Unless `exact`, which is slow, shared pages count for each user."""
 
     def usage(self, members: Sequence[Member]) -> Usage: ...
 
     def signal(self, member: Member, number: int, group: bool = False) -> bool:
-        """Whether it was still there. `group` is for a member of a job, and reaches its group."""
+        """Signal it, or with `group` its process group. Return whether it was still there."""
 
 
 class Network(Protocol):
-    """A network of the sandbox's own, as seen from outside."""
+    """The sandbox's own network, which has only `lo`. Any thread may use it."""
 
-    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket: ...
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        """Make a socket in that network. Whoever holds it has all rights there."""
 
 
 class Copy(NamedTuple):
@@ -122,7 +123,7 @@ class Sandbox(Protocol):
     """One session's sandbox. Only `Process`, `Network` and `ProcessTable` are for other threads."""
 
     def start(self) -> Network | None:
-        """None if commands share the host's network. Raises Unavailable."""
+        """Start it, and return its own network, or None if it has none. Raises Unavailable."""
 
     def start_broker(self, judge: Judge, turn: str) -> Broker:
         """Straight after `start`. Brokers with the same file `turn` make one call at a time.
@@ -131,7 +132,7 @@ class Sandbox(Protocol):
         """
 
     def alive(self) -> bool:
-        """False once something has killed it: close it, and make another."""
+        """Whether it still runs. One that was killed must be closed and replaced."""
 
     def apply(self, plan: Plan) -> None:
         """Hold the next commands to `plan`. Called before each one, so cheap if it is the same."""
@@ -140,7 +141,7 @@ class Sandbox(Protocol):
         """Add the denials of `plan` to running commands, where the backend can."""
 
     def layered(self) -> frozenset[str]:
-        """The paths of the plan's layers that commands really get."""
+        """Return the paths of those of the plan's layers that could be mounted."""
 
     def terminal(self) -> tuple[int, int]:
         """Both ends of a new pseudo-terminal that commands can use."""
@@ -160,13 +161,13 @@ class Sandbox(Protocol):
         """
 
     def processes(self) -> ProcessTable:
-        """After `start`."""
+        """Return the table of the started sandbox's processes."""
 
     def busy(self) -> bool:
         """Whether any command, or any job that one left behind, still runs."""
 
     def limits(self) -> list[str]:
-        """What this machine withholds, and what that costs, for `doctor`."""
+        """Describe what this machine cannot enforce or offer, for `doctor`."""
 
     def close(self) -> None:
         """End every sandboxed process. They also end if this process is killed."""

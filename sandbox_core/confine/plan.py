@@ -13,25 +13,27 @@ OWN = ("/dev", "/proc")  # a view has its own, so the host's are never shown
 
 
 class Layer(NamedTuple):
-    """Folders whose content shows at one path. `upper` takes every change."""
+    """Folders whose content is shown together at one path. `upper` takes every change."""
 
     lowers: tuple[str, ...]  # the first one wins
     upper: str
     workplace: str  # a folder for the backend's own files, which no command can write
-    inodes: tuple[int, ...]  # of those folders: once one is replaced, this is another layer
+    # These are the folders' inodes, so that replacing one makes a different layer.
+    inodes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Paths are absolute, and only their last component may be a link."""
+    """What commands may see and do. Paths are absolute, and only their last name may be a link."""
 
-    files: FileRules  # with the targets of links, and without what is for tools only
-    # What exists and is named by a rule or below, for a backend that cannot match patterns.
+    files: FileRules  # These cover links' targets too, and leave out the file tools' own rules.
+    # These are the existing paths that a rule names, for a backend that cannot match patterns.
     places: Mapping[str, Stamp] = field(default_factory=dict)
-    # Newer stamps for some of those. They are apart since /tmp's differs after each command.
+    # These are newer stamps for some places. They are kept apart because /tmp's changes after each
+    # command, which would otherwise mean a new copy of all the places.
     restamped: Mapping[str, Stamp] = field(default_factory=dict)
-    hidden: frozenset[str] = frozenset()  # of the places, some that `files` is known to hide
-    links: frozenset[str] = frozenset()  # they lead to a denied path, so must stay as they are
+    hidden: frozenset[str] = frozenset()  # `files` is already known to hide these places.
+    links: frozenset[str] = frozenset()  # These lead to a denied path, so they must not change.
 
     # These four need `platforms.REMAPS`, and are empty without it.
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file or folder to show

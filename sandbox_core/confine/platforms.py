@@ -20,7 +20,7 @@ _begun: list[Sandbox] = []
 
 
 def head_start() -> None:
-    """Begin the usual sandbox, so that its programs load while this process does."""
+    """Begin a sandbox with the default settings, so its programs load while this one does."""
     if sys.platform == "linux":
         from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 
@@ -29,6 +29,7 @@ def head_start() -> None:
 
 
 def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
+    """Return the sandbox that `head_start` began if it suits `policy`, or else a new one."""
     if _begun and not (policy.bwrap_path or policy.weaker_nested):
         return _begun.pop()
     while _begun:
@@ -48,7 +49,10 @@ def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
 
 
 def why_no_broker(policy: Policy, sandboxed: bool) -> str:
-    """Empty if commands have one. It starts no sandbox. `sandboxed` says that this is a command."""
+    """Say why commands would have no broker, or return "". It starts no sandbox.
+
+    `sandboxed` says that the caller itself runs in one.
+    """
     cause = "it needs Linux"
     if sys.platform == "linux":
         from sandbox_core.confine.linux.diagnosis import foresee_broker
@@ -58,7 +62,7 @@ def why_no_broker(policy: Policy, sandboxed: bool) -> str:
 
 
 def process_table(address: Any) -> ProcessTable | None:
-    """Another process's sandbox, by `ProcessTable.address`. None if it is not on this machine."""
+    """Open another process's `ProcessTable.address`, or return None if it is elsewhere."""
     if sys.platform == "linux":
         from sandbox_core.confine.linux.process_table import NamespaceTable as Table
     else:

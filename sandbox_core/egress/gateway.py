@@ -103,7 +103,7 @@ class Gateway:
         return dict(self._variables)
 
     def files(self) -> dict[str, str]:
-        """Return the files to show in the sandbox, such as /etc/resolv.conf, by their path there."""
+        """Return the files to show in the sandbox, such as /etc/resolv.conf, by that path."""
         return {name: str(file) for name, file in self._files.items()}
 
     def set_busy(self, busy: bool) -> None:

@@ -17,7 +17,7 @@ ASSETS = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
 
 @dataclass(frozen=True)
 class Folders:
-    """Nothing here is in a temp folder, which the sandbox can write."""
+    """pinfold's data and cache folders. Neither is in a temp folder, which commands can write."""
 
     data: Path
     cache: Path
@@ -53,11 +53,11 @@ class Folders:
 
     @property
     def private(self) -> Path:
-        """Hidden from the sandbox."""
+        """The folder for secrets and records, which is hidden from the sandbox."""
         return self.data / "private"
 
     def log(self) -> Path:
-        """Makes its folder."""
+        """Return the path of pinfold's own log, after making its folder."""
         return self.make_private(self.private) / "pinfold.log"
 
     @property

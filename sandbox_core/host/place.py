@@ -38,7 +38,7 @@ _DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDI
 
 @dataclass(frozen=True)
 class Place:
-    """Every path is absolute and holds no link."""
+    """The folders that matter to one session. Every path is absolute and holds no link."""
 
     start: str
     root: str  # the git top level, else `start`
@@ -53,8 +53,9 @@ class Place:
     git_sources: GitSources
     pointers: tuple[tuple[str, str], ...] = ()  # the absolute paths in POINTERS, as written
     device_profiles: tuple[str, ...] = ()  # macOS: the user's, then the device's
-    other_provider: bool = False  # with which Claude Code fetches no settings from its server
-    given: GivenSettings | None = None  # only in the session that has them
+    # With another provider, Claude Code fetches no settings from its server.
+    other_provider: bool = False
+    given: GivenSettings | None = None  # These come from `claude --settings`, for one session.
 
     @classmethod
     def find(
@@ -94,15 +95,16 @@ class Place:
 
     @property
     def shared(self) -> Place:
-        """As every other session here has it."""
+        """This place as other sessions see it, without this session's `--settings`."""
         return replace(self, given=None)
 
     def pointed(self, variable: str) -> list[str]:
+        """Return the absolute paths in one of the variables of POINTERS."""
         return [path for name, path in self.pointers if name == variable]
 
     @property
     def local_settings(self) -> str:
-        """Where Claude Code keeps it: at the main root, unless that is home or someone else's."""
+        """The local settings file, at the main root unless that is home or someone else's."""
         root = self.main_root
         ours = all(map(_ours, (root, join(root, ".git"), join(root, ".claude"))))
         return join(root if ours and root != self.home else self.start, LOCAL_FILE)
@@ -162,7 +164,10 @@ def _pointers(environ: Mapping[str, str], home: str) -> tuple[tuple[str, str], .
 
 
 def trusted_folders(place: Place) -> list[str]:
-    """PATH less what a sandbox may write: the project, temp, caches and virtual environments."""
+    """Return the folders of PATH from which the user's tools are safe to run outside.
+
+    That leaves out what a sandbox may write: the project, temp, caches and virtual environments.
+    """
     tops = (place.root, *place.temp, str(place.folders.cache))
     writable = [top for top in tops if not inside(place.home, top)]
     return [

@@ -81,6 +81,7 @@ _PUBLIC = (
 
 
 def user_paths(place: Place, names: tuple[str, ...]) -> Iterator[str]:
+    """Yield the absolute paths for `names`, which are spelled as in STORES."""
     for name in names:
         if name.startswith("$"):
             variable, slash, rest = name[1:].partition("/")
@@ -92,7 +93,7 @@ def user_paths(place: Place, names: tuple[str, ...]) -> Iterator[str]:
 
 
 def store_rules(place: Place, *, agent: bool) -> Iterator[PathRule]:
-    """An agent that runs wholly inside needs its own sign-in."""
+    """Yield a denial for each store. An `agent` that runs inside keeps its own sign-in."""
     stores = [*STORES.items(), *(MACOS_STORES.items() if sys.platform == "darwin" else ())]
     claudes = [".claude.json.backup", f"{place.config_dir}/ide"]
     if not agent:
@@ -106,6 +107,7 @@ def store_rules(place: Place, *, agent: bool) -> Iterator[PathRule]:
 
 
 def public_files(place: Place, observations: Observations) -> Iterator[str]:
+    """Yield the files in a store that hold no secret, such as ssh's public keys."""
     folder = join(place.home, ".ssh")
     keys = [name for name in observations.see(names_in, folder) if name.endswith(".pub")]
     yield from user_paths(place, (*_PUBLIC, *(f".ssh/{key}" for key in keys[:MAX_PUBLIC_KEYS])))

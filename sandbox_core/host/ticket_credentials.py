@@ -22,12 +22,12 @@ class TicketCredential:
 
 
 def file_of(folders: Folders, worktree: str) -> Path:
-    """By the worktree's path, which no command can forge as it could a pointer of git's."""
+    """Name the file by the worktree's path, since a command could forge git's own pointers."""
     return folders.project_state(worktree) / "ticket-credentials.json"
 
 
 def keep(folders: Folders, worktree: str, credentials: Sequence[TicketCredential]) -> None:
-    """In place of any that an earlier ticket of that name left."""
+    """Store a ticket's credentials, in place of any that an earlier ticket of that name left."""
     if not credentials:
         forget(folders, worktree)
         return
@@ -44,7 +44,7 @@ def forget(folders: Folders, worktree: str) -> None:
 
 
 def kept(file: Path) -> tuple[TicketCredential, ...]:
-    """None inside the sandbox, where the file is hidden."""
+    """Read a ticket's credentials. Inside the sandbox the file is hidden, so there are none."""
     if not disk.lexists(str(file)):
         return ()
     try:

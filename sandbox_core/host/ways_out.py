@@ -31,13 +31,13 @@ def runs_outside(path: str, place: Place, environ: Mapping[str, str]) -> bool:
 
 
 def service_at(*names: str) -> str | None:
-    """The key in SERVICES, given a socket's paths or the program that listens on it."""
+    """Return the key in SERVICES for a socket, given its paths or the program that holds it."""
     known = SERVICES.items()
     return next((key for key, s in known if any(re.search(s.names, n) for n in names)), None)
 
 
 def without_open_port(decision: Decision) -> Decision:
-    """No fix opens the port of a service such as Docker's or a debugger's."""
+    """Take away the offer of a grant, if the port is that of Docker, a debugger or the like."""
     if decision.action != "reach" or not decision.grantable:
         return decision
     try:
@@ -55,7 +55,7 @@ def service_on(port: int | None) -> str | None:
 
 
 def bound_sockets() -> Iterator[tuple[str, str]]:
-    """The number and the path of each Unix socket in this network namespace. Linux only."""
+    """Yield the inode number and path of each Unix socket in this network namespace, on Linux."""
     with suppress(FileNotFoundError), open("/proc/net/unix", "rb") as table:
         for row in table.read().split(b"\n"):
             fields, has_path, path = row.partition(b" /")
@@ -64,7 +64,7 @@ def bound_sockets() -> Iterator[tuple[str, str]]:
 
 
 def sockets_in(folder: str) -> Iterator[str]:
-    """Those of `bound_sockets` below a folder whose path holds no link."""
+    """Yield the paths of the bound sockets below a folder, whose own path must hold no link."""
     name = f"/{os.path.basename(folder)}/"
     for path in (real_path(path) for _, path in bound_sockets() if name in path):
         if inside(path, folder) and disk.kind(path) == stat.S_IFSOCK:
@@ -72,10 +72,10 @@ def sockets_in(folder: str) -> Iterator[str]:
 
 
 def programs_on(socket: str) -> Iterator[str]:
-    """The names of the user's processes that hold it: tmux and ssh take any path for theirs."""
+    """Yield the names of the user's programs that hold a socket, whose path may not tell."""
     name = os.path.basename(socket)
     alike = ((n, real_path(path)) for n, path in bound_sockets() if name in path)
-    # ssh binds a longer name first.
+    # ssh binds its control socket under a longer name, and then links it.
     held = {f"socket:[{n}]" for n, path in alike if f"{path}.".startswith(f"{socket}.")}
     for process in Path("/proc").glob("[0-9]*") if held else ():
         with suppress(FileNotFoundError, PermissionError, ProcessLookupError):  # not ours, or gone
@@ -84,6 +84,7 @@ def programs_on(socket: str) -> Iterator[str]:
 
 
 def _code(place: Place, environ: Mapping[str, str]) -> Iterator[str]:
+    """Yield the folders and files from which the user's programs load code."""
     for names in LOADED_OUTSIDE.values():
         yield from user_paths(place, names)
     for folder in filter(os.path.isabs, os.get_exec_path(environ)):

@@ -24,9 +24,10 @@ _only_looking = threading.local()
 
 
 def seldom_writing(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Try `work` without the lock, which is slow to load. At a write or an error, it starts over.
+    """Decorate a function that seldom writes, so that it first runs without the lock.
 
-    It must make each of its changes through `replace_file`.
+    The lock's library is slow to load. At its first write or error, the function starts over and
+    takes the lock. So it must make each of its changes through `replace_file`.
     """
 
     @wraps(work)
@@ -77,7 +78,8 @@ def replace_file(path: Path, data: bytes, folders: Folders, mode: int | None = N
             if mode is None and (old := disk.status(str(target))):
                 mode = stat.S_IMODE(old.st_mode)
             try:
-                # Drafted where no sandbox can open it, and where a kill leaves no litter.
+                # The new content is written where no sandbox can open it, and a kill leaves no
+                # litter.
                 draft = real_path(folders.private / "draft")
                 atomic.replace(target, data, mode, draft=draft, durable=True)
             except OSError as error:

@@ -23,8 +23,8 @@ class Decision:
     reason: str
     origin: Origin | None = None
     fixes: tuple[str, ...] = ()
-    grantable: bool = False  # the user's yes would open it
-    asks: bool = False  # refused by an `ask` rule, so a tool may prompt instead
+    grantable: bool = False  # The user's yes would open it.
+    asks: bool = False  # An `ask` rule refused it, so a tool may prompt instead.
 
     def explain(self) -> str:
         verdict = "may" if self.allowed else "refused to"
@@ -49,7 +49,7 @@ class Problem:
 
 
 def printable(text: str) -> str:
-    """Escape what could drive a terminal or forge a line: file and host names are not ours."""
+    """Escape what could drive a terminal or forge a line, since a command can choose names."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

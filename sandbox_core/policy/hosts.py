@@ -1,4 +1,4 @@
-"""The one strict reading of a host, which the settings and every protocol share."""
+"""The one strict reading of a host or a URL, which the settings and every protocol share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _URL = re.compile(r"([a-zA-Z]+)://(?:[\w.~%:+!$&'()*,;=-]*@)?([^/?#@\\\s]+)(?:[/
 
 
 def as_address(host: str) -> Address | None:
-    """The address that `host` spells, with an IPv4 address inside IPv6 taken out."""
+    """Return the IP address that `host` spells, if any. IPv4 inside IPv6 counts as IPv4."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -28,7 +28,7 @@ def as_address(host: str) -> Address | None:
 
 
 def parse_host(text: str) -> str:
-    """The canonical spelling of a name or an address. Raises ValueError for anything else."""
+    """Return the canonical spelling of a name or an address. Raises ValueError otherwise."""
     if len(text) > MAX_NAME + 1 or not text.isascii() or "%" in text:
         raise ValueError("a host is an ASCII name of at most 253 characters, or an address")
     bracketed = text.startswith("[") and text.endswith("]") and ":" in text
@@ -64,14 +64,18 @@ def authority(host: str, port: int | None) -> str:
 
 @dataclass(frozen=True)
 class HostPattern:
-    """A host, `*.domain` (any depth, not the apex) or `*`. Elsewhere a star stays in its label."""
+    """A host, `*.domain` or `*`, with an optional port.
+
+    `*.domain` matches subdomains at any depth, but not the domain itself. A star anywhere else
+    matches within one label.
+    """
 
     host: str
     port: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> HostPattern:
-        """Raises ValueError."""
+        """Read a host as the settings spell it. Raises ValueError."""
         if "/" in text:
             raise ValueError("write the host alone, without a scheme or a path")
         host, port = split_port(text)
@@ -92,7 +96,7 @@ class HostPattern:
         return "*" in self.host
 
     def matches(self, host: str, port: int | None = None) -> bool:
-        """`host` is canonical. Without `port`, say whether any port of it matches."""
+        """Whether it matches a canonical host at `port`, or at any port if none is given."""
         if None not in (port, self.port) and port != self.port:
             return False
         if self.host in ("*", host):
@@ -104,7 +108,7 @@ class HostPattern:
 
 
 def url_target(url: str) -> tuple[str, int]:
-    """The canonical host, and the port. Raises ValueError."""
+    """Return the canonical host and the port that a URL leads to. Raises ValueError."""
     match = _URL.fullmatch(url)
     if not match or match[1].lower() not in _PORTS:
         raise ValueError("it is not a plain URL such as https://example.com/page")

@@ -30,12 +30,13 @@ class Mask:
     duplicates: bool = False
     jwt: bool = False
     claims: tuple[str, ...] = ()
-    value: str | None = field(default=None, repr=False)  # a ticket's, not the environment's
+    # A ticket's secret is given here, and not read from the environment.
+    value: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class ToolFile:
-    """A tool's settings file. With neither `content` nor a `fault`, it does not exist."""
+    """A tool's settings file. If it has neither `content` nor a `fault`, it does not exist."""
 
     tool: str
     path: str
@@ -43,7 +44,7 @@ class ToolFile:
     content: bytes | None = field(default=None, repr=False)  # without its secrets
     fault: str = ""  # why it has no `content`
     is_secret: bool = False  # whether it holds a secret, or may
-    is_shown: bool = False  # whether commands get `content`: only TOOL_FILES hides it
+    is_shown: bool = False  # Commands get `content` only if no rule but TOOL_FILES hides the file.
 
 
 class AwsPair(NamedTuple):

@@ -21,6 +21,8 @@ DEFAULT_PROCESSES = 4096
 
 
 class Limit(NamedTuple):
+    """One of `pinfold.limits`: how much of the machine a sandbox may take."""
+
     key: str
     value: int
     origin: Origin | None = None  # none for a default
@@ -47,6 +49,8 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True)
 class Collector:
+    """The OpenTelemetry collector to which the audit log is sent."""
+
     url: str  # of OTLP's logs service
     origin: Origin
     headers_file: str | None = None
@@ -80,7 +84,7 @@ class Policy:
     auto_allow: bool = True
     allow_unsandboxed: bool = True
     excluded_commands: tuple[Entry, ...] = ()  # Bash rule syntax
-    allowed_tools: tuple[Entry, ...] = ()  # unknown to pinfold, and left unchecked
+    allowed_tools: tuple[Entry, ...] = ()  # These tools are unknown to pinfold, and left unchecked.
     ignore_violations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by "read" and "write"
 
@@ -104,5 +108,6 @@ class Policy:
     undo: Undo = field(default_factory=Undo)
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key
-    kept_files: tuple[str, ...] = ()  # broken or emptied: their last good content is in force
+    # These are broken or emptied, so their last good content is in force.
+    kept_files: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()

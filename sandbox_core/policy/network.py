@@ -18,10 +18,16 @@ WEB_PORTS = (80, 443)
 
 
 class HostRule(NamedTuple):
+    """One host in an allow, ask or deny list.
+
+    `reach` matters for an allow rule. A "narrow" one opens only the requests that its conditions
+    match. A "whole" one opens all, even beside a narrow rule, while a "listed" one gives way to it.
+    """
+
     pattern: HostPattern
     origin: Origin
-    reach: Literal["listed", "narrow", "whole"] = "listed"  # a narrow one opens some requests
-    reason: str = ""  # its author's, for a denial or a question
+    reach: Literal["listed", "narrow", "whole"] = "listed"
+    reason: str = ""  # The rule's author wrote it, to be shown in a refusal or a question.
 
 
 def is_loopback(host: str) -> bool:
@@ -72,7 +78,7 @@ class NetworkRules:
         return self._unlisted(subject, "it is not on the allow list")
 
     def about(self, host: str, port: int | None) -> list[RequestRule]:
-        """The rules on its requests. Narrow allow rules count unless one opens the whole host."""
+        """Return the rules on the host's requests, less narrow ones if a rule opens it whole."""
         found = [rule for rule in self.requests if rule.match.names(host, port)]
         if found and any(r.reach == "whole" and covers(r.pattern, host, port) for r in self.allow):
             return [rule for rule in found if rule.effect != "allow"]
@@ -85,14 +91,14 @@ class NetworkRules:
         return next((r.origin for r in self.about(host, port) if r.effect == "allow"), None)
 
     def denial(self, host: str, port: int | None) -> HostRule | None:
-        """The deny rule that covers it. Ask this of each address that a name resolves to, too."""
+        """Return the deny rule that covers a name, or an address that a name resolves to."""
         for rule in self.deny:
             if (port is not None or rule.pattern.port is None) and covers(rule.pattern, host, port):
                 return rule
         return None
 
     def listing(self, host: str, port: int | None) -> HostRule | None:
-        """The allow rule that covers it, a grant first. This machine opens only port by port."""
+        """Return the covering allow rule, a grant first. For this machine it must name a port."""
         rules = [rule for rule in self.allow if covers(rule.pattern, host, port)]
         if is_loopback(host):
             rules = [r for r in rules if r.pattern.port and not r.pattern.wild]
@@ -120,6 +126,6 @@ def _because(reason: str, rule: HostRule) -> str:
 
 
 def covers(pattern: HostPattern, host: str, port: int | None) -> bool:
-    """All the spellings of this machine are one host."""
+    """Whether the pattern matches, given that all the names of this machine are one host."""
     same_machine = is_loopback(host) and is_loopback(pattern.host)
     return pattern.matches(pattern.host if same_machine else host, port)

@@ -29,7 +29,8 @@ class Origin:
     text: str
     key: str = ""
     file: str = ""
-    way_out: str = field(default="", compare=False)  # for a rule that nobody can simply remove
+    # It says how to lift a rule that cannot simply be removed, such as a profile's.
+    way_out: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         if self.file:

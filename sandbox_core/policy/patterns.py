@@ -23,7 +23,7 @@ def inside(path: str, folder: str) -> bool:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """`path`, then each folder above it, up to `/`."""
+    """Yield `path`, and then each folder above it, up to `/`."""
     while path and path != "/":
         yield path
         path = path.rpartition("/")[0]
@@ -39,23 +39,23 @@ def join(folder: str, name: str) -> str:
 
 
 def tilde(path: str, home: str) -> str:
-    """`path` as people write it."""
+    """Return `path` with `~` in place of the home folder, as people write it."""
     return "~" + path[len(home) :] if home != "/" and inside(path, home) else path
 
 
 def escape(name: str) -> str:
-    """A pattern that matches `name` and nothing else."""
+    """Return a pattern that matches `name` and nothing else."""
     return _WILDCARD.sub(r"\\\g<0>", name)
 
 
 def fold(text: str) -> str:
-    """One spelling for all that a case-insensitive, normalising volume takes as the same name."""
+    """Return one spelling for all the names that a case-insensitive volume takes as the same."""
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).casefold())
 
 
 @lru_cache(maxsize=4096)
 def name_regex(part: str) -> re.Pattern[str]:
-    """What matches one component. Raises ValueError for one that is not a valid pattern."""
+    """Compile one component of a pattern. Raises ValueError if it is not valid."""
     part = re.sub(r"(?<!\\)\*\*+", "*", part)  # within one name, `**` is `*`
     if part.count("*") > MAX_STARS:
         raise ValueError(f"one name may hold at most {MAX_STARS} stars")
@@ -76,7 +76,10 @@ def name_regex(part: str) -> re.Pattern[str]:
 
 
 def _joined_by_stars(pieces: list[str]) -> re.Pattern[str]:
-    """A piece between two stars is tried at its first place only: no later one can do better."""
+    """Compile pieces with a star between each two, in a way that cannot backtrack far.
+
+    A piece between two stars is tried at its first occurrence only: no later one can do better.
+    """
     first, *rest = pieces
     middle = "".join(f"(?:(?!{piece})[^/])*{piece}" for piece in rest[:-1])
     return re.compile(first + middle + (_STAR + rest[-1] if rest else "") + r"\Z")
@@ -94,7 +97,8 @@ class PathPattern:
         """Read `text` relative to `anchor`, which is never a pattern. Raises ValueError."""
         if "\0" in text:
             raise ValueError("a path cannot hold a NUL character")
-        if re.search("[\ud800-\udc7f\udd00-\udfff]", text):  # the rest stand for raw bytes
+        # Python uses the other surrogates for a file name's raw bytes.
+        if re.search("[\ud800-\udc7f\udd00-\udfff]", text):
             raise ValueError("a path cannot hold half of a surrogate pair")
         base = anchor
         parts: list[str] = []
@@ -128,11 +132,11 @@ class PathPattern:
         return PathPattern(fold(self.base), tuple(map(fold, self.parts)))
 
     def depth(self, path: str) -> int | None:
-        """The depth of the deepest match among `path` and its parents, if there is one."""
+        """Return the depth of the deepest match among `path` and its parents, if there is one."""
         if not inside(path, self.base):
             return None
         if len(self.parts) == 2 and self.parts[0] == ANY_DEPTH != self.parts[1]:
-            # The usual shape, which is asked about each of thousands of hidden files.
+            # `**/NAME` has a shortcut, since it is asked about each of thousands of hidden files.
             match, names = name_regex(self.parts[1]).match, path.split("/")
             for depth in range(len(names) - 1, depth_of(self.base), -1):
                 if names[depth] and match(names[depth]):
@@ -164,7 +168,10 @@ class PathPattern:
         return any(state < len(self.parts) for state in states)
 
     def _walk(self, path: str) -> Iterator[set[int]]:
-        """How many parts can have been matched, at `base` and after each further component."""
+        """Match `path` as a state machine does, yielding the states at `base` and at each name.
+
+        A state is a number of parts that can have been matched so far. `**` makes several possible.
+        """
         states = self._skipping({0})
         yield states
         for name in filter(None, path[len(self.base) :].split("/")):
@@ -180,6 +187,7 @@ class PathPattern:
                 return
 
     def _skipping(self, states: set[int]) -> set[int]:
+        """Add the states in which a `**` matches no name at all."""
         for state, part in enumerate(self.parts):
             if part == ANY_DEPTH and state in states:
                 states.add(state + 1)

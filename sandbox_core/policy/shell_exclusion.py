@@ -16,7 +16,7 @@ from sandbox_core.policy.shell_syntax import (
     variables_in,
 )
 
-# Outside, any other variable may hold a secret that the sandbox hides.
+# Outside the sandbox, any other variable may expand to a secret that the sandbox hides.
 _HARMLESS_VARIABLES = frozenset({"HOME", "PWD", "UID", "USER"})
 _HARMLESS_ASSIGNMENT = re.compile(
     r"(CI|FORCE_COLOR|LANG|LC_[A-Z]+|NO_COLOR|TERM|TZ)=[A-Za-z0-9_.-]*"
@@ -33,14 +33,14 @@ _NEVER = frozenset(
 
 
 def rule_matches(rule: str, command: str) -> bool:
-    """Claude Code's Bash rules: `*` spans anything, and a final ` *` or `:*` may match nothing."""
+    """Match as Claude Code's Bash rules do: `*` is any text, and a final ` *` is optional."""
     rule = rule[:-2] + " *" if rule.endswith(":*") else rule
     if rule.endswith(" *") and command == rule[:-2]:
         return True
     first, *rest = rule.split("*")
     if not rest:
         return command == rule
-    # By hand: as a regular expression, each star would multiply the time a long line costs.
+    # This is no regular expression, in which each star would multiply a long line's cost.
     position = len(first)
     for piece in rest[:-1]:
         if (position := command.find(piece, position)) < 0:
@@ -50,7 +50,7 @@ def rule_matches(rule: str, command: str) -> bool:
 
 
 def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
-    """Allowed when the line runs outside the sandbox; the reason says why, or why not."""
+    """Decide whether the line runs outside the sandbox, which is what "allowed" means here."""
     stays = Decision(False, "run", line, "no entry of excludedCommands matches it")
     rules = _mentioned(line, rules)
     if not rules:
@@ -70,7 +70,7 @@ def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
 
 
 def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
-    """Why a line stayed in the sandbox, though a part of it is excluded."""
+    """Say why a line stayed in the sandbox, if a part of it is excluded."""
     named = _mentioned(line, rules)
     if not named or not any(_covering(words, named) for words in every_command(line) if words):
         return None
@@ -79,11 +79,12 @@ def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
 
 
 def _mentioned(line: str, rules: Sequence[Entry]) -> list[Entry]:
-    """Those whose first word is in the line. No other can match, so most lines need no parse."""
+    """Return the rules whose first word is in the line. With none, the line needs no parse."""
     return [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
 
 
 def _covering(words: Words, rules: Sequence[Entry]) -> Entry | None:
+    """Return the rule that excludes one command, behind harmless variables and wrappers."""
     if any(variables_in(word) - _HARMLESS_VARIABLES for word in words):
         return None
     while words and _HARMLESS_ASSIGNMENT.fullmatch(words[0]):
@@ -103,7 +104,10 @@ def _covering(words: Words, rules: Sequence[Entry]) -> Entry | None:
 
 
 def _names_the_path(rule: str, program: str) -> bool:
-    """`docker*` must not match `docker/planted`, nor `bin/*` match `bin/../planted`."""
+    """Whether the rule spells out the program's folder, if it is run by its path.
+
+    `docker*` must not match `docker/planted`, nor `bin/*` match `bin/../planted`.
+    """
     if rule == "*" or "/" not in program:
         return True
     return rule.startswith(program.rpartition("/")[0] + "/")

@@ -19,11 +19,11 @@ from sandbox_core.policy.shell_syntax import (
 
 _SHELLS = frozenset({"bash", "dash", "eval", "ksh", "sh", "zsh"})
 _MAX_SHELL_DEPTH = 3
-_MAX_FOLDER = 1024  # characters. Each `rm` pays for the length that the `cd`s before it made.
+_MAX_FOLDER = 1024  # This bounds the time that a long chain of `cd`s adds to each later `rm`.
 _NAME = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?![\w:])")
 
 _INSTALLS = frozenset({"add", "ci", "download", "i", "install", "pip", "sync"})
-# A client, and the verbs with which it connects. None: any use.
+# Each network client has the verbs with which it connects, or None if any use of it does.
 _CLIENTS: dict[str, frozenset[str] | None] = {
     **dict.fromkeys(("aria2c", "curl", "http", "https", "websocat", "wget", "xh")),
     **dict.fromkeys(("bun", "cargo", "npm", "pip", "pip3", "pnpm", "uv", "yarn"), _INSTALLS),
@@ -55,7 +55,7 @@ def removes_root_or_home(line: str, cwd: str, home: str) -> bool:
 
 
 def last_folder(line: str, cwd: str, home: str) -> str | None:
-    """Where the line's `cd`s lead. None if that cannot be known."""
+    """Return the folder in which the line's `cd`s end, or None if that cannot be known."""
     for program, arguments in _calls(line) if re.search(r"\b(cd|pushd)\b", line) else ():
         if program in ("cd", "pushd"):
             folder = value_of(arguments[-1], {"HOME": home, "PWD": cwd}) if arguments else home
@@ -66,7 +66,7 @@ def last_folder(line: str, cwd: str, home: str) -> str | None:
 
 
 def named_hosts(line: str) -> list[tuple[str, int]]:
-    """The hosts and ports in the URLs that the line hands to a known network client."""
+    """Return the hosts and ports in the URLs that the line hands to a known network client."""
     if "://" not in line or not _CLIENTS.keys() & set(_NAME.findall(line)):
         return []
     found = []
@@ -97,7 +97,7 @@ def _is_vital(target: str, cwd: str, home: str, unset: bool) -> bool:
 
 
 def _calls(line: str, depth: int = 0) -> Iterator[tuple[str, Words]]:
-    """Each program and its arguments, through wrappers and `sh -c`."""
+    """Yield each program and its arguments, looking through wrappers and `sh -c`."""
     for words in filter(None, map(unwrapped, every_command(line))):
         program, arguments = program_of(words[0]), words[1:]
         if program not in _SHELLS:

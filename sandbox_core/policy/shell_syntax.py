@@ -1,7 +1,9 @@
-"""Splits a command line into commands, each a tuple of words as they were written.
+"""Splits a command line into commands and words, and reads those words that are plain.
 
-tree-sitter can misread a line without reporting an error. So `plain_commands`, on which calls
-leave the sandbox, takes known node types only and then accounts for every byte of the line.
+A plain word is one that bash and zsh read alike, and that runs nothing when it is expanded.
+
+tree-sitter can misread a line without reporting an error. So `plain_commands`, which decides
+whether a line may leave the sandbox, takes known node types only and then accounts for every byte.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ _WORD = re.compile(rf"(?!#)(?:{_PIECE.pattern})+")
 _IN_QUOTES = re.compile(rf'\\[\\$`"]|{_VARIABLE}')
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
-# Each takes options, perhaps a duration or a level, then the program to run.
+# Each of these takes options, perhaps a duration or a level, and then the program to run.
 WRAPPERS = frozenset(
     {"builtin", "command", "doas", "env", "exec", "nice", "noglob", "nohup", "stdbuf", "sudo"}
     | {"time", "timeout", "xargs"}
@@ -54,9 +56,9 @@ WRAPPERS = frozenset(
 
 
 def plain_commands(line: str) -> list[Words] | None:
-    """The commands of a line that holds nothing but plain words, separators and `2>&1`.
+    """Return the commands of a line that holds only plain words, separators and `2>&1`.
 
-    None for any other line: one with a substitution, a redirect, a group or a comment.
+    Return None for any other line: one with a substitution, a redirect, a group or a comment.
     """
     if len(line) > MAX_PLAIN or re.search(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", line):
         return None
@@ -69,6 +71,7 @@ def plain_commands(line: str) -> list[Words] | None:
     nodes = list(_nodes(root))
     if root.has_error or any(node.type not in _KNOWN for node in nodes):
         return None
+    # The parser's tree is not trusted: each word, and each gap between two, is checked again.
     commands: list[Words] = []
     position, gap = 0, _AT_START
     for command in (node for node in nodes if node.type == "command"):
@@ -86,7 +89,7 @@ def plain_commands(line: str) -> list[Words] | None:
 
 
 def every_command(line: str) -> list[Words]:
-    """Each command that can be made out, at any depth, in order. Never loosen on it."""
+    """Return each command that can be made out, at any depth. Nothing may be allowed on it."""
     line = line[:MAX_PARSED]
     if _NO_SYNTAX.fullmatch(line):
         return [tuple(line.split())]
@@ -109,7 +112,7 @@ def _parse(source: bytes) -> Node:
     import tree_sitter
     import tree_sitter_bash
 
-    # Past the limit a pipe is read as a line break, which parts the same commands.
+    # Past MAX_PIPES, a pipe is read as a line break, which separates the same commands.
     *piped, rest = source.split(b"|", MAX_PIPES)
     text, reads = b"|".join([*piped, rest.replace(b"|", b"\n")]), iter(range(_MAX_READS))
 
@@ -142,14 +145,14 @@ def is_assignment(word: str) -> bool:
 
 
 def variables_in(word: str) -> set[str]:
-    """The variables that a plain word expands."""
+    """Return the names of the variables that a plain word expands."""
     pieces = (piece for piece in _PIECE.findall(word) if piece[0] in '"$')
     found = (text for piece in pieces for text in _IN_QUOTES.findall(piece))
     return {text.strip("${}") for text in found if text[0] == "$"}
 
 
 def value_of(word: str, variables: Mapping[str, str]) -> str | None:
-    """What a program receives for `word`, wildcards aside. None if that cannot be known."""
+    """Return what a program receives for `word`, wildcards aside, or None if that is unknown."""
     if not is_plain(word) or not variables_in(word) <= variables.keys():
         return None
 
@@ -172,12 +175,12 @@ def value_of(word: str, variables: Mapping[str, str]) -> str | None:
 
 
 def program_of(word: str) -> str:
-    """The name of the program that a command's first word starts, or ""."""
+    """Return the name of the program that a command's first word starts, or ""."""
     return (value_of(word, {}) or "").rpartition("/")[2]
 
 
 def unwrapped(words: tuple[str, ...]) -> tuple[str, ...]:
-    """A guess at the command behind `sudo`, `timeout` and the like. Never loosen on it."""
+    """Guess the command behind `sudo`, `timeout` and the like. Nothing may be allowed on it."""
     wrapped = False
     for index, word in enumerate(words):
         if program_of(word) in WRAPPERS:

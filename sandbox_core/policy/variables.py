@@ -36,7 +36,8 @@ class VariableRule(NamedTuple):
 @dataclass(frozen=True)
 class VariableRules:
     deny: tuple[VariableRule, ...] = ()
-    allow: tuple[VariableRule, ...] = ()  # brings back what a default hides, never a denial
+    # These bring back what a default hides, but not a denied name.
+    allow: tuple[VariableRule, ...] = ()
 
     def hidden_by(self, name: str, value: str) -> Origin | None:
         for rule in self.deny:

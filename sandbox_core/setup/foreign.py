@@ -9,7 +9,7 @@ from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.spelling import is_relative
 from sandbox_core.config.settings.reader import Settings, SettingsError, value_at
 from sandbox_core.config.settings.record import users_own
-from sandbox_core.config.settings.schema import Finding, validate
+from sandbox_core.config.settings.schema import Mistake, validate
 from sandbox_core.config.settings.scopes import KEYS, Who
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.setup.answers import ISOLATION, WRITABLE
@@ -132,7 +132,7 @@ class Conversion:
             return
         for finding in validate(_nested(key, value)):
             inner = finding.path[key.count(".") + 1 :]
-            where = Finding([shown, *inner], "").key
+            where = Mistake([shown, *inner], "").key
             if not finding.unknown:
                 raise SettingsError(self._file, f"{where} {finding.message}")
             self._leave(key, where, "pinfold has no such key")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox_core.config.redaction.formats import FORMATS, Unparsable, redact
-from sandbox_core.config.redaction.secret_signs import Sieve
+from sandbox_core.config.redaction.secret_signs import SecretFilter
 from sandbox_core.host.toolchains import TOOL_SETTINGS
 
 S = "hunterhunter"  # no digit and no known shape, so that only its place gives it away
@@ -14,7 +14,7 @@ S = "hunterhunter"  # no digit and no known shape, so that only its place gives 
 def redacted(tool, text, variables=()):
     row = TOOL_SETTINGS[tool]
     data = text if isinstance(text, bytes) else text.encode()
-    return redact(row.format, data, Sieve(row.secret_keys, variables.__contains__))
+    return redact(row.format, data, SecretFilter(row.secret_keys, variables.__contains__))
 
 
 def maven(inner):
@@ -170,7 +170,7 @@ def test_what_cannot_be_parsed_is_refused_and_not_quoted(tool, text):
 )
 def test_any_text_is_redacted_or_refused(syntax, pieces):
     try:
-        done = redact(syntax, "".join(pieces).encode(), Sieve("", lambda name: False))
+        done = redact(syntax, "".join(pieces).encode(), SecretFilter("", lambda name: False))
     except Unparsable as cause:
         assert str(cause).startswith("it is not")
     else:

@@ -1,6 +1,6 @@
-"""Reads each syntax as its tools do, and writes out only what was understood. No comment stays.
+"""Reads each syntax as its tools do, and writes out only what was understood, without comments.
 
-Imports wait until they are needed, since most users have few of these files.
+Parsers are imported when they are needed, since most users have few of these files.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandbox_core.config.redaction.secret_signs import Sieve, names_providers
+from sandbox_core.config.redaction.secret_signs import SecretFilter, names_providers
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _TRAILING_COMMENT = re.compile(r"\s[#;].*")
@@ -20,7 +20,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
 
 
 class Unparsable(Exception):
-    """Its message holds nothing of the file, which a parser's own might quote."""
+    """The file cannot be read. Unlike a parser's own error, the message quotes none of it."""
 
 
 class Redacted(NamedTuple):
@@ -28,19 +28,19 @@ class Redacted(NamedTuple):
     had_secret: bool
 
 
-def redact(syntax: str, data: bytes, sieve: Sieve) -> Redacted:
-    """Raises Unparsable."""
+def redact(syntax: str, data: bytes, secrets: SecretFilter) -> Redacted:
+    """Write a settings file again without its secrets. Raises Unparsable."""
     if not data.removeprefix(b"\xef\xbb\xbf").strip():
         return Redacted(b"", False)
     try:
-        content = FORMATS[syntax](data, sieve)
-        # Again, for the copies of a secret that came before it.
-        content = FORMATS[syntax](data, sieve)
+        content = FORMATS[syntax](data, secrets)
+        # A second pass removes the copies of a secret that stand before it in the file.
+        content = FORMATS[syntax](data, secrets)
     except UnicodeError:
         raise Unparsable("it is not UTF-8 text") from None
     except (ValueError, LookupError, RecursionError):
         raise Unparsable(f"it is not valid {syntax}") from None
-    return Redacted(content, sieve.found)
+    return Redacted(content, secrets.found)
 
 
 def _decoded(data: bytes, encoding: str = "utf-8") -> str:
@@ -50,7 +50,7 @@ def _decoded(data: bytes, encoding: str = "utf-8") -> str:
 
 
 def _unquoted(text: str) -> str:
-    """As npm's `ini` does: what is in quotes is JSON, if it can be."""
+    """Remove quotes as npm's `ini` does: what is inside is read as JSON, if it can be."""
     if len(text) < 2 or text[0] not in "\"'" or text[-1] != text[0]:
         return text
     text = text[1:-1] if text[0] == "'" else text
@@ -61,11 +61,11 @@ def _unquoted(text: str) -> str:
     return value if isinstance(value, str) else text
 
 
-def _npmrc(data: bytes, sieve: Sieve) -> bytes:
+def _npmrc(data: bytes, secrets: SecretFilter) -> bytes:
     kept = []
     for line in filter(None, map(str.strip, _decoded(data).split("\n"))):
         if line[0] in "#;":
-            sieve.comment(line)
+            secrets.comment(line)
             continue
         if "PRIVATE KEY" in line and "-----END" not in line:
             raise ValueError  # its other lines would pass for settings
@@ -74,48 +74,48 @@ def _npmrc(data: bytes, sieve: Sieve) -> bytes:
             if re.fullmatch(r"\[[\w.-]+\]|[a-z]+(-[a-z]+)*( *=)?", line):
                 kept.append(line)
             else:  # it sets nothing, and may be a token that was pasted in
-                sieve.comment(line)
+                secrets.comment(line)
             continue
         key = _unquoted(written)
         if re.search(r"[#;]", key):
-            sieve.comment(line)
+            secrets.comment(line)
             continue
         if re.fullmatch(_QUOTED, value):
-            shown = sieve.value(key.removesuffix("[]"), plain := _unquoted(value))
+            shown = secrets.value(key.removesuffix("[]"), plain := _unquoted(value))
             shown = value if shown == plain else shown and json.dumps(shown)
         else:
-            shown = _bare_npm_value(key.removesuffix("[]"), value, sieve)
+            shown = _bare_npm_value(key.removesuffix("[]"), value, secrets)
         if shown is not None:
             kept.append(f"{written}={shown}")
     return "".join(f"{line}\n" for line in kept).encode()
 
 
-def _bare_npm_value(key: str, value: str, sieve: Sieve) -> str | None:
-    """Logins go before the comment is cut off, since a password may hold a `#`."""
-    whole = sieve.text(value.replace("\\/", "/"))
+def _bare_npm_value(key: str, value: str, secrets: SecretFilter) -> str | None:
+    """Redact an unquoted value. Logins go before comments do, as a password may hold `#`."""
+    whole = secrets.text(value.replace("\\/", "/"))
     shown, *comment = re.split(r"(?<!\\)[#;]", value if whole is None else whole, maxsplit=1)
-    sieve.comment("".join(comment))
-    if whole is None and sieve.text(_TRAILING_COMMENT.sub("", value)) is None:
+    secrets.comment("".join(comment))
+    if whole is None and secrets.text(_TRAILING_COMMENT.sub("", value)) is None:
         return None
-    return sieve.value(key, shown.strip())
+    return secrets.value(key, shown.strip())
 
 
-def _yarnrc(data: bytes, sieve: Sieve) -> bytes:
+def _yarnrc(data: bytes, secrets: SecretFilter) -> bytes:
     kept = []
     for line in filter(None, map(str.strip, _decoded(data).split("\n"))):
         if line[0] == "#":
-            sieve.comment(line)
+            secrets.comment(line)
             continue
         if not (found := _YARN_LINE.fullmatch(line)):
             raise ValueError
-        sieve.comment(found[3] or "")
-        shown = sieve.value(_unquoted(found[1]), plain := _unquoted(found[2]))
+        secrets.comment(found[3] or "")
+        shown = secrets.value(_unquoted(found[1]), plain := _unquoted(found[2]))
         if shown is not None:
             kept.append(f"{found[1]} {found[2] if shown == plain else json.dumps(shown)}\n")
     return "".join(kept).encode()
 
 
-def _ini(data: bytes, sieve: Sieve) -> bytes:
+def _ini(data: bytes, secrets: SecretFilter) -> bytes:
     import configparser
 
     text = _decoded(data)
@@ -124,26 +124,26 @@ def _ini(data: bytes, sieve: Sieve) -> bytes:
         parser.read_string(text)
     except configparser.Error:
         raise ValueError from None
-    sieve.comment("\n".join(re.findall(r"(?m)(?:^|\s)[#;].*", text)))
+    secrets.comment("\n".join(re.findall(r"(?m)(?:^|\s)[#;].*", text)))
     kept = []
     for section in parser.sections():
-        if sieve.text(section) != section:
+        if secrets.text(section) != section:
             continue
         kept.append(f"[{section}]")
         for key, value in parser.items(section):
-            lines = (sieve.text(line) for line in value.split("\n"))
+            lines = (secrets.text(line) for line in value.split("\n"))
             rest = "\n".join(_TRAILING_COMMENT.sub("", line) for line in lines if line is not None)
             is_lost = value and not rest
-            if not is_lost and (shown := sieve.value(key, rest)) is not None:
+            if not is_lost and (shown := secrets.value(key, rest)) is not None:
                 kept.append(f"{key} = " + shown.replace("\n", "\n    "))
     return "".join(f"{line}\n" for line in kept).encode()
 
 
-def _properties(data: bytes, sieve: Sieve) -> bytes:
+def _properties(data: bytes, secrets: SecretFilter) -> bytes:
     kept, lines = [], iter(_decoded(data, "latin-1").split("\n"))
     for line in (each.lstrip(" \t\f") for each in lines):
         if line[:1] in ("", "#", "!"):
-            sieve.comment(line)
+            secrets.comment(line)
             continue
         if "PRIVATE KEY" in line and "-----END" not in line and not line.endswith("\\"):
             raise ValueError  # its other lines would pass for settings
@@ -152,11 +152,11 @@ def _properties(data: bytes, sieve: Sieve) -> bytes:
         found = _PROPERTY.fullmatch(line)
         assert found
         if not found[2].strip("=") and not re.fullmatch(r"[A-Za-z._-]+ *=", line):
-            sieve.comment(line)  # it sets nothing, and may be a token that was pasted in
+            secrets.comment(line)  # it sets nothing, and may be a token that was pasted in
             continue
-        shown = sieve.value(_unescaped(found[1]), plain := _unescaped(found[2]))
+        shown = secrets.value(_unescaped(found[1]), plain := _unescaped(found[2]))
         if shown is not None and (remark := _TRAILING_COMMENT.search(shown)):
-            sieve.comment(remark[0])  # to Java it is part of the value, but not to its author
+            secrets.comment(remark[0])  # to Java it is part of the value, but not to its author
             shown = shown[: remark.start()]
         if shown is not None:
             escaped = json.dumps(shown)[1:-1].replace('\\"', '"')
@@ -171,65 +171,65 @@ def _unescaped(text: str) -> str:
     return re.sub(r"\\(?:u(.{4})|(.))", character, text)
 
 
-def _toml(data: bytes, sieve: Sieve) -> bytes:
+def _toml(data: bytes, secrets: SecretFilter) -> bytes:
     import tomli
     import tomli_w
 
     text = _decoded(data)
-    sieve.comment("\n".join(re.findall(r"#.*", text)))
-    return tomli_w.dumps(_filtered(tomli.loads(text), "", "", sieve)).encode()
+    secrets.comment("\n".join(re.findall(r"#.*", text)))
+    return tomli_w.dumps(_filtered(tomli.loads(text), "", "", secrets)).encode()
 
 
-def _json(data: bytes, sieve: Sieve) -> bytes:
+def _json(data: bytes, secrets: SecretFilter) -> bytes:
     tree = json.loads(_decoded(data), object_pairs_hook=_without_repeats)
-    return json.dumps(_filtered(tree, "", "", sieve), indent=2).encode() + b"\n"
+    return json.dumps(_filtered(tree, "", "", secrets), indent=2).encode() + b"\n"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The earlier value would go unjudged, in a file that then passes for free of secrets."""
+    """Refuse a repeated key, whose earlier value would go unjudged and might be a secret."""
     if len(table := dict(pairs)) < len(pairs):
         raise ValueError
     return table
 
 
-def _filtered(value: Any, parent: str, key: str, sieve: Sieve) -> Any:
-    """None for what goes."""
+def _filtered(value: Any, parent: str, key: str, secrets: SecretFilter) -> Any:
+    """Return a TOML or JSON value without its secrets, or None if all of it must go."""
     if names_providers(value):
         return value
     if not isinstance(value, dict | list):
-        shown = sieve.value(key, str(value))
+        shown = secrets.value(key, str(value))
         return value if shown == str(value) else shown
-    if not sieve.keeps_table(parent, key):
+    if not secrets.keeps_table(parent, key):
         return None
     if isinstance(value, dict):
-        pairs = ((name, _filtered(each, key, name, sieve)) for name, each in value.items())
+        pairs = ((name, _filtered(each, key, name, secrets)) for name, each in value.items())
         return {name: each for name, each in pairs if each is not None}
     # In a list of arguments, a value follows its option.
     options = ["", *(each if str(each).startswith("--") else "" for each in value)]
     keys = ("" if "=" in option else option for option in options)
-    items = (_filtered(each, key, name, sieve) for name, each in zip(keys, value, strict=False))
+    items = (_filtered(each, key, name, secrets) for name, each in zip(keys, value, strict=False))
     return [each for each in items if each is not None]
 
 
-def _yaml(data: bytes, sieve: Sieve) -> bytes:
-    """By nodes, so that each value keeps its quotes and its type."""
+def _yaml(data: bytes, secrets: SecretFilter) -> bytes:
+    """Redact YAML as a tree of nodes, so that each value keeps its quotes and its type."""
     import yaml
 
     text = _decoded(data)
-    sieve.comment("\n".join(re.findall(r"(?m)(?:^|\s)#.*", text)))
+    secrets.comment("\n".join(re.findall(r"(?m)(?:^|\s)#.*", text)))
     gone: set[int] = set()
     seen: set[tuple[int, str, str]] = set()
 
     def judge(node: yaml.Node, parent: str, key: str, secret: bool) -> None:
-        """An alias is the same node, which goes everywhere if it is a secret anywhere."""
+        """Mark a secret node as gone. An alias is the same node, and so goes everywhere."""
         if id(node) in gone or (not secret and (id(node), parent, key) in seen):
             return
         seen.add((id(node), parent, key))
         if isinstance(node, yaml.ScalarNode):
-            shown = None if secret else sieve.value(key, node.value)
+            shown = None if secret else secrets.value(key, node.value)
             node.value, secret = shown or "", shown is None
         else:
-            secret = secret or not sieve.keeps_table(parent, key)
+            secret = secret or not secrets.keeps_table(parent, key)
         if secret:
             gone.add(id(node))
         for name, child in _children(node):
@@ -264,7 +264,7 @@ def _prune(node: Any, gone: set[int], done: set[int]) -> None:
             _prune(child, gone, done)
 
 
-def _xml(data: bytes, sieve: Sieve) -> bytes:
+def _xml(data: bytes, secrets: SecretFilter) -> bytes:
     from xml.dom import minidom
     from xml.parsers.expat import ExpatError
 
@@ -275,50 +275,51 @@ def _xml(data: bytes, sieve: Sieve) -> bytes:
         document = minidom.parseString(data)
     except ExpatError:
         raise ValueError from None
-    _drop_remarks(document, sieve)
+    _drop_remarks(document, secrets)
     root = document.documentElement
     assert root
-    if not _keeps_element(root, sieve):
+    if not _keeps_element(root, secrets):
         raise ValueError
     return b'<?xml version="1.0" encoding="UTF-8"?>\n' + root.toxml().encode() + b"\n"
 
 
-def _drop_remarks(parent: Any, sieve: Sieve) -> None:
+def _drop_remarks(parent: Any, secrets: SecretFilter) -> None:
     for node in list(parent.childNodes):
         if node.nodeType in (node.COMMENT_NODE, node.PROCESSING_INSTRUCTION_NODE):
-            sieve.comment(node.data)
+            secrets.comment(node.data)
             parent.removeChild(node)
 
 
-def _keeps_element(element: Any, sieve: Sieve) -> bool:
-    _drop_remarks(element, sieve)
+def _keeps_element(element: Any, secrets: SecretFilter) -> bool:
+    """Redact an XML element in place, and return whether it may stay."""
+    _drop_remarks(element, secrets)
     # NuGet writes <add key="NAME" value="VALUE"/>.
     for name, value in element.attributes.items():
         key = "" if name == "key" else element.getAttribute("key") if name == "value" else name
-        if (shown := sieve.value(key, value)) is None:
+        if (shown := secrets.value(key, value)) is None:
             return False
         element.setAttribute(name, shown)
     children = [node for node in element.childNodes if node.nodeType == node.ELEMENT_NODE]
     texts = [node for node in element.childNodes if node.nodeType != node.ELEMENT_NODE]
     if not children:
-        shown = sieve.value(element.localName, "".join(node.data for node in texts).strip())
+        shown = secrets.value(element.localName, "".join(node.data for node in texts).strip())
         element.childNodes[:] = [element.ownerDocument.createTextNode(shown)] if shown else []
         return shown is not None
     for node in texts:
         if node.data.strip():
-            sieve.comment(node.data)
+            secrets.comment(node.data)
             element.removeChild(node)
     # <property><name>NAME</name><value>VALUE</value></property>
     names = (c.firstChild for c in children if c.localName == "name" and c.firstChild)
     is_pair = any(child.localName == "value" for child in children)
     keys = [element.localName, *(name.nodeValue or "" for name in names if is_pair)]
-    dropped = [child for child in children if not _keeps_element(child, sieve)]
+    dropped = [child for child in children if not _keeps_element(child, secrets)]
     for child in dropped:
         element.removeChild(child)
-    return all(sieve.keeps_table("", key) for key in keys)
+    return all(secrets.keeps_table("", key) for key in keys)
 
 
-FORMATS: dict[str, Callable[[bytes, Sieve], bytes]] = {
+FORMATS: dict[str, Callable[[bytes, SecretFilter], bytes]] = {
     "npmrc": _npmrc,
     "yarnrc": _yarnrc,
     "ini": _ini,

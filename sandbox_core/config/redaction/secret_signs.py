@@ -20,7 +20,7 @@ _SECRET_VALUE = re.compile(
     r"|\bnpm_[A-Za-z0-9]{20}"
 )
 _REFERENCE = re.compile(r"\$\{(?:env\.)?([\w.-]+)(?:\?|:?-)?\}|\$([A-Z_][A-Z0-9_]*)")
-# Up to the last `@`. A password may hold a bare `/` or a space, but a port is no password.
+# A URL's login runs to the last `@`. A password may hold `/` or a space, but a port is none.
 _LOGIN = re.compile(
     r"(?<=//)(?:[^/\s:\[]*:(?!//|\d+(?:[/,|]|$))(?:(?!://).)*?@)?(?:[^/\s]*@)?(?<=@)"
 )
@@ -44,17 +44,20 @@ MAX_VALUE = 16 << 10  # room for a chain of certificates. A longer value goes un
 
 
 def names_providers(value: object) -> bool:
-    """Of cargo's own. They take no argument, and without them it would not use a masked token."""
+    """Whether it names only cargo's own credential providers, which a masked token needs."""
     values = value if isinstance(value, list) and value else [value]
     return all(isinstance(each, str) and _CARGOS_PROVIDER.fullmatch(each) for each in values)
 
 
-class Sieve:
-    """For one file. `is_set` says whether commands have a variable, be it a stand-in."""
+class SecretFilter:
+    """Judges one file's settings, and notes in `found` whether any held a secret.
+
+    `is_set` says whether commands have a variable, even if only as a stand-in.
+    """
 
     def __init__(self, secret_keys: str, is_set: Callable[[str], bool]) -> None:
         self._secret_keys, self._is_set = secret_keys, is_set
-        self._referred_to: set[str] = set()  # by a secret, as a Maven property can be
+        self._referred_to: set[str] = set()  # A secret refers to these keys, as it can in Maven.
         self._copies: set[str] = set()
         self.found = False
 
@@ -71,7 +74,7 @@ class Sieve:
         return not secret
 
     def value(self, key: str, value: str) -> str | None:
-        """What stays of a setting's value. None if the whole setting goes."""
+        """Return what may stay of a setting's value, or None if the whole setting must go."""
         if self.text(key) != key:
             return None
         if not self.is_secret(key) or _SWITCH.fullmatch(value):
@@ -84,7 +87,7 @@ class Sieve:
         return None
 
     def text(self, text: str) -> str | None:
-        """`text` without the logins in its URLs and options. None if nothing of it can stay."""
+        """Return `text` without the logins in its URLs and options, or None if it must all go."""
         if len(text) > MAX_VALUE:
             self.found = True
             return None
@@ -100,7 +103,7 @@ class Sieve:
         return text
 
     def comment(self, text: str) -> None:
-        """No comment is ever shown. This only notes whether one seems to hold a secret."""
+        """Note whether a comment seems to hold a secret. No comment is ever shown."""
         for line in text.splitlines():
             named = any(map(self.is_secret, _GIVEN_A_VALUE.findall(line[:MAX_VALUE])))
             self.found |= self.text(line) != line or named or bool(_TOKEN_LIKE.search(line))
@@ -113,9 +116,10 @@ class Sieve:
         return self._note(password if colon else user)
 
     def _segment(self, found: re.Match[str]) -> str:
-        """Some registries take the token in the path. A name changes case less often than that.
+        """Hide a part of a URL's path that changes case as often as a random token does.
 
-        The URL stays: without it, a tool would take a private package's name from the public one.
+        The URL stays: without it, a tool would take a private package's name from the public
+        registry.
         """
         runs = re.findall(r"[a-z]+|[A-Z]+|\d+", word := found[0])
         is_random = word.lower() != word != word.upper() and 2 * len(runs) > len(word)
@@ -134,7 +138,7 @@ class Sieve:
         return reference is not None and self._is_set(reference[1] or reference[2])
 
     def _note(self, secret: str) -> str:
-        """Returns what takes its place. A plain word may be in another setting by chance."""
+        """Remember a secret so that its copies go too, unless it is a plain word. Return ""."""
         self.found = True
         if len(secret) >= 12 and re.search(r"\d", secret) and not _REFERENCE.fullmatch(secret):
             self._copies.update((secret, unquote(secret)))

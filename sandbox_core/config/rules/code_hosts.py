@@ -1,4 +1,4 @@
-"""The project's code host, under all its names."""
+"""The project's code host under all its names, which a profile can deny."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SCP_LIKE = re.compile(r"(?:[^/@]*@)?(\[[^\]/]+\]|[^/:]+):")  # git-clone(1), "G
 
 
 def remote_hosts(place: Place) -> list[str]:
-    """The hosts of every remote, before and after `insteadOf` and ssh's aliases."""
+    """Return the hosts of every remote, before and after `insteadOf` and ssh's aliases."""
     if place.git_dir is None:
         return []
     where = f"--git-dir={place.git_dir}"
@@ -53,7 +53,7 @@ def remote_hosts(place: Place) -> list[str]:
 def all_names(host: str) -> list[HostPattern]:
     if as_address(host) is not None:
         return [HostPattern(host)]
-    # A prefix as well: "github.com-work" is the usual alias for a second account.
+    # A known domain also counts as a prefix: "github.com-work" is the usual ssh alias.
     known = (f for f in _FAMILIES if any(re.search(rf"(^|\.){re.escape(d)}($|-)", host) for d in f))
     service = re.sub(r"^(ssh|altssh|www)\.(?=.+\.)", "", host)
     domains = next(known, (service,))
@@ -61,7 +61,7 @@ def all_names(host: str) -> list[HostPattern]:
 
 
 def _host_of(url: str) -> tuple[str, bool]:
-    """Raises ValueError for a path on this machine."""
+    """Return a remote's host, and whether ssh reaches it. Raises ValueError for a local path."""
     url = re.sub(r"^[\w+.-]+::", "", url)  # a remote helper's name
     if "://" in url:
         parts = urlsplit(url)

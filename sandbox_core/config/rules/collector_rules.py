@@ -21,7 +21,7 @@ _HOLDS_A_TOKEN = Origin(Scope.BUILTIN, "the headers for the audit log's collecto
 
 
 def collector(merged: Merged, place: Place) -> Collector | None:
-    """Both keys come from one file, so nobody's token goes to another's collector."""
+    """Read both keys from the same file, so that nobody's token goes to another's collector."""
     endpoint = next(iter(merged.items(_ENDPOINT)), None)
     headers = None
     for item in merged.items(_HEADERS):
@@ -45,7 +45,7 @@ def collector(merged: Merged, place: Place) -> Collector | None:
 
 
 def hidden_headers(merged: Merged, place: Place) -> Iterator[PathRule]:
-    """Every file that is named, in use or not."""
+    """Hide every file of headers that the settings name, whether it is in use or not."""
     for item in merged.items(_HEADERS):
         try:
             pattern = PathPattern(_path(item, place))

@@ -42,7 +42,7 @@ _LISTS: dict[Kind, str] = {"variable": _PREFIX + "envVars", "file": _PREFIX + "f
 
 
 class Secrets:
-    """An entry that may not or cannot be masked is denied."""
+    """Reads `sandbox.credentials`. An entry that may not or cannot be masked is denied."""
 
     def __init__(self, merged: Merged, place: Place, written: WrittenPaths) -> None:
         self._merged, self._place, self._written = merged, place, written
@@ -63,7 +63,7 @@ class Secrets:
     def find_tool_files(
         self, observations: Observations, links: Links, *, agent: bool
     ) -> list[PathRule]:
-        """Returns the rules that hide the real ones."""
+        """Read the tools' settings files, and return the rules that hide the real ones."""
         rules = self.variables(agent=agent)
 
         def is_set(name: str) -> bool:
@@ -71,7 +71,7 @@ class Secrets:
 
         found = list(tool_files(self._place, observations, links, is_set))
         self._tool_files = [file for file in found if file.fault or file.content is not None]
-        remaps = sys.platform == "linux" and not self._builtin_forced()
+        remaps = sys.platform == "linux" and not self._merged.builtin_forced
         return [rule for f in found for rule in hiding(f, self._place, links, remaps=remaps)]
 
     def yield_to_denials(self, files: FileRules, links: Links) -> FileRules:
@@ -98,13 +98,13 @@ class Secrets:
         return files
 
     def _vetted(self, file: ToolFile, files: FileRules) -> ToolFile:
-        """A rule of the user's, to hide the file or to show it, leaves nothing to do."""
+        """Mark a tool's file to be shown redacted, unless the user's rule hides or opens it."""
         hiders = (rule for p in (file.path, file.real) for rule in files.hiders(files.matches(p)))
         if {rule.origin for rule in hiders} != {TOOL_FILES}:
             return file
         if file.fault:
             cause, fix = file.fault, "Correct that. Or, if it holds no secret, add it to allowRead."
-        elif self._builtin_forced():
+        elif self._merged.builtin_forced:
             cause = "it holds a secret, and Claude Code's own sandbox is in charge"
             fix = "Move the secret into a variable, or the settings into the project."
         else:
@@ -113,9 +113,6 @@ class Secrets:
         message = f"{name} is hidden, so {file.tool} runs without the settings in it: {cause}."
         self._merged.problems.append(Problem(message, fix=fix))
         return file
-
-    def _builtin_forced(self) -> bool:
-        return self._merged.managed("sandbox.enabled", True) is not None
 
     def variables(self, *, agent: bool) -> VariableRules:
         denied = (*self._merged.items(_LISTS["variable"] + ":deny"), *self._denied["variable"])
@@ -141,11 +138,9 @@ class Secrets:
                 fixes = network.decide(hosts[0].host, hosts[0].port).fixes
                 merged.report(group[0].origin, "none of its hosts can be reached.", fixes[0])
         pairs = (item.value for item in merged.items(_PREFIX + "awsPairs"))
-        sigv4 = {
-            k: v
-            for item in reversed(merged.items(_PREFIX + "sigv4"))
-            for k, v in item.value.items()
-        }
+        ways: dict[str, str] = {}
+        for item in reversed(merged.items(_PREFIX + "sigv4")):
+            ways |= item.value
         return Credentials(
             masks=masks,
             plaintext=merged.value(_PREFIX + "allowPlaintextInject"),
@@ -155,9 +150,7 @@ class Secrets:
                 )
                 for pair in pairs
             ),
-            sigv4_passthrough=frozenset(
-                kind for kind, way in sigv4.items() if way == "passthrough"
-            ),
+            sigv4_passthrough=frozenset(kind for kind in ways if ways[kind] == "passthrough"),
             tls=replace(self._termination(), judged=network.judged_hosts()),
             tool_files=tuple(self._tool_files),
         )
@@ -202,6 +195,7 @@ class Secrets:
         return None
 
     def _beats(self, denial: PathRule, mask: Mask, real: str) -> bool:
+        """Whether a denial beats a mask: a managed or a profile's does, or one of that very file."""
         origin, profile = denial.origin, self._merged.profile
         firm = origin.scope is Scope.MANAGED or (profile and origin.file == profile.file)
         if firm and mask.origin.scope is not Scope.MANAGED:
@@ -210,6 +204,7 @@ class Secrets:
         return exact and bool(origin.file) and not denial.asks
 
     def _beaten(self, mask: Mask) -> bool:
+        """Whether an entry with mode `deny` names the same source, which is then reported."""
         for item in self._merged.items(_LISTS[mask.kind] + ":deny"):
             if mask.kind == "variable":
                 same = fnmatchcase(mask.source, item.value["name"])
@@ -234,12 +229,12 @@ class Secrets:
                     except ValueError as error:
                         self._merged.report(item.origin, f"its {name} has no effect: {error}.")
 
-        sparing = next(
+        only_where_needed = next(
             (i.value["onlyWhereNeeded"] for i in items if "onlyWhereNeeded" in i.value), False
         )
         excluded = ((text, i.origin) for i in items for text in i.value.get("excludeDomains", ()))
         return TlsTermination(
-            everywhere=not sparing,
+            everywhere=not only_where_needed,
             exclude=tuple(filter(None, (host_pattern(self._merged, *pair) for pair in excluded))),
             ca_cert=next(paths("caCertPath"), None),
             ca_key=next(paths("caKeyPath"), None),
@@ -256,7 +251,7 @@ def _fault(kind: Kind, item: Item) -> str | None:
 
 
 class TicketMasks:
-    """They pass through the settings' rules, so every denial and lock holds for them too."""
+    """Adds a ticket's own credentials as masked variables, under the settings' denials and locks."""
 
     def __init__(self, place: Place, observations: Observations, *, is_ticket: bool) -> None:
         self._root = place.root
@@ -264,7 +259,7 @@ class TicketMasks:
         self._kept = observations.see(ticket_credentials.kept, self._file) if is_ticket else ()
 
     def among(self, sources: list[Source]) -> list[Source]:
-        """`sources`, with the entries just below the administrator's. These hold no value."""
+        """Add their entries to `sources`, without the values, just below the administrator's."""
         if not self._kept:
             return sources
         entries = [{"name": c.name, "mode": "mask", "injectHosts": [*c.hosts]} for c in self._kept]
@@ -275,7 +270,7 @@ class TicketMasks:
         return [*sources[:rank], own, *sources[rank:]]
 
     def filled(self, credentials: Credentials) -> Credentials:
-        """No other entry for the same variable gets the ticket's value, or adds a host to it."""
+        """Put the values in. No other entry for the same variable gets one, or adds a host."""
         masks = credentials.masks
         for credential in self._kept:
             same = [m for m in masks if (m.kind, m.source) == ("variable", credential.name)]

@@ -39,7 +39,7 @@ def writable(place: Place, *, private_tmp: bool, agent: bool) -> Iterator[PathRu
 
 
 def readable(place: Place, *, agent: bool) -> Iterator[PathRule]:
-    """Each of these beats only a denial that is wider than itself."""
+    """Open what a shell needs for reading. Each rule beats only a denial wider than itself."""
     programs = (*place.pointed("SHELL"), *place.pointed("CLAUDE_CODE_EXECPATH"))
     paths = (
         *_SYSTEM,
@@ -73,6 +73,7 @@ def scratchpads(place: Place, entered: Sequence[str]) -> list[PathPattern]:
 def for_tools(
     place: Place, notes: Sequence[PathPattern], entered: Sequence[str]
 ) -> Iterator[PathRule]:
+    """Open Claude Code's own folders for its file tools, and not for commands."""
     text = "Claude Code's plans, memory and task output"
     written = (*notes, *scratchpads(place, entered))
     yield from (default(Effect.ALLOW_WRITE, pattern, text, tools=True) for pattern in written)

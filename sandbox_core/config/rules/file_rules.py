@@ -33,6 +33,8 @@ _GRANTED = {"read": Effect.ALLOW_READ, "write": Effect.ALLOW_WRITE}
 
 
 class FileRuleBuilder:
+    """Builds the path rules. `added` are the folders that the session added, or has entered."""
+
     def __init__(
         self,
         merged: Merged,
@@ -42,13 +44,8 @@ class FileRuleBuilder:
         *,
         agent: bool,
     ) -> None:
-        self._merged, self._place, self._observations, self._agent = (
-            merged,
-            place,
-            observations,
-            agent,
-        )
-        self._added = added
+        self._merged, self._place, self._observations = merged, place, observations
+        self._added, self._agent = added, agent
         self._confined = bool(merged.profile and merged.profile.own_worktree_only)
         self._others = other_worktrees(place, observations) if self._confined else []
         entered = [folder for folder in added if observations.see(is_worktree_of, folder, place)]
@@ -70,11 +67,11 @@ class FileRuleBuilder:
         ]
         private_tmp = merged.value("pinfold.privateTmp")
         defaults = [*default_openings.writable(place, private_tmp=private_tmp, agent=self._agent)]
-        temp = default_openings.writable(
-            place, private_tmp=False, agent=False
-        )  # other sessions write there
+        # Even with privateTmp, another session's commands can plant links in the temp folders.
+        temp = default_openings.writable(place, private_tmp=False, agent=False)
         links = Links(self._observations, (*defaults, *temp, *asked), blank)
 
+        # The denials come first, since they decide which default openings are needed.
         chosen = [rule for rule in written if not rule.effect.allows]
         standard = merged.value("sandbox.credentials.preset") == "standard"
         stores = [*store_rules(place, agent=self._agent)] if standard else []
@@ -85,8 +82,9 @@ class FileRuleBuilder:
                 defaults += links.resolved([rule], denials, [])
         for_tools = default_openings.for_tools(place, self._notes, self._entered)
         defaults = [*links.resolved(defaults, denials, problems), *for_tools]
-        defaults += self._courtesies(from_profile, denials, links)
+        defaults += self._weak_openings(from_profile, denials, links)
 
+        # The settings' openings are vetted next, since they decide where the protected paths are.
         openings = list(links.resolved(asked, denials, problems))
         managed = (rule for rule in openings if rule.origin.scope is Scope.MANAGED)
         firm = denials.extended((*defaults, *managed))
@@ -102,13 +100,16 @@ class FileRuleBuilder:
         return files, links
 
     def _only_skips_a_prompt(self, rule: PathRule) -> bool:
-        """Among permission rules deny beats allow, so these have nothing to open."""
+        """Whether it is a permission rule that opens nothing, since among those deny beats allow."""
         in_project = inside(rule.pattern.base, self._place.root)
         reads = rule.effect is Effect.ALLOW_READ
         return rule.origin.key == "permissions.allow" and (reads or in_project)
 
     def _spared_by_profile(self, rules: list[PathRule]) -> tuple[list[PathRule], list[PathRule]]:
-        """A profile's allowRead makes an exception to its own denials, and to nobody else's."""
+        """Turn a profile's allowRead patterns into exceptions to that profile's denials alone.
+
+        Return the other rules, and apart from them the profile's allowRead rules for single paths.
+        """
         if self._merged.profile is None:
             return rules, []
         file = self._merged.profile.file
@@ -125,10 +126,10 @@ class FileRuleBuilder:
 
         return [spared(r) for r in rules if r not in own], [r for r in own if not r.pattern.parts]
 
-    def _courtesies(
+    def _weak_openings(
         self, from_profile: list[PathRule], denials: FileRules, links: Links
     ) -> Iterator[PathRule]:
-        """Openings that give way to any denial that someone wrote."""
+        """Open the stores' public files and the profile's paths, unless a setting hides them."""
         text = "the files in a credential store that hold no secret"
         paths = public_files(self._place, self._observations)
         public = [default_openings.default(Effect.ALLOW_READ, path, text) for path in paths]
@@ -225,7 +226,7 @@ def _enabled_projects(place: Place) -> tuple[str, ...]:
 
 
 def _ignores_case(place: Place) -> bool:
-    """Always on macOS, where even a case-sensitive volume normalises. On WSL, under /mnt/c."""
+    """Whether names must be folded: on macOS, which always normalises, and under WSL's /mnt/c."""
     folder, name = os.path.split(place.root)
     twin, root = disk.status(join(folder, name.swapcase())), disk.status(place.root)
     same = bool(name != name.swapcase() and twin and root and os.path.samestat(twin, root))

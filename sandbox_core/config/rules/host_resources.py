@@ -1,4 +1,4 @@
-"""The host's Unix sockets and devices that the settings open."""
+"""What the settings give commands of the host: Unix sockets, devices, processes and memory."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def devices(merged: Merged) -> Iterator[Entry]:
 
 
 def limits(merged: Merged) -> Limits:
+    """Read `pinfold.limits`, of which the lowest value in any scope wins."""
     usual = max(DEFAULT_PROCESSES, _FOR_EACH_PROCESSOR * (os.cpu_count() or 1))
     if sys.platform == "darwin":
         for item in (*merged.items(PROCESSES), *merged.items(MEMORY)):
@@ -83,6 +84,6 @@ def _lowest(merged: Merged, key: str, default: int | None = None) -> Limit | Non
     for item in items:
         if item.value > lowest.value:
             merged.report(item.origin, f"it is ignored: {lowest.origin} is lower.")
-    if forced := merged.managed("sandbox.enabled", True):
+    if forced := merged.builtin_forced:
         merged.report(lowest.origin, f"it holds only under `pinfold run`, because of {forced}.")
     return Limit(key, int(lowest.value), lowest.origin)

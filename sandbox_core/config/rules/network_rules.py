@@ -78,6 +78,8 @@ def host_pattern(merged: Merged, text: str, origin: Origin) -> HostPattern | Non
 
 
 class _Entries:
+    """Sorts the settings' entries into rules on whole hosts and rules on single requests."""
+
     def __init__(self, merged: Merged) -> None:
         self._merged = merged
         self.hosts: dict[Effect, list[HostRule]] = {effect: [] for effect in _KEYS}
@@ -94,7 +96,7 @@ class _Entries:
         entry = {key: item for key, item in entry.items() if item is not None}
         texts = entry["domain"] if isinstance(entry["domain"], list) else [entry["domain"]]
         patterns = tuple(filter(None, (host_pattern(merged, text, origin) for text in texts)))
-        # A yes that lasts for the session and covers all is what a host's grant is.
+        # `"yesLasts": "session"` alone is no condition: a plain grant of a host does the same.
         conditions = {pair[0] for pair in entry.items() if pair != ("yesLasts", "session")}
         if patterns and conditions - {"domain", "reason"}:
             self._add_conditional(effect, entry, patterns, origin)

@@ -26,14 +26,14 @@ class Links:
         self._writable = blank.extended(self._followed(rule)[0] for rule in rules)
 
     def planted(self, path: str) -> str | None:
-        """The first link on the way to `path` that cannot be trusted."""
+        """Return the first link on the way to `path` that a command could have made."""
         return next(filter(self._writable.matches, self._route(path).links), None)
 
     def real(self, path: str) -> str:
         return self._route(path).path
 
     def exists(self, real: str) -> bool:
-        """From the top down, so that nothing is looked for in a folder that is not there."""
+        """Whether it exists. This looks from the top down, and so never inside an absent folder."""
         steps = reversed([*lineage(real)][:-1])
         return all(self._observations.see(link_target, step) is not None for step in steps)
 
@@ -42,12 +42,13 @@ class Links:
         return bool(self._writable.matches(real))
 
     def _route(self, path: str) -> Route:
-        """Each step is a look of its own, so that paths with the same parents share them."""
+        """Resolve `path`, observing each step apart, so that paths can share their parents' steps."""
         return resolve(path, partial(self._observations.see, link_target))
 
     def resolved(
         self, rules: Iterable[PathRule], denials: FileRules, problems: list[Problem]
     ) -> Iterator[PathRule]:
+        """Move each allow rule to its link's target, and report those behind a planted link."""
         for rule in rules:
             if link := self.planted(rule.pattern.base):
                 problems.append(through_a_link(link, rule.origin))
@@ -83,9 +84,8 @@ def held_back(
         if locked or rule.origin.key == "permissions.allow":
             decision = firm.read(base)
             if not decision.allowed:
-                why = f"it is hidden by {decision.origin}" + (
-                    f", and {locked} holds" * bool(locked)
-                )
+                why = f"it is hidden by {decision.origin}"
+                why += f", and {locked} holds" if locked else ""
                 problems.append(Problem(f"it is ignored: {why}.", rule.origin))
                 continue
         if rule.effect is Effect.ALLOW_WRITE and rule.pattern.parts:
@@ -95,7 +95,7 @@ def held_back(
 
 
 def idle(rules: Sequence[PathRule], files: FileRules) -> Iterator[Problem]:
-    """The allow rules that a denial beats at the very place that they name."""
+    """Report the allow rules that a denial beats at the very place that they name."""
     for rule in rules:
         if rule.pattern.parts:
             continue

@@ -23,7 +23,7 @@ def request_rule(
     origin: Origin,
     report: Callable[[str], None],
 ) -> RequestRule:
-    """Raises ValueError. `report` hears of a part that has no effect, and so leaves more shut."""
+    """Read one entry. Raises ValueError, and calls `report` for a part that is safe to skip."""
     _refuse_other_keys(entry, _KEYS)
     lasts, covered = entry.get("yesLasts"), _paths(entry.get("yesCovers"))
     if lasts not in (None, "request", "session"):
@@ -81,6 +81,6 @@ def _listed(value: object) -> list[Any]:
 
 
 def _refuse_other_keys(entry: Mapping[str, Any], known: tuple[str, ...]) -> None:
-    """A misspelt condition would otherwise leave an allow rule wide open."""
+    """Refuse an unknown key, since a misspelt condition would leave an allow rule wide open."""
     if other := next((k for k, v in entry.items() if k not in known and v is not None), None):
         raise ValueError(f"`{other[:40]}` is not one of {', '.join(known)}")

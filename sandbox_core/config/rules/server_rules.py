@@ -25,12 +25,13 @@ _ITS_OWN = "the server's own `env`"
 
 @dataclass(frozen=True)
 class ServerOpenings:
-    """What one server has beyond the commands' policy. Without a `name`, only its `variables`."""
+    """What one MCP server gets beyond the commands' policy: its entry, and its own variables."""
 
     name: str | None = None
     variables: tuple[str, ...] = ()
 
     def added_to(self, sources: Sequence[Source]) -> list[Source]:
+        """Return `sources`, with each trusted file's entry for the server as a source of its own."""
         trusted = [source for source in sources if source.scope.trusted]
         is_named = any(self.name in _table(source) for source in trusted)
         name = self.name if is_named or self.name is None else EVERY
@@ -60,7 +61,7 @@ def hook_confinement(merged: Merged) -> Origin | None:
 
 
 def confined_servers(merged: Merged) -> dict[str, Origin]:
-    """Each name, or EVERY, with the highest setting that confines it."""
+    """Return each confined server's name, or EVERY, with the highest setting that names it."""
     found: dict[str, Origin] = {}
     is_blocked = merged.value("pinfold.networkMode") == "blocked"
     for item in merged.items(SERVERS):
@@ -90,6 +91,7 @@ def _as_settings(entry: Settings) -> Settings:
 
 
 def _in_exec_form(hooks: object) -> Iterator[str]:
+    """Yield the event of each hook that has `args`."""
     for event, groups in hooks.items() if isinstance(hooks, dict) else ():
         for group in groups if isinstance(groups, list) else ():
             listed = group.get("hooks") if isinstance(group, dict) else None

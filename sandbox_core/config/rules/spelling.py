@@ -24,10 +24,11 @@ def is_relative(text: str) -> bool:
 
 
 def sandbox_path(text: str, home: str, folders: Sequence[str]) -> list[PathPattern]:
-    """`/x` and `//x` are absolute; `x` lies under each of `folders`. Raises ValueError."""
+    """Read a `sandbox` key's path, a relative one under each of `folders`. Raises ValueError."""
     if not text.strip():
         raise ValueError("it is empty")
-    if re.search("[\ud800-\udc7f\udd00-\udfff]", text):  # the rest stand for a name's bytes
+    # Python uses the other surrogates for a file name's raw bytes.
+    if re.search("[\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError("it holds half of a character, which no path can")
     if text.startswith("!"):
         raise ValueError("`!` does not make an exception here; use an allowRead entry")
@@ -40,9 +41,10 @@ def sandbox_path(text: str, home: str, folders: Sequence[str]) -> list[PathPatte
 
 
 def denied_path(text: str, home: str, folders: Sequence[str]) -> list[PathPattern]:
-    """Also as a plain name, since `app/[id]` is a common name for a folder.
+    """Read a denial's path as `sandbox_path` does, and in two more ways.
 
-    And with its accents composed, as a keyboard types them: a name copied on a Mac may not be.
+    One takes brackets literally, since `app/[id]` is a common name for a folder. The other composes
+    accents as a keyboard types them, which a name copied on a Mac may not have.
     """
     literal = re.sub(r"(?<!\\)\[", r"\\[", text)
     texts = dict.fromkeys((text, literal, unicodedata.normalize("NFC", literal)))
@@ -50,14 +52,17 @@ def denied_path(text: str, home: str, folders: Sequence[str]) -> list[PathPatter
 
 
 def single_path(text: str, home: str, folder: str) -> str:
-    """A path in which no character is a wildcard. Raises ValueError."""
+    """Read a path in which no character is a wildcard. Raises ValueError."""
     return sandbox_path(escape(text), home, [folder])[0].base
 
 
 def permission_path(
     text: str, home: str, source: Sequence[str], current: Sequence[str], *, denies: bool
 ) -> list[PathPattern]:
-    """`//x` is absolute, `/x` lies under `source`, and `x` under `current`. Raises ValueError."""
+    """Read a permission rule's path. Raises ValueError.
+
+    `//x` is absolute, `/x` lies under each of `source`, and `x` under each of `current`.
+    """
     parse = denied_path if denies else sandbox_path
     if text.startswith("/") and not text.startswith("//"):
         return parse("." + text, home, source)
@@ -70,5 +75,5 @@ def permission_path(
 
 
 def doubt(text: str) -> str | None:
-    """Why `text`, though valid, is unlikely to name what its author meant."""
+    """Say why `text`, though valid, is unlikely to name what its author meant."""
     return next((why for pattern, why in _DOUBTS if re.search(pattern, text)), None)

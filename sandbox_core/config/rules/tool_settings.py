@@ -25,7 +25,7 @@ MAX_BYTES = 256 << 10
 def tool_files(
     place: Place, observations: Observations, links: Links, is_set: Callable[[str], bool]
 ) -> Iterator[ToolFile]:
-    """Each that a tool would read, be it there or not. `is_set` is as for Sieve."""
+    """Yield each settings file that a tool would read, whether it exists or not."""
     for tool, row in TOOL_SETTINGS.items():
         names = (n for n in row.names if sys.platform == "darwin" or not n.startswith("Library/"))
         for path in dict.fromkeys(user_paths(place, tuple(names))):
@@ -43,14 +43,14 @@ def _read(
     file: ToolFile, row: SettingsFiles, links: Links, is_set: Callable[[str], bool]
 ) -> ToolFile:
     from sandbox_core.config.redaction.formats import Unparsable, redact
-    from sandbox_core.config.redaction.secret_signs import Sieve
+    from sandbox_core.config.redaction.secret_signs import SecretFilter
 
     if link := links.planted(file.path):
         cause = f"{link} is a link that a command could have made"
         return replace(file, fault=cause, is_secret=True)
     try:
         data = nofollow.read(file.real, MAX_BYTES).data
-        content, had_secret = redact(row.format, data, Sieve(row.secret_keys, is_set))
+        content, had_secret = redact(row.format, data, SecretFilter(row.secret_keys, is_set))
     except DiskFault:
         raise
     except OSError as error:
@@ -63,9 +63,10 @@ def _read(
 
 
 def hiding(file: ToolFile, place: Place, links: Links, *, remaps: bool) -> Iterator[PathRule]:
-    """A file of the user's is hidden before it has a secret: a login can add one at any time.
+    """Yield the rules that hide a tool's real settings file.
 
-    But not where that would take away settings, or a file that commands may change.
+    One in the home is hidden even before it has a secret, since a login can add one at any time.
+    That is skipped where it would take away settings, or a file that commands may change.
     """
     costs_nothing = remaps or file.content is None
     ahead = costs_nothing and inside(file.path, place.home) and not links.is_writable(file.real)

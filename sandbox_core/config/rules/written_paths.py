@@ -40,7 +40,7 @@ EFFECTS = {
 
 
 class WrittenPaths:
-    """A relative denial holds in each of `worktrees` too, which have the same files."""
+    """Reads the settings' path rules. A relative denial holds in each of `worktrees` too."""
 
     def __init__(self, merged: Merged, place: Place, worktrees: Sequence[str]) -> None:
         self._merged, self._place = merged, place
@@ -76,6 +76,7 @@ class WrittenPaths:
                     yield PathRule(effect, twin, item.origin, asks=asks, binds_absent=False)
 
     def _with_exceptions(self, rule: PathRule) -> PathRule:
+        """Let a Read() denial leave to commands what builds need, such as dependencies."""
         if self._sparing.kind_of_all(rule.pattern):
             return replace(rule, sparing=self._sparing, tools_only=True)
         # `private/*` is about its folder, and so hides a repository or a package in it too.
@@ -83,7 +84,7 @@ class WrittenPaths:
         return replace(rule, sparing=self._sparing) if by_name else rule
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
-        """Claude Code makes these for subagents, and tells no hook where."""
+        """Repeat a denial in the worktrees that Claude Code makes for subagents, telling no hook."""
         root, worktrees = self._place.root, join(self._place.root, ".claude/worktrees")
         if not inside(pattern.base, root) or pattern.reaches_into(join(worktrees, "any")):
             return None
@@ -118,13 +119,14 @@ class WrittenPaths:
         return patterns
 
     def _nearby(self, name: str) -> Iterator[PathPattern]:
-        """Where else a profile's `**/NAME` can be found without searching the whole home."""
+        """Yield where else a profile's `**/NAME` can be found without searching the whole home."""
         yield PathPattern.parse(self._place.home, name)
         above = os.path.dirname(self._place.main_root)
         if above not in ("/", *self._place.temp) and self._place.main_root != self._place.home:
             yield from (PathPattern.parse(above, text) for text in (name, f"*/{name}"))
 
     def _misplaced(self, item: Item, text: str) -> str | None:
+        """Say why a path probably starts at another folder than its author meant."""
         if item.origin.key.startswith("sandbox."):
             relative = is_relative(text) and "**/" not in text
             if item.source.is_flag:

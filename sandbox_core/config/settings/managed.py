@@ -23,7 +23,7 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import join
 
-Files = dict[str, Settings]  # highest first
+Files = dict[str, Settings]  # One source's files with their content, highest first.
 
 WINDOWS_FILE = "/mnt/c/Program Files/ClaudeCode/managed-settings.json"
 _BEHAVIOUR = "managedSourcesBehavior"
@@ -31,8 +31,8 @@ _INHERITS = "wslInheritsWindowsSettings"
 _NOT_POLICY = (_BEHAVIOUR, _INHERITS, "$schema")
 _ONLY_HOSTS = "sandbox.network.allowManagedDomainsOnly"
 _ONLY_READS = "sandbox.filesystem.allowManagedReadPathsOnly"
-# Any source can set these to their strict value. That pinfold is on is its own addition: a server
-# that delivers only a model's name must not switch it off.
+# Even an outranked source can set these to their strict value. pinfold adds its own switch to
+# Claude Code's list: a server that delivers only a model's name must not switch it off.
 _LOCKS = dict.fromkeys(
     (_ONLY_HOSTS, _ONLY_READS, "sandbox.network.strictAllowlist", "pinfold.enabled"), True
 )
@@ -52,7 +52,7 @@ _READ_BY_PINFOLD = ("pinfold", "sandbox", "permissions", "allowManagedPermission
 
 
 def managed_sources(place: Place, observations: Observations) -> list[list[str]]:
-    """The files of each source, present or not. Both come highest first."""
+    """Return each source's files, present or not. Sources and files come highest first."""
     drop_ins = join(place.managed_dir, "managed-settings.d")
     names = [n for n in observations.see(names_in, drop_ins) if n.endswith(".json") and n[0] != "."]
     files = [join(drop_ins, name) for name in reversed(names)]
@@ -63,7 +63,7 @@ def managed_sources(place: Place, observations: Observations) -> list[list[str]]
 def in_force(
     place: Place, sources: Sequence[Sequence[str]], read: Mapping[str, Settings]
 ) -> tuple[Files, list[Problem]]:
-    """What counts of each file. `read` has their content."""
+    """Return the part of each file that counts, and the problems. `read` has their content."""
     present = [found for files in sources if (found := {f: read[f] for f in files if read.get(f)})]
     ranked = _ranked(place, present)
     if not ranked:
@@ -90,7 +90,7 @@ def in_force(
 
 
 def beyond_reach() -> Iterator[Problem]:
-    """Windows' policy, which Claude Code can take over in WSL."""
+    """Report a policy of Windows', which Claude Code can inherit in WSL and pinfold cannot."""
     if os.environ.get("WSL_DISTRO_NAME"):
         with logged(SettingsError):
             if read_settings(WINDOWS_FILE).get(_INHERITS) is True:
@@ -106,8 +106,8 @@ def _ranked(place: Place, present: list[Files]) -> list[Files]:
     # A user's profile replaces the device's, whatever the behaviour.
     profiles = [s for s in ranked if s.keys() & set(place.device_profiles) and _has_policy(s)]
     ranked = [source for source in ranked if source not in profiles[1:]]
-    # Claude Code then passes over the server's settings. They still count where there are no
-    # others, since a repository can set the variables that choose a provider.
+    # With another provider, Claude Code ignores the server's settings. Here they still count if
+    # there are no others, since a repository can set the variables that choose a provider.
     if place.other_provider:
         local = [source for source in ranked if place.server_settings not in source]
         return local if any(map(_has_policy, local)) else ranked
@@ -125,7 +125,7 @@ def _value(source: Files, key: str) -> object:
 
 
 def _shared(settings: Settings, held: Mapping[str, bool]) -> Settings:
-    """What counts even of a source that is outranked."""
+    """Return the keys that count even in a source that is outranked."""
     keys = (*held, *_FROM_ANY_SOURCE, *(key for lock, key in _JOINED_UNDER.items() if lock in held))
     found = {key: value_at(settings, key) for key in keys}
     if _ONLY_HOSTS in held and isinstance(rules := value_at(settings, "permissions.allow"), list):

@@ -23,7 +23,7 @@ STRICT_ALLOWLIST = "sandbox.network.strictAllowlist"
 
 @dataclass(frozen=True)
 class Item:
-    """A single value, or one entry of a list. Of a permission rule, what is in the brackets."""
+    """A single value, or one entry of a list. For `Read(x)` and its like, the value is `x`."""
 
     value: Any
     origin: Origin
@@ -32,7 +32,7 @@ class Item:
 
 
 def items_of(source: Source, key: str) -> Iterator[Item]:
-    """`key` is one of `scopes.KEYS`."""
+    """Yield what one file has for `key`, which is one of `scopes.KEYS`."""
     name, _, kind = key.partition(":")
     found = source.get(name)
     if found is None:
@@ -52,7 +52,7 @@ def items_of(source: Source, key: str) -> Iterator[Item]:
 
 
 def idle_rules(source: Source) -> Iterator[Problem]:
-    """Deny and ask rules that look as if they guarded a path or a host, and do not."""
+    """Report the deny and ask rules that look as if they guarded a path or a host, and do not."""
     for key in ("permissions.deny", "permissions.ask"):
         for text in map(_text, source.get(key) or ()):
             origin = Origin(source.scope, text[:200], key, source.file)
@@ -72,7 +72,10 @@ def _text(value: Any) -> str:
 
 
 class Merged:
-    """`sources` come highest first. Whatever is left out is added to `problems`."""
+    """The values of each key that count. `sources` come highest first.
+
+    A value that its scope may not set is left out, and the reason is added to `problems`.
+    """
 
     def __init__(
         self, sources: Sequence[Source], problems: list[Problem], root: str, profile: str | None
@@ -89,8 +92,9 @@ class Merged:
         exits = self.items("sandbox.allowUnsandboxedCommands")[:1]
         if not self.lock and exits and exits[0].source.is_flag and not exits[0].value:
             self.lock = exits[0].origin
+        self.builtin_forced = self.managed("sandbox.enabled", True)  # Claude Code's own sandbox
         for key in KEYS:
-            self.items(key)
+            self.items(key)  # This reports each ignored value, even if nothing reads its key.
         for source in sources:
             problems += idle_rules(source)
 
@@ -109,7 +113,7 @@ class Merged:
         return items[0].origin if (items := self.items(key)) else None
 
     def closed(self, opening: str) -> Origin | None:
-        """What keeps this kind of opening from everyone but the administrator."""
+        """Return the setting that keeps this kind of opening for the administrator, if any."""
         if self.profile and opening in self.profile.closes:
             return self.profile_origin
         return self.managed(MANAGED_ONLY[opening], True) if opening in MANAGED_ONLY else None
@@ -118,7 +122,7 @@ class Merged:
         self.problems.append(Problem(message, origin, fix))
 
     def _adopt_profile(self, root: str, asked: str | None) -> None:
-        """A profile ranks just below the file that chose it, and is trusted as far."""
+        """Add the chosen profile as a source, just below the file that chose it and in its scope."""
         chosen = next(iter(self.items("pinfold.profile")), None)
         if asked and chosen and chosen.origin.scope is Scope.MANAGED:
             if asked != chosen.value:
@@ -140,6 +144,7 @@ class Merged:
             self.sources.insert(rank, source)
 
     def managed(self, key: str, wanted: object) -> Origin | None:
+        """Return the origin of the administrator's value for `key`, if that value is `wanted`."""
         managed = (source for source in self.sources if source.scope is Scope.MANAGED)
         item = next((item for source in managed for item in items_of(source, key)), None)
         return item.origin if item and item.value == wanted else None
@@ -165,7 +170,7 @@ class Merged:
         return admitted
 
     def _objection(self, key: str, item: Item, the_users: Item | None) -> tuple[str, str] | None:
-        """Why `item` does not count, and the fix."""
+        """Say why `item` does not count, with the fix. `the_users` is the highest trusted value."""
         rule, scope, value = KEYS[key], item.origin.scope, item.value
         if rule.unsupported and value != rule.default:
             return f"pinfold does not apply it: {rule.unsupported}.", ""
@@ -189,7 +194,7 @@ class Merged:
         return None
 
     def _limit(self, key: str, item: Item) -> Origin | None:
-        """The lock or profile that rules out this opening."""
+        """Return the lock or the profile that rules out this opening, if one does."""
         rule, value = KEYS[key], item.value
         if key.startswith("permissions.allow:") and (
             only := self.managed("allowManagedPermissionRulesOnly", True)
@@ -223,12 +228,14 @@ def _leaving(profile: str, chosen: Origin) -> str:
 
 
 def _conflicts(key: str, item: Item, other: Item) -> bool:
-    """Lists and objects are joined, and `sandbox.enabled` is not pinfold's to judge."""
+    """Whether the two give one key different single values. Lists and objects are joined."""
     single = not (item.listed or isinstance(item.value, dict) or KEYS[key].lowest)
+    # `sandbox.enabled` switches Claude Code's own sandbox, so it is not pinfold's to judge.
     return single and item.value != other.value and key != "sandbox.enabled"
 
 
 def _undoes(key: str, item: Item, the_users: Item) -> bool:
+    """Whether a repository's value would loosen or replace what the user chose."""
     rule = KEYS[key]
     if not _conflicts(key, item, the_users):
         return False

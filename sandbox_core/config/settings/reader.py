@@ -37,12 +37,12 @@ class ShapeError(PinfoldError):
 
 
 def read_settings(path: str | os.PathLike[str]) -> Settings:
-    """The file's content; {} if it is absent or empty."""
+    """Return the file's content, which is {} if it is absent or empty."""
     return parse_settings(read_bounded(path), path)
 
 
 def read_bounded(path: str | os.PathLike[str]) -> bytes:
-    """The bytes of a small regular file; none if it is absent."""
+    """Return the bytes of a small regular file, which are empty if it is absent."""
     require_answering(os.fspath(path))
     try:
         # Non-blocking, or a pipe in the file's place would hang every call.
@@ -80,7 +80,7 @@ def _is_blank(data: bytes) -> bool:
 def parse_settings(
     data: bytes, path: str | os.PathLike[str], repeated: Callable[[str], None] | None = None
 ) -> Settings:
-    """Of a key that is written twice the last counts, as in Claude Code; `repeated` is told."""
+    """Parse a file. If a key is written twice the last counts, and `repeated` is called."""
 
     def as_object(pairs: list[tuple[str, Any]]) -> Settings:
         result = dict(pairs)
@@ -130,7 +130,7 @@ def container_at(settings: Settings, key: str, kind: type[Container]) -> Contain
 
 
 def _plist_as_json(data: bytes, path: str | os.PathLike[str]) -> bytes:
-    """A device-management profile has the same keys, in XML or in binary."""
+    """Convert a macOS management profile, which has the same keys in a property list."""
     import plistlib
 
     pieces, size = [], 0
@@ -148,7 +148,7 @@ def _plist_as_json(data: bytes, path: str | os.PathLike[str]) -> bytes:
 
 
 def _mistake(error: json.JSONDecodeError) -> str:
-    """In plain words, for what other files of this look allow."""
+    """Name the mistake plainly, if it is something that JSON's looser relatives allow."""
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "comments are not allowed"

@@ -31,7 +31,9 @@ class Record:
             )
         stored = stored or {}
         self._settings = settings
-        self._values: dict[str, Settings] = stored.get("values", {})  # "now", and "was" if any
+        # For each key, "now" is pinfold's value and "was" is the user's before it, if there was
+        # one.
+        self._values: dict[str, Settings] = stored.get("values", {})
         self._items: dict[str, str] = stored.get("items", {})  # digests of added list items
         self._made: list[str] = stored.get("made", [])  # objects and lists that were not there
         self._facts: list[str] = stored.get("facts", [])
@@ -113,7 +115,7 @@ class Record:
         return "." in key and value is not None and bool(value_at(self._settings, key) == value)
 
     def _positions(self, key: str) -> dict[int, str]:
-        """Where pinfold's items are. Of two equal ones, the other is the user's."""
+        """Return where pinfold's items are in a list. Of two equal ones, the user has the first."""
         items = value_at(self._settings, key)
         left = Counter(self._items.get(key, "").split())
         found = {}
@@ -132,6 +134,7 @@ class Record:
         return container_at(self._settings, key, kind)
 
     def _store(self) -> None:
+        """Write the record into the settings, and remove what pinfold made and left empty."""
         needed = bool(self._values or self._items or self._facts)
         if needed:
             self._container("pinfold", dict).setdefault("written", {"version": VERSION})
@@ -150,7 +153,7 @@ class Record:
 
 
 def add_own_items(settings: Settings, key: str, new: list[Any]) -> None:
-    """Add to a list for the user. An item that pinfold had derived becomes theirs, and so stays."""
+    """Add items for the user. One that pinfold had derived becomes theirs, and so stays."""
     record = Record(settings)
     record.put_items(key, [item for item in record.items(key) if item not in new])
     items = container_at(settings, key, list)
@@ -158,7 +161,7 @@ def add_own_items(settings: Settings, key: str, new: list[Any]) -> None:
 
 
 def users_own(settings: Settings) -> Settings:
-    """`settings` less the record, and less the list items that pinfold derived from the policy."""
+    """Return `settings` without the record, and without the list items that pinfold derived."""
     if value_at(settings, KEY) is None:
         return settings
     own = copy.deepcopy(settings)

@@ -1,4 +1,4 @@
-"""Lists of the folders whose settings name the entry, so that uninstalling can revert each."""
+"""Lists of the folders whose settings pinfold has changed, so that uninstalling can revert each."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HEADER = "version 1"
 
 
 class Registry(NamedTuple):
-    """One folder a line, which `sh` can read too."""
+    """A file with one folder on each line, which the hooks can read from `sh` too."""
 
     folders: Folders
     path: Path

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 CACHE_VERSION = 1
-MAX_FINDINGS = 200
+MAX_MISTAKES = 200
 _SECTIONS = ("sandbox", "pinfold", "permissions")
 _RULE_LISTS = ("allow", "deny", "ask")
 _TYPES = {
@@ -30,7 +30,7 @@ _TYPES = {
 }
 
 
-class Finding(NamedTuple):
+class Mistake(NamedTuple):
     path: Sequence[str | int]
     message: str
     unknown: bool = False  # a key that pinfold does not know, rather than a wrong value
@@ -42,8 +42,8 @@ class Finding(NamedTuple):
         return "".join(steps).removeprefix(".")
 
 
-def check(settings: Settings, file: str, folders: Folders) -> list[Finding]:
-    """As `validate`, but remembered by content: importing jsonschema takes over 100 ms."""
+def check(settings: Settings, file: str, folders: Folders) -> list[Mistake]:
+    """Validate a file, and cache the result by content: importing jsonschema takes 100 ms."""
     if not settings:
         return []
     digest = hashlib.sha256(_schema_text() + json.dumps(_outline(settings)).encode()).hexdigest()
@@ -51,31 +51,35 @@ def check(settings: Settings, file: str, folders: Folders) -> list[Finding]:
     with logged(OSError, ValueError, TypeError):
         version, known, rows = json.loads(memo.read_bytes())
         if (version, known) == (CACHE_VERSION, digest):
-            return [Finding(*row) for row in rows]
-    findings = validate(settings)
+            return [Mistake(*row) for row in rows]
+    mistakes = validate(settings)
     with logged(OSError):  # a torn memo does not parse, and so is only a miss
         folders.make_private(memo.parent)
-        memo.write_text(json.dumps([CACHE_VERSION, digest, findings]))
-    return findings
+        memo.write_text(json.dumps([CACHE_VERSION, digest, mistakes]))
+    return mistakes
 
 
-def validate(settings: Settings) -> list[Finding]:
+def validate(settings: Settings) -> list[Mistake]:
     from jsonschema import Draft202012Validator
 
-    findings = list(_strays(settings))
+    mistakes = list(_strays(settings))
     for error in Draft202012Validator(schema()).iter_errors(settings):
         path = list(error.absolute_path)
         if error.validator == "additionalProperties":
             part: Any = error.schema
             extra = [name for name in _names(error.instance) if name not in part["properties"]]
-            findings += (_unknown(path, n, list(part["properties"])) for n in extra[:MAX_FINDINGS])
+            mistakes += (_unknown(path, n, list(part["properties"])) for n in extra[:MAX_MISTAKES])
         else:
-            findings.append(Finding(path, _expectation(error)))
-        if error.validator in ("maxItems", "maxProperties"):  # and check none of them
-            return [*findings, Finding([], f"has a list or an object that {findings[-1].message}")]
-        if len(findings) > MAX_FINDINGS:
-            return [*findings, Finding([], f"has more than {MAX_FINDINGS} mistakes")]
-    return findings
+            mistakes.append(Mistake(path, _expectation(error)))
+        # Checking so many entries would be slow.
+        if error.validator in ("maxItems", "maxProperties"):
+            return [
+                *mistakes,
+                Mistake([], f"has a list or an object that {mistakes[-1].message}"),
+            ]
+        if len(mistakes) > MAX_MISTAKES:
+            return [*mistakes, Mistake([], f"has more than {MAX_MISTAKES} mistakes")]
+    return mistakes
 
 
 @cache
@@ -96,7 +100,7 @@ def _schema_text() -> bytes:
 
 
 def _outline(settings: Settings) -> Settings:
-    """All that validation looks at. Each "don't ask again" adds a rule, and changes nothing."""
+    """Return what validation depends on, so that a new "don't ask again" rule keeps the cache."""
     outline = {k: v if k in schema()["properties"] else None for k, v in settings.items()}
     if isinstance(permissions := outline.get("permissions"), dict):
         limit = schema()["properties"]["permissions"]["properties"]["allow"]["maxItems"]
@@ -112,23 +116,23 @@ def _names(value: object) -> list[str]:
     return list(value) if isinstance(value, dict) else []
 
 
-def _strays(settings: Settings) -> Iterator[Finding]:
-    """Where Claude Code has keys of its own, only a near miss of ours is a mistake."""
+def _strays(settings: Settings) -> Iterator[Mistake]:
+    """Find misspelt keys of pinfold's among Claude Code's own, which the schema does not list."""
     from difflib import get_close_matches
 
     ours = {key.rpartition(".")[2] for key in dotted_keys() if key.startswith(_SECTIONS[:2])}
-    for name in list(settings)[:MAX_FINDINGS]:
+    for name in list(settings)[:MAX_MISTAKES]:
         near = get_close_matches(name.lower()[:80], _SECTIONS, cutoff=0.7)
         misplaced = name in ours or name.startswith(tuple(f"{s}." for s in _SECTIONS))
         if name not in _SECTIONS and (misplaced or (near and name != "permissionMode")):
             yield _unknown([], name, _SECTIONS)
     lists = (*_RULE_LISTS, "additionalDirectories")
-    for name in _names(settings.get("permissions"))[:MAX_FINDINGS]:
+    for name in _names(settings.get("permissions"))[:MAX_MISTAKES]:
         if name not in lists and get_close_matches(name.lower()[:80], lists, cutoff=0.7):
             yield _unknown(["permissions"], name, lists)
 
 
-def _unknown(path: list[str | int], name: str, siblings: Sequence[str]) -> Finding:
+def _unknown(path: list[str | int], name: str, siblings: Sequence[str]) -> Mistake:
     from difflib import get_close_matches
 
     spelled = {sibling.lower(): sibling for sibling in siblings}
@@ -139,11 +143,11 @@ def _unknown(path: list[str | int], name: str, siblings: Sequence[str]) -> Findi
         fix = f"It belongs at {elsewhere[0]}, as nested objects."
     else:
         fix = f'Did you mean "{nearest[0]}"?' if nearest else "docs/settings.md lists the keys."
-    return Finding([*path, name[:80]], "it is not a known key, so it has no effect.", True, fix)
+    return Mistake([*path, name[:80]], "it is not a known key, so it has no effect.", True, fix)
 
 
 def _expectation(error: ValidationError) -> str:
-    """jsonschema's own message quotes the value, which may be a secret, or megabytes long."""
+    """Say what was expected. jsonschema's message quotes the value, which may be a secret."""
     wanted: Any = error.validator_value
     match error.validator:
         case "type":

@@ -15,9 +15,10 @@ class Who(Enum):
 
 
 class Key(NamedTuple):
-    """With `order` (strictest first), `who` limits only the values looser than `default`.
+    """Who may set one key, and how its values compare.
 
-    `opens` names the kind of opening, which a lock or a profile can close as a whole.
+    `order` lists the values from the strictest. With it, `who` limits only those that are looser
+    than `default`. `opens` names the kind of opening, which a lock or a profile can close.
     """
 
     who: Who

@@ -19,9 +19,10 @@ from sandbox_core.config.settings.reader import (
     parse_settings,
     read_bounded,
     read_settings,
+    value_at,
 )
 from sandbox_core.config.settings.record import users_own
-from sandbox_core.config.settings.schema import Finding, check
+from sandbox_core.config.settings.schema import Mistake, check
 from sandbox_core.config.settings.tracking import IF_UNKNOWN, is_tracked, tracked_mark, why_unknown
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
@@ -34,19 +35,6 @@ from sandbox_core.policy.patterns import join
 
 VERSION = 1
 _SECRET_LISTS = {"files": "path", "envVars": "name"}
-
-
-class FilledFiles:
-    """Names only: a settings file may hold secrets. With no `record`, nothing is stored."""
-
-    def __init__(self, record: Path | None) -> None:
-        self._record = record
-        self.names: list[str] = read_settings(record).get("files", []) if record else []
-
-    def update(self, names: list[str]) -> None:
-        if self._record and names != self.names:
-            atomic.replace(self._record, json.dumps({"version": VERSION, "files": names}).encode())
-        self.names = names
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +50,11 @@ class Source:
     is_flag: bool = False  # from `claude --settings`
 
     def get(self, key: str) -> Any:
-        value: Any = self.settings
-        for name in key.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        return value
+        return value_at(self.settings, key)
 
 
 def settings_files(place: Place, observations: Observations) -> list[tuple[Scope, str, str]]:
-    """Scope, file and folder of each, present or not, highest first.
+    """Return the scope, path and base folder of each file, present or not, highest first.
 
     A managed file may be outranked as a whole: see `unchecked_sources`.
     """
@@ -87,7 +72,7 @@ def settings_files(place: Place, observations: Observations) -> list[tuple[Scope
 def unchecked_sources(
     place: Place, if_broken: Callable[[Scope, str], Settings] = lambda scope, file: {}
 ) -> list[Source]:
-    """The settings that count, as they are written, highest first."""
+    """Return the settings that count, highest first, without validating them."""
     observations, sources = Observations(), []
     for scope, file, folder in settings_files(place, observations):
         try:
@@ -105,7 +90,7 @@ def _ranked(
     given: Settings,
     problems: list[Problem],
 ) -> list[Source]:
-    """What counts of the managed ones, then the flag's settings, then the other files'."""
+    """Order the sources: the managed ones that count, then `--settings`, then the other files."""
     managed = {source.file: source for source in files if source.scope is Scope.MANAGED}
     read = {file: source.settings for file, source in managed.items()}
     counting, found = in_force(place, managed_sources(place, observations), read)
@@ -118,12 +103,15 @@ def _ranked(
 
 
 class Reader:
-    """Keeps each file's last good content, to stand in while the file is broken or emptied."""
+    """Reads and validates a place's files. While one is broken, its last good content counts."""
 
     def __init__(self, place: Place, record: Path | None = None) -> None:
         self._place = place
-        self._filled = FilledFiles(record)
-        self.kept_files: tuple[str, ...] = ()  # those for which it stood in at the last reading
+        self._record = record
+        # These files had content, so mistake one empty is an error. Only their names are stored,
+        # since a settings file may hold secrets.
+        self._filled: list[str] = read_settings(record).get("files", []) if record else []
+        self.kept_files: tuple[str, ...] = ()  # These were broken or emptied at the last reading.
         self._last_good: dict[str, Settings] | None = None
 
     def read(self, observations: Observations, problems: list[Problem]) -> list[Source]:
@@ -146,7 +134,10 @@ class Reader:
                 problems.append(_came_with_repository(place, file))
             sources.append(Source(scope, file, folder, settings))
         given = self._given(problems)
-        self._filled.update([source.file for source in sources])
+        filled = [source.file for source in sources]
+        if self._record and filled != self._filled:
+            atomic.replace(self._record, json.dumps({"version": VERSION, "files": filled}).encode())
+        self._filled = filled
         self._last_good, self.kept_files = good, tuple(kept)
         problems += beyond_reach()
         return _ranked(place, observations, sources, given, problems)
@@ -168,7 +159,7 @@ class Reader:
         self, scope: Scope, file: str, observations: Observations, problems: list[Problem]
     ) -> Settings:
         data = observations.see(_content, file)
-        if data == EMPTIED and file not in self._filled.names:
+        if data == EMPTIED and file not in self._filled:
             return {}
         if isinstance(data, str):
             raise SettingsError(file, data)
@@ -180,22 +171,22 @@ class Reader:
         for key in dict.fromkeys(repeated[:20]):
             message = f'"{key[:80]}" is written twice in one object, and only the last counts.'
             problems.append(Problem(f"{file}: {message}", fix="Join the two."))
-        for finding in check(settings, file, self._place.folders):
-            if finding.unknown:
-                parent = Finding(finding.path[:-1], "").key or "the top level"
-                origin = Origin(scope, str(finding.path[-1]), parent, file)
-                problems.append(Problem(finding.message, origin, finding.fix))
-            elif name := _deny_instead(settings, finding):
-                origin = Origin(scope, name, Finding(finding.path[:3], "").key, file)
-                problems.append(Problem(f"{finding.key} {finding.message}; it is denied.", origin))
+        for mistake in check(settings, file, self._place.folders):
+            if mistake.unknown:
+                parent = Mistake(mistake.path[:-1], "").key or "the top level"
+                origin = Origin(scope, str(mistake.path[-1]), parent, file)
+                problems.append(Problem(mistake.message, origin, mistake.fix))
+            elif name := _deny_instead(settings, mistake):
+                origin = Origin(scope, name, Mistake(mistake.path[:3], "").key, file)
+                problems.append(Problem(f"{mistake.key} {mistake.message}; it is denied.", origin))
             else:
-                cause = f"{finding.key or 'it'} {finding.message}"
-                raise SettingsError(file, cause, _line_of(data, finding))
+                cause = f"{mistake.key or 'it'} {mistake.message}"
+                raise SettingsError(file, cause, _line_of(data, mistake))
         return settings
 
 
 def _content(file: str) -> bytes | str:
-    """The bytes, or why there are none. Two quick edits can share one modification time."""
+    """Return the bytes, or why there are none. A stamp could miss the second of two quick edits."""
     try:
         data = read_bounded(file)
     except SettingsError as error:
@@ -203,9 +194,9 @@ def _content(file: str) -> bytes | str:
     return EMPTIED if is_emptied(file, data) else data
 
 
-def _deny_instead(settings: Settings, finding: Finding) -> str | None:
+def _deny_instead(settings: Settings, mistake: Mistake) -> str | None:
     """Turn a faulty credentials entry into a denial, if it is clear what it names."""
-    match finding.path:
+    match mistake.path:
         case ["sandbox", "credentials", "files" | "envVars" as kind, int(index), *rest]:
             entries, field = settings["sandbox"]["credentials"][kind], _SECRET_LISTS[str(kind)]
             name = entries[index].get(field) if isinstance(entries[index], dict) else None
@@ -215,9 +206,9 @@ def _deny_instead(settings: Settings, finding: Finding) -> str | None:
     return None
 
 
-def _line_of(data: bytes, finding: Finding) -> int | None:
+def _line_of(data: bytes, mistake: Mistake) -> int | None:
     offset = 0
-    for step in finding.path:
+    for step in mistake.path:
         if isinstance(step, str) and (offset := data.find(json.dumps(step).encode(), offset)) < 0:
             return None
     return data.count(b"\n", 0, offset) + 1

@@ -59,7 +59,7 @@ def _is_tracked(place: Place, file: str) -> bool:
 
 @lru_cache(maxsize=64)
 def tracked_mark(place: Place, file: str) -> Path:
-    """The empty file that remembers it. Only the user can remove it."""
+    """Return the empty file that records that git tracked `file`. Only the user can remove it."""
     name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
     return place.folders.private / "tracked-v1" / name
 
@@ -73,7 +73,10 @@ def _checkout(place: Place, folder: str) -> Checkout | None:
 
 @lru_cache(maxsize=64)
 def _in_index(place: Place, checkout: Checkout, file: str, *stamps: object) -> bool:
-    """It counts too if a tracked link or a submodule leads to it, or if it links to such a file."""
+    """Whether the index has `file`, its target, or a link or a submodule on the way to either.
+
+    `stamps` are only there to make the cache miss once the index or the file changes.
+    """
     paths = {path for path in (file, real_path(file)) if inside(path, checkout.root)}
     names = {os.path.relpath(path, checkout.root) for path in paths}
     folders = {os.path.dirname(name) or name for name in names}
@@ -86,17 +89,20 @@ def _in_index(place: Place, checkout: Checkout, file: str, *stamps: object) -> b
 
 
 def _from_the_index_alone(place: Place, checkout: Checkout, query: list[str]) -> bytes:
-    """The system's git may be older than the user's, and reject an extension or a setting."""
+    """Run `query` on the index from an empty repository.
+
+    The system's git may be older than the user's, and reject the repository's own configuration.
+    """
     assert checkout.git_dir and checkout.common_dir
     key = ["config", "--file", join(checkout.common_dir, "config"), "extensions.objectformat"]
     try:
-        place.folders.make_private(workshop := place.folders.private)
-        with empty_repository(workshop, checkout.common_dir, "") as env:
+        place.folders.make_private(private := place.folders.private)
+        with empty_repository(private, checkout.common_dir, "") as env:
             named = git(key, env["GIT_WORK_TREE"], env=env, check=False, timeout=_PATIENCE)
         object_format = os.fsdecode(named.stdout).strip() or "sha1"
         if named.returncode > 1 or object_format not in ("sha1", "sha256"):
             raise _unread(f"the format of {checkout.common_dir}", named.stderr or named.stdout)
-        with empty_repository(workshop, checkout.common_dir, object_format) as env:
+        with empty_repository(private, checkout.common_dir, object_format) as env:
             for shared in Path(checkout.git_dir).glob("sharedindex.*"):  # half of a split index
                 Path(env["GIT_DIR"], shared.name).symlink_to(shared)
             env["GIT_INDEX_FILE"] = index = join(checkout.git_dir, "index")

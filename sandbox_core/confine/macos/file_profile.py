@@ -53,7 +53,7 @@ class FileProfile:
         ]
 
     def _denied(self, denials: list[PathRule]) -> list[Filter]:
-        """Most are one path with no exception, and those are written together."""
+        """Return filters for `denials`, writing those of one plain path together to save space."""
         plain, others = [], []
         for denial in denials:
             holding, pattern = self._holding(denial), denial.pattern
@@ -64,7 +64,7 @@ class FileProfile:
         return [*self._paths.several(plain, with_contents=True), *others]
 
     def _without_hidden_files(self, hidden: list[PathRule]) -> list[Filter]:
-        """The writable folders whose subfolders may be cloned, as bun does from its cache.
+        """Return the writable folders whose subfolders may be cloned, as bun does from its cache.
 
         Seatbelt is asked about the folder alone, so a clone would bring a hidden file along.
         """
@@ -72,7 +72,7 @@ class FileProfile:
         return [self._paths.covering(root.pattern, False) for root in clear]
 
     def _pins(self, hidden: list[PathRule], locked: list[PathRule]) -> list[str]:
-        """A rule follows a name, so the folders above it must neither move nor be swapped."""
+        """Keep the folders above a denied path from moving, since Seatbelt matches by name."""
         denied = [path for path in self._plan.places if not self._files.write(path).allowed]
         kept = {*denied, *self._plan.links, *(one.pattern.base for one in hidden + locked)}
         # A folder renamed into place would bring a protected name with it.
@@ -99,6 +99,7 @@ class FileProfile:
         return but(self._paths.covering(one.pattern, wide), self._exempt(one, not wide))
 
     def _exempt(self, one: PathRule, wide: bool) -> list[Filter]:
+        """Return filters for the places inside a rule's pattern that the rule leaves alone."""
         exempt = [self._paths.covering(place, wide) for place in one.unless]
         if one.sparing and one.spares:
             spared = any_of([self._paths.covering(p, wide) for p in one.sparing.patterns()])
@@ -109,7 +110,7 @@ class FileProfile:
         return exempt
 
     def _holding(self, denial: PathRule) -> Filter:
-        """Where `denial` applies and no opening beats it."""
+        """Return a filter for where `denial` applies and no opening beats it."""
         beaten = [
             but(winning, self._exempt(opening, wide=True))
             for opening in self._openings
@@ -119,25 +120,26 @@ class FileProfile:
         return but(self._covered(denial, wide=True), beaten)
 
     def _winning(self, opening: PathRule, denial: PathRule) -> Iterator[Filter]:
-        """Where `opening` matches deep enough to beat `denial`, given that the denial matches."""
-        leads = [lead for lead in (0, 1) if self._beats((opening, 1 + lead), (denial, 1))]
-        if not leads:
+        """Yield a filter for where `opening` matches deep enough to beat a matching `denial`."""
+        # The margin is 0 if the opening wins a tie, and 1 if it has to match deeper.
+        margins = [margin for margin in (0, 1) if self._beats((opening, 1 + margin), (denial, 1))]
+        if not margins:
             return
-        lead, paths = leads[0], self._paths
+        margin, paths = margins[0], self._paths
         opens, denies = opening.pattern, denial.pattern
         if not floats(opens):
-            if least_depth(opens) >= least_depth(denies) + lead:
-                too_deep = least_depth(opens) - lead + 1
+            if least_depth(opens) >= least_depth(denies) + margin:
+                too_deep = least_depth(opens) - margin + 1
                 deeper = [paths.from_depth(denies, too_deep, True)] if floats(denies) else []
                 yield but(paths.covering(opens, False), deeper)
         elif not floats(denies):
-            yield paths.from_depth(opens, least_depth(denies) + lead, False)
+            yield paths.from_depth(opens, least_depth(denies) + margin, False)
         else:
             # From the file upwards: the first of the two patterns to match decides.
             winning = None
             for level in reversed(range(LEVELS_COMPARED + 1)):
                 here, denied = paths.below(opens, level, False), paths.below(denies, level, True)
-                if lead:
+                if margin:
                     winning = but(any_of([here, winning]) if winning else here, [denied])
                 else:
                     winning = any_of([here, but(winning, [denied])]) if winning else here
@@ -149,6 +151,7 @@ class FileProfile:
         return not self._files.hiders(pair) and not self._files.lockers(pair)
 
     def _meet(self, one: PathRule, other: PathRule) -> bool:
+        """Whether the two rules can cover a common path, judging by their base folders."""
         first, second = one.pattern.base, other.pattern.base
         if self._files.folding:
             first, second = fold(first), fold(second)

@@ -38,7 +38,8 @@ class Kqueue:
         self._last_descriptor = _raise_descriptor_limit() - _SPARE_DESCRIPTORS
         # However many sessions there are, they leave half of the system's open files to others.
         self._most_files = min(map(_sysctl, ("kern.maxfiles", "kern.maxvnodes"))) // 2
-        # The startup disk. Another may be remote, where changes raise no event, or be ejected.
+        # Only the startup disk is watched. Another may be remote and raise no events, or be
+        # ejected.
         self._devices = {os.stat(folder).st_dev for folder in ("/", "/var")}
         self._queue = select.kqueue()
         self._by_name: dict[tuple[str, Listener], _Watch] = {}
@@ -69,16 +70,16 @@ class Kqueue:
             watch.listeners.remove((folder, listener))
             if not watch.listeners:
                 del self._by_identity[watch.identity], self._by_fd[watch.fd]
-                os.close(watch.fd)  # which takes its events along
+                os.close(watch.fd)  # Closing it also removes it from the queue.
 
     def drain(self) -> None:
-        """A folder's events merge into one, so the queue cannot overflow."""
+        """Tell the listeners what has changed. A folder's events merge, so none is ever lost."""
         for event in self._queue.control(None, len(self._by_fd), 0):
             for folder, listener in self._by_fd[event.ident].listeners:
                 listener.notice(folder, "", not event.fflags & _GONE)
 
     def descriptors(self) -> list[int]:
-        """None: a running job keeps its profile, so nothing is gained by hearing at once."""
+        """Return none: a running job keeps its profile, so hearing at once would gain nothing."""
         return []
 
     def close(self) -> None:
@@ -123,7 +124,7 @@ def _libc() -> ctypes.CDLL:
 
 
 def _raise_descriptor_limit() -> int:
-    """Returns how many this process may now open."""
+    """Raise the limit on open files as far as it goes, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = _sysctl("kern.maxfilesperproc")
     most = most if hard == resource.RLIM_INFINITY else min(most, hard)

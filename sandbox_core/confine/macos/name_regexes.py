@@ -17,7 +17,7 @@ from sandbox_core.policy.patterns import fold, name_regex
 
 _PRINTABLE = [chr(code) for code in range(0x20, 0x7F) if chr(code) != "/"]
 _OTHERS = "[^ -~]+"  # whatever is not printable ASCII
-# All that folds to ASCII. APFS opens `.mcp.json` when its `s` is written as a long s.
+# These fold to ASCII. APFS opens `.mcp.json` even when its `s` is written as a long s.
 FOLDS_TO_ASCII = (
     "\u00df\u017f\u037e\u1e9e\u1fef\u212a\ufb00\ufb01\ufb02\ufb03\ufb04\ufb05\ufb06"
     "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -33,13 +33,13 @@ def exact(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def name(text: str, folding: bool) -> str:
-    """Matches `text`, and with `folding` every other spelling of it."""
+    """Return an expression for `text`, and with `folding` for every other spelling of it."""
     return _spelled(fold(text)) if folding else exact(text)
 
 
 @lru_cache(maxsize=4096)
 def glob(part: str, folding: bool, wide: bool) -> str:
-    """Matches what `part` does.
+    """Return an expression that matches what the glob component `part` does.
 
     `?` and `[...]` are exact for printable ASCII. Other characters have no fixed length, so they
     all match if `wide` (for a denial) and none does otherwise (for an opening). A wildcard
@@ -67,7 +67,10 @@ def _wildcard(token: str, folding: bool, wide: bool) -> str:
 
 
 def _ranges(members: list[str]) -> list[str]:
-    """Nothing that has a meaning between brackets is written there: engines differ on those."""
+    """Return expressions for `members`.
+
+    Engines differ on `-[\\]^` in brackets, so those stay out.
+    """
     special = [c for c in members if c in "-[\\]^"]
     plain = [c for c in members if c not in special]
     runs = groupby(enumerate(plain), key=lambda pair: ord(pair[1]) - pair[0])
@@ -90,6 +93,7 @@ def _spelled(folded: str) -> str:
 
 
 def _piece(folded: str, table: dict[str, list[str]]) -> str:
+    """Return an expression for each way in which characters can fold to `folded`."""
     tails = {len(folded): ""}
     for at in reversed(range(len(folded))):
         options = [_one_of([folded[at], *table.get(folded[at], ())]) + tails[at + 1]]
@@ -113,7 +117,7 @@ def either(options: list[str]) -> str:
 
 @cache
 def _spellings(ascii_only: bool) -> dict[str, list[str]]:
-    """The characters that fold to each text. All of Unicode takes a tenth of a second to read."""
+    """Return the characters that fold to each text. All of Unicode takes 0.1 s to read."""
     chars: Iterable[str] = FOLDS_TO_ASCII if ascii_only else map(chr, range(_LAST_FOLDED + 1))
     table = defaultdict(list)
     for char in chars:

@@ -1,4 +1,4 @@
-"""Path patterns as Seatbelt filters."""
+"""Path patterns as Seatbelt filters, which have to match each name as it is spelled on disk."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, depth_of, fold,
 MAX_VARIANTS = 200
 _NAME = "/[^/]+"  # and never a dot, which may not match a newline
 
-# Splits a path into the part that can have only one spelling, in that, and the names after it.
+# It splits a path into its start, which can have only one spelling, and the names after that.
 Locate = Callable[[str], tuple[str, tuple[str, ...]]]
 
 _Listing = dict[str, list[os.DirEntry[str]]]
@@ -31,9 +31,10 @@ def floats(pattern: PathPattern) -> bool:
 
 
 class PathFilters:
-    """Seatbelt sees a name that exists as it is on disk, and a new one as the command spelled it.
+    """Writes filters that match every spelling in which Seatbelt could see a path.
 
-    `wide` says which way to err where a filter cannot be exact; see `names.glob`.
+    Seatbelt sees an existing name as it is on disk, and a new one as the command spelled it. Where
+    a filter cannot be exact, `wide` makes it match too much and not too little.
     """
 
     def __init__(self, locate: Locate, folding: bool) -> None:
@@ -41,13 +42,13 @@ class PathFilters:
         self._folding = folding
 
     def only(self, path: str) -> Filter:
-        """The path itself, and nothing inside it."""
+        """Match the path itself, and nothing inside it."""
         if (plain := self._plain(path)) is not None:
             return where("literal", plain)
         return self._regex(PathPattern(path), False, "$")
 
     def several(self, paths: Iterable[str], *, with_contents: bool) -> Iterator[Filter]:
-        """As `covering` or `only` for each. The new names in one folder share an expression."""
+        """Match each path as `covering` or `only` does. New names in a folder share a filter."""
         unsettled: dict[str, list[str]] = defaultdict(list)
         for path in dict.fromkeys(paths):
             # Made in any case, since it names the rule that is too long.
@@ -62,13 +63,13 @@ class PathFilters:
             yield from _alternatives(start, names, "(/|$)" if with_contents else "$")
 
     def covering(self, pattern: PathPattern, wide: bool) -> Filter:
-        """Each match, and everything inside one."""
+        """Match what the pattern names, and everything inside that."""
         if not pattern.parts and (plain := self._plain(pattern.base)) is not None:
             return where("subpath", plain)
         return self._regex(pattern, wide, "(/|$)")
 
     def from_depth(self, pattern: PathPattern, depth: int, wide: bool) -> Filter:
-        """As `covering`, for the matches of a floating pattern that lie at `depth` or deeper."""
+        """Match as `covering` does, but only where a pattern with `**` ends at `depth` or deeper."""
         gaps = [at for at, part in enumerate(pattern.parts) if part == ANY_DEPTH]
         missing = max(depth - least_depth(pattern), 0)
         if comb(len(gaps) + missing - 1, missing) > MAX_VARIANTS:
@@ -82,7 +83,7 @@ class PathFilters:
         return any_of(variants)
 
     def below(self, pattern: PathPattern, levels: int, wide: bool) -> Filter:
-        """What lies exactly `levels` below a match."""
+        """Match what lies exactly `levels` below something that the pattern names."""
         return self._regex(pattern, wide, _NAME * levels + "$")
 
     def _plain(self, path: str) -> str | None:
@@ -109,7 +110,7 @@ class PathFilters:
 
 
 def _alternatives(start: str, names: list[str], end: str) -> Iterator[Filter]:
-    """As few expressions as the limit on a string allows."""
+    """Match any of `names`, in as few expressions as the limit on a string allows."""
 
     def expression(some: list[str]) -> str:
         return start + name_regexes.either(some) + end
@@ -124,14 +125,15 @@ def _alternatives(start: str, names: list[str], end: str) -> Iterator[Filter]:
 
 
 def as_written(path: str) -> tuple[str, tuple[str, ...]]:
-    """For a volume where each name has one spelling."""
+    """Locate a path on a volume where each name has only one spelling."""
     return path, ()
 
 
 class Volume:
-    """A snapshot, read as it is needed. Calling a name unsettled is always safe, only longer.
+    """Finds how the names in a path are spelled on a volume that ignores case.
 
-    `writable` are the folders in which commands can make names.
+    A name is settled if it can have only one spelling. Calling one unsettled is always safe, and
+    only makes the profile longer. `writable` are the folders in which commands can make names.
     """
 
     def __init__(self, writable: Iterable[str] = ("/",)) -> None:

@@ -18,8 +18,9 @@ _SOCKET = Filter("(vnode-type SOCKET)")
 _TSX_FOLDER = "tsx-[0-9]+"
 _OWN_SOCKET = rf"([^/]+|[^/]+/(listener|sock)-[^/]+|{_TSX_FOLDER}/[0-9]+\.pipe)"
 
-# Not LaunchServices, Apple events or the pasteboard, which act outside the sandbox; not the
-# keychain; not the resolver, since a lookup can carry data out.
+# These are the system services that build tools need. LaunchServices, Apple events and the
+# pasteboard are left out because they act outside the sandbox, the keychain because it holds
+# secrets, and the resolver because a lookup can carry data out.
 MACH_SERVICES = (
     "com.apple.system.opendirectoryd.libinfo",  # user and group names
     "com.apple.system.opendirectoryd.membership",
@@ -30,10 +31,10 @@ MACH_SERVICES = (
     "com.apple.PowerManagement.control",
     "com.apple.FSEvents",  # every watch mode
 )
-RESOLVER = "/private/var/run/mDNSResponder"  # its socket, which stays shut for the same reason
+RESOLVER = "/private/var/run/mDNSResponder"  # The resolver's socket stays shut for the same reason.
 # They check certificates for pip and Go programs, and fetch the addresses that a certificate names.
 TRUST_SERVICES = ("com.apple.trustd.agent",)
-# No `kern.procargs2`: with process-info, it shows the environment of the user's other processes.
+# `kern.procargs2` is left out, since it shows the environment of the user's other processes.
 SYSCTL_PREFIXES = (
     "hw.",
     "machdep.cpu.",
@@ -58,7 +59,7 @@ F_MAKECOMPRESSED, F_TRANSFEREXTENTS = 80, 110  # change a file that was opened f
 def profile(
     plan: Plan, locate: Locate, own_temp: str | None = None, terminals: tuple[str, ...] = ()
 ) -> str:
-    """`own_temp` is a folder that nothing outside uses, so the sockets there are the sandbox's."""
+    """Write the profile. Nothing outside uses `own_temp`, so the sockets there are commands'."""
     pinned = [where("literal", own_temp)] if own_temp else []
     rules = [
         "(version 1)",
@@ -132,7 +133,7 @@ def process_rules(plan: Plan) -> list[str]:
 
 
 def device_rules(plan: Plan, terminals: tuple[str, ...]) -> list[str]:
-    """These go after the file rules: no setting but `devices` opens another terminal, or a disk."""
+    """Shut /dev, but for a few devices. These follow the file rules, and so override them."""
     any_terminal = where("regex", "^/dev/ttys[0-9]+$")
     named = (*(f"/dev/{name}" for name in DEVICES), *plan.devices, *terminals)
     usable = [

@@ -53,6 +53,6 @@ def but(wanted: Filter, unwanted: Iterable[Filter]) -> Filter:
 
 
 def rule(head: str, filters: Iterable[Filter]) -> list[str]:
-    """A rule for what any of `filters` matches. With none it is left out: it would match all."""
+    """Return a rule for what any filter matches, or none: a rule with no filter matches all."""
     lines = "".join(f"\n  {one}" for one in dict.fromkeys(filters))
     return [f"({head}{lines})"] if lines else []

@@ -43,7 +43,7 @@ LIMITS = (
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 
 
-class Command:
+class SeatbeltProcess:
     def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self._child = child
 
@@ -96,7 +96,7 @@ class SeatbeltSandbox:
         self._plan = None  # if this fails, nothing may run under the looser plan before it
         self._own_temp = self._temp_under(plan)
         text = self._written(plan, ())
-        # Not Unavailable: settings that a repository wrote must not switch the sandbox off.
+        # Unavailable could let commands run unconfined, which a repository's rule must not cause.
         if text != self._profile and (failure := _failure(text)):
             raise PinfoldError(
                 f"macOS does not accept the sandbox profile, so nothing runs: {failure}\n"
@@ -105,7 +105,7 @@ class SeatbeltSandbox:
         self._plan, self._profile = plan, text
 
     def tighten(self, plan: Plan) -> None:
-        """A running process cannot be given another profile."""
+        """Do nothing, since a running process cannot be given another profile."""
 
     def terminal(self) -> tuple[int, int]:
         ours, theirs = os.openpty()
@@ -119,7 +119,7 @@ class SeatbeltSandbox:
         cwd: str,
         fds: Sequence[int],
         bounds: Bounds = UNBOUNDED,
-    ) -> Command:
+    ) -> SeatbeltProcess:
         if self._plan is None or self._reaper is None or self._reaper.stdin is None:
             raise PinfoldError("the sandbox has no profile in force, so nothing runs.")
         text, adopt = self._profile, None
@@ -139,11 +139,11 @@ class SeatbeltSandbox:
             start_new_session=True,
             preexec_fn=partial(_prepare, adopt, bounds) if adopt or bounds.file_bytes else None,
         )
-        self.busy()
+        self.busy()  # This forgets the groups that have ended.
         self._groups[child.pid] = bounds.job
         with contextlib.suppress(BrokenPipeError):  # `alive` reports it
             self._reaper.stdin.write(b"%d\n" % child.pid)
-        return Command(child)
+        return SeatbeltProcess(child)
 
     def processes(self) -> GroupTable:
         return GroupTable(self._groups)
@@ -168,7 +168,7 @@ class SeatbeltSandbox:
                 os.rmdir(self._short_temp)
 
     def _temp_under(self, plan: Plan) -> str | None:
-        """A folder for the sandbox's own sockets. A socket's path may have only 103 bytes."""
+        """Return a folder for commands' sockets, with a short path: a socket's has 103 bytes."""
         shared = real_path("/tmp")
         if plan.files.write(f"{shared}/pf-").allowed:
             self._short_temp = self._short_temp or tempfile.mkdtemp(prefix="pf-", dir=shared)
@@ -182,7 +182,7 @@ class SeatbeltSandbox:
 
 
 def _prepare(adopt: Callable[[], object] | None, bounds: Bounds) -> None:
-    """In the child, before it runs sandbox-exec."""
+    """Take the terminal and set the file size limit, in the child before it runs sandbox-exec."""
     if adopt:
         adopt()
     if size := bounds.file_bytes:
@@ -192,7 +192,7 @@ def _prepare(adopt: Callable[[], object] | None, bounds: Bounds) -> None:
 
 
 def _failure(text: str) -> str:
-    """Why sandbox-exec cannot run a program under this profile, or nothing if it can."""
+    """Say why sandbox-exec cannot run a program under this profile, or return "" if it can."""
     if len(os.fsencode(text)) > MAX_PROFILE_BYTES:
         return f"it is larger than {MAX_PROFILE_BYTES} bytes"
     try:
@@ -213,11 +213,12 @@ def _failure(text: str) -> str:
 def launch(
     profile: str, argv: Sequence[str], environ: Mapping[str, str], own_temp: str | None
 ) -> tuple[list[str], dict[str, str]]:
+    """Return the arguments and the environment that start one command under `profile`."""
     # The loader's variables could put code into sandbox-exec before it confines itself.
     loader = [f"{name}={value}" for name, value in environ.items() if name.startswith("DYLD_")]
     variables = {name: value for name, value in environ.items() if not name.startswith("DYLD_")}
     if own_temp:
-        # zsh keeps here-documents under the second, which does not follow the first.
+        # zsh keeps here-documents under TMPPREFIX, which does not follow TMPDIR.
         variables |= {"TMPDIR": own_temp, "TMPPREFIX": f"{own_temp}/zsh"}
     # Seatbelt's "localhost" does not match the JVM's IPv4-in-IPv6 addresses.
     java = variables.get("JAVA_TOOL_OPTIONS", "")

@@ -17,10 +17,10 @@ Segments = tuple[str, ...]
 
 
 def readings(path: str) -> list[Segments]:
-    """Each way to split and decode it. The first is the plain one. Raises ValueError.
+    """Return each way in which a server may split and decode the path, the plain one first.
 
-    Servers differ, and a rule has to hold whichever is behind the host. No client sends `..`
-    unless it is made to, so that is refused and not resolved.
+    Servers differ, and a rule has to hold whichever is behind the host. No client sends `..` unless
+    it is made to, so that is refused and not resolved. Raises ValueError.
     """
     if len(path) > MAX_PATH:
         raise ValueError(f"its path is over {MAX_PATH} characters")
@@ -35,6 +35,7 @@ def readings(path: str) -> list[Segments]:
     if any(map(_CONTROL.search, texts)):
         raise ValueError("its path holds a control character")
     split = [text.split("/") for text in texts] + [[*map(_decoded, path.split("/"))]]
+    # Some servers take a backslash for a slash, and some end the path at a decoded `?` or `#`.
     split += [re.split(r"[/\\]", text) for text in texts]
     split += [re.split(r"[/\\]", re.split("[?#]", text)[0]) for text in texts]
     # Java drops `;parameters`, and Windows the dots and spaces that end a name.
@@ -56,19 +57,19 @@ def _decoded(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """Through upper case, as some servers compare: there a dotless i is an i."""
+    """Fold case by way of upper case, as some servers do. There a dotless i equals an i."""
     return text.upper().casefold()
 
 
 class UrlPattern(NamedTuple):
-    """`*` is any part of one step, and a step of `**` any number of steps."""
+    """A rule's path, in which `*` is any part of one step and `**` is any number of steps."""
 
     text: str
     steps: Segments
 
     @classmethod
     def parse(cls, text: object) -> UrlPattern:
-        """Raises ValueError."""
+        """Read a path as the settings spell it. Raises ValueError."""
         if not isinstance(text, str) or not text.startswith("/"):
             raise ValueError("a path is text that starts with /")
         if "?" in text or ("{" in text and "}" in text):
@@ -79,16 +80,16 @@ class UrlPattern(NamedTuple):
         return cls(text, tuple(step.replace("?", "[?]") for step in steps))
 
     def takes_in(self, path: Segments) -> bool:
-        """It, or a path above it, matches."""
+        """Whether `path`, or a path above it, matches. A denial covers that much."""
         return bool(self._ends(path))
 
     def opens(self, path: Segments) -> bool:
-        """As `takes_in`, but a pattern with a wildcard must match whole."""
+        """Whether an allow rule covers `path`. With a wildcard, it covers nothing below a match."""
         ends = self._ends(path)
         return len(path) in ends if "*" in "".join(self.steps) else bool(ends)
 
     def _ends(self, path: Segments) -> set[int]:
-        """How many steps of `path` the whole pattern can stand for."""
+        """Return the length of each leading part of `path` that the whole pattern matches."""
         names, ends = [*map(folded, path)], {0}
         for step in self.steps:
             if step == "**":

@@ -1,4 +1,4 @@
-"""A request, and whether one rule takes it in."""
+"""An HTTP request, the ways in which a server may read it, and whether a rule applies to it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _VARIABLES = tuple(
 
 
 class Request(NamedTuple):
-    """With no `method`, it stands for traffic that is not HTTP. Header names are in lower case."""
+    """A request's head, with header names in lower case. No `method` means it is not HTTP."""
 
     host: str
     port: int
@@ -41,19 +41,19 @@ class Request(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """Without the query, which often holds a token."""
+        """Its name in messages and logs. That leaves out the query, which often holds a token."""
         where = authority(self.host, None if self.port in (80, 443) else self.port)
         path = self.path if len(self.path) <= _MAX_SHOWN else f"{self.path[:_MAX_SHOWN]}…"
         return f"{self.method[:20]} {where}{path}" if self.method else where
 
     @property
     def is_opaque(self) -> bool:
-        """After an upgrade, the connection can carry anything."""
+        """Whether rules cannot see what it carries: it is not HTTP, or upgrades to anything."""
         return not self.method or any(name == "upgrade" for name, _ in self.headers)
 
     @property
     def methods(self) -> list[str]:
-        """Its own, and then those that a header or the query asks the server to use instead."""
+        """Its method, and those that a header or the query asks the server to use instead."""
         fields = parse_qsl(self.target.partition("?")[2].replace(";", "&"))
         in_query = (value for name, value in fields if name.lower() in ("_method", ".method"))
         texts = (self.method, *self._values(_OTHER_METHOD), *in_query)
@@ -61,7 +61,7 @@ class Request(NamedTuple):
 
     @property
     def paths(self) -> list[str]:
-        """Likewise."""
+        """Its path, and those that a header asks the server to use instead."""
         others = (value.partition("?")[0] for value in self._values(_OTHER_PATH))
         return [*dict.fromkeys((self.path, *others))]
 
@@ -69,7 +69,7 @@ class Request(NamedTuple):
         return (value for name, value in self.headers if names.fullmatch(name.replace("_", "-")))
 
     def readings(self, with_path: bool) -> list[Reading]:
-        """Each thing that a server could take it for. Raises ValueError."""
+        """Return each method and path that a server could take it for. Raises ValueError."""
         ways = [way for path in self.paths for way in paths.readings(path)] if with_path else [()]
         has_body = any(
             name == "transfer-encoding" or (name == "content-length" and value.strip("0"))
@@ -85,12 +85,15 @@ class Request(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """One method and path that a server could take a request for."""
+
     request: Request
     method: str
     path: Segments
     is_read: bool
 
     def variables(self, in_any_spelling: bool) -> Iterator[dict[str, object]]:
+        """Yield the variables for a rule's `when`, once for each spelling that is to be tried."""
         request, path = self.request, "/" + "/".join(self.path)
         headers: dict[str, str] = {}
         for name, value in request.headers:
@@ -111,7 +114,7 @@ class Reading(NamedTuple):
 
 
 class Match(NamedTuple):
-    """All that is given must hold."""
+    """The conditions of a rule, or of an exception to it. All that are given must hold."""
 
     hosts: tuple[HostPattern, ...] = ()
     access: str = ""
@@ -131,7 +134,7 @@ class Match(NamedTuple):
         return not self.hosts or any(covers(pattern, host, port) for pattern in self.hosts)
 
     def opens(self, reading: Reading) -> bool:
-        """As an allow rule or an exception: any doubt is a no."""
+        """Whether it matches for certain, as it must to let a request through."""
         return (
             self._fits(reading)
             and (not self.paths or any(each.opens(reading.path) for each in self.paths))
@@ -139,7 +142,7 @@ class Match(NamedTuple):
         )
 
     def catches(self, reading: Reading) -> bool:
-        """As a deny or an ask rule: any doubt is a yes."""
+        """Whether it may match, which is enough to stop a request."""
         return (
             self._fits(reading)
             and (not self.paths or any(each.takes_in(reading.path) for each in self.paths))
@@ -160,8 +163,8 @@ class RequestRule(NamedTuple):
     origin: Origin
     unless: tuple[Match, ...] = ()
     reason: str = ""
-    yes_lasts: bool = False  # for the session, and not for one request
-    yes_covers: tuple[UrlPattern, ...] = ()  # in place of one URL
+    yes_lasts: bool = False  # The user's yes holds for the session, and not for one request.
+    yes_covers: tuple[UrlPattern, ...] = ()  # A yes covers these paths, and not just one URL.
 
     @property
     def reads_the_path(self) -> bool:
@@ -176,7 +179,7 @@ class RequestRule(NamedTuple):
 
 
 def check_condition(text: object) -> str:
-    """Raises ValueError."""
+    """Return a rule's `when` if it is valid Common Expression Language. Raises ValueError."""
     if not isinstance(text, str) or not text.strip() or len(text) > MAX_CONDITION:
         raise ValueError(f"`when` is an expression of at most {MAX_CONDITION} characters")
     _program(text)
@@ -184,7 +187,7 @@ def check_condition(text: object) -> str:
 
 
 def _evaluate(text: str, values: Mapping[str, Any]) -> bool | None:
-    """None if it fails, or gives something else than true or false."""
+    """Return the value of a `when`, or None if it fails or is neither true nor false."""
     from celpy import celtypes
     from celpy.adapter import json_to_cel
 
@@ -197,7 +200,7 @@ def _evaluate(text: str, values: Mapping[str, Any]) -> bool | None:
 
 @lru_cache(maxsize=256)
 def _program(text: str) -> Any:
-    import celpy  # a fifth of a second, with its grammar
+    import celpy  # With its grammar, it takes a fifth of a second to load.
     from celpy.celparser import CELParseError
 
     environment = celpy.Environment()

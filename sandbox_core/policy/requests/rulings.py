@@ -14,13 +14,14 @@ _NOT_READABLE = "pinfold cannot read it, and its host has rules on requests"
 
 
 class Ruling(NamedTuple):
-    """If the decision `asks`, a yes to this request lets it through."""
+    """The decision on a request, and the `ask` rules that a yes from the user would satisfy."""
 
     decision: Decision
     asking: tuple[RequestRule, ...] = ()
 
 
 def judge(rules: NetworkRules, request: Request) -> Ruling:
+    """Judge a request under every reading of it, so that no server's parsing gets past a rule."""
     host = rules.decide(request.host, request.port)
     action = "send" if request.method else "reach"
     if not host.allowed:
@@ -66,7 +67,10 @@ def judge(rules: NetworkRules, request: Request) -> Ruling:
 
 
 def _is_opened(opening: list[RequestRule], readings: list[Reading]) -> bool:
-    """npm reads `/@scope%2fname`, so of a read the slash that is escaped counts as one."""
+    """Whether an allow rule opens each reading.
+
+    npm fetches `/@scope%2fname`. So for a GET or HEAD, an escaped slash counts only as a slash.
+    """
     return all(
         any(rule.applies(reading) for rule in opening)
         for reading in readings

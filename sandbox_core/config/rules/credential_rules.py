@@ -195,7 +195,7 @@ class Secrets:
         return None
 
     def _beats(self, denial: PathRule, mask: Mask, real: str) -> bool:
-        """Whether a denial beats a mask: a managed or a profile's does, or one of that very file."""
+        """Whether a denial beats a mask. A managed, a profile's or an exact one does."""
         origin, profile = denial.origin, self._merged.profile
         firm = origin.scope is Scope.MANAGED or (profile and origin.file == profile.file)
         if firm and mask.origin.scope is not Scope.MANAGED:
@@ -251,7 +251,7 @@ def _fault(kind: Kind, item: Item) -> str | None:
 
 
 class TicketMasks:
-    """Adds a ticket's own credentials as masked variables, under the settings' denials and locks."""
+    """Adds a ticket's credentials as masked variables, under the settings' denials and locks."""
 
     def __init__(self, place: Place, observations: Observations, *, is_ticket: bool) -> None:
         self._root = place.root

@@ -100,7 +100,7 @@ class FileRuleBuilder:
         return files, links
 
     def _only_skips_a_prompt(self, rule: PathRule) -> bool:
-        """Whether it is a permission rule that opens nothing, since among those deny beats allow."""
+        """Whether it is a permission rule that opens nothing: among those, deny beats allow."""
         in_project = inside(rule.pattern.base, self._place.root)
         reads = rule.effect is Effect.ALLOW_READ
         return rule.origin.key == "permissions.allow" and (reads or in_project)

@@ -42,7 +42,7 @@ class Links:
         return bool(self._writable.matches(real))
 
     def _route(self, path: str) -> Route:
-        """Resolve `path`, observing each step apart, so that paths can share their parents' steps."""
+        """Resolve `path` one observed step at a time, so that paths share their parents' steps."""
         return resolve(path, partial(self._observations.see, link_target))
 
     def resolved(

@@ -31,7 +31,7 @@ class ServerOpenings:
     variables: tuple[str, ...] = ()
 
     def added_to(self, sources: Sequence[Source]) -> list[Source]:
-        """Return `sources`, with each trusted file's entry for the server as a source of its own."""
+        """Return `sources`, with each trusted file's entry for the server as a further source."""
         trusted = [source for source in sources if source.scope.trusted]
         is_named = any(self.name in _table(source) for source in trusted)
         name = self.name if is_named or self.name is None else EVERY

@@ -84,7 +84,7 @@ class WrittenPaths:
         return replace(rule, sparing=self._sparing) if by_name else rule
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
-        """Repeat a denial in the worktrees that Claude Code makes for subagents, telling no hook."""
+        """Repeat a denial in subagents' worktrees, of which Claude Code tells no hook."""
         root, worktrees = self._place.root, join(self._place.root, ".claude/worktrees")
         if not inside(pattern.base, root) or pattern.reaches_into(join(worktrees, "any")):
             return None

@@ -122,7 +122,7 @@ class Merged:
         self.problems.append(Problem(message, origin, fix))
 
     def _adopt_profile(self, root: str, asked: str | None) -> None:
-        """Add the chosen profile as a source, just below the file that chose it and in its scope."""
+        """Add the profile as a source, just below the file that chose it and in its scope."""
         chosen = next(iter(self.items("pinfold.profile")), None)
         if asked and chosen and chosen.origin.scope is Scope.MANAGED:
             if asked != chosen.value:

@@ -69,7 +69,7 @@ class PathFilters:
         return self._regex(pattern, wide, "(/|$)")
 
     def from_depth(self, pattern: PathPattern, depth: int, wide: bool) -> Filter:
-        """Match as `covering` does, but only where a pattern with `**` ends at `depth` or deeper."""
+        """Match as `covering` does, but only where the pattern ends at `depth` or deeper."""
         gaps = [at for at, part in enumerate(pattern.parts) if part == ANY_DEPTH]
         missing = max(depth - least_depth(pattern), 0)
         if comb(len(gaps) + missing - 1, missing) > MAX_VARIANTS:

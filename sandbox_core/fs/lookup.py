@@ -27,13 +27,16 @@ class Lookup:
 
     def stamp(self, path: str) -> Stamp | None:
         """`path` holds no link before its last component."""
-        if path not in self.seen:
-            folder = path.rpartition("/")[0]
-            self.seen[path] = None
-            above = self.stamp(folder) if folder else None
+        unseen, way = [], path
+        while way and way not in self.seen:
+            unseen.append(way)
+            way = way.rpartition("/")[0]
+        for way in reversed(unseen):
+            folder = way.rpartition("/")[0]
+            self.seen[way], above = None, self.seen.get(folder)
             if not folder or (above and above.kind == stat.S_IFDIR and above is not _UNREACHED):
-                self._examine(path, folder)
-        return self.seen[path]
+                self._examine(way, folder)
+        return self.seen.get(path)
 
     def resolve(self, path: str) -> Route:
         if path not in self._routes:

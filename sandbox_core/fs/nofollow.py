@@ -106,10 +106,18 @@ def create(path: str) -> None:
 
 def make_folders(base: str, path: str) -> None:
     """Make `path`, and the folders between `base` and it."""
-    if path != base and inside(path, base):
-        make_folders(base, os.path.dirname(path))
-        with parent(path) as (folder, name), suppress(FileExistsError):
-            os.mkdir(name, dir_fd=folder)
+    if not inside(path, base):
+        return
+    with pinned(base) as top:
+        fd = os.dup(top)
+    try:
+        for name in filter(None, path[len(base) :].split("/")):
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=fd)
+            fd, above = os.open(name, _FOLDER, dir_fd=fd), fd
+            os.close(above)
+    finally:
+        os.close(fd)
 
 
 def remove(path: str) -> None:

@@ -15,13 +15,22 @@ from sandbox_core.fs.faults import DiskFault, is_fault
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.fs.stamps import COARSEST_TICK_NS, Stamp
 from sandbox_core.fs.watcher import Watcher
-from sandbox_core.policy.patterns import ANY_DEPTH, fold, inside, join, lineage, name_regex
+from sandbox_core.policy.patterns import (
+    ANY_DEPTH,
+    PathPattern,
+    escape,
+    fold,
+    inside,
+    join,
+    lineage,
+    name_regex,
+)
 
 Remainders = frozenset[tuple[str, ...]]  # of each pattern, what is still to match in a folder
 _NEVER_WALKED = ("/dev", "/proc", "/sys")
 
 
-class _Matcher(NamedTuple):
+class Matcher(NamedTuple):
     """The patterns' state in one folder. Most names fail `sieve`, and cost one regex call."""
 
     deep: Remainders
@@ -34,15 +43,28 @@ class _Matcher(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _matcher(remainders: Remainders) -> _Matcher:
+def matcher_for(remainders: Remainders) -> Matcher:
     deep, tests = set(), []
     for parts in remainders:
         while parts[0] == ANY_DEPTH:
             deep.add(parts)
             parts = parts[1:]
         tests.append((name_regex(parts[0]), parts[1:]))
-    sieve = re.compile("|".join(regex.pattern for regex, _ in tests))
-    return _Matcher(frozenset(deep), tuple(tests), sieve)
+    sieve = re.compile("|".join(regex.pattern for regex, _ in tests) or "(?!)")
+    return Matcher(frozenset(deep), tuple(tests), sieve)
+
+
+def remainders_at(pattern: PathPattern, folder: str) -> set[tuple[str, ...]]:
+    """What is still to match of `pattern` in `folder`, which may lie above its base."""
+    if folder != pattern.base and inside(pattern.base, folder):
+        way = filter(None, pattern.base[len(folder) :].split("/"))
+        return {(*map(escape, way), *pattern.parts)}
+    if not (pattern.parts and inside(folder, pattern.base)):
+        return set()
+    remainders = frozenset((pattern.parts,))
+    for name in filter(None, folder[len(pattern.base) :].split("/")):
+        remainders = matcher_for(remainders).step(name)[1]
+    return {*remainders}
 
 
 class Tree:
@@ -57,7 +79,7 @@ class Tree:
         self.version = 0
         self._base, self._patterns = base, patterns
         self._watcher, self._folding, self._skip = watcher, folding, skip
-        self._folders: dict[str, tuple[_Matcher, set[str]]] = {}  # with the entries that matter
+        self._folders: dict[str, tuple[Matcher, set[str]]] = {}  # with the entries that matter
         self._unwatched: dict[str, Stamp | None] = {}
         self._stale: set[str] = set()
         self._touched: set[str] = set()  # folders that changed, by a watcher that gives no names
@@ -127,7 +149,7 @@ class Tree:
             folder, remainders = pending.pop()
             if self._is_down(folder):
                 continue
-            self._folders[folder] = (_matcher(remainders), set())
+            self._folders[folder] = (matcher_for(remainders), set())
             # Watch first: what changes during the listing is then reported.
             if not self._watcher.watch(folder, self):
                 self._unwatched[folder] = self._settled(folder)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.walk import remove_tree
 from sandbox_core.host.folders import Folders
 from sandbox_core.log import logged
 
@@ -51,13 +52,9 @@ def running_in(folders: Folders, project: str) -> Iterator[Path]:
 
 
 def remove_folder(folder: Path) -> None:
-    """Once its sandbox has ended. A command may have left folders that cannot be entered."""
-    for above, names, _ in os.walk(folder):
-        for path in (os.path.join(above, name) for name in names):
-            if not os.path.islink(path):
-                with logged(OSError):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    """Remove a session's folder once its sandbox has ended, as far as that can be done."""
+    with logged(OSError):
+        remove_tree(os.path.join(real_path(folder.parent), folder.name))
 
 
 @contextmanager

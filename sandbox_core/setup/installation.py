@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import shlex
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pathlib import Path
 from sandbox_core.config.settings.registry import Registry
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
+from sandbox_core.fs.walk import remove_tree
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import LOCAL_FILE, Place
 from sandbox_core.host.write_lock import locked, replace_file
@@ -142,14 +142,4 @@ def _prune(folders: Folders, keep: tuple[str, ...]) -> None:
 
 
 def _remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    # Go leaves its cache read-only, and overlayfs leaves a folder that cannot be entered. Modes
-    # are changed by descriptor, so that no link which a command made is followed.
-    for _, names, _, descriptor in os.fwalk(path):
-        os.fchmod(descriptor, 0o700)
-        for name in names:
-            with suppress(ValueError, NotImplementedError):  # Python raises these for a link.
-                os.chmod(name, 0o700, dir_fd=descriptor, follow_symlinks=False)
-    shutil.rmtree(path)
+    remove_tree(os.path.join(real_path(path.parent), path.name))

@@ -58,7 +58,10 @@ class Tree:
             self._pinned[""] = os.open("/", _FOLDER)
         fd = self._pinned[way]
         for way in reversed(missing):
-            fd = self._pinned[way] = None if fd is None else self._enter(fd, way)
+            fd = None if fd is None else self._enter(fd, way)
+            if len(self._pinned) >= 2 * _MAX_PINNED:  # A path may have thousands of folders.
+                self._unpin()
+            self._pinned[way] = fd
         return fd
 
     def beside(self, path: str, writing: bool = False) -> tuple[int, str]:

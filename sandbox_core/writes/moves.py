@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import follow
+from sandbox_core.fs.tree import matcher_for, remainders_at
+from sandbox_core.fs.walk import walk
 from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
@@ -91,18 +93,23 @@ def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str)
 
 def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
     """What is in `folder` on the way to a protected name, spelled as if the folder were `at`."""
-    rules = [rule for rule in _denials(files) if rule.pattern.reaches_into(at)]
-    if not rules:
+    patterns = [rule.pattern for rule in _denials(files)]
+    # Only for a pattern of fixed depth does each folder on the way to a match count.
+    floating = frozenset(r for p in patterns if ANY_DEPTH in p.parts for r in remainders_at(p, at))
+    fixed = frozenset(r for p in patterns if ANY_DEPTH not in p.parts for r in remainders_at(p, at))
+    if not (floating or fixed):
         return
-    with os.scandir(folder) as entries:
-        found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
-    for name, is_folder in found:
-        path = join(at, name)
-        fixed = (rule.pattern for rule in rules if ANY_DEPTH not in rule.pattern.parts)
-        if any(r.pattern.names(path) for r in rules) or any(p.reaches_into(path) for p in fixed):
-            yield path
-        if is_folder:
-            yield from named_below(files, join(folder, name), path)
+    for visit in walk(folder, (floating, fixed)):
+        anywhere, in_place = map(matcher_for, visit.state)
+        for entry in visit.entries():
+            name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
+            if not (is_folder or anywhere.sieve.match(name) or in_place.sieve.match(name)):
+                continue
+            (is_named, floating), (is_fixed, fixed) = anywhere.step(name), in_place.step(name)
+            if is_named or is_fixed or fixed:
+                yield join(at, "/".join((*visit.way, name)))
+            if is_folder and (floating or fixed):
+                visit.enter.append((name, (floating, fixed)))
 
 
 def _denials(files: FileRules) -> list[PathRule]:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -96,7 +95,7 @@ def remove_world(base):
     slug = re.sub(r"[^a-zA-Z0-9]", "-", str(base))
     for folder in (base, *Path(f"/tmp/claude-{os.getuid()}").glob(f"{slug}-*")):
         subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
-        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run(["rm", "-rf", folder], capture_output=True)  # It copes with any depth.
 
 
 def merged(base, extra):

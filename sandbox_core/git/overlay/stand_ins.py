@@ -18,6 +18,7 @@ from pathlib import Path
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
+from sandbox_core.fs.walk import remove_tree
 from sandbox_core.git.formats import index
 from sandbox_core.git.formats.index import Entries, Entry, Repository
 from sandbox_core.host.git import GitError
@@ -129,18 +130,18 @@ class StandIns:
         self.masked = frozenset((masked.keys() & map(hidden.path, tracked)) | readable.keys())
 
     def close(self) -> None:
-        _remove(self._folder)
+        remove_tree(self._folder)
 
     def _make(self, wanted: dict[str, Entry], ignore_files: set[str]) -> None:
         for path in self._made.keys() - wanted.keys():
             if os.path.dirname(path) != self._folder:  # the others may still be mounted
-                _remove(path)
+                remove_tree(path)
                 del self._made[path]
         for path, entry in wanted.items():
             if self._made.get(path) != entry:
                 for folder in reversed(list(lineage(os.path.dirname(path)))):
                     if len(folder) >= len(self._folder) and disk.kind(folder) != stat.S_IFDIR:
-                        _remove(folder)
+                        remove_tree(folder)
                         os.mkdir(folder, _FOLDER)
                 _make(path, entry, path in ignore_files)
                 self._made[path] = entry
@@ -167,7 +168,7 @@ def _markers(folder: str, hidden: str) -> dict[str, bytes]:
 
 def _make(path: str, entry: Entry, ignores_all: bool) -> None:
     if disk.kind(path) != stat.S_IFREG or not stat.S_ISREG(entry.mode):
-        _remove(path)
+        remove_tree(path)
     if entry.mode == _SUBMODULE:
         os.mkdir(path, _FOLDER)
     elif stat.S_ISLNK(entry.mode):
@@ -189,13 +190,3 @@ def _disguise(masked: str, entry: Entry) -> None:
     with suppress(FileNotFoundError):  # the secret has changed, and there is a new one
         os.chmod(masked, os.stat(masked).st_mode & 0o666 | entry.mode & stat.S_IXUSR)
         os.utime(masked, (entry.modified, entry.modified))
-
-
-def _remove(path: str) -> None:
-    if disk.kind(path) == stat.S_IFDIR:
-        os.chmod(path, stat.S_IRWXU)
-        for name in os.listdir(path):
-            _remove(join(path, name))
-        os.rmdir(path)
-    elif disk.kind(path):
-        os.unlink(path)

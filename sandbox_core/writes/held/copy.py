@@ -287,7 +287,7 @@ class HeldCopy:
         hiding = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_READ)
         excepted = (pattern for rule in files.rules for pattern in rule.unless)
         reached = any(pattern.reaches_into(folder) for pattern in (*hiding, *excepted))
-        if not reached or disk.kind(folder) != stat.S_IFDIR:
+        if not reached or versions.is_too_deep(below) or disk.kind(folder) != stat.S_IFDIR:
             return
         is_held = files.access(folder) != "write"
         with (

@@ -10,14 +10,16 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs import atomic, disk, nofollow, walk
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.stamps import Stamp
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 
 MAX_BYTES = 128 << 20  # for all the copies of one project together
 _LEAST_BYTES = 4096  # what any name counts as, so that their number has a limit too
 _MAX_DEPTH = 64
+MAX_LENGTH = 2048  # of a path below its root, in bytes
 
 FILE, PROGRAM, LINK, FOLDER, OTHER = "file", "program", "link", "folder", "other"
 
@@ -52,6 +54,11 @@ Tree = dict[str, Version]  # by the path below the root, which begins with a sla
 
 def too_large(path: str) -> OSError:
     return OSError(errno.EDQUOT, f"held changes may take at most {MAX_BYTES >> 20} MiB", path)
+
+
+def is_too_deep(below: str) -> bool:
+    """Whether a folder at this path below its root is more than a copy can hold."""
+    return below.count("/") >= _MAX_DEPTH or len(os.fsencode(below)) > MAX_LENGTH
 
 
 def read(path: str) -> Item | None:
@@ -124,7 +131,7 @@ class Scanner:
                 self._known[below] = stamp, tree[below]
             return
         tree[below] = Version(FOLDER)
-        if below.count("/") >= _MAX_DEPTH or len(tree) * _LEAST_BYTES > 2 * MAX_BYTES:
+        if is_too_deep(below) or len(tree) * _LEAST_BYTES > 2 * MAX_BYTES:
             tree[below] = Version(OTHER, size=2 * MAX_BYTES)
             return
         inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
@@ -142,14 +149,9 @@ class Scanner:
 
 
 def remove_tree(path: str) -> None:
-    """One of pinfold's own."""
-    import shutil
-
-    Scanner(path, is_own=True).scan()
-    if disk.kind(path) == stat.S_IFDIR:
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        nofollow.remove(path)
+    """Remove one of pinfold's own, as far as that can be done."""
+    with logged(OSError):
+        walk.remove_tree(path)
 
 
 def _version(folder: int, name: str, found: os.stat_result) -> Version:

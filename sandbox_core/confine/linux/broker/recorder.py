@@ -24,6 +24,7 @@ _SOON, _LATER = 0.03, 0.25  # seconds until the files that calls have finished w
 _WHEN_BUSY, _WHEN_IDLE = 8, 256  # how many at a time
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_SEARCHED = 200_000  # files, for the other names of one
+_MAX_PART = 1000  # characters, which fit in a path even at four bytes each
 _DOTS = (".", "..")
 _OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
 
@@ -318,4 +319,15 @@ class Recorder:
             os.close(folder)
 
     def _outside(self, folder: str) -> int:
-        return syscalls.open_folder(f".{folder}", self._top)
+        """Pin the host's `folder`. A path that is too long for one call is opened in parts."""
+        if len(folder) <= _MAX_PART:
+            return syscalls.open_folder(f".{folder}", self._top)
+        fd = os.dup(self._top)
+        while folder:
+            end = folder.rfind("/", 1, _MAX_PART) if len(folder) > _MAX_PART else len(folder)
+            above, part, folder = fd, folder[:end], folder[end:]
+            try:
+                fd = syscalls.open_folder(f".{part}", above)
+            finally:
+                os.close(above)
+        return fd

@@ -79,7 +79,8 @@ class BrokerClient:
                 fields, fds = channel.receive(self._questions)
                 verdict = Verdict(FAIL, errno.EIO)
                 try:
-                    verdict = self._judge(Question.unpacked(*fields), *fds)
+                    with logged(Exception):  # It fails that one call, and the thread goes on.
+                        verdict = self._judge(Question.unpacked(*fields), *fds)
                 finally:
                     channel.close_all(fds)
                     channel.send(self._questions, verdict.packed())

@@ -8,7 +8,7 @@ from __future__ import annotations
 import errno
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
@@ -16,7 +16,9 @@ from sandbox_core.fs.remote_mounts import Outage, any_remote, outage
 from sandbox_core.policy.patterns import MAX_LINKS, inside, join
 
 DATA_VOLUME = "/System/Volumes/Data"
-_PATH_MAX = 1024 if sys.platform == "darwin" else 4096
+PATH_MAX = 1024 if sys.platform == "darwin" else 4096
+# This is the reason to refuse a path, any part of which could be a link that nobody has seen.
+UNSEEN = "a folder on its way cannot be entered, or lies too deep to be checked"
 
 
 class Route(NamedTuple):
@@ -32,14 +34,19 @@ class Route(NamedTuple):
         return None if self.stopped_at or self.loops else self.path
 
 
-def link_target(path: str) -> str | None:
-    """Empty for what is no link, and None where there is nothing."""
+def link_target(path: str, unless: Container[int | None] = ()) -> str | None:
+    """Where the link at `path` leads. It is empty for what is no link, and None for nothing.
+
+    A name that cannot be seen counts as nothing, but the error numbers in `unless` are raised.
+    """
     if outage(path):
         return None
     try:
         return os.readlink(path)
     except OSError as error:
         raise_if_fault(error, path)
+        if error.errno in unless:
+            raise
         return "" if error.errno == errno.EINVAL else None
 
 
@@ -102,4 +109,4 @@ def require_answering(path: str) -> None:
 
 def _depends_on_the_caller(step: str) -> bool:
     """A program that starts further down can reach what is too long for us to name."""
-    return step in ("/proc", "/dev/fd") or len(os.fsencode(step)) >= _PATH_MAX
+    return step in ("/proc", "/dev/fd") or len(os.fsencode(step)) >= PATH_MAX

@@ -26,7 +26,7 @@ from sandbox_core.policy.patterns import inside
 from sandbox_core.session.look import Inspector
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
-from sandbox_core.writes import moves
+from sandbox_core.writes import moves, pins
 from sandbox_core.writes.held.copy import HOOKS
 from sandbox_core.writes.held.store import Store
 from sandbox_core.writes.judge import Route, WriteJudge
@@ -92,6 +92,7 @@ class Admission:
         route, path = self._route(step), step.path
         if step.target.kind == stat.S_IFLNK:
             moves.check_link(self._terms, path, step.target.text)
+            pins.make_way(self._terms.git.place.folders, path)
         if step.live.kind != step.target.kind:
             self._judge.checked.before_making(self._terms, path, step.target.is_folder)
         return route.role if step.target.is_file else None

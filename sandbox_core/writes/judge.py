@@ -15,20 +15,21 @@ from sandbox_core.confine.backend import Broker
 from sandbox_core.confine.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
 from sandbox_core.fs import atomic
 from sandbox_core.fs.faults import describe
-from sandbox_core.fs.links import real_path
-from sandbox_core.git.checks.git_paths import LOCKS, Role
+from sandbox_core.fs.links import PATH_MAX, real_path
+from sandbox_core.git.checks.git_paths import LOCKS, GitPaths, Role
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, tilde
-from sandbox_core.writes import dismantling, moves
+from sandbox_core.writes import dismantling, moves, pins
 from sandbox_core.writes.checked_writes import CheckedWrites
+from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HOOKS, PLAIN
 from sandbox_core.writes.held.store import Store
 from sandbox_core.writes.held_writes import HeldWrites
 from sandbox_core.writes.refused import RefusedWrite, RefusedWrites
-from sandbox_core.writes.terms import Failure, Refusal, Terms
+from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
 
 _BY_A_RULE = (errno.EROFS, errno.EBUSY)
 _MAKES = ("create", "mkdir", "mknod", "symlink", "link")
@@ -36,6 +37,9 @@ _REMOVES = ("unlink", "rmdir")
 _STREAMS = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK)
 _SAMPLE = re.compile(r"/[^/]+\.sample")
 _MAX_MADE = 100_000
+# The checks look at names beside and below a path, and each of those has to fit in a system call.
+_MAX_CHECKED = PATH_MAX - 512
+_MAX_HELD_ROOT = _MAX_CHECKED - versions.MAX_LENGTH
 
 
 class Route(NamedTuple):
@@ -69,6 +73,7 @@ class WriteJudge:
         terms = self.terms
         known = set(terms.git.added_ways)
         try:
+            self._await_pins(question)
             with self._store.locked():
                 verdict = self._decide(terms, question, content)
         except Refusal as refusal:
@@ -79,10 +84,11 @@ class WriteJudge:
             if failure.error in _BY_A_RULE and question.action != "enter" and not is_probe:
                 self.refused.add(RefusedWrite(failure.path or question.path, failure.error))
             return Verdict(FAIL, failure.error)
-        except (OSError, PinfoldError) as error:
+        except Exception as error:  # Whatever went wrong, it fails this one call and no other.
             log.failure("a write could not be judged", error)
             cause = getattr(error, "strerror", None) or describe(error)
             fix = "If it is held changes that are in the way, see `pinfold changes`."
+            fix = fix if isinstance(error, OSError | PinfoldError) else IN_THEIR_TERMINAL
             self._refuse(question, Refusal("write", question.path, cause.rstrip("."), fix))
             return Verdict(FAIL, getattr(error, "errno", None) or errno.EIO)
         log.debug("the broker asked about a %s: %s", question.action, verdict.how)
@@ -101,6 +107,18 @@ class WriteJudge:
     def route(self, question: Question) -> Route:
         """For undo, which writes as a command would. Raises Failure."""
         return self._route(self.terms, question)
+
+    def _await_pins(self, question: Question) -> None:
+        """Keep links off the paths that file tools are using. It may wait, so it takes no lock."""
+        action, path, other = question.action, question.path, question.other
+        arrivals = [(path, other, stat.S_IFLNK if action == "symlink" else question.other_kind)]
+        if action == "exchange":
+            arrivals.append((other, path, question.kind))
+        elif question.kind and action != "rename":
+            return  # The name is taken, so the call will fail.
+        for target, source, kind in arrivals:
+            if kind in (stat.S_IFLNK, stat.S_IFDIR):
+                pins.make_way(self._place.folders, target, source if kind == stat.S_IFDIR else "")
 
     def _refuse(self, question: Question, refusal: Refusal) -> None:
         subject, rule = tilde(refusal.path, self._place.home), refusal.rule
@@ -168,6 +186,8 @@ class WriteJudge:
         copy = self._store.covering(path)
         if copy and any(inside(path, copy.root + below) for below in copy.skipped):
             copy = None
+        if question.action not in (*_REMOVES, "enter"):
+            _check_depth(path, copy.root if copy else root, git)
         if (root in (None, path)) and (not copy or copy.root == path) and git.is_checked(path):
             if question.action not in _REMOVES:
                 os.stat(f"{_above(path)}/.")  # what cannot be seen from here cannot be judged
@@ -244,6 +264,18 @@ class WriteJudge:
         if not question.kind:
             self.checked.before_making(terms, new, is_folder=False)
         return Verdict(GO)
+
+
+def _check_depth(path: str, held_root: str | None, git: GitPaths) -> None:
+    """Refuse a path whose neighbours could not be named, or that no held copy could take."""
+    if held_root:
+        too_long = len(os.fsencode(held_root)) > _MAX_HELD_ROOT
+        is_too_deep = too_long or versions.is_too_deep(path[len(held_root) :])
+    else:
+        is_too_deep = len(os.fsencode(path)) > _MAX_CHECKED and git.is_checked(path)
+    if is_too_deep:
+        reason = "it has to be checked, and lies too deep for that"
+        raise Refusal("write", path, reason, "Use a folder that is nearer the top.")
 
 
 def _above(path: str) -> str:

@@ -141,6 +141,7 @@ class Gate:
         return "\n".join(grant_requests.apply(self._session, g, save=False) for g in grants)
 
     def close(self) -> None:
+        self._tools.pins.release_all()
         self._upkeep.close()
 
     def _dispatch(self, name: str, event: Json, hook: HookContext) -> Json:
@@ -153,6 +154,8 @@ class Gate:
             return self._change(event, in_effect)
         if name == "UserPromptSubmit":  # it can be forged, which gains only another question
             self.hosts.user_spoke()
+        if name == "Stop" and not event.get("agent_id"):
+            self._tools.pins.release_all(agent="")
         if name in _ONLY_NEWS:
             return {}
         if name == "UserPromptExpansion":

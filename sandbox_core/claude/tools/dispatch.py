@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.admissions import Admissions, Prompts
 from sandbox_core.claude.dialog.dialogs import Dialogs
-from sandbox_core.claude.protocol import Call, Json
-from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, refusal
-from sandbox_core.claude.tools.glob_tool import after_glob, before_glob
+from sandbox_core.claude.protocol import Call, Json, withheld
+from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, judge_path, refusal
+from sandbox_core.claude.tools.glob_tool import after_glob, before_glob, folder_and_pattern
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
 from sandbox_core.claude.tools.other_tools import before_other_tool
 from sandbox_core.claude.tools.own_commands import Proposer
+from sandbox_core.claude.tools.pinning import PinnedCalls
 from sandbox_core.claude.tools.shell_tools import ShellTools
 from sandbox_core.claude.tools.subfolder_skills import SubfolderSkills
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
@@ -20,6 +21,8 @@ from sandbox_core.host.worktrees import is_worktree_of
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
+
+_SEARCHES = ("Grep", "Glob")
 
 
 class Tools:
@@ -33,6 +36,7 @@ class Tools:
         self._admissions = admissions
         self._prompts = Prompts()
         self._shell = ShellTools(session, admissions, self._prompts, propose)
+        self.pins = PinnedCalls(session.place)
         self._web = WebTools(session, self._prompts)
         self.skills = SubfolderSkills(session, dialogs)
 
@@ -43,16 +47,16 @@ class Tools:
 
     def before(self, call: Call, *, builtin: bool) -> Json:
         self._admissions.lapse(call.agent)
+        self.pins.before_call(call.agent)
         if _on_the_web(call):
             return self._web.before(call)
         if call.tool in ("Bash", "Monitor"):
             return self._shell.before(call, builtin=builtin)
-        if call.tool in PATH_KEYS:
+        if call.tool in (*PATH_KEYS, *_SEARCHES):
             return self._before_file(call)
         if call.tool == "Skill":
             return self._before_skill(call)
-        judge = {"Grep": before_grep, "Glob": before_glob}.get(call.tool, before_other_tool)
-        return judge(self._session, call)
+        return before_other_tool(self._session, call)
 
     def prompted(self, call: Call) -> None:
         """Note that Claude Code is showing the user a prompt for this call."""
@@ -62,6 +66,8 @@ class Tools:
         result = response if isinstance(response, dict) else {}
         if _on_the_web(call):
             return self._web.after(call)
+        if call.tool in _SEARCHES and not self.pins.release(call):
+            return withheld(call.tool, "a command changed links or folders during the search")
         if call.tool == "Grep":
             return after_grep(self._session, call)
         if call.tool == "Glob":
@@ -71,9 +77,34 @@ class Tools:
         return {}
 
     def _before_file(self, call: Call) -> Json:
-        reply = before_file_tool(self._session, self._dialogs, call)
-        if reply.get("hookSpecificOutput", {}).get("permissionDecision") != "deny":
-            self.skills.before_file(call, call.path(PATH_KEYS[call.tool], self._session.place.home))
+        """Judge a file tool's call. It keeps its pin only if it may go on to run."""
+        may_run = False
+        try:
+            reply = self._pin_and_judge(call)
+            may_run = not _is_denial(reply)
+        finally:
+            if not may_run:
+                self.pins.release(call)
+        return reply
+
+    def _pin_and_judge(self, call: Call) -> Json:
+        session, home = self._session, self._session.place.home
+        if call.tool == "Glob":
+            path = folder_and_pattern(call, home)[0]
+        elif call.tool == "Grep":
+            path = call.path("path", home, default="")
+        else:
+            path = call.path(PATH_KEYS[call.tool], home)
+        action: Literal["read", "write"] = "read" if call.tool in ("Read", *_SEARCHES) else "write"
+        if decision := self.pins.pin(call, action, path, session.settings().files):
+            # A rule's own refusal says more, if there is one.
+            ruled = judge_path(session, action, path)
+            return refusal(session, decision if ruled.allowed or ruled.asks else ruled)
+        if call.tool in _SEARCHES:
+            return (before_grep if call.tool == "Grep" else before_glob)(session, call)
+        reply = before_file_tool(session, self._dialogs, call)
+        if not _is_denial(reply):
+            self.skills.before_file(call, path)
         return reply
 
     def _before_skill(self, call: Call) -> Json:
@@ -87,6 +118,10 @@ class Tools:
         place = self._session.place
         if folder not in (place.root, place.main_root) and is_worktree_of(folder, place):
             self._session.additions.add_directory(folder)
+
+
+def _is_denial(reply: Json) -> bool:
+    return bool(reply.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
 
 
 def _on_the_web(call: Call) -> bool:

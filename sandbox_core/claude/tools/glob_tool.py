@@ -24,7 +24,7 @@ _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 def before_glob(session: Session, call: Call) -> Json:
-    path, pattern = _search(call, session.place.home)
+    path, pattern = folder_and_pattern(call, session.place.home)
     if not (decision := judge_path(session, "read", path)).allowed:
         return refusal(session, decision)
     root, hidden = search_root(session, path)
@@ -34,7 +34,7 @@ def before_glob(session: Session, call: Call) -> Json:
 
 
 def after_glob(session: Session, call: Call, response: Json) -> Json:
-    path, pattern = _search(call, session.place.home)
+    path, pattern = folder_and_pattern(call, session.place.home)
     root, hidden = search_root(session, path)
     decision = judge_path(session, "read", path)
     if decision.allowed and not hidden:
@@ -64,7 +64,7 @@ def after_glob(session: Session, call: Call, response: Json) -> Json:
     return specific("PostToolUse", updatedToolOutput=output)
 
 
-def _search(call: Call, home: str) -> tuple[str, str]:
+def folder_and_pattern(call: Call, home: str) -> tuple[str, str]:
     """The folder and the pattern. An absolute pattern brings its own folder."""
     pattern = call.text("pattern")
     if pattern.startswith("/"):

@@ -117,6 +117,8 @@ class WriteJudge:
         elif question.kind and action != "rename":
             return  # The name is taken, so the call will fail.
         for target, source, kind in arrivals:
+            if kind == stat.S_IFDIR:
+                pins.let_calls_finish(self._place.folders, source)
             if kind in (stat.S_IFLNK, stat.S_IFDIR):
                 pins.make_way(self._place.folders, target, source if kind == stat.S_IFDIR else "")
 

@@ -16,7 +16,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from sandbox_core.writes.terms import Refusal
 # moment later. The broker serves nobody while the judge waits, so this has to stay short.
 _WAIT_SECONDS = 3
 _LONGEST_CALL_SECONDS = 2  # assumed only where no transcript can tell, and less than that wait
+_POLL_SECONDS = 0.01
 _TURN_SECONDS = 15
 _MOVED_ON = b"\n"
 _RULE = Origin(Scope.BUILTIN, "a file tool's path leads where it led when it was checked")
@@ -136,9 +137,9 @@ def make_way(folders: Folders, path: str, source_folder: str = "") -> None:
     relies on a whole tree, so refusing would break any install that ran beside it.
     """
     deadline = time.monotonic() + _WAIT_SECONDS
-    while disturbed := dict(_pins_disturbed(folders, path, source_folder)):
+    while disturbed := dict(_in_force(folders, lambda p: p.is_disturbed_by(path, source_folder))):
         if time.monotonic() < deadline:
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
         elif all(pin.trees for pin in disturbed.values()):
             for file in disturbed:
                 with suppress(FileNotFoundError):
@@ -149,7 +150,19 @@ def make_way(folders: Folders, path: str, source_folder: str = "") -> None:
             raise Refusal("make", path, reason, fix, rule=_RULE)
 
 
-def _pins_disturbed(folders: Folders, path: str, source_folder: str) -> Iterator[tuple[str, Pin]]:
+def let_calls_finish(folders: Folders, folder: str) -> None:
+    """Wait a while for the calls whose path passes through a folder that is about to move.
+
+    Claude Code writes through a descriptor on the folder, which could carry the file to a
+    protected name. A call that outlasts the wait is waiting for the user, and has opened nothing.
+    """
+    deadline, folded = time.monotonic() + _WAIT_SECONDS, fold(folder)
+    while time.monotonic() < deadline and any(_in_force(folders, lambda p: folded in p.names)):
+        time.sleep(_POLL_SECONDS)
+
+
+def _in_force(folders: Folders, matters: Callable[[Pin], bool]) -> Iterator[tuple[str, Pin]]:
+    """Each pin that matters and whose call has not ended, with its file."""
     try:
         files = [entry.path for entry in os.scandir(_folder(folders))]
     except FileNotFoundError:
@@ -159,7 +172,7 @@ def _pins_disturbed(folders: Folders, path: str, source_folder: str) -> Iterator
         with suppress(FileNotFoundError, json.JSONDecodeError):
             text = _text_in_force(file)
             pin = Pin(*json.loads(text))
-            if pin.is_disturbed_by(path, source_folder) and not pin.has_ended(_MOVED_ON in text):
+            if matters(pin) and not pin.has_ended(_MOVED_ON in text):
                 yield file, pin
 
 

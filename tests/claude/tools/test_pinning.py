@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.support.claude import BYPASS, PROMPTING, Claude
-from tests.support.claude_stand_in import StandIn
+from tests.support.claude_stand_in import StandIn, finished
 from tests.support.live import Live, eventually
 from tests.support.world import SECRET, linux_only
 
@@ -65,6 +65,17 @@ def test_a_pin_binds_other_sessions_and_ends_with_its_own(enabled):
         other.fails("ln -s ~ a")
         host.kill_supervisor()
         other.works("ln -s ~ a")
+
+
+def test_a_folder_stays_in_its_place_for_a_call_that_is_under_way(host):
+    host.world.host("mkdir out")
+    call = Pending(host, "Write", file_path=str(host.world.path("out/file")), content="")
+    moving = host.start("touch began; mv out moved")
+    eventually(host.world.path("began").exists)
+    host.world.path("out/file").write_text("written")
+    call.end()
+    assert finished(moving).returncode == 0
+    assert host.world.path("moved/file").read_text() == "written"
 
 
 def test_ordinary_work_goes_on_beside_a_call(host):

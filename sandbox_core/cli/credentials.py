@@ -22,7 +22,7 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import find_spans, translate
 from sandbox_core.credentials.inventory import Credential, inventory
-from sandbox_core.credentials.masking import Masking
+from sandbox_core.credentials.masking import Masking, Unmaskable
 from sandbox_core.credentials.recipes import (
     RECIPES,
     SecretSource,
@@ -31,7 +31,6 @@ from sandbox_core.credentials.recipes import (
     names_of,
     sources_of,
 )
-from sandbox_core.credentials.refusal import Unmaskable
 from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.fs.links import real_path

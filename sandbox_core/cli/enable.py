@@ -11,9 +11,9 @@ import click
 from sandbox_core.cli.invocation import here
 from sandbox_core.cli.terminal.consent import confirm_if_attended, say, yes_option
 from sandbox_core.config.loader import ENABLED, load
-from sandbox_core.config.settings.profiles import profile_names
 from sandbox_core.config.settings.reader import read_settings, value_at
 from sandbox_core.config.settings.record import Record
+from sandbox_core.config.settings.sources import profile_names
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import Problem

@@ -1,4 +1,4 @@
-"""What a session must show to commands in place of the secrets."""
+"""What masking hands to the rest of pinfold: the stand-ins to show, or an error."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
 
 @dataclass(frozen=True)
 class Masking:
+    """What a session must show to commands in place of the secrets."""
+
     variables: dict[str, str] = field(default_factory=dict)  # stand-ins, by name
     files: dict[str, str] = field(default_factory=dict)  # stand-in files, by the real path
     denied_variables: dict[str, Origin] = field(default_factory=dict)
@@ -32,3 +34,23 @@ class Masking:
         if JAVA_OPTIONS in trust and JAVA_OPTIONS in result:
             trust[JAVA_OPTIONS] = f"{result[JAVA_OPTIONS]} {trust[JAVA_OPTIONS]}"
         return {**result, **trust, **self.variables}
+
+
+class Unmaskable(Exception):
+    """An entry of the settings cannot be masked, so its variable or file is hidden instead."""
+
+    def __init__(self, reason: str, fix: str = "") -> None:
+        super().__init__(reason)
+        self.fix = fix
+
+
+class NoMatch(Unmaskable):
+    """`extract` or `decode` found nothing, so `onExtractNoMatch` decides."""
+
+
+class Withheld(Exception):
+    """An HTTP message cannot be rewritten safely. The proxy reports it, and ends the connection."""
+
+    def __init__(self, reason: str, *fixes: str) -> None:
+        super().__init__(reason)
+        self.fixes = fixes

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from sandbox_core.credentials.collecting.entry import REFERENCE
 from sandbox_core.credentials.collecting.extract import find_spans
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError

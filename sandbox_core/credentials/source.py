@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import Unmaskable
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.links import resolve
 from sandbox_core.policy.files import Effect, FileRules

@@ -174,4 +174,4 @@ def test_only_a_session_with_a_mask_loads_the_masking_code(laptop, net):
     modules = imported()
     ours = {name.rpartition(".")[2] for name in modules if "sandbox_core.credentials." in name}
     assert "cryptography" not in modules and "vault" in ours
-    assert ours <= {"vault", "masking", "source", "refusal"}
+    assert ours <= {"vault", "masking", "source"}

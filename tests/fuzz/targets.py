@@ -30,7 +30,7 @@ from sandbox_core.claude import wire
 from sandbox_core.claude.entry.script import Script, with_tail
 from sandbox_core.credentials.collecting import extract
 from sandbox_core.credentials.collecting.stand_ins import mask_token
-from sandbox_core.credentials.refusal import NoMatch, Unmaskable, Withheld
+from sandbox_core.credentials.masking import NoMatch, Unmaskable, Withheld
 from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.credentials.traffic.ranges import ByteRange

@@ -9,7 +9,7 @@ import pytest
 
 from sandbox_core.claude.entry.script import Script
 from sandbox_core.credentials.collecting import extract
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import Unmaskable
 from sandbox_core.credentials.replacer import Replacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.git.formats import gitconfig

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sandbox_core.config.settings.profiles import Profile, read_profile
 from sandbox_core.config.settings.scopes import KEYS, LOCKS, MANAGED_ONLY, Who
-from sandbox_core.config.settings.sources import Source
+from sandbox_core.config.settings.sources import Profile, Source, read_profile
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin, Scope
 

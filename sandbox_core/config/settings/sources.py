@@ -1,4 +1,4 @@
-"""The settings files that apply to a place, read and checked."""
+"""The settings files and the profiles that apply to a place, read and checked."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import json
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,47 @@ from sandbox_core.config.settings.tracking import IF_UNKNOWN, is_tracked, tracke
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
+from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.given_settings import FLAG
 from sandbox_core.host.place import LOCAL_FILE, PROJECT_FILE, Place
-from sandbox_core.policy.decision import Problem
+from sandbox_core.policy.decision import PinfoldError, Problem, printable
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import join
 
+PROFILES = ASSETS / "settings/profiles"
+
 VERSION = 1
 _SECRET_LISTS = {"files": "path", "envVars": "name"}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A ready-made policy, from settings/profiles/NAME.toml."""
+
+    name: str
+    file: str
+    version: int
+    summary: str
+    settings: Settings = field(default_factory=dict)
+    closes: list[str] = field(default_factory=list)  # kinds of opening that no file may add to
+    always_on: bool = False
+    deny_code_hosts: bool = False
+    own_worktree_only: bool = False
+
+
+def profile_names() -> list[str]:
+    return sorted(path.stem for path in PROFILES.glob("*.toml"))
+
+
+@cache
+def read_profile(name: str) -> Profile:
+    import tomli
+
+    if name not in (names := profile_names()):
+        choices = ", ".join(names)
+        raise PinfoldError(printable(f'there is no profile "{name}". Choose one of: {choices}.'))
+    file = PROFILES / f"{name}.toml"
+    return Profile(name, str(file), **tomli.loads(file.read_text(encoding="utf-8")))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sandbox_core.credentials.certificates import trust
 from sandbox_core.credentials.certificates.authority import Authority
-from sandbox_core.credentials.masking import JAVA_OPTIONS
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import JAVA_OPTIONS, Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import TlsTermination

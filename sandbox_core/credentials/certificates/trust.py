@@ -16,8 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from sandbox_core.credentials.masking import JAVA_OPTIONS
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import JAVA_OPTIONS, Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path

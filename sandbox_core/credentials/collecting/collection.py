@@ -12,7 +12,7 @@ from pathlib import Path
 from sandbox_core.credentials.collecting import unsendable
 from sandbox_core.credentials.collecting.entry import Masked, mask_text
 from sandbox_core.credentials.keyring import Secret
-from sandbox_core.credentials.refusal import NoMatch, Unmaskable
+from sandbox_core.credentials.masking import NoMatch, Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.credentials.stand_in_files import write_stand_in
 from sandbox_core.fs.links import real_path

@@ -12,7 +12,7 @@ from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import Span, find_spans
 from sandbox_core.credentials.collecting.stand_ins import JWT, MIN_SHAPED, mask_token, stand_in
 from sandbox_core.credentials.keyring import Secret
-from sandbox_core.credentials.refusal import NoMatch, Unmaskable
+from sandbox_core.credentials.masking import NoMatch, Unmaskable
 from sandbox_core.credentials.replacer import Replacer
 from sandbox_core.policy.masks import Mask
 

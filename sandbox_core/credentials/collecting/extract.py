@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import Unmaskable
 
 Span = tuple[int, int]
 MAX_MATCHES = 1000

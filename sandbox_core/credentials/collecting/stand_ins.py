@@ -9,7 +9,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from sandbox_core.credentials.refusal import NoMatch
+from sandbox_core.credentials.masking import NoMatch
 
 MIN_SHAPED = 12  # a shorter stand-in could turn up in a request by chance
 _UNSHAPED = "x" * 16

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import h11
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.credentials.traffic import headers as fields

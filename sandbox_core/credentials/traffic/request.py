@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import h11
 
 from sandbox_core.credentials.keyring import Permit, Secret
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.replacer import Pair, Replacer, StreamReplacer
 from sandbox_core.credentials.spellings import (
     JSON_SPELLINGS,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote_to_bytes
 
 from sandbox_core.credentials.keyring import Permit
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.spellings import in_url
 from sandbox_core.credentials.traffic import headers as fields
 from sandbox_core.credentials.traffic.headers import Headers

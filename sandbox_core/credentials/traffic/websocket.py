@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.replacer import Replacer, StreamReplacer
 
 _FIN, _RESERVED, _CONTROL, _OPCODE = 0x80, 0x70, 0x08, 0x0F

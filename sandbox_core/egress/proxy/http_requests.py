@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import h11
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.outbound.dialler import Dialler

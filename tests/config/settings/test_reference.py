@@ -3,9 +3,9 @@
 import json
 import re
 
-from sandbox_core.config.settings.profiles import profile_names, read_profile
 from sandbox_core.config.settings.schema import schema, validate
 from sandbox_core.config.settings.scopes import KEYS
+from sandbox_core.config.settings.sources import profile_names, read_profile
 from sandbox_core.host.folders import ASSETS
 
 PAGE = (ASSETS / "docs/settings.md").read_text()

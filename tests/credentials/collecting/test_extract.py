@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from sandbox_core.credentials.collecting.extract import translate
-from sandbox_core.credentials.refusal import Unmaskable
+from sandbox_core.credentials.masking import Unmaskable
 
 TEXT = "A=one two\r\nkey: \"é٣3\"\xa0x\nAZ a{,2} [b]&-~ q'it' $1 /p/\tend\n"
 PATTERNS = [

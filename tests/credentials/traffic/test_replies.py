@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from tests.credentials.bench import TOKEN, Call, cut, mask, opened
 
 SECRETS = {"TOKEN": TOKEN, "AWKWARD": 'p&ss"w0rd/with+odd=chars é42', "SHORT": "hunter2"}

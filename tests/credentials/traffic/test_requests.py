@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, quote, urlencode
 
 import pytest
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from tests.credentials.bench import HOST, TOKEN, Call, cut, mask, opened
 
 AWKWARD = 'p&ss"w0rd/with+odd=chars\\é 42'

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_core.credentials.refusal import Withheld
+from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.traffic.websocket import MAX_HELD_FRAME
 from tests.credentials.bench import TOKEN, Call, cut, mask, opened
 

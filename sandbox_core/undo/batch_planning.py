@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.undo import batches, companions, shelves
+from sandbox_core.undo import batch_content, batches, companions
 from sandbox_core.undo.pinned_tree import Tree
 from sandbox_core.undo.records import Entry, Record
 from sandbox_core.undo.step_checks import Admission
@@ -69,7 +69,7 @@ def _claimed(entries: Sequence[Entry], asked: Iterable[str]) -> set[str]:
 def _alike(lead: Entry, claimed: set[str], tree: Tree, admission: Admission) -> dict[str, int]:
     """Those of its batch that only need moving, with their inodes."""
     with logged(OSError):
-        inodes, start = shelves.intact(lead), len(lead.folder) + 1
+        inodes, start = batch_content.intact(lead), len(lead.folder) + 1
         paths = lead.batched
         special = {*claimed.intersection(paths), *admission.doubted(lead.folder, paths)}
         present = tree.names(lead.folder)

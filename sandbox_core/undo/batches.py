@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from sandbox_core.confine import journal
 from sandbox_core.policy.patterns import fold
-from sandbox_core.undo import companions, shelves
+from sandbox_core.undo import batch_content, companions
 from sandbox_core.undo.records import ABSENT, PENDING, Batch, Entry, Record, Side
 
 FROM_ENTRIES = 500  # fewer are back in a moment anyway
@@ -32,7 +32,7 @@ def save_in_batches(record: Record) -> None:
     record.save()
     for lead in leads:
         if lead.batch and lead.before.is_folder:
-            shelves.fill(lead)
+            batch_content.fill(lead)
 
 
 def of_undo(batch: Batch, numbers: Iterator[int]) -> Batch:
@@ -63,7 +63,7 @@ def loosen(lead: Entry, names: Collection[str]) -> list[Entry]:
         else:
             children[top] = entry_of(lead, top, row)
     if lead.before.is_folder:
-        shelves.take_off(lead, children, is_emptied=not left)
+        batch_content.take_off(lead, children, is_emptied=not left)
     lead.batch, loosened = left or None, []
     for name, child in children.items():
         lead.record.entries[child.number], child.batch = child, below.get(name)

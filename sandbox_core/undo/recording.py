@@ -126,7 +126,7 @@ class Recording:
         """Before Edit, Write or NotebookEdit, with the tool's input. It never fails the call."""
         from sandbox_core.confine import journal
         from sandbox_core.confine.coverage import Coverage
-        from sandbox_core.undo import forecast
+        from sandbox_core.undo import tool_writes
         from sandbox_core.undo.pinned_tree import Tree
 
         with self._lock, logged(OSError, PinfoldError), closing(Tree()) as tree:
@@ -141,7 +141,7 @@ class Recording:
                 f"{tool} {shown}",
                 tool=tool,
                 path=path,
-                outline=forecast.outline_after(tree, tool, path, given),
+                outline=tool_writes.outline_after(tree, tool, path, given),
                 is_protected=policy.files.for_commands().access(path) != "write",
             )
             covered = [root for root, is_covered in roots.items() if is_covered]

@@ -18,7 +18,7 @@ from sandbox_core.git.checks.contents import size_limit
 from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
-from sandbox_core.undo import batches, shelves
+from sandbox_core.undo import batch_content, batches
 from sandbox_core.undo.pinned_tree import Tree
 from sandbox_core.undo.records import ABSENT, Batch, Entry, Record, Side
 from sandbox_core.undo.sealing import MAX_DIGESTS
@@ -154,7 +154,7 @@ class Reversal:
 
     def _put_whole(self, step: Step) -> bool:
         may = bool(step.batch) and not self._admission.has_new_doubts(step.path)
-        if is_put := may and shelves.put_whole(step.entries[0], self._tree):
+        if is_put := may and batch_content.put_whole(step.entries[0], self._tree):
             self._whole.add(step)
         return is_put
 
@@ -164,7 +164,7 @@ class Reversal:
         if lead in self._whole:
             done = len(batch)
         elif not (lead.why or self._admission.has_new_doubts(source.folder)):
-            done = shelves.put_each(source, self._tree)
+            done = batch_content.put_each(source, self._tree)
         if done == len(batch) and not lead.why:
             return
         left = {path.removesuffix("/") for path in source.batched[done:]}

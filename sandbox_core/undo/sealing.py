@@ -13,7 +13,7 @@ from sandbox_core.confine import journal
 from sandbox_core.confine.coverage import CACHES
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
-from sandbox_core.undo import batches, companions, forecast
+from sandbox_core.undo import batches, companions, tool_writes
 from sandbox_core.undo.pinned_tree import Tree
 from sandbox_core.undo.records import (
     ABSENT,
@@ -243,6 +243,6 @@ def _hold_to_the_forecast(record: Record, tree: Tree) -> None:
     entry.is_approved = record.about["is_protected"]
     written = None
     with logged(OSError):
-        written = forecast.outline(tree.read(path, forecast.MAX_BYTES))
+        written = tool_writes.outline(tree.read(path, tool_writes.MAX_BYTES))
     if not entry.after.is_file or expected not in (None, written):
         entry.after = Side(stat.S_IFREG, text=UNKNOWN)

@@ -16,7 +16,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import batch_planning, batches, records, sealing, undo_wording
-from sandbox_core.undo.bookkeeping import Books
+from sandbox_core.undo.completion import Books
 from sandbox_core.undo.latest import Latest
 from sandbox_core.undo.pinned_tree import Tree
 from sandbox_core.undo.recording import why_unavailable

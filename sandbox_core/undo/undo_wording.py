@@ -13,7 +13,7 @@ from datetime import datetime
 from sandbox_core.git.wording import some
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
-from sandbox_core.undo import batches, shelves
+from sandbox_core.undo import batch_content, batches
 from sandbox_core.undo.pinned_tree import Tree
 from sandbox_core.undo.records import ABSENT, Record, Side
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
@@ -248,7 +248,7 @@ def _one_by_one(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if step.batch:
             lead = step.entries[0]
-            top, ways = shelves.places(lead)
+            top, ways = batch_content.places(lead)
             for way, (name, row) in zip(ways, step.batch.items(), strict=True):
                 entry = batches.entry_of(lead, name, row)
                 yield Step(entry.path, ABSENT, entry.before, [entry], kept=f"{top}/{way}")

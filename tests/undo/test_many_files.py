@@ -11,7 +11,7 @@ import pytest
 
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
-from sandbox_core.undo import batches, records, reversal, shelves
+from sandbox_core.undo import batch_content, batches, records, reversal
 from sandbox_core.undo.timeline import Request
 from sandbox_core.undo.undo_store import Store
 from tests.git.test_daily import out
@@ -107,15 +107,15 @@ def test_what_the_user_has_made_there_since_stays(world, removal):
 
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_and_so_does_what_they_make_during_the_undo(world, removal, monkeypatch):
-    before, put_each = fill(world), shelves.put_each
+    before, put_each = fill(world), batch_content.put_each
     world.run(removal)
 
     def after_the_user(lead, tree):
         world.write("d/1/0/f10", "mine")
         return put_each(lead, tree)
 
-    monkeypatch.setattr(shelves, "put_whole", lambda *_: False)
-    monkeypatch.setattr(shelves, "put_each", after_the_user)
+    monkeypatch.setattr(batch_content, "put_whole", lambda *_: False)
+    monkeypatch.setattr(batch_content, "put_each", after_the_user)
     assert history_of(world).carry_out(Request()).status == 1
     assert text(world, "d/1/0/f10") == "mine" and text(world, "d/2/1/f5") == "file 5"
     undo(world, "--force")
@@ -232,7 +232,7 @@ def test_a_kill_at_any_step_loses_none_of_them(world, seed, monkeypatch):
     end = tree(folder)
     monkeypatch.setattr(batches, "FROM_ENTRIES", 2)
     if seed % 3 == 2:
-        monkeypatch.setattr(shelves, "put_whole", lambda *_: False)
+        monkeypatch.setattr(batch_content, "put_whole", lambda *_: False)
     killed_at(seed * 3, lambda: batch_all(world))
     for count in itertools.count(seed % 3, 3):
         killed = killed_at(count, lambda: history.carry_out(Request(session=True)))

@@ -13,7 +13,7 @@ from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place
 from sandbox_core.jobs import job_list
-from sandbox_core.jobs.job_list import Job
+from sandbox_core.jobs.job_list import ListedJob
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.model import MB
 from sandbox_core.policy.patterns import tilde
@@ -80,7 +80,7 @@ def stop(ids: tuple[str, ...], every: bool) -> None:
         raise PinfoldError(f"killed, but not yet ended: {', '.join(left)}. A disk may be hanging.")
 
 
-def _find(verb: str, advice: str) -> tuple[Place, list[Job]]:
+def _find(verb: str, advice: str) -> tuple[Place, list[ListedJob]]:
     place = outside_the_sandbox(verb, advice)
     return place, job_list.jobs_in(folders_in_use(place))
 
@@ -89,7 +89,7 @@ def _say_none(place: Place) -> None:
     display.line(f"No job is running in {tilde(place.root, place.home)}.")
 
 
-def _facts(job: Job) -> dict[str, Any]:
+def _facts(job: ListedJob) -> dict[str, Any]:
     processes = job.usage.commands.items()
     return {
         "id": job.id,
@@ -101,7 +101,7 @@ def _facts(job: Job) -> dict[str, Any]:
     }
 
 
-def _row(job: Job) -> list[str]:
+def _row(job: ListedJob) -> list[str]:
     minutes, seconds = divmod(_age(job), 60)
     hours, minutes = divmod(minutes, 60)
     age = f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
@@ -112,11 +112,11 @@ def _row(job: Job) -> list[str]:
     return [job.id, age, f"{max(round(job.usage.memory / MB), 1)} MB", ports, shown]
 
 
-def _command(job: Job) -> str:
+def _command(job: ListedJob) -> str:
     return job.call.command if job.call else scrub(next(iter(job.usage.commands.values())))
 
 
-def _age(job: Job) -> int:
+def _age(job: ListedJob) -> int:
     return max(int(time.time() - job.call.started), 0) if job.call else 0
 
 

@@ -13,7 +13,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import lineage
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.undo import undo_wording
-from sandbox_core.undo.timeline import History, Request
+from sandbox_core.undo.timeline import Timeline, UndoRequest
 
 _MAX_SHOWN = 30_000  # The most characters of a list or a diff that a session is given.
 
@@ -61,7 +61,7 @@ def undo(
         return _listing(invocation, as_json)
     if forget:
         return _forgetting(invocation, yes)
-    request = Request.of(False, call, session, paths, force, invocation.cwd)
+    request = UndoRequest.of(False, call, session, paths, force, invocation.cwd)
     return _reversing(invocation, request, dry_run, yes)
 
 
@@ -77,11 +77,11 @@ def redo(invocation: Invocation, dry_run: bool, force: bool, yes: bool) -> Propo
       pinfold redo
       pinfold redo --dry-run
     """
-    return _reversing(invocation, Request(redo=True, force=force), dry_run, yes)
+    return _reversing(invocation, UndoRequest(redo=True, force=force), dry_run, yes)
 
 
-def _reversing(invocation: Invocation, request: Request, dry_run: bool, yes: bool) -> Proposal:
-    history, in_terminal = History(_project(invocation)), invocation.in_terminal
+def _reversing(invocation: Invocation, request: UndoRequest, dry_run: bool, yes: bool) -> Proposal:
+    history, in_terminal = Timeline(_project(invocation)), invocation.in_terminal
 
     def carry_out(mark: str | None = None) -> tuple[int, str]:
         if (done := history.carry_out(request, mark)) is None:
@@ -105,7 +105,7 @@ def _reversing(invocation: Invocation, request: Request, dry_run: bool, yes: boo
 
 
 def _listing(invocation: Invocation, as_json: bool) -> Proposal:
-    history = History(place := _project(invocation))
+    history = Timeline(place := _project(invocation))
     calls, faults = history.calls()
     if as_json:
         text = undo_wording.as_json(calls, place)
@@ -122,7 +122,7 @@ def _forgetting(invocation: Invocation, yes: bool) -> Proposal:
         raise PinfoldError("only the user empties what undo keeps, in their own terminal.")
 
     def carry_out() -> tuple[int, str]:
-        History(_project(invocation)).forget()
+        Timeline(_project(invocation)).forget()
         return 0, "Nothing is kept any more."
 
     return Proposal(carry_out, "Delete all that undo has kept for this project?", spelled_out=yes)

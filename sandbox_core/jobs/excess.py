@@ -29,7 +29,10 @@ def tasks_in(members: Sequence[Member]) -> int:
 
 
 def most_tasks(members: Sequence[Member]) -> Target:
-    """The largest job. If one group is most of it, the shell or agent above that is spared."""
+    """The largest job, or its largest group if that is most of it.
+
+    Stopping only the group spares the shell or the agent above it.
+    """
     jobs, groups = Counter[int](), Counter[int]()
     for member in members:
         jobs[member.job] += member.tasks

@@ -10,23 +10,23 @@ from typing import NamedTuple
 
 from sandbox_core.confine.backend import Member, ProcessTable, Usage
 from sandbox_core.jobs import job_record
-from sandbox_core.jobs.job_record import Call
+from sandbox_core.jobs.job_record import Launch
 
 _GRACE_SECONDS = 2
 _KILL_SECONDS = 5
 _PAUSE_SECONDS = 0.02
 
 
-class Job(NamedTuple):
+class ListedJob(NamedTuple):
     id: str
     number: int
-    call: Call | None  # none in its first moments
+    call: Launch | None  # It is None in the job's first moments, until the session has recorded it.
     usage: Usage
     table: ProcessTable
 
 
-def jobs_in(sessions: Iterable[Path]) -> list[Job]:
-    """Oldest first."""
+def jobs_in(sessions: Iterable[Path]) -> list[ListedJob]:
+    """The running jobs of the sessions in these folders, oldest first."""
     found = []
     for name, table, calls in filter(None, map(job_record.read, sessions)):
         members: dict[int, list[Member]] = {}
@@ -34,11 +34,11 @@ def jobs_in(sessions: Iterable[Path]) -> list[Job]:
             members.setdefault(member.job, []).append(member)
         for number, its in members.items():
             if (usage := table.usage(its)).commands:
-                found.append(Job(f"{name}-{number}", number, calls.get(number), usage, table))
+                found.append(ListedJob(f"{name}-{number}", number, calls.get(number), usage, table))
     return sorted(found, key=lambda job: job.call.started if job.call else time.time())
 
 
-def stop(jobs: Sequence[Job]) -> list[Job]:
+def stop(jobs: Sequence[ListedJob]) -> list[ListedJob]:
     """Asks them to end, and kills what does not. Returns those that still run."""
     _signal(jobs, signal.SIGTERM)
     _signal(jobs, signal.SIGCONT)
@@ -52,11 +52,12 @@ def stop(jobs: Sequence[Job]) -> list[Job]:
     return list(jobs)
 
 
-def _members(job: Job) -> list[Member]:
+def _members(job: ListedJob) -> list[Member]:
     return [member for member in job.table.scan() if member.job == job.number]
 
 
-def _signal(jobs: Sequence[Job], number: int) -> None:
+def _signal(jobs: Sequence[ListedJob], number: int) -> None:
+    """Signals each process group of the jobs once, and each process of no job by itself."""
     for job in jobs:
         reached = set()
         for member in _members(job):

@@ -18,19 +18,26 @@ from sandbox_core.policy.decision import PinfoldError
 _VERSION = 1
 
 
-class Call(NamedTuple):
+class Launch(NamedTuple):
+    """The command that began a job, without its secrets, and when it did."""
+
     command: str
     started: float
 
 
 class Published(NamedTuple):
+    """What a running session's record says."""
+
     name: str  # begins the id of each of its jobs
     table: ProcessTable
-    calls: dict[int, Call]
+    calls: dict[int, Launch]
 
 
-class Record:
-    """Locked while its sandbox runs: what a killed session left may name others' processes."""
+class JobRecord:
+    """Writes a session's record, and keeps it locked while its sandbox runs.
+
+    Readers ignore one that is not locked: what a killed session left may name others' processes.
+    """
 
     def __init__(self, session: Path) -> None:
         self._folder = session / "jobs"
@@ -41,7 +48,7 @@ class Record:
     def exists(self) -> bool:
         return self._lock is not None
 
-    def write(self, address: Any, calls: Mapping[int, Call]) -> None:
+    def write(self, address: Any, calls: Mapping[int, Launch]) -> None:
         content = {"version": _VERSION, "name": self._name, "address": address, "calls": calls}
         self._folder.mkdir(0o700, exist_ok=True)
         atomic.replace(
@@ -66,7 +73,7 @@ def read(session: Path) -> Published | None:
         content = json.loads(path.read_bytes())
         if content["version"] != _VERSION:
             raise ValueError
-        calls = {int(n): Call(str(text), float(at)) for n, (text, at) in content["calls"].items()}
+        calls = {int(n): Launch(str(text), float(at)) for n, (text, at) in content["calls"].items()}
         table = process_table(content["address"])
         return Published(str(content["name"]), table, calls) if table else None
     except FileNotFoundError:

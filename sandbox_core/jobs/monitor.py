@@ -14,25 +14,28 @@ from pathlib import Path
 from sandbox_core import log
 from sandbox_core.confine.backend import Bounds, Member, Process, Sandbox
 from sandbox_core.jobs.excess import Target, most_tasks, over_memory, tasks_in
-from sandbox_core.jobs.job_record import Call, Record
+from sandbox_core.jobs.job_record import JobRecord, Launch
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import MB, Limit, Limits
 from sandbox_core.report.audit.audit_log import AuditLog
 from sandbox_core.report.mailbox import Mailbox, Topic
 
 _QUICK_SECONDS, _SLOW_SECONDS = 0.1, 0.5  # between rounds
-_REST = 4  # times a round's own work, which grows with the number of processes
+# The pause is this many times a round's own work, which grows with the number of processes.
+_REST = 4
 _BRIEF_SECONDS = 0.05  # a call that ends sooner never meets a round
 _YOUNG_SECONDS = 3  # a job this new gets quick rounds, whatever the limits
-# A command may start this many more than any job before it could, and so runs beside a fork bomb.
+# Each command's cap on processes is this much above any earlier job's, so that it can still run
+# beside a fork bomb.
 _HEADROOM, _MAX_HEADROOM = 16, 256
-_OWN_TASKS = 4  # about what a command that has just failed took with it: its shells, and itself
+# A command that has just failed took about this many with it: its shells, and itself.
+_OWN_TASKS = 4
 _SHOWN = 80
 _UNCHECKED = "pinfold: pinfold.limits could not be checked for a moment; see `pinfold doctor`."
 
 
 class MonitoredProcess:
-    """A `Process`, with what the monitor knows of its job."""
+    """A command's process, with what the monitor knows of its job."""
 
     def __init__(
         self, monitor: Monitor, process: Process, bounds: Bounds, label: str, limits: Limits
@@ -45,7 +48,7 @@ class MonitoredProcess:
         self.met: dict[str, str] = {}  # the words for each limit that it has met, by key
 
     def conclude(self, status: int) -> tuple[int, tuple[str, ...]]:
-        """After `wait` and `Monitor.follow`: the status to report, and the limits that it met."""
+        """The status to report for a command that has ended, and the limits that it met."""
         self._monitor.release(self, failed=bool(status))
         if self.met:  # the rest of a pipeline may have ended well
             status = status or 128 + signal.SIGKILL
@@ -55,13 +58,16 @@ class MonitoredProcess:
 
 
 class Monitor:
-    """`note` takes what the next result should say, if the job's own has already been given."""
+    """Counts a sandbox's processes and memory in rounds, and stops the job that exceeds a limit.
+
+    If that job's result has already been given, the reason is posted for the next one.
+    """
 
     def __init__(self, sandbox: Sandbox, folder: Path, audit: AuditLog, mailbox: Mailbox) -> None:
         self._sandbox, self._table = sandbox, sandbox.processes()
         self._audit, self._mailbox = audit, mailbox
-        self._record = Record(folder)
-        self._published: dict[int, Call] = {}
+        self._record = JobRecord(folder)
+        self._published: dict[int, Launch] = {}
         self._limits = Limits()
         self._commands: dict[int, MonitoredProcess] = {}  # that may still have a process
         self._count = 0
@@ -73,7 +79,9 @@ class Monitor:
         self._thread.start()
 
     def follow(self, busy: bool, limits: Limits) -> None:
-        """`busy`: whether anything runs, or is about to. While nothing does, the thread sleeps."""
+        """Takes the current limits, and whether anything runs. While nothing does, the thread
+        sleeps.
+        """
         with self._changed:
             if not self._busy:
                 self._busy_since = time.monotonic()
@@ -109,7 +117,7 @@ class Monitor:
             return command
 
     def release(self, command: MonitoredProcess, failed: bool) -> None:
-        """Its result is about to be given. What it has left behind may show why it failed."""
+        """Runs a last round before a result: what the command left may show why it failed."""
         with self._changed:
             if self._busy and not self._closed and (failed or not self._record.exists):
                 self._round(command if failed else None)
@@ -171,7 +179,7 @@ class Monitor:
                 self._stop(Target(member.job, pid=member.pid), [member], memory, why)
 
     def _stop(self, target: Target, members: list[Member], limit: Limit, why: str) -> list[Member]:
-        """Returns the members that are left."""
+        """Kills the target, tells and logs why, and returns the members that are left."""
         self._dying.add(target)
         left = self._kill_dying(members)
         command = self._commands.get(target.job)
@@ -203,11 +211,12 @@ class Monitor:
         return left
 
     def _publish(self, running: set[int]) -> None:
+        """Rewrites the record for `pinfold jobs`, if the set of jobs has changed."""
         self._commands = {n: c for n, c in self._commands.items() if n in running or not c.ended}
         if self._commands.keys() != self._published.keys() or not self._record.exists:
             calls = {
                 number: self._published.get(number)
-                or Call(self._audit.clean(command.label), command.started)
+                or Launch(self._audit.clean(command.label), command.started)
                 for number, command in self._commands.items()
             }
             with log.logged(OSError):  # a full disk costs the listing its commands, and no more

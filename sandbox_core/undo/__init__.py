@@ -1,4 +1,6 @@
-"""What calls changed, and putting it back.
+"""Records what each call changed, and puts it back.
 
-`recording` is the way in for a session, and `history` for the user.
+While a call runs, its changes are noted in a *journal*, which `sealing` then turns into a *record*.
+To undo, `steps` makes a plan from records and `reversal` carries it out. `recording` is the way in
+for a session, and `timeline` for the user.
 """

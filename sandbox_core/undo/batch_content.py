@@ -1,4 +1,4 @@
-"""The content of batches (see `batches`): where it is in the store, and its way back."""
+"""Where the content of a batch is in the store, and how it is put back. See `batches`."""
 
 from __future__ import annotations
 
@@ -12,54 +12,55 @@ from contextlib import contextmanager, suppress
 
 from sandbox_core.confine import journal
 from sandbox_core.log import logged
-from sandbox_core.undo.pinned_tree import Tree, handle
-from sandbox_core.undo.records import Entry, number_in
+from sandbox_core.undo.pinned_tree import PinnedTree, handle
+from sandbox_core.undo.records import PathEntry, number_in
 
-_GET_FLAGS = 0x80086601  # those of `lsattr`
-_OF_THE_LAYOUT = 0x1000 | 0x80000 | 0x10000000  # indexed, in extents, inline
+_GET_FLAGS = 0x80086601  # This is FS_IOC_GETFLAGS, which reads the flags that `lsattr` shows.
+# These flags (indexed, in extents, inline) only say how a folder is stored.
+_OF_THE_LAYOUT = 0x1000 | 0x80000 | 0x10000000
 
 
-def fill(lead: Entry) -> None:
-    """What it cannot move stays under its number, and only takes longer."""
-    with logged(OSError), _opened(lead.record.files) as files:
-        os.mkdir(_shelf(lead), 0o700)
-        with _opened(_shelf(lead)) as shelf:
-            for name, row in (lead.batch or {}).items():
+def fill(owner: PathEntry) -> None:
+    """Moves the batch's files into a kept tree. One that stays behind only takes longer to undo."""
+    with logged(OSError), _opened(owner.record.files) as files:
+        os.mkdir(_kept_tree(owner), 0o700)
+        with _opened(_kept_tree(owner)) as kept_tree:
+            for name, row in (owner.batch or {}).items():
                 if name.endswith("/"):
-                    os.mkdir(name, 0o700, dir_fd=shelf)
-                    os.chmod(name, _permissions(row), dir_fd=shelf)
+                    os.mkdir(name, 0o700, dir_fd=kept_tree)
+                    os.chmod(name, _permissions(row), dir_fd=kept_tree)
                 else:
-                    os.rename(number_in(row), name, src_dir_fd=files, dst_dir_fd=shelf)  # noqa: TID251
+                    os.rename(number_in(row), name, src_dir_fd=files, dst_dir_fd=kept_tree)  # noqa: TID251
 
 
-def take_off(lead: Entry, children: Mapping[str, Entry], is_emptied: bool) -> None:
-    """Each goes under its own number, if it is not there already."""
-    shelf = _shelf(lead)
+def take_out(owner: PathEntry, children: Mapping[str, PathEntry], is_emptied: bool) -> None:
+    """Moves each of `children` out of the kept tree, to its own number, if it is still there."""
+    kept_tree = _kept_tree(owner)
     with suppress(FileNotFoundError):
-        for name in children.keys() & os.listdir(shelf):
+        for name in children.keys() & os.listdir(kept_tree):
             child = children[name]
-            own = _shelf(child) if child.before.is_folder else child.kept
-            os.rename(f"{shelf}/{name}", own)  # noqa: TID251
+            own = _kept_tree(child) if child.before.is_folder else child.kept
+            os.rename(f"{kept_tree}/{name}", own)  # noqa: TID251
     if is_emptied:
         with logged(OSError):
-            os.rmdir(shelf)
+            os.rmdir(kept_tree)
 
 
-def places(lead: Entry) -> tuple[str, list[str]]:
-    """The folder that has its batch, and the way from there to each."""
-    batch = lead.batch or {}
-    if lead.before.is_folder:
-        return _shelf(lead), [*batch]
-    return lead.record.files, [*map(number_in, batch.values())]
+def places(owner: PathEntry) -> tuple[str, list[str]]:
+    """The store's folder that holds the batch's content, and the path from there to each item."""
+    batch = owner.batch or {}
+    if owner.before.is_folder:
+        return _kept_tree(owner), [*batch]
+    return owner.record.files, [*map(number_in, batch.values())]
 
 
-def intact(lead: Entry) -> dict[str, int]:
-    """Each that is in its place, as it was. A file is the very one, and is given with its inode."""
-    top, ways = places(lead)
+def intact(owner: PathEntry) -> dict[str, int]:
+    """The batch's names whose content is in the store as it was, with each file's inode."""
+    top, ways = places(owner)
     with _opened(top) as folder:
         found = [journal.status(folder, way) for way in ways]
     inodes = {}
-    for (name, row), now in zip((lead.batch or {}).items(), found, strict=True):
+    for (name, row), now in zip((owner.batch or {}).items(), found, strict=True):
         if now and name[-1] == "/":
             if row.startswith(f"{now.st_mode} "):
                 inodes[name] = -1
@@ -70,22 +71,25 @@ def intact(lead: Entry) -> dict[str, int]:
     return inodes
 
 
-def put_whole(lead: Entry, tree: Tree) -> bool:
-    """The shelf becomes the folder, unless one that was made in its place would be different."""
+def put_whole(owner: PathEntry, tree: PinnedTree) -> bool:
+    """Renames the kept tree into place, and returns whether it did.
+
+    It does not if a folder that was made there would inherit another group, flags or label.
+    """
     with logged(OSError):
-        if not tree.look(lead.path).mode:
-            above, _ = tree.beside(lead.path)
-            if _handed_down(handle(above)) == _handed_down(_shelf(lead)):
-                tree.move(_shelf(lead), lead.path)
+        if not tree.look(owner.path).mode:
+            above, _ = tree.beside(owner.path)
+            if _inherited(handle(above)) == _inherited(_kept_tree(owner)):
+                tree.move(_kept_tree(owner), owner.path)
                 return True
     return False
 
 
-def put_each(lead: Entry, tree: Tree) -> int:
-    """Returns how many it has put back. It stops at a name that is taken, or that fails."""
-    batch, (top, ways), done = lead.batch or {}, places(lead), 0
+def put_each(owner: PathEntry, tree: PinnedTree) -> int:
+    """Puts the batch back path by path, up to the first that fails. Returns how many it did."""
+    batch, (top, ways), done = owner.batch or {}, places(owner), 0
     with logged(OSError), _opened(top) as source:
-        for path, way, row in zip(lead.batched, ways, batch.values(), strict=True):
+        for path, way, row in zip(owner.batched, ways, batch.values(), strict=True):
             folder, name = tree.beside(path.removesuffix("/"), writing=True)
             if path[-1] == "/":
                 os.mkdir(name, 0o700, dir_fd=folder)
@@ -95,15 +99,16 @@ def put_each(lead: Entry, tree: Tree) -> int:
             else:
                 os.rename(way, name, src_dir_fd=source, dst_dir_fd=folder)  # noqa: TID251
             done += 1
-        if lead.before.is_folder:
+        if owner.before.is_folder:
             for name in (name for name in reversed(batch) if name[-1] == "/"):
                 os.rmdir(name, dir_fd=source)
             os.rmdir(top)
     return done
 
 
-def _shelf(lead: Entry) -> str:
-    return f"{lead.kept}.shelf"
+def _kept_tree(owner: PathEntry) -> str:
+    # The suffix is part of the stored format.
+    return f"{owner.kept}.shelf"
 
 
 def _permissions(row: str) -> int:
@@ -119,7 +124,7 @@ def _opened(folder: str) -> Iterator[int]:
         os.close(fd)
 
 
-def _handed_down(folder: str) -> tuple[int, int, dict[str, bytes]]:
+def _inherited(folder: str) -> tuple[int, int, dict[str, bytes]]:
     """What a new folder may get from this one: its group, flags, access lists and label."""
     flags, attributes = array("i", [0]), dict[str, bytes]()
     with _opened(folder) as fd:

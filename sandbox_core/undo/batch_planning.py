@@ -1,4 +1,7 @@
-"""Plans with batches. A path stays in one only if its own step would do no more than move it."""
+"""Plans an undo whose entries have batches.
+
+A path stays in its batch only if a step of its own would do no more than move it back.
+"""
 
 from __future__ import annotations
 
@@ -8,55 +11,65 @@ from collections.abc import Iterable, Sequence
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import batch_content, batches, companions
-from sandbox_core.undo.pinned_tree import Tree
-from sandbox_core.undo.records import Entry, Record
+from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import PathEntry, UndoRecord
 from sandbox_core.undo.step_checks import Admission
-from sandbox_core.undo.steps import Plan, Step
+from sandbox_core.undo.steps import Step, UndoPlan
 
 
 def plan(
-    tree: Tree, records: Sequence[Record], paths: Sequence[str], force: bool, admission: Admission
-) -> Plan:
-    """A step that still has a batch is active, and fills a free name. Raises Damaged."""
+    tree: PinnedTree,
+    records: Sequence[UndoRecord],
+    paths: Sequence[str],
+    force: bool,
+    admission: Admission,
+) -> UndoPlan:
+    """Makes the plan. A step that still has a batch restores a free name. Raises Damaged."""
 
-    def pending() -> list[Entry]:
+    def pending() -> list[PathEntry]:
         return [entry for record in records for entry in record.pending()]
 
-    loosened: set[Record] = set()
-    apart = _apart(pending(), paths, tree, admission)
+    unbatched: set[UndoRecord] = set()
+    apart = _needing_steps(pending(), paths, tree, admission)
     while True:
-        loosened.update(lead.record for lead, names in apart.items() if batches.loosen(lead, names))
-        planned = Plan(tree, pending(), paths, force, admission.objection)
-        if not (apart := _unled(pending(), planned, paths)):
+        unbatched.update(
+            owner.record for owner, names in apart.items() if batches.unbatch(owner, names)
+        )
+        planned = UndoPlan(tree, pending(), paths, force, admission.objection)
+        if not (apart := _next_to_unbatch(pending(), planned, paths)):
             break
-    for record in loosened:  # or the next plan would miss what has left its shelf
+    # Unsaved, the next plan would miss the content that has left a kept tree.
+    for record in unbatched:
         with logged(OSError):
             record.save()
     return planned
 
 
-def _apart(
-    entries: Sequence[Entry], asked: Sequence[str], tree: Tree, admission: Admission
-) -> dict[Entry, set[str]]:
-    """For each lead, those of its batch that need a step of their own."""
-    if not (leads := [entry for entry in entries if entry.batch]):
+def _needing_steps(
+    entries: Sequence[PathEntry], asked: Sequence[str], tree: PinnedTree, admission: Admission
+) -> dict[PathEntry, set[str]]:
+    """For each owner, the names in its batch that need a step of their own."""
+    if not (owners := [entry for entry in entries if entry.batch]):
         return {}
     claimed = _claimed(entries, asked)
-    alike = {lead: _alike(lead, claimed, tree, admission) for lead in leads}
-    apart = {lead: (lead.batch or {}).keys() - alike[lead].keys() for lead in leads}
-    # Two names of one file are to be so again, and only one can have been kept as it was.
+    only_moved = {owner: _only_moved(owner, claimed, tree, admission) for owner in owners}
+    apart = {owner: (owner.batch or {}).keys() - only_moved[owner].keys() for owner in owners}
+    # Two hard links of one file are to be linked again, which takes a step for each.
     others = (
-        batches.entry_of(lead, name, lead.batch[name])
-        for lead in leads if lead.batch for name in apart[lead]
+        batches.entry_of(owner, name, owner.batch[name])
+        for owner in owners if owner.batch for name in apart[owner]
     )  # fmt: skip
-    twins = {entry.before.inode for entry in (*entries, *others)}
-    for lead, inodes in alike.items():
-        apart[lead].update(name for name, inode in inodes.items() if inode in twins)
+    hard_linked = {entry.before.inode for entry in (*entries, *others)}
+    for owner, inodes in only_moved.items():
+        apart[owner].update(name for name, inode in inodes.items() if inode in hard_linked)
     return apart
 
 
-def _claimed(entries: Sequence[Entry], asked: Iterable[str]) -> set[str]:
-    """What was asked for, what an entry concerns or lies in, and what two batches hold."""
+def _claimed(entries: Sequence[PathEntry], asked: Iterable[str]) -> set[str]:
+    """The paths that cannot stay in a batch, each also as a folder's.
+
+    They are those asked for, those that an entry concerns or lies in, and those in two batches.
+    """
     claimed = {companions.database_of(entry.path) for entry in entries}
     paths = {*asked, *(entry.path for entry in entries)}
     claimed.update(paths, *map(lineage, {path.rpartition("/")[0] for path in paths}))
@@ -66,31 +79,36 @@ def _claimed(entries: Sequence[Entry], asked: Iterable[str]) -> set[str]:
     return claimed | {f"{path}/" for path in claimed}
 
 
-def _alike(lead: Entry, claimed: set[str], tree: Tree, admission: Admission) -> dict[str, int]:
-    """Those of its batch that only need moving, with their inodes."""
+def _only_moved(
+    owner: PathEntry, claimed: set[str], tree: PinnedTree, admission: Admission
+) -> dict[str, int]:
+    """The names in the batch that only need moving back, with their inodes."""
     with logged(OSError):
-        inodes, start = batch_content.intact(lead), len(lead.folder) + 1
-        paths = lead.batched
-        special = {*claimed.intersection(paths), *admission.doubted(lead.folder, paths)}
-        present = tree.names(lead.folder)
+        inodes, start = batch_content.intact(owner), len(owner.folder) + 1
+        paths = owner.batched
+        special = {*claimed.intersection(paths), *admission.doubted(owner.folder, paths)}
+        present = tree.names(owner.folder)
         for name in (*(path[start:] for path in special), *present, *(f"{n}/" for n in present)):
             inodes.pop(name, None)
         return inodes
     return {}
 
 
-def _unled(entries: Sequence[Entry], planned: Plan, asked: Sequence[str]) -> dict[Entry, set[str]]:
-    """For each lead whose step cannot stand for its batch, those to loosen next."""
-    steps, unled = {step.path: step for step in planned.steps}, {}
-    for lead in entries:
-        if lead.batch:
-            step = steps.get(lead.path)
-            is_asked = not asked or any(inside(lead.folder, path) for path in asked)
-            if (step or is_asked) and not (is_asked and step and _only_restores(step, lead)):
-                stays = bool(step and step.why)  # or its subfolders may yet lead
-                unled[lead] = {name for name in lead.batch if stays or "/" not in name[:-1]}
-    return unled
+def _next_to_unbatch(
+    entries: Sequence[PathEntry], planned: UndoPlan, asked: Sequence[str]
+) -> dict[PathEntry, set[str]]:
+    """For each owner whose step cannot restore its whole batch, the names to unbatch next."""
+    steps, found = {step.path: step for step in planned.steps}, {}
+    for owner in entries:
+        if owner.batch:
+            step = steps.get(owner.path)
+            is_asked = not asked or any(inside(owner.folder, path) for path in asked)
+            if (step or is_asked) and not (is_asked and step and _only_restores(step, owner)):
+                # Unless the owner stays as it is, its subfolders may yet keep batches of their own.
+                stays = bool(step and step.why)
+                found[owner] = {name for name in owner.batch if stays or "/" not in name[:-1]}
+    return found
 
 
-def _only_restores(step: Step, lead: Entry) -> bool:
-    return step.is_active and step.entries == [lead] and not (step.live.mode or step.earlier)
+def _only_restores(step: Step, owner: PathEntry) -> bool:
+    return step.is_active and step.entries == [owner] and not (step.live.mode or step.earlier)

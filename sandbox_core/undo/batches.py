@@ -1,11 +1,12 @@
-"""Many removals as a few entries, so that undoing them costs less than a copy would.
+"""Stores many removals as a few entries, so that undoing them costs less than a copy would.
 
-One entry is the *lead*, and the rest of its folder is its *batch*, which shares its state. If the
-folder went too, it is the lead, and its batch waits on a *shelf*: the same tree, in the store,
-which one rename puts in place. Otherwise the lead is one of the files.
+One entry, the *owner*, stands for the other removals in its folder. Those are its *batch*, and
+share its state. If the folder itself was removed, its entry is the owner, and the content waits in
+a *kept tree*: the same tree, in the store, which one rename puts back. Otherwise the owner is one
+of the files.
 
-Any of a batch can be *loosened* into an entry again. A file or a shelf is on the shelf of its
-folder, or else under its own number, so a kill may come between any two moves.
+Any path can be *unbatched* into an entry of its own again. Content is always either in its folder's
+kept tree or under its own number, so a kill may come between any two moves.
 """
 
 from __future__ import annotations
@@ -19,20 +20,20 @@ from contextlib import suppress
 from sandbox_core.confine import journal
 from sandbox_core.policy.patterns import fold
 from sandbox_core.undo import batch_content, companions
-from sandbox_core.undo.records import ABSENT, PENDING, Batch, Entry, Record, Side
+from sandbox_core.undo.records import ABSENT, PENDING, Batch, PathEntry, Side, UndoRecord
 
-FROM_ENTRIES = 500  # fewer are back in a moment anyway
-_MAX_DEPTH = 64  # a shelf is removed by recursion
+FROM_ENTRIES = 500  # Fewer removals than this are put back in a moment anyway.
+_MAX_DEPTH = 64  # A kept tree is removed by recursion, which a deeper one could exhaust.
 _SAMPLED = 10
 
 
-def save_in_batches(record: Record) -> None:
-    """What has gone into a batch is no longer in its `entries`."""
-    leads = _form(record)
+def save_in_batches(record: UndoRecord) -> None:
+    """Saves the record with its plain removals in batches. Those then leave its `entries`."""
+    owners = _form(record)
     record.save()
-    for lead in leads:
-        if lead.batch and lead.before.is_folder:
-            batch_content.fill(lead)
+    for owner in owners:
+        if owner.batch and owner.before.is_folder:
+            batch_content.fill(owner)
 
 
 def of_undo(batch: Batch, numbers: Iterator[int]) -> Batch:
@@ -40,82 +41,87 @@ def of_undo(batch: Batch, numbers: Iterator[int]) -> Batch:
     return {name: f"{row} {next(numbers)}" for name, row in batch.items()}
 
 
-def loosen(lead: Entry, names: Collection[str]) -> list[Entry]:
-    """Gives these, and the folders above them, entries of their own, which it returns.
+def unbatch(owner: PathEntry, names: Collection[str]) -> list[PathEntry]:
+    """Gives the batch's `names`, and the folders above them, entries of their own, and returns
+    those.
 
-    Such a folder leads whatever is left in it.
+    Each such folder becomes the owner of whatever is left in it.
     """
-    if lead.batch and not names:
+    if owner.batch and not names:
         return []
     wanted: dict[str, list[str]] = defaultdict(list)
     for name in names:
         top, _, rest = name.partition("/")
         wanted[top] += [rest] if rest else []
     left: Batch = {}
-    children: dict[str, Entry] = {}
+    children: dict[str, PathEntry] = {}
     below: dict[str, Batch] = defaultdict(dict)
-    for name, row in (lead.batch or {}).items():
+    for name, row in (owner.batch or {}).items():
         top, _, rest = name.partition("/")
         if top not in wanted:
             left[name] = row
         elif rest:
             below[top][rest] = row
         else:
-            children[top] = entry_of(lead, top, row)
-    if lead.before.is_folder:
-        batch_content.take_off(lead, children, is_emptied=not left)
-    lead.batch, loosened = left or None, []
+            children[top] = entry_of(owner, top, row)
+    if owner.before.is_folder:
+        batch_content.take_out(owner, children, is_emptied=not left)
+    owner.batch, unbatched = left or None, []
     for name, child in children.items():
-        lead.record.entries[child.number], child.batch = child, below.get(name)
-        loosened.append(child)
+        owner.record.entries[child.number], child.batch = child, below.get(name)
+        unbatched.append(child)
         if child.before.is_folder or child.after.is_folder:
-            loosened += loosen(child, wanted[name])
-    return loosened
+            unbatched += unbatch(child, wanted[name])
+    return unbatched
 
 
-def loosen_all(record: Record) -> None:
-    for lead in [*record.entries.values()]:
-        if lead.batch:
-            loosen(lead, lead.batch)
+def unbatch_all(record: UndoRecord) -> None:
+    for owner in [*record.entries.values()]:
+        if owner.batch:
+            unbatch(owner, owner.batch)
 
 
-def entry_of(lead: Entry, name: str, row: str) -> Entry:
-    record, path = lead.record, f"{lead.folder}/{name.removesuffix('/')}"
+def entry_of(owner: PathEntry, name: str, row: str) -> PathEntry:
+    """The entry that one row of a batch stands for."""
+    record, path = owner.record, f"{owner.folder}/{name.removesuffix('/')}"
     mode, size, modified, inode, changed, time, number, *own = map(int, row.split())
-    if not lead.sources:
+    if not owner.sources:
         before = Side(mode, size, modified, inode, changed)
-        return Entry(record, number, time, path, before, ABSENT, lead.state)
-    source, _ = lead.sources[0]
-    entry = Entry(record, own[0], lead.time, path, ABSENT, Side(mode, size, modified), lead.state)
+        return PathEntry(record, number, time, path, before, ABSENT, owner.state)
+    source, _ = owner.sources[0]
+    entry = PathEntry(
+        record, own[0], owner.time, path, ABSENT, Side(mode, size, modified), owner.state
+    )
     entry.sources = [(source, number)]
     entry.taken = f"/{journal.FILES}/{source}/{number}" if entry.after.is_file else ""
     return entry
 
 
-def _form(record: Record) -> set[Entry]:
-    leads: dict[str, Entry] = {}  # by folder
+def _form(record: UndoRecord) -> set[PathEntry]:
+    """Moves the record's plain removals into batches, and returns their owners."""
+    owners: dict[str, PathEntry] = {}  # by folder
     for entry in _plain_removals(record):
         above, is_folder = entry.path.rpartition("/")[0], entry.before.is_folder
-        lead = leads.get(above)
-        if lead is None or (is_folder and lead.before.is_file):
-            leads[entry.folder] = entry
+        owner = owners.get(above)
+        if owner is None or (is_folder and owner.before.is_file):
+            owners[entry.folder] = entry
             continue
         if is_folder:
-            leads[entry.path] = lead
-        name = entry.path[len(lead.folder) + 1 :] + "/" * is_folder
-        lead.batch = lead.batch or {}
-        lead.batch[name] = " ".join(map(str, (*entry.before[:5], entry.time, entry.number)))
+            owners[entry.path] = owner
+        name = entry.path[len(owner.folder) + 1 :] + "/" * is_folder
+        owner.batch = owner.batch or {}
+        owner.batch[name] = " ".join(map(str, (*entry.before[:5], entry.time, entry.number)))
         del record.entries[entry.number]
-    return {*leads.values()}
+    return {*owners.values()}
 
 
-def _plain_removals(record: Record) -> list[Entry]:
-    """What only went, and what no other entry and no rule of the plan knows by name. Sorted."""
+def _plain_removals(record: UndoRecord) -> list[PathEntry]:
+    """The removals that no other entry and no rule of the plan refers to, sorted by path."""
     entries = record.entries.values()
     removals = [entry for entry in entries if _only_went(entry)]
     if len(removals) < FROM_ENTRIES or not _has_originals(removals):
         return []
-    # By `fold`, since the store may take two spellings for one name.
+    # Paths are compared folded, since the store's disk may take two spellings for one name.
     counts, holders = Counter(fold(e.path) for e in entries), {e.moved_to for e in entries}
     plain = (
         e for e in removals
@@ -126,17 +132,17 @@ def _plain_removals(record: Record) -> list[Entry]:
     return sorted(plain, key=lambda entry: entry.path)
 
 
-def _only_went(entry: Entry) -> bool:
+def _only_went(entry: PathEntry) -> bool:
     if entry.after.mode or entry.state != PENDING or entry.moved_to >= 0 or entry.lost:
         return False
-    if entry.batch or entry.is_approved or entry.is_bystander or entry.sources is not None:
+    if entry.batch or entry.is_approved or entry.is_companion or entry.sources is not None:
         return False
     before = entry.before
     return before.is_file or (before.is_folder and not ~before.mode & stat.S_IRWXU)
 
 
-def _has_originals(removals: list[Entry]) -> bool:
-    """A store on another file system has only copies, which go back one by one."""
+def _has_originals(removals: list[PathEntry]) -> bool:
+    """Whether the store has the files themselves. On another file system it has only copies."""
     for entry in [each for each in removals if each.before.is_file][:_SAMPLED]:
         with suppress(FileNotFoundError):
             if os.lstat(entry.kept).st_ino == entry.before.inode:

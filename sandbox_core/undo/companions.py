@@ -9,7 +9,7 @@ from pathlib import Path
 from sandbox_core.git.formats import index
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
-from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.pinned_tree import PinnedTree
 
 LOGS = ("-wal", "-journal")  # of SQLite, which applies them to whatever database it finds there
 SIDE_FILES = (*LOGS, "-shm")
@@ -21,31 +21,34 @@ _OBJECT = re.compile(
 
 
 def database_of(path: str) -> str:
-    """Any other path stands for itself."""
+    """The database that a side file belongs to. Any other path is returned as it is."""
     return path.rpartition("-")[0] if path.endswith(SIDE_FILES) else path
 
 
 def git_dir_of_object(path: str) -> str:
+    """The git folder in which `path` is an object or a pack, or else an empty string."""
     found = _OBJECT.fullmatch(path) if "/objects" in path else None
     return found[1] if found else ""
 
 
-def is_packed(tree: Tree, git_dir: str, ref: bytes) -> bool:
+def is_packed(tree: PinnedTree, git_dir: str, ref: bytes) -> bool:
     return b" %s\n" % ref in _content(tree, f"{git_dir}/packed-refs")
 
 
-def is_checked_out(tree: Tree, git_dir: str, ref: bytes) -> bool:
+def is_checked_out(tree: PinnedTree, git_dir: str, ref: bytes) -> bool:
     return _content(tree, f"{git_dir}/HEAD").rstrip() == b"ref: " + ref
 
 
-def _content(tree: Tree, path: str) -> bytes:
+def _content(tree: PinnedTree, path: str) -> bytes:
     with logged(OSError):
         return tree.read(path, index.MAX_BYTES) if tree.look(path).is_file else b""
     return b""
 
 
-def staged(tree: Tree, content: str, path: str, workshop: str) -> index.Entries | None:
-    """The entries of an index whose place is `path`. None if it cannot be read."""
+def staged(tree: PinnedTree, content: str, path: str, temp_folder: str) -> index.Entries | None:
+    """The entries of the git index in the file `content`, which belongs at `path`, if it is
+    readable.
+    """
     git_dir = path.rpartition("/")[0]
     common_dir = re.sub(r"/worktrees/[^/]+\Z", "", git_dir)
     is_wide = False
@@ -58,14 +61,14 @@ def staged(tree: Tree, content: str, path: str, workshop: str) -> index.Entries 
             return plain
         if data.startswith(b"DIRC"):
             repository = index.Repository("", git_dir, common_dir, "sha256" if is_wide else "sha1")
-            with tempfile.TemporaryDirectory(dir=workshop) as bench:
-                return index.parse_with_git(data, repository, Path(bench))
+            with tempfile.TemporaryDirectory(dir=temp_folder) as folder:
+                return index.parse_with_git(data, repository, Path(folder))
     return None
 
 
-def stage_the_same(tree: Tree, first: str, second: str, path: str, workshop: str) -> bool:
+def stage_the_same(tree: PinnedTree, first: str, second: str, path: str, temp_folder: str) -> bool:
     """Whether two indexes differ only in the times that any `git status` may refresh."""
-    one, other = (staged(tree, each, path, workshop) for each in (first, second))
+    one, other = (staged(tree, each, path, temp_folder) for each in (first, second))
     if one is None or other is None or one.keys() != other.keys():
         return False
     pairs = ((packed, other[name]) for name, packed in one.items() if packed != other[name])

@@ -1,4 +1,4 @@
-"""Ends an undo or a redo, also one that a kill cut short: what it did is marked in its sources."""
+"""Completes an undo or a redo, even after a kill, by marking the entries that it reversed."""
 
 from __future__ import annotations
 
@@ -10,36 +10,40 @@ from sandbox_core.confine import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
 from sandbox_core.undo import batches
-from sandbox_core.undo.pinned_tree import Tree
-from sandbox_core.undo.records import PENDING, UNDONE, Entry, Record, Side
+from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import PENDING, UNDONE, PathEntry, Side, UndoRecord
 from sandbox_core.undo.reversal import draft_name
 from sandbox_core.undo.undo_store import BEGUN, UNDO
 
-Finder = Callable[[str], Record | None]  # by name
+Finder = Callable[[str], UndoRecord | None]  # It finds a record by its name.
 
 
-class Books:
-    """Each step can be repeated, so a kill in here loses nothing either."""
+class Completion:
+    """Updates the records after an undo. All of it can be repeated, so a kill loses nothing."""
 
     def __init__(self, find: Finder) -> None:
         self._find = find
-        self._touched: dict[Record, None] = {}
+        self._touched: dict[UndoRecord, None] = {}
 
-    def mark(self, entries: Iterable[Entry], state: int) -> None:
+    def mark(self, entries: Iterable[PathEntry], state: int) -> None:
         for entry in entries:
             entry.state = state
             self._touched[entry.record] = None
 
-    def conclude(self, record: Record, doubtful: Iterable[Entry], is_altered: bool) -> None:
-        """The entries of `record` that are not `doubtful` were carried out."""
-        with closing(Tree(record.about["roots"])) as tree:
+    def conclude(self, record: UndoRecord, doubtful: Iterable[PathEntry], is_altered: bool) -> None:
+        """Marks what the undo or redo in `record` has reversed.
+
+        Its `doubtful` entries are checked against the disk, and the others were carried out.
+        `is_altered` means that `record` differs from its file.
+        """
+        with closing(PinnedTree(record.about["roots"])) as tree:
             origins = {e.moved_to: e for e in record.entries.values() if e.moved_to != e.number}
             unfinished = [entry for entry in doubtful if not self._was_done(entry, tree)]
             for entry in unfinished:
                 with logged(OSError):
-                    self._secure(entry, origins.get(entry.number), tree)
+                    self._preserve_content(entry, origins.get(entry.number), tree)
             for entry in unfinished:
-                self._cut_down(entry, tree)
+                self._reduce_to_done_part(entry, tree)
         halves = set(record.about["halves"])
         done = [entry for entry in record.entries.values() if entry.number not in halves]
         self.mark(self._named(each for entry in done for each in entry.sources or ()), UNDONE)
@@ -47,14 +51,16 @@ class Books:
         if record.kind != UNDO:
             forced = set(record.about["forced"])
             for entry in [*record.entries.values()]:
-                if entry.number not in forced and self._revive(entry, entry.number not in halves):
+                if entry.number not in forced and self._make_undoable_again(
+                    entry, entry.number not in halves
+                ):
                     del record.entries[entry.number]
         is_altered = is_altered or bool(unfinished) or record.kind != UNDO
         self.save()
         if is_altered:
             record.save()
         with suppress(FileNotFoundError):
-            record.shed()
+            record.drop_unneeded_content()
         with suppress(FileNotFoundError):
             os.unlink(record.store.journal(record.name) + BEGUN)
 
@@ -68,13 +74,13 @@ class Books:
             batches.save_in_batches(record)
         self._touched.clear()
 
-    def _named(self, sources: Iterable[tuple[str, int]] | None) -> list[Entry]:
+    def _named(self, sources: Iterable[tuple[str, int]] | None) -> list[PathEntry]:
         found = ((self._find(name), number) for name, number in sources or ())
         return [r.entries[number] for r, number in found if r and number in r.entries]
 
-    def _was_done(self, entry: Entry, tree: Tree) -> bool:
+    def _was_done(self, entry: PathEntry, tree: PinnedTree) -> bool:
         if entry.number in entry.record.about["halves"]:
-            return True  # as far as it says now
+            return True  # An earlier run has reduced this entry to the part that was done.
         with logged(OSError):
             _remove_leftovers(entry, tree)
             if entry.taken and not os.path.lexists(entry.record.store.folder + entry.taken):
@@ -88,8 +94,13 @@ class Books:
             return not _is_halfway(entry, live) and os.path.lexists(entry.kept)
         return False
 
-    def _secure(self, entry: Entry, origin: Entry | None, tree: Tree) -> None:
-        """Its content is known by way of other entries, which may now be undone without it."""
+    def _preserve_content(
+        self, entry: PathEntry, origin: PathEntry | None, tree: PinnedTree
+    ) -> None:
+        """Copies the content of an unfinished entry back to its source.
+
+        So far it was found through other entries, which may now be undone without this one.
+        """
         sources = self._named(entry.sources)
         if not (entry.after.is_file and sources and (origin or entry.taken)):
             return
@@ -103,8 +114,11 @@ class Books:
                 journal.copy_to(fd, origin.kept)
             origin.moved_to = -1
 
-    def _cut_down(self, entry: Entry, tree: Tree) -> None:
-        """To the part that was done, if any. Its source then expects what is there now."""
+    def _reduce_to_done_part(self, entry: PathEntry, tree: PinnedTree) -> None:
+        """Reduces an unfinished entry to the part that was done, or drops it if there is none.
+
+        Its source then expects what is on the disk now.
+        """
         record, live = entry.record, entry.before
         with logged(OSError):
             live = tree.look(entry.path)
@@ -119,8 +133,8 @@ class Books:
         entry.sources = [(str(each.record.name), each.number) for each in last]
         record.about["halves"].append(entry.number)
 
-    def _revive(self, entry: Entry, is_whole: bool) -> bool:
-        """After a redo, the first call can be undone again. False if its record has expired."""
+    def _make_undoable_again(self, entry: PathEntry, is_whole: bool) -> bool:
+        """After a redo, lets the original call be undone again. False if its record has expired."""
         undone = self._named(entry.sources)  # none if a kill came after their record had gone
         wanted = [source for each in undone for source in each.sources or ()]
         if len(originals := self._named(wanted)) < len(wanted):
@@ -136,17 +150,18 @@ class Books:
         return True
 
 
-def _is_untouched(entry: Entry, live: Side, tree: Tree) -> bool:
+def _is_untouched(entry: PathEntry, live: Side, tree: PinnedTree) -> bool:
     before = entry.before
     return live[:4] == before[:4] if before.is_file else tree.is_still(before, live, "")
 
 
-def _is_halfway(entry: Entry, live: Side) -> bool:
-    """What was there has gone, or a folder has been made and has yet to get its mode."""
+def _is_halfway(entry: PathEntry, live: Side) -> bool:
+    """Whether the old item has gone and the new is not there, or is a folder without its mode."""
     return not live.mode or (live.kind == entry.after.kind and not live.is_file)
 
 
-def _remove_leftovers(entry: Entry, tree: Tree) -> None:
+def _remove_leftovers(entry: PathEntry, tree: PinnedTree) -> None:
+    """Removes the draft and the git lock that a killed undo left beside the path."""
     draft = draft_name(entry.record)
     if tree.look(f"{entry.path}.lock").text == draft:
         nofollow.remove(f"{entry.path}.lock")

@@ -20,15 +20,18 @@ _MAX_PINNED = 128
 _CHUNK = 1 << 20
 
 
-class Tree:
-    """A folder in `roots` that its owner may not enter or write is opened until `close`."""
+class PinnedTree:
+    """Reaches paths through open handles on their folders, so that no swapped link can redirect it.
+
+    A folder in `roots` that its owner may not enter or write gets those rights until `close`.
+    """
 
     def __init__(self, roots: Iterable[str] = ()) -> None:
         self.roots = set(roots)
         self._pinned: dict[str, int | None] = {}
         self._own: dict[str, int] = {}  # folders of the store
         self._writable: set[str] = set()
-        self._modes: dict[str, int] = {}  # to be given back
+        self._modes: dict[str, int] = {}  # These are the folders' modes that `close` restores.
 
     def close(self) -> None:
         for path in sorted(self._modes, reverse=True):
@@ -45,7 +48,9 @@ class Tree:
         return any(inside(path, root) for root in self.roots)
 
     def folder(self, path: str) -> int | None:
-        """None if there is none. It lasts until the next call of any method."""
+        """A handle on the folder, or None if there is none. The next call of any method may close
+        it.
+        """
         if path in self._pinned:
             return self._pinned[path]
         if len(self._pinned) >= _MAX_PINNED:
@@ -65,6 +70,7 @@ class Tree:
         return fd
 
     def beside(self, path: str, writing: bool = False) -> tuple[int, str]:
+        """A handle on the folder that holds `path`, and its last name."""
         above, _, name = path.rpartition("/")
         if (fd := self.folder(above)) is None:
             raise FileNotFoundError(errno.ENOENT, "its folder is gone", path)
@@ -95,7 +101,7 @@ class Tree:
         return os.listdir(handle(fd))
 
     def set_folder_mode(self, path: str, mode: int) -> None:
-        """What would shut its owner out waits for `close`."""
+        """Sets a folder's mode. One that would shut its owner out is only applied by `close`."""
         self._pinned_anew(path)
         if (fd := self.folder(path)) is None:
             raise FileNotFoundError(errno.ENOENT, "it is gone", path)
@@ -105,7 +111,7 @@ class Tree:
             self._modes[path] = stat.S_IMODE(mode)
 
     def move(self, kept: str, path: str) -> None:
-        """From the store, which no command can change."""
+        """Renames `kept` to `path`. `kept` is in the store, where no command can swap a link."""
         above, _, old = kept.rpartition("/")
         if above not in self._own:
             if len(self._own) >= _MAX_PINNED:
@@ -151,7 +157,7 @@ class Tree:
             return file.read()
 
     def digest(self, path: str) -> str:
-        """Empty if it cannot be had."""
+        """The file's digest, or an empty string if it is too large or cannot be read."""
         with logged(OSError), self.reading(path) as fd:
             if os.fstat(fd).st_size <= journal.MAX_DIGESTED:
                 return journal.digest_of(fd)
@@ -170,7 +176,7 @@ class Tree:
         return False
 
     def is_still(self, was: Side, now: Side, content: str) -> bool:
-        """`content` is where `now` can be read, if anywhere."""
+        """Whether the state `now` is still the state `was`. `now` can be read at `content`."""
         if was.mode != now.mode:
             return False
         if not was.is_file:
@@ -199,7 +205,7 @@ class Tree:
             os.chmod(handle(fd), stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
 
     def _pinned_anew(self, path: str) -> None:
-        """A folder that has just been made may be known as missing, and so may those below it."""
+        """Forgets which folders were missing, if this one was: it has just been made."""
         if self._pinned.get(path, 0) is None:
             self._pinned = {way: fd for way, fd in self._pinned.items() if fd is not None}
 

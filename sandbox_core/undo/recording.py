@@ -25,10 +25,10 @@ from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Policy, Undo
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.undo.undo_store import DAY_NS, VERSION, Name, Store
+from sandbox_core.undo.undo_store import DAY_NS, VERSION, Name, UndoStore
 
 if TYPE_CHECKING:
-    from sandbox_core.undo.records import Record
+    from sandbox_core.undo.records import UndoRecord
 
 _MAX_LABEL = 1000
 _MANY_FILES, _MANY_BYTES = 10, 5 << 20
@@ -39,7 +39,7 @@ _NOT_RECORDED = (
 
 
 def why_unavailable(policy: Policy, broker_is_off: str = "") -> str:
-    """A few words, or none if undo works. `broker_is_off` is the cause, once one was tried."""
+    """Why there is no undo, or an empty string. `broker_is_off` is why no broker could start."""
     if not REMAPS:
         return "it needs Linux"
     if not policy.undo.enabled:
@@ -69,29 +69,36 @@ def roots_of(place: Place, files: FileRules) -> dict[str, bool]:
 
 
 class Recording:
-    """Thread-safe. `scrub` takes the secrets out of a command's text."""
+    """Records one session's calls. Thread-safe. `scrub` takes the secrets out of a command."""
 
     def __init__(self, place: Place, folder: Path, scrub: Callable[[str], str]) -> None:
         self._place, self._scrub = place, scrub
-        self._store = Store(place)
-        self._session_file = folder / "undo-session"  # which a replaced supervisor finds again
+        self._store = UndoStore(place)
+        # The session's id is in a file, so that a supervisor which replaces this one finds it.
+        self._session_file = folder / "undo-session"
         self._lock = threading.RLock()
         self._limits = Undo()
         self._broker: Broker | None = None
         self._following: tuple[object, ...] = ()
         self._running: dict[Name, bool] = {}  # the open journals, and whether each was told of
-        self._written: dict[Name, tuple[str, Stamp | None]] = {}  # by tools, and not sealed
+        # The unsealed journals of file tools, each with its path and the stamp that this had
+        # before.
+        self._written: dict[Name, tuple[str, Stamp | None]] = {}
         self._told, self._latest = time.time_ns(), stamp(self._store.latest)
 
     def new_session(self, identity: str = "") -> None:
-        """`pinfold undo --session` goes back to here. The same `identity` resumes a session."""
+        """Sets the point to which `pinfold undo --session` goes back. The same `identity` resumes
+        one.
+        """
         digest = hashlib.sha256(identity.encode(errors="replace") or os.urandom(8))
         with self._lock:
             self._settle_tools(for_good=True)
             self._session_file.write_text(digest.hexdigest()[:12])
 
     def begin(self, broker: Broker | None, policy: Policy, command: str) -> dict[str, str]:
-        """Before a command. Returns the variable that describes it to the broker."""
+        """Has the broker record the next command. Returns the variable that describes it to the
+        broker.
+        """
         with self._lock, logged(OSError, PinfoldError):
             self._limits = policy.undo
             self._settle_tools()
@@ -106,7 +113,10 @@ class Recording:
         return {CALL_VARIABLE: ""} if broker else {}
 
     def settle(self, ended: bool) -> list[str]:
-        """After a command, and now and then while a job runs. Returns what there is to tell."""
+        """Seals the journals that are complete, and returns what there is to tell.
+
+        It runs after each command, and now and then while a job runs.
+        """
         told: list[str] = []
         with self._lock, logged(OSError, PinfoldError):
             if self._broker is None:
@@ -115,7 +125,7 @@ class Recording:
                 with suppress(ConnectionError):  # the sandbox has been closed
                     told += [_NOT_RECORDED] * bool(self._broker.tally())
             due = [name for name in self._store.journals() if self._is_due(name, ended)]
-            if due or (self._store.is_pressed() and self._store.listed()):
+            if due or (self._store.is_disk_nearly_full() and self._store.listed()):
                 with self._store.locked():
                     for name in due:
                         told += self._seal(name)
@@ -123,13 +133,17 @@ class Recording:
         return told
 
     def before_tool(self, policy: Policy, tool: str, path: str, given: Mapping[str, Any]) -> None:
-        """Before Edit, Write or NotebookEdit, with the tool's input. It never fails the call."""
+        """Keeps the file that Edit, Write or NotebookEdit is about to change. It never fails the
+        call.
+
+        `given` is the tool's input.
+        """
         from sandbox_core.confine import journal
         from sandbox_core.confine.coverage import Coverage
         from sandbox_core.undo import tool_writes
-        from sandbox_core.undo.pinned_tree import Tree
+        from sandbox_core.undo.pinned_tree import PinnedTree
 
-        with self._lock, logged(OSError, PinfoldError), closing(Tree()) as tree:
+        with self._lock, logged(OSError, PinfoldError), closing(PinnedTree()) as tree:
             self._limits, path = policy.undo, real_path(path)
             self._settle_tools(again=path)
             roots, above = roots_of(self._place, policy.files), os.path.dirname(path)
@@ -141,7 +155,7 @@ class Recording:
                 f"{tool} {shown}",
                 tool=tool,
                 path=path,
-                outline=tool_writes.outline_after(tree, tool, path, given),
+                outline=tool_writes.expected_digest(tree, tool, path, given),
                 is_protected=policy.files.for_commands().access(path) != "write",
             )
             covered = [root for root, is_covered in roots.items() if is_covered]
@@ -160,7 +174,9 @@ class Recording:
                 self._written[name] = path, stamp(path)
 
     def news(self) -> list[str]:
-        """For the model: what undos and redos have changed since it was last told. One stat."""
+        """What undos and redos have changed since the model was last told. Usually it costs one
+        stat.
+        """
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools()
             if (now := stamp(self._store.latest)) != self._latest:
@@ -173,7 +189,7 @@ class Recording:
         return []
 
     def close(self) -> None:
-        """Once the sandbox has been closed."""
+        """Seals what is left and prunes the store, once the sandbox has been closed."""
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools(for_good=True)
             if self._store.added or (self._following and self._store.has_expired(self._limits)):
@@ -181,6 +197,7 @@ class Recording:
                     self._store.prune(self._limits)
 
     def _describe(self, command: str, **more: object) -> str:
+        """The start of a new journal's name, a space, and the call's description as JSON."""
         try:
             session = self._session_file.read_text()
         except FileNotFoundError:
@@ -191,7 +208,10 @@ class Recording:
         return f"{name.prefix} {json.dumps(about)}"
 
     def _is_due(self, name: Name, ended: bool) -> bool:
-        """Any session's journal, once nothing writes it. A tool's waits for its own session."""
+        """Whether to read a journal now. Any session's is due once nothing writes it.
+
+        A file tool's is left to its own session for a day, since its write may still come.
+        """
         if name in self._written:
             return False
         with suppress(FileNotFoundError), open(self._store.journal(name), "rb") as file:
@@ -219,8 +239,8 @@ class Recording:
             return told
         return []
 
-    def _drop_if_overtaken(self, name: Name, path: str, record: Record) -> None:
-        """A command found the file as the tool had, so the tool's call was refused."""
+    def _drop_if_overtaken(self, name: Name, path: str, record: UndoRecord) -> None:
+        """Drops the journal of a refused tool, whose file a later command found unchanged."""
         was = self._written[name][1]
         for entry in record.entries.values():
             if entry.path == path and entry.before.changed == (was.changed if was else 0):
@@ -228,7 +248,10 @@ class Recording:
                 del self._written[name]
                 return
 
-    def _removed_much(self, record: Record) -> list[str]:
+    def _removed_much(self, record: UndoRecord) -> list[str]:
+        """Notices for files that could not be kept, and for a large removal that git cannot
+        restore.
+        """
         from sandbox_core.undo import sealing
 
         def is_much(sizes: list[int]) -> bool:
@@ -251,7 +274,10 @@ class Recording:
         return told
 
     def _settle_tools(self, for_good: bool = False, again: str = "") -> None:
-        """A write that has not come may be waiting for the user, unless its path comes `again`."""
+        """Seals the journals of the file tools whose writes have come, or all of them `for_good`.
+
+        A write that has not come may be waiting for the user, unless a tool names its path `again`.
+        """
         due = [
             name for name, (path, was) in self._written.items()
             if for_good or path == again or stamp(path) != was

@@ -13,21 +13,26 @@ from typing import Any, NamedTuple
 from sandbox_core.confine import journal
 from sandbox_core.fs import atomic
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.undo.undo_store import RECORDS, VERSION, Listed, Name, Store
+from sandbox_core.undo.undo_store import RECORDS, VERSION, Listed, Name, UndoStore
 
-PENDING, PASSED, UNDONE = range(3)  # PASSED: an undo has left it, and the next goes on without it
-UNKNOWN = "?"  # as a file's text: nobody saw what the call left
-SKIPPED = "skipped"  # as `lost`: a dependency or build folder
+# An entry's state. PASSED means that an undo had to leave it, and that the next goes on without it.
+PENDING, PASSED, UNDONE = range(3)
+UNKNOWN = "?"  # As a file's `text`, this means that nobody saw what the call left.
+SKIPPED = "skipped"  # As an entry's `lost`, this marks a dependency or build folder.
 _MAGIC = b"pinfold-undo"
-_WITH_BATCHES = 2  # the version of a record that has any
+_WITH_BATCHES = 2  # A record that has a batch is of this version.
 
-# By each way from the lead's folder: `MODE SIZE MODIFIED INODE CHANGED TIME NUMBER`, of the entry
-# that removed it, to which an undo adds its own. A folder's way ends in "/", and comes first.
+# A batch maps each path, relative to its owner's folder, to `MODE SIZE MODIFIED INODE CHANGED TIME
+# NUMBER` of the entry that removed it. The record of an undo appends a number of its own. A
+# folder's path ends in "/", and comes before what is in it.
 Batch = dict[str, str]
 
 
 class Side(NamedTuple):
-    """A path at one moment. `text` is a link's target, or a file's digest if it has one."""
+    """The state of a path at one moment, such as before or after a call. A mode of 0 is no path.
+
+    `text` is a link's target, or a file's digest if it has one.
+    """
 
     mode: int = 0
     size: int = 0
@@ -53,10 +58,13 @@ ABSENT = Side()
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
-    """A file's earlier content is in `kept`, or else was left unchanged at `moved_to`."""
+class PathEntry:
+    """One path that a call changed.
 
-    record: Record
+    A file's earlier content is in the store at `kept`, or else was left unchanged at `moved_to`.
+    """
+
+    record: UndoRecord
     number: int
     time: int
     path: str
@@ -64,17 +72,19 @@ class Entry:
     after: Side = ABSENT
     state: int = PENDING
     lost: str = ""  # why the content is in neither place
-    moved_to: int = -1  # the entry of the same record
+    # The number of the entry, in the same record, at whose path the content now is.
+    moved_to: int = -1
     is_approved: bool = False  # a file tool wrote a protected path, with the user's yes
-    is_bystander: bool = False  # unchanged, and recorded as part of a database
-    # Of an undo or a redo: the entries that it reversed, and the kept file that it took.
+    is_companion: bool = False  # It is unchanged, but is one of a database's files.
+    # In the record of an undo or a redo, these name the entries that this one reversed, and the
+    # kept file that it took from the store.
     sources: list[tuple[str, int]] | None = None
     taken: str = ""
-    batch: Batch | None = None  # the rest of `folder`, which shares its fate (see `batches`)
+    batch: Batch | None = None  # Other paths in `folder`, which share its state (see `batches`).
 
     @property
     def folder(self) -> str:
-        """Itself, or else the one that it is in."""
+        """Its path if that is a folder, and otherwise the folder that it is in."""
         is_folder = self.before.is_folder or self.after.is_folder
         return self.path if is_folder else self.path.rpartition("/")[0]
 
@@ -94,30 +104,34 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Record:
-    store: Store
+class UndoRecord:
+    """The entries of one call, or of one undo, with a description of it."""
+
+    store: UndoStore
     name: Name
     kind: str
     about: dict[str, Any]  # "command", "roots", "skipped", and what a tool or an undo adds
-    entries: dict[int, Entry] = field(default_factory=dict)
+    entries: dict[int, PathEntry] = field(default_factory=dict)
     file: str = ""  # empty while it is only a journal
     is_running: bool = False
-    unneeded: list[Entry] = field(default_factory=list)  # of its journal: copied, and unchanged
+    # The journal's entries whose files were copied, and then did not change.
+    unneeded: list[PathEntry] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.files = self.store.files(self.name)
 
-    def pending(self, passed_too: bool = True) -> list[Entry]:
+    def pending(self, passed_too: bool = True) -> list[PathEntry]:
+        """The entries that have not been undone."""
         return [e for e in self.entries.values() if e.state <= (PASSED if passed_too else PENDING)]
 
     def save(self) -> None:
-        """It takes its journal's place. Content that no entry needs is let go."""
+        """Writes the record. The first time, it replaces the journal and drops unneeded content."""
         if not self.entries:
             self.store.remove(self.name, *filter(None, [self.file]))
             return
         rows = [
             (e.number, e.time, e.path, e.before, e.after, e.state, e.lost, e.moved_to,
-             e.is_approved, e.is_bystander, e.sources, e.taken)
+             e.is_approved, e.is_companion, e.sources, e.taken)
             for e in self.entries.values()
         ]  # fmt: skip
         batches = [
@@ -135,9 +149,9 @@ class Record:
             self.store.added.append(size)
             with suppress(FileNotFoundError):
                 os.unlink(self.store.journal(self.name))
-            self.shed()
+            self.drop_unneeded_content()
 
-    def shed(self) -> None:
+    def drop_unneeded_content(self) -> None:
         needed = {*map(str, self.entries), *map(number_in, self._kept_rows())}
         for name in os.listdir(self.files):
             number, _, suffix = name.partition(".")
@@ -158,16 +172,18 @@ class Record:
         return size + sum(int(row.split()[1]) + journal.BLOCK for row in self._kept_rows())
 
     def _kept_rows(self) -> list[str]:
-        """Of the batches whose content it has. An undo has none of what it put back."""
+        """The rows of the batches whose content it holds. An undo holds none that it put back."""
         batches = (e.batch for e in self.entries.values() if e.batch and not e.sources)
         return [row for batch in batches for row in batch.values()]
 
 
 def number_in(row: str) -> str:
+    """The entry's number in a batch's row, which also names its content in the store."""
     return row.rpartition(" ")[2]
 
 
-def load(store: Store, listed: Listed) -> Record:
+def load(store: UndoStore, listed: Listed) -> UndoRecord:
+    """Reads a saved record. Raises Damaged, or PinfoldError if it is from a newer pinfold."""
     try:
         with open(listed.file, "rb") as file:
             magic, version, checksum = file.readline(100).split()
@@ -180,10 +196,10 @@ def load(store: Store, listed: Listed) -> Record:
         if magic != _MAGIC or int(checksum) != binascii.crc32(body):
             raise ValueError
         about, rows, *batches = json.loads(body)
-        record = Record(store, listed.name, listed.kind, about, file=listed.file)
+        record = UndoRecord(store, listed.name, listed.kind, about, file=listed.file)
         for number, time, path, before, after, *rest in rows:
             sides = Side._make(before), Side._make(after) if after[0] else ABSENT
-            record.entries[number] = Entry(record, number, time, path, *sides, *rest)
+            record.entries[number] = PathEntry(record, number, time, path, *sides, *rest)
         for number, names, texts in batches:
             pairs = zip(names.split("\0"), texts.split(","), strict=True)
             record.entries[number].batch = dict(pairs)

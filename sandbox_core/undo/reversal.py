@@ -19,36 +19,41 @@ from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.undo import batch_content, batches
-from sandbox_core.undo.pinned_tree import Tree
-from sandbox_core.undo.records import ABSENT, Batch, Entry, Record, Side
+from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import ABSENT, Batch, PathEntry, Side, UndoRecord
 from sandbox_core.undo.sealing import MAX_DIGESTS
 from sandbox_core.undo.step_checks import Admission
-from sandbox_core.undo.steps import CHANGED, CONTESTED, Plan, Step
+from sandbox_core.undo.steps import CHANGED, CONTESTED, Step, UndoPlan
 from sandbox_core.undo.undo_store import BEGUN
 from sandbox_core.writes.terms import Failure, Refusal
 
 _NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
 
 
-def draft_name(record: Record) -> str:
-    """Of a file on its way from a store on another file system."""
+def draft_name(record: UndoRecord) -> str:
+    """The temporary name of a file that is being put back, until a rename puts it in place."""
     return record.name.call + atomic.DRAFT
 
 
 class Reversal:
-    """`record` is empty, and gains an entry for each step. A step that fails gains a `why`."""
+    """Carries out one plan. The empty `record` gains an entry for each step, and a failed step a
+    `why`.
+    """
 
-    def __init__(self, record: Record, plan: Plan, tree: Tree, admission: Admission) -> None:
+    def __init__(
+        self, record: UndoRecord, plan: UndoPlan, tree: PinnedTree, admission: Admission
+    ) -> None:
         self._record, self._steps, self._tree = record, [*plan.active], tree
         self._plan, self._admission = plan, admission
         self._whole: set[Step] = set()  # the folders that came back with all of their batch
-        self._entries: dict[Step, Entry] = {}
+        self._entries: dict[Step, PathEntry] = {}
         self._altered: set[int] = set()  # the inodes whose mode or time has been set
-        self._made: set[str] = set()  # the folders that nobody has had time to fill
+        # These folders are so new that nobody else can have filled them.
+        self._made: set[str] = set()
         self._first_put: dict[tuple[int, int, int, int], Step] = {}
         self.is_as_planned = True
 
-    def carry_out(self) -> list[Entry]:
+    def carry_out(self) -> list[PathEntry]:
         """Returns the entries of the steps that failed."""
         self._write_down()
         for step in reversed(self._steps):
@@ -62,6 +67,7 @@ class Reversal:
         return [entry for step, entry in self._entries.items() if step.why]
 
     def _write_down(self) -> None:
+        """Saves the record before anything changes, with a mark that the undo has begun."""
         record, tree, now = self._record, self._tree, time.time_ns()
         numbers = {step: number for number, step in enumerate(self._steps)}
         name_of = cache(lambda source: str(source.name))
@@ -69,7 +75,7 @@ class Reversal:
         os.mkdir(record.files, 0o700)
         for step, number in numbers.items():
             after = step.target
-            entry = Entry(record, number, now, step.path, step.live, after)
+            entry = PathEntry(record, number, now, step.path, step.live, after)
             if after.is_file:
                 content = step.origin.path if step.origin else step.kept
                 digest = tree.digest(content) if number < MAX_DIGESTS and not step.batch else ""
@@ -78,9 +84,9 @@ class Reversal:
                 if journal.is_index(step.path):
                     with logged(OSError), tree.reading(content) as fd:
                         journal.copy_to(fd, entry.kept + journal.AFTER)
-            if step.heir in numbers:
-                entry.moved_to = numbers[step.heir]
-            sources = (*step.entries, step.lender) if step.lender else step.entries
+            if step.destination in numbers:
+                entry.moved_to = numbers[step.destination]
+            sources = (*step.entries, step.content_of) if step.content_of else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
             entry.batch = step.batch and batches.of_undo(step.batch, later_numbers)
@@ -105,7 +111,7 @@ class Reversal:
     def _clear(self, step: Step) -> None:
         """Takes away what is there, unless a file can take its place in one move."""
         tree, live, target = self._tree, step.live, step.target
-        is_replaced = live.is_file and target.is_file and step.heir in (None, step)
+        is_replaced = live.is_file and target.is_file and step.destination in (None, step)
         if is_replaced or (live.is_folder and target.is_folder):
             return
         if live.is_folder:
@@ -113,14 +119,18 @@ class Reversal:
             return
         self._expect(step, live)
         folder, name = tree.beside(step.path, writing=True)
-        if live.is_file and step.heir and step.heir.is_active:
-            self._take(step.path, step.heir.kept, is_passing=True)
+        if live.is_file and step.destination and step.destination.is_active:
+            self._take(step.path, step.destination.kept, is_passing=True)
         elif live.is_file:
             self._take(step.path, self._entries[step].kept, is_passing=False)
         else:
             os.unlink(name, dir_fd=folder)
 
     def _take(self, path: str, kept: str, is_passing: bool) -> None:
+        """Moves a file into the store, or copies it if it could still be written there.
+
+        `is_passing` means that it goes on to another path in this same undo.
+        """
         if is_passing or self._is_alone(path):
             folder, name = self._tree.beside(path)
             try:
@@ -158,17 +168,17 @@ class Reversal:
             self._whole.add(step)
         return is_put
 
-    def _put_batch(self, lead: Step, batch: Batch) -> None:
-        """After its lead. If anything is amiss, each path gets a step of its own after all."""
-        source, done = lead.entries[0], 0
-        if lead in self._whole:
+    def _put_batch(self, owner: Step, batch: Batch) -> None:
+        """Restores a batch after its owner. If any of it fails, each path gets its own step."""
+        source, done = owner.entries[0], 0
+        if owner in self._whole:
             done = len(batch)
-        elif not (lead.why or self._admission.has_new_doubts(source.folder)):
+        elif not (owner.why or self._admission.has_new_doubts(source.folder)):
             done = batch_content.put_each(source, self._tree)
-        if done == len(batch) and not lead.why:
+        if done == len(batch) and not owner.why:
             return
         left = {path.removesuffix("/") for path in source.batched[done:]}
-        sources, entries = (batches.loosen(each, batch) for each in (source, self._entries[lead]))
+        sources, entries = (batches.unbatch(each, batch) for each in (source, self._entries[owner]))
         for first, entry in zip(sources, entries, strict=True):
             step = Step(first.path, ABSENT, first.before, [first], kept=first.kept)
             self._entries[step] = entry
@@ -179,7 +189,7 @@ class Reversal:
 
     def _put_file(self, step: Step, role: Role | None) -> None:
         tree, path, target = self._tree, step.path, step.target
-        replaces = step.live.is_file and step.heir in (None, step)
+        replaces = step.live.is_file and step.destination in (None, step)
         if replaces:
             self._expect(step, step.live)
         elif path.rpartition("/")[0] not in self._made and tree.look(path).mode:
@@ -187,7 +197,7 @@ class Reversal:
         if step.origin is step:
             self._altered.add(step.live.inode)
             with tree.pinned_file(path) as file:
-                _dress(file, target)
+                _set_mode_and_time(file, target)
             return
         found = step.found or os.lstat(step.kept)
         if role:
@@ -195,12 +205,12 @@ class Reversal:
             return
         if replaces:
             self._keep(step)
-        if not step.origin and self._link_to_twin(step):
+        if not step.origin and self._restore_hard_link(step):
             return
         if step.origin or found.st_nlink == 1:
             if (found.st_mode, found.st_mtime_ns) != (target.mode, target.modified):
                 self._altered.add(found.st_ino)
-                _dress(step.kept, target)
+                _set_mode_and_time(step.kept, target)
             try:
                 tree.move(step.kept, path)
                 return
@@ -209,15 +219,15 @@ class Reversal:
                     raise
         self._put_a_copy(step)
 
-    def _link_to_twin(self, step: Step) -> bool:
-        """Two names that were one file are so again."""
-        twin = self._first_put.setdefault(step.target[:4], step)
-        if twin is step or twin.why or not all(map(self._admission.is_ordinary, (twin, step))):
+    def _restore_hard_link(self, step: Step) -> bool:
+        """Links the path to an earlier step's, if the two were one file. Returns whether it did."""
+        first = self._first_put.setdefault(step.target[:4], step)
+        if first is step or first.why or not all(map(self._admission.is_ordinary, (first, step))):
             return False
-        if not self._tree.have_one_content(twin.path, step.kept):
+        if not self._tree.have_one_content(first.path, step.kept):
             return False
         draft = draft_name(self._record)
-        with self._tree.pinned_file(twin.path) as file:
+        with self._tree.pinned_file(first.path) as file:
             folder, name = self._tree.beside(step.path)
             try:
                 os.link(file, draft, dst_dir_fd=folder)
@@ -237,7 +247,7 @@ class Reversal:
             try:
                 with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
                     journal.pour(source.fileno(), file.fileno())
-                    _dress(file.fileno(), step.target)
+                    _set_mode_and_time(file.fileno(), step.target)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
             except OSError:
                 with suppress(FileNotFoundError):
@@ -247,7 +257,10 @@ class Reversal:
             os.unlink(step.kept)
 
     def _put_checked(self, step: Step, role: Role, replaces: bool) -> None:
-        """As a new file, on which no command has a descriptor, and under git's own lock."""
+        """Restores the harmless part of a file that git obeys, under git's own lock.
+
+        It becomes a new file, so that no command has a descriptor on it.
+        """
         path, target = step.path, step.target
         os.chmod(step.kept, 0o600)
         wanted = nofollow.read(step.kept, size_limit(role)).data
@@ -268,7 +281,7 @@ class Reversal:
 
     @contextmanager
     def _locking(self, lock: str) -> Iterator[None]:
-        """A link, which git takes for a lock, and which says whose it is if a kill leaves it."""
+        """Takes git's lock with a symbolic link, which says whose it is if a kill leaves it."""
         folder, name = self._tree.beside(lock)
         os.symlink(draft_name(self._record), name, dir_fd=folder)
         try:
@@ -277,6 +290,7 @@ class Reversal:
             nofollow.remove(lock)
 
     def _keep(self, step: Step) -> None:
+        """Keeps the file that the step is about to replace, for a redo."""
         kept = self._entries[step].kept
         if self._is_alone(step.path):
             folder, name = self._tree.beside(step.path)
@@ -301,12 +315,15 @@ class Reversal:
             return True
 
     def _expect(self, step: Step, live: Side) -> None:
-        """A step on another name of the same file may have changed its mode and its time."""
+        """Raises OSError if the path is no longer as the plan found it.
+
+        A step on another hard link of the same file may have changed its mode and its time.
+        """
         now = self._tree.look(step.path)
         if now[:4] != live[:4] and not (now.is_file and now.inode in self._altered):
             raise OSError(errno.EBUSY, CHANGED)
 
 
-def _dress(file: str | int, side: Side) -> None:
+def _set_mode_and_time(file: str | int, side: Side) -> None:
     os.chmod(file, stat.S_IMODE(side.mode))
     os.utime(file, ns=(side.modified, side.modified))

@@ -14,27 +14,28 @@ from sandbox_core.confine.coverage import CACHES
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
 from sandbox_core.undo import batches, companions, tool_writes
-from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import (
     ABSENT,
     SKIPPED,
     UNKNOWN,
-    Entry,
-    Record,
+    PathEntry,
     Side,
+    UndoRecord,
     damaged,
 )
-from sandbox_core.undo.undo_store import CALL, VERSION, Name, Store
+from sandbox_core.undo.undo_store import CALL, VERSION, Name, UndoStore
 
-MAX_DIGESTS = 500  # past that many files of one call, size and time tell a later change
-_LAST_BEAT_NS = 400_000_000  # a broker touches its journal more often than this
+MAX_DIGESTS = 500  # Past this many files of one call, only size and time show a later change.
+_LAST_BEAT_NS = 400_000_000  # A running broker touches its journal more often than this.
+# Two changes this close together may get the same timestamp.
 _TICK_NS = 20_000_000
 
 
-def read(store: Store, name: Name) -> Record:
-    """Under the lock. It is not saved. Raises Damaged."""
+def read(store: UndoStore, name: Name) -> UndoRecord:
+    """Reads a journal as an unsaved record. Needs the store's lock. Raises Damaged."""
     with open(store.journal(name), "rb") as file:
-        record = Record(store, name, CALL, {"command": "", "roots": [], "skipped": []})
+        record = UndoRecord(store, name, CALL, {"command": "", "roots": [], "skipped": []})
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -45,18 +46,21 @@ def read(store: Store, name: Name) -> Record:
         unsettled = _parse(record, fields)
     except (ValueError, KeyError, TypeError, IndexError):
         raise damaged(name, store.journal(name)) from None
-    with closing(Tree(record.about["roots"])) as tree:
+    with closing(PinnedTree(record.about["roots"])) as tree:
         is_watched = record.is_running or "tool" in record.about
         _settle(record, tree, unsettled, 0 if is_watched else last_beat + _LAST_BEAT_NS)
         _find_content(record, tree)
         _drop_unchanged(record, tree)
         if "tool" in record.about:
-            _hold_to_the_forecast(record, tree)
+            _check_tool_write(record, tree)
     return record
 
 
-def seal(record: Record) -> None:
-    """A large copy that was not needed is set aside for the next call that opens its file."""
+def seal(record: UndoRecord) -> None:
+    """Saves a record from `read`, in place of its journal.
+
+    A large copy that was not needed is set aside for the next call that opens the same file.
+    """
     for entry in record.unneeded:
         before = entry.before
         with logged(OSError):
@@ -64,14 +68,14 @@ def seal(record: Record) -> None:
                 spare = journal.spare_name(before.inode, before.changed, before.size)
                 os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
                 record.store.added.append(before.size)
-    if record.is_running:  # an undo is about to take it, and has planned by its entries
+    if record.is_running:  # An undo is about to use it, and has planned with its entries unbatched.
         record.save()
     else:
         batches.save_in_batches(record)
 
 
-def beyond_git(record: Record, root: str, git_dir: str | None) -> list[Entry]:
-    """The files that it removed, which git did not have as they were."""
+def beyond_git(record: UndoRecord, root: str, git_dir: str | None) -> list[PathEntry]:
+    """The files that the call removed, and that git cannot restore as they were."""
     removed = [
         e for e in record.entries.values()
         if e.before.is_file and not e.after.mode and e.moved_to < 0 and not e.lost
@@ -82,10 +86,10 @@ def beyond_git(record: Record, root: str, git_dir: str | None) -> list[Entry]:
         return removed
     path = f"{git_dir}/index"
     earlier = next((e.kept for e in record.entries.values() if e.path == path), path)
-    with closing(Tree()) as tree:
+    with closing(PinnedTree()) as tree:
         tracked = companions.staged(tree, earlier, path, record.store.folder) or {}
 
-    def is_in_git(entry: Entry) -> bool:
+    def is_in_git(entry: PathEntry) -> bool:
         packed = tracked.get(os.fsencode(entry.path[len(root) + 1 :]))
         known = index.entry(packed) if packed else None
         before = entry.before.size, entry.before.modified // 10**9
@@ -94,10 +98,10 @@ def beyond_git(record: Record, root: str, git_dir: str | None) -> list[Entry]:
     return [entry for entry in removed if not is_in_git(entry)]
 
 
-def _parse(record: Record, fields: list[str]) -> dict[int, Entry]:
+def _parse(record: UndoRecord, fields: list[str]) -> dict[int, PathEntry]:
     """Returns the entries whose end the broker did not note. A kill may have cut the last line."""
     entries, about = record.entries, record.about
-    unsettled: dict[int, Entry] = {}
+    unsettled: dict[int, PathEntry] = {}
     gone: dict[str, None] = {}
     if fields and fields[0] != "call":
         raise ValueError
@@ -106,7 +110,7 @@ def _parse(record: Record, fields: list[str]) -> dict[int, Entry]:
         numbers = [*map(int, words)]
         if tag == "before":
             number, time, *state = numbers
-            entry = Entry(record, number, time, path, _side(state, text))
+            entry = PathEntry(record, number, time, path, _side(state, text))
             entries[number] = unsettled[number] = entry
         elif tag == "after":
             unsettled.pop(numbers[0]).after = _side(numbers[1:], text)
@@ -125,7 +129,9 @@ def _parse(record: Record, fields: list[str]) -> dict[int, Entry]:
     for number, path in enumerate(gone, len(entries)):
         if os.path.basename(path) not in CACHES and not os.path.lexists(path):
             folder = Side(stat.S_IFDIR | 0o755)
-            entries[number] = Entry(record, number, record.name.part, path, folder, lost=SKIPPED)
+            entries[number] = PathEntry(
+                record, number, record.name.part, path, folder, lost=SKIPPED
+            )
     return unsettled
 
 
@@ -134,8 +140,13 @@ def _side(state: list[int], text: str) -> Side:
     return Side(mode) if stat.S_ISDIR(mode) else Side(mode, size, modified, inode, changed, text)
 
 
-def _settle(record: Record, tree: Tree, unsettled: dict[int, Entry], deadline: int) -> None:
-    """What has changed since `deadline`, if there is one, was not the call's doing."""
+def _settle(
+    record: UndoRecord, tree: PinnedTree, unsettled: dict[int, PathEntry], deadline: int
+) -> None:
+    """Takes the state in which the call left each unsettled path from the disk.
+
+    What has changed since `deadline`, if there is one, was not the call's doing.
+    """
     digests = 0
     for entry in unsettled.values():
         try:
@@ -153,8 +164,11 @@ def _settle(record: Record, tree: Tree, unsettled: dict[int, Entry], deadline: i
         entry.after = after
 
 
-def _find_content(record: Record, tree: Tree) -> None:
-    """A file that was only renamed, linked or given a mode was not copied."""
+def _find_content(record: UndoRecord, tree: PinnedTree) -> None:
+    """Finds the content of each file that the call only renamed, linked or gave a mode.
+
+    The journal made no copy of those, so it is still in the project.
+    """
     kept = set(tree.names(record.files))
     uncopied = [
         e for e in record.entries.values()
@@ -162,7 +176,7 @@ def _find_content(record: Record, tree: Tree) -> None:
     ]  # fmt: skip
     if not uncopied:
         return
-    holders: dict[tuple[int, int], list[Entry]] = defaultdict(list)
+    holders: dict[tuple[int, int], list[PathEntry]] = defaultdict(list)
     for entry in record.entries.values():
         if entry.after.is_file and entry.after.inode:
             if (entry.after.inode, entry.after.size) == (entry.before.inode, entry.before.size):
@@ -178,7 +192,8 @@ def _find_content(record: Record, tree: Tree) -> None:
             entry.lost = journal.UNREADABLE
 
 
-def _drop_unchanged(record: Record, tree: Tree) -> None:
+def _drop_unchanged(record: UndoRecord, tree: PinnedTree) -> None:
+    """Drops the entries whose paths ended as they began, but for a changed database's files."""
     entries = record.entries
     holders = {e.moved_to for e in entries.values() if e.moved_to != e.number}
     same = {
@@ -193,7 +208,7 @@ def _drop_unchanged(record: Record, tree: Tree) -> None:
         databases &= {companions.database_of(entry.path) for entry in changed}
     for number, entry in same.items():
         if companions.database_of(entry.path) in databases:
-            entry.is_bystander = True
+            entry.is_companion = True
         else:
             del entries[number]
             # A file that changed in the tick of its copy could change again, and look the same.
@@ -202,7 +217,7 @@ def _drop_unchanged(record: Record, tree: Tree) -> None:
                 record.unneeded.append(entry)
 
 
-def _is_unchanged(entry: Entry, tree: Tree) -> bool:
+def _is_unchanged(entry: PathEntry, tree: PinnedTree) -> bool:
     before, after = entry.before, entry.after
     if before.mode != after.mode or not before.is_file:
         return before.mode == after.mode and before.text == after.text
@@ -221,20 +236,23 @@ def _is_unchanged(entry: Entry, tree: Tree) -> bool:
     return tree.have_one_content(entry.kept, entry.path)
 
 
-def _is_upkeep(entry: Entry, tree: Tree) -> bool:
-    """What a call that only reads may change: `git status`, or a query."""
+def _is_upkeep(entry: PathEntry, tree: PinnedTree) -> bool:
+    """Whether a call that only reads, such as `git status` or a query, may make this change."""
     if entry.path.endswith("-shm"):
         return tree.look(companions.database_of(entry.path)).is_file
     if entry.path.endswith(companions.LOGS):
         return not (entry.before.size or entry.after.size)
     if not (journal.is_index(entry.path) and entry.before.is_file and entry.after.is_file):
         return False
-    after, workshop = entry.kept + journal.AFTER, entry.record.store.folder
-    return companions.stage_the_same(tree, entry.kept, after, entry.path, workshop)
+    after, temp_folder = entry.kept + journal.AFTER, entry.record.store.folder
+    return companions.stage_the_same(tree, entry.kept, after, entry.path, temp_folder)
 
 
-def _hold_to_the_forecast(record: Record, tree: Tree) -> None:
-    """No hook follows a file tool, so what it left is known from what it was asked to write."""
+def _check_tool_write(record: UndoRecord, tree: PinnedTree) -> None:
+    """Marks a file as changed since, unless it holds what the file tool was asked to write.
+
+    No hook follows a file tool, so nobody saw what it left.
+    """
     path, expected = record.about["path"], record.about["outline"]
     entry = next((each for each in record.entries.values() if each.path == path), None)
     if entry is None or (entry.after is ABSENT and not entry.before.mode):
@@ -243,6 +261,6 @@ def _hold_to_the_forecast(record: Record, tree: Tree) -> None:
     entry.is_approved = record.about["is_protected"]
     written = None
     with logged(OSError):
-        written = tool_writes.outline(tree.read(path, tool_writes.MAX_BYTES))
+        written = tool_writes.loose_digest(tree.read(path, tool_writes.MAX_BYTES))
     if not entry.after.is_file or expected not in (None, written):
         entry.after = Side(stat.S_IFREG, text=UNKNOWN)

@@ -28,7 +28,7 @@ from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves, pins
 from sandbox_core.writes.held.copy import HOOKS
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.judge import Route, WriteJudge
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
@@ -55,7 +55,7 @@ class Admission:
         if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
             settings = live.current([Grant("write", root) for root in sorted(lapsed)])
         with temporary_folder(place.folders) as folder:
-            held = Store(place)
+            held = HeldStore(place)
             with held.locked():
                 yield cls(_judge(place, folder, held, settings), roots)
 
@@ -66,7 +66,11 @@ class Admission:
         try:
             if self.is_ordinary(step):
                 return ""
-            if step.heir and self._is_hidden(step.path) and not self._is_hidden(step.heir.path):
+            if (
+                step.destination
+                and self._is_hidden(step.path)
+                and not self._is_hidden(step.destination.path)
+            ):
                 return "it is hidden, and its earlier name is not"
             if step.target.kind == stat.S_IFLNK:
                 moves.check_link(self._terms, step.path, step.target.text)
@@ -151,7 +155,7 @@ class Admission:
         route = self._judge.route(question)
         if step.origin and step.origin is not step and self._was_guarded(step.origin, route):
             return Route()
-        if step.heir and not target.mode:
+        if step.destination and not target.mode:
             self._origins[step] = route.role, route.nature
         # A call made it while the name was free, and nobody has changed it since.
         is_withdrawn = not (target.mode or step.is_forced)
@@ -164,7 +168,7 @@ class Admission:
         return route
 
 
-def _judge(place: Place, folder: Path, held: Store, settings: Policy) -> WriteJudge:
+def _judge(place: Place, folder: Path, held: HeldStore, settings: Policy) -> WriteJudge:
     watcher = Once()
     guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
     inspector = Inspector(place, {}, folder, watcher, guard)

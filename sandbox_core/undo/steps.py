@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from sandbox_core.confine import journal
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import companions
-from sandbox_core.undo.pinned_tree import Tree
-from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, Entry, Side, damaged
+from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, PathEntry, Side, damaged
 
 CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
@@ -34,22 +34,26 @@ _RESTORABLE = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 @dataclass(eq=False, repr=False, slots=True)
 class Step:
-    """Makes `path`, which is `live`, into `target`. With a `why`, it stays as it is."""
+    """What an undo does to one path: it turns the state `live` into the state `target`."""
 
     path: str
     live: Side
     target: Side
-    entries: list[Entry]
+    entries: list[PathEntry]
+    # If this is set, the path stays as it is, for this reason.
     why: str = ""
     is_idle: bool = False  # there is nothing to do
     is_forced: bool = False  # it replaces what someone else has made
-    earlier: Sequence[Entry] = ()  # those that lie beyond someone else's change
-    kept: str = ""  # where a file's content is
-    found: os.stat_result | None = None  # of that
-    lender: Entry | None = None  # whose content that is, if the file had another name by then
-    origin: Step | None = None  # or the step whose live file it is, which may be this one
-    heir: Step | None = None  # the reverse of `origin`
-    cause: Step | None = None  # it stays only because that one does
+    # Older entries, which are not undone since someone else's change came after them.
+    earlier: Sequence[PathEntry] = ()
+    kept: str = ""  # This is where the store has the file's content.
+    found: os.stat_result | None = None  # This is the status of `kept`.
+    # The entry that kept the content, if the file had been renamed by then.
+    content_of: PathEntry | None = None
+    # If the content is still in the project, the step at whose path it is. That may be this step.
+    origin: Step | None = None
+    destination: Step | None = None  # This is the step whose `origin` this one is.
+    cause: Step | None = None  # This path stays only because that step's does.
 
     @property
     def is_active(self) -> bool:
@@ -57,7 +61,7 @@ class Step:
 
     @property
     def batch(self) -> Batch | None:
-        """What comes back with it."""
+        """The batch that is restored along with this path."""
         return self.entries[0].batch if self.entries else None
 
     @property
@@ -80,19 +84,23 @@ class Step:
         return bool(self.earlier) or (bool(self.why) and not is_routine)
 
 
-class Plan:
-    """`objection` says why a step may not be taken. Raises Damaged."""
+class UndoPlan:
+    """The steps that reverse some entries, each with the reason if its path has to stay.
+
+    `paths` narrows it, and with `force` it also replaces what was changed since. `objection` says
+    why a rule forbids a step. Raises Damaged.
+    """
 
     def __init__(
         self,
-        tree: Tree,
-        entries: Iterable[Entry],
+        tree: PinnedTree,
+        entries: Iterable[PathEntry],
         paths: Sequence[str],
         force: bool,
         objection: Callable[[Step], str],
     ) -> None:
         self._tree, self._force, self._objection = tree, force, objection
-        self._chains: dict[str, list[Entry]] = defaultdict(list)
+        self._chains: dict[str, list[PathEntry]] = defaultdict(list)
         for entry in sorted(entries, key=lambda each: each.time):
             self._chains[entry.path].append(entry)
         self._steps = {path: self._step(path, self._chains[path]) for path in sorted(self._chains)}
@@ -101,11 +109,11 @@ class Plan:
                 self._find_source(step)
         self._pair_links()
         for step in self._steps.values():
-            self._weigh(step)
+            self._decide(step)
         self._databases = self._find_databases()
         if paths:
             self._narrow(paths)
-        self._spare_git()
+        self._protect_git()
         self._add_folders()
         for step in sorted(self._steps.values(), key=lambda each: bool(each.target.mode)):
             if step.is_active:
@@ -117,7 +125,7 @@ class Plan:
 
     @property
     def mark(self) -> str:
-        """Differs if anything that the user was shown does."""
+        """A digest that differs if anything that the user was shown does."""
         shown = [
             (step.path, step.target, step.why, step.is_forced and step.live, step.batch)
             for step in self.steps
@@ -125,7 +133,10 @@ class Plan:
         ]
         return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
-    def _step(self, path: str, chain: list[Entry]) -> Step:
+    def _step(self, path: str, chain: list[PathEntry]) -> Step:
+        """The step for one path. It goes back through `chain` for as long as nobody came in
+        between.
+        """
         start = 0
         for number in () if self._force else range(len(chain) - 1, 0, -1):
             if not self._follows(chain[number - 1], chain[number]):
@@ -144,7 +155,8 @@ class Plan:
         step.is_forced = live is not last.after and not self._was_left_so(last, live, path)
         return step
 
-    def _follows(self, first: Entry, second: Entry) -> bool:
+    def _follows(self, first: PathEntry, second: PathEntry) -> bool:
+        """Whether the second call found the path as the first had left it."""
         if first.after.text == UNKNOWN and first.before[:5] == second.before[:5]:
             return True  # the first call never came to write it
         content = ""
@@ -153,15 +165,15 @@ class Plan:
             content = holder.path if is_live else "" if holder.lost else holder.kept
         return self._was_left_so(first, second.before, content)
 
-    def _was_left_so(self, entry: Entry, now: Side, content: str) -> bool:
+    def _was_left_so(self, entry: PathEntry, now: Side, content: str) -> bool:
         if self._tree.is_still(entry.after, now, content):
             return True
         if not (journal.is_index(entry.path) and entry.after.is_file and now.is_file):
             return False
-        left, workshop = entry.kept + journal.AFTER, entry.record.store.folder
-        return companions.stage_the_same(self._tree, left, content, entry.path, workshop)
+        left, temp_folder = entry.kept + journal.AFTER, entry.record.store.folder
+        return companions.stage_the_same(self._tree, left, content, entry.path, temp_folder)
 
-    def _holder(self, entry: Entry) -> tuple[Entry, bool]:
+    def _holder(self, entry: PathEntry) -> tuple[PathEntry, bool]:
         """The entry that has kept a file's content, or else the one at whose path it still is."""
         while entry.moved_to >= 0 and not os.path.lexists(entry.kept):
             if (at := entry.record.entries.get(entry.moved_to)) is None:
@@ -174,14 +186,15 @@ class Plan:
         return entry, False
 
     def _find_source(self, step: Step) -> None:
+        """Finds the content that a file is to get, in the store or under another name."""
         first = step.entries[0]
         if first.lost or not step.target.is_file:
             return
         holder, is_live = self._holder(first) if first.moved_to >= 0 else (first, False)
         other = self._steps.get(holder.path)
         if is_live:
-            if other and other.live.is_file and not other.heir:
-                step.origin, other.heir, step.kept = other, step, first.kept
+            if other and other.live.is_file and not other.destination:
+                step.origin, other.destination, step.kept = other, step, first.kept
                 step.target = step.target._replace(size=other.live.size)
                 if other.is_forced:  # it is their content, so it keeps their time
                     step.target = step.target._replace(modified=other.live.modified)
@@ -194,7 +207,7 @@ class Plan:
             if size == holder.before.size or (size >= 0 and holder.moved_to >= 0):
                 step.kept = kept
                 if holder is not first:
-                    step.lender = holder
+                    step.content_of = holder
             elif holder.moved_to < 0:
                 raise damaged(holder.record.name, holder.kept)
 
@@ -205,9 +218,10 @@ class Plan:
         for step in steps if links else ():
             other = links.pop(step.target[3::2], step)  # by inode and target
             if other is not step:
-                step.origin, other.heir = other, step
+                step.origin, other.destination = other, step
 
-    def _weigh(self, step: Step) -> None:
+    def _decide(self, step: Step) -> None:
+        """Marks the step as idle, or says why its path has to stay, if either applies."""
         if step.why:
             return
         first, live, target = step.entries[0], step.live, step.target
@@ -216,7 +230,7 @@ class Plan:
         if self._is_there_already(step):
             step.is_idle = True
             if step.origin:
-                step.origin.heir, step.origin = None, None
+                step.origin.destination, step.origin = None, None
         elif first.lost:
             step.why = _LOST[first.lost]
         elif step.is_forced and not self._force:
@@ -232,7 +246,7 @@ class Plan:
         live, target = step.live, step.target
         if step.entries[0].lost == SKIPPED:
             return bool(live.mode)
-        if step.heir not in (None, step) or live.mode != target.mode:
+        if step.destination not in (None, step) or live.mode != target.mode:
             return False
         if not live.is_file:
             return live.text == target.text
@@ -246,7 +260,11 @@ class Plan:
         )
 
     def _find_databases(self) -> list[list[Step]]:
-        """A log that came later would be applied to the older database, and ruin it."""
+        """Groups the steps for each SQLite database with its side files, to be undone all or not at
+        all.
+
+        A log that came later would be applied to the older database, and ruin it.
+        """
         steps = self._steps
         names = {companions.database_of(p) for p in steps if p.endswith(companions.SIDE_FILES)}
         for path, step in steps.items():
@@ -270,7 +288,10 @@ class Plan:
         return groups
 
     def _narrow(self, paths: Sequence[str]) -> None:
-        """With the other end of each rename, the rest of a database, and the folders above."""
+        """Keeps only the steps within `paths`, and those that they need.
+
+        Those are the other end of each rename, the rest of a database, and the folders above.
+        """
         steps = self._steps
         mates = {step: group for group in self._databases for step in group}
         pending = [step for path, step in steps.items() if any(inside(path, p) for p in paths)]
@@ -279,14 +300,22 @@ class Plan:
             step = pending.pop()
             above = steps.get(step.path.rpartition("/")[0])
             needed = above and step.target.mode and not above.live.is_folder
-            for other in (step.origin, step.heir, above if needed else None, *mates.get(step, ())):
+            for other in (
+                step.origin,
+                step.destination,
+                above if needed else None,
+                *mates.get(step, ()),
+            ):
                 if other and other not in chosen:
                     chosen.add(other)
                     pending.append(other)
         self._steps = {path: step for path, step in steps.items() if step in chosen}
 
-    def _spare_git(self) -> None:
-        """Later commits may rest on any object, so objects go only with their whole repository."""
+    def _protect_git(self) -> None:
+        """Leaves what the user's later work in git may rest on.
+
+        A later commit may use any object, so objects go only with their whole repository.
+        """
         steps, going = self._steps, set()
         for path, head in steps.items():
             git_dir = path.removesuffix("/HEAD")
@@ -297,24 +326,26 @@ class Plan:
                 continue
             head.why = f"the repository has been changed since ({other})"
             # A renamed repository stays in one piece, with its work tree.
-            ends = (head, head.heir) if head.heir else ()
+            ends = (head, head.destination) if head.destination else ()
             tops = [end.path.removesuffix("/HEAD").removesuffix("/.git") for end in ends]
             within = tops or [git_dir]
             self._leave((s for p, s in steps.items() if any(inside(p, t) for t in within)), head)
         for path, step in steps.items():
-            git_dir = "" if step.target.mode or step.heir else companions.git_dir_of_object(path)
+            git_dir = (
+                "" if step.target.mode or step.destination else companions.git_dir_of_object(path)
+            )
             if git_dir and git_dir not in going and self._is_git_dir(git_dir):
                 step.why, step.is_idle = "", True
             elif git_dir and step.why == CHANGED and git_dir in going:  # git only touched it
                 step.why = ""
         for path, step in steps.items():
             if ".git/refs/" in path and step.entries and not (step.target.mode or step.why):
-                self._spare_new_ref(step)
+                self._protect_new_ref(step)
             if step.why == CHANGED and ".git/" in path:
                 self._leave(self._resting_on(path), step)
 
-    def _spare_new_ref(self, step: Step) -> None:
-        """Its file is as the call left it, or gone, but the user's git may have come to use it."""
+    def _protect_new_ref(self, step: Step) -> None:
+        """Leaves a ref that the call made, if the user's git has packed it or checked it out."""
         top, _, name = step.path.partition(".git/refs/")
         git_dir, ref, tree = f"{top}.git", os.fsencode(f"refs/{name}"), self._tree
         if step.is_idle:
@@ -328,7 +359,10 @@ class Plan:
             self._leave((s for p, s in self._steps.items() if inside(p, git_dir)), step)
 
     def _resting_on(self, path: str) -> Iterator[Step]:
-        """An old loose ref would hide a packed one, and an old HEAD leave the user's branch."""
+        """The steps that have to stay if git's file at `path` does.
+
+        An old loose ref would hide a packed one, and an old HEAD would leave the user's branch.
+        """
         for mark, parts in (
             ("/packed-refs", ("/refs/", "/logs/")),
             ("/reftable/", ("/reftable/",)),
@@ -345,6 +379,7 @@ class Plan:
         return look(f"{folder}/HEAD").is_file and look(f"{folder}/objects").is_folder
 
     def _foreign_in(self, git_dir: str) -> str:
+        """The first name among the repository's refs and objects that the plan would not remove."""
         pending = ["HEAD", "packed-refs", "refs", "reftable", "objects"]
         for name in pending:
             path = f"{git_dir}/{name}"
@@ -356,6 +391,7 @@ class Plan:
         return ""
 
     def _add_folders(self) -> None:
+        """Adds a step for each missing folder that a restored path needs."""
         steps = self._steps
         above = {p.rpartition("/")[0] for p, s in steps.items() if s.is_active and s.target.mode}
         for folder in above:
@@ -371,7 +407,7 @@ class Plan:
                     steps[path] = Step(path, ABSENT, Side(stat.S_IFDIR | 0o755), [])
 
     def _leave_dependants(self) -> bool:
-        """One round. True if more steps now stay."""
+        """Leaves each step that depends on one which stays. Returns whether there were any."""
         steps, tree = self._steps, self._tree
         active = [step for step in steps.values() if step.is_active]
         for group in self._databases:
@@ -379,7 +415,7 @@ class Plan:
                 self._leave(group, cause)
         filled = set()
         for step in sorted(active, key=lambda each: each.path):
-            for other in (step.origin, step.heir):
+            for other in (step.origin, step.destination):
                 if other and other.why:
                     self._leave([step], other)
             if step.target.mode and not step.why:

@@ -16,21 +16,23 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import batch_planning, batches, records, sealing, undo_wording
-from sandbox_core.undo.completion import Books
+from sandbox_core.undo.completion import Completion
 from sandbox_core.undo.latest import Latest
-from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import why_unavailable
-from sandbox_core.undo.records import PASSED, UNDONE, Damaged, Entry, Record
+from sandbox_core.undo.records import PASSED, UNDONE, Damaged, PathEntry, UndoRecord
 from sandbox_core.undo.reversal import Reversal
 from sandbox_core.undo.step_checks import Admission
-from sandbox_core.undo.steps import Plan
-from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Listed, Name, Store
-from sandbox_core.undo.undo_wording import Call, Report
-from sandbox_core.writes.held.store import Store as HeldStore
+from sandbox_core.undo.steps import UndoPlan
+from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Listed, Name, UndoStore
+from sandbox_core.undo.undo_wording import CallSummary, Report
+from sandbox_core.writes.held.store import HeldStore
 
 
 @dataclass(frozen=True)
-class Request:
+class UndoRequest:
+    """What the user asks to have reversed. By default it is the latest call."""
+
     redo: bool = False
     call: str = ""
     session: bool = False
@@ -46,8 +48,8 @@ class Request:
         names: Sequence[str],
         force: bool,
         cwd: str,
-    ) -> Request:
-        """A last name that is a link stands for itself."""
+    ) -> UndoRequest:
+        """Checks the command line's values. A path that is itself a link names the link."""
         if call is not None and (session or not call):
             raise PinfoldError("--id needs the id of one call, and does not go with --session.")
         if any(not name or "\0" in name for name in names):
@@ -57,18 +59,18 @@ class Request:
         return cls(redo, call or "", session, paths, force)
 
 
-class History:
-    """Each method takes the lock, and reads the store anew."""
+class Timeline:
+    """Lists and reverses one project's calls. Each method locks the store, and reads it anew."""
 
     def __init__(self, place: Place) -> None:
-        self._place, self._store = place, Store(place)
+        self._place, self._store = place, UndoStore(place)
         self._settings = LivePolicy(place)
         self._listed: dict[str, Listed] = {}
-        self._read: dict[str, Record | None] = {}
-        self._loosened: set[Record] = set()
+        self._read: dict[str, UndoRecord | None] = {}
+        self._unbatched: set[UndoRecord] = set()
 
-    def calls(self) -> tuple[list[Call], list[str]]:
-        """Those that can be undone, newest first, and what is wrong with any other record."""
+    def calls(self) -> tuple[list[CallSummary], list[str]]:
+        """The calls that can be undone, newest first, and what is wrong with any other record."""
         found, faults = [], []
         with self._opened():
             for names in self._by_call(CALL):
@@ -77,19 +79,23 @@ class History:
                 except PinfoldError as error:
                     faults.append(str(error))
                 else:
-                    found += [Call.of(parts)] if any(part.pending() for part in parts) else []
+                    found += (
+                        [CallSummary.of(parts)] if any(part.pending() for part in parts) else []
+                    )
         return found, faults
 
-    def preview(self, request: Request, diff: Callable[[str], bool] | None = None) -> Report | None:
-        """None if there is nothing to reverse. `diff` says which paths' content to show."""
+    def preview(
+        self, request: UndoRequest, diff: Callable[[str], bool] | None = None
+    ) -> Report | None:
+        """What `carry_out` would do, or None if nothing. `diff` picks the paths to show in full."""
         with self._planned(request) as planned:
             if planned is None:
                 return None
             chosen, plan, tree, _ = planned
             return self._report(request, chosen, plan, tree, diff, marked=True)
 
-    def carry_out(self, request: Request, mark: str | None = None) -> Report | None:
-        """With the `mark` of a preview, only if it would still do just that."""
+    def carry_out(self, request: UndoRequest, mark: str | None = None) -> Report | None:
+        """Reverses what is asked. With a preview's `mark`, it refuses to do anything but that."""
         with self._planned(request) as planned:
             if mark is not None and mark != (planned[1].mark if planned else ""):
                 raise PinfoldError(
@@ -102,19 +108,19 @@ class History:
             for record in chosen:
                 if not record.file:
                     sealing.seal(record)
-            books = Books(self._find_singly if request.redo else self._find)
+            completion = Completion(self._find_unbatched if request.redo else self._find)
             idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
             if plan.active:
                 record = self._new_record(request, chosen, idle)
                 reversal = Reversal(record, plan, tree, admission)
                 failed = reversal.carry_out()
                 tree.close()
-                self._pass(books, plan)
-                books.conclude(record, failed, not reversal.is_as_planned)
+                self._pass(completion, plan)
+                completion.conclude(record, failed, not reversal.is_as_planned)
             else:
-                self._pass(books, plan)
-                books.mark(idle, UNDONE)
-                books.save()
+                self._pass(completion, plan)
+                completion.mark(idle, UNDONE)
+                completion.save()
             report = self._report(request, chosen, plan, tree, None, marked=False)
             calls = [record.name.call for record in chosen]
             Latest.read(self._store).follow_with(self._store, calls, report.news)
@@ -131,17 +137,19 @@ class History:
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
+        """Takes the lock, completes any undo that a kill cut short, and drops expired records."""
         store, limits = self._store, self._settings.current().undo
         with store.locked():
             self._list()
             for name in store.begun():
-                if record := self._find_singly(str(name)):
+                if record := self._find_unbatched(str(name)):
                     record.about["is_cut_short"] = True
                     doubtful = [*record.entries.values()]
-                    # First, or content that is still on a shelf would pass for put back.
+                    # The sources are unbatched first, or content that is still in a kept tree would
+                    # pass for having been put back.
                     for source in {each for e in doubtful for each, _ in e.sources or ()}:
-                        self._find_singly(source)
-                    Books(self._find_singly).conclude(record, doubtful, True)
+                        self._find_unbatched(source)
+                    Completion(self._find_unbatched).conclude(record, doubtful, True)
                 else:
                     os.unlink(store.journal(name) + BEGUN)
                 self._list()
@@ -157,9 +165,9 @@ class History:
             if str(each.name) in self._listed:  # a kill came between the two
                 os.unlink(store.journal(each.name))
             self._listed[str(each.name)] = each
-        self._read, self._loosened = {}, set()
+        self._read, self._unbatched = {}, set()
 
-    def _find(self, name: str) -> Record | None:
+    def _find(self, name: str) -> UndoRecord | None:
         if name not in self._read:
             listed, record = self._listed.get(name), None
             if listed and listed.file:
@@ -171,25 +179,26 @@ class History:
             self._read[name] = record
         return self._read[name]
 
-    def _find_singly(self, name: str) -> Record | None:
-        """With an entry for each path."""
-        if (record := self._find(name)) and record not in self._loosened:
-            batches.loosen_all(record)
-            self._loosened.add(record)
+    def _find_unbatched(self, name: str) -> UndoRecord | None:
+        """The record, with an entry of its own for each path."""
+        if (record := self._find(name)) and record not in self._unbatched:
+            batches.unbatch_all(record)
+            self._unbatched.add(record)
         return record
 
-    def _records(self, names: Sequence[Name]) -> list[Record]:
+    def _records(self, names: Sequence[Name]) -> list[UndoRecord]:
         return [record for name in names if (record := self._find(str(name))) and record.entries]
 
     def _by_call(self, kind: str) -> list[list[Name]]:
-        """Newest first, each with its parts."""
+        """The names of each call's records, with the newest call first."""
         calls: dict[str, list[Name]] = {}
         for listed in sorted(self._listed.values(), reverse=True):
             if listed.kind == kind:
                 calls.setdefault(listed.name.call, []).insert(0, listed.name)
         return [*calls.values()]
 
-    def _choose(self, request: Request) -> list[Record]:
+    def _choose(self, request: UndoRequest) -> list[UndoRecord]:
+        """The records that the request is about, oldest first."""
         calls = self._by_call(UNDO if request.redo else CALL)
 
         def applies(names: Sequence[Name], passed_too: bool) -> bool:
@@ -223,25 +232,31 @@ class History:
 
     @contextmanager
     def _planned(
-        self, request: Request
-    ) -> Iterator[tuple[list[Record], Plan, Tree, Admission] | None]:
+        self, request: UndoRequest
+    ) -> Iterator[tuple[list[UndoRecord], UndoPlan, PinnedTree, Admission] | None]:
         with self._opened():
             if not (chosen := self._choose(request)):
                 yield None
                 return
             roots = {root for record in chosen for root in record.about["roots"]}
             for record in chosen if request.redo else ():
-                batches.loosen_all(record)
+                batches.unbatch_all(record)
             admitting = Admission.of(self._place, self._settings, roots)
-            with closing(Tree(roots)) as tree, admitting as admission:
+            with closing(PinnedTree(roots)) as tree, admitting as admission:
                 plan = batch_planning.plan(tree, chosen, request.paths, request.force, admission)
                 for path in request.paths:
                     if not any(inside(step.path, path) for step in plan.steps):
                         raise PinfoldError(printable(f"that call did not change {path}."))
                 yield chosen, plan, tree, admission
 
-    def _new_record(self, request: Request, chosen: list[Record], idle: list[Entry]) -> Record:
-        """An undo that takes up one that was cut short is part of it, so one redo reverses both."""
+    def _new_record(
+        self, request: UndoRequest, chosen: list[UndoRecord], idle: list[PathEntry]
+    ) -> UndoRecord:
+        """An empty record for this undo or redo.
+
+        An undo that resumes one which was cut short becomes a part of it, so one redo reverses
+        both.
+        """
         calls = [*dict.fromkeys(record.name.call for record in chosen)]
         name = Name.new(chosen[-1].name.session)
         undos = [] if request.redo else self._by_call(UNDO)
@@ -262,22 +277,25 @@ class History:
             "forced": [],
             "halves": [],
         }
-        return Record(self._store, name, CALL if request.redo else UNDO, about)
+        return UndoRecord(self._store, name, CALL if request.redo else UNDO, about)
 
-    def _pass(self, books: Books, plan: Plan) -> None:
+    def _pass(self, completion: Completion, plan: UndoPlan) -> None:
+        """Marks the entries that have to stay, so that the next undo goes on to an older call."""
         for step in plan.steps:
             is_final = step.why and not step.may_pass_later  # or the next undo tries it again
-            books.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
-            if step.why and step.lender:  # which may be undone without it
+            completion.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
+            # The entry that has the content may be undone without this one, so this gets a link to
+            # it.
+            if step.why and step.content_of:
                 with logged(OSError):
                     os.link(step.kept, step.entries[0].kept)
 
     def _report(
         self,
-        request: Request,
-        chosen: list[Record],
-        plan: Plan,
-        tree: Tree,
+        request: UndoRequest,
+        chosen: list[UndoRecord],
+        plan: UndoPlan,
+        tree: PinnedTree,
         diff: Callable[[str], bool] | None,
         marked: bool,
     ) -> Report:

@@ -1,4 +1,4 @@
-"""What a file tool will leave in a file, so that the user's next edit is not taken for its."""
+"""Predicts what a file tool will write, so that the user's next edit is not taken for it."""
 
 from __future__ import annotations
 
@@ -7,26 +7,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from sandbox_core.log import logged
-from sandbox_core.undo.pinned_tree import Tree
+from sandbox_core.undo.pinned_tree import PinnedTree
 
 MAX_BYTES = 16 << 20
 
 
-def outline(text: bytes) -> int:
+def loose_digest(text: bytes) -> int:
     """A digest that ignores the ends of lines, which Claude Code's tools may tidy."""
     lines = text.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines()
     return binascii.crc32(b"\n".join(line.rstrip() for line in lines))
 
 
-def outline_after(tree: Tree, tool: str, path: str, given: Mapping[str, Any]) -> int | None:
-    """None where it cannot be known, as for a notebook."""
+def expected_digest(tree: PinnedTree, tool: str, path: str, given: Mapping[str, Any]) -> int | None:
+    """The loose digest that the file will have, or None if that is unknown, as for a notebook."""
     with logged(OSError, UnicodeError):
         old = tree.read(path, MAX_BYTES).decode() if tree.look(path).mode else ""
         new = given.get("content") if tool == "Write" else None
         if tool == "Edit":
             new = _edited(old.replace("\r\n", "\n"), given)
         if isinstance(new, str) and len(data := new.encode()) <= MAX_BYTES // 2:
-            return outline(data)
+            return loose_digest(data)
     return None
 
 

@@ -25,17 +25,18 @@ from sandbox_core.confine import journal
 from sandbox_core.confine.journal import FILES, OPEN, SPARE
 from sandbox_core.host.place import Place
 from sandbox_core.policy.model import Undo
-from sandbox_core.writes.held.store import Store as HeldStore
+from sandbox_core.writes.held.store import HeldStore
 
 VERSION = 1
 RECORDS, BEGUN = "records", ".begun"
 CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9
+# The store may grow by this share between two prunings.
 _SLACK = 0.01
 
 
 class Name(NamedTuple):
-    """A call has several parts if it went on after one was undone."""
+    """The name of a record. A call has several parts if it went on after one was undone."""
 
     started: int
     session: str
@@ -64,14 +65,16 @@ class Name(NamedTuple):
 
 
 class Listed(NamedTuple):
+    """A saved record, as far as its file's name describes it."""
+
     name: Name
     kind: str
     size: int
     file: str
 
 
-class Store:
-    """All that changes it needs `locked`."""
+class UndoStore:
+    """One project's folder of journals, records and content. Any change to it needs `locked`."""
 
     def __init__(self, place: Place) -> None:
         self._place = place
@@ -87,7 +90,9 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """With the brokers' turn, so that no command's call comes in between."""
+        """Holds the lock that the brokers take for each call, so that no command's write comes
+        between.
+        """
         with open(HeldStore(self._place).turn, "rb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             yield
@@ -110,35 +115,41 @@ class Store:
         return sorted(self._each(self._names(RECORDS)))
 
     def remove(self, name: Name, *files: str) -> None:
-        """The content goes last, so that no record is ever without it."""
+        """Removes a record or a journal. The content goes last, so that no record is ever without
+        it.
+        """
         for file in (*files, self.journal(name), self.journal(name) + BEGUN):
             with suppress(FileNotFoundError):
                 os.unlink(file)
         self._remove_files(str(name))
 
-    def is_pressed(self) -> bool:
+    def is_disk_nearly_full(self) -> bool:
         try:
             return journal.room(self.folder) < 0
         except FileNotFoundError:
             return False
 
     def has_expired(self, limits: Undo) -> bool:
-        """Needs no lock."""
+        """Whether any record is past its days. It needs no lock."""
         oldest = time.time_ns() - limits.days * DAY_NS
         return any(each.name.part < oldest for each in self._each(self._names(RECORDS)))
 
     def prune_if_grown(self, limits: Undo) -> None:
-        """Pruning reads every record's name, so a large store gains a hundredth in between."""
+        """Prunes once the store has grown by a hundredth, since pruning reads every record's name."""
         many, much = _SLACK * self._count, _SLACK * limits.max_bytes
         has_grown = len(self.added) >= many or sum(self.added) >= much
-        if has_grown or limits != self._pruned_to or self.is_pressed():
+        if has_grown or limits != self._pruned_to or self.is_disk_nearly_full():
             self.prune(limits)
 
     def prune(self, limits: Undo) -> None:
-        """Oldest out first. The newest stays whatever its size, unless the disk needs the room."""
+        """Removes the oldest records until the rest are within the limits.
+
+        The newest stays whatever its size, unless the disk needs the room.
+        """
         oldest = time.time_ns() - limits.days * DAY_NS
-        # Names alone, by PART: a supervisor would keep the memory of thousands of `Listed`.
-        unclaimed, total, swollen = set(self._names(FILES)), 0, []
+        # Only the names are sorted, by their PART, since a supervisor would never give back the
+        # memory of thousands of `Listed`.
+        unclaimed, total, oversized = set(self._names(FILES)), 0, []
         files = sorted(self._names(RECORDS), key=lambda file: file.partition(".")[0][-16:])
         self.added, self._pruned_to, self._count = [], limits, len(files)
         newest = None
@@ -146,7 +157,7 @@ class Store:
             unclaimed.discard(str(newest.name))
             # An undo keeps all that it replaces, which must not push out what can still be undone.
             if newest.kind == UNDO and newest.size > limits.max_bytes:
-                swollen.append(newest)
+                oversized.append(newest)
             else:
                 total += newest.size
         for name in unclaimed.difference(self._names(OPEN)):  # a kill left it
@@ -155,16 +166,16 @@ class Store:
         total += sum(spares.values())
         for name, size in spares.items():
             path = f"{self.folder}/{SPARE}/{name}"
-            is_over = total > limits.max_bytes or bool(swollen)
-            if is_over or os.lstat(path).st_ctime_ns < oldest or self.is_pressed():
+            is_over = total > limits.max_bytes or bool(oversized)
+            if is_over or os.lstat(path).st_ctime_ns < oldest or self.is_disk_nearly_full():
                 os.unlink(path)
                 total -= size
-        gone = [each for each in swollen if each != newest]
+        gone = [each for each in oversized if each != newest]
         for each in gone:
             self.remove(each.name, each.file)
         for each in (each for each in self._each(files) if each not in gone):
             is_over = total > limits.max_bytes and each != newest
-            if not (is_over or each.name.part < oldest or self.is_pressed()):
+            if not (is_over or each.name.part < oldest or self.is_disk_nearly_full()):
                 break
             self.remove(each.name, each.file)
             total -= each.size

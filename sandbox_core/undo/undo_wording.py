@@ -14,9 +14,9 @@ from sandbox_core.git.wording import some
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from sandbox_core.undo import batch_content, batches
-from sandbox_core.undo.pinned_tree import Tree
-from sandbox_core.undo.records import ABSENT, Record, Side
-from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Plan, Step
+from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import ABSENT, Side, UndoRecord
+from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.review import unified
 
@@ -30,8 +30,8 @@ _HELD = "Held changes stay held: see `pinfold changes`."
 
 
 @dataclass(frozen=True)
-class Call:
-    """The numbers are of files and links that are still to be undone."""
+class CallSummary:
+    """One call as `pinfold undo --list` shows it. It counts the files and links to undo."""
 
     id: str
     time: str
@@ -43,10 +43,10 @@ class Call:
     running: bool
 
     @classmethod
-    def of(cls, parts: Sequence[Record]) -> Call:
+    def of(cls, parts: Sequence[UndoRecord]) -> CallSummary:
         ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
         for entry in (entry for part in parts for entry in part.pending()):
-            if not entry.is_bystander:
+            if not entry.is_companion:
                 was = ends.get(entry.path, (_is_counted(entry.before),))[0]
                 ends[entry.path] = was, _is_counted(entry.after)
             for path in (path for path in entry.batched if not path.endswith("/")):
@@ -79,7 +79,7 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """One line."""
+        """The whole report in one line."""
         staying = f"; {len(self.staying):,} would stay" if self.staying else ""
         return f"{self.verb.title()} {self.subject}: {self.counts or 'no file changes'}{staying}."
 
@@ -87,7 +87,9 @@ class Report:
         return self._text(f"{self.verb.title()} {self.subject}", "These will stay as they are:")
 
     def as_outcome(self, in_full: bool = True) -> str:
-        """Without `in_full`, for someone who has just read the question."""
+        """The report in the past tense. Without `in_full`, it omits what the question has just
+        listed.
+        """
         done = "Redid" if self.verb == "redo" else "Undid"
         heading = f"{done} {self.subject}" if self.counts else f"Nothing changed for {self.subject}"
         brief = self if in_full or not self.counts else replace(self, changes=[], remarks=[])
@@ -118,7 +120,7 @@ def past(counts: str) -> str:
     )
 
 
-def listing(calls: Sequence[Call]) -> str:
+def listing(calls: Sequence[CallSummary]) -> str:
     rows = [f"{'ID':8}  {'TIME':19}  {'ADDED':>7}  {'CHANGED':>7}  {'REMOVED':>7}  COMMAND"]
     for call in calls:
         numbers = f"{call.added:7}  {call.changed:7}  {call.removed:7}"
@@ -127,7 +129,7 @@ def listing(calls: Sequence[Call]) -> str:
     return "\n".join(rows)
 
 
-def as_json(calls: Sequence[Call], place: Place) -> str:
+def as_json(calls: Sequence[CallSummary], place: Place) -> str:
     listed = [*map(asdict, calls)]
     return json.dumps({"version": VERSION, "project": place.root, "calls": listed}, indent=2)
 
@@ -136,8 +138,8 @@ def report(
     place: Place,
     redo: bool,
     paths: Sequence[str],
-    chosen: Sequence[Record],
-    plan: Plan,
+    chosen: Sequence[UndoRecord],
+    plan: UndoPlan,
     has_held: bool,
     in_full: bool,
 ) -> Report:
@@ -146,8 +148,8 @@ def report(
     subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
     done = [step for step in plan.active if not step.why]
     steps = {step.path: step for step in done}
-    for lead in (step for step in done if step.batch):
-        steps |= dict.fromkeys(lead.entries[0].batched, lead)
+    for owner in (step for step in done if step.batch):
+        steps |= dict.fromkeys(owner.entries[0].batched, owner)
     parents = {path.removesuffix("/").rpartition("/")[0] for path in steps}
     shown = [
         path for path, step in steps.items()
@@ -191,7 +193,9 @@ def report(
     return Report(verb, subject, totals, changes, staying, remarks, status, news if done else "")
 
 
-def diff(place: Place, plan: Plan, tree: Tree, may_show: Callable[[str], bool]) -> list[str]:
+def diff(
+    place: Place, plan: UndoPlan, tree: PinnedTree, may_show: Callable[[str], bool]
+) -> list[str]:
     lines = []
     for step in sorted(_one_by_one(plan.active), key=lambda each: each.path):
         live, target = step.live, step.target
@@ -202,10 +206,10 @@ def diff(place: Place, plan: Plan, tree: Tree, may_show: Callable[[str], bool]) 
         lines.append(
             f"+++ {name} ({stat.filemode(target.mode)})" if target.mode else "+++ /dev/null"
         )
-        other = step.origin or step.heir
+        other = step.origin or step.destination
         if other and other is not step and not (live.mode and target.mode):
             lines.append(f"(renamed {'from' if step.origin else 'to'} {_name(other, place)})")
-        elif not all(may_show(each.path) for each in (step, step.origin, step.lender) if each):
+        elif not all(may_show(each.path) for each in (step, step.origin, step.content_of) if each):
             lines.append("(hidden)")
         else:
             source = step.origin.path if step.origin else step.kept
@@ -215,7 +219,7 @@ def diff(place: Place, plan: Plan, tree: Tree, may_show: Callable[[str], bool]) 
     return lines
 
 
-def _lines(tree: Tree, side: Side, content: str) -> list[str] | None:
+def _lines(tree: PinnedTree, side: Side, content: str) -> list[str] | None:
     if not side.is_file:
         return [side.text] if side.text else []
     try:
@@ -237,20 +241,21 @@ def _action(step: Step) -> str:
 
 
 def _change(step: Step, path: str, place: Place) -> str:
-    """`path` is the step's own, or one of its batch."""
+    """The report's line for `path`, which is the step's own or one of its batch."""
     name = _name(step, place) if path == step.path else printable(short(path, place))
     replaces = step.is_forced and bool(step.live.mode)
     return f"  {_action(step):7}  {name}" + " (changed since; kept)" * replaces
 
 
 def _one_by_one(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, with a step of its own for each path of a batch."""
     for step in steps:
         yield step
         if step.batch:
-            lead = step.entries[0]
-            top, ways = batch_content.places(lead)
+            owner = step.entries[0]
+            top, ways = batch_content.places(owner)
             for way, (name, row) in zip(ways, step.batch.items(), strict=True):
-                entry = batches.entry_of(lead, name, row)
+                entry = batches.entry_of(owner, name, row)
                 yield Step(entry.path, ABSENT, entry.before, [entry], kept=f"{top}/{way}")
 
 

@@ -21,7 +21,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import CONFIG, STATE
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.held_writes import HeldWrites
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
@@ -35,7 +35,7 @@ class CheckedWrites:
     """`is_new` says whether a command made the hidden file at a path. Needs the store's lock."""
 
     def __init__(
-        self, workshop: Path, store: Store, held: HeldWrites, is_new: Callable[[str], bool]
+        self, workshop: Path, store: HeldStore, held: HeldWrites, is_new: Callable[[str], bool]
     ) -> None:
         self._workshop, self._store, self._held, self._is_new = workshop, store, held, is_new
         self.leaning: set[str] = set()  # what has been given a relative path to follow

@@ -17,7 +17,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import HeldCopy
-from sandbox_core.writes.held.store import REMOVED, Store
+from sandbox_core.writes.held.store import REMOVED, HeldStore
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
 _HARMLESS_IF_ABSENT = (".mcp.json", ".envrc")
@@ -29,7 +29,7 @@ class HeldWrites:
     """`show` mounts the store's copies. Use it under the store's lock."""
 
     def __init__(
-        self, place: Place, store: Store, terms: Callable[[], Terms], show: Callable[[], None]
+        self, place: Place, store: HeldStore, terms: Callable[[], Terms], show: Callable[[], None]
     ) -> None:
         self._place, self._store, self._terms, self.show = place, store, terms, show
 

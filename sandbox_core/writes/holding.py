@@ -11,7 +11,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.writes.held import news
 from sandbox_core.writes.held.empty_store import EmptyStore
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.judge import WriteJudge
 from sandbox_core.writes.placeholders import Placeholders
 from sandbox_core.writes.terms import Terms
@@ -32,7 +32,7 @@ class Holding:
         self, place: Place, folder: Path, report: Callable[[Decision], None], holds: bool = True
     ) -> None:
         self._place, self._holds = place, holds
-        self._store = Store(place) if holds else EmptyStore(place)
+        self._store = HeldStore(place) if holds else EmptyStore(place)
         self._judge = WriteJudge(place, folder, self._store, report)
         self.refused_writes = self._judge.refused
         self._placeholders = Placeholders(place)
@@ -111,9 +111,9 @@ class Holding:
             return []
         with self._store.locked():
             self._store.sync(self._files)
-            shed = self._store.shed()
+            dropped = self._store.drop_largest()
             told = news.take_news(self._store, self._place) if ended else []
-        return [*([news.too_large(shed, self._place)] if shed else []), *told]
+        return [*([news.too_large(dropped, self._place)] if dropped else []), *told]
 
     def stop(self) -> None:
         """The sandbox has been closed."""

@@ -26,7 +26,7 @@ from sandbox_core.writes import dismantling, moves, pins
 from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HOOKS, PLAIN
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.held_writes import HeldWrites
 from sandbox_core.writes.refused import RefusedWrite, RefusedWrites
 from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
@@ -55,7 +55,7 @@ class WriteJudge:
     """`report` gets each refusal that no rule accounts for, and `refused` every one."""
 
     def __init__(
-        self, place: Place, workshop: Path, store: Store, report: Callable[[Decision], None]
+        self, place: Place, workshop: Path, store: HeldStore, report: Callable[[Decision], None]
     ) -> None:
         self.terms: Terms  # set before the first command starts
         self.broker: Broker

@@ -16,7 +16,7 @@ from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, tilde
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
 
 _GITS_PROBE = re.compile(r"t[A-Za-z0-9]{6}")  # `git init` finds out whether links work
@@ -39,7 +39,7 @@ def check_link(terms: Terms, path: str, target: str) -> None:
         raise Refusal("make", path, "as a link, it would lead git's hooks elsewhere")
 
 
-def check(terms: Terms, store: Store, leaning: set[str], old: str, new: str, kind: int) -> None:
+def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str, kind: int) -> None:
     """EXDEV has `mv` copy the folder instead, so that each of its files is judged."""
     if kind == stat.S_IFLNK:
         check_link(terms, new, "")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
-from sandbox_core.undo.timeline import History, Request
+from sandbox_core.undo.timeline import Timeline, UndoRequest
 
 PROGRAM = Path(__file__).with_name("file_operations.py")
 SEEDS = int(os.environ.get("PINFOLD_TEST_SEEDS", "12"))
@@ -62,11 +62,11 @@ def operations(folder, seed, count):
 
 
 def history_of(world):
-    return History(Place.find(world.project, world.env))
+    return Timeline(Place.find(world.project, world.env))
 
 
 def reverse(history, **request):
-    report = history.carry_out(Request(**request))
+    report = history.carry_out(UndoRequest(**request))
     assert report and not report.staying, report and report.as_outcome()
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from sandbox_core.undo.timeline import Request
+from sandbox_core.undo.timeline import UndoRequest
 from tests.support.live import Live
 from tests.support.undoing import SEEDS, history_of, killed_at, operations, reverse, tree
 from tests.support.world import linux_only
@@ -41,7 +41,7 @@ def test_call_by_call_and_as_a_whole_session(world):
                     assert tree(folder) == state, f"seed {seed}"
                 reverse(history, session=True)
                 assert tree(folder) == states[0], f"seed {seed}"
-                history.carry_out(Request(redo=True))
+                history.carry_out(UndoRequest(redo=True))
                 assert tree(folder) == states[-1], f"seed {seed}"
 
 
@@ -52,11 +52,11 @@ def test_an_undo_or_a_redo_that_is_killed_at_any_step_is_finished_by_the_next(wo
     with Live(world) as live:
         folder, states = generated(world, live, seed)
     for count in itertools.count(seed % 4, 4):
-        killed = killed_at(count, lambda: history.carry_out(Request(session=True)))
-        report = history.carry_out(Request(session=True))
+        killed = killed_at(count, lambda: history.carry_out(UndoRequest(session=True)))
+        report = history.carry_out(UndoRequest(session=True))
         assert tree(folder) == states[0], (count, report and report.as_outcome())
-        killed |= killed_at(count, lambda: history.carry_out(Request(redo=True)))
-        report = history.carry_out(Request(redo=True))
+        killed |= killed_at(count, lambda: history.carry_out(UndoRequest(redo=True)))
+        report = history.carry_out(UndoRequest(redo=True))
         assert tree(folder) == states[-1], (count, report and report.as_outcome())
         if not killed:
             break

@@ -12,8 +12,8 @@ import pytest
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.undo import batch_content, batches, records, reversal
-from sandbox_core.undo.timeline import Request
-from sandbox_core.undo.undo_store import Store
+from sandbox_core.undo.timeline import UndoRequest
+from sandbox_core.undo.undo_store import UndoStore
 from tests.git.test_daily import out
 from tests.support.live import Live
 from tests.support.undoing import (
@@ -47,7 +47,7 @@ def in_batches(world):
 
 
 def batch_all(world):
-    kept = Store(Place.find(world.project, world.env))
+    kept = UndoStore(Place.find(world.project, world.env))
     for listed in kept.listed():
         batches.save_in_batches(records.load(kept, listed))
 
@@ -76,8 +76,8 @@ def test_they_are_listed_shown_undone_and_redone(world, removal):
 def test_a_removed_folder_comes_back_by_a_few_moves_also_after_a_question(world):
     before, history = fill(world, "touch d/1/0/config"), history_of(world)
     world.run("rm -r d")
-    mark = history.preview(Request()).mark
-    assert not killed_at(30, lambda: history.carry_out(Request(), mark))
+    mark = history.preview(UndoRequest()).mark
+    assert not killed_at(30, lambda: history.carry_out(UndoRequest(), mark))
     assert tree(world.project) == before
 
 
@@ -110,13 +110,13 @@ def test_and_so_does_what_they_make_during_the_undo(world, removal, monkeypatch)
     before, put_each = fill(world), batch_content.put_each
     world.run(removal)
 
-    def after_the_user(lead, tree):
+    def after_the_user(owner, tree):
         world.write("d/1/0/f10", "mine")
-        return put_each(lead, tree)
+        return put_each(owner, tree)
 
     monkeypatch.setattr(batch_content, "put_whole", lambda *_: False)
     monkeypatch.setattr(batch_content, "put_each", after_the_user)
-    assert history_of(world).carry_out(Request()).status == 1
+    assert history_of(world).carry_out(UndoRequest()).status == 1
     assert text(world, "d/1/0/f10") == "mine" and text(world, "d/2/1/f5") == "file 5"
     undo(world, "--force")
     assert tree(world.project) == before
@@ -196,9 +196,9 @@ def outcomes(world, live, seed, monkeypatch, threshold):
         listed = history.calls()[0]
         way = chance.choices("abc", k=chance.randint(1, 3))
         request = chance.choice((
-            Request(), Request(session=True), Request(redo=True),
-            Request(paths=(str(folder.joinpath(*way)),)),
-            Request(call=listed[-1].id if listed else ""),
+            UndoRequest(), UndoRequest(session=True), UndoRequest(redo=True),
+            UndoRequest(paths=(str(folder.joinpath(*way)),)),
+            UndoRequest(call=listed[-1].id if listed else ""),
         ))  # fmt: skip
         request = replace(request, force=chance.random() < 0.2)
         try:
@@ -216,7 +216,7 @@ def test_for_generated_histories_all_is_said_and_done_as_without_batches(world, 
     monkeypatch.setattr(reversal, "MAX_DIGESTS", 0)  # as for any undo of many files
     batched = 0
     with Live(world) as live:
-        for seed in (*range(SEEDS), 577):  # there, the plan replaces a lead's step
+        for seed in (*range(SEEDS), 577):  # there, the plan replaces the step of a batch's owner
             was_batched, seen = outcomes(world, live, seed, monkeypatch, 2)
             assert (False, seen) == outcomes(world, live, seed, monkeypatch, 10**9), f"seed {seed}"
             batched += was_batched
@@ -235,14 +235,14 @@ def test_a_kill_at_any_step_loses_none_of_them(world, seed, monkeypatch):
         monkeypatch.setattr(batch_content, "put_whole", lambda *_: False)
     killed_at(seed * 3, lambda: batch_all(world))
     for count in itertools.count(seed % 3, 3):
-        killed = killed_at(count, lambda: history.carry_out(Request(session=True)))
-        history.carry_out(Request(session=True))
+        killed = killed_at(count, lambda: history.carry_out(UndoRequest(session=True)))
+        history.carry_out(UndoRequest(session=True))
         assert tree(folder) == start, count
         reverse(history, redo=True)
         assert tree(folder) == end and in_batches(world), count
         reverse(history, session=True)
-        killed |= killed_at(count, lambda: history.carry_out(Request(redo=True)))
-        history.carry_out(Request(redo=True))
+        killed |= killed_at(count, lambda: history.carry_out(UndoRequest(redo=True)))
+        history.carry_out(UndoRequest(redo=True))
         assert tree(folder) == end, count
         if not killed:
             break

@@ -92,7 +92,7 @@ def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, pat
     return answer
 
 
-def _change(call: Call, before: versions.Item | None) -> list[str]:
+def _change(call: Call, before: versions.PathItem | None) -> list[str]:
     """As a diff. Of a tool that is not known to that degree, its whole input."""
     old = before.data.decode(errors="replace") if before else ""
     if (new := call.edited(old)) is None:

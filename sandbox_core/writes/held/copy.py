@@ -21,7 +21,15 @@ from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.versions import FILE, FOLDER, OTHER, Item, Scanner, Tree, Version
+from sandbox_core.writes.held.versions import (
+    FILE,
+    FOLDER,
+    OTHER,
+    PathItem,
+    Scanner,
+    Version,
+    Versions,
+)
 
 VERSION = 1
 # What a root is, where that changes how it is treated.
@@ -30,7 +38,7 @@ HOOKS = "hooks"  # of a nested repository, where git's samples need no yes
 CONFIG = "config"  # git's, which is the real file with `keys` changed
 STATE = "state"  # of a stopped rebase, which means nothing once the user has gone on with it
 
-SetAside = Callable[[str, Item], None]
+SetAside = Callable[[str, PathItem], None]
 
 
 class HeldCopy:
@@ -40,8 +48,8 @@ class HeldCopy:
         """`model` is the project's own counterpart of a root in a worktree."""
         self.folder, self.root, self.nature, self.model = folder, root, nature, model
         self.source = str(folder / "copy")
-        self.base: Tree = {}
-        self.tree: Tree = {}  # the copy, as of the last `sync`
+        self.base: Versions = {}
+        self.tree: Versions = {}  # the copy, as of the last `sync`
         self.skipped: list[str] = []  # hidden or writable, so shown by a mount of its own
         self.is_removed = False  # which no mount can show
         self.keys: dict[str, tuple[Values, Values]] = {}  # the user's values, and the held ones
@@ -83,7 +91,7 @@ class HeldCopy:
         if not _fits(real, is_folder):
             raise OSError(errno.EPERM, "only a plain file or folder can be held, as the same type")
         versions.put(
-            self.source, Item(FOLDER if is_folder else FILE, mode=0o755 if is_folder else 0o644)
+            self.source, PathItem(FOLDER if is_folder else FILE, mode=0o755 if is_folder else 0o644)
         )
         for below in sorted(real):
             self._take(below)
@@ -135,14 +143,14 @@ class HeldCopy:
         }
         return sorted(below for below in found if below not in implied or kinds[below] != {FOLDER})
 
-    def item(self, below: str) -> Item | None:
+    def item(self, below: str) -> PathItem | None:
         return None if self.is_removed else versions.read(self.source + below)
 
-    def real_item(self, below: str) -> Item | None:
+    def real_item(self, below: str) -> PathItem | None:
         item = None if stubs.is_stub(self.root) else versions.read(self.root + below)
         return None if item and item.kind == OTHER else item
 
-    def apply(self, below: str, item: Item | None) -> None:
+    def apply(self, below: str, item: PathItem | None) -> None:
         """Make the real path hold `item`, with the folders that it needs and the user's mode."""
         path, before = self.root + below, self.real_item(below)
         for above in _above(below) if item else ():
@@ -151,7 +159,7 @@ class HeldCopy:
                     errno.ENOTDIR, "a conflict: a file or a link is in its folder's place"
                 )
             if not there:
-                versions.put(self.root + above, Item(FOLDER))
+                versions.put(self.root + above, PathItem(FOLDER))
             self.base[above] = Version(FOLDER)
         if item and item.kind != FOLDER:
             kept = (
@@ -190,7 +198,7 @@ class HeldCopy:
         self.hold_content(gitconfig.edited(real, wanted, self.folder) if wanted else real, real)
 
     def hold_content(self, wanted: bytes, real: bytes) -> None:
-        there = versions.read(self.root) or Item(FILE, mode=0o644)
+        there = versions.read(self.root) or PathItem(FILE, mode=0o644)
         versions.put(self.source, there._replace(data=wanted, modified=0), in_place=True)
         if not stubs.is_stub(self.root):
             self.base = {"": there._replace(data=real).version}
@@ -203,7 +211,7 @@ class HeldCopy:
         return model is not None and model.version == version and not stubs.is_stub(self.model)
 
     def _follow_config(self, set_aside: SetAside) -> None:
-        real = (versions.read(self.root) or Item(FILE)).data
+        real = (versions.read(self.root) or PathItem(FILE)).data
         try:
             users = gitconfig.parse(real)
             kept = {k: now for k, (was, now) in self.keys.items() if users.get(k, ()) in (was, now)}
@@ -253,20 +261,20 @@ class HeldCopy:
                     passed = True
         return passed
 
-    def _record(self, below: str, item: Item | None) -> None:
+    def _record(self, below: str, item: PathItem | None) -> None:
         if item:
             self.base[below] = item.version
         else:
             self.base.pop(below, None)
 
-    def _scan_real(self) -> Tree:
+    def _scan_real(self) -> Versions:
         """What cannot be copied, such as a pipe or an unreadable file, is skipped from then on."""
         tree = {} if stubs.is_stub(self.root) else self._real.scan(self.skipped)
         odd = [below for below, version in tree.items() if below and version.kind == OTHER]
         self.skipped = [*self.skipped, *odd]
         return {below: version for below, version in tree.items() if below not in odd}
 
-    def _scan_own(self) -> Tree:
+    def _scan_own(self) -> Versions:
         tree = self._own.scan(self.skipped)
         self.is_removed = self.is_removed and len(tree) <= 1
         return {} if self.is_removed else tree
@@ -306,14 +314,16 @@ class HeldCopy:
             if not disk.kind(self.source + below):
                 is_folder = disk.kind(self.root + below) == stat.S_IFDIR
                 with suppress(FileNotFoundError, NotADirectoryError):
-                    versions.put(self.source + below, Item(FOLDER if is_folder else FILE, mode=0))
+                    versions.put(
+                        self.source + below, PathItem(FOLDER if is_folder else FILE, mode=0)
+                    )
 
 
-def _fits(real: Tree, is_folder: bool) -> bool:
+def _fits(real: Versions, is_folder: bool) -> bool:
     return not real or real[""].kind in ((FOLDER,) if is_folder else (FILE, versions.PROGRAM))
 
 
-def _differing(one: Tree, other: Tree) -> set[str]:
+def _differing(one: Versions, other: Versions) -> set[str]:
     return {below for below, _ in one.items() ^ other.items()}
 
 

@@ -10,10 +10,10 @@ import errno
 from typing import NoReturn
 
 from sandbox_core.host.place import Place
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 
 
-class EmptyStore(Store):
+class EmptyStore(HeldStore):
     """It shares the project's locks, which placeholders need."""
 
     def __init__(self, place: Place) -> None:

@@ -7,14 +7,14 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HeldCopy
-from sandbox_core.writes.held.store import REMOVED, Store
+from sandbox_core.writes.held.store import REMOVED, HeldStore
 
 
 def short(path: str, place: Place) -> str:
     return path[len(place.root) + 1 :] if inside(path, place.root) else tilde(path, place.home)
 
 
-def take_news(store: Store, place: Place) -> list[str]:
+def take_news(store: HeldStore, place: Place) -> list[str]:
     """After `sync`, under the lock."""
     held: list[str] = []
     removed: list[str] = []

@@ -16,7 +16,7 @@ from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.report.audit.audit_log import timestamp
 from sandbox_core.report.audit.history import History
 from sandbox_core.writes.held import versions
-from sandbox_core.writes.held.versions import FOLDER, Item
+from sandbox_core.writes.held.versions import FOLDER, PathItem
 
 _NAME = re.compile(r"(\d{8}-\d{6})-[0-9a-f]{6}-(.+)", re.DOTALL)
 _KEPT_OF_A_NAME = 50
@@ -48,7 +48,7 @@ def entries(place: Place) -> Iterator[tuple[Path, str]]:
         )
 
 
-def put_back(source: Path, path: str, item: Item | None, store: Path) -> None:
+def put_back(source: Path, path: str, item: PathItem | None, store: Path) -> None:
     """Raises FileExistsError if something else is there now."""
     there = versions.read(path)
     if item is None or item.kind == versions.OTHER:
@@ -56,7 +56,7 @@ def put_back(source: Path, path: str, item: Item | None, store: Path) -> None:
     if there is None:
         for folder in reversed(list(lineage(os.path.dirname(path)))):
             if not disk.kind(folder):
-                versions.put(folder, Item(FOLDER))
+                versions.put(folder, PathItem(FOLDER))
         versions.put(path, item)
     elif there.version != item.version:
         raise FileExistsError

@@ -20,8 +20,8 @@ from sandbox_core.policy.patterns import inside, join, tilde
 from sandbox_core.writes.held import quarantine, versions
 from sandbox_core.writes.held.copy import CONFIG, HeldCopy
 from sandbox_core.writes.held.news import short
-from sandbox_core.writes.held.store import CONFLICT, REMOVED, Store
-from sandbox_core.writes.held.versions import FOLDER, OTHER, Item, Version
+from sandbox_core.writes.held.store import CONFLICT, REMOVED, HeldStore
+from sandbox_core.writes.held.versions import FOLDER, OTHER, PathItem, Version
 
 HELD, QUARANTINED = "held", "quarantined"
 ONLY_IN_A_TERMINAL = "shared settings are accepted only by the user, in their own terminal."
@@ -40,8 +40,8 @@ class Change:
 
     path: str
     state: str
-    before: Item | None
-    after: Item | None
+    before: PathItem | None
+    after: PathItem | None
     source: Path
 
     @property
@@ -85,7 +85,7 @@ def unified(old: list[str], new: list[str]) -> list[str]:
 
 class Review:
     def __init__(self, place: Place) -> None:
-        self._place, self._store = place, Store(place)
+        self._place, self._store = place, HeldStore(place)
         self._quarantine = place.folders.quarantine(place.root)
 
     def changes(self, names: Sequence[str] = (), cwd: str = "/") -> list[Change]:
@@ -228,7 +228,7 @@ def _is_named(change: Change, path: str) -> bool:
     return any(inside(each, p) for each in (change.path, kept_at) for p in (path, real_path(path)))
 
 
-def _lines(item: Item | None) -> list[str]:
+def _lines(item: PathItem | None) -> list[str]:
     """Only a line feed ends a line: any other break is shown, so that it can hide nothing."""
     lines = item.data.decode(errors="backslashreplace").split("\n") if item else [""]
     if not lines[-1]:

@@ -21,7 +21,7 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import CONFIG, VERSION, HeldCopy
-from sandbox_core.writes.held.versions import Item
+from sandbox_core.writes.held.versions import PathItem
 
 CONFLICT = "conflict"  # a command's version of a file that the user has changed since
 REMOVED = "removed"  # the user's file, which a command was allowed to remove
@@ -36,11 +36,11 @@ class Kept(NamedTuple):
     told: bool
 
     @property
-    def item(self) -> Item | None:
+    def item(self) -> PathItem | None:
         return versions.read(str(self.folder / "content"))
 
 
-class Store:
+class HeldStore:
     """All but `locked`, `use` and `is_empty` need the lock."""
 
     def __init__(self, place: Place) -> None:
@@ -148,7 +148,7 @@ class Store:
         stubs.remove(copy.root)
         self._remove(self._copies.pop(copy.folder.name).folder)
 
-    def keep(self, path: str, item: Item, reason: str = CONFLICT) -> None:
+    def keep(self, path: str, item: PathItem, reason: str = CONFLICT) -> None:
         for older in self._kept:
             if older.path == path and older.reason == reason == CONFLICT:
                 self.forget(older)
@@ -209,9 +209,9 @@ class Store:
                 raise versions.too_large(source)
         self._growing.setdefault(source, versions.Version(versions.FILE).cost)
 
-    def shed(self) -> list[str]:
+    def drop_largest(self) -> list[str]:
         """After `sync`: undo the largest changes until the rest fit. Returns their paths."""
-        shed = []
+        dropped = []
         sizes = ((c.tree[b].cost, b, c) for c in self.copies for b in c.changed() if b in c.tree)
         for cost, below, copy in sorted(sizes, key=lambda each: each[0], reverse=True):
             if self._size <= versions.MAX_BYTES:
@@ -220,10 +220,10 @@ class Store:
                 versions.remove_tree(copy.source + below)
             copy.revert(below)
             self._size -= cost
-            shed.append(copy.root + below)
-        if shed:
+            dropped.append(copy.root + below)
+        if dropped:
             self.sync()
-        return shed
+        return dropped
 
     def _measure(self) -> None:
         self._size = sum(v.cost for copy in self._copies.values() for v in copy.tree.values())

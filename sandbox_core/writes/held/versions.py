@@ -36,7 +36,7 @@ class Version(NamedTuple):
         return max(self.size, _LEAST_BYTES)
 
 
-class Item(NamedTuple):
+class PathItem(NamedTuple):
     kind: str
     data: bytes = b""  # of a link, its target
     mode: int = 0o755
@@ -49,7 +49,7 @@ class Item(NamedTuple):
         return Version(self.kind, hashlib.sha256(self.data).hexdigest(), len(self.data))
 
 
-Tree = dict[str, Version]  # by the path below the root, which begins with a slash or is empty
+Versions = dict[str, Version]  # by the path below the root, which begins with a slash or is empty
 
 
 def too_large(path: str) -> OSError:
@@ -61,7 +61,7 @@ def is_too_deep(below: str) -> bool:
     return below.count("/") >= _MAX_DEPTH or len(os.fsencode(below)) > MAX_LENGTH
 
 
-def read(path: str) -> Item | None:
+def read(path: str) -> PathItem | None:
     try:
         with nofollow.pinned(os.path.dirname(path)) as folder:
             return _read(folder, os.path.basename(path))
@@ -69,7 +69,7 @@ def read(path: str) -> Item | None:
         return None
 
 
-def put(path: str, item: Item | None, in_place: bool = False) -> None:
+def put(path: str, item: PathItem | None, in_place: bool = False) -> None:
     """A folder that is in the way, or is to go, has to be empty. Its own folder has to exist."""
     with nofollow.pinned(os.path.dirname(path)) as folder:
         name = os.path.basename(path)
@@ -100,9 +100,9 @@ class Scanner:
         self._root, self._is_own = root, is_own
         self._known: dict[str, tuple[Stamp, Version]] = {}
 
-    def scan(self, skipped: Container[str] = ()) -> Tree:
+    def scan(self, skipped: Container[str] = ()) -> Versions:
         earlier, self._known = self._known, {}
-        tree: Tree = {}
+        tree: Versions = {}
         above, name = os.path.split(self._root)
         with suppress(FileNotFoundError, NotADirectoryError), nofollow.pinned(above) as folder:
             try:
@@ -116,7 +116,7 @@ class Scanner:
         folder: int,
         name: str,
         below: str,
-        tree: Tree,
+        tree: Versions,
         earlier: dict[str, tuple[Stamp, Version]],
         skipped: Container[str],
     ) -> None:
@@ -160,19 +160,19 @@ def _version(folder: int, name: str, found: os.stat_result) -> Version:
     return _read(folder, name).version
 
 
-def _read(folder: int, name: str) -> Item:
+def _read(folder: int, name: str) -> PathItem:
     found = os.lstat(name, dir_fd=folder)
     mode = stat.S_IMODE(found.st_mode) & 0o777
     if stat.S_ISLNK(found.st_mode):
-        return Item(LINK, os.readlink(os.fsencode(name), dir_fd=folder))
+        return PathItem(LINK, os.readlink(os.fsencode(name), dir_fd=folder))
     if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
-        return Item(FOLDER if stat.S_ISDIR(found.st_mode) else OTHER, mode=mode)
+        return PathItem(FOLDER if stat.S_ISDIR(found.st_mode) else OTHER, mode=mode)
     fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         data, modified = nofollow.read_open(fd, name, MAX_BYTES)
     finally:
         os.close(fd)
-    return Item(PROGRAM if mode & stat.S_IXUSR else FILE, data, mode, modified)
+    return PathItem(PROGRAM if mode & stat.S_IXUSR else FILE, data, mode, modified)
 
 
 def _open_up(folder: int, name: str, found: os.stat_result) -> None:

@@ -15,8 +15,7 @@ import click
 from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.report.audit.audit_log import Kind
-from sandbox_core.report.audit.history import History, Record
+from sandbox_core.report.audit.audit_log import History, Kind, Record
 
 POLL_SECONDS = 0.25
 _COLOURS = {"refusal": "red", "grant": "yellow", "omitted": "yellow"}

@@ -14,7 +14,7 @@ from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.report.audit.history import History
+from sandbox_core.report.audit.audit_log import History
 from sandbox_core.report.explain.suggestions import Suggestions, suggest
 
 VERSION = 1

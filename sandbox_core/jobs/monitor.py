@@ -14,7 +14,7 @@ from pathlib import Path
 from sandbox_core import log
 from sandbox_core.confine.backend import Bounds, Member, Process, Sandbox
 from sandbox_core.jobs.excess import Target, most_tasks, over_memory, tasks_in
-from sandbox_core.jobs.job_record import JobRecord, Launch
+from sandbox_core.jobs.job_list import JobRecord, Launch
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.model import MB, Limit, Limits
 from sandbox_core.report.audit.audit_log import AuditLog

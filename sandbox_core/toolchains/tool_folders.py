@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.tool_columns import Folder, Prefix, Setting
+from sandbox_core.host.toolchains import Folder, Prefix, Setting
 from sandbox_core.log import logged
 
 _XDG = {

@@ -19,8 +19,7 @@ from sandbox_core.fs.name_watch import NameWatch
 from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.host.place import Place
-from sandbox_core.host.tool_columns import Folder
-from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS
+from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Folder
 from sandbox_core.log import logged
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside

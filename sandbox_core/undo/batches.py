@@ -42,10 +42,9 @@ def of_undo(batch: Batch, numbers: Iterator[int]) -> Batch:
 
 
 def unbatch(owner: PathEntry, names: Collection[str]) -> list[PathEntry]:
-    """Gives the batch's `names`, and the folders above them, entries of their own, and returns
-    those.
+    """Gives the batch's `names`, and the folders above them, entries of their own.
 
-    Each such folder becomes the owner of whatever is left in it.
+    Each such folder becomes the owner of whatever is left in it. Returns the new entries.
     """
     if owner.batch and not names:
         return []

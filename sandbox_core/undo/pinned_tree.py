@@ -48,9 +48,7 @@ class PinnedTree:
         return any(inside(path, root) for root in self.roots)
 
     def folder(self, path: str) -> int | None:
-        """A handle on the folder, or None if there is none. The next call of any method may close
-        it.
-        """
+        """A handle on the folder, or None if there is none. Any method's next call may close it."""
         if path in self._pinned:
             return self._pinned[path]
         if len(self._pinned) >= _MAX_PINNED:

@@ -25,7 +25,7 @@ from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Policy, Undo
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.undo.undo_store import DAY_NS, VERSION, Name, UndoStore
+from sandbox_core.undo.undo_store import DAY_NS, VERSION, Latest, Name, UndoStore
 
 if TYPE_CHECKING:
     from sandbox_core.undo.records import UndoRecord
@@ -87,9 +87,7 @@ class Recording:
         self._told, self._latest = time.time_ns(), stamp(self._store.latest)
 
     def new_session(self, identity: str = "") -> None:
-        """Sets the point to which `pinfold undo --session` goes back. The same `identity` resumes
-        one.
-        """
+        """Sets the point to which `undo --session` goes back. The same `identity` resumes one."""
         digest = hashlib.sha256(identity.encode(errors="replace") or os.urandom(8))
         with self._lock:
             self._settle_tools(for_good=True)
@@ -133,10 +131,9 @@ class Recording:
         return told
 
     def before_tool(self, policy: Policy, tool: str, path: str, given: Mapping[str, Any]) -> None:
-        """Keeps the file that Edit, Write or NotebookEdit is about to change. It never fails the
-        call.
+        """Keeps the file that Edit, Write or NotebookEdit is about to change.
 
-        `given` is the tool's input.
+        `given` is the tool's input. An error here never fails the call.
         """
         from sandbox_core.confine import journal
         from sandbox_core.confine.coverage import Coverage
@@ -180,8 +177,6 @@ class Recording:
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools()
             if (now := stamp(self._store.latest)) != self._latest:
-                from sandbox_core.undo.latest import Latest
-
                 self._latest, news = now, Latest.read(self._store).news
                 fresh = [text for when, text in news if when > self._told]
                 self._told = max([self._told, *(when for when, _ in news)])

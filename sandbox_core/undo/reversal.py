@@ -36,9 +36,7 @@ def draft_name(record: UndoRecord) -> str:
 
 
 class Reversal:
-    """Carries out one plan. The empty `record` gains an entry for each step, and a failed step a
-    `why`.
-    """
+    """Carries out one plan. The empty `record` gains each step, and a failed step its `why`."""
 
     def __init__(
         self, record: UndoRecord, plan: UndoPlan, tree: PinnedTree, admission: Admission

@@ -260,8 +260,7 @@ class UndoPlan:
         )
 
     def _find_databases(self) -> list[list[Step]]:
-        """Groups the steps for each SQLite database with its side files, to be undone all or not at
-        all.
+        """Groups the steps of each SQLite database's files, to be undone together or not at all.
 
         A log that came later would be applied to the older database, and ruin it.
         """

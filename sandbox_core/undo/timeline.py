@@ -17,14 +17,13 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import batch_planning, batches, records, sealing, undo_wording
 from sandbox_core.undo.completion import Completion
-from sandbox_core.undo.latest import Latest
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import why_unavailable
 from sandbox_core.undo.records import PASSED, UNDONE, Damaged, PathEntry, UndoRecord
 from sandbox_core.undo.reversal import Reversal
 from sandbox_core.undo.step_checks import Admission
 from sandbox_core.undo.steps import UndoPlan
-from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Listed, Name, UndoStore
+from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Latest, Listed, Name, UndoStore
 from sandbox_core.undo.undo_wording import CallSummary, Report
 from sandbox_core.writes.held.store import HeldStore
 

@@ -13,16 +13,18 @@ NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and exp
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.confine import journal
 from sandbox_core.confine.journal import FILES, OPEN, SPARE
+from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.policy.model import Undo
 from sandbox_core.writes.held.store import HeldStore
@@ -33,6 +35,7 @@ CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9
 # The store may grow by this share between two prunings.
 _SLACK = 0.01
+_MAX_NEWS = 10
 
 
 class Name(NamedTuple):
@@ -90,9 +93,7 @@ class UndoStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Holds the lock that the brokers take for each call, so that no command's write comes
-        between.
-        """
+        """Holds the lock that the brokers take for each call, so that no write comes in between."""
         with open(HeldStore(self._place).turn, "rb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             yield
@@ -115,9 +116,7 @@ class UndoStore:
         return sorted(self._each(self._names(RECORDS)))
 
     def remove(self, name: Name, *files: str) -> None:
-        """Removes a record or a journal. The content goes last, so that no record is ever without
-        it.
-        """
+        """Removes a record or a journal. Its content goes last, so that no record lacks any."""
         for file in (*files, self.journal(name), self.journal(name) + BEGUN):
             with suppress(FileNotFoundError):
                 os.unlink(file)
@@ -135,7 +134,7 @@ class UndoStore:
         return any(each.name.part < oldest for each in self._each(self._names(RECORDS)))
 
     def prune_if_grown(self, limits: Undo) -> None:
-        """Prunes once the store has grown by a hundredth, since pruning reads every record's name."""
+        """Prunes once the store has grown by a hundredth, as pruning reads every record's name."""
         many, much = _SLACK * self._count, _SLACK * limits.max_bytes
         has_grown = len(self.added) >= many or sum(self.added) >= much
         if has_grown or limits != self._pruned_to or self.is_disk_nearly_full():
@@ -204,3 +203,28 @@ class UndoStore:
             return os.listdir(f"{self.folder}/{folder}")
         except FileNotFoundError:
             return []
+
+
+class Latest(NamedTuple):
+    """The time and the calls of the last undo or redo, and the notices of the last few."""
+
+    time: int = 0
+    calls: Sequence[str] = ()
+    news: Sequence[tuple[int, str]] = ()
+
+    @classmethod
+    def read(cls, store: UndoStore) -> Latest:
+        try:
+            with open(store.latest, "rb") as file:
+                found = json.load(file)
+            news = [(int(when), str(text)) for when, text in found["news"]]
+            return cls(int(found["time"]), [*map(str, found["calls"])], news)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):  # nothing rests on it
+            return cls()
+
+    def follow_with(self, store: UndoStore, calls: list[str], told: str) -> None:
+        """Records an undo or a redo of `calls`, and what the model is to be `told` of it."""
+        now = time.time_ns()
+        news = [*self.news, *([(now, told)] if told else [])][-_MAX_NEWS:]
+        fields = {"version": VERSION, "time": now, "calls": calls, "news": news}
+        atomic.replace(store.latest, json.dumps(fields).encode(), 0o600)

@@ -10,8 +10,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.writes.held import news
-from sandbox_core.writes.held.empty_store import EmptyStore
-from sandbox_core.writes.held.store import HeldStore
+from sandbox_core.writes.held.store import EmptyStore, HeldStore
 from sandbox_core.writes.judge import WriteJudge
 from sandbox_core.writes.placeholders import Placeholders
 from sandbox_core.writes.terms import Terms

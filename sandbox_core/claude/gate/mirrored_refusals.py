@@ -12,7 +12,7 @@ from sandbox_core.claude.protocol import Call
 from sandbox_core.claude.tools.file_tools import PATH_KEYS, judge_path
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError
-from sandbox_core.report.explain.narrowest import with_narrowest_fix
+from sandbox_core.report.explain.fixes import with_narrowest_fix
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -14,7 +14,7 @@ from sandbox_core.fs.links import resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.report.explain.narrowest import with_narrowest_fix
+from sandbox_core.report.explain.fixes import with_narrowest_fix
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

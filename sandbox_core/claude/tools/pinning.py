@@ -16,7 +16,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import fold, tilde
-from sandbox_core.writes.held.store import Store
+from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.pins import Pin, PinFile, between_writes
 
 _MAX_CALLS = 256  # This is far more than run at once, and each holds a descriptor.
@@ -33,7 +33,7 @@ class PinnedCalls:
 
     @cached_property
     def _turn(self) -> str:
-        return Store(self._place).turn
+        return HeldStore(self._place).turn
 
     def pin(self, call: Call, action: str, path: str, files: FileRules) -> Decision | None:
         """Pin `path` until the call ends. Returns a refusal if no pin could keep it safe."""

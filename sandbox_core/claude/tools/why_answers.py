@@ -21,7 +21,7 @@ from sandbox_core.policy.patterns import tilde
 from sandbox_core.policy.shell_exclusion import exclusion, rule_matches
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 from sandbox_core.policy.shell_syntax import every_command, unwrapped
-from sandbox_core.report.explain.narrowest import with_narrowest_fix
+from sandbox_core.report.explain.fixes import with_narrowest_fix
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

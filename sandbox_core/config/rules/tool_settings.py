@@ -13,8 +13,7 @@ from sandbox_core.fs.faults import DiskFault
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
-from sandbox_core.host.tool_columns import SettingsFiles
-from sandbox_core.host.toolchains import TOOL_SETTINGS
+from sandbox_core.host.toolchains import TOOL_SETTINGS, SettingsFiles
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.masks import TOOL_FILES, ToolFile
 from sandbox_core.policy.patterns import PathPattern, inside

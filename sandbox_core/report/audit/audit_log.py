@@ -11,9 +11,9 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.model import Policy
@@ -28,6 +28,7 @@ CONNECTIONS_PER_MINUTE = 200
 DAY = 86400
 
 Kind = Literal["command", "refusal", "grant", "revocation", "connection", "omitted"]
+Record = dict[str, Any]
 
 
 def log_files(folder: Path) -> list[Path]:
@@ -197,3 +198,45 @@ def _size(file: Path) -> int:
         return file.stat().st_size
     except FileNotFoundError:  # another session pruned it
         return 0
+
+
+class History:
+    """Remembers how far it has read, so that it can follow a log that sessions still write."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offsets: dict[tuple[Path, bytes], int] = {}
+        self.unreadable = 0  # lines that are torn, or of another version
+
+    def unread(self) -> Iterator[Record]:
+        """The entries added since the last call, oldest first."""
+        for file in log_files(self._folder):
+            for line in self._lines(file):
+                if (record := _parse(line)) is not None:
+                    yield record
+                elif line.strip():
+                    self.unreadable += 1
+
+    def _lines(self, file: Path) -> Iterator[bytes]:
+        try:
+            stream = file.open("rb")
+        except FileNotFoundError:  # a session pruned it
+            return
+        with stream:
+            key = (file, stream.readline())  # a file that was deleted and begun anew is another
+            stream.seek(self._offsets.setdefault(key, 0))
+            for line in stream:
+                if not line.endswith(b"\n"):  # still being written
+                    return
+                self._offsets[key] += len(line)
+                yield line
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(record, dict) or record.get("v") != VERSION:
+        return None
+    return record if all(isinstance(record.get(key), str) for key in ("time", "kind")) else None

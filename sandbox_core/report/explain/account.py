@@ -13,8 +13,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.shell_intent import last_folder
 from sandbox_core.report.audit.audit_log import AuditLog
 from sandbox_core.report.explain.evidence import complaints
-from sandbox_core.report.explain.hints import hints
-from sandbox_core.report.explain.limit_hints import limit_hints
+from sandbox_core.report.explain.hints import hints, limit_hints
 from sandbox_core.report.explain.refusals import refusals_in, refusals_of
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome

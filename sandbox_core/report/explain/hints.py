@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import SERVICES, SYMPTOMS, Symptom
-from sandbox_core.host.tool_columns import Login
-from sandbox_core.host.toolchains import LOGINS
+from sandbox_core.host.toolchains import LOGINS, Login
 from sandbox_core.policy.masks import Mask
+from sandbox_core.policy.model import Limits
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.report.explain.fixes import gnupg_fix, gnupg_home, login_files, login_fix
 from sandbox_core.report.explain.masked_secrets import about_secrets
-from sandbox_core.report.explain.safe_fixes import gnupg_fix, gnupg_home, login_files, login_fix
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome
 from sandbox_core.snapshot import Snapshot
@@ -42,6 +42,13 @@ _FOUND_BY_GREP = r"([^\s:]+:)?\d+:(?!in )"
 _REFUSED = ("operation not permitted", "eperm")
 _OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|connecting to /|\bunix|\.sock\b")
 _LINES_BEFORE = 4  # a traceback names the call above the error
+_TOO_LARGE = r"(?i)file too large|file ?size limit exceeded|EFBIG:"
+# As shells and C programs, Node, Python, the JVM and Go put it. A socket gives EAGAIN too.
+_NO_TASK = (
+    r"(?i)(fork|spawn|thread)[^\n]{0,200}resource temporarily unavailable|can(not|'t) fork"
+    r"|spawn[^\n]{0,200} EAGAIN|can't start new thread|(fork|spawn)(?s:.{0,600})BlockingIOError"
+    r"|unable to create native thread|failed to create new OS thread"
+)
 
 
 def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list[str]:
@@ -208,3 +215,21 @@ def _hider(now: Snapshot, name: str) -> Origin | None:
 
 def _masks(now: Snapshot) -> tuple[Mask, ...]:
     return now.settings.credentials.masks
+
+
+def limit_hints(
+    limits: Limits, command: str, output: str, status: int, said: Sequence[str]
+) -> list[str]:
+    """`said` are the result's other notes, which may have named the limit already."""
+    if not (output and (status or re.search(r"[|;&\n]", command))):
+        return []
+    processes = limits.processes if sys.platform == "linux" else None
+    signs = (
+        (limits.file_size, _TOO_LARGE, "a file seems to have met the size limit"),
+        (processes, _NO_TASK, "the sandbox seems to have met its limit on processes and threads"),
+    )
+    return [
+        limit.explain(text)
+        for limit, sign, text in signs
+        if limit and limit.key not in "".join(said) and re.search(sign, output)
+    ]

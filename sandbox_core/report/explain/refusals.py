@@ -22,10 +22,11 @@ from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import Effect
 from sandbox_core.policy.patterns import inside, lineage, tilde
 from sandbox_core.report.explain.evidence import complaints, local_ports_in, paths_in
-from sandbox_core.report.explain.narrowest import is_shared, with_narrowest_fix
-from sandbox_core.report.explain.safe_fixes import (
+from sandbox_core.report.explain.fixes import (
     gnupg_fix,
     gnupg_home,
+    is_shared,
+    with_narrowest_fix,
     without_way_out,
 )
 from sandbox_core.snapshot import Snapshot

@@ -13,9 +13,9 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, lineage, tilde
-from sandbox_core.report.audit.history import Record
+from sandbox_core.report.audit.audit_log import Record
 from sandbox_core.report.audit.scrub import REDACTED
-from sandbox_core.report.explain.narrowest import is_shared
+from sandbox_core.report.explain.fixes import is_shared
 
 HOSTS = "sandbox.network.allowedDomains"
 READ = "sandbox.filesystem.allowRead"

@@ -13,8 +13,7 @@ from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join, lineage
-from sandbox_core.report.audit.audit_log import timestamp
-from sandbox_core.report.audit.history import History
+from sandbox_core.report.audit.audit_log import History, timestamp
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.versions import FOLDER, PathItem
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -9,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from sandbox_core.confine.backend import Copy
 from sandbox_core.fs import atomic, disk
@@ -270,3 +271,14 @@ class HeldStore:
         if not os.path.isdir(self._entries):
             self._place.folders.make_private(self._entries)
         return os.open(self._folder / name, os.O_RDONLY | os.O_CREAT, 0o600)
+
+
+class EmptyStore(HeldStore):
+    """It shares the project's locks, which placeholders need."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self._entries = self._folder / "none"
+
+    def begin(self, *_: object, **__: object) -> NoReturn:
+        raise OSError(errno.EROFS, "it is protected, and only a command's change to it can be held")

@@ -7,8 +7,7 @@ import pytest
 
 from sandbox_core.policy.decision import Decision
 from sandbox_core.report.audit import audit_log
-from sandbox_core.report.audit.audit_log import DAY, AuditLog, log_files
-from sandbox_core.report.audit.history import History
+from sandbox_core.report.audit.audit_log import DAY, AuditLog, History, log_files
 from sandbox_core.report.audit.scrub import MAX_TEXT, scrub
 from sandbox_core.report.mailbox import Mailbox
 

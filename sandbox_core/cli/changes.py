@@ -8,9 +8,10 @@ import click
 
 from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option
 from sandbox_core.cli.terminal.consent import yes_option
+from sandbox_core.migrations import migrate_quarantine
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.writes.held import listing, proposals
-from sandbox_core.writes.held.review import QUARANTINED
+from sandbox_core.writes.held.store import QUARANTINED
 
 _paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
@@ -27,6 +28,7 @@ def changes(invocation: Invocation, paths: tuple[str, ...], as_json: bool) -> Pr
       pinfold changes .vscode --json
     """
     place = invocation.place
+    migrate_quarantine(place)
     found = proposals.find(place, invocation.may_show(), paths, invocation.cwd)
     render = listing.as_json if as_json else listing.as_text
     return Proposal(
@@ -66,6 +68,7 @@ def _deciding(
     invocation: Invocation, verb: proposals.Verb, paths: tuple[str, ...], yes: bool
 ) -> Proposal:
     place, in_terminal = invocation.place, invocation.in_terminal
+    migrate_quarantine(place)
     found = proposals.find(place, invocation.may_show(), paths, invocation.cwd)
     warning = ""
     if verb == "reject" and not (paths and in_terminal):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from sandbox_core import migrations
 from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
@@ -21,7 +22,6 @@ from sandbox_core.session.session import Session
 from sandbox_core.setup import handover, mirror
 from sandbox_core.setup.plugin import registered
 from sandbox_core.undo.recording import why_unavailable
-from sandbox_core.writes.held import quarantine
 
 VERSION = 1
 
@@ -31,7 +31,7 @@ class Status:
         self.why_no_broker = why_no_broker(settings, sandboxed=MARK in os.environ)
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
         self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
-        self.quarantined = quarantine.listed(place)
+        self.quarantined = [*map(str, migrations.quarantined(place))]
         self.why_no_undo = why_unavailable(settings, self.why_no_broker)
         self.mentionable: list[Row] = []
         if settings.enabled:

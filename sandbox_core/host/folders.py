@@ -64,10 +64,6 @@ class Folders:
     def sessions(self) -> Path:
         return self.private / "sessions"
 
-    def quarantine(self, root: str) -> Path:
-        """Where earlier releases moved protected names. It is only read and emptied."""
-        return self.private / f"quarantine-{self.project_state(root).name}"
-
     def project_state(self, project: str) -> Path:
         """Holds one project's audit log and records."""
         return self.private / "projects" / _project_key(project)

@@ -12,13 +12,12 @@ NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and exp
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,12 +90,9 @@ class UndoStore:
         for name in (OPEN, RECORDS, FILES, SPARE):
             self._place.folders.make_private(Path(self.folder, name))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Holds the lock that the brokers take for each call, so that no write comes in between."""
-        with open(HeldStore(self._place).turn, "rb") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """The lock that the brokers take for each call, so that no write comes in between."""
+        return HeldStore(self._place).between_calls()
 
     def files(self, name: Name) -> str:
         return f"{self.folder}/{FILES}/{name}"

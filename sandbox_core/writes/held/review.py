@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import fcntl
 import hashlib
 import os
 import re
@@ -16,14 +15,14 @@ from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.patterns import inside, join, tilde
-from sandbox_core.writes.held import quarantine, versions
+from sandbox_core.policy.patterns import inside, join, lineage, tilde
+from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import CONFIG, HeldCopy
 from sandbox_core.writes.held.news import short
-from sandbox_core.writes.held.store import CONFLICT, REMOVED, HeldStore
+from sandbox_core.writes.held.store import CONFLICT, QUARANTINED, REMOVED, HeldStore
 from sandbox_core.writes.held.versions import FOLDER, OTHER, PathItem, Version
 
-HELD, QUARANTINED = "held", "quarantined"
+HELD = "held"
 ONLY_IN_A_TERMINAL = "shared settings are accepted only by the user, in their own terminal."
 _STATES = {
     HELD: "{action}",
@@ -86,12 +85,11 @@ def unified(old: list[str], new: list[str]) -> list[str]:
 class Review:
     def __init__(self, place: Place) -> None:
         self._place, self._store = place, HeldStore(place)
-        self._quarantine = place.folders.quarantine(place.root)
 
     def changes(self, names: Sequence[str] = (), cwd: str = "/") -> list[Change]:
         """All, or those at or below `names`. A last name that is a link stands for itself too."""
         paths = [os.path.normpath(os.path.join(cwd, name)) for name in names]
-        found = [*self._quarantined()]
+        found: list[Change] = []
         if not self._store.is_empty():
             with self._locked():
                 found += self._held()
@@ -139,10 +137,8 @@ class Review:
     def _accept(self, change: Change) -> None:
         copy = self._copy_of(change)
         if change.state == QUARANTINED:
-            try:
-                quarantine.put_back(change.source, change.path, change.after, self._quarantine)
-            except FileExistsError:
-                raise _Conflict(_YOURS_STAYS) from None
+            _put_back(change)
+            self._forget(change)
         elif change.state == REMOVED:
             self._forget(change)
         elif change.state == CONFLICT:
@@ -165,14 +161,12 @@ class Review:
             copy.save()
 
     def _reject(self, change: Change) -> None:
-        if change.state == QUARANTINED:
-            quarantine.discard(change.source, self._quarantine)
-        elif change.state == REMOVED:
+        if change.state == REMOVED:
             if disk.kind(change.path):
                 raise _Conflict("a conflict: there is a new file of that name, which stays.")
             versions.put(change.path, change.before)
             self._forget(change)
-        elif change.state == CONFLICT:
+        elif change.state != HELD:
             self._forget(change)
         elif copy := self._copy_of(change):
             copy.revert(change.path[len(copy.root) :])
@@ -180,12 +174,9 @@ class Review:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """With the brokers' turn, so that no command's call comes in between."""
-        with open(self._store.turn, "rb") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            with self._store.locked():
-                self._store.sync()
-                yield
+        with self._store.between_calls(), self._store.locked():
+            self._store.sync()
+            yield
 
     def _held(self) -> Iterator[Change]:
         for copy in self._store.copies:
@@ -193,23 +184,16 @@ class Review:
                 before, after = copy.real_item(below), copy.item(below)
                 yield Change(copy.root + below, HELD, before, after, copy.folder)
         for kept in self._store.kept:
-            pair = (
-                (kept.item, None)
-                if kept.reason == REMOVED
-                else (versions.read(kept.path), kept.item)
-            )
-            yield Change(kept.path, kept.reason, *pair, kept.folder)
-
-    def _quarantined(self) -> Iterator[Change]:
-        for source, path in quarantine.entries(self._place):
-            yield Change(path, QUARANTINED, versions.read(path), versions.read(str(source)), source)
+            item = kept.item
+            pair = (item, None) if kept.reason == REMOVED else (versions.read(kept.path), item)
+            yield Change(kept.path, kept.reason, *pair, kept.content)
 
     def _copy_of(self, change: Change) -> HeldCopy | None:
         return next((copy for copy in self._store.copies if copy.folder == change.source), None)
 
     def _forget(self, change: Change) -> None:
         for kept in self._store.kept:
-            if kept.folder == change.source:
+            if kept.content == change.source:
                 self._store.forget(kept)
 
 
@@ -223,9 +207,24 @@ _YOURS_STAYS = (
 )
 
 
+def _put_back(change: Change) -> None:
+    """Puts a kept item at its path, with the folders that it needs, unless another is there."""
+    item, there = change.after, versions.read(change.path)
+    if item is None or item.kind == OTHER:
+        raise _Conflict(f"it has to be moved by hand, from {change.source}.")
+    if there is None:
+        for folder in reversed(list(lineage(os.path.dirname(change.path)))):
+            if not disk.kind(folder):
+                versions.put(folder, PathItem(FOLDER))
+        versions.put(change.path, item)
+    elif there.version != item.version:
+        raise _Conflict(_YOURS_STAYS)
+
+
 def _is_named(change: Change, path: str) -> bool:
-    kept_at = str(change.source) if change.state == QUARANTINED else change.path
-    return any(inside(each, p) for each in (change.path, kept_at) for p in (path, real_path(path)))
+    """Whether the change is at or below `path`, or is kept there: one path may have several."""
+    paths = (path, real_path(path))
+    return str(change.source) in paths or any(inside(change.path, each) for each in paths)
 
 
 def _lines(item: PathItem | None) -> list[str]:

@@ -26,6 +26,7 @@ from sandbox_core.writes.held.versions import PathItem
 
 CONFLICT = "conflict"  # a command's version of a file that the user has changed since
 REMOVED = "removed"  # the user's file, which a command was allowed to remove
+QUARANTINED = "quarantined"  # what the first release moved away, which may be the user's own
 
 
 class Kept(NamedTuple):
@@ -37,8 +38,12 @@ class Kept(NamedTuple):
     told: bool
 
     @property
+    def content(self) -> Path:
+        return self.folder / "content"
+
+    @property
     def item(self) -> PathItem | None:
-        return versions.read(str(self.folder / "content"))
+        return versions.read(str(self.content))
 
 
 class HeldStore:
@@ -76,6 +81,13 @@ class HeldStore:
             return not os.listdir(self._entries)
         except FileNotFoundError:
             return True
+
+    @contextmanager
+    def between_calls(self) -> Iterator[None]:
+        """Takes the brokers' turn, so that no command writes anything until the block ends."""
+        with open(self.turn, "rb") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -133,7 +145,7 @@ class HeldStore:
         self, root: str, is_folder: bool, files: FileRules, nature: str, model: str
     ) -> HeldCopy:
         self._measure()
-        folder = self._new_folder("copy")
+        folder = self.new_folder(f"copy-{os.urandom(8).hex()}")
         copy = HeldCopy(folder, root, nature, model)
         try:
             copy.fill(is_folder, files, versions.MAX_BYTES - self._size)
@@ -153,9 +165,14 @@ class HeldStore:
         for older in self._kept:
             if older.path == path and older.reason == reason == CONFLICT:
                 self.forget(older)
-        folder = self._new_folder("kept")
-        versions.put(str(folder / "content"), item)
-        self.mark(Kept(folder, path, reason, told=False))
+        kept = Kept(self.new_folder(f"kept-{os.urandom(8).hex()}"), path, reason, told=False)
+        versions.put(str(kept.content), item)
+        self.mark(kept)
+
+    def new_folder(self, name: str) -> Path:
+        """Makes the folder for an entry. It counts as one once it has a record."""
+        (folder := self._entries / name).mkdir(exist_ok=True)
+        return folder
 
     def mark(self, kept: Kept) -> None:
         fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
@@ -258,10 +275,6 @@ class HeldStore:
             known = HeldCopy(folder, fields["root"], fields["nature"], fields["model"])
         known.load(text)
         self._copies[folder.name] = known
-
-    def _new_folder(self, kind: str) -> Path:
-        (folder := self._entries / f"{kind}-{os.urandom(8).hex()}").mkdir()
-        return folder
 
     def _remove(self, folder: Path) -> None:
         (folder / "record.json").unlink()

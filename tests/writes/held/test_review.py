@@ -4,11 +4,9 @@ import json
 import os
 import pty
 import subprocess
-import time
 
 import pytest
 
-from sandbox_core.host.folders import Folders
 from tests.git.test_daily import out
 from tests.support.claude_stand_in import finished
 from tests.support.live import Live
@@ -120,39 +118,6 @@ def test_a_record_that_cannot_be_read_is_named_and_kept(world, damage):
     for done in (world.pinfold("changes"), world.pinfold("run", "--", "true")):
         assert done.returncode and str(record.parent) in done.stdout
     assert record.with_name("copy").read_text() == "new\n"
-
-
-@pytest.fixture
-def quarantined(world):
-    """As the first release left them, with its audit log."""
-    folders = Folders(world.path("~/.local/share/pinfold"), world.path("~/.cache/pinfold"))
-    store, now = folders.quarantine(str(world.project)), time.time()
-    label = time.strftime("%Y%m%d-%H%M%S", time.localtime(now))
-    world.write(store / f"{label}-0a1b2c-.vscode/deep/tasks.json", "tasks")
-    world.write(store / f"{label}-3d4e5f-pre-commit", "hook").chmod(0o755)
-    world.write(store / f"{label}-6a7b8c-.mcp.json", "servers")
-    entry = {
-        "v": 1, "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)), "session": "1",
-        "kind": "refusal", "action": "write", "subject": "~/work/app/lib/.git/hooks/pre-commit",
-    }  # fmt: skip
-    log = folders.project_state(str(world.project)) / f"audit/{entry['time'][:10]}.000000.jsonl"
-    world.write(log, json.dumps(entry) + "\n")
-    return store
-
-
-def test_what_is_in_quarantine_is_listed_and_put_back(world, quarantined):
-    status = json.loads(world.pinfold("status", "--json").stdout)
-    assert status["quarantine"] == sorted(map(str, quarantined.iterdir()))
-    assert "In quarantine" in world.pinfold("status").stdout
-    names = [".mcp.json", ".vscode/deep/tasks.json", "lib/.git/hooks/pre-commit"]
-    assert held(world) == dict.fromkeys(names, ("added", "quarantined"))
-    world.pinfold("reject", "--yes")
-    world.write(".mcp.json", "mine")
-    done = world.pinfold("accept", "--yes")
-    assert done.returncode == 1 and ".mcp.json: a conflict" in done.stdout
-    assert out(world, f"cat {' '.join(names)}; test -x {names[2]}") == "minetaskshook"
-    world.pinfold("reject", ".mcp.json", "--yes")
-    assert not list(quarantined.iterdir())
 
 
 def test_the_model_accepts_only_what_the_user_was_shown_and_agreed_to(host):

@@ -1,4 +1,4 @@
-"""Holds the rules against the disk: what they name that exists, and where its links lead."""
+"""Compares the rules with the disk: which of the paths they name exist, and where links lead."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
 from sandbox_core.fs.lookup import Lookup
-from sandbox_core.fs.remote_mounts import Mount, mounts
+from sandbox_core.fs.remote_mounts import MountInfo, mounts
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
@@ -26,14 +26,22 @@ _EVERYWHERE = "is matched in the home and the writable folders, not on the whole
 
 @dataclass(frozen=True)
 class Findings:
-    files: FileRules  # with a rule for the target of each denied link
+    """What a survey found.
+
+    `files` has the given rules, and more for the target of each denied link and for each folder
+    that cannot be read. `places`, `links` and `restamped` are as in `Plan`.
+    """
+
+    files: FileRules
     places: dict[str, Stamp]
     links: frozenset[str]
     problems: tuple[Problem, ...]
-    restamped: Mapping[str, Stamp]  # as in `Plan`
+    restamped: Mapping[str, Stamp]
 
 
-class Survey:
+class RuleSurvey:
+    """Surveys the disk for one session, and repeats only what a change calls for."""
+
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._forest = Forest(watcher)
@@ -61,12 +69,14 @@ class Survey:
         also: tuple[PathPattern, ...] = (),
         faults: Mapping[str, str] | None = None,
     ) -> Findings:
-        """The same object while nothing has changed. Drain the watcher first.
+        """Return the findings, as the same object while nothing changes. Drain the watcher first.
 
-        `faults` are the folders that another walk could not read, with the cause.
+        `also` has more patterns whose matches are wanted. `faults` has the folders that another
+        walk could not read, with the cause.
         """
         self._noticed = False
-        inputs, before, self._inputs = (files, also, faults), self._inputs, None  # if this fails
+        # The inputs are forgotten until the end, so that an error is followed by a whole new look.
+        inputs, before, self._inputs = (files, also, faults), self._inputs, None
         grown = self._forest.refresh()
         changes = None if grown or before != inputs else self._lookup.changes()
         if self._findings is None or changes is None:
@@ -94,7 +104,7 @@ class Survey:
         rules = [
             rule
             for rule in (*files.rules, *derived)
-            if not rule.tools_only or _hides_from_tools_only(rule)  # Grep has to skip those
+            if not rule.tools_only or _hides_from_tools_only(rule)  # Grep has to skip those.
         ]
         patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
         places = self._match(patterns, files)
@@ -120,19 +130,20 @@ class Survey:
         return Findings(files, places, frozenset(links), tuple(problems), {})
 
     def _with(self, files: FileRules, derived: list[PathRule]) -> FileRules:
-        """Keep the earlier object if it is equal: others remember their answers by it."""
+        """Extend `files`. An equal earlier object is reused, since others cache by its identity."""
         extended = files.extended(derived)
         earlier = self._findings.files if self._findings else extended
         return earlier if earlier.rules == extended.rules else extended
 
     def _match(self, patterns: Iterable[PathPattern], files: FileRules) -> dict[str, Stamp]:
+        """The existing paths that the patterns with wildcards match."""
         wanted: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         for pattern in patterns:
             bases = {files.home, *files.write_roots()} if _everywhere(pattern) else {pattern.base}
             for base in bases if pattern.parts else ():
                 if (stamp := self._lookup.stamp(base)) and stamp.kind == stat.S_IFDIR:
                     wanted[base].add((pattern.folded() if files.folding else pattern).parts)
-        self._forest.plant(
+        self._forest.follow(
             {base: frozenset(parts) for base, parts in wanted.items()}, files.folding
         )
         return self._forest.matches()
@@ -141,7 +152,7 @@ class Survey:
         folders = {os.path.dirname(path) for path in self._lookup.examined}
         for folder in self._watched - folders:
             self._watcher.unwatch(folder, self)
-        for folder in folders:  # only to act sooner: `take` looks at these names each time anyway
+        for folder in folders:  # This only brings news sooner, since `take` looks at them anyway.
             self._watcher.watch(folder, self)
         # Something may have appeared in a new folder before its watch began.
         self._noticed |= bool(folders - self._watched)
@@ -157,6 +168,8 @@ def _everywhere(pattern: PathPattern) -> bool:
 
 
 def _moved(rule: PathRule, old: str, new: str) -> PathRule:
+    """`rule`, with what it says of the folder `old` said of `new` instead."""
+
     def move(pattern: PathPattern) -> PathPattern:
         below = os.path.normpath(join(new, pattern.base[len(old) + 1 :]))
         return replace(pattern, base=below) if inside(pattern.base, old) else pattern
@@ -165,6 +178,7 @@ def _moved(rule: PathRule, old: str, new: str) -> PathRule:
 
 
 def _wildcards_naming(path: str, files: FileRules) -> Iterator[PathRule]:
+    """The denials with a wildcard that match `path` itself, and that nothing overrides."""
     matches = files.matches(path)
     holding = files.hiders(matches) + files.lockers(matches)
     for rule, depth in matches:
@@ -173,7 +187,7 @@ def _wildcards_naming(path: str, files: FileRules) -> Iterator[PathRule]:
 
 
 def _closed_rules(folders: set[str], problems: list[Problem]) -> Iterator[PathRule]:
-    """The owner could open such a folder again from inside, and it may hold a match."""
+    """Hide each folder that cannot be listed. It may hold a match, and a command could open it."""
     for folder in sorted(folders):
         try:
             if os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK):
@@ -188,14 +202,14 @@ def _closed_rules(folders: set[str], problems: list[Problem]) -> Iterator[PathRu
 def _fault_rules(
     faults: Mapping[str, str], rules: list[PathRule], problems: list[Problem]
 ) -> Iterator[PathRule]:
-    """Nothing is known of such a folder, so no setting opens any of it."""
+    """Hide each folder that gave an error. Nothing is known of it, so no setting opens it."""
     needed = [
         rule.pattern.base
         for rule in rules
         if rule.effect.allows and rule.origin.scope in (Scope.BUILTIN, Scope.DEFAULT)
     ]
     for folder, cause in sorted(faults.items()):
-        if any(inside(path, folder) for path in needed):  # which would stay open, unchecked
+        if any(inside(path, folder) for path in needed):  # That path would stay open, unchecked.
             raise DiskFault(folder, cause)
         way_out = "It opens again when it can be read."
         origin = Origin(Scope.BUILTIN, f"a folder that cannot be read ({cause})", way_out=way_out)
@@ -204,11 +218,11 @@ def _fault_rules(
 
 
 class Aliases:
-    """Second names for a folder: a bind mount, a mounted btrfs root, WSL's /mnt/wslg/distro."""
+    """Finds a folder's other names: a bind mount, a mounted btrfs root, WSL's /mnt/wslg/distro."""
 
     def __init__(self) -> None:
         self._at = mounts()
-        self._of: dict[str, list[Mount]] = defaultdict(list)
+        self._of: dict[str, list[MountInfo]] = defaultdict(list)
         for mount in self._at.values():
             self._of[mount.device].append(mount)
 
@@ -222,7 +236,7 @@ class Aliases:
         names = ((mount, _rebased(inner, mount.root, mount.point)) for mount in showing)
         return [name for mount, name in names if name != path and self._holding(name) is mount]
 
-    def _holding(self, path: str) -> Mount | None:
+    def _holding(self, path: str) -> MountInfo | None:
         return next((self._at[name] for name in lineage(path) if name in self._at), None)
 
 

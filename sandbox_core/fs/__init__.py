@@ -1,4 +1,4 @@
-"""The one way to resolve a link, stamp a file, notice a change and replace a file.
+"""The one way to resolve a link, walk a tree, notice a change and replace a file.
 
 Nothing here knows of settings, git or the sandbox.
 """

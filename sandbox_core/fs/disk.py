@@ -1,4 +1,4 @@
-"""Looks at a path that fail aloud. Those of `os.path` take an I/O error for "nothing there".
+"""Looks at paths, and raises DiskFault where `os.path` would take an I/O error for absence.
 
 A mount that is down counts as empty, since the survey shuts all of it.
 """
@@ -14,6 +14,7 @@ from sandbox_core.fs.remote_mounts import outage
 
 
 def status(path: str, *, follow: bool = False) -> os.stat_result | None:
+    """The result of `lstat`, or of `stat` with `follow`. It is None if nothing is to be seen."""
     if (outage_through_links if follow else outage)(path):
         return None
     try:
@@ -42,6 +43,7 @@ def is_folder(path: str) -> bool:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
+    """What `folder` holds, which is nothing if it is absent or may not be listed."""
     if outage_through_links(folder):
         return []
     try:

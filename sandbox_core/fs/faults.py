@@ -1,4 +1,4 @@
-"""Telling what the disk says of a path from a failure to find out, and the words for the latter."""
+"""Tells an error that is a fact about a path from a failure of the disk, and words the latter."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ _ANSWERS = frozenset((
     errno.EINVAL, errno.EISDIR, errno.ENXIO, errno.EFBIG, errno.EILSEQ, errno.EOPNOTSUPP,
 ))  # fmt: skip
 _FULL = {errno.ENOSPC: "is full", errno.EDQUOT: "is over its quota"}
-_FEW_BLOCKS = 64  # a write that fails may give back what it had taken
+_FEW_BLOCKS = 64  # A full disk may show a few, since a failed write gives back what it took.
 
 
 class DiskFault(PinfoldError):
-    """Not an OSError, so that no handler for an absent file takes it for one."""
+    """A path could not be checked. It is no OSError, so that no handler takes it for absence."""
 
     def __init__(self, path: str | os.PathLike[str], cause: str | None) -> None:
         self.cause = cause or "unknown error"
@@ -30,13 +30,13 @@ def is_fault(error: OSError) -> bool:
 
 
 def raise_if_fault(error: OSError, path: str | os.PathLike[str]) -> None:
-    """For a handler that is about to take `error` to mean that nothing is there."""
+    """Raise DiskFault, unless `error` may be taken to mean that nothing is at `path`."""
     if is_fault(error):
         raise DiskFault(path, error.strerror) from None
 
 
 def describe(error: BaseException, *folders: str) -> str:
-    """`folders` are where a write may have failed that names no file."""
+    """Word any error for the user. A full disk is sought in `folders`, if no file is named."""
     if isinstance(error, PinfoldError):
         return str(error)
     if not isinstance(error, OSError):
@@ -47,7 +47,7 @@ def describe(error: BaseException, *folders: str) -> str:
 
 
 def lack_of_room(folder: str) -> str:
-    """The words for a full disk, if `folder` is on one."""
+    """The message for a full disk if `folder` is on one, and otherwise an empty string."""
     return _no_room(folder, _FULL[errno.ENOSPC]) if _is_full(folder) else ""
 
 
@@ -58,7 +58,7 @@ def _no_room(folder: str, state: str) -> str:
 def _full_folder(error: OSError, folders: tuple[str, ...]) -> str | None:
     if isinstance(error.filename, str | os.PathLike) and os.path.isabs(error.filename):
         return str(os.path.dirname(error.filename))
-    if error.errno == errno.EDQUOT:  # which free space does not show
+    if error.errno == errno.EDQUOT:  # A disk that is over its quota still shows free space.
         return " or ".join(map(os.path.abspath, folders))
     return next(map(os.path.abspath, filter(_is_full, folders)), None)
 

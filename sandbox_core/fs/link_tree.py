@@ -1,4 +1,4 @@
-"""Makes what one folder holds appear in another, which a hostile process may be changing.
+"""Shows what one folder holds as links in another, which a hostile process may be changing.
 
 The folders on the way are real, so that new names can be added beside the links.
 """
@@ -12,24 +12,25 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from sandbox_core.fs import atomic, disk, nofollow
-from sandbox_core.fs.name_watch import NameWatch
 from sandbox_core.fs.observations import Observations
+from sandbox_core.fs.watcher import NameWatch
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import ANY_DEPTH
 
 _MAX_COPY = 256 << 20
 _MAX_DEPTH = 32
-_MAX_NOTED = 100  # each costs a watch, or every command a system call
+_MAX_NOTED = 100  # Each noted path costs a watch, or else a system call before every command.
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Glob = tuple[str, ...]
 
 
 class LinkTree:
-    """`source` and `target` are real paths. What fails `is_readable` is not copied, and no
-    wildcard matches in it. A link by itself opens nothing.
+    """Keeps the real folder `target` filled with links to what the real folder `source` holds.
 
-    A file that `copied` matches is copied instead, and again whenever the source's is the newer.
+    A file that a glob in `copied` matches is copied instead, and again whenever the source's is the
+    newer. What fails `is_readable` is not copied, and no wildcard matches in it. It may still be
+    linked, since a link by itself opens nothing.
     """
 
     def __init__(
@@ -47,13 +48,13 @@ class LinkTree:
         self._noted = 0
 
     def is_outdated(self) -> bool:
-        """Of a large tree, only a change near the top counts."""
+        """Whether the source has changed. In a large tree, only a change near the top is seen."""
         before, self._version = self._version, self._watch.version()
         return (before != self._version and self._folders.changed()) or self._files.changed()
 
     def update(self, globs: Iterable[str]) -> None:
-        """A name that the target has of its own stays. A link whose source has gone is removed."""
-        with logged(OSError):  # a command has put something else in the way
+        """Link what `globs` match, and remove links whose source has gone. Other names stay."""
+        with logged(OSError):  # A command has put something else in the way.
             self._update("", [tuple(glob.split("/")) for glob in globs])
 
     def _update(self, below: str, globs: list[Glob]) -> None:
@@ -109,7 +110,7 @@ class LinkTree:
             atomic.replace(target, nofollow.read(source, _MAX_COPY))
 
     def _prune(self, folder: int, below: str, rests: list[Glob]) -> bool:
-        """Whether it was a link into the source, or a folder with such links, and is gone."""
+        """Remove a link into the source, or a folder of only such links. Returns whether it did."""
         name = os.path.basename(below)
         mode = os.lstat(name, dir_fd=folder).st_mode
         if stat.S_ISLNK(mode) and os.readlink(name, dir_fd=folder) == self._source + below:

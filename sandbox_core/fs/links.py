@@ -1,6 +1,6 @@
-"""The one resolver. Two that disagreed about where a path leads would be a hole.
+"""Resolves symbolic links. Two resolvers that disagreed about a path would be a hole.
 
-Only the broker has another, since it must pin each step with a descriptor, in a command's view.
+Only the broker has another, since it must hold each step by a descriptor, in a command's view.
 """
 
 from __future__ import annotations
@@ -22,10 +22,14 @@ UNSEEN = "a folder on its way cannot be entered, or lies too deep to be checked"
 
 
 class Route(NamedTuple):
-    """`path` need not exist. It holds no link, unless the walk was cut short."""
+    """Where a path leads. `path` need not exist, and holds no link unless the walk ended early.
+
+    `links` has the place of each link on the way. The walk ends early at the step `stopped_at`,
+    which the caller picked, or because the path `loops`.
+    """
 
     path: str
-    links: tuple[str, ...] = ()  # where each one on the way lies
+    links: tuple[str, ...] = ()
     stopped_at: str = ""
     loops: bool = False
 
@@ -54,7 +58,7 @@ def resolve(
     path: str,
     target_of: Callable[[str], str | None] = link_target,
     stop: Callable[[str], object] | None = None,
-    start: Route = Route("/"),  # noqa: B008  it cannot change
+    start: Route = Route("/"),  # noqa: B008  A Route is immutable.
 ) -> Route:
     """Walk `path` as the kernel would, from `start`, up to the first step that `stop` picks."""
     real, links, ahead = start.path, list(start.links), path.split("/")[::-1]
@@ -85,12 +89,12 @@ def real_path(path: str | os.PathLike[str]) -> str:
 
 
 def follow(path: str) -> Route:
-    """For a path that another program will open: it has no `end` if that could differ for it."""
+    """Resolve a path that another program will open. It has no `end` if that could differ."""
     return resolve(path, stop=_depends_on_the_caller)
 
 
 def plain_spelling(path: str) -> str:
-    """macOS shows each user file a second time under the data volume; Seatbelt sees the first."""
+    """Drop the prefix under which macOS shows each user file again. Seatbelt sees none."""
     if sys.platform == "darwin" and inside(path, DATA_VOLUME):
         return path.removeprefix(DATA_VOLUME) or "/"
     return path
@@ -103,10 +107,15 @@ def outage_through_links(path: str) -> Outage | None:
 
 
 def require_answering(path: str) -> None:
+    """Raise DiskFault if a mount on the way to `path` is down."""
     if down := outage_through_links(path):
         raise DiskFault(*down)
 
 
 def _depends_on_the_caller(step: str) -> bool:
-    """A program that starts further down can reach what is too long for us to name."""
+    """Whether another process may resolve `step` otherwise.
+
+    Each has its own /proc/self, and one that starts further down can reach what is too long for
+    pinfold to name.
+    """
     return step in ("/proc", "/dev/fd") or len(os.fsencode(step)) >= PATH_MAX

@@ -11,22 +11,22 @@ from sandbox_core.fs.links import Route, link_target, resolve
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.fs.stamps import Stamp, in_doubt
 
-_UNREACHED = Stamp(stat.S_IFDIR, 0, 0)  # a mount that is down: enough to cover it
-_REFUSED = Stamp(0, 0, 0)  # its folder cannot be entered
+_UNREACHED = Stamp(stat.S_IFDIR, 0, 0)  # It stands for a mount that is down, to cover it.
+_REFUSED = Stamp(0, 0, 0)  # It stands for a name whose folder cannot be entered.
 
 
 class Lookup:
-    """Each name is examined once."""
+    """Resolves many paths while it examines each name only once, and can later look again."""
 
     def __init__(self) -> None:
         self.seen: dict[str, Stamp | None] = {}
-        self.examined: dict[str, Stamp | None] = {}  # those of `seen` whose folder exists
-        self.closed: set[str] = set()
-        self.faults: dict[str, str] = {}  # the mounts that are down, with the cause
+        self.examined: dict[str, Stamp | None] = {}  # These are the names whose folder exists.
+        self.closed: set[str] = set()  # These folders cannot be entered.
+        self.faults: dict[str, str] = {}  # This has the cause for each mount that is down.
         self._routes = {"": Route("/"), "/": Route("/")}
 
     def stamp(self, path: str) -> Stamp | None:
-        """`path` holds no link before its last component."""
+        """The stamp of `path`, if it exists. No name before its last may be a link."""
         unseen, way = [], path
         while way and way not in self.seen:
             unseen.append(way)
@@ -47,7 +47,7 @@ class Lookup:
         return self._routes[path]
 
     def changes(self) -> dict[str, Stamp] | None:
-        """Look again. The new stamps, or None if some name may now lead elsewhere."""
+        """Look again, and return the new stamps, or None if some name may now lead elsewhere."""
         changed = {}
         for path in in_doubt(self.examined):
             old, new = self.examined[path], _look(path)
@@ -74,7 +74,7 @@ class Lookup:
 
 
 def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
-    """Of those that exist."""
+    """The stamp of each of `paths` that exists."""
     lookup = Lookup()
     return {path: stamp for path in paths if (stamp := lookup.stamp(path))}
 

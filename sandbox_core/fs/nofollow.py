@@ -1,4 +1,4 @@
-"""Files that a hostile process can change under us: no link is followed, and no FIFO waited on."""
+"""Uses files that a hostile process can change: no link is followed, and no FIFO waited on."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
 class Content(NamedTuple):
+    """A file's bytes, and its time in nanoseconds. git compares an index's with its entries'."""
+
     data: bytes
-    modified: int = 0  # in nanoseconds. git compares an index's with those of its entries.
+    modified: int = 0
 
 
 @contextmanager
 def pinned(folder: str) -> Iterator[int]:
-    """Follows no link: the sandbox may have swapped one in for any folder on the way."""
+    """Open `folder` name by name, since a command may have swapped a link in for any of them."""
     fd = os.open("/", _FOLDER)
     try:
         for name in filter(None, folder.split("/")):
@@ -39,12 +41,14 @@ def pinned(folder: str) -> Iterator[int]:
 
 @contextmanager
 def parent(path: str) -> Iterator[tuple[int, str]]:
+    """Yield a descriptor on the folder of `path`, and its last name."""
     with pinned(os.path.dirname(path)) as folder:
         yield folder, os.path.basename(path)
 
 
 @contextmanager
 def regular(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
+    """Open `path`, and raise OSError unless it is a regular file."""
     with parent(path) as (folder, name):
         fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
     try:
@@ -66,6 +70,7 @@ def read(path: str, limit: int = MAX_TEXT) -> Content:
 
 
 def read_open(fd: int, path: str, limit: int) -> Content:
+    """Read all of an open file, of at most `limit` bytes. `path` is only for the error."""
     with open(fd, "rb", closefd=False) as file:
         file.seek(0)
         status = os.fstat(fd)
@@ -75,6 +80,7 @@ def read_open(fd: int, path: str, limit: int) -> Content:
 
 
 def write_open(fd: int, content: Content, padding: bytes = b"") -> None:
+    """Write `content` to an open file, and end the file there. `padding` follows it until then."""
     with open(fd, "wb", closefd=False) as file:
         file.write(content.data + padding)
     os.ftruncate(fd, len(content.data))
@@ -121,6 +127,7 @@ def make_folders(base: str, path: str) -> None:
 
 
 def remove(path: str) -> None:
+    """Remove the file at `path`, if that can be done."""
     with logged(OSError), parent(path) as (folder, name):
         os.unlink(name, dir_fd=folder)
 
@@ -131,7 +138,7 @@ def open_folder(path: str) -> int:
 
 
 def remove_folder(path: str) -> None:
-    """Only if it is empty."""
+    """Remove the folder at `path`, if it is empty."""
     with logged(OSError), parent(path) as (folder, name):
         os.rmdir(name, dir_fd=folder)
 

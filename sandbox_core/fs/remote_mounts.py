@@ -1,4 +1,4 @@
-"""Network and FUSE mounts, in which a system call can wait for ever. Ask here before making one."""
+"""Tries network and FUSE mounts before pinfold enters them, since a call there may never end."""
 
 from __future__ import annotations
 
@@ -20,21 +20,24 @@ _REMOTE = frozenset((
     "lustre", "gpfs", "beegfs", "vboxsf", "prl_fs",
 ))  # fmt: skip
 _PATIENCE_SECONDS = 3
-_ANSWER_SECONDS = 0.25  # for which an answer stands: each round of a job's watch asks afresh
+_ANSWER_SECONDS = 0.25  # An answer stands so briefly that each round of the watch asks afresh.
 _TABLE_SECONDS = 1
-# A process, since a thread that waits on FUSE would keep ours from ending. It ends with its input.
+# The probe is a process, since a thread that waits on FUSE would keep pinfold from ending. It
+# kills itself when its input is closed.
 _PROBE = '(test -d "$1"; : "$1"/*; echo) & read _ || kill -9 0; wait'
 
 
-class Mount(NamedTuple):
+class MountInfo(NamedTuple):
+    """One row of the kernel's table of mounts."""
+
     device: str
-    root: str  # the folder of the file system that it shows
+    root: str  # This is the folder of the file system that the mount shows.
     point: str
     kind: str
 
 
-def mounts() -> dict[str, Mount]:
-    """By mount point. The last one at a point covers the others."""
+def mounts() -> dict[str, MountInfo]:
+    """This process's mounts, by mount point. The last one at a point covers the others."""
     try:
         with open(_TABLE, "rb") as table:
             rows = [line.split(b" ") for line in table.read().splitlines()]
@@ -42,7 +45,7 @@ def mounts() -> dict[str, Mount]:
         raise_if_fault(error, _TABLE)
         return {}
     fields = ((*row[2:5], row[row.index(b"-", 6) + 1]) for row in rows)
-    return {mount.point: mount for mount in (Mount(*map(_unescaped, each)) for each in fields)}
+    return {mount.point: mount for mount in (MountInfo(*map(_unescaped, each)) for each in fields)}
 
 
 def _unescaped(field: bytes) -> str:
@@ -50,13 +53,17 @@ def _unescaped(field: bytes) -> str:
 
 
 class Outage(NamedTuple):
+    """A mount that hangs or has lost its server."""
+
     point: str
     cause: str
 
 
 class _Probe:
+    """A child process that tries one mount."""
+
     def __init__(self, point: str) -> None:
-        import subprocess  # most machines have no such mount
+        import subprocess  # It is imported late, since most machines have no such mount.
 
         self._deadline = time.monotonic() + _PATIENCE_SECONDS
         try:
@@ -69,7 +76,7 @@ class _Probe:
             raise DiskFault(point, error.strerror) from None
 
     def answered(self) -> bool:
-        """Waits until its deadline, and after that only looks."""
+        """Whether the mount has answered. This waits until the deadline, and later only looks."""
         assert self._process.stdout
         poll = select.poll()
         poll.register(self._process.stdout, select.POLLIN)
@@ -89,13 +96,15 @@ class _Probe:
 
 
 class _RemoteMounts:
+    """The remote mounts, and the latest answer of each. Thread-safe."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._read_at = -math.inf
-        self._devices: dict[str, str] = {}  # by point, outer ones first
+        self._devices: dict[str, str] = {}  # The keys are mount points, outer ones first.
         self._prefixes: tuple[str, ...] = ()
         self._probes: dict[str, _Probe] = {}
-        self._answers: dict[str, tuple[float, str]] = {}  # when, and what was wrong
+        self._answers: dict[str, tuple[float, str]] = {}  # Each has its time and its trouble.
 
     def outage(self, path: str) -> Outage | None:
         """The mount that holds `path`, or is it, if that hangs or has lost its server."""
@@ -124,6 +133,7 @@ class _RemoteMounts:
             self._read_at = time.monotonic()
 
     def _trouble(self, point: str) -> str:
+        """What is wrong with the mount at `point`, or an empty string."""
         at, cause = self._answers.get(point, (-math.inf, ""))
         if time.monotonic() - at < _ANSWER_SECONDS:
             return cause
@@ -134,7 +144,7 @@ class _RemoteMounts:
             for other in self._devices.keys() - self._probes.keys() if is_new else ():
                 self._probes[other] = _Probe(other)
             return "the mount does not answer"
-        if self._probes.pop(point).is_old():  # it may have answered long ago
+        if self._probes.pop(point).is_old():  # Its answer may date from long ago.
             return self._trouble(point)
         cause = ""
         try:

@@ -1,4 +1,4 @@
-"""The one stamp of a file: it differs once the name means another file, or that has changed."""
+"""A file's stamp, which differs once its name means another file or the file has changed."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ COARSEST_TICK_NS = 2_000_000_000
 
 
 class Stamp(NamedTuple):
-    """An inode number alone gets reused."""
+    """The type, inode, times and size of a file. An inode number alone would be reused."""
 
-    kind: int  # stat.S_IFMT
+    kind: int  # This is as `stat.S_IFMT` gives it.
     inode: int
     changed: int
     modified: int = 0
@@ -43,7 +43,10 @@ def stamp(path: str, follow: bool = False) -> Stamp | None:
 
 
 def in_doubt(seen: Mapping[str, object]) -> list[str]:
-    """The paths that may no longer have these stamps. Each call asks about hundreds of them."""
+    """The paths that may no longer have these stamps.
+
+    Each tool call asks about hundreds of them, so this builds no Stamp.
+    """
     doubted, some_are_remote = [], any_remote()
     for path, old in seen.items():
         try:

@@ -1,4 +1,4 @@
-"""What matches some patterns below one folder: one walk, then only what changes."""
+"""Finds what matches some patterns below a folder, by one walk and then only by what changes."""
 
 from __future__ import annotations
 
@@ -26,18 +26,23 @@ from sandbox_core.policy.patterns import (
     name_regex,
 )
 
-Remainders = frozenset[tuple[str, ...]]  # of each pattern, what is still to match in a folder
+Remainders = frozenset[tuple[str, ...]]  # These are the parts of each pattern still to be matched.
 _NEVER_WALKED = ("/dev", "/proc", "/sys")
 
 
 class Matcher(NamedTuple):
-    """The patterns' state in one folder. Most names fail `sieve`, and cost one regex call."""
+    """Matches the names in one folder. Most fail `sieve`, and so cost one regex call.
+
+    `deep` has the patterns that begin with `**`, which go on in every subfolder. Each of `tests` is
+    a pattern's next part, with the parts that follow it.
+    """
 
     deep: Remainders
     tests: tuple[tuple[re.Pattern[str], tuple[str, ...]], ...]
     sieve: re.Pattern[str]
 
     def step(self, name: str) -> tuple[bool, Remainders]:
+        """Whether a pattern ends at `name`, and what is still to match inside it."""
         rests = {rest for regex, rest in self.tests if regex.match(name)}
         return () in rests, self.deep | (rests - {()})
 
@@ -68,21 +73,27 @@ def remainders_at(pattern: PathPattern, folder: str) -> set[tuple[str, ...]]:
 
 
 class Tree:
-    """Follows no link, and enters no folder named `skip`."""
+    """The matches below one folder, kept up to date.
+
+    It follows no link, and enters no folder named `skip`. `closed` has the folders that may not be
+    listed, and so may hold anything. `faults` has those that gave an I/O error or hung, with the
+    cause. `version` grows when the matches change.
+    """
 
     def __init__(
         self, base: str, patterns: Remainders, watcher: Watcher, folding: bool, skip: str = ""
     ) -> None:
         self.matches: dict[str, Stamp] = {}
-        self.closed: set[str] = set()  # folders that cannot be listed, so may hold anything
-        self.faults: dict[str, str] = {}  # the same after an I/O error or a hang, with the cause
+        self.closed: set[str] = set()
+        self.faults: dict[str, str] = {}
         self.version = 0
         self._base, self._patterns = base, patterns
         self._watcher, self._folding, self._skip = watcher, folding, skip
-        self._folders: dict[str, tuple[Matcher, set[str]]] = {}  # with the entries that matter
+        # Each folder that was entered has its matcher, and the entries that match or lead on.
+        self._folders: dict[str, tuple[Matcher, set[str]]] = {}
         self._unwatched: dict[str, Stamp | None] = {}
         self._stale: set[str] = set()
-        self._touched: set[str] = set()  # folders that changed, by a watcher that gives no names
+        self._touched: set[str] = set()  # A watcher that gives no names has reported these.
         self._inode: int | None = None
 
     @property
@@ -100,7 +111,7 @@ class Tree:
         try:
             self._refresh()
         except BaseException:
-            self._stale.add(self._base)  # half a walk must not pass for a whole one
+            self._stale.add(self._base)  # Half a walk must not pass for a whole one.
             raise
 
     def _refresh(self) -> None:
@@ -128,6 +139,7 @@ class Tree:
         return fold(name) if self._folding else name
 
     def _add(self, path: str) -> None:
+        """Take in `path`, and walk it if it is a folder that may hold a match."""
         folder, name = os.path.split(path)
         if self._is_down(path):
             return
@@ -160,7 +172,7 @@ class Tree:
         """The entries that match, or may hold a match."""
         match, folding = self._folders[folder][0].sieve.match, self._folding
         try:
-            os.stat(folder + "/.")  # it can be listed and yet not be entered
+            os.stat(folder + "/.")  # A folder may be listed and yet not be entered.
             with os.scandir(folder) as entries:
                 return [
                     (entry.name, is_folder)
@@ -192,6 +204,7 @@ class Tree:
         return [(path, remainders)]
 
     def _drop(self, path: str) -> None:
+        """Forget `path` and all below it."""
         folder, name = os.path.split(path)
         if folder in self._folders:
             self._folders[folder][1].discard(name)
@@ -233,11 +246,14 @@ class Tree:
         return Stamp.of(status) if status else None
 
     def _settled(self, folder: str) -> Stamp | None:
+        """The stamp of `folder`, unless it is so new that a change could leave it as it is."""
         stamp = self._look(folder)
         return stamp if stamp and time.time_ns() - stamp.changed > COARSEST_TICK_NS else None
 
 
 class Forest:
+    """A set of trees, one for each base folder, that reports as one."""
+
     def __init__(self, watcher: Watcher, skip: str = "") -> None:
         self._watcher = watcher
         self._skip = skip
@@ -256,8 +272,8 @@ class Forest:
     def faults(self) -> dict[str, str]:
         return {path: cause for tree in self._trees.values() for path, cause in tree.faults.items()}
 
-    def plant(self, wanted: Mapping[str, Remainders], folding: bool) -> bool:
-        """Follow these patterns below these folders, and no others. True if that is a change."""
+    def follow(self, wanted: Mapping[str, Remainders], folding: bool) -> bool:
+        """Follow these patterns below these folders, and no others. Returns True on a change."""
         gone, new = self._trees.keys() - wanted.items(), wanted.items() - self._trees.keys()
         for key in gone:
             self._trees.pop(key).close()
@@ -265,19 +281,19 @@ class Forest:
             tree = Tree(base, patterns, self._watcher, folding, self._skip)
             self._trees[base, patterns] = tree
             tree.refresh()
-        if gone or new:  # the caller takes in all the matches, so `refresh` need not tell it again
+        if gone or new:  # The caller now takes all the matches, so `refresh` has no news for it.
             self._reported = self._summary()
         return bool(gone or new)
 
     def refresh(self) -> bool:
-        """True if the matches, or the folders that cannot be read, have changed."""
+        """Update every tree. Returns whether the matches or the unreadable folders have changed."""
         for tree in self._trees.values():
             tree.refresh()
         before, self._reported = self._reported, self._summary()
         return before != self._reported
 
     def has_news(self) -> bool:
-        """What `refresh` would return for the watcher's reports. Most new folders match nothing."""
+        """Whether what the watcher has reported matters. Most new folders match nothing."""
         for tree in self._trees.values():
             if tree.stale:
                 tree.refresh()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.socket_locks import locks_of
-from sandbox_core.confine.survey import Survey
+from sandbox_core.confine.survey import RuleSurvey
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.git.guard import GitGuard
@@ -46,7 +46,7 @@ class Inspector:
     ) -> None:
         self._place, self._environ, self._folder = place, environ, folder
         self._watcher, self._git = watcher, git
-        self._survey = Survey(watcher)
+        self._survey = RuleSurvey(watcher)
         self._repositories = Repositories(place, watcher)
         self._hidden = HiddenPaths()
         self._memo = Memo()

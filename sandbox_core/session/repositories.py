@@ -44,7 +44,7 @@ class Repositories:
         patterns = frozenset((ANY_DEPTH, name) for name in names)
         roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
         was_current, self._is_current = self._is_current, False
-        if self._forest.plant(roots, files.folding) | self._forest.refresh() or not was_current:
+        if self._forest.follow(roots, files.folding) | self._forest.refresh() or not was_current:
             self._take_in()
         self._is_current = True
 

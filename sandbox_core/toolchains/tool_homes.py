@@ -15,9 +15,8 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.link_tree import LinkTree
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.name_watch import NameWatch
 from sandbox_core.fs.observations import Observations
-from sandbox_core.fs.watcher import Watcher
+from sandbox_core.fs.watcher import NameWatch, Watcher
 from sandbox_core.host.place import Place
 from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Folder
 from sandbox_core.log import logged

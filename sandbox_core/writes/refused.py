@@ -14,7 +14,7 @@ from sandbox_core.host.symptoms import INCIDENTAL_WRITES
 from sandbox_core.policy.decision import Decision
 
 MAX_KEPT = 200
-MAX_IN_A_FOLDER = 10  # so that a loop over one folder leaves room for the write that mattered
+MAX_IN_A_FOLDER = 10  # A loop over one folder must leave room for the write that mattered.
 # The C library tries these to look up a user or a host, or to log, and does without them.
 _INCIDENTAL_SOCKETS = re.compile(
     r"/run/(systemd/(userdb|journal|resolve)|avahi-daemon|nslcd|samba)/|/var/lib/sss/pipes/"
@@ -22,17 +22,19 @@ _INCIDENTAL_SOCKETS = re.compile(
 
 
 class RefusedWrite(NamedTuple):
-    """With a `decision`, the judge has logged it and left a note. Otherwise a rule refused it.
+    """One refused write, or with EACCES, a refused connection to a socket of the host's.
 
-    EACCES marks a connection to a socket of the host's.
+    If it has a `decision`, the judge has logged it and left a note. Otherwise a rule refused it.
+    `error` is 0 if the command saw none, as when its draft was refused.
     """
 
     path: str
-    error: int  # 0 if the command saw none, as with a draft
+    error: int
     decision: Decision | None = None
 
 
 def is_incidental(path: str) -> bool:
+    """Whether programs try `path` in passing, and do without it, so that it needs no mention."""
     return bool(_incidental().search(path) or _INCIDENTAL_SOCKETS.match(path))
 
 
@@ -41,7 +43,7 @@ def _incidental() -> re.Pattern[str]:
     return re.compile(f"/(?:{'|'.join(INCIDENTAL_WRITES.values())})$")
 
 
-class Batch:
+class _Gathering:
     """What was refused while one command ran."""
 
     def __init__(self, command: str = "") -> None:
@@ -60,12 +62,15 @@ class Batch:
 
 
 class RefusedWrites:
-    """Thread-safe. What a job meets between two commands goes to the second."""
+    """Gives each refusal to every running command. Thread-safe.
+
+    What a background job meets between two commands goes to the second.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._open: list[Batch] = []
-        self._between = Batch()
+        self._open: list[_Gathering] = []
+        self._between = _Gathering()
 
     def add(self, write: RefusedWrite) -> None:
         with self._lock:
@@ -73,14 +78,14 @@ class RefusedWrites:
                 batch.add(write)
 
     def begin(self, command: str) -> Callable[[], tuple[RefusedWrite, ...]]:
-        """Call what it returns once, when the command has ended."""
+        """Begin to gather for a command. Call the result once, when the command has ended."""
         with self._lock:
-            batch, self._between = self._between, Batch()
+            batch, self._between = self._between, _Gathering()
             batch.command = command
             self._open.append(batch)
         return partial(self._end, batch)
 
-    def _end(self, batch: Batch) -> tuple[RefusedWrite, ...]:
+    def _end(self, batch: _Gathering) -> tuple[RefusedWrite, ...]:
         with self._lock:
             self._open.remove(batch)
         return tuple(batch.writes)

@@ -1,4 +1,4 @@
-"""An Edit or a Write that needs the user's yes. The yes covers that one call, and opens nothing."""
+"""Asks the user about an Edit or a Write. A yes covers that one call, and opens nothing."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _RUNS_LATER = "it can run programs outside the sandbox, so it needs the user's y
 
 
 def needs_only_a_yes(session: Session, decision: Decision, path: str) -> bool:
-    """True under an `ask` rule, and of a file that runs later but holds no settings."""
+    """Whether a yes would allow it: under an `ask` rule, or for a held file without settings."""
     policy = session.policy()
     if decision.asks:
         return True
@@ -39,7 +39,7 @@ def needs_only_a_yes(session: Session, decision: Decision, path: str) -> bool:
 def approval(
     session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str
 ) -> Json | Decision:
-    """The gate's reply, or else the refusal."""
+    """Have the user asked, and return the gate's reply, or else the refusal."""
     reason = "it needs the user's yes" if decision.asks else _RUNS_LATER
     fixes = decision.fixes if decision.asks else ("Ask the user to make this change themselves.",)
     refusal = replace(decision, asks=False, reason=reason, fixes=fixes)
@@ -64,12 +64,14 @@ def approval(
 
 
 def _prompt_is_sure(session: Session, dialogs: Dialogs, call: Call, decision: Decision) -> bool:
+    """Whether Claude Code would really put the gate's question to the user."""
     if decision.asks:
         return call.mode in _PROMPTING or prompts_by_itself(session.place, decision.origin)
     return call.mode in _PROMPTING and dialogs.prompt_is_the_users(call.tool)
 
 
 def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str) -> Answer:
+    """Show the change in a dialog of pinfold's own, and wait for the answer."""
     if obstacle := dialogs.obstacle():
         return obstacle
     before = versions.read(path)
@@ -93,7 +95,7 @@ def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, pat
 
 
 def _change(call: Call, before: versions.PathItem | None) -> list[str]:
-    """As a diff. Of a tool that is not known to that degree, its whole input."""
+    """The lines of a diff. Where the new content cannot be worked out, the call's whole input."""
     old = before.data.decode(errors="replace") if before else ""
     if (new := call.edited(old)) is None:
         pairs = (f"{key}: {value}" for key, value in call.input.items() if "path" not in key)

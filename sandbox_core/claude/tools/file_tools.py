@@ -1,4 +1,4 @@
-"""Read, Edit, Write and NotebookEdit get the answers that commands get."""
+"""Judges Read, Edit, Write and NotebookEdit by the rules that bind commands."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Commands see their own copies of these. The host's hold Claude Code's environment and open
 # files, and links such as /proc/self/cwd lead elsewhere for it than they do here.
 _HOST_ONLY = re.compile(r"/proc/([0-9]+|self|thread-self|kcore)|/dev/(?!null\Z).+", re.I | re.S)
-# Other names for every file of a macOS volume, which hold no link to resolve.
+# These give every file of a macOS volume another name, which holds no link to resolve.
 _ALIASES = re.compile(r"/\.(vol|nofollow|resolve)", re.I)
 _RULE = Origin(Scope.BUILTIN, "the host's processes and devices")
 PATH_KEYS = {
@@ -36,12 +36,13 @@ MAX_STAND_IN_SHOWN = 20_000
 
 
 def judge_path(session: Session, action: Literal["read", "write"], path: str) -> Decision:
+    """Decide whether a tool in Claude Code's own process may read or write `path`."""
     if leads_to_the_host(path):
         reason = "it leads to the host's processes or devices, which the sandbox does not show"
         fix = "A command sees the sandbox's own /proc and /dev."
         return Decision(False, action, tilde(path, session.place.home), reason, _RULE, (fix,))
     decision = session.look().decide(action, path)
-    composed = unicodedata.normalize("NFC", path)  # Claude Code may open this spelling instead
+    composed = unicodedata.normalize("NFC", path)  # Claude Code may open this spelling instead.
     if decision.allowed and composed != path and os.path.lexists(composed):
         return judge_path(session, action, composed)
     return decision
@@ -54,7 +55,7 @@ def leads_to_the_host(path: str) -> bool:
 
 
 def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
-    """No opinion on what is allowed, so that the user's own prompts stay."""
+    """The gate's reply. It is empty for what is allowed, so that the user's own prompts stay."""
     home = session.place.home
     path = call.path(PATH_KEYS[call.tool], home)
     decision = judge_path(session, "read" if call.tool == "Read" else "write", path)
@@ -78,7 +79,7 @@ def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
 
 
 def refusal(session: Session, decision: Decision) -> Json:
-    """A prompt for what an `ask` rule holds back; otherwise a denial, which is logged."""
+    """The gate's reply to a refusal: a prompt under an `ask` rule, and else a logged denial."""
     if decision.asks:
         question = (
             f"pinfold: {decision.action} {decision.subject}, this once? Rule: {decision.origin}"
@@ -89,19 +90,24 @@ def refusal(session: Session, decision: Decision) -> Json:
 
 
 def masked(action: str, subject: str) -> Decision:
+    """The refusal of anything but a Read on a file that holds a masked credential."""
     fix = "Read shows it with stand-ins. Only the user can change it."
     return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
 
 
 def _recorded(session: Session, call: Call, path: str, reply: Json) -> Json:
+    """Tell undo of a write that is about to happen, and pass `reply` on."""
     if call.tool != "Read" and not session.why_no_undo():
         session.undo.before_tool(session.settings(), call.tool, path, call.input)
     return reply
 
 
 def _showing(stand_in: str, subject: str, call: Call) -> Json:
-    # A denial that carries the text. Pointing the call at the stand-in would fail open, since
-    # another hook's rewrite replaces this one's.
+    """Answer a Read of a masked file with a denial that carries the stand-in's text.
+
+    Pointing the call at the stand-in would fail open, since another hook's rewrite replaces this
+    one's.
+    """
     lines = Path(stand_in).read_text(errors="replace").splitlines()
     offset, limit = call.input.get("offset"), call.input.get("limit")
     first = max(offset, 1) if isinstance(offset, int) else 1

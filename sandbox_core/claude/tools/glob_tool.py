@@ -1,10 +1,10 @@
-"""Glob lists what is not hidden. It takes no exclusions, so its result is filtered."""
+"""Keeps hidden names out of Glob's result. Glob takes no exclusions, so it is filtered after."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,11 +29,13 @@ def before_glob(session: Session, call: Call) -> Json:
         return refusal(session, decision)
     root, hidden = search_root(session, path)
     if hidden:
-        _patterns(root, pattern)  # refuse now: later, a refusal would tell that much had matched
+        # A pattern that cannot be read is refused now. Later, that would tell how much had matched.
+        _patterns(root, pattern)
     return {}
 
 
 def after_glob(session: Session, call: Call, response: Json) -> Json:
+    """Replace the result with one that has no hidden name, and whose counts betray none."""
     path, pattern = folder_and_pattern(call, session.place.home)
     root, hidden = search_root(session, path)
     decision = judge_path(session, "read", path)
@@ -65,7 +67,7 @@ def after_glob(session: Session, call: Call, response: Json) -> Json:
 
 
 def folder_and_pattern(call: Call, home: str) -> tuple[str, str]:
-    """The folder and the pattern. An absolute pattern brings its own folder."""
+    """The folder that a Glob searches, and its pattern. An absolute one names its own folder."""
     pattern = call.text("pattern")
     if pattern.startswith("/"):
         folder = re.split(r"[*?\[{]", pattern)[0].rpartition("/")[0]
@@ -75,7 +77,7 @@ def folder_and_pattern(call: Call, home: str) -> tuple[str, str]:
 
 
 def _patterns(root: str, glob: str) -> list[PathPattern]:
-    """ripgrep's reading: without a slash, a glob matches a name at any depth."""
+    """Read a glob as ripgrep does: without a slash, it matches a name at any depth."""
     pending = [glob if "/" in glob else f"**/{glob}"]
     patterns: list[PathPattern] = []
     try:
@@ -97,11 +99,8 @@ def _listing(root: str, glob: str, hidden: set[str]) -> list[str]:
     """The matching files that are not hidden, oldest first, each as `/name` below `root`."""
     patterns = _patterns(root, glob)
 
-    def worth_entering(folder: str) -> bool:
-        return any(pattern.reaches_into(folder) for pattern in patterns)
-
     dated = []
-    for count, path in enumerate(_files(root, hidden, worth_entering)):
+    for count, path in enumerate(_files(root, hidden, patterns)):
         if count > MAX_WALKED:
             raise PinfoldError(f"more than {MAX_WALKED} files would have to be checked.")
         if any(pattern.names(path) for pattern in patterns):
@@ -110,15 +109,18 @@ def _listing(root: str, glob: str, hidden: set[str]) -> list[str]:
     return [name for _, name in sorted(dated)]
 
 
-def _files(root: str, hidden: set[str], worth_entering: Callable[[str], bool]) -> Iterator[str]:
+def _files(root: str, hidden: set[str], patterns: list[PathPattern]) -> Iterator[str]:
+    """The files that are not hidden, in the folders where a pattern could match."""
     pending = [root]
     while pending:
         folder = pending.pop()
+        if folder != root and not any(pattern.reaches_into(folder) for pattern in patterns):
+            continue
         with logged(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if (path := join(folder, entry.name)) in hidden:
                     continue
                 if entry.is_file(follow_symlinks=False):
                     yield path
-                elif entry.is_dir(follow_symlinks=False) and worth_entering(path):
+                elif entry.is_dir(follow_symlinks=False):
                     pending.append(path)

@@ -20,7 +20,7 @@ from sandbox_core.policy.patterns import inside, tilde
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-MAX_EXCLUSIONS = 10_000  # each becomes two of ripgrep's arguments
+MAX_EXCLUSIONS = 10_000  # Each becomes two of ripgrep's arguments.
 _HOST_FOLDERS = ("/proc", "/dev")
 
 
@@ -39,6 +39,7 @@ def search_root(session: Session, path: str) -> tuple[str, list[str]]:
 
 
 def before_grep(session: Session, call: Call) -> Json:
+    """Refuse a search of a hidden path, or add globs that make it skip the hidden files."""
     path = call.path("path", session.place.home, default="")
     if not (decision := judge_path(session, "read", path)).allowed and not decision.asks:
         return refusal(session, decision)
@@ -54,7 +55,7 @@ def before_grep(session: Session, call: Call) -> Json:
         )
     if not exclusions:
         return reply
-    # Last, because of ripgrep's globs the last that matches decides.
+    # The exclusions come last, since ripgrep obeys the last glob that matches.
     glob = " ".join(filter(None, (call.text("glob", ""), *exclusions)))
     fields = reply.get("hookSpecificOutput", {})
     return specific("PreToolUse", **fields, updatedInput={**call.input, "glob": glob})
@@ -73,14 +74,14 @@ def after_grep(session: Session, call: Call) -> Json:
 
 
 def _exclusions(session: Session, path: str) -> list[str]:
-    """ripgrep runs in the folder that is searched, so a leading `/` means that folder."""
+    """A negated glob for each hidden path. To ripgrep, a leading `/` is the searched folder."""
     root, hidden = search_root(session, path)
     folding = session.policy().files.folding
     return ["!" + _as_glob(found[len(root.rstrip("/")) :], folding) for found in hidden]
 
 
 def _as_glob(path: str, folding: bool) -> str:
-    """A wildcard stands for whatever Claude Code splits globs at, or may spell otherwise."""
+    """Spell `path` as a glob, with a wildcard wherever Claude Code would split or respell it."""
 
     def spelled(character: str) -> str:
         if not character.isascii():

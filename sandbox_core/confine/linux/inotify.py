@@ -9,7 +9,7 @@ import struct
 import termios
 
 from sandbox_core.confine.linux.syscalls import call
-from sandbox_core.fs.watcher import Listener
+from sandbox_core.fs.watcher import WatchListener
 from sandbox_core.log import logged
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
@@ -26,8 +26,8 @@ class Inotify:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._most = _users_limit() // SHARE
-        self._watches: dict[tuple[str, Listener], int] = {}
-        self._listeners: dict[int, list[tuple[str, Listener]]] = {}
+        self._watches: dict[tuple[str, WatchListener], int] = {}
+        self._listeners: dict[int, list[tuple[str, WatchListener]]] = {}
         self._statfs = ctypes.create_string_buffer(256)
 
     @classmethod
@@ -37,7 +37,7 @@ class Inotify:
         except OSError:
             return None
 
-    def watch(self, folder: str, listener: Listener) -> bool:
+    def watch(self, folder: str, listener: WatchListener) -> bool:
         mask = _MOVED_OR_MADE_OR_DELETED | _ONLY_FOLDER | _DONT_FOLLOW
         if len(self._listeners) >= self._most and (folder, listener) not in self._watches:
             return False
@@ -52,7 +52,7 @@ class Inotify:
             self._listeners.setdefault(watch, []).append((folder, listener))
         return struct.unpack_from("I", self._statfs)[0] not in _REMOTE
 
-    def unwatch(self, folder: str, listener: Listener) -> None:
+    def unwatch(self, folder: str, listener: WatchListener) -> None:
         if (watch := self._watches.pop((folder, listener), None)) is not None:
             self._listeners[watch].remove((folder, listener))
             if not self._listeners[watch]:

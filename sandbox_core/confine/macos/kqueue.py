@@ -16,7 +16,7 @@ import sys
 from dataclasses import dataclass, field
 from functools import cache
 
-from sandbox_core.fs.watcher import Listener
+from sandbox_core.fs.watcher import WatchListener
 from sandbox_core.log import logged
 
 assert sys.platform == "darwin"
@@ -30,7 +30,7 @@ _GONE = select.KQ_NOTE_DELETE | select.KQ_NOTE_RENAME | select.KQ_NOTE_REVOKE
 class _Watch:
     fd: int
     identity: tuple[int, int]
-    listeners: set[tuple[str, Listener]] = field(default_factory=set)
+    listeners: set[tuple[str, WatchListener]] = field(default_factory=set)
 
 
 class Kqueue:
@@ -42,7 +42,7 @@ class Kqueue:
         # ejected.
         self._devices = {os.stat(folder).st_dev for folder in ("/", "/var")}
         self._queue = select.kqueue()
-        self._by_name: dict[tuple[str, Listener], _Watch] = {}
+        self._by_name: dict[tuple[str, WatchListener], _Watch] = {}
         self._by_identity: dict[tuple[int, int], _Watch] = {}
         self._by_fd: dict[int, _Watch] = {}
 
@@ -52,7 +52,7 @@ class Kqueue:
             return cls()
         return None
 
-    def watch(self, folder: str, listener: Listener) -> bool:
+    def watch(self, folder: str, listener: WatchListener) -> bool:
         try:
             status = os.lstat(folder)
             identity = status.st_dev, status.st_ino
@@ -65,7 +65,7 @@ class Kqueue:
             watch.listeners.add((folder, listener))
         return watch is not None
 
-    def unwatch(self, folder: str, listener: Listener) -> None:
+    def unwatch(self, folder: str, listener: WatchListener) -> None:
         if watch := self._by_name.pop((folder, listener), None):
             watch.listeners.remove((folder, listener))
             if not watch.listeners:

@@ -66,7 +66,7 @@ if sys.argv[2] == "few":
     NUMBERS[b"kern.maxfilesperproc"] = 4096 + 1024 + 10
 watcher = new_watcher()
 forest = Forest(watcher)
-forest.plant({base: frozenset({("**", "*.key")})}, False)
+forest.follow({base: frozenset({("**", "*.key")})}, False)
 
 def anything(pattern):
     return chance.choice(sorted(glob.glob(f"{base}/{pattern}", recursive=True)) or [base])
@@ -98,7 +98,7 @@ watcher.drain()
 real_lstat, os.lstat = os.lstat, lambda path: looks.append(path) or real_lstat(path)
 forest.refresh()
 print(len(looks))
-forest.plant({}, False)
+forest.follow({}, False)
 print(len(OPEN))
 """
 

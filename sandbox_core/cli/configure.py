@@ -179,9 +179,7 @@ def import_(
             enabling.enable_for_user(place)
         elif enables:
             (enabling.enable if as_json else enable_and_report)(place)
-    policy = load(place)
-    if writes and policy.enabled:
-        enabling.sync(place, policy)
+    policy = enabling.resync(place) if writes else load(place)
     if as_json:
         report = {
             "version": IMPORT_VERSION,

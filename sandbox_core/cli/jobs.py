@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import time
-from typing import Any
 
 import click
 
 from sandbox_core.claude.supervisor.running_sessions import folders_in_use
-from sandbox_core.cli.invocation import ALONE, outside_the_sandbox, report
+from sandbox_core.cli.invocation import ALONE, json_option, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place
 from sandbox_core.jobs import job_list
@@ -25,7 +23,7 @@ _SHOWN = 100
 
 @report("--json")
 @click.group("jobs", invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
     """List or stop what still runs in this project's sessions.
@@ -42,7 +40,9 @@ def command(context: click.Context, as_json: bool) -> None:
         return
     place, jobs = _find("jobs", ALONE)
     if as_json:
-        click.echo(json.dumps({"version": VERSION, "jobs": [*map(_facts, jobs)]}, indent=2))
+        click.echo(
+            json.dumps({"version": VERSION, "jobs": [job.as_json() for job in jobs]}, indent=2)
+        )
     elif jobs:
         titles = [(title, "bold") for title in ("ID", "AGE", "MEMORY", "PORTS", "COMMAND")]
         display.table([titles, *map(_row, jobs)])
@@ -75,7 +75,7 @@ def stop(ids: tuple[str, ...], every: bool) -> None:
     left = [job.id for job in job_list.stop(chosen)]
     for job in chosen:
         if job.id not in left:
-            display.line(f"Stopped {job.id}: {_short(_command(job))}")
+            display.line(f"Stopped {job.id}: {_short(job.command)}")
     if left:
         raise PinfoldError(f"killed, but not yet ended: {', '.join(left)}. A disk may be hanging.")
 
@@ -89,35 +89,15 @@ def _say_none(place: Place) -> None:
     display.line(f"No job is running in {tilde(place.root, place.home)}.")
 
 
-def _facts(job: ListedJob) -> dict[str, Any]:
-    processes = job.usage.commands.items()
-    return {
-        "id": job.id,
-        "command": _command(job),
-        "ageSeconds": _age(job),
-        "memoryMB": round(job.usage.memory / MB, 1),
-        "ports": job.usage.ports,
-        "processes": [{"pid": pid, "command": scrub(line)} for pid, line in processes],
-    }
-
-
 def _row(job: ListedJob) -> list[str]:
-    minutes, seconds = divmod(_age(job), 60)
+    minutes, seconds = divmod(job.age, 60)
     hours, minutes = divmod(minutes, 60)
     age = f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
     ports = ",".join(map(str, job.usage.ports)) or "-"
-    text, newest = _command(job), scrub([*job.usage.commands.values()][-1])
+    text, newest = job.command, scrub([*job.usage.commands.values()][-1])
     # `npm run dev` or a script's name does not say what is still running.
     shown = _short(text) + ("" if newest in text or text in newest else f"  [{_short(newest)}]")
     return [job.id, age, f"{max(round(job.usage.memory / MB), 1)} MB", ports, shown]
-
-
-def _command(job: ListedJob) -> str:
-    return job.call.command if job.call else scrub(next(iter(job.usage.commands.values())))
-
-
-def _age(job: ListedJob) -> int:
-    return max(int(time.time() - job.call.started), 0) if job.call else 0
 
 
 def _short(text: str) -> str:

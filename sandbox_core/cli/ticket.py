@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shlex
 import sys
 
@@ -12,20 +11,13 @@ import click
 
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import running_sessions
-from sandbox_core.cli.invocation import outside_the_sandbox
-from sandbox_core.config.loader import ENABLED, load
-from sandbox_core.credentials.collecting.entry import MAX_SECRET, MIN_SECRET
+from sandbox_core.cli.invocation import json_option, outside_the_sandbox
+from sandbox_core.git import ticket_lifecycle
 from sandbox_core.git.tickets import Ticket
-from sandbox_core.host import ticket_credentials
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
-from sandbox_core.host.ticket_credentials import TicketCredential
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.hosts import HostPattern
-from sandbox_core.policy.model import Policy
 from sandbox_core.setup.enabling import ensure_prefix
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 @click.group("ticket")
@@ -51,7 +43,7 @@ def command() -> None:
     help="Keep this variable's value for the ticket. Its commands see a stand-in.",
 )
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="Where that value may go.")
-@_json_option
+@json_option
 def start(
     name: str, base: str | None, variables: tuple[str, ...], hosts: tuple[str, ...], as_json: bool
 ) -> None:
@@ -63,18 +55,8 @@ def start(
       pinfold ticket start PAY-142 --credential STAGING_TOKEN --host staging.example.com
     """
     ticket = _ticket(name)
-    credentials = _credentials(variables, hosts)
-    warnings = ticket.start(base or "HEAD")
-    try:
-        place = Place.find(ticket.folder, os.environ)
-        ticket_credentials.keep(place.folders, place.root, credentials)
-        policy = load(place)
-        _require_team(policy)
-        _require_usable(policy, credentials)
-        ensure_prefix(place)
-    except (PinfoldError, OSError):
-        _finish(ticket, force=True)  # Claude Code would run there unconfined
-        raise
+    credentials = ticket_lifecycle.credentials_for(variables, hosts)
+    warnings = ticket_lifecycle.start(ticket, base or "HEAD", credentials, ensure_prefix)
     for warning in warnings:
         click.echo(printable(f"Warning: {warning}"), err=True)
     lines = (
@@ -89,7 +71,7 @@ def start(
 @command.command()
 @click.argument("name")
 @click.option("--remote", metavar="NAME", help="[default: the only one, else origin]")
-@_json_option
+@json_option
 def push(name: str, remote: str | None, as_json: bool) -> None:
     """Push the ticket's branch and nothing else, never by force. No hook runs.
 
@@ -105,7 +87,7 @@ def push(name: str, remote: str | None, as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Drop unsaved work, even under a running session.")
-@_json_option
+@json_option
 def finish(name: str, force: bool, as_json: bool) -> None:
     """Remove the ticket's worktree, with its ignored files, its branches and its credentials.
 
@@ -120,72 +102,8 @@ def finish(name: str, force: bool, as_json: bool) -> None:
             f"refused to finish {name}: a session is still running there.\n"
             f"  End it first, or run: pinfold ticket finish --force {name}"
         )
-    _finish(ticket, force=force)
+    ticket_lifecycle.finish(ticket, force=force)
     _report(ticket, folder, as_json, printable(f"Finished {name}, and removed {folder}."))
-
-
-def _finish(ticket: Ticket, *, force: bool) -> None:
-    ticket.finish(force=force)
-    # With the worktree gone, this is the folder that it was made in, even if it was moved.
-    ticket_credentials.forget(ticket.place.folders, ticket.folder)
-
-
-def _credentials(variables: tuple[str, ...], hosts: tuple[str, ...]) -> list[TicketCredential]:
-    if bool(variables) != bool(hosts):
-        raise click.UsageError("--credential and --host go together.")
-    if len(set(variables)) > 1 and len(set(hosts)) > 1:
-        raise click.UsageError("Give one credential for several hosts, or several for one host.")
-    named = tuple(dict.fromkeys(map(_host, hosts)))
-    return [TicketCredential(name, named, _value_of(name)) for name in dict.fromkeys(variables)]
-
-
-def _host(text: str) -> str:
-    try:
-        pattern = HostPattern.parse(text)
-    except ValueError as error:
-        raise click.UsageError(f"--host takes a host, as api.example.com: {error}.") from None
-    if pattern.wild:
-        raise click.UsageError("--host takes one host. Repeat it for several.")
-    return str(pattern)
-
-
-def _value_of(name: str) -> str:
-    # Neither message repeats the word, which may be the secret itself.
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise click.UsageError("--credential takes a variable's name, never its value.")
-    if (value := os.environ.get(name)) is None:
-        raise click.UsageError("--credential names a variable that is not set. Export it first.")
-    if not (len(value.strip()) >= MIN_SECRET and len(value) <= MAX_SECRET):
-        limits = f"{MIN_SECRET} to {MAX_SECRET} characters"
-        raise PinfoldError(f"no ticket was started: to be masked, {name} must hold {limits}.")
-    if value != value.encode(errors="replace").decode():
-        raise PinfoldError(f"no ticket was started: to be masked, {name} must be UTF-8 text.")
-    return value
-
-
-def _require_usable(policy: Policy, credentials: list[TicketCredential]) -> None:
-    """Unattended work should not find out hours later."""
-    for credential in credentials:
-        masks = (mask for mask in policy.credentials.masks if mask.source == credential.name)
-        if not any(mask.value for mask in masks):
-            ours = (p for p in policy.problems if p.origin and p.origin.text == credential.name)
-            why = "".join(f"\n  {printable(problem.message)}" for problem in ours)
-            raise PinfoldError(f"no ticket was started: a rule keeps {credential.name} back.{why}")
-        for pattern in map(HostPattern.parse, credential.hosts):
-            decision = policy.network.decide(pattern.host, pattern.port or 443)
-            if not decision.allowed:
-                cause = f"it could not reach {pattern}: {decision.reason}."
-                rule = printable(f"  Rule: {decision.origin}") if decision.origin else ""
-                raise PinfoldError(f"no ticket was started: {cause}\n{rule}".rstrip())
-
-
-def _require_team(policy: Policy) -> None:
-    if not (policy.enabled and policy.profile == "team"):
-        rule = policy.origins.get("pinfold.profile" if policy.enabled else ENABLED)
-        raise PinfoldError(
-            "no ticket was started: it could not run under the team profile.\n"
-            + printable(f"  Rule: {rule}")
-        )
 
 
 def _is_in_use(place: Place) -> bool:

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Literal
 
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.credentials.masking import Masking
+from sandbox_core.credentials.source import within_reach
+from sandbox_core.credentials.vault import Vault
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.place import Place
+from sandbox_core.host.stores import store_rules
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import PathPattern, depth_of
@@ -36,9 +43,10 @@ def inventory(
     policy: Policy,
     masking: Masking,
     environ: Mapping[str, str],
-    stores: Iterable[PathPattern],
-    project: str,
+    place: Place,
 ) -> list[Credential]:
+    """Return each variable and file that holds a credential, or may, with its state."""
+    stores = (rule.pattern for rule in store_rules(place, agent=False))
     listed = {mask.source for mask in policy.credentials.masks}
     variables = [
         _variable(name, value, policy, masking)
@@ -53,9 +61,19 @@ def inventory(
         **{path: "file" for pattern in places for path in _existing(pattern)},
         **{path: "store" for pattern in stores for path in _existing(pattern)},
         **{file.path: "store" for file in policy.credentials.tool_files if file.is_secret},
-        **dict.fromkeys(_dotenv_files(project), "dotenv"),
+        **dict.fromkeys(_dotenv_files(place.root), "dotenv"),
     }
     return variables + [_file(kind, path, policy, masking) for path, kind in sorted(files.items())]
+
+
+def masking_now(policy: Policy, place: Place) -> Masking:
+    """Return what a session that started now would mask, and the problems that it would meet."""
+    # The folder is not in /tmp, where a running sandbox could read and replace what is written.
+    with tempfile.TemporaryDirectory(
+        dir=place.folders.make_private(place.folders.private)
+    ) as folder:
+        vault = Vault(Path(folder), os.environ, can_mask_files=REMAPS)
+        return vault.update(policy.credentials, within_reach(policy.files, place.root))
 
 
 def _variable(name: str, value: str, policy: Policy, masking: Masking) -> Credential:

@@ -16,7 +16,7 @@ from sandbox_core.doctor.probing import DECOY_VARIABLE, Probed
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
-from sandbox_core.host.stores import public_files, store_rules
+from sandbox_core.host.stores import public_files
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import escape, inside, tilde
@@ -38,8 +38,7 @@ class Reachable:
 
 
 def find(place: Place, policy: Policy, environ: Mapping[str, str]) -> Reachable:
-    stores = (rule.pattern for rule in store_rules(place, agent=False))
-    found = inventory(policy, Masking(), environ, stores, place.root)
+    found = inventory(policy, Masking(), environ, place)
     public = set(map(real_path, public_files(place, Observations())))
     files = {
         one.name: [file for file in _files_in(one.name, policy) if file not in public]

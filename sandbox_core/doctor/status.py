@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sandbox_core import migrations
+from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
@@ -27,15 +28,18 @@ VERSION = 1
 
 
 class Status:
+    """What is in force in a project, from its settings, its disk and its running sessions."""
+
     def __init__(self, place: Place, settings: Policy) -> None:
         self.why_no_broker = why_no_broker(settings, sandboxed=MARK in os.environ)
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
-        self.sessions = tell_sessions(place, {"hook_event_name": "PinfoldStatus"})
+        self.sessions = tell_sessions(place, {"hook_event_name": STATUS})
         self.quarantined = [*map(str, migrations.quarantined(place))]
         self.why_no_undo = why_unavailable(settings, self.why_no_broker)
+        # These are the hidden or masked files that an @-mention could still show.
         self.mentionable: list[Row] = []
         if settings.enabled:
-            with logged(SettingsError):  # broken since it was loaded
+            with logged(SettingsError):  # The file may have broken since it was loaded.
                 self.mentionable = [*map(path_row, mirror.unmirrored(place, settings))]
             files = (mask for mask in settings.credentials.masks if mask.kind == "file")
             self.mentionable += (Row("mask", mask.source, mask.origin) for mask in files)
@@ -79,7 +83,7 @@ class Status:
         return "pinfold" if self.policy.enabled else "none"
 
     def warnings(self) -> Iterator[str]:
-        """What stands between an opt-in and a protected session."""
+        """Yield what stands between an opt-in and a protected session."""
         policy = self.policy
         state = self.place.folders.project_state(self.place.root)
         yield from (problem.message for problem in last_problem(state, policy.collector))
@@ -98,10 +102,10 @@ class Status:
 
 
 def _as_a_session_has_it(place: Place, settings: Policy) -> Policy:
-    """With git's rules, and what only a look at the disk finds. No sandbox is started."""
-    if MARK in os.environ:  # a session needs the private folder, which is hidden here
+    """Add git's rules, and what only a look at the disk finds. No sandbox is started."""
+    if MARK in os.environ:  # A session needs the private folder, which is hidden here.
         return settings
-    if not (settings.enabled or settings.credentials.masks):  # not worth a walk of any folder
+    if not (settings.enabled or settings.credentials.masks):  # That is not worth a walk.
         return settings
     with Session.temporary(place, os.environ) as session:
         return session.policy()

@@ -16,6 +16,8 @@ from sandbox_core.confine.platforms import process_table
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.model import MB
+from sandbox_core.report.audit.scrub import scrub
 
 _GRACE_SECONDS = 2
 _KILL_SECONDS = 5
@@ -106,6 +108,26 @@ class ListedJob(NamedTuple):
     call: Launch | None  # It is None in the job's first moments, until the session has recorded it.
     usage: Usage
     table: ProcessTable
+
+    @property
+    def command(self) -> str:
+        return self.call.command if self.call else scrub(next(iter(self.usage.commands.values())))
+
+    @property
+    def age(self) -> int:
+        """The number of seconds since it began."""
+        return max(int(time.time() - self.call.started), 0) if self.call else 0
+
+    def as_json(self) -> dict[str, Any]:
+        processes = self.usage.commands.items()
+        return {
+            "id": self.id,
+            "command": self.command,
+            "ageSeconds": self.age,
+            "memoryMB": round(self.usage.memory / MB, 1),
+            "ports": self.usage.ports,
+            "processes": [{"pid": pid, "command": scrub(line)} for pid, line in processes],
+        }
 
 
 def jobs_in(sessions: Iterable[Path]) -> list[ListedJob]:

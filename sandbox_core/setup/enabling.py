@@ -101,6 +101,13 @@ def sync(place: Place, policy: Policy) -> None:
     _derived[place.local_settings] = lists
 
 
+def resync(place: Place) -> Policy:
+    """Load the policy after a settings file has changed, `sync` it if it is on, and return it."""
+    if (policy := load(place)).enabled:
+        sync(place, policy)
+    return policy
+
+
 def disable(place: Place) -> bool:
     """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
     if is_ticket(place):

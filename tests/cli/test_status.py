@@ -1,6 +1,6 @@
 import json
 
-from sandbox_core.cli.terminal.status_text import StatusText
+from sandbox_core.cli.status import StatusText
 from sandbox_core.config.rules.rows import KINDS
 from sandbox_core.doctor.status import Status
 from tests.config.conftest import Scene

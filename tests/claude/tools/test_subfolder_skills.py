@@ -115,7 +115,8 @@ def test_an_edit_is_judged_by_the_text_that_it_leaves(host):
 
 
 def test_writing_one_with_no_hooks_leaves_skills_usable(enabled):
+    enabled.write(".claude/skills/own/SKILL.md", PLAIN)
     with Claude(enabled.project, enabled.env, BYPASS) as claude:
         assert not claude.call("Write", file_path=str(enabled.path(SKILL)), content=PLAIN).failed
         claude.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
-        assert "pinfold" not in once_loaded(claude)
+        assert "Tidy up." in claude.call("Skill", skill="own").text

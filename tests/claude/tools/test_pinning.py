@@ -110,13 +110,13 @@ def test_a_link_that_lies_too_deep_to_be_seen_is_not_followed(host):
     assert host.decision("Read", file_path=str(host.world.path("a/note"))) is None
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can enter any folder")
-def test_a_link_in_a_closed_folder_is_not_followed(host):
-    host.world.host("mkdir /tmp/$$; ln -s /tmp/$$ box; ln -s ~/.ssh box/keys; chmod 0 box")
-    try:
-        assert host.decision("Read", file_path=str(host.world.path("box/keys/id"))) == "deny"
-    finally:
-        host.world.host("chmod 700 box; rm -r $(readlink box)")
+def test_a_link_in_a_closed_folder_is_not_followed(enabled):
+    enabled.host("mkdir ~/box; ln -s ~/.ssh ~/box/keys; chmod 0 ~/box")
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    with StandIn(enabled, as_a_user if os.geteuid() == 0 else ()) as host:
+        assert host.decision("Read", file_path=str(enabled.path("~/box/keys/id"))) == "deny"
+        enabled.host("chmod 700 ~/box")
+        assert host.decision("Read", file_path=str(enabled.path("~/box/note"))) is None
 
 
 @pytest.mark.parametrize("tool", ["Grep", "Glob"])

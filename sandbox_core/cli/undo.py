@@ -12,6 +12,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import lineage
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.session.terminal_judge import judge_for
 from sandbox_core.undo import undo_wording
 from sandbox_core.undo.timeline import Timeline, UndoRequest
 
@@ -81,7 +82,7 @@ def redo(invocation: Invocation, dry_run: bool, force: bool, yes: bool) -> Propo
 
 
 def _reversing(invocation: Invocation, request: UndoRequest, dry_run: bool, yes: bool) -> Proposal:
-    history, in_terminal = Timeline(_project(invocation)), invocation.in_terminal
+    history, in_terminal = Timeline(_project(invocation), judge_for), invocation.in_terminal
 
     def carry_out(mark: str | None = None) -> tuple[int, str]:
         if (done := history.carry_out(request, mark)) is None:
@@ -105,7 +106,7 @@ def _reversing(invocation: Invocation, request: UndoRequest, dry_run: bool, yes:
 
 
 def _listing(invocation: Invocation, as_json: bool) -> Proposal:
-    history = Timeline(place := _project(invocation))
+    history = Timeline(place := _project(invocation), judge_for)
     calls, faults = history.calls()
     if as_json:
         text = undo_wording.as_json(calls, place)
@@ -122,7 +123,7 @@ def _forgetting(invocation: Invocation, yes: bool) -> Proposal:
         raise PinfoldError("only the user empties what undo keeps, in their own terminal.")
 
     def carry_out() -> tuple[int, str]:
-        Timeline(_project(invocation)).forget()
+        Timeline(_project(invocation), judge_for).forget()
         return 0, "Nothing is kept any more."
 
     return Proposal(carry_out, "Delete all that undo has kept for this project?", spelled_out=yes)

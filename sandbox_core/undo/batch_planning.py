@@ -13,7 +13,7 @@ from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import batch_content, batches, companions
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import PathEntry, UndoRecord
-from sandbox_core.undo.step_checks import Admission
+from sandbox_core.undo.step_checks import StepChecks
 from sandbox_core.undo.steps import Step, UndoPlan
 
 
@@ -22,7 +22,7 @@ def plan(
     records: Sequence[UndoRecord],
     paths: Sequence[str],
     force: bool,
-    admission: Admission,
+    checks: StepChecks,
 ) -> UndoPlan:
     """Makes the plan. A step that still has a batch restores a free name. Raises Damaged."""
 
@@ -30,12 +30,12 @@ def plan(
         return [entry for record in records for entry in record.pending()]
 
     unbatched: set[UndoRecord] = set()
-    apart = _needing_steps(pending(), paths, tree, admission)
+    apart = _needing_steps(pending(), paths, tree, checks)
     while True:
         unbatched.update(
             owner.record for owner, names in apart.items() if batches.unbatch(owner, names)
         )
-        planned = UndoPlan(tree, pending(), paths, force, admission.objection)
+        planned = UndoPlan(tree, pending(), paths, force, checks.objection)
         if not (apart := _next_to_unbatch(pending(), planned, paths)):
             break
     # Unsaved, the next plan would miss the content that has left a kept tree.
@@ -46,13 +46,13 @@ def plan(
 
 
 def _needing_steps(
-    entries: Sequence[PathEntry], asked: Sequence[str], tree: PinnedTree, admission: Admission
+    entries: Sequence[PathEntry], asked: Sequence[str], tree: PinnedTree, checks: StepChecks
 ) -> dict[PathEntry, set[str]]:
     """For each owner, the names in its batch that need a step of their own."""
     if not (owners := [entry for entry in entries if entry.batch]):
         return {}
     claimed = _claimed(entries, asked)
-    only_moved = {owner: _only_moved(owner, claimed, tree, admission) for owner in owners}
+    only_moved = {owner: _only_moved(owner, claimed, tree, checks) for owner in owners}
     apart = {owner: (owner.batch or {}).keys() - only_moved[owner].keys() for owner in owners}
     # Two hard links of one file are to be linked again, which takes a step for each.
     others = (
@@ -80,13 +80,13 @@ def _claimed(entries: Sequence[PathEntry], asked: Iterable[str]) -> set[str]:
 
 
 def _only_moved(
-    owner: PathEntry, claimed: set[str], tree: PinnedTree, admission: Admission
+    owner: PathEntry, claimed: set[str], tree: PinnedTree, checks: StepChecks
 ) -> dict[str, int]:
     """The names in the batch that only need moving back, with their inodes."""
     with logged(OSError):
         inodes, start = batch_content.intact(owner), len(owner.folder) + 1
         paths = owner.batched
-        special = {*claimed.intersection(paths), *admission.doubted(owner.folder, paths)}
+        special = {*claimed.intersection(paths), *checks.doubted(owner.folder, paths)}
         present = tree.names(owner.folder)
         for name in (*(path[start:] for path in special), *present, *(f"{n}/" for n in present)):
             inodes.pop(name, None)

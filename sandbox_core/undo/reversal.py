@@ -22,7 +22,7 @@ from sandbox_core.undo import batch_content, batches
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import ABSENT, Batch, PathEntry, Side, UndoRecord
 from sandbox_core.undo.sealing import MAX_DIGESTS
-from sandbox_core.undo.step_checks import Admission
+from sandbox_core.undo.step_checks import StepChecks
 from sandbox_core.undo.steps import CHANGED, CONTESTED, Step, UndoPlan
 from sandbox_core.undo.undo_store import BEGUN
 from sandbox_core.writes.terms import Failure, Refusal
@@ -39,10 +39,10 @@ class Reversal:
     """Carries out one plan. The empty `record` gains each step, and a failed step its `why`."""
 
     def __init__(
-        self, record: UndoRecord, plan: UndoPlan, tree: PinnedTree, admission: Admission
+        self, record: UndoRecord, plan: UndoPlan, tree: PinnedTree, checks: StepChecks
     ) -> None:
         self._record, self._steps, self._tree = record, [*plan.active], tree
-        self._plan, self._admission = plan, admission
+        self._plan, self._checks = plan, checks
         self._whole: set[Step] = set()  # the folders that came back with all of their batch
         self._entries: dict[Step, PathEntry] = {}
         self._altered: set[int] = set()  # the inodes whose mode or time has been set
@@ -144,7 +144,7 @@ class Reversal:
     def _put(self, step: Step) -> None:
         tree, path, target = self._tree, step.path, step.target
         folder, name = tree.beside(path, writing=True)
-        role = self._admission.admit(step)
+        role = self._checks.admit(step)
         if target.is_file:
             self._put_file(step, role)
         elif target.is_folder:
@@ -161,7 +161,7 @@ class Reversal:
                 os.chmod(pipe, stat.S_IMODE(target.mode))
 
     def _put_whole(self, step: Step) -> bool:
-        may = bool(step.batch) and not self._admission.has_new_doubts(step.path)
+        may = bool(step.batch) and not self._checks.has_new_doubts(step.path)
         if is_put := may and batch_content.put_whole(step.entries[0], self._tree):
             self._whole.add(step)
         return is_put
@@ -171,7 +171,7 @@ class Reversal:
         source, done = owner.entries[0], 0
         if owner in self._whole:
             done = len(batch)
-        elif not (owner.why or self._admission.has_new_doubts(source.folder)):
+        elif not (owner.why or self._checks.has_new_doubts(source.folder)):
             done = batch_content.put_each(source, self._tree)
         if done == len(batch) and not owner.why:
             return
@@ -220,7 +220,7 @@ class Reversal:
     def _restore_hard_link(self, step: Step) -> bool:
         """Links the path to an earlier step's, if the two were one file. Returns whether it did."""
         first = self._first_put.setdefault(step.target[:4], step)
-        if first is step or first.why or not all(map(self._admission.is_ordinary, (first, step))):
+        if first is step or first.why or not all(map(self._checks.is_ordinary, (first, step))):
             return False
         if not self._tree.have_one_content(first.path, step.kept):
             return False
@@ -262,7 +262,7 @@ class Reversal:
         path, target = step.path, step.target
         os.chmod(step.kept, 0o600)
         wanted = nofollow.read(step.kept, size_limit(role)).data
-        data = self._admission.checked(path, role, wanted)
+        data = self._checks.checked(path, role, wanted)
         if replaces:
             self._copy(path, self._entries[step].kept)
         draft = f"{os.path.dirname(path)}/{draft_name(self._record)}"

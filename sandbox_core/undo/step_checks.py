@@ -1,63 +1,55 @@
-"""Holds undo to the rules for commands. What it puts back may be a command's own content."""
+"""Holds undo to the rules for commands, since what it puts back may be a command's own."""
 
 from __future__ import annotations
 
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.confine.plan import Plan
-from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.confine.verdicts import Question
-from sandbox_core.credentials.masking import Masking
-from sandbox_core.fs.watcher import Once
 from sandbox_core.git.checks.git_paths import Role
-from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
-from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
-from sandbox_core.session.look import Inspector
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves, pins
 from sandbox_core.writes.held.copy import HOOKS
-from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.judge import Route, WriteJudge
-from sandbox_core.writes.terms import Failure, Refusal, Terms
+from sandbox_core.writes.terms import Failure, Refusal
 
+JudgeSource = Callable[[Place, Policy], AbstractContextManager[WriteJudge]]
 _RUNS_LATER = "it is protected now, since it would run outside the sandbox"
 
 
-class Admission:
-    """`roots` are the folders that the calls could write."""
+class StepChecks:
+    """Asks the judge about each step of one undo. `roots` are the folders the calls could write."""
 
     def __init__(self, judge: WriteJudge, roots: Iterable[str]) -> None:
         self._judge, self._terms = judge, judge.terms
         self._screen = Screen(screen_for(judge.terms.plan))
-        self._origins: dict[Step, tuple[Role | None, str]] = {}  # as they were before any step
+        self._origins: dict[Step, tuple[Role | None, str]] = {}  # These date from before any step.
         self._ordinary: set[Step] = set()
         self._new_doubts: set[str] = set()
         self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
 
     @classmethod
     @contextmanager
-    def of(cls, place: Place, live: LivePolicy, roots: set[str]) -> Iterator[Admission]:
-        """By today's rules, with each root open that the user had opened only for a session."""
+    def of(
+        cls, place: Place, live: LivePolicy, roots: set[str], judge_for: JudgeSource
+    ) -> Iterator[StepChecks]:
+        """Check by today's rules, but reopen each root that was granted only for a session."""
         settings = live.current()
         own = (place.root, place.git_dir, place.common_dir)
         if lapsed := [r for r in roots if r not in own and settings.files.access(r) != "write"]:
             settings = live.current([Grant("write", root) for root in sorted(lapsed)])
-        with temporary_folder(place.folders) as folder:
-            held = HeldStore(place)
-            with held.locked():
-                yield cls(_judge(place, folder, held, settings), roots)
+        with judge_for(place, settings) as judge:
+            yield cls(judge, roots)
 
     def objection(self, step: Step) -> str:
         """Why the step may not be taken, as far as that can be known beforehand."""
@@ -82,12 +74,12 @@ class Admission:
             return f"{decision.reason}: {decision.origin}" if decision.origin else decision.reason
         except (OSError, GitError) as error:
             if step.target.mode and getattr(error, "errno", 0) in NOT_A_FOLDER:
-                return ""  # its folder is yet to be put back, and `admit` has the last word
+                return ""  # Its folder is yet to be put back, so `admit` decides.
             return f"it cannot be checked: {getattr(error, 'strerror', error)}"
         return ""
 
     def admit(self, step: Step) -> Role | None:
-        """As it is about to be put in place, since each step changes what the next means to git.
+        """Check a step just before it is taken, since each changes what the next means to git.
 
         Returns the role of a file whose content has to pass `checked`. Raises Failure.
         """
@@ -102,7 +94,7 @@ class Admission:
         return route.role if step.target.is_file else None
 
     def checked(self, path: str, role: Role, data: bytes) -> bytes:
-        """Raises Refusal."""
+        """What may be written in place of `data`, to a file that git obeys. Raises Refusal."""
         try:
             return self._judge.checked.harmless(self._terms, path, role, data)
         finally:
@@ -110,6 +102,7 @@ class Admission:
             self._screen.doubted |= self._new_doubts
 
     def is_ordinary(self, step: Step) -> bool:
+        """Whether the broker would take this step without asking the judge."""
         if step in self._ordinary and step.path not in self._screen.doubted:
             return True
         folder, _, name = step.path.rpartition("/")
@@ -118,7 +111,7 @@ class Admission:
         return passes
 
     def doubted(self, top: str, paths: list[str]) -> list[str]:
-        """Those of `Entry.batched` that are not ordinary. They lie in `top`."""
+        """Those of a batch's `paths`, which all lie in `top`, that the judge has to see."""
         if not f"{top}/".startswith(self._roots):
             return paths
         doubted = []
@@ -129,11 +122,14 @@ class Admission:
         return doubted
 
     def has_new_doubts(self, top: str) -> bool:
-        """Whether a step has since given git a reason to read something in it."""
+        """Whether an earlier step has given git a reason to read something in `top`."""
         return any(inside(path, top) for path in self._new_doubts)
 
     def _was_guarded(self, origin: Step, route: Route) -> bool:
-        """A repository that is renamed back takes along the user's own hooks and configuration."""
+        """Whether a file was guarded alike under the name that it is renamed back from.
+
+        It is then the user's own hook or configuration, which may go along with its repository.
+        """
         if origin.is_forced or route.is_ruled or not (route.role or route.nature == HOOKS):
             return False
         return self._origins.get(origin) == (route.role, route.nature)
@@ -166,15 +162,3 @@ class Admission:
         if route.role and target.kind not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise Refusal("write", path, "git reads it, so it has to be a plain file")
         return route
-
-
-def _judge(place: Place, folder: Path, held: HeldStore, settings: Policy) -> WriteJudge:
-    watcher = Once()
-    guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
-    inspector = Inspector(place, {}, folder, watcher, guard)
-    now = inspector.look(settings, Masking(), held.configs(), REMAPS and settings.broker)
-    git = now.git
-    plan = Plan(now.command_files, links=now.findings.links, watched=git.watched())
-    judge = WriteJudge(place, folder, held, lambda _: None)
-    judge.terms = Terms(plan, git, {})
-    return judge

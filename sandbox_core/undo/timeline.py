@@ -21,7 +21,7 @@ from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import why_unavailable
 from sandbox_core.undo.records import PASSED, UNDONE, Damaged, PathEntry, UndoRecord
 from sandbox_core.undo.reversal import Reversal
-from sandbox_core.undo.step_checks import Admission
+from sandbox_core.undo.step_checks import JudgeSource, StepChecks
 from sandbox_core.undo.steps import UndoPlan
 from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Latest, Listed, Name, UndoStore
 from sandbox_core.undo.undo_wording import CallSummary, Report
@@ -61,8 +61,8 @@ class UndoRequest:
 class Timeline:
     """Lists and reverses one project's calls. Each method locks the store, and reads it anew."""
 
-    def __init__(self, place: Place) -> None:
-        self._place, self._store = place, UndoStore(place)
+    def __init__(self, place: Place, judge_for: JudgeSource) -> None:
+        self._place, self._store, self._judge_for = place, UndoStore(place), judge_for
         self._settings = LivePolicy(place)
         self._listed: dict[str, Listed] = {}
         self._read: dict[str, UndoRecord | None] = {}
@@ -103,7 +103,7 @@ class Timeline:
                 )
             if planned is None:
                 return None
-            chosen, plan, tree, admission = planned
+            chosen, plan, tree, checks = planned
             for record in chosen:
                 if not record.file:
                     sealing.seal(record)
@@ -111,7 +111,7 @@ class Timeline:
             idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
             if plan.active:
                 record = self._new_record(request, chosen, idle)
-                reversal = Reversal(record, plan, tree, admission)
+                reversal = Reversal(record, plan, tree, checks)
                 failed = reversal.carry_out()
                 tree.close()
                 self._pass(completion, plan)
@@ -232,7 +232,7 @@ class Timeline:
     @contextmanager
     def _planned(
         self, request: UndoRequest
-    ) -> Iterator[tuple[list[UndoRecord], UndoPlan, PinnedTree, Admission] | None]:
+    ) -> Iterator[tuple[list[UndoRecord], UndoPlan, PinnedTree, StepChecks] | None]:
         with self._opened():
             if not (chosen := self._choose(request)):
                 yield None
@@ -240,13 +240,13 @@ class Timeline:
             roots = {root for record in chosen for root in record.about["roots"]}
             for record in chosen if request.redo else ():
                 batches.unbatch_all(record)
-            admitting = Admission.of(self._place, self._settings, roots)
-            with closing(PinnedTree(roots)) as tree, admitting as admission:
-                plan = batch_planning.plan(tree, chosen, request.paths, request.force, admission)
+            checking = StepChecks.of(self._place, self._settings, roots, self._judge_for)
+            with closing(PinnedTree(roots)) as tree, checking as checks:
+                plan = batch_planning.plan(tree, chosen, request.paths, request.force, checks)
                 for path in request.paths:
                     if not any(inside(step.path, path) for step in plan.steps):
                         raise PinfoldError(printable(f"that call did not change {path}."))
-                yield chosen, plan, tree, admission
+                yield chosen, plan, tree, checks
 
     def _new_record(
         self, request: UndoRequest, chosen: list[UndoRecord], idle: list[PathEntry]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
+from sandbox_core.session.terminal_judge import judge_for
 from sandbox_core.undo.timeline import Timeline, UndoRequest
 
 PROGRAM = Path(__file__).with_name("file_operations.py")
@@ -62,7 +63,7 @@ def operations(folder, seed, count):
 
 
 def history_of(world):
-    return Timeline(Place.find(world.project, world.env))
+    return Timeline(Place.find(world.project, world.env), judge_for)
 
 
 def reverse(history, **request):

@@ -20,7 +20,7 @@ def restore(world):
     """Put the files in `world`'s home. The mirrored rules stay, as the record has their digests."""
 
     def moved(text):
-        text = text.replace(_key(PROJECT), _key(world.project))
+        text = text.replace(project_key(PROJECT), project_key(world.project))
         return re.sub(rf"(?<!\(/){HOME}", lambda _: str(world.home), text)
 
     world.host("git worktree add -q -b ticket/T-1/work ../app-tickets/T-1")
@@ -77,5 +77,5 @@ def _fields(value, path):
         yield from _fields(child, f"{path}[]")
 
 
-def _key(project):
+def project_key(project):
     return hashlib.sha256(str(project).encode()).hexdigest()[:16]

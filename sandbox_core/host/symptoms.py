@@ -11,16 +11,8 @@ from typing import Literal, NamedTuple
 from sandbox_core.host.toolchains import EXCLUDE, IN_THEIR_TERMINAL
 
 
-class Login(NamedTuple):
-    signs: tuple[str, ...]
-    files: tuple[str, ...]
-    variables: tuple[str, ...] = ()
-    marks: str = r"\w"  # a regular expression for what the file holds after a login
-    fix: str = ""  # by default, to mask the file or the variable
-
-
 class Service(NamedTuple):
-    """Whoever can talk to one can start a program outside the sandbox, or type into one."""
+    """A service of the host's that would let a command run or type something outside."""
 
     names: str  # a regular expression for its socket's path, or for the program that listens
     fix: str
@@ -30,6 +22,8 @@ class Service(NamedTuple):
 
 
 class Symptom(NamedTuple):
+    """A failure that the sandbox causes, as a command's output shows it, and the advice for it."""
+
     signs: tuple[str, ...]
     advice: str
     platform: str = ""  # on which the sandbox causes it

@@ -24,17 +24,21 @@ class Prefix(NamedTuple):
 
 
 class Folder(NamedTuple):
-    """One of the project's own. Paths are relative to it, and to the user's that it replaces.
+    """A folder of the project's own, which takes the place of one of the user's.
 
-    `user` says where the user's is, unless `variable` does: the first entry that exists. An entry
-    starts with `~` or a variable, and the XDG variables have their usual defaults.
+    The paths in its columns are relative to both. `user` says where the user's is, unless
+    `variable` does: it is the first entry that exists. An entry starts with `~` or a variable, and
+    the XDG variables have their usual defaults.
     """
 
-    name: str  # in the project's cache. Released names stay, so that nothing is downloaded again
+    # Its name in the project's cache. A released name stays, so that nothing is downloaded again.
+    name: str
     variable: str = ""
     user: tuple[str | Setting | Prefix, ...] = ()
-    installs: bool = False  # stays the user's, if a setting lets commands write theirs
-    alias: str = ""  # takes the place of `variable` if the user has set it: the tool refuses both
+    # The tool installs here, and keeps the user's folder if a setting lets commands write that.
+    installs: bool = False
+    # If the user has set this variable, it is used in place of `variable`: the tool refuses both.
+    alias: str = ""
     optional: bool = False  # used only if the user has theirs
     programs: tuple[str, ...] = ()  # folders for PATH
     # What the user has stays usable in one of these ways.
@@ -43,14 +47,15 @@ class Folder(NamedTuple):
     copied: tuple[str, ...] = ()  # the files among those that the tool rewrites; `*` spans folders
     # Variables by which the tool reads both: each value has {own}, {user} or {old}, its former one.
     chained: tuple[tuple[str, str], ...] = ()
-    marker: str = ""  # a layer's links are many, so only a project with this file gets them
+    # In place of a layer it takes many links, so only a project with this file gets them.
+    marker: str = ""
     # Java properties, written as in `chained`, and the variables that carry them.
     properties: tuple[tuple[str, str], ...] = ()
     carriers: tuple[str, ...] = ()
 
 
 class SettingsFiles(NamedTuple):
-    """A name is absolute, relative to the home folder, or begins with a variable."""
+    """A tool's settings files. A name is absolute, is in the home, or begins with a variable."""
 
     format: str  # a key of config.redaction.formats.FORMATS
     names: tuple[str, ...]
@@ -58,12 +63,13 @@ class SettingsFiles(NamedTuple):
 
 
 class Login(NamedTuple):
-    """A sign is plain text in lower case, in the output of a command that lacks the login."""
+    """Where a tool keeps its login, and the `signs`, in lower case, that it prints without one."""
 
     signs: tuple[str, ...]
     files: tuple[str, ...]
     variables: tuple[str, ...] = ()
     marks: str = r"\w"  # a regular expression for what the file holds after a login
+    # By default, the fix is to mask the file or the variable.
     fix: str = ""
 
 

@@ -1,4 +1,7 @@
-"""The jobs of running sessions, as another process sees them. It asks nothing of the sessions."""
+"""Lets `pinfold jobs` find and stop the jobs of running sessions, without asking the sessions.
+
+Each session keeps a record that locates its sandbox's processes, and names their commands.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +77,7 @@ class JobRecord:
 
 
 def _read(session: Path) -> Published | None:
-    """None if that session has no sandbox running on this machine."""
+    """Reads a session's record. None if it has no sandbox running on this machine."""
     path = session / "jobs/record.json"
     try:
         if not _is_locked(session / "jobs/lock"):

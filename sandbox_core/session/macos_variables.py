@@ -15,7 +15,7 @@ _GO_READS_THE_FILE = "x509sslcertoverrideplatform=1"
 
 
 def tool_variables(variables: Mapping[str, str], policy: Policy, proxy_url: str) -> dict[str, str]:
-    """To be added to `variables`."""
+    """The variables to add, so that Go, TLS clients and the JVM find the roots and the proxy."""
     found = {"GODEBUG": f"{_GO_READS_THE_FILE},{variables.get('GODEBUG', '')}".rstrip(",")}
     if not (policy.weaker_network or variables.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}):
         present = filter(os.path.isfile, (*HOMEBREW_BUNDLES, APPLES_BUNDLE))

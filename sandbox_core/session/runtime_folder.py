@@ -16,11 +16,13 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 
-# Short, since a socket's path may have only 107 bytes. The sandbox has a /dev of its own.
+# This is short, since a socket's path may have only 107 bytes. The sandbox has its own /dev.
 _MOUNTED_AT = "/dev/run"
 
 
 class RuntimeFolder:
+    """Makes the folder, links the open sockets of the host's into it, and names it to commands."""
+
     def __init__(self, environ: Mapping[str, str], session: Path) -> None:
         self._session = str(session)
         self._real = f"{session}/run" if REMAPS else f"{session}/scratch/run"
@@ -31,7 +33,7 @@ class RuntimeFolder:
         self._tmux = real_path(environ.get("TMUX", "").partition(",")[0] or usual)
         self._opens_tmux = False
         self._linked: set[str] = set()
-        with logged(OSError):  # a supervisor that was killed has made it
+        with logged(OSError):  # A supervisor that was killed may have made it already.
             os.mkdir(self._real, 0o700)
 
     def follow(self, listed: tuple[str, ...], all_sockets: bool) -> None:

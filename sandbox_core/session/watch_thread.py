@@ -8,9 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-_ROUND_SECONDS = 0.5  # while a job runs; with none, the thread sleeps until there is an event
-_REST = 3  # times the length of a round: a large build must leave the lock mostly free
-_LEAST_REST_SECONDS = 0.01  # so that a burst of events is read in one go
+# Rounds come this often while a job runs. With none, the thread sleeps until there is an event.
+_ROUND_SECONDS = 0.5
+# After a look it rests this many times as long, so that a large build leaves the lock mostly free.
+_REST = 3
+# It rests at least this long, so that a burst of events is read in one go.
+_LEAST_REST_SECONDS = 0.01
 
 
 class WatchThread:

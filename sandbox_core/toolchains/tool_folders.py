@@ -39,13 +39,13 @@ def candidates(folder: Folder, environ: Mapping[str, str], home: str) -> tuple[s
 
 
 def spellings(variable: str, environ: Mapping[str, str]) -> tuple[str, ...]:
-    """npm takes its variables in either case."""
+    """The variable's name, and its upper case if that is set too: npm takes either."""
     also = variable.upper()
     return (variable, *([also] if also != variable and also in environ else ())) if variable else ()
 
 
 def expanded(text: str, environ: Mapping[str, str], home: str) -> str:
-    """Empty unless it is an absolute path."""
+    """Expands a leading `~` or variable. The result is an absolute path, or else empty."""
     if start := _START.match(text):
         name = start[1]
         value = environ.get(name, "").partition(":")[0] if name else home

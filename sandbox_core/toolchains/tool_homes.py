@@ -20,6 +20,7 @@ from sandbox_core.fs.watcher import NameWatch, Watcher
 from sandbox_core.host.place import Place
 from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Folder
 from sandbox_core.log import logged
+from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.toolchains.tool_folders import candidates, expanded, spellings
@@ -28,13 +29,19 @@ _ONE_WORD = re.compile(r"[\w@%+=:,./-]+")
 
 
 class Home(NamedTuple):
+    """One folder of a tool's: the project's own, and the user's that it stands for."""
+
     folder: Folder
     own: str
     user: str  # a real path, or empty if the user has none
 
 
 class ToolHomes:
-    """Call `follow` and then `link` before each command. Both are cheap if nothing has changed."""
+    """Keeps one session's tool folders in step with the rules. Not thread-safe.
+
+    `follow` gives a plan its layers and redirects. `link` then makes up for the layers that the
+    sandbox could not mount. Both are cheap if nothing has changed.
+    """
 
     def __init__(
         self, place: Place, environ: Mapping[str, str], workplace: Path, watcher: Watcher
@@ -51,13 +58,16 @@ class ToolHomes:
         self._slot_number = 0
         self._slot_lock: int | None = None
         self._linked_beside: Collection[str] | None = None
-        self._variables: tuple[Mapping[str, str], dict[str, str]] | None = None
+        self._memo = Memo()
         self.layers: dict[str, Layer] = {}
         self.redirects: dict[str, str] = {}
         self.programs: tuple[str, ...] = ()  # folders for PATH
 
     def follow(self, files: FileRules, hidden: Collection[str]) -> None:
-        """`hidden` are the existing paths that commands may not read as they are."""
+        """Works out the folders anew, if the rules or the user's folders have changed.
+
+        `hidden` are the existing paths that commands may not read as they are.
+        """
         before, self._version = self._version, self._watch.version()
         try:
             is_same = files is self._files and (hidden is self._hidden or hidden == self._hidden)
@@ -74,7 +84,7 @@ class ToolHomes:
         bins = (_below(h.own, name) for h in self._homes for name in h.folder.programs)
         # PATH has no way to spell a colon.
         self.programs = tuple(dict.fromkeys(path for path in bins if ":" not in path))
-        self._variables = self._linked_beside = None
+        self._linked_beside = None
 
     def link(self, layered: Collection[str]) -> None:
         """Link to what the user has, but for what the layers at these paths show."""
@@ -91,25 +101,11 @@ class ToolHomes:
                 self._trees[home] = self._linked(home, globs)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Those to add to `environ`, which nearly every command of a session shares."""
-        if self._variables is None or self._variables[0] is not environ:
-            found = {
-                name: environ.get(name, value)
-                for tool in TOOLCHAINS.values()
-                for name, value in tool.defaults
-            }
-            for home in self._homes:
-                is_hidden = home.user and not self._is_readable(home.user)
-                shown = home._replace(user="") if is_hidden else home
-                found |= _variables(shown, {**environ, **found})
-            if self._npmrc:
-                del found[NPM_PREFIX.variable]
-                found["npm_config_globalconfig"] = self._npmrc
-            self._variables = environ, found
-        return self._variables[1]
+        """The variables that point the tools at the project's folders, to be added to `environ`."""
+        return self._memo(_variables, self._homes, self._npmrc, self._files, environ)
 
     def close(self) -> None:
-        """Once the sandbox has ended."""
+        """Frees this session's download folder for another, once the sandbox has ended."""
         if self._slot_lock is not None:
             os.close(self._slot_lock)
 
@@ -133,7 +129,10 @@ class ToolHomes:
         return real_path(paths[0]) if paths else "", False
 
     def _identity(self, folder: str) -> int:
-        """Of folders that are absent together, only the first name that is missing is noted."""
+        """The folder's inode, or 0, noted so that a change is seen.
+
+        Of folders that are absent together, only the first name that is missing is noted.
+        """
         self._watch.add(folder)
         while not disk.lexists(above := os.path.dirname(folder)) and above != folder:
             folder = above
@@ -188,6 +187,7 @@ class ToolHomes:
                         yield path, copy
 
     def _globs(self, home: Home, layered: Collection[str]) -> Iterator[str]:
+        """The patterns for what to link to in the user's folder."""
         folder = home.folder
         for glob in folder.linked if home.user else ():
             layers = (n for n in folder.layered if n == "." or glob.startswith(f"{n}/"))
@@ -237,12 +237,30 @@ class ToolHomes:
         return self._files.access(path) != "hide"
 
     def _make(self, own: str) -> bool:
-        with logged(OSError):  # a command has put something else there
+        """Makes a folder in the project's cache. False if a command has taken its name."""
+        with logged(OSError):
             nofollow.make_folders(self._cache, own)
         return disk.kind(own) == stat.S_IFDIR
 
 
-def _variables(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
+def _variables(
+    homes: list[Home], npmrc: str, files: FileRules, environ: Mapping[str, str]
+) -> dict[str, str]:
+    found = {
+        name: environ.get(name, value)
+        for tool in TOOLCHAINS.values()
+        for name, value in tool.defaults
+    }
+    for home in homes:
+        is_hidden = home.user and files.access(home.user) == "hide"
+        found |= _variables_of(home._replace(user="") if is_hidden else home, {**environ, **found})
+    if npmrc:
+        del found[NPM_PREFIX.variable]
+        found["npm_config_globalconfig"] = npmrc
+    return found
+
+
+def _variables_of(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
     folder = home.folder
     found = dict.fromkeys(spellings(folder.variable, environ), home.own)
     for name, form in folder.chained:
@@ -270,6 +288,6 @@ def _below(folder: str, name: str) -> str:
 
 
 def _inode(folder: str) -> int:
-    """0 if it is no folder."""
+    """The folder's inode, or 0 if it is no folder."""
     found = disk.status(folder, follow=True)
     return found.st_ino if found and stat.S_ISDIR(found.st_mode) else 0

@@ -18,7 +18,7 @@ from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import ABSENT, Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
 from sandbox_core.writes.held.news import short
-from sandbox_core.writes.held.review import unified
+from sandbox_core.writes.held.review import diff_lines, unified
 
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
@@ -228,8 +228,7 @@ def _lines(tree: PinnedTree, side: Side, content: str) -> list[str] | None:
         return None
     if b"\0" in data:
         return None
-    lines = data.decode(errors="backslashreplace").split("\n")
-    return [*lines, "\\ No newline at end of file"] if lines[-1] else lines[:-1]
+    return diff_lines(data)
 
 
 def _is_counted(side: Side) -> bool:

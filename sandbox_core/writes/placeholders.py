@@ -24,11 +24,12 @@ _BEGIN, _END = b"# pinfold's placeholders, while a command runs\n", b"# end of t
 _BLOCK = re.compile(re.escape(_BEGIN) + rb"(?:.*\n)*?" + re.escape(_END))
 # A name with no extension is taken for a folder, which git does not see, unless it is one of these.
 _FILES = re.compile(r".+\.[^.]+|\..*(rc|profile|env)|\.gitconfig|config|commondir|gitdir")
-_LOCK_FILES = re.compile(r".*[.-]lock(b|\.json|\.ya?ml)?")  # an empty one would mislead its tool
+# A package manager's lock file gets none, since an empty one would mislead its tool.
+_LOCK_FILES = re.compile(r".*[.-]lock(b|\.json|\.ya?ml)?")
 
 
 class Placeholders:
-    """Use it under the lock of the project's store."""
+    """Makes and removes one session's placeholders. Use it under the held store's lock."""
 
     def __init__(self, place: Place) -> None:
         self._place = place
@@ -37,7 +38,7 @@ class Placeholders:
         self._ignored: list[str] | None = None
 
     def place(self, files: FileRules) -> bool:
-        """True if it made any."""
+        """Makes a placeholder at each absent name that `files` protect. True if it made any."""
         made = False
         for path in self._wanted(files):
             if not disk.kind(path):
@@ -51,12 +52,13 @@ class Placeholders:
         return made
 
     def clear(self, files: FileRules) -> None:
-        """Also those that a killed session left."""
+        """Removes the placeholders, and those that a killed session left."""
         for path in {*self._names, *self._wanted(files)}:
             stubs.remove(path)
         self._ignore([])
 
     def _wanted(self, files: FileRules) -> list[str]:
+        """The protected names that lie in a writable folder, and so could be created."""
         if files is not self._for:
             own = (Scope.BUILTIN, Scope.DEFAULT)
             names = {
@@ -79,7 +81,7 @@ class Placeholders:
         return self._names
 
     def _ignore(self, paths: list[str]) -> None:
-        """In the repository's own list, which the user's git reads too."""
+        """Lists the placeholders in `info/exclude`, so that the user's git ignores them too."""
         place = self._place
         if paths == self._ignored or not place.common_dir:
             return

@@ -1,4 +1,4 @@
-"""Appends to a project's audit log: JSON Lines, in numbered files of one day each.
+"""Writes and reads a project's audit log: JSON Lines, in numbered files of one day each.
 
 Sessions share the files without a lock. An entry is one `write` in append mode, and a full file is
 never renamed: the next one is opened instead.
@@ -32,12 +32,12 @@ Record = dict[str, Any]
 
 
 def log_files(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """The files of the log in a project's state folder, oldest first."""
     return sorted(folder.glob("audit/????-??-??." + "[0-9]" * 6 + ".jsonl"))
 
 
 def timestamp(seconds: float) -> str:
-    """In UTC, so that text order is time order."""
+    """An entry's time. It is in UTC, so that text order is time order."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
@@ -201,7 +201,7 @@ def _size(file: Path) -> int:
 
 
 class History:
-    """Remembers how far it has read, so that it can follow a log that sessions still write."""
+    """Reads a log. It remembers how far, so that it can follow one that sessions still write."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""The lines that follow a command's own output."""
+"""Puts together the lines that follow a command's own output."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def explain(
     judged = {write.decision: write.error for write in outcome.writes if write.decision}
     worded = {decision.explain() for decision in judged}
     notes = [note for note in outcome.notes if note not in worded]
-    # One that the command got no error for is told each time: nothing else shows that it failed.
+    # A refusal that gave the command no error is told each time, since nothing else shows it.
     own = [decision for decision, error in judged.items() if not error or is_due(decision)]
     ruled = (*map(without_open_port, outcome.refusals), *found)
     heeded = [decision for decision in ruled if not _ignored(now, command, decision)]
@@ -67,7 +67,10 @@ def explain(
 
 
 def _found(command: str, output: str, cwd: str, outcome: Outcome) -> list[Decision]:
-    """What the output names comes first: it is the likeliest cause."""
+    """The refusals behind failed writes and printed errors.
+
+    Those that the output names come first, since they are the likeliest cause.
+    """
     now = outcome.snapshot
     found = list(refusals_of(now, outcome.writes))
     if complaints(output):
@@ -77,13 +80,14 @@ def _found(command: str, output: str, cwd: str, outcome: Outcome) -> list[Decisi
 
 
 def _loosely(decision: Decision) -> Decision:
+    """The refusal without what differs from run to run, so that a repeat is recognised."""
     if decision.action != "write":
         return decision
     return replace(decision, subject=re.sub(_VARYING, "*", decision.subject), fixes=())
 
 
 def _one_for_each_fix(decisions: Iterable[Decision]) -> list[Decision]:
-    """A hundred files under one rule, or in one folder, are one refusal."""
+    """Keeps one refusal for each rule and fix, so that a hundred files count as one."""
     first: dict[object, Decision] = {}
     for each in decisions:
         first.setdefault(
@@ -93,7 +97,7 @@ def _one_for_each_fix(decisions: Iterable[Decision]) -> list[Decision]:
 
 
 def _ignored(now: Snapshot, command: str, decision: Decision) -> bool:
-    """`sandbox.ignoreViolations`: any part of the command, and any part of the path or host."""
+    """Whether `sandbox.ignoreViolations` matches a part of the command and of the subject."""
     subject = decision.subject
     whole = now.place.home + subject[1:] if subject.startswith("~") else subject
     return any(

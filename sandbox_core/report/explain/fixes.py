@@ -1,4 +1,4 @@
-"""Takes a fix that would be a way out of the sandbox from a refusal, and offers what is safe."""
+"""Chooses the fix for a refusal: the narrowest opening, and none that would be a way out."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ELSEWHERE = "Write in the project instead, or ask the user to do this in their 
 _LIST = "ask the user to add {} to sandbox.network.allowUnixSockets."
 
 
-# Under home, and used by many programs.
+# These folders in the home are used by many programs.
 _SHARED = (
     ".cache", ".config", ".local", ".local/share", ".local/state", "Library", "Library/Caches",
     "Library/Application Support", "Library/Preferences", "Desktop", "Documents", "Downloads",
@@ -36,6 +36,7 @@ def is_shared(folder: str, home: str) -> bool:
 
 
 def with_narrowest_fix(now: Snapshot, decision: Decision, path: str) -> Decision:
+    """The refusal of `path`, with the smallest opening that would let it through."""
     if decision.allowed or not decision.grantable:
         return decision
     policy = now.settings
@@ -63,7 +64,10 @@ def with_narrowest_fix(now: Snapshot, decision: Decision, path: str) -> Decision
 
 
 def without_way_out(now: Snapshot, decision: Decision, path: str, opened: str) -> Decision:
-    """The fixes of `decision` would open `opened`, which is `path` or a folder above it."""
+    """Replaces fixes that would open a credential store, or code that runs outside.
+
+    The fixes of `decision` would open `opened`, which is `path` or a folder above it.
+    """
     place = now.place
     stores = (real_path(rule.pattern.base) for rule in store_rules(place, agent=False))
     if store := next((each for each in stores if inside(path, each)), None):
@@ -81,7 +85,7 @@ def gnupg_home(now: Snapshot) -> str:
 
 
 def gnupg_fix(now: Snapshot) -> str:
-    """Empty if commands can reach the agent."""
+    """How to let commands use GnuPG's agent, or an empty string if they can already."""
     place, policy = now.place, now.settings
     own, runtime = gnupg_home(now), f"/run/user/{os.getuid()}"
     socket = f"{own}/S.gpg-agent"
@@ -102,14 +106,14 @@ def gnupg_fix(now: Snapshot) -> str:
 
 
 def login_fix(login: Login, source: str) -> str:
-    """`source` is a variable's name or a path."""
+    """How to use a hidden login. `source` is a variable's name or a path."""
     extract = "" if source.isidentifier() else " --extract REGEX"
     masking = f"pinfold credentials mask {source} --host HOST{extract}"
     return login.fix or f"To use it without seeing it, ask the user to run: {masking}"
 
 
 def login_files(now: Snapshot, login: Login) -> list[str]:
-    """Those in which the user has logged in."""
+    """The tool's files that show the user to be logged in."""
     found = []
     for path in map(real_path, user_paths(now.place, login.files)):
         with logged(OSError):

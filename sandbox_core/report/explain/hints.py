@@ -1,4 +1,4 @@
-"""Known failures whose output names no path or host."""
+"""Advice for known failures whose output names no path or host."""
 
 from __future__ import annotations
 
@@ -63,7 +63,8 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
         found += _about_ssh(now, said)
     if shows(_GIT_IS_STUCK):
         found += _about_hidden_files(now, output)
-    if not (status or (output and re.search(r"[|;\n]", command))):  # it cannot have failed
+    # Without a pipe or a list to hide a failure, status 0 means success.
+    if not (status or (output and re.search(r"[|;\n]", command))):
         return found
     found += (
         symptom.advice
@@ -141,7 +142,7 @@ def _about_gnupg(now: Snapshot) -> Iterator[str]:
 
 
 def _about_login(now: Snapshot, tool: str, login: Login) -> Iterator[str]:
-    """Only if the user has one, and commands have no stand-in for it."""
+    """Advice on a hidden login, if the user has one and commands have no stand-in for it."""
     masked = {real_path(m.source) if m.kind == "file" else m.source for m in _masks(now)}
     files = login_files(now, login)
     if masked.intersection((*files, *filter(now.environ.get, login.variables))):
@@ -167,7 +168,7 @@ def _about_git(now: Snapshot, output: str) -> Iterator[str]:
 
 
 def _about_lfs(now: Snapshot) -> Iterator[str]:
-    """It does not say which write failed."""
+    """Names the rule for git-lfs's store, since its error does not say which write failed."""
     store = f"{now.place.common_dir}/lfs/objects"
     if now.place.common_dir and (rule := now.decide("write", store).origin) and rule.way_out:
         yield f"{rule.text}. {rule.way_out}"
@@ -220,7 +221,10 @@ def _masks(now: Snapshot) -> tuple[Mask, ...]:
 def limit_hints(
     limits: Limits, command: str, output: str, status: int, said: Sequence[str]
 ) -> list[str]:
-    """`said` are the result's other notes, which may have named the limit already."""
+    """Names the limit behind an error that the kernel gave a command, and pinfold never saw.
+
+    `said` are the result's other notes, which may have named the limit already.
+    """
     if not (output and (status or re.search(r"[|;&\n]", command))):
         return []
     processes = limits.processes if sys.platform == "linux" else None

@@ -32,7 +32,7 @@ _MAX_NAMED = 3
 
 
 def offering_a_mask(now: Snapshot, decision: Decision, path: str) -> Decision | None:
-    """`decision` refuses to read `path`. None unless a mask would let a program load it."""
+    """The refusal to read `path`, with the offer of a mask, if one would let programs load it."""
     real = real_path(path)
     if not (REMAPS and decision.action == "read" and is_dotenv(real) and disk.is_file(real)):
         return None
@@ -54,7 +54,7 @@ def offering_a_mask(now: Snapshot, decision: Decision, path: str) -> Decision | 
 
 
 def about_secrets(now: Snapshot, output: str, mailbox: Mailbox) -> list[str]:
-    """For the output of a command that may have failed."""
+    """Advice on hidden or masked secrets, for the output of a command that may have failed."""
     found = [*_about_a_silent_loader(now, output, mailbox)]
     if now.settings.credentials.masks and _REFUSED_LOGIN.search(output):
         found += (
@@ -64,7 +64,7 @@ def about_secrets(now: Snapshot, output: str, mailbox: Mailbox) -> list[str]:
 
 
 def _about_a_silent_loader(now: Snapshot, output: str, mailbox: Mailbox) -> Iterator[str]:
-    """Most loaders take a file that they cannot read for one that is not there."""
+    """Names a hidden `.env`, since most loaders take one that they cannot read for missing."""
     if not _MISSES_SETTINGS.search(output) or any(".env" in line for _, line in complaints(output)):
         return
     files = now.settings.files.for_commands()

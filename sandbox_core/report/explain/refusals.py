@@ -36,12 +36,13 @@ from sandbox_core.writes.refused import RefusedWrite, is_incidental
 _ON_READ = ("EACCES",) if sys.platform == "linux" else ("EPERM",)
 _ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
 _CONSOLE = r"/dev/(k?mem|port|uinput|uhid|input/|console|tty\d|vcs)"
-_AT_EACH_END = 10  # of a flood of refused writes, the first and the last tell the story
+_AT_EACH_END = 10  # Of a flood of refused writes, this many are explained at each end.
 _LISTENING = "0A"  # in /proc/net/tcp
 _UNTRAPPED = r"(?i)\b(f?utimes?\w*|times|ownership|group|l?chown|chgrp|\w*attr\w*)\b"
 
 
 def refusals_of(now: Snapshot, writes: Iterable[RefusedWrite]) -> Iterator[Decision]:
+    """The refusals behind the writes that the broker failed by a rule, without an explanation."""
     if ruled := [write for write in writes if not write.decision]:
         for path, error, _ in dict.fromkeys((*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])):
             if error == errno.EACCES:
@@ -54,9 +55,10 @@ def refusals_of(now: Snapshot, writes: Iterable[RefusedWrite]) -> Iterator[Decis
 
 
 def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decision]:
-    """Without `cwd`, a relative path could be any file, and is passed over.
+    """The refusals behind the errors in a command's output.
 
-    If `brokered`, `refusals_of` has what a rule refused, and the output may be an old log.
+    Without `cwd`, a relative path could be any file, and is passed over. With a broker,
+    `refusals_of` has each refused write, and one that only the output shows may be from an old log.
     """
     for error, line in complaints(output):
         if error == "ECONNREFUSED":
@@ -67,7 +69,7 @@ def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decisio
         names = (home + name[1:] if inside(name, "~") else name for name in found)
         joined = (os.path.join(cwd or "", name) for name in names if "\0" not in name)
         paths = filter(os.path.isabs, joined)
-        # The last first: of a copy or a link, it is the one that is written.
+        # The last path is tried first, since in a copy or a link it is the one that is written.
         seen = now.brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
         last_first = map(os.path.normpath, reversed(list(paths)))
         refused = (_of_path(now, error, path, seen) for path in last_first)
@@ -110,7 +112,7 @@ def _of_write(now: Snapshot, error: str, path: str) -> Decision | None:
 
 
 def _of_new_name(now: Snapshot, write: Decision, path: str) -> Decision | None:
-    """A mount can open only what exists."""
+    """Explains a failed write that the rules allow, since a mount can open only what exists."""
     files, folder = now.command_files, real_path(os.path.dirname(path))
     if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
         return None
@@ -171,7 +173,7 @@ def _of_device(now: Snapshot, path: str) -> Decision | None:
 
 
 def _of_port(now: Snapshot, port: int) -> Decision | None:
-    """Only if a service of the host's listens there: else the command's own server is down."""
+    """The refusal of a local port, if a host's service listens there and so was meant."""
     if port not in _host_ports():
         return None
     decision = now.settings.network.decide("localhost", port)

@@ -24,7 +24,10 @@ WRITE = "sandbox.filesystem.allowWrite"
 
 @dataclass
 class Suggestions:
-    """Both count refusals: by key and new entry, and by what stays shut and why."""
+    """What to add to the settings, by key and entry, and what stays shut, by subject and reason.
+
+    Each has the number of refusals behind it.
+    """
 
     additions: Counter[tuple[str, str]] = field(default_factory=Counter)
     left_shut: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -37,7 +40,7 @@ class Suggestions:
 def suggest(
     records: Iterable[Record], policy: Policy, runs_outside: Callable[[str], bool]
 ) -> Suggestions:
-    """Judged by today's policy.
+    """The settings that would allow the logged refusals, judged by today's policy.
 
     Sandboxed code chooses what gets refused, so nothing that a rule shuts on purpose is suggested.
     """
@@ -121,6 +124,6 @@ def _add_paths(
 
 
 def _hidden_by_name(files: FileRules, path: str) -> bool:
-    """As a key or a .env is, rather than by a denial of the whole home."""
+    """Whether a rule hides it as a key or a .env is hidden, and not with the whole home."""
     hiders = files.hiders(files.matches(path))
     return any(r.pattern.parts or not inside(files.home, r.pattern.base) for r in hiders)

@@ -32,27 +32,34 @@ from sandbox_core.writes.held.versions import (
 )
 
 VERSION = 1
-# What a root is, where that changes how it is treated.
+# A copy's *nature* says what its root is, where that changes how it is treated.
 PLAIN = "plain"
-HOOKS = "hooks"  # of a nested repository, where git's samples need no yes
-CONFIG = "config"  # git's, which is the real file with `keys` changed
-STATE = "state"  # of a stopped rebase, which means nothing once the user has gone on with it
+HOOKS = "hooks"  # A nested repository's hooks, among which git's samples need no yes.
+CONFIG = "config"  # A configuration file of git's. The copy is the real file with `keys` changed.
+STATE = "state"  # A stopped rebase's state, which means nothing once the user has gone on with it.
 
+# It keeps a command's version of a path, when the user's takes its place in the copy.
 SetAside = Callable[[str, PathItem], None]
 
 
 class HeldCopy:
-    """Use it under the store's lock."""
+    """The copy of `root`, and its record. Use it under the store's lock.
+
+    `below` is always a path relative to the root: it begins with a slash, or is empty for the root.
+    """
 
     def __init__(self, folder: Path, root: str, nature: str = PLAIN, model: str = "") -> None:
         """`model` is the project's own counterpart of a root in a worktree."""
         self.folder, self.root, self.nature, self.model = folder, root, nature, model
         self.source = str(folder / "copy")
         self.base: Versions = {}
-        self.tree: Versions = {}  # the copy, as of the last `sync`
-        self.skipped: list[str] = []  # hidden or writable, so shown by a mount of its own
-        self.is_removed = False  # which no mount can show
-        self.keys: dict[str, tuple[Values, Values]] = {}  # the user's values, and the held ones
+        self.tree: Versions = {}  # What the copy held at the last `sync`.
+        # Paths that are not copied, since they are hidden or writable and so have their own mount.
+        self.skipped: list[str] = []
+        self.is_removed = False  # A command has removed the root, which no mount can show.
+        # For each held key of git's, the user's values and the held ones.
+        self.keys: dict[str, tuple[Values, Values]] = {}
+        # The changes that the user has been told of (see `news`).
         self.told: dict[str, str] = {}
         self._real, self._own = Scanner(root, is_own=False), Scanner(self.source, is_own=True)
         self._saved = b""
@@ -99,8 +106,9 @@ class HeldCopy:
         self.tree = self._scan_own()
 
     def sync(self, set_aside: SetAside, files: FileRules | None = None) -> bool:
-        """Let the user's changes in. False if the copy cannot follow them, and has to go."""
-        if not os.path.isdir(os.path.dirname(self.root)):  # such as a project that is moved away
+        """Brings the user's changes into the copy. False if it cannot follow, and has to go."""
+        # The project may have been moved away for now, and then the copy waits unchanged.
+        if not os.path.isdir(os.path.dirname(self.root)):
             self.tree = self._scan_own()
             return True
         before = self.skipped
@@ -135,7 +143,7 @@ class HeldCopy:
         return True
 
     def changed(self) -> list[str]:
-        """A folder counts only where nothing inside it does."""
+        """The paths that commands have changed. A folder counts only if nothing inside it does."""
         found = _differing(self.tree, self.base)
         implied = {above for below in found for above in _above(below)}
         kinds = {
@@ -171,7 +179,7 @@ class HeldCopy:
             item = item._replace(mode=kept & 0o666 | 0o600 | runs, modified=0)
         versions.put(path, item)
         if item and item.kind == FOLDER:
-            os.utime(path)  # it may have been a stub
+            os.utime(path)  # A stub is known by its time, and this is none any more.
         self._record(below, item)
         for above in reversed(_above(below)) if item is None else ():
             if above not in self.tree and not os.listdir(self.root + above):
@@ -198,6 +206,7 @@ class HeldCopy:
         self.hold_content(gitconfig.edited(real, wanted, self.folder) if wanted else real, real)
 
     def hold_content(self, wanted: bytes, real: bytes) -> None:
+        """Makes the copy of a file hold `wanted`, with `real` as its base."""
         there = versions.read(self.root) or PathItem(FILE, mode=0o644)
         versions.put(self.source, there._replace(data=wanted, modified=0), in_place=True)
         if not stubs.is_stub(self.root):
@@ -211,6 +220,7 @@ class HeldCopy:
         return model is not None and model.version == version and not stubs.is_stub(self.model)
 
     def _follow_config(self, set_aside: SetAside) -> None:
+        """Puts the held keys on top of the user's new file, but for those that they changed too."""
         real = (versions.read(self.root) or PathItem(FILE)).data
         try:
             users = gitconfig.parse(real)
@@ -222,6 +232,7 @@ class HeldCopy:
             self.hold_content(real, real)
 
     def _keep_if_contested(self, below: str, real: Version | None, set_aside: SetAside) -> None:
+        """Sets a command's version aside, if the user's version `real` is about to replace it."""
         contested = self.tree.get(below) not in (self.base.get(below), real)
         # A folder that the user has made a file takes with it what a command put inside.
         buried = [b for b in self.changed() if b.startswith(f"{below}/")] if real else []
@@ -248,13 +259,18 @@ class HeldCopy:
                 versions.put(path, None)
 
     def _pass_on_the_harmless(self) -> bool:
-        """git's samples, and a worktree's copy of what the project itself holds."""
+        """Applies the changes that need no yes, and returns whether there were any.
+
+        Those are git's sample hooks, and a worktree's new file that equals the project's own.
+        """
         passed = False
         for below in self.changed() if self.model or self.nature == HOOKS else ():
             is_sample = self.nature == HOOKS and below.endswith(".sample") and below.count("/") == 1
-            is_new = below not in self.base  # what is there already may be the user's own edit
+            # A file that is there already may be the user's own edit.
+            is_new = below not in self.base
             if is_sample or (is_new and self.is_faithful(below, self.tree.get(below))):
-                item = self.item(below)  # read again: it is this content that goes out
+                # It is read and checked again, since a command may have changed it since the scan.
+                item = self.item(below)
                 plain = item is None or item.kind in (FILE, versions.PROGRAM)
                 if (is_sample and plain) or (item and self.is_faithful(below, item.version)):
                     self.apply(below, item)
@@ -268,7 +284,7 @@ class HeldCopy:
             self.base.pop(below, None)
 
     def _scan_real(self) -> Versions:
-        """What cannot be copied, such as a pipe or an unreadable file, is skipped from then on."""
+        """Scans the real path. What cannot be copied, such as a pipe, is skipped from then on."""
         tree = {} if stubs.is_stub(self.root) else self._real.scan(self.skipped)
         odd = [below for below, version in tree.items() if below and version.kind == OTHER]
         self.skipped = [*self.skipped, *odd]
@@ -280,7 +296,7 @@ class HeldCopy:
         return {} if self.is_removed else tree
 
     def _follow_skipped(self, before: list[str], set_aside: SetAside) -> None:
-        """The copy holds nothing at a skipped path but the place for its mount."""
+        """Empties the copy at each path that has begun or ceased to be skipped."""
         for below in sorted({*before} ^ {*self.skipped}):
             for inner, version in Scanner(self.source + below, is_own=True).scan().items():
                 is_change = below not in before and version != self.base.get(below + inner)
@@ -290,7 +306,7 @@ class HeldCopy:
             self.base = {b: v for b, v in self.base.items() if not f"{b}/".startswith(f"{below}/")}
 
     def _unheld(self, below: str, files: FileRules) -> Iterator[str]:
-        """What no copy may show: it is hidden, or is an exception that commands write directly."""
+        """The paths that no copy may show: those hidden, and exceptions that commands write."""
         folder = self.root + below
         hiding = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_READ)
         excepted = (pattern for rule in files.rules for pattern in rule.unless)
@@ -320,6 +336,7 @@ class HeldCopy:
 
 
 def _fits(real: Versions, is_folder: bool) -> bool:
+    """Whether the real path is absent, or of the same type as the copy."""
     return not real or real[""].kind in ((FOLDER,) if is_folder else (FILE, versions.PROGRAM))
 
 
@@ -328,5 +345,5 @@ def _differing(one: Versions, other: Versions) -> set[str]:
 
 
 def _above(below: str) -> list[str]:
-    """From the root down to its folder."""
+    """The folders above `below`, from the root down."""
     return [below[:at] for at, character in enumerate(below) if character == "/"]

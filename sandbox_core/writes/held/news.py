@@ -1,4 +1,4 @@
-"""Telling of each held change once."""
+"""Words the notices about held changes, so that the user hears of each change once."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from sandbox_core.writes.held.store import REMOVED, HeldStore
 
 
 def short(path: str, place: Place) -> str:
+    """The path as people are shown it: relative to the project, or else to the home."""
     return path[len(place.root) + 1 :] if inside(path, place.root) else tilde(path, place.home)
 
 
 def take_news(store: HeldStore, place: Place) -> list[str]:
-    """After `sync`, under the lock."""
+    """Notices for what the last `sync` found, which then counts as told. It needs the lock."""
     held: list[str] = []
     removed: list[str] = []
     contested: list[str] = []
@@ -59,7 +60,10 @@ def too_large(paths: list[str], place: Place) -> str:
 
 
 def _mark(copy: HeldCopy, below: str) -> str:
-    """A job that rewrites one file all day is no news, but another key of git's is."""
+    """What has to differ for a change to be told again.
+
+    A job that rewrites one file all day is no news, but another key of git's is.
+    """
     return " ".join(copy.keys) if copy.keys else str(below in copy.tree)
 
 

@@ -35,7 +35,11 @@ _QUICK_LINES = 5000  # past this, difflib's search for the least change can take
 
 @dataclass(frozen=True)
 class Change:
-    """`before` is at the real path, or was until it was REMOVED. `source` is where it is kept."""
+    """One path that waits for the user's decision.
+
+    `before` is what the real path holds, or held until it was REMOVED. `source` is the change's
+    place in the store.
+    """
 
     path: str
     state: str
@@ -49,7 +53,7 @@ class Change:
 
     @property
     def mark(self) -> str:
-        """Differs if anything that the user was shown does."""
+        """A digest that differs if anything that the user was shown does."""
         both = (each and each.version for each in (self.before, self.after))
         return hashlib.sha256(ascii((self.path, self.state, *both)).encode()).hexdigest()
 
@@ -63,7 +67,7 @@ class Change:
         return f"{self.name(place)}: {state}"
 
     def diff(self, place: Place) -> list[str]:
-        """Lines that are safe on a terminal. Nothing is left out, not even of a binary file."""
+        """The diff, in lines that are safe on a terminal. It omits nothing, even if binary."""
         name = self.name(place)
         old, new = _lines(self.before), _lines(self.after)
         labels = [
@@ -71,6 +75,14 @@ class Change:
             for sign, item in (("---", self.before), ("+++", self.after))
         ]
         return [*map(printable, labels), *unified(old, new)]
+
+
+def diff_lines(data: bytes, is_text_file: bool = True) -> list[str]:
+    """Splits content at line feeds alone. Any other break is shown, so that it hides nothing."""
+    lines = data.decode(errors="backslashreplace").split("\n")
+    if not lines[-1]:
+        return lines[:-1]
+    return [*lines, "\\ No newline at end of file"] if is_text_file else lines
 
 
 def unified(old: list[str], new: list[str]) -> list[str]:
@@ -83,11 +95,13 @@ def unified(old: list[str], new: list[str]) -> list[str]:
 
 
 class Review:
+    """Lists one project's held changes, and applies or drops them."""
+
     def __init__(self, place: Place) -> None:
         self._place, self._store = place, HeldStore(place)
 
     def changes(self, names: Sequence[str] = (), cwd: str = "/") -> list[Change]:
-        """All, or those at or below `names`. A last name that is a link stands for itself too."""
+        """All the changes, or those at or below `names`. A name that is a link names it too."""
         paths = [os.path.normpath(os.path.join(cwd, name)) for name in names]
         found: list[Change] = []
         if not self._store.is_empty():
@@ -100,16 +114,16 @@ class Review:
         return sorted(chosen, key=lambda change: change.path)
 
     def is_shared_settings(self, change: Change) -> bool:
-        """Also what could take their place or carry them: a link's target, or their folder."""
+        """Whether it changes Claude Code's shared settings, their link's target or their folder."""
         named = join(self._place.root, ".claude/settings.json")
         is_named = re.search(r"/\.claude(/settings[^/]*\.json)?\Z", change.path, re.IGNORECASE)
         return bool(is_named) or inside(real_path(named), change.path)
 
     def accept(self, changes: Sequence[Change], in_terminal: bool) -> list[str]:
-        """Returns why any of them was not applied."""
+        """Applies the changes. Returns the reason for each that was not applied."""
         barred = [] if in_terminal else [*filter(self.is_shared_settings, changes)]
         changes = [change for change in changes if change not in barred]
-        # What is to go, from the inside out, and then what is to come, from the outside in.
+        # Removals come first, from the inside out, and then the rest, from the outside in.
         going = sorted((c for c in changes if c.after is None), key=lambda c: c.path, reverse=True)
         ordered = [*going, *(change for change in changes if change.after is not None)]
         refusals = (
@@ -118,6 +132,7 @@ class Review:
         return [*self._each(ordered, accepted=True), *refusals]
 
     def reject(self, changes: Sequence[Change]) -> list[str]:
+        """Drops the changes. Returns the reason for each that was not dropped."""
         return self._each(changes, accepted=False)
 
     def _each(self, changes: Sequence[Change], accepted: bool) -> list[str]:
@@ -154,7 +169,8 @@ class Review:
                     stack.enter_context(nofollow.locked(change.path))
                 now = copy.real_item(below)
                 shown = change.before and change.before.version
-                emptied = now is None and shown == Version(FOLDER)  # by this same accept
+                # This same accept may have removed the folder already, along with its last file.
+                emptied = now is None and shown == Version(FOLDER)
                 if (now and now.version) != shown and not emptied:
                     raise _Conflict(_YOURS_STAYS)
                 copy.apply(below, change.after)
@@ -228,10 +244,4 @@ def _is_named(change: Change, path: str) -> bool:
 
 
 def _lines(item: PathItem | None) -> list[str]:
-    """Only a line feed ends a line: any other break is shown, so that it can hide nothing."""
-    lines = item.data.decode(errors="backslashreplace").split("\n") if item else [""]
-    if not lines[-1]:
-        return lines[:-1]
-    return (
-        lines if item and item.kind == versions.LINK else [*lines, "\\ No newline at end of file"]
-    )
+    return diff_lines(item.data, is_text_file=item.kind != versions.LINK) if item else []

@@ -30,11 +30,12 @@ QUARANTINED = "quarantined"  # what the first release moved away, which may be t
 
 
 class Kept(NamedTuple):
-    """A file that no command sees any more."""
+    """A file that the store keeps for the user to decide on, and that no command sees."""
 
     folder: Path
     path: str
     reason: str
+    # Whether the user has been told of it.
     told: bool
 
     @property
@@ -47,7 +48,10 @@ class Kept(NamedTuple):
 
 
 class HeldStore:
-    """All but `locked`, `use` and `is_empty` need the lock."""
+    """The copies and the kept files of one project, as they are on the disk.
+
+    Use it within `locked`, which loads them. Only the locks and `is_empty` work outside that.
+    """
 
     def __init__(self, place: Place) -> None:
         self._place = place
@@ -59,7 +63,8 @@ class HeldStore:
         self._depth = 0
         self._in_use: int | None = None
         self._size = 0
-        self._growing: dict[str, int] = {}  # files opened since `_size` was measured
+        # The sizes of the files that commands have opened since `_size` was measured.
+        self._growing: dict[str, int] = {}
 
     @property
     def turn(self) -> str:
@@ -91,6 +96,7 @@ class HeldStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Locks the store against other threads and processes, and loads it. It may be nested."""
         with self._thread_lock:
             lock = None if self._depth else self._open("lock")
             self._depth += 1
@@ -105,7 +111,10 @@ class HeldStore:
                     os.close(lock)
 
     def use(self, running: bool) -> None:
-        """While any session has commands running, no copy or stub is taken from under them."""
+        """Says whether this session has commands running.
+
+        While any session has, no copy or stub is taken from under them.
+        """
         if running and self._in_use is None:
             self._in_use = self._open("in-use")
             fcntl.flock(self._in_use, fcntl.LOCK_SH)
@@ -128,6 +137,7 @@ class HeldStore:
             os.close(probe)
 
     def covering(self, path: str) -> HeldCopy | None:
+        """The innermost copy in which `path` lies."""
         return next((copy for copy in reversed(self.copies) if inside(path, copy.root)), None)
 
     def configs(self) -> dict[str, str]:
@@ -144,6 +154,7 @@ class HeldStore:
     def begin(
         self, root: str, is_folder: bool, files: FileRules, nature: str, model: str
     ) -> HeldCopy:
+        """Makes a copy of `root`, for a command to write. Raises OSError if there is no room."""
         self._measure()
         folder = self.new_folder(f"copy-{os.urandom(8).hex()}")
         copy = HeldCopy(folder, root, nature, model)
@@ -162,6 +173,7 @@ class HeldStore:
         self._remove(self._copies.pop(copy.folder.name).folder)
 
     def keep(self, path: str, item: PathItem, reason: str = CONFLICT) -> None:
+        """Keeps a version of `path` for the user. A newer conflict replaces an older one."""
         for older in self._kept:
             if older.path == path and older.reason == reason == CONFLICT:
                 self.forget(older)
@@ -175,6 +187,7 @@ class HeldStore:
         return folder
 
     def mark(self, kept: Kept) -> None:
+        """Writes the record of a kept file."""
         fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
         atomic.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
         self._kept = [*(each for each in self._kept if each.folder != kept.folder), kept]
@@ -184,6 +197,7 @@ class HeldStore:
         self._kept = [each for each in self._kept if each.folder != kept.folder]
 
     def sync(self, files: FileRules | None = None) -> None:
+        """Brings the user's changes into each copy. Their new names need the rules, `files`."""
         for copy in self.copies:
             self.sync_one(copy, files)
         self._measure()
@@ -193,7 +207,7 @@ class HeldStore:
             self.drop(copy)
 
     def shown(self, files: FileRules) -> dict[str, Copy]:
-        """What commands are to see. It makes the stubs that this needs."""
+        """The copies to mount for commands, by real path. It makes a stub where one is needed."""
         found = {}
         for copy in self.copies:
             if files.access(copy.root) == "hide" or (copy.is_removed and not copy.base):
@@ -208,7 +222,10 @@ class HeldStore:
         return found
 
     def release(self, ending: bool = False) -> None:
-        """After `sync`: drop each copy that equals its real path, and when `ending`, every stub."""
+        """Drops each copy that equalled its real path at the last `sync`, unless commands run.
+
+        When the session is `ending`, the other copies' stubs go too.
+        """
         with self.unused() as unused:
             for copy in self.copies if unused else ():
                 if not copy.changed():
@@ -217,7 +234,7 @@ class HeldStore:
                     stubs.remove(copy.root)
 
     def admit(self, source: str) -> None:
-        """Before a command writes `source`, in a copy. Raises OSError if there is no room."""
+        """Counts a file in a copy that a command is about to write. Raises OSError without room."""
         for path in [*self._growing][-8:]:
             with logged(OSError):
                 self._growing[path] = max(os.lstat(path).st_size, self._growing[path])
@@ -228,7 +245,7 @@ class HeldStore:
         self._growing.setdefault(source, versions.Version(versions.FILE).cost)
 
     def drop_largest(self) -> list[str]:
-        """After `sync`: undo the largest changes until the rest fit. Returns their paths."""
+        """Reverts the largest changes of the last `sync` until the rest fit. Returns the paths."""
         dropped = []
         sizes = ((c.tree[b].cost, b, c) for c in self.copies for b in c.changed() if b in c.tree)
         for cost, below, copy in sorted(sizes, key=lambda each: each[0], reverse=True):
@@ -287,7 +304,12 @@ class HeldStore:
 
 
 class EmptyStore(HeldStore):
-    """It shares the project's locks, which placeholders need."""
+    """The store of a sandbox in which nothing is held: that of hooks, or of an MCP server.
+
+    They see the real files. With the commands' copies in sight, the model could rewrite a guard in
+    `.claude/hooks` and have it run before the user had accepted the change. It shares the
+    project's locks, which placeholders need.
+    """
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)

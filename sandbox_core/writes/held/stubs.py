@@ -17,7 +17,7 @@ _TIME = 315_532_802  # two seconds into 1980, which every file system can record
 
 
 def make(path: str, is_folder: bool) -> None:
-    """Raises FileExistsError if the name is taken."""
+    """Makes a stub. Raises FileExistsError if the name is taken."""
     with _beside(path) as (folder, name):
         if is_folder:
             os.mkdir(name, dir_fd=folder)
@@ -43,7 +43,7 @@ def is_stub(path: str) -> bool:
 
 
 def remove(path: str) -> None:
-    """Only if it is still a stub, and with the stubs that were made to hold it."""
+    """Removes the path if it is still a stub, and then the stubs that were made to hold it."""
     while is_stub(path):
         try:
             with _beside(path) as (folder, name):
@@ -55,7 +55,7 @@ def remove(path: str) -> None:
 
 @contextmanager
 def _beside(path: str) -> Iterator[tuple[int, str]]:
-    """A stub that comes or goes leaves the stub around it a stub."""
+    """Opens the folder above. If that is a stub, it gets its time back and so stays one."""
     with nofollow.pinned(os.path.dirname(path)) as folder:
         is_within_one = os.fstat(folder).st_mtime == _TIME
         yield folder, os.path.basename(path)

@@ -17,7 +17,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 
 MAX_BYTES = 128 << 20  # for all the copies of one project together
-_LEAST_BYTES = 4096  # what any name counts as, so that their number has a limit too
+_LEAST_BYTES = 4096  # Any name counts as this much, so that their number has a limit too.
 _MAX_DEPTH = 64
 MAX_LENGTH = 2048  # of a path below its root, in bytes
 
@@ -25,7 +25,10 @@ FILE, PROGRAM, LINK, FOLDER, OTHER = "file", "program", "link", "folder", "other
 
 
 class Version(NamedTuple):
-    """Of a mode, only the right to run counts: git and installers set the rest as they like."""
+    """What identifies a path's content, without the content itself.
+
+    Of a mode, only the right to run counts, since git and installers set the rest as they like.
+    """
 
     kind: str
     digest: str = ""
@@ -37,6 +40,8 @@ class Version(NamedTuple):
 
 
 class PathItem(NamedTuple):
+    """What is at one path: a file with its content, a link, or a folder without what is in it."""
+
     kind: str
     data: bytes = b""  # of a link, its target
     mode: int = 0o755
@@ -70,7 +75,10 @@ def read(path: str) -> PathItem | None:
 
 
 def put(path: str, item: PathItem | None, in_place: bool = False) -> None:
-    """A folder that is in the way, or is to go, has to be empty. Its own folder has to exist."""
+    """Makes `path` hold `item`, or removes it if that is None.
+
+    The folder above has to exist, and a folder that is replaced or removed has to be empty.
+    """
     with nofollow.pinned(os.path.dirname(path)) as folder:
         name = os.path.basename(path)
         there = disk.kind(path)
@@ -93,10 +101,10 @@ def put(path: str, item: PathItem | None, in_place: bool = False) -> None:
 
 
 class Scanner:
-    """Reads a file again only when its stamp has changed."""
+    """Lists the versions in a tree. It reads a file again only when its stamp has changed."""
 
     def __init__(self, root: str, is_own: bool) -> None:
-        """In pinfold's own folder, what a command has made unreadable is opened again."""
+        """If the tree `is_own`, pinfold's, it restores the rights that a command has taken away."""
         self._root, self._is_own = root, is_own
         self._known: dict[str, tuple[Stamp, Version]] = {}
 

@@ -23,13 +23,16 @@ class Line:
 
 
 class Cursor:
-    """It has an offset for each file, since a session may still write to an older one."""
+    """The stored position of one collector in one log.
+
+    It has an offset for each file, since a session may still write to an older one.
+    """
 
     def __init__(self, folder: Path, url: str) -> None:
         self.folder = folder
         self.file = folder / f"sent-{_digest(url.encode())}.json"
         self.project = ""
-        self.problem = ""  # with the last attempt
+        self.problem = ""  # What went wrong with the last attempt to send, if anything.
         self._sent: dict[str, tuple[str, int]] = {}
         try:
             content = json.loads(self.file.read_bytes())
@@ -37,10 +40,10 @@ class Cursor:
                 self._sent = {n: (str(b), int(end)) for n, (b, end) in content["files"].items()}
                 self.project, self.problem = str(content["project"]), str(content["problem"])
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            pass  # all is sent again, which loses nothing
+            pass  # Without a readable cursor, everything is sent again, which loses nothing.
 
     def unsent(self) -> Iterator[Line]:
-        """Whole lines, oldest first."""
+        """The whole lines that the collector has not taken, oldest first."""
         for file in log_files(self.folder):
             try:
                 stream = file.open("rb")

@@ -32,7 +32,10 @@ def last_problem(folder: Path, collector: Collector | None) -> tuple[Problem, ..
 
 
 class Exporter:
-    """Thread-safe. It has no thread without a collector, and that sleeps while nothing is due."""
+    """Decides when a sender runs. Thread-safe.
+
+    It has no thread without a collector, and that thread sleeps while nothing is due.
+    """
 
     def __init__(self, folder: Path, project: str, environ: Mapping[str, str]) -> None:
         self._folder, self._project = folder, project
@@ -60,7 +63,7 @@ class Exporter:
         self._due.set()
 
     def close(self) -> None:
-        """The short wait is for a container, which may end with the session."""
+        """Starts a last sender, and waits a moment, since a container may end with the session."""
         self._closed.set()
         self._due.set()
         if not (self._collector and self._has_logged):

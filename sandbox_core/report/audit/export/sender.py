@@ -34,7 +34,7 @@ _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~]*)", re.ASCII)  # RFC
 
 
 class NotSent(Exception):
-    """Its words are pinfold's own: a reply or a library's error could quote a header."""
+    """A request has failed. The words are pinfold's own, since others' could quote a header."""
 
     def __init__(self, cause: str, status: int = 0, wait: int = 1) -> None:
         super().__init__(cause)
@@ -54,7 +54,8 @@ def main(folder: str, project: str, url: str, headers_file: str) -> int:
 
 
 def _catch_up(folder: Path, project: str, url: str, headers_file: str) -> int:
-    # Asked again without the lock: whoever found it taken has left their entries to this process.
+    # This is asked again after the lock is released, since a sender that found it taken has left
+    # its entries to this one.
     while (cursor := Cursor(folder, url)).is_behind():
         with cursor.file.with_suffix(".lock").open("a") as lock:
             try:

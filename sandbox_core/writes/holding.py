@@ -1,4 +1,4 @@
-"""What a session does about protected paths around each command: copies, or else placeholders."""
+"""Keeps protected paths safe around each command: with held copies, or else with placeholders."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ _WITHOUT = (
 
 
 class Holding:
-    """Not thread-safe, though the judge that it gives the broker is."""
+    """One session's side of the held changes, and the judge that answers its broker.
+
+    It is not thread-safe, though that judge is. Each method that needs the store first checks that
+    it is not empty, since that is the usual case and costs no lock.
+    """
 
     def __init__(
         self, place: Place, folder: Path, report: Callable[[Decision], None], holds: bool = True
@@ -49,6 +53,7 @@ class Holding:
         return self._broker
 
     def start(self, sandbox: Sandbox, wanted: bool) -> None:
+        """Starts the sandbox's broker if it is `wanted` and can run. If not, `why_off` says why."""
         self._broker, self.why_off = None, "" if wanted else "pinfold.broker is false"
         try:
             if wanted:
@@ -72,24 +77,27 @@ class Holding:
             return self._store.lingering()
 
     def claim(self) -> None:
-        """Before a command. It lasts until `rest`."""
+        """Marks the store as in use until `rest`, so that nothing is taken from under a command."""
         self._store.use(self._holds or self._broker is None)
 
     def place(self, files: FileRules) -> bool:
-        """For a backend that shuts only what exists. True if the disk has changed."""
+        """Makes placeholders, for a sandbox without a broker. True if the disk has changed."""
         self._files, self._has_placed = files, True
         with self._store.locked():
             return self._placeholders.place(files)
 
     def follow(self, terms: Terms) -> None:
-        """Before the plan is applied."""
+        """Gives the judge a new plan's terms, and brings the user's changes into the copies."""
         self._judge.terms, self._files = terms, terms.plan.files
         if not self._store.is_empty():
             with self._store.locked():
                 self._store.sync(self._files)
 
     def show(self, cwd: str | None = None) -> None:
-        """After it. `cwd` is that of a command about to start."""
+        """Has the broker mount the copies in the newest view, and any that `cwd` lies in.
+
+        `cwd` is that of a command about to start.
+        """
         if self._broker is None:
             return
         if self._store.is_empty():
@@ -101,7 +109,10 @@ class Holding:
             self._judge.enter(cwd)
 
     def settle(self, ended: bool) -> list[str]:
-        """Returns what there is to tell. Without `ended`, a command may be halfway through."""
+        """Takes in what commands have written to the copies, and returns notices about it.
+
+        Without `ended`, a command may be halfway through, and its changes are not told yet.
+        """
         if self._broker and not self._broker.alive():
             raise PinfoldError("the broker has ended, so no command could write.")
         if ended and self._broker and self._judge.checked.has_drafts:
@@ -115,11 +126,11 @@ class Holding:
         return [*([news.too_large(dropped, self._place)] if dropped else []), *told]
 
     def stop(self) -> None:
-        """The sandbox has been closed."""
+        """Forgets the broker, whose sandbox has been closed."""
         self._broker = None
 
     def rest(self, ending: bool = False) -> None:
-        """Nothing runs in this session any more."""
+        """Removes the placeholders and the unchanged copies, now that no job runs here."""
         self._store.use(False)
         self._judge.checked.has_drafts = False
         if self._has_placed and self._files:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.live import Live, eventually
+from tests.support.live import Live, eventually, until
 from tests.support.world import linux_only
 
 pytestmark = linux_only
@@ -51,7 +51,8 @@ def limit(world, **limits):
 
 
 def hog(megabytes, seconds=30):
-    return f"python3 -c \"import time; x = b'x' * ({megabytes} << 20); time.sleep({seconds})\""
+    fill = f"x = b'x' * ({megabytes} << 20); open('full-{megabytes}', 'w')"
+    return f'python3 -c "import time; {fill}; time.sleep({seconds})"'
 
 
 def said(ran):
@@ -84,7 +85,8 @@ def test_the_next_command_works_beside_a_bomb_and_other_jobs_are_spared(world):
     world.write("greedy.py", GREEDY)
     with Live(world) as live:
         live.works("sleep 77 >/dev/null 2>&1 &")
-        notes = live.run("(sleep 0.2; python3 greedy.py) >/dev/null 2>&1 &").notes
+        notes = live.run(f"({until('go')}; python3 greedy.py) >/dev/null 2>&1 &").notes
+        world.write("go")
 
         def told():
             ran = live.run("sh -c 'echo a | cat | cat'")
@@ -119,7 +121,7 @@ def test_memory_is_summed_and_the_largest_process_goes(world):
     limit(world, memoryMB=150)
     with Live(world) as live:
         live.works(hog(90, 0.4))
-        live.works(f"{hog(50)} >/dev/null 2>&1 & sleep 0.5")
+        live.works(f"{hog(50)} >/dev/null 2>&1 & {until('full-50')}")
         ran = live.run(f"{hog(120)} | cat")  # the pipeline's own status is 0
         assert ran.status == 137 and "pinfold.limits.memoryMB is 150" in said(ran)
         assert "(50 << 20)" in live.works("ps -eo args | grep ^python3")

@@ -14,6 +14,7 @@ from tests.support.live import (
     eventually,
     running,
     sandbox_processes,
+    until,
 )
 from tests.support.world import linux_only
 
@@ -47,14 +48,15 @@ def test_nothing_outlives_the_session(world, killed):
 @pytest.mark.parametrize("part", ["init", "keeper", "broker", "runner", "tracer"])
 def test_killing_a_part_fails_the_command_and_the_next_one_works(world, part):
     with Live(world) as live, ThreadPoolExecutor() as pool:
-        command = pool.submit(live.run, ": >began; sleep 2")
+        command = pool.submit(live.run, f": >began; {until('go')}")
         eventually(world.path("began").exists)
         lines = command_lines(live.pid)
         init = max(pid for pid, line in lines.items() if "init.py" in line and "bwrap" not in line)
-        os.kill(
-            init if part == "init" else getattr(sandbox_processes(lines), part),
-            signal.SIGKILL,
-        )
+        victim = init if part == "init" else getattr(sandbox_processes(lines), part)
+        os.kill(victim, signal.SIGKILL)
+        if part in ("keeper", "broker"):
+            eventually(lambda: not running(victim))
+            world.write("go")
         ran = command.result()
         # A command needs the keeper only to start, and the broker only to write.
         if part in ("init", "runner", "tracer"):

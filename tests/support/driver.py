@@ -46,6 +46,11 @@ def grant(session, kind, target):
     session.grant(Grant(kind, target))
 
 
+def check(session):
+    """Runs the check that a session makes twice a second while a job runs."""
+    session.revoke()
+
+
 def break_call(session, name, path, number, background):
     """From now on `os.NAME(path)` fails, on the watching thread or on all. No number: a bug."""
     real = getattr(os, name)

@@ -82,6 +82,11 @@ def eventually(condition, seconds=30):
     return result
 
 
+def until(name):
+    """Shell text that waits for a file to exist."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
 def descendants(pid):
     """Linux only."""
     try:

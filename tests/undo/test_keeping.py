@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from sandbox_core.undo import sealing
 from sandbox_core.undo.undo_store import DAY_NS, Name
 from tests.git.test_daily import out
 from tests.support.live import Live, descendants, eventually, running
@@ -160,8 +161,10 @@ def test_after_a_kill_in_the_middle_of_a_command(world, everything):
         for pid in (process.pid, *(family if everything else ())):
             subprocess.run(["kill", f"-{signal.SIGKILL}", str(pid)], capture_output=True)
     eventually(lambda: not any(map(running, family)))
-    time.sleep(0.5)
-    world.write("README.md", "mine")
+    (journal,) = (store(world) / "open").iterdir()
+    # Until then, a change may still be the killed command's.
+    deadline = journal.stat().st_mtime_ns + sealing._LAST_BEAT_NS
+    eventually(lambda: world.write("README.md", "mine").stat().st_ctime_ns > deadline)
     assert "README.md" in undo(world, status=1)
     assert tree(world.project) == {**before, "README.md": (before["README.md"][0], b"mine")}
     redo(world)

@@ -9,7 +9,7 @@ import pytest
 from tests.git.test_daily import out
 from tests.support.live import Live, eventually
 from tests.support.reduced import prepared
-from tests.support.undoing import calls, redo, text, tree, undo
+from tests.support.undoing import calls, redo, store, text, tree, undo
 from tests.support.world import PINFOLD, linux_only
 from tests.writes.held.test_review import asking
 
@@ -70,7 +70,8 @@ def test_an_edit_while_the_command_still_runs_is_the_users(world):
     with Live(world) as live:
         live.works("(echo agent >README.md; until [ -e stop ]; do sleep 0.05; done) &")
         eventually(lambda: text(world, "README.md") == "agent\n")
-        live.works("sleep 0.5")
+        journals = store(world) / "open"
+        eventually(lambda: any(b"\0after " in file.read_bytes() for file in journals.iterdir()))
         world.host("echo mine >README.md; touch stop")
     undo(world, status=1)
     assert text(world, "README.md") == "mine\n"

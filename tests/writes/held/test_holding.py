@@ -174,7 +174,10 @@ def test_moving_the_project_away_and_back_takes_nothing(world):
     commit(world, "old", *PROTECTED)
     with Live(world) as live:
         live.works(f"{JOB}\necho new >.vscode/tasks.json")
-        world.host("cd ..; mv app away; sleep 1.2; mv away app; sleep .7")
+        away = world.project.rename(world.project.with_name("away"))
+        live.ask("check")
+        away.rename(world.project)
+        live.ask("check")
         assert live.works("cat .vscode/tasks.json") == "new\n"
     assert out(world, "git status --short") == ""
     assert held(world) == {".vscode/tasks.json": ("changed", "held")}

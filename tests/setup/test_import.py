@@ -5,6 +5,7 @@ import pytest
 
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.setup.foreign import Conversion
+from tests.config.conftest import Scene
 from tests.support.world import SECRET, SETTINGS
 
 HAPPY = {
@@ -47,6 +48,11 @@ def saved(world, scope="local"):
 
 def converted(content, *, for_user=False):
     return Conversion(json.loads(json.dumps(content)), "from.json", (), for_user=for_user)
+
+
+@pytest.fixture
+def scene(world):
+    return Scene(world)
 
 
 def test_happys_settings_are_in_force_after_the_import(scene):

@@ -1,4 +1,4 @@
-"""The questions of `pinfold configure`."""
+"""The questions of `pinfold configure`. Ctrl-C is left to click, which ends the command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import click
 import questionary
 
 from sandbox_core.cli.terminal.consent import say
@@ -52,7 +51,7 @@ def ask(
 
     def put(key: str, question: questionary.Question) -> None:
         if key not in answers:
-            answers[key] = _answer(question)
+            answers[key] = question.unsafe_ask()
 
     put(ISOLATION, _select("Where may commands write?", _ISOLATIONS, now[ISOLATION]))
     if answers[ISOLATION] == "workspace":
@@ -60,7 +59,7 @@ def ask(
         put(WORKSPACE, questionary.path(text, now[WORKSPACE] or "", validate=_check_folder))
     if answers[ISOLATION] == "custom" and WRITABLE not in answers:
         answers[WRITABLE] = []
-        while folder := _answer(questionary.path("A folder to write to (empty to go on):")):
+        while folder := questionary.path("A folder to write to (empty to go on):").unsafe_ask():
             answers[WRITABLE].append(folder)
     put(NETWORK, _select("Which hosts may commands reach?", _NETWORKS, now[NETWORK]))
     if answers[NETWORK] == "custom" and HOSTS not in answers:
@@ -68,7 +67,7 @@ def ask(
     registries = [o.host for o in offered if o.recommended and o.host in answers.get(HOSTS, ())]
     if registries and REGISTRIES not in answers:
         text = "Open the registries for installing only, so that nothing can be published?"
-        if _answer(questionary.confirm(text, default=True, auto_enter=False)):
+        if questionary.confirm(text, default=True, auto_enter=False).unsafe_ask():
             answers[REGISTRIES] = registries
     for key, text in _SWITCHES.items():
         put(key, questionary.confirm(text, default=now[key], auto_enter=False))
@@ -79,7 +78,7 @@ def _ask_about_confining(exposed: list[Exposure]) -> dict[str, Any]:
     for each in exposed:
         say(each.message)
     text = "Run these in a sandbox? A server may then need hosts of its own."
-    if not (exposed and _answer(questionary.confirm(text, default=True, auto_enter=False))):
+    if not (exposed and questionary.confirm(text, default=True, auto_enter=False).unsafe_ask()):
         return {}
     servers = [each.server for each in exposed if each.key == CONFINED_SERVERS]
     has_hooks = any(each.key == CONFINED_HOOKS for each in exposed)
@@ -92,21 +91,14 @@ def _ask_hosts(offered: list[Offer]) -> list[str]:
         questionary.Choice(f"{o.host} ({o.why})", o.host, checked=o.recommended) for o in offered
     ]
     text = "This project uses these. Which may commands reach?"
-    hosts: list[str] = _answer(questionary.checkbox(text, choices)) if choices else []
-    more = _answer(questionary.text("Other hosts, with spaces between:", validate=_check_hosts))
+    hosts: list[str] = questionary.checkbox(text, choices).unsafe_ask() if choices else []
+    more = questionary.text("Other hosts, with spaces between:", validate=_check_hosts).unsafe_ask()
     return [*hosts, *more.split()]
 
 
 def _select(text: str, titles: Mapping[str, str], default: str) -> questionary.Question:
     choices = [questionary.Choice(title, value) for value, title in titles.items()]
     return questionary.select(text, choices, default=default)
-
-
-def _answer(question: questionary.Question) -> Any:
-    try:
-        return question.unsafe_ask()
-    except (KeyboardInterrupt, EOFError):
-        raise click.Abort from None
 
 
 def _check_folder(text: str) -> bool | str:

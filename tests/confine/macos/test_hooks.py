@@ -17,7 +17,7 @@ def hooks(world):
     folder = shutil.copytree(CHECKOUT / "hooks", world.base / "hooks")
     ps = world.write(world.base / "ps", f'#!/bin/sh\necho >>{world.base}/runs\necho "$ARGUMENTS"')
     ps.chmod(0o755)
-    for script in (folder / name for name in ("gate", "optin.sh")):
+    for script in (folder / name for name in ("gate", "settings.sh")):
         text = re.sub(r"/proc\b", "/no-proc", script.read_text())
         script.write_text(text.replace("/bin/ps", str(ps)))
     world.write(world.base / "runs", "")

@@ -94,7 +94,7 @@ def command(stem: str, ctype: str, script: str) -> None:
         _fail(_words(error, stem), CANNOT_RUN)
 
 
-def refuse_if_on(stem: str, *_: str) -> None:
+def refuse_if_on(stem: str) -> None:
     """Fail a command that is in Claude Code's own sandbox, if pinfold is to confine it."""
     try:
         if posix.access(f"{session_folder_of_command(stem)}/session/on", posix.R_OK):

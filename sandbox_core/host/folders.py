@@ -52,6 +52,11 @@ class Folders:
         return self.data / "runtime.sh"
 
     @property
+    def shell_libraries(self) -> tuple[Path, ...]:
+        """The shell functions that the entry and the hooks load."""
+        return self.data / "settings.sh", self.data / "supervisor.sh"
+
+    @property
     def private(self) -> Path:
         """The folder for secrets and records, which is hidden from the sandbox."""
         return self.data / "private"

@@ -107,7 +107,7 @@ def _needed_by_entry(place: Place) -> list[str]:
     """Return what the entry reads. Claude Code's environment scrub holds it to the rules."""
     folders = place.folders
     own = (folders.entry, folders.runtime, folders.sessions, PACKAGE, sys.prefix, sys.executable)
-    return [real_path(path) for path in own]
+    return [*map(real_path, folders.shell_libraries), *(real_path(path) for path in own)]
 
 
 def _opens(opening: PathRule, denial: PathRule) -> bool:

@@ -1,4 +1,4 @@
-"""The two files through which Claude Code finds pinfold: the entry, and runtime.sh."""
+"""The files through which Claude Code finds pinfold: the entry, its functions and runtime.sh."""
 
 from __future__ import annotations
 
@@ -15,14 +15,16 @@ VERSION = 1
 
 
 def write_runtime(folders: Folders) -> None:
-    """Point the hooks at the running interpreter. Neither file is ever missing or partial."""
+    """Point the hooks at the running interpreter. No file is ever missing or partial."""
     _refuse_unless_importable()
     text = (
         f"# pinfold runtime, version {VERSION}\n"
         f"PINFOLD_PYTHON={shlex.quote(sys.executable)}\n"
         f"PINFOLD_ASSETS={shlex.quote(str(ASSETS))}\n"
     )
-    # The runtime comes first, since an entry without one only passes commands through.
+    # The entry comes last, since without a runtime it only passes commands through.
+    for library in folders.shell_libraries:
+        replace_file(library, (ASSETS / "hooks" / library.name).read_bytes(), folders, 0o644)
     replace_file(folders.runtime, os.fsencode(text), folders, 0o644)
     replace_file(folders.entry, (ASSETS / "hooks/entry").read_bytes(), folders, 0o755)
 

@@ -13,7 +13,7 @@ from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.host.given_settings import COPY, VARIABLE, GivenSettings
 from sandbox_core.host.place import Place
-from tests.claude.supervisor.test_opt_in import refuses
+from tests.claude.test_settings_search import refuses
 from tests.support.claude import Claude, trust
 from tests.support.installing import is_confined
 from tests.support.world import SECRET, linux_only

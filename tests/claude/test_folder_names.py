@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.claude import CHECKOUT
-from tests.support.claude_stand_in import data_folder, session_folders, tool_script
+from tests.support.claude_stand_in import data_folder, install_python, session_folders, tool_script
 from tests.support.live import eventually
 from tests.support.world import linux_only
 
@@ -103,5 +103,5 @@ def test_sessions_with_one_process_number_and_host_name_stay_apart(enabled, cont
 
     # With no Python, only the scripts themselves can find the right supervisor.
     eventually(lambda: not list(data_folder(enabled).glob("private/sessions/*/slots-*/*.claim")))
-    (data_folder(enabled) / "runtime.sh").write_text("PINFOLD_PYTHON=/bin/false\n")
+    install_python(enabled, "/bin/false")
     assert (first.network(), second.network()) == networks

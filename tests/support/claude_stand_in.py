@@ -17,6 +17,13 @@ def data_folder(world):
     return world.home / ".local/share/pinfold"
 
 
+def install_python(world, python):
+    """Have the scripts start the program `python` where they would start pinfold's Python."""
+    for name in ("settings.sh", "supervisor.sh"):
+        world.write(data_folder(world) / name, (CHECKOUT / "hooks" / name).read_text())
+    world.write(data_folder(world) / "runtime.sh", f"PINFOLD_PYTHON={python}\n")
+
+
 def session_folders(world):
     return sorted((data_folder(world) / "private/sessions").glob("*@*"))
 

@@ -44,8 +44,8 @@ class Parent(StandIn):
         argv = ["/bin/sh", "-c", shlex.join([str(self.entry), line])]
         return self._start(argv, {**self.env, **env}, event, cwd)
 
-    def server(self, *words, **env):
-        return self._start([self.entry, shlex.join(words)], {**self._environ, **env}, b"", None)
+    def server(self, *words, cwd=None, **env):
+        return self._start([self.entry, shlex.join(words)], {**self._environ, **env}, b"", cwd)
 
     def _start(self, argv, env, given, cwd):
         env = {"CLAUDE_PROJECT_DIR": str(self.world.project), **env}

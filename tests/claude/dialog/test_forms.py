@@ -17,6 +17,7 @@ from sandbox_core.claude.dialog.forms import COLUMNS, ROWS, Form, TooLong
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from tests.support.claude import CHECKOUT
+from tests.support.claude_stand_in import install_python
 from tests.support.live import eventually
 
 HOOK = {"hooks": [{"type": "command", "command": "./accept"}]}
@@ -104,7 +105,7 @@ def test_a_hook_for_other_servers_does_not_count(world, matcher, counts):
 def test_the_server_starts_python_only_where_pinfold_is_on(world):
     python = world.write("~/python", f"#!/bin/sh\ntouch {world.path('started')}\n")
     python.chmod(0o755)
-    world.write("~/.local/share/pinfold/runtime.sh", f"PINFOLD_PYTHON={python}\n")
+    install_python(world, python)
     greeting = {"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}}
     messages = [
         {"id": "probe", "method": "server/discover"},

@@ -10,6 +10,7 @@ from tests.support.claude_stand_in import (
     eventually,
     finished,
     holding,
+    install_python,
     is_held,
     session_folders,
 )
@@ -72,7 +73,7 @@ def test_after_an_uninstall_everything_passes_through(host):
 
 
 def test_without_its_python_nothing_runs(host):
-    (data_folder(host.world) / "runtime.sh").write_text("PINFOLD_PYTHON=/nowhere\n")
+    install_python(host.world, "/nowhere")
     done = finished(host.start(PLANT))
     assert done.returncode == 125
     assert "install.sh" in done.stdout
@@ -107,7 +108,7 @@ def test_a_signal_runs_the_commands_trap(host, number):
 @linux_only
 def test_only_a_command_with_a_pipe_for_output_needs_python(host):
     host.run("true")
-    (data_folder(host.world) / "runtime.sh").write_text("PINFOLD_PYTHON=/bin/false\n")
+    install_python(host.world, "/bin/false")
     eventually(lambda: not list(host.folder.glob("slots-*/*.claim")))
     assert ("ran" in finished(host.start("echo ran")).stdout) is host.logs
 

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox_core.setup import team
 from tests.support.claude import Claude
-from tests.support.claude_stand_in import data_folder, session_folders
+from tests.support.claude_stand_in import install_python, session_folders
 from tests.support.installing import SOURCE
 from tests.support.prefixed import Parent, hook
 from tests.support.world import SECRET, linux_only
@@ -32,7 +32,7 @@ def was_confined(world):
 
 
 def without_python(world):
-    (data_folder(world) / "runtime.sh").write_text("PINFOLD_PYTHON=/nowhere\n")
+    install_python(world, "/nowhere")
 
 
 @pytest.mark.parametrize(

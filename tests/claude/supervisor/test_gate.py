@@ -11,7 +11,7 @@ from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.running_sessions import tell_sessions
 from sandbox_core.host.place import Place
-from tests.support.claude_stand_in import data_folder, eventually, supervisor_of
+from tests.support.claude_stand_in import eventually, install_python, supervisor_of
 
 
 def write_outside(host, **options):
@@ -28,7 +28,7 @@ def without_python(host):
     """Once the supervisor is up, only the FIFOs can then bring an answer."""
     assert write_outside(host) == "deny"
     slot_folder(host)
-    (data_folder(host.world) / "runtime.sh").write_text("PINFOLD_PYTHON=/nowhere\n")
+    install_python(host.world, "/nowhere")
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])

@@ -9,7 +9,7 @@ import pytest
 from sandbox_core.config.loader import LivePolicy, load, opted_in
 from sandbox_core.config.settings import managed
 from sandbox_core.config.settings.reader import SettingsError
-from tests.claude.supervisor.test_opt_in import refuses
+from tests.claude.test_settings_search import refuses
 from tests.config.conftest import nested
 from tests.support.world import linux_only
 

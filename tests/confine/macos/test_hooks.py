@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.support.claude import CHECKOUT
+from tests.support.claude_stand_in import data_folder, install_python
 
 OPT_IN = '{"pinfold": {}}'
 
@@ -70,11 +71,12 @@ def test_a_file_that_opts_in_later_is_still_seen(world, hooks):
 
 
 def test_the_dialog_server_finds_claude_code_behind_a_shell(world, hooks):
-    (dialog := hooks / "dialog").write_text(re.sub(r"/proc\b", "/no-proc", dialog.read_text()))
     world.write(".claude/settings.local.json", OPT_IN)
     (python := world.write(world.base / "python", '#!/bin/sh\necho "$8"')).chmod(0o755)
-    world.write("~/.local/share/pinfold/runtime.sh", f"PINFOLD_PYTHON={python}")
+    install_python(world, python)
+    library = data_folder(world) / "supervisor.sh"
+    library.write_text(re.sub(r"/proc\b", "/no-proc", library.read_text()))
     greeting = '{"id":0,"method":"initialize","protocolVersion":"1","elicitation":{}}\n'
     greeting += '{"method":"notifications/initialized"}\n'
-    done = world.call(["/bin/sh", "-c", '"$0"; true', dialog], input=greeting)
+    done = world.call(["/bin/sh", "-c", '"$0"; true', hooks / "dialog"], input=greeting)
     assert done.stdout.endswith(f"/private/sessions/{os.getpid()}@\n")

@@ -9,6 +9,7 @@ MAX_BYTES = 16 << 20
 MAX_FIELDS = 20_000
 STALL_SECONDS = 10  # for a request to arrive whole
 CANNOT_RUN = 125  # as `env` and `timeout` report a failure of their own
+UPGRADED = "pinfold was upgraded while this session ran. Restart this session."
 _MAX_HEADER = 16
 
 
@@ -17,10 +18,6 @@ class Failure(Exception):
 
 
 class BadMessage(Exception):
-    pass
-
-
-class OtherVersion(BadMessage):
     pass
 
 
@@ -51,7 +48,7 @@ class Decoder:
                 return None
             raise BadMessage("the message has no header")
         if header[0] != VERSION:
-            raise OtherVersion("the message is from another version of pinfold")
+            raise BadMessage(UPGRADED)
         count = int(header[1]) if header[1].isdigit() else 0
         if not count:
             raise BadMessage("the message does not say how many fields it has")

@@ -54,12 +54,6 @@ class Runner:
         self._gate = gate
         self._in_background = in_background
 
-    def run(self, call: Arrival, channel: Caller) -> None:
-        if len(channel.fds) != 3:
-            raise wire.BadMessage("the call lacks its three descriptors")
-        channel.send("accepted")
-        self.carry_out(self._gate.admit(call.script.command), call, channel)
-
     def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
         proposal = admission.proposal
         if admission.kind == "sandboxed":

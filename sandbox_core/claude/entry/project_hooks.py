@@ -14,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from sandbox_core.claude import wire
 from sandbox_core.claude.entry.chained_prefix import shell_argv
 from sandbox_core.claude.entry.commands import Arrival, hand_back, pass_signals
 from sandbox_core.claude.entry.socket_caller import Caller
@@ -52,9 +51,6 @@ class HookRunner:
             self._is_wanted()
 
     def run(self, call: Arrival, channel: Caller) -> None:
-        if len(channel.fds) != 3:
-            raise wire.BadMessage("the call lacks its three descriptors")
-        channel.send("accepted")
         argv = shell_argv("/bin/sh", call.text, call.environ)
         is_ours = is_the_projects(call.text, call.environ, self._session.place)
         if not (is_ours and self._is_on() and self._is_wanted()):

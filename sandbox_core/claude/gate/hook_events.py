@@ -38,6 +38,7 @@ from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.dispatch import Tools
 from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.fs.links import real_path
+from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
@@ -82,6 +83,7 @@ class Gate:
         self._upkeep = Upkeep(session, flags.builtin)
         self._builtin = BuiltinSandbox(session, self._upkeep, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
+        self._code = _code_stamp()
         self._unwrapped = Unwrapped(session, flags)
         self._admissions = Admissions()
         self._news = News(session.mailbox)
@@ -167,6 +169,8 @@ class Gate:
             return self._tools.after(Call.of(event), event.get("tool_response"))
         if self._too_old:
             raise PinfoldError(f"refused {event.get('tool_name')}: {self._too_old}")
+        if _code_stamp() != self._code:
+            raise PinfoldError(f"refused {event.get('tool_name')}: {wire.UPGRADED}")
         call = Call.of(event)
         if Tools.runs_commands(call) and not in_effect:
             self._upkeep.wire()
@@ -295,6 +299,15 @@ class Gate:
                 mailbox.post(Topic.MODEL, text)
             reply = self._news.to_model(reply, name)
         return self._news.to_user(reply, (*self._switch.notices(), *self._problems()), denial)
+
+
+def _code_stamp() -> tuple[int, int] | None:
+    """Return a value that changes when pinfold's code is replaced or removed under this process.
+
+    What it has yet to import would then be of another release. The change time is left out, since
+    it also moves when an installer makes another hard link to the file.
+    """
+    return (found.inode, found.modified) if (found := target_stamp(__file__)) else None
 
 
 def _headline(notice: str) -> str:

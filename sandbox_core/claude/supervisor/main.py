@@ -58,26 +58,7 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     log.log_to(place.folders.log)
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
 
-    def end(*, for_good: bool) -> None:
-        # Exiting ends every sandboxed process, whatever `close` is stuck on.
-        log.info("the supervisor %s", "ends" if for_good else "gives way to another")
-        signal.alarm(_CLOSING_SECONDS)
-        try:
-            server.session.stop()
-            with logged(PinfoldError, OSError):
-                server.hooks.close()
-            if for_good:
-                server.gate.close()
-            server.session.close()
-        finally:
-            if for_good:
-                remove_folder(folder.path)
-            os._exit(0)
-
-    def retire() -> None:
-        end(for_good=False)
-
-    server = Server(place, environ, folder, retire, propose)
+    server = Server(place, environ, folder, propose)
     gc.freeze()  # what is loaded now stays, so no call should pause to scan it
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
@@ -85,7 +66,22 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         client_process.wait_for_end(folder.pid, known_as)
-    end(for_good=client_process.identity(folder.pid) != known_as)
+
+    # After a SIGTERM, Claude Code may still run, and its next supervisor then needs the folder.
+    is_over = client_process.identity(folder.pid) != known_as
+    log.info("the supervisor %s", "ends" if is_over else "gives way to another")
+    signal.alarm(_CLOSING_SECONDS)  # Exiting ends every sandboxed process, even if closing hangs.
+    try:
+        server.session.stop()
+        with logged(PinfoldError, OSError):
+            server.hooks.close()
+        if is_over:
+            server.gate.close()
+        server.session.close()
+    finally:
+        if is_over:
+            remove_folder(folder.path)
+        os._exit(0)
 
 
 def _config_dir(environ: dict[str, str]) -> str | None:

@@ -25,7 +25,6 @@ from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
-from sandbox_core.claude.supervisor.upgrade import Installation
 from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
@@ -36,28 +35,20 @@ MAX_CALLS = 200  # at once
 
 
 class Server:
-    """`retire` ends the process, leaving the folder to a successor."""
+    """Takes a session's requests, checks their key, and hands each to the part that serves it."""
 
     def __init__(
-        self,
-        place: Place,
-        environ: dict[str, str],
-        folder: SessionFolder,
-        retire: Callable[[], None],
-        propose: Proposer,
+        self, place: Place, environ: dict[str, str], folder: SessionFolder, propose: Proposer
     ) -> None:
         flags = Flags.of(client_process.arguments(folder.pid), place.start)
         dialogs = Dialogs(place, flags, environ)
         make_asker = partial(HostQuestions, dialogs=dialogs)
         self.session = session = Session(place, environ, folder.session, make_asker=make_asker)
-        self._retire = retire
-        self._installation = Installation(session.place.folders)
         # A path is no proof on macOS, where a profile can open every socket in a hidden folder.
         self._key = (folder.path / "key").read_bytes().strip()
         # A command takes two threads. They never end, as bubblewrap dies with the one it came from.
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
-        self._commands: set[Caller] = set()
         version = client_version.running_version(folder.pid, session.environ)
         self.gate = Gate(session, flags, dialogs, version, self._pool.submit, propose)
         self._runner = Runner(session, self.gate, self._pool.submit)
@@ -90,40 +81,41 @@ class Server:
         except EOFError:
             pass  # a starter was only looking for a listener
         except (PinfoldError, wire.BadMessage) as error:
-            if isinstance(error, wire.OtherVersion) and self._installation.superseded():
-                self._retire()
             caller.refuse(self.session.redact(str(error)))
         except OSError as error:
             log.failure("a call was refused", error)
             caller.refuse(self.session.describe(error))
         except Exception as error:
-            caller.refuse(f"internal error: {self._log(error)}")
+            log.failure("a call met an internal error", error)
+            caller.refuse(self.session.redact(f"internal error: {type(error).__name__}: {error}"))
         finally:
-            self._commands.discard(caller)
             caller.close()
             self._room.release()
 
     def _dispatch(self, channel: SocketCaller) -> None:
         kind, fields = self._opened(channel.request())
-        if kind == b"run":
-            self._commands.add(channel)
-            self._runner.run(Arrival.of(fields), channel)
-        elif kind == b"run-hook":
-            self._commands.add(channel)
-            self.hooks.run(Arrival.of(fields), channel)
+        if kind in (b"run", b"run-hook"):
+            call = Arrival.of(fields)
+            if len(channel.fds) != 3:
+                raise wire.BadMessage("the call lacks its three descriptors")
+            channel.send("accepted")
+            if kind == b"run":
+                self._runner.carry_out(self.gate.admit(call.script.command), call, channel)
+            else:
+                self.hooks.run(call, channel)
         elif kind == b"dialog" and len(channel.fds) == 2:
             self.gate.dialogs.serve(channel.fds[0], channel.fds[1], channel.fileno())
             channel.send("exit")
         else:
             for slot in self._slots:
                 slot.free_if_abandoned()
-            channel.send("reply", self._answer(fields))
+            channel.send("reply", hook_events.answer(self.gate, fields[1:]))
 
     def _answer_slot(self, message: list[bytes], incoming: int, outgoing: int) -> bytes | None:
         kind, fields = self._opened(message)
         try:
-            if kind == b"hook":
-                return b"%s %s" % (fields[0], self._answer(fields))
+            if kind == b"hook":  # The first field is a tag, by which a gate knows its own reply.
+                return b"%s %s" % (fields[0], hook_events.answer(self.gate, fields[1:]))
             self._serve_through_proc(ProcCaller(int(fields[0]), incoming, outgoing))
         except Exception as error:  # it asks again on the socket, and is told why there
             raise wire.BadMessage from error
@@ -137,17 +129,10 @@ class Server:
                 return
             undo.callback(self._room.release)
             if admission := self.gate.admit_unless_outside(caller.call.script.command):
-                self._commands.add(caller)
                 caller.send("accepted")
                 work = partial(self._runner.carry_out, admission, caller.call, caller)
                 self._pool.submit(self._serve, caller, work)
                 undo.pop_all()
-
-    def _answer(self, fields: list[bytes]) -> bytes:
-        """The first field is a tag, by which a gate knows the reply for its own."""
-        if not self._commands and self._installation.gone():
-            self._retire()
-        return hook_events.answer(self.gate, fields[1:])
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
         if len(message) < 3 or message[0] not in (b"hook", b"run", b"run-hook", b"dialog"):
@@ -155,7 +140,3 @@ class Server:
         if not hmac.compare_digest(message[1], self._key):
             raise wire.BadMessage("the request lacks this session's key")
         return message[0], message[2:]
-
-    def _log(self, error: Exception) -> str:
-        log.failure("a call met an internal error", error)
-        return self.session.redact(f"{type(error).__name__}: {error}")

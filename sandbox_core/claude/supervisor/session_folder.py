@@ -10,12 +10,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sandbox_core.claude import client_process
+from sandbox_core.claude import client_process, wire
 from sandbox_core.fs import atomic
 from sandbox_core.host.run_folders import remove_folder
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import PinfoldError
 
-_VERSION = 1
+_VERSION = 2
 
 
 class SessionFolder:
@@ -31,6 +32,11 @@ class SessionFolder:
         A supervisor that replaces a killed one keeps its start and its grants. One whose Claude
         Code only has the same number as an earlier one keeps nothing.
         """
+        for other in session_folders(self.path.parent):
+            # Another release may have named this session's folder differently, and still serve it.
+            theirs = other._record() if other.pid == self.pid else {}
+            if theirs.get("owner") == known_as and theirs.get("version") != _VERSION:
+                raise PinfoldError(wire.UPGRADED)
         record = self._record()
         if record.get("owner") != known_as:
             remove_folder(self.session)
@@ -57,10 +63,9 @@ class SessionFolder:
 
     def _record(self) -> dict[str, Any]:
         try:
-            record: dict[str, Any] = json.loads((self.path / "owner").read_text())
+            return dict(json.loads((self.path / "owner").read_text()))
         except (OSError, ValueError):
             return {}
-        return record if record.get("version") == _VERSION else {}
 
 
 def session_folders(sessions: Path) -> list[SessionFolder]:

@@ -148,19 +148,33 @@ def test_an_upgrade_keeps_a_live_session_confined(host, install):
     assert supervisor_of(host.folder) == first and is_held(host.world.path("held"))
 
     shutil.rmtree(old)
-    assert works_confined(host)
-    assert supervisor_of(host.folder) != first
+    refusal = host.reply(host.event("Bash", command="true"))["hookSpecificOutput"]
+    assert refusal["permissionDecision"] == "deny"
+    assert "Restart this session" in refusal["permissionDecisionReason"]
 
 
-def test_an_upgrade_to_another_protocol_replaces_the_supervisor(host, install):
+def test_an_upgrade_to_another_protocol_asks_for_a_restart(host, install):
     host.logs = False  # it is the relay that speaks the new protocol
     assert works_confined(host)
-    first = supervisor_of(host.folder)
     (wire,) = install("new").glob("lib/*/site-packages/sandbox_core/claude/wire.py")
     wire.write_text(wire.read_text().replace('VERSION = b"1"', 'VERSION = b"22"'))
-    assert finished(host.start("touch ran ~/planted")).returncode == 1
+    done = finished(host.start("touch ran"))
+    assert done.returncode == 125 and "Restart this session" in done.stdout
+    assert not host.world.path("ran").exists()
+    with StandIn(host.world, logs=False) as restarted:
+        assert finished(restarted.start("touch ran ~/planted")).returncode == 1
     assert host.world.path("ran").exists() and not host.world.path("~/planted").exists()
-    assert supervisor_of(host.folder) != first
+
+
+def test_a_session_that_another_release_began_gets_no_second_supervisor(host):
+    assert works_confined(host)
+    host.kill_supervisor()
+    record = host.folder.rename(host.folder.with_name(f"{host.process.pid}@laptop")) / "owner"
+    record.write_text(json.dumps({**json.loads(record.read_text()), "version": 1}))
+    done = host.gate(host.event("Bash", command="true"))
+    assert done.returncode == 2 and "Restart this session" in done.stderr
+    with StandIn(host.world) as restarted:
+        assert works_confined(restarted)
 
 
 def test_a_supervisor_that_cannot_start_says_why(host, install):

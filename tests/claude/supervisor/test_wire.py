@@ -45,7 +45,7 @@ def test_a_huge_count_is_refused_from_the_header():
 
 
 def test_another_version_is_told_from_nonsense():
-    with pytest.raises(wire.OtherVersion):
+    with pytest.raises(wire.BadMessage, match="Restart this session"):
         decoded([b"2\x001\0x\0"])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,12 +12,15 @@ from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.setup import team
 
 OF_THE_PROJECT = (Scope.PROJECT, Scope.LOCAL)
 RUN_AS_HOOKS = ("hooks", "statusLine", "subagentStatusLine", "fileSuggestion")
+MAX_BYTES = 64 << 10
+_FRONT_MATTER = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---(.*?)(?:^---|\Z)", re.DOTALL | re.MULTILINE)
 
 
 def is_the_projects(line: str, environ: Mapping[str, str], place: Place) -> bool:
@@ -64,3 +69,16 @@ def _is_a_projects_plugin(folder: str, place: Place) -> bool:
     real = real_path(folder)
     protected = (place.config_dir, str(place.folders.data), str(ASSETS))
     return inside(real, place.root) and not any(inside(real, each) for each in protected)
+
+
+def front_matter(file: str) -> bytes:
+    """As far as it lies within the file's first MAX_BYTES."""
+    if os.path.isfile(file):
+        with logged(OSError), open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            return front_matter_in(stream.read(MAX_BYTES) or b"")
+    return b""
+
+
+def front_matter_in(text: bytes) -> bytes:
+    found = _FRONT_MATTER.match(text)
+    return found[1] if found else b""

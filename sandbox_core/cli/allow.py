@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from sandbox_core.claude.protocol import GRANT, REVOKE, STATUS
-from sandbox_core.claude.supervisor.running_sessions import tell_sessions
+from sandbox_core.claude.supervisor.session_folder import tell_sessions
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.cli.invocation import Invocation, SharedVerb
 from sandbox_core.host.place import Place

@@ -6,7 +6,7 @@ import json
 
 import click
 
-from sandbox_core.claude.supervisor.running_sessions import folders_in_use
+from sandbox_core.claude.supervisor.session_folder import folders_in_use
 from sandbox_core.cli.invocation import ALONE, json_option, outside_the_sandbox, report
 from sandbox_core.cli.terminal import display
 from sandbox_core.host.place import Place

@@ -10,7 +10,7 @@ import sys
 import click
 
 from sandbox_core.claude.protocol import STATUS
-from sandbox_core.claude.supervisor import running_sessions
+from sandbox_core.claude.supervisor import session_folder
 from sandbox_core.cli.invocation import json_option, outside_the_sandbox
 from sandbox_core.git import ticket_lifecycle
 from sandbox_core.git.tickets import Ticket
@@ -109,7 +109,7 @@ def finish(name: str, force: bool, as_json: bool) -> None:
 def _is_in_use(place: Place) -> bool:
     status = {"hook_event_name": STATUS}
     return any(running_in(place.folders, place.root)) or bool(
-        running_sessions.tell_sessions(place, status)
+        session_folder.tell_sessions(place, status)
     )
 
 

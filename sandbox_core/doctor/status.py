@@ -8,7 +8,7 @@ from typing import Any
 
 from sandbox_core import migrations
 from sandbox_core.claude.protocol import STATUS
-from sandbox_core.claude.supervisor.running_sessions import tell_sessions
+from sandbox_core.claude.supervisor.session_folder import tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
 from sandbox_core.config.settings.reader import SettingsError

@@ -10,9 +10,16 @@ from pathlib import Path
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission
-from sandbox_core.claude.entry.chained_prefix import CHAINED, shell_argv, split_prefix
 from sandbox_core.claude.entry.outside import outside_body, outside_environment, sandbox_can_change
-from sandbox_core.claude.entry.script import Script, carry_back, output_tail, with_tail
+from sandbox_core.claude.entry.script import (
+    CHAINED,
+    Script,
+    carry_back,
+    output_tail,
+    shell_argv,
+    split_prefix,
+    with_tail,
+)
 from sandbox_core.claude.entry.socket_caller import Caller
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.host.programs import system_program

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from sandbox_core.claude.entry.chained_prefix import shell_argv
 from sandbox_core.claude.entry.commands import Arrival, hand_back, pass_signals
+from sandbox_core.claude.entry.script import shell_argv
 from sandbox_core.claude.entry.socket_caller import Caller
 from sandbox_core.claude.hook_definitions import is_the_projects
 from sandbox_core.fs import nofollow

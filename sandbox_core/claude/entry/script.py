@@ -15,7 +15,7 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,7 @@ _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 _SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
 _MAX_BYTES = 8192
 _TAIL_BYTES = 16 << 10
+CHAINED = "PINFOLD_CHAINED_PREFIX"
 
 
 @dataclass(frozen=True)
@@ -171,3 +172,17 @@ def _reopen(fd: int) -> int:
         return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
     path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0]
     return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def shell_argv(shell: str, text: str, environ: Mapping[str, str]) -> list[str]:
+    """The user's own prefix wraps the script closely, so it is confined when the script is."""
+    if not environ.get(CHAINED):
+        return [shell, "-c", text]
+    program, options = split_prefix(environ[CHAINED])
+    return ["/bin/sh", "-c", f'exec {shlex.quote(program)} {options} "$1"', "sh", text]
+
+
+def split_prefix(prefix: str) -> tuple[str, str]:
+    """As Claude Code reads one: the program's path ends at the last space before a dash."""
+    program, found, options = prefix.rpartition(" -")
+    return (program, f"-{options}") if found else (prefix, "")

@@ -18,7 +18,7 @@ from typing import NoReturn
 from sandbox_core import log
 from sandbox_core.claude import client_process, server_definitions, server_terms, wire
 from sandbox_core.claude.client_settings import Flags, given_settings
-from sandbox_core.claude.entry.chained_prefix import shell_argv
+from sandbox_core.claude.entry.script import shell_argv
 from sandbox_core.claude.folder_names import session_folder
 from sandbox_core.claude.hook_definitions import OF_THE_PROJECT, read_or_empty
 from sandbox_core.claude.server_definitions import Identity

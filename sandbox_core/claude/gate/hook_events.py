@@ -15,14 +15,13 @@ from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.gate import config_change
 from sandbox_core.claude.gate.briefing import briefing, start_line
-from sandbox_core.claude.gate.builtin_sandbox import BuiltinSandbox
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.session_news import News
+from sandbox_core.claude.gate.settings_sync import BuiltinSandbox, Upkeep
 from sandbox_core.claude.gate.switch import Switch
 from sandbox_core.claude.gate.typed_commands import VERBS, TypedCommands
-from sandbox_core.claude.gate.unwrapped import Unwrapped
-from sandbox_core.claude.gate.upkeep import Upkeep
+from sandbox_core.claude.gate.unconfined_starts import Unwrapped
 from sandbox_core.claude.protocol import (
     GRANT,
     REVOKE,

@@ -9,7 +9,7 @@ import pytest
 from sandbox_core.claude import wire
 from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor import fifos
-from sandbox_core.claude.supervisor.running_sessions import tell_sessions
+from sandbox_core.claude.supervisor.session_folder import tell_sessions
 from sandbox_core.host.place import Place
 from tests.support.claude_stand_in import eventually, install_python, supervisor_of
 

@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from sandbox_core.claude.protocol import Call
+from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.policy.grants import Grant
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Prompts:
         self._lock = threading.Lock()
         self._awaited: dict[tuple[str, bytes], Prompt] = {}
 
-    def expect(self, call: Call, subject: str) -> Prompt:
+    def expect(self, call: ToolCall, subject: str) -> Prompt:
         prompt = Prompt(call.mode)
         with self._lock:
             self._awaited[call.agent, digest(subject)] = prompt
@@ -69,7 +69,7 @@ class Prompts:
                 del self._awaited[next(iter(self._awaited))]
         return prompt
 
-    def saw(self, call: Call, subject: str) -> None:
+    def saw(self, call: ToolCall, subject: str) -> None:
         with self._lock:
             prompt = self._awaited.pop((call.agent, digest(subject)), None)
         if prompt:
@@ -126,7 +126,9 @@ class _Pending:
     is_over: bool = False  # kept only to say why, should it arrive after all
 
     @classmethod
-    def of(cls, call: Call, key: bytes, admission: Admission, prompt: Prompt | None) -> _Pending:
+    def of(
+        cls, call: ToolCall, key: bytes, admission: Admission, prompt: Prompt | None
+    ) -> _Pending:
         size, now = _size(call.transcript), time.monotonic()
         return cls(key, admission, prompt, call.agent, call.id, call.transcript, size, now)
 
@@ -169,7 +171,7 @@ class Admissions:
         self._skills: dict[str, _Pending] = {}  # each agent's, if that was its latest call
 
     def offer(
-        self, call: Call, command: str, admission: Admission, prompt: Prompt | None = None
+        self, call: ToolCall, command: str, admission: Admission, prompt: Prompt | None = None
     ) -> bool:
         """Keep `admission` for `command`. False if it was in doubt, and became the sandbox."""
         key = digest(command)
@@ -183,7 +185,7 @@ class Admissions:
             del self._pending[:-MAX_PENDING]
         return not doubtful
 
-    def expect_inline_shell(self, call: Call) -> None:
+    def expect_inline_shell(self, call: ToolCall) -> None:
         """A skill's may have any text, such as that of a call whose prompt is still open."""
         with self._lock:
             self.lapse(call.agent)

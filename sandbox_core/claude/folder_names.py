@@ -11,7 +11,7 @@ imports this module, so it too makes do with `posix`.
 
 import posix
 
-from sandbox_core.claude.wire import Failure
+from sandbox_core.claude.wire import RelayError
 
 # Claude Code sets one of these where it runs each command in a process namespace of its own.
 _NESTING = (b"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", b"SANDBOX_RUNTIME")
@@ -41,7 +41,7 @@ def session_folder_of_command(stem: str) -> str:
     shared = name.rpartition("-")[0] + "-"
     found = [other for other in posix.listdir(sessions) if other.startswith(shared)]
     if len(found) > 1:
-        raise Failure(
+        raise RelayError(
             "nothing ran: another Claude Code with this home has the same process number, and"
             " from Claude Code's own sandbox the two cannot be told apart. End one of them."
         )

@@ -16,7 +16,7 @@ GRANT, REVOKE, STATUS = "PinfoldGrant", "PinfoldRevoke", "PinfoldStatus"
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     tool: str
     input: Json
     cwd: str
@@ -26,7 +26,7 @@ class Call:
     transcript: str = ""
 
     @classmethod
-    def of(cls, event: Json) -> Call:
+    def of(cls, event: Json) -> ToolCall:
         tool_input, cwd = event.get("tool_input"), str(event.get("cwd"))
         if not isinstance(tool_input, dict) or not os.path.isabs(cwd):
             raise PinfoldError("refused a call that came without its input or its folder.")

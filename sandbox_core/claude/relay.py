@@ -11,7 +11,7 @@ import sys
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.folder_names import session_folder, session_folder_of_command
-from sandbox_core.claude.wire import CANNOT_RUN, Failure
+from sandbox_core.claude.wire import CANNOT_RUN, RelayError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _IN_THE_OTHER_SANDBOX = (
 )
 
 
-class Link:
+class RelayConnection:
     """One request to the supervisor whose folder is the working directory.
 
     The socket is named relative to it, since a socket's whole path may have only 104 bytes.
@@ -67,7 +67,7 @@ class Link:
                 raise EOFError
             self._decoder.feed(data)
         if message[0] == b"refused":
-            raise Failure(message[1].decode(errors="replace"))
+            raise RelayError(message[1].decode(errors="replace"))
         return message
 
 
@@ -80,7 +80,7 @@ def hook(stem: str) -> None:
         start = posix.environ.get(b"CLAUDE_PROJECT_DIR") or posix.getcwdb()
         _, reply = _request(folder, start, b"hook", fields, ())
         _write(1, reply[1] + b"\n")
-    except (Failure, OSError, wire.BadMessage) as error:
+    except (RelayError, OSError, wire.BadMessage) as error:
         _fail(_words(error, folder), 2)
 
 
@@ -90,7 +90,7 @@ def command(stem: str, ctype: str, script: str) -> None:
         _run(session_folder_of_command(stem), b"", b"run", ctype, script)
     except EOFError:
         _fail(_LOST, CANNOT_RUN)
-    except (Failure, OSError, wire.BadMessage) as error:
+    except (RelayError, OSError, wire.BadMessage) as error:
         _fail(_words(error, stem), CANNOT_RUN)
 
 
@@ -98,8 +98,8 @@ def refuse_if_on(stem: str) -> None:
     """Fail a command that is in Claude Code's own sandbox, if pinfold is to confine it."""
     try:
         if posix.access(f"{session_folder_of_command(stem)}/session/on", posix.R_OK):
-            raise Failure(_IN_THE_OTHER_SANDBOX)
-    except Failure as error:
+            raise RelayError(_IN_THE_OTHER_SANDBOX)
+    except RelayError as error:
         _fail(str(error), CANNOT_RUN)
 
 
@@ -124,12 +124,17 @@ def dialog(stem: str) -> None:
     while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS) and posix.getppid() == parent:
         try:
             posix.chdir(session_folder(stem))
-            link = Link()
-            link.open(b"dialog", [b""], (0, 1))
+            connection = RelayConnection()
+            connection.open(b"dialog", [b""], (0, 1))
             waits = 0
-            link.receive()
+            connection.receive()
             return
-        except (OSError, EOFError, Failure, wire.BadMessage):  # only a hook or a command starts one
+        except (
+            OSError,
+            EOFError,
+            RelayError,
+            wire.BadMessage,
+        ):  # only a hook or a command starts one
             waits += 1
 
 
@@ -139,9 +144,9 @@ def _run(folder: str, start: bytes, kind: bytes, ctype: str, script: str) -> Non
         del environ[b"LC_CTYPE"]
     cwd = posix.getcwdb()
     fields = [_bytes(script), cwd, *map(b"=".join, environ.items())]
-    link, _ = _request(folder, start or cwd, kind, fields, (0, 1, 2))
-    _forward_signals(lambda number: link.send(b"signal", b"%d" % number))
-    _end(_obey(link, cwd))
+    connection, _ = _request(folder, start or cwd, kind, fields, (0, 1, 2))
+    _forward_signals(lambda number: connection.send(b"signal", b"%d" % number))
+    _end(_obey(connection, cwd))
 
 
 def _blocking_status() -> int:
@@ -158,7 +163,7 @@ def _blocking_status() -> int:
 
 def _request(
     folder: str, start: bytes, kind: bytes, fields: list[bytes], fds: tuple[int, ...]
-) -> tuple[Link, list[bytes]]:
+) -> tuple[RelayConnection, list[bytes]]:
     """The supervisor answers before it runs anything, so asking again cannot run a thing twice."""
     for attempt in range(_ATTEMPTS):
         try:
@@ -167,19 +172,19 @@ def _request(
 
                 ensure_supervisor(folder, start)
             posix.chdir(folder)
-            link = Link()
-            link.open(kind, fields, fds)
-            return link, link.receive()
+            connection = RelayConnection()
+            connection.open(kind, fields, fds)
+            return connection, connection.receive()
         except (FileNotFoundError, ConnectionError, EOFError):
             continue
     from sandbox_core.claude.supervisor.launch import last_words
 
-    raise Failure(f"its supervisor does not start, so nothing ran. {last_words(folder)}")
+    raise RelayError(f"its supervisor does not start, so nothing ran. {last_words(folder)}")
 
 
-def _obey(link: Link, cwd: bytes) -> int:
+def _obey(connection: RelayConnection, cwd: bytes) -> int:
     while True:
-        kind, *fields = link.receive()
+        kind, *fields = connection.receive()
         if kind == b"exit":
             return int(fields[0])
         if kind == b"print":
@@ -194,7 +199,7 @@ def _obey(link: Link, cwd: bytes) -> int:
             for number in _ignored_by_python():
                 _signal.signal(number, _signal.SIG_DFL)
             posix.execve(argv[0], argv, environ)
-        link.send(b"ended", b"%d" % _run_child(argv, environ))
+        connection.send(b"ended", b"%d" % _run_child(argv, environ))
 
 
 def _run_child(argv: list[bytes], environ: dict[bytes, bytes]) -> int:

@@ -29,7 +29,7 @@ _FLAG = "Claude Code's --mcp-config flag"
 
 
 @dataclass(frozen=True)
-class Server:
+class McpServer:
     """One definition, as written. A remote server has no `words`."""
 
     name: str
@@ -44,11 +44,11 @@ class Identity:
     """`name` is None where it is in doubt. `candidates` are the definitions that it could be."""
 
     name: str | None
-    candidates: tuple[Server, ...]
+    candidates: tuple[McpServer, ...]
 
 
-def defined(place: Place, flags: Flags) -> list[Server]:
-    found: list[Server] = []
+def defined(place: Place, flags: Flags) -> list[McpServer]:
+    found: list[McpServer] = []
     for folder in dict.fromkeys((*lineage(place.start), place.main_root)):
         found += _in_file(join(folder, ".mcp.json"), trusted=folder == place.home != place.root)
     found += _in_file(join(place.managed_dir, "managed-mcp.json"), trusted=True)
@@ -72,7 +72,7 @@ def defined(place: Place, flags: Flags) -> list[Server]:
     return found
 
 
-def of_plugin(folder: str, place: Place) -> Iterator[Server]:
+def of_plugin(folder: str, place: Place) -> Iterator[McpServer]:
     """Named as Claude Code names them: plugin:PLUGIN:SERVER."""
     manifest = read_or_empty(f"{folder}/.claude-plugin/plugin.json")
     declared = manifest.get("mcpServers")
@@ -86,7 +86,7 @@ def of_plugin(folder: str, place: Place) -> Iterator[Server]:
 
 
 def identify(
-    line: str, environ: Mapping[str, str], claudes: Mapping[str, str], servers: Iterable[Server]
+    line: str, environ: Mapping[str, str], claudes: Mapping[str, str], servers: Iterable[McpServer]
 ) -> Identity:
     """`environ` came with the line, and `claudes` is Claude Code's own."""
     try:
@@ -102,7 +102,7 @@ def identify(
     return Identity(names.pop() if len(names) == 1 else None, tuple(exact or alike))
 
 
-def as_started(server: Server, claudes: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+def as_started(server: McpServer, claudes: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """The line and the variables that Claude Code would give the shell prefix."""
     line = shlex.join(_expanded(word, claudes) for word in server.words)
     return line, {**claudes, **{name: _expanded(v, claudes) for name, v in server.env.items()}}
@@ -118,7 +118,7 @@ def _could_expand_to(written: Sequence[str], words: Sequence[str]) -> bool:
 
 
 def _expands_to(
-    server: Server, words: list[str], environ: Mapping[str, str], claudes: Mapping[str, str]
+    server: McpServer, words: list[str], environ: Mapping[str, str], claudes: Mapping[str, str]
 ) -> bool:
     inherited = {name: value for name, value in environ.items() if name not in server.env}
     # Claude Code adds some variables for the server, and expands these only in a plugin's.
@@ -134,11 +134,11 @@ def _expanded(text: str, known: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda m: known.get(m[1], m[0] if m[2] is None else m[2]), text)
 
 
-def _in_file(file: str, *, trusted: bool) -> Iterator[Server]:
+def _in_file(file: str, *, trusted: bool) -> Iterator[McpServer]:
     return _servers(_table(read_or_empty(file), "mcpServers"), file, trusted=trusted)
 
 
-def _servers(table: Mapping[str, object], file: str, *, trusted: bool) -> Iterator[Server]:
+def _servers(table: Mapping[str, object], file: str, *, trusted: bool) -> Iterator[McpServer]:
     for name, block in table.items():
         if not isinstance(block, dict):
             continue
@@ -146,9 +146,9 @@ def _servers(table: Mapping[str, object], file: str, *, trusted: bool) -> Iterat
         if isinstance(command, str) and block.get("type", "stdio") == "stdio":
             words = (command, *map(str, args if isinstance(args, list) else ()))
             env = {key: str(value) for key, value in _table(block, "env").items()}
-            yield Server(name, file, trusted, words, env)
+            yield McpServer(name, file, trusted, words, env)
         else:
-            yield Server(name, file, trusted)
+            yield McpServer(name, file, trusted)
 
 
 def _table(holder: object, key: str) -> dict[str, object]:

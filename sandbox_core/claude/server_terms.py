@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sandbox_core.claude.server_definitions import Identity, Server, variables_in
+from sandbox_core.claude.server_definitions import Identity, McpServer, variables_in
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.server_rules import EVERY, GIVEN, SERVERS, ServerOpenings
 from sandbox_core.host.place import Place
@@ -33,7 +33,7 @@ def confined_by(identity: Identity, settings: Policy) -> Origin | None:
 
 def terms_for(
     identity: Identity,
-    servers: Sequence[Server],
+    servers: Sequence[McpServer],
     place: Place,
     settings: Policy,
     environ: Mapping[str, str],
@@ -68,7 +68,7 @@ def terms_for(
     return ServerTerms(openings, frozenset(withheld), tuple(problems), refusal)
 
 
-def out_of_reach(servers: Sequence[Server], settings: Policy) -> Iterator[Problem]:
+def out_of_reach(servers: Sequence[McpServer], settings: Policy) -> Iterator[Problem]:
     """The remote servers that the settings would confine."""
     for server in servers:
         if not server.words and (origin := confined_by(Identity(None, (server,)), settings)):
@@ -76,7 +76,7 @@ def out_of_reach(servers: Sequence[Server], settings: Policy) -> Iterator[Proble
             yield Problem(f"{message} Claude Code itself connects to it.", origin)
 
 
-def _doubts(identity: Identity, servers: Sequence[Server]) -> Iterator[Problem]:
+def _doubts(identity: Identity, servers: Sequence[McpServer]) -> Iterator[Problem]:
     name, candidates = identity.name, identity.candidates
     users = next((server for server in servers if server.name == name and server.trusted), None)
     if name is None:
@@ -93,7 +93,7 @@ def _doubts(identity: Identity, servers: Sequence[Server]) -> Iterator[Problem]:
         )
 
 
-def _takes(server: Server, variable: str, outcome: str) -> Problem:
+def _takes(server: McpServer, variable: str, outcome: str) -> Problem:
     return Problem(
         f'The MCP server "{server.name}" {outcome}: {server.file} gives it ${{{variable}}},'
         " which the sandbox hides.",

@@ -13,7 +13,7 @@ UPGRADED = "pinfold was upgraded while this session ran. Restart this session."
 _MAX_HEADER = 16
 
 
-class Failure(Exception):
+class RelayError(Exception):
     """The message is for the user."""
 
 

@@ -20,7 +20,7 @@ from sandbox_core.claude.entry.script import (
     split_prefix,
     with_tail,
 )
-from sandbox_core.claude.entry.socket_caller import Caller
+from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import printable
@@ -34,7 +34,7 @@ _NO_PREFIX = "pinfold: this command runs without your shell prefix, which comman
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ScriptRequest:
     """A script as the entry hands it over."""
 
     text: str
@@ -43,7 +43,7 @@ class Arrival:
     environ: Mapping[str, str]
 
     @classmethod
-    def of(cls, fields: list[bytes]) -> Arrival:
+    def of(cls, fields: list[bytes]) -> ScriptRequest:
         if len(fields) < 2 or not fields[1].startswith(b"/"):
             raise wire.BadMessage("the call lacks a script or a directory")
         text, cwd, *variables = map(os.fsdecode, fields)
@@ -51,7 +51,7 @@ class Arrival:
         return cls(text, Script.parse(text), cwd, {name: value for name, _, value in pairs if name})
 
 
-class Runner:
+class CommandRunner:
     """`in_background` runs a function on another thread."""
 
     def __init__(
@@ -61,7 +61,7 @@ class Runner:
         self._gate = gate
         self._in_background = in_background
 
-    def carry_out(self, admission: Admission, call: Arrival, channel: Caller) -> None:
+    def carry_out(self, admission: Admission, call: ScriptRequest, channel: EntryCaller) -> None:
         proposal = admission.proposal
         if admission.kind == "sandboxed":
             proposal = self._gate.typed.ungated(call.script.command, call.cwd)
@@ -86,7 +86,7 @@ class Runner:
         channel.release_fds()  # whoever reads the command's output is waiting for its end
         channel.send("exit", str(status))
 
-    def _sandboxed(self, call: Arrival, channel: Caller) -> int:
+    def _sandboxed(self, call: ScriptRequest, channel: EntryCaller) -> int:
         session, script = self._session, call.script
         label = script.command or call.text
         last_directory = _new_name(session.scratch)
@@ -110,7 +110,7 @@ class Runner:
             channel.print(2, _STILL_ASKING.format(subject=subject))
         return outcome.status
 
-    def _outside(self, call: Arrival, channel: Caller) -> int:
+    def _outside(self, call: ScriptRequest, channel: EntryCaller) -> int:
         """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
         files = self._session.look().command_files
         environ = outside_environment(call.environ, files)
@@ -133,13 +133,13 @@ class Runner:
         return int(message[1]) if message else -signal.SIGKILL
 
 
-def pass_signals(channel: Caller, job: Job) -> None:
+def pass_signals(channel: EntryCaller, job: Job) -> None:
     while (message := channel.receive()) and message[0] == b"signal" and message[-1].isdigit():
         job.signal(int(message[-1]))
     job.signal(signal.SIGKILL)  # either the entry was killed, or the job is over and ignores this
 
 
-def hand_back(channel: Caller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
+def hand_back(channel: EntryCaller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
     channel.release_fds()
     channel.send(how, str(len(argv)), *argv, *map("=".join, environ.items()))
 

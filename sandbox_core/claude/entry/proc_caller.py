@@ -15,7 +15,7 @@ import threading
 from contextlib import ExitStack
 
 from sandbox_core.claude import client_process
-from sandbox_core.claude.entry.commands import Arrival
+from sandbox_core.claude.entry.commands import ScriptRequest
 from sandbox_core.claude.wire import CANNOT_RUN
 from sandbox_core.log import logged
 
@@ -45,7 +45,7 @@ class ProcCaller:
                 raise OSError("another process")
             script = self._read("cmdline").split(b"\0")[-2]
             cwd = os.readlink(b"cwd", dir_fd=self._folder)
-            self.call = Arrival.of([script, cwd, *self._read("environ").split(b"\0")])
+            self.call = ScriptRequest.of([script, cwd, *self._read("environ").split(b"\0")])
             if self.call.script.reads_input or not os.path.isdir(cwd):
                 raise OSError("its input is a socket, which cannot be opened again")
             self.fds = [hold(os.open(os.devnull, os.O_RDWR))]

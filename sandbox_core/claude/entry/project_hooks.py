@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from sandbox_core.claude.entry.commands import Arrival, hand_back, pass_signals
+from sandbox_core.claude.entry.commands import ScriptRequest, hand_back, pass_signals
 from sandbox_core.claude.entry.script import shell_argv
-from sandbox_core.claude.entry.socket_caller import Caller
+from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.hook_definitions import is_the_projects
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.links import real_path
@@ -50,7 +50,7 @@ class HookRunner:
         with logged(PinfoldError, OSError):  # a hook that needs the settings says what is wrong
             self._is_wanted()
 
-    def run(self, call: Arrival, channel: Caller) -> None:
+    def run(self, call: ScriptRequest, channel: EntryCaller) -> None:
         argv = shell_argv("/bin/sh", call.text, call.environ)
         is_ours = is_the_projects(call.text, call.environ, self._session.place)
         if not (is_ours and self._is_on() and self._is_wanted()):
@@ -81,7 +81,7 @@ class HookRunner:
                 self._own = Session(parent.place, parent.environ, folder, parent=parent)
             return self._own
 
-    def _confined(self, argv: list[str], call: Arrival, channel: Caller) -> int:
+    def _confined(self, argv: list[str], call: ScriptRequest, channel: EntryCaller) -> int:
         """Raises PinfoldError if the hook had no chance to give its answer."""
         own = self._sandbox()
         own.ready()
@@ -108,7 +108,7 @@ class HookRunner:
                     file.unlink(missing_ok=True)
         return outcome.status
 
-    def _check_it_ran(self, own: Session, call: Arrival, started: Path) -> None:
+    def _check_it_ran(self, own: Session, call: ScriptRequest, started: Path) -> None:
         if not os.path.lexists(started):
             raise PinfoldError("it could not start in the sandbox.")
         with suppress(ValueError):  # the shell has said what is wrong with its quotes

@@ -14,7 +14,7 @@ from sandbox_core.log import logged
 _MAX_FDS = 3
 
 
-class Caller(Protocol):
+class EntryCaller(Protocol):
     """The entry, as a command's runner sees it."""
 
     fds: list[int]

@@ -18,16 +18,16 @@ from sandbox_core.claude.gate.briefing import briefing, start_line
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.session_news import News
-from sandbox_core.claude.gate.settings_sync import BuiltinSandbox, Upkeep
+from sandbox_core.claude.gate.settings_sync import BuiltinSandbox, SettingsSync
 from sandbox_core.claude.gate.switch import Switch
 from sandbox_core.claude.gate.typed_commands import VERBS, TypedCommands
-from sandbox_core.claude.gate.unconfined_starts import Unwrapped
+from sandbox_core.claude.gate.unconfined_starts import UnconfinedStarts
 from sandbox_core.claude.protocol import (
     GRANT,
     REVOKE,
     STATUS,
-    Call,
     Json,
+    ToolCall,
     block,
     failure,
     telling_model,
@@ -79,11 +79,11 @@ class Gate:
     ) -> None:
         self._session, self._flags, self._in_background = session, flags, in_background
         self._switch = Switch(session)
-        self._upkeep = Upkeep(session, flags.builtin)
-        self._builtin = BuiltinSandbox(session, self._upkeep, flags.builtin)
+        self._settings_sync = SettingsSync(session, flags.builtin)
+        self._builtin = BuiltinSandbox(session, self._settings_sync, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
         self._code = _code_stamp()
-        self._unwrapped = Unwrapped(session, flags)
+        self._unconfined = UnconfinedStarts(session, flags)
         self._admissions = Admissions()
         self._news = News(session.mailbox)
         self._mirrored = MirroredRefusals(session)
@@ -101,7 +101,7 @@ class Gate:
         self._switch.value = hook.switch
         try:
             if name == "PermissionRequest":  # any decision here would answer for the user
-                self._tools.prompted(Call.of(event))
+                self._tools.prompted(ToolCall.of(event))
                 return {}
             with self._session.one_reading() if name == "PreToolUse" else nullcontext():
                 if not self._switch.is_on():
@@ -133,8 +133,8 @@ class Gate:
         """The user has said yes, if it needs one."""
         outcome = proposal.carry_out()
         # A mirrored deny rule would go on refusing what has just been opened.
-        if proposal.question and self._upkeep.sync():
-            self._upkeep.await_reload()
+        if proposal.question and self._settings_sync.sync():
+            self._settings_sync.await_reload()
         return outcome
 
     def open_hosts(self, grants: Iterable[Grant]) -> str:
@@ -143,7 +143,7 @@ class Gate:
 
     def close(self) -> None:
         self._tools.pins.release_all()
-        self._upkeep.close()
+        self._settings_sync.close()
 
     def _dispatch(self, name: str, event: Json, hook: HookContext) -> Json:
         in_effect = config_change.is_entry(hook.prefix, self._session.place)
@@ -165,36 +165,36 @@ class Gate:
             self._session.additions.add_directory(real_path(str(event.get("directory"))))
             return {}
         if name == "PostToolUse":
-            return self._tools.after(Call.of(event), event.get("tool_response"))
+            return self._tools.after(ToolCall.of(event), event.get("tool_response"))
         if self._too_old:
             raise PinfoldError(f"refused {event.get('tool_name')}: {self._too_old}")
         if _code_stamp() != self._code:
             raise PinfoldError(f"refused {event.get('tool_name')}: {wire.UPGRADED}")
-        call = Call.of(event)
+        call = ToolCall.of(event)
         if Tools.runs_commands(call) and not in_effect:
-            self._upkeep.wire()
+            self._settings_sync.ensure_prefix()
             raise PinfoldError(_NOT_IN_EFFECT)
-        self._unwrapped.before_a_tool(in_effect)
+        self._unconfined.before_a_tool(in_effect)
         if self._builtin.settle():
-            self._upkeep.await_reload()
+            self._settings_sync.await_reload()
         return self._tools.before(call, builtin=self._builtin.forced() is not None)
 
     def _start(self, source: str, in_effect: bool) -> Json:
         session = self._session
         self._admissions.lapse()
-        self._unwrapped.at_start(in_effect)
+        self._unconfined.at_start(in_effect)
         if source in ("clear", "resume"):  # another conversation, in the same process
             session.revoke(*session.additions.grants)
             self.hosts.forget()
             self._news.forget()
         builtin = self._builtin.forced() is not None
         is_watched = session.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
-        unsettled, wired = self._builtin.settle(), self._upkeep.wire()
-        synced = self._upkeep.sync()
+        unsettled, wired = self._builtin.settle(), self._settings_sync.ensure_prefix()
+        synced = self._settings_sync.sync()
         if self._too_old:
             return telling_user({}, [f"{self._too_old} Until then, tool calls are refused."])
         if unsettled or (wired and not in_effect) or (synced and builtin):
-            self._upkeep.await_reload()
+            self._settings_sync.await_reload()
         text = briefing(session.place, session.settings(), builtin=builtin)
         reply = telling_model({}, "SessionStart", text)
         if source == "compact":
@@ -207,7 +207,7 @@ class Gate:
     def _slash(self, event: Json) -> Json:
         name, source = str(event.get("command_name")), event.get("command_source")
         plugin, _, verb = name.partition(":")
-        call = Call.of({**event, "tool_input": {}})
+        call = ToolCall.of({**event, "tool_input": {}})
         if (plugin, source) == ("pinfold", "plugin") and verb in VERBS:
             return self.typed.slash(verb, str(event.get("command_args") or ""), call.cwd)
         # The model can schedule a prompt that names any other skill.
@@ -228,9 +228,9 @@ class Gate:
             return {}
         reason = config_change.objection(self._session.place, str(file), in_effect)
         if source == "local_settings":
-            self._upkeep.saw_reload()
+            self._settings_sync.saw_reload()
         elif not (reason or in_effect):
-            self._upkeep.wire()
+            self._settings_sync.ensure_prefix()
         self.dialogs.look_for_hooks()
         if reason:
             # Claude Code shows nothing of this reply.
@@ -249,7 +249,7 @@ class Gate:
                 grant_requests.apply(session, grant, save=False)
             else:
                 revoked = session.revoke(grant)
-            self._upkeep.sync()
+            self._settings_sync.sync()
         builtin = self._builtin.forced()
         return {
             "grants": [(grant.kind, grant.target) for grant in session.additions.grants],
@@ -269,8 +269,8 @@ class Gate:
         return self._switch.value != "" and self._session.settings().enabled
 
     def _problems(self) -> list[str]:
-        problems = (*self._session.problems(), *self._flags.problems, *self._upkeep.problems)
-        return [f"pinfold: {problem}" for problem in (*self._unwrapped.problems, *problems)]
+        problems = (*self._session.problems(), *self._flags.problems, *self._settings_sync.problems)
+        return [f"pinfold: {problem}" for problem in (*self._unconfined.problems, *problems)]
 
     def _with_news(self, name: str, event: Json, reply: Json) -> Json:
         session, mailbox, agent = self._session, self._session.mailbox, event.get("agent_id")

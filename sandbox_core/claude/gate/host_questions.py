@@ -15,7 +15,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.report.mailbox import Topic
 
 if TYPE_CHECKING:
-    from sandbox_core.claude.gate.request_questions import Yeses
+    from sandbox_core.claude.gate.request_questions import RequestApprovals
     from sandbox_core.policy.requests.rules import Request
     from sandbox_core.policy.requests.rulings import Ruling
     from sandbox_core.session.session import Session
@@ -36,7 +36,7 @@ class HostQuestions(Asker):
         self._noes: dict[str, str] = {}  # by host
         self._request_noes: dict[str, str] = {}  # by subject
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
-        self._yeses: dict[str, Yeses] = {}  # to single requests, by host
+        self._yeses: dict[str, RequestApprovals] = {}  # to single requests, by host
         self.open = ""  # the subject of the question that is being put
 
     def why_not(self, host: str) -> str:
@@ -64,9 +64,9 @@ class HostQuestions(Asker):
                 self._session.mailbox.post(Topic.USER, f"pinfold: {cause}")
 
     def approves(self, request: Request, ruling: Ruling) -> bool:
-        from sandbox_core.claude.gate.request_questions import Yeses, form
+        from sandbox_core.claude.gate.request_questions import RequestApprovals, form
 
-        yeses = self._yeses.setdefault(request.host, Yeses())
+        yeses = self._yeses.setdefault(request.host, RequestApprovals())
         if yeses.cover(request, ruling):
             return True
         with self._turn, logged(TooLong):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from sandbox_core.claude.protocol import Call
+from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.claude.tools.file_tools import PATH_KEYS, judge_path
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -54,7 +54,9 @@ class MirroredRefusals:
 
     def _judged(self, blocks: Iterator[dict[str, Any]], cwd: str) -> Iterator[Decision]:
         session = self._session
-        for call in (Call(b["name"], b["input"], cwd) for b in blocks if b["name"] in PATH_KEYS):
+        for call in (
+            ToolCall(b["name"], b["input"], cwd) for b in blocks if b["name"] in PATH_KEYS
+        ):
             path = call.path(PATH_KEYS[call.tool], session.place.home)
             decision = judge_path(session, "read" if call.tool == "Read" else "write", path)
             if not decision.allowed:

@@ -11,7 +11,7 @@ _MAX_KEPT = 1000
 _Key = tuple[RequestRule, str, int, tuple[str, ...]]
 
 
-class Yeses:
+class RequestApprovals:
     """Each holds for one rule on one host, so that another rule still asks."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ _RELOAD_SECONDS = 5  # Claude Code notices a changed settings file after about o
 _APPLY_SECONDS = 1  # it applies the change once every ConfigChange hook has answered
 
 
-class Upkeep:
+class SettingsSync:
     """`builtin` is a flag that forces Claude Code's own sandbox on."""
 
     def __init__(self, session: Session, builtin: Origin | None) -> None:
@@ -34,7 +34,7 @@ class Upkeep:
         self._reloaded = threading.Event()
         self.problems: tuple[Problem, ...] = ()
 
-    def wire(self) -> bool:
+    def ensure_prefix(self) -> bool:
         """Write the prefix, if the opt-in was someone else's. Whether the file changed."""
         if self._session.place.local_settings in self._session.settings().kept_files:
             return False  # written afresh, it would parse, and lack the user's denials
@@ -77,8 +77,8 @@ class Upkeep:
 class BuiltinSandbox:
     """Thread-safe. `flag` is Claude Code's, if it forces that sandbox on."""
 
-    def __init__(self, session: Session, upkeep: Upkeep, flag: Origin | None) -> None:
-        self._session, self._upkeep, self._flag = session, upkeep, flag
+    def __init__(self, session: Session, settings_sync: SettingsSync, flag: Origin | None) -> None:
+        self._session, self._settings_sync, self._flag = session, settings_sync, flag
         self._lock = threading.Lock()
         self._was_forced: bool | None = None
 
@@ -92,7 +92,9 @@ class BuiltinSandbox:
             if self._was_forced not in (None, forced is not None):
                 self._tell(_change_of_charge(forced))
             self._was_forced = forced is not None
-            turned_off = chosen is not None and forced is None and self._upkeep.wire()
+            turned_off = (
+                chosen is not None and forced is None and self._settings_sync.ensure_prefix()
+            )
             if turned_off:
                 self._tell(
                     f"pinfold: Claude Code's own sandbox was turned on by {chosen}, and is off "
@@ -100,7 +102,7 @@ class BuiltinSandbox:
                     "pinfold's sandbox, which /sandbox does not show. To use Claude Code's "
                     "instead, run: pinfold disable"
                 )
-        synced = self._upkeep.sync()
+        synced = self._settings_sync.sync()
         return turned_off or (synced and forced is not None)
 
     def _tell(self, notice: str) -> None:

@@ -20,7 +20,7 @@ _HOOKS = (
 )
 
 
-class Unwrapped:
+class UnconfinedStarts:
     """What has started cannot be called back. But with no tool, the model cannot steer it."""
 
     def __init__(self, session: Session, flags: Flags) -> None:

@@ -11,7 +11,7 @@ import sys
 import time
 
 from sandbox_core.claude import wire
-from sandbox_core.claude.wire import Failure
+from sandbox_core.claude.wire import RelayError
 
 
 def ensure_supervisor(folder: str, start: bytes) -> None:
@@ -34,7 +34,7 @@ def ensure_supervisor(folder: str, start: bytes) -> None:
             time.sleep(0.01)  # another is about to listen, or about to end
         finally:
             os.close(lock)
-    raise Failure(f"a supervisor holds {folder} but does not answer. Restart Claude Code.")
+    raise RelayError(f"a supervisor holds {folder} but does not answer. Restart Claude Code.")
 
 
 def last_words(folder: str) -> str:
@@ -86,7 +86,7 @@ def _spawn(folder: str, start: bytes, lock: int) -> None:
 def _refuse_from_a_namespace(claude: int) -> None:
     """Under the environment scrub, each command has a process namespace that ends with it."""
     if claude != 1 or _parent_is_bubblewrap():
-        raise Failure(
+        raise RelayError(
             "its supervisor is not running, and with CLAUDE_CODE_SUBPROCESS_ENV_SCRUB only a hook"
             " can start it. Try again; if that fails, turn hooks back on."
         )

@@ -37,7 +37,7 @@ _M_ARENA_MAX = -8
 
 def main(propose: Proposer, path: str, start: str, lock: str, listening: str) -> None:
     gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect
-    from sandbox_core.claude.supervisor.server import Server
+    from sandbox_core.claude.supervisor.server import Supervisor
 
     _share_one_heap()
     listener = socket.socket(fileno=int(listening))
@@ -58,7 +58,7 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     log.log_to(place.folders.log)
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
 
-    server = Server(place, environ, folder, propose)
+    server = Supervisor(place, environ, folder, propose)
     gc.freeze()  # what is loaded now stays, so no call should pause to scan it
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()

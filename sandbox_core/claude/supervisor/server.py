@@ -16,10 +16,10 @@ from sandbox_core import log
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog.dialogs import Dialogs
-from sandbox_core.claude.entry.commands import Arrival, Runner
+from sandbox_core.claude.entry.commands import CommandRunner, ScriptRequest
 from sandbox_core.claude.entry.proc_caller import ProcCaller
 from sandbox_core.claude.entry.project_hooks import HookRunner
-from sandbox_core.claude.entry.socket_caller import Caller, SocketCaller
+from sandbox_core.claude.entry.socket_caller import EntryCaller, SocketCaller
 from sandbox_core.claude.gate import hook_events
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.claude.gate.host_questions import HostQuestions
@@ -34,7 +34,7 @@ from sandbox_core.session.session import Session
 MAX_CALLS = 200  # at once
 
 
-class Server:
+class Supervisor:
     """Takes a session's requests, checks their key, and hands each to the part that serves it."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Server:
         self._room = threading.Semaphore(MAX_CALLS)
         version = client_version.running_version(folder.pid, session.environ)
         self.gate = Gate(session, flags, dialogs, version, self._pool.submit, propose)
-        self._runner = Runner(session, self.gate, self._pool.submit)
+        self._runner = CommandRunner(session, self.gate, self._pool.submit)
         self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
         slots = folder.path / f"slots-{self._key.decode()}"
         slots.mkdir(0o700)
@@ -75,7 +75,7 @@ class Server:
                 with closing(channel):
                     channel.refuse(f"nothing ran: a session can have {MAX_CALLS} calls at once.")
 
-    def _serve(self, caller: Caller, work: Callable[[], None]) -> None:
+    def _serve(self, caller: EntryCaller, work: Callable[[], None]) -> None:
         try:
             work()
         except EOFError:
@@ -95,7 +95,7 @@ class Server:
     def _dispatch(self, channel: SocketCaller) -> None:
         kind, fields = self._opened(channel.request())
         if kind in (b"run", b"run-hook"):
-            call = Arrival.of(fields)
+            call = ScriptRequest.of(fields)
             if len(channel.fds) != 3:
                 raise wire.BadMessage("the call lacks its three descriptors")
             channel.send("accepted")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.admissions import Admissions, Prompts
 from sandbox_core.claude.dialog.dialogs import Dialogs
-from sandbox_core.claude.protocol import Call, Json, withheld
+from sandbox_core.claude.protocol import Json, ToolCall, withheld
 from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, judge_path, refusal
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob, folder_and_pattern
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
@@ -41,11 +41,11 @@ class Tools:
         self.skills = SubfolderSkills(session, dialogs)
 
     @staticmethod
-    def runs_commands(call: Call) -> bool:
+    def runs_commands(call: ToolCall) -> bool:
         """Return whether a call can start a shell. A skill's inline shell passes no gate."""
         return call.tool in ("Bash", "Monitor", "Skill") and not _on_the_web(call)
 
-    def before(self, call: Call, *, builtin: bool) -> Json:
+    def before(self, call: ToolCall, *, builtin: bool) -> Json:
         self._admissions.lapse(call.agent)
         self.pins.before_call(call.agent)
         if _on_the_web(call):
@@ -58,11 +58,11 @@ class Tools:
             return self._before_skill(call)
         return before_other_tool(self._session, call)
 
-    def prompted(self, call: Call) -> None:
+    def prompted(self, call: ToolCall) -> None:
         """Note that Claude Code is showing the user a prompt for this call."""
         self._prompts.saw(call, url_of(call) if _on_the_web(call) else call.text("command", ""))
 
-    def after(self, call: Call, response: object) -> Json:
+    def after(self, call: ToolCall, response: object) -> Json:
         result = response if isinstance(response, dict) else {}
         if _on_the_web(call):
             return self._web.after(call)
@@ -76,7 +76,7 @@ class Tools:
             self._enter(real_path(str(result.get("worktreePath", call.cwd))))
         return {}
 
-    def _before_file(self, call: Call) -> Json:
+    def _before_file(self, call: ToolCall) -> Json:
         """Judge a file tool's call. It keeps its pin only if it may go on to run."""
         may_run = False
         try:
@@ -87,7 +87,7 @@ class Tools:
                 self.pins.release(call)
         return reply
 
-    def _pin_and_judge(self, call: Call) -> Json:
+    def _pin_and_judge(self, call: ToolCall) -> Json:
         session, home = self._session, self._session.place.home
         if call.tool == "Glob":
             path = folder_and_pattern(call, home)[0]
@@ -107,7 +107,7 @@ class Tools:
             self.skills.before_file(call, path)
         return reply
 
-    def _before_skill(self, call: Call) -> Json:
+    def _before_skill(self, call: ToolCall) -> Json:
         if decision := self.skills.refusal(call.text("skill", ""), call.transcript):
             return refusal(self._session, decision)
         self._admissions.expect_inline_shell(call)
@@ -124,5 +124,5 @@ def _is_denial(reply: Json) -> bool:
     return bool(reply.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
 
 
-def _on_the_web(call: Call) -> bool:
+def _on_the_web(call: ToolCall) -> bool:
     return call.tool == "WebFetch" or (call.tool == "Monitor" and call.input.get("ws") is not None)

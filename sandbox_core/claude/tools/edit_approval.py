@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.client_settings import prompts_by_itself
 from sandbox_core.claude.dialog.dialogs import NO, READING_SECONDS, UNANSWERED, Answer, Dialogs
 from sandbox_core.claude.dialog.forms import Form, TooLong
-from sandbox_core.claude.protocol import Call, Json, permission
+from sandbox_core.claude.protocol import Json, ToolCall, permission
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.writes.held import versions
@@ -37,7 +37,7 @@ def needs_only_a_yes(session: Session, decision: Decision, path: str) -> bool:
 
 
 def approval(
-    session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str
+    session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision, path: str
 ) -> Json | Decision:
     """Have the user asked, and return the gate's reply, or else the refusal."""
     reason = "it needs the user's yes" if decision.asks else _RUNS_LATER
@@ -63,14 +63,16 @@ def approval(
     return replace(refusal, reason=reason, fixes=(*fixes, *manual * can_switch))
 
 
-def _prompt_is_sure(session: Session, dialogs: Dialogs, call: Call, decision: Decision) -> bool:
+def _prompt_is_sure(session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision) -> bool:
     """Whether Claude Code would really put the gate's question to the user."""
     if decision.asks:
         return call.mode in _PROMPTING or prompts_by_itself(session.place, decision.origin)
     return call.mode in _PROMPTING and dialogs.prompt_is_the_users(call.tool)
 
 
-def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, path: str) -> Answer:
+def _ask(
+    session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision, path: str
+) -> Answer:
     """Show the change in a dialog of pinfold's own, and wait for the answer."""
     if obstacle := dialogs.obstacle():
         return obstacle
@@ -94,7 +96,7 @@ def _ask(session: Session, dialogs: Dialogs, call: Call, decision: Decision, pat
     return answer
 
 
-def _change(call: Call, before: versions.PathItem | None) -> list[str]:
+def _change(call: ToolCall, before: versions.PathItem | None) -> list[str]:
     """The lines of a diff. Where the new content cannot be worked out, the call's whole input."""
     old = before.data.decode(errors="replace") if before else ""
     if (new := call.edited(old)) is None:

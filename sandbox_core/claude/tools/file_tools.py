@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
-from sandbox_core.claude.protocol import Call, Json, permission
+from sandbox_core.claude.protocol import Json, ToolCall, permission
 from sandbox_core.fs.links import resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.origin import Origin, Scope
@@ -54,7 +54,7 @@ def leads_to_the_host(path: str) -> bool:
     return bool(route.stopped_at)
 
 
-def before_file_tool(session: Session, dialogs: Dialogs, call: Call) -> Json:
+def before_file_tool(session: Session, dialogs: Dialogs, call: ToolCall) -> Json:
     """The gate's reply. It is empty for what is allowed, so that the user's own prompts stay."""
     home = session.place.home
     path = call.path(PATH_KEYS[call.tool], home)
@@ -95,14 +95,14 @@ def masked(action: str, subject: str) -> Decision:
     return Decision(False, action, subject, "it holds a masked credential", fixes=(fix,))
 
 
-def _recorded(session: Session, call: Call, path: str, reply: Json) -> Json:
+def _recorded(session: Session, call: ToolCall, path: str, reply: Json) -> Json:
     """Tell undo of a write that is about to happen, and pass `reply` on."""
     if call.tool != "Read" and not session.why_no_undo():
         session.undo.before_tool(session.settings(), call.tool, path, call.input)
     return reply
 
 
-def _showing(stand_in: str, subject: str, call: Call) -> Json:
+def _showing(stand_in: str, subject: str, call: ToolCall) -> Json:
     """Answer a Read of a masked file with a denial that carries the stand-in's text.
 
     Pointing the call at the stand-in would fail open, since another hook's rewrite replaces this

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.protocol import Call, Json, specific
+from sandbox_core.claude.protocol import Json, ToolCall, specific
 from sandbox_core.claude.tools.file_tools import judge_path, refusal
 from sandbox_core.claude.tools.grep_tool import search_root
 from sandbox_core.log import logged
@@ -23,7 +23,7 @@ MAX_WALKED = 500_000
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
-def before_glob(session: Session, call: Call) -> Json:
+def before_glob(session: Session, call: ToolCall) -> Json:
     path, pattern = folder_and_pattern(call, session.place.home)
     if not (decision := judge_path(session, "read", path)).allowed:
         return refusal(session, decision)
@@ -34,7 +34,7 @@ def before_glob(session: Session, call: Call) -> Json:
     return {}
 
 
-def after_glob(session: Session, call: Call, response: Json) -> Json:
+def after_glob(session: Session, call: ToolCall, response: Json) -> Json:
     """Replace the result with one that has no hidden name, and whose counts betray none."""
     path, pattern = folder_and_pattern(call, session.place.home)
     root, hidden = search_root(session, path)
@@ -66,7 +66,7 @@ def after_glob(session: Session, call: Call, response: Json) -> Json:
     return specific("PostToolUse", updatedToolOutput=output)
 
 
-def folder_and_pattern(call: Call, home: str) -> tuple[str, str]:
+def folder_and_pattern(call: ToolCall, home: str) -> tuple[str, str]:
     """The folder that a Glob searches, and its pattern. An absolute one names its own folder."""
     pattern = call.text("pattern")
     if pattern.startswith("/"):

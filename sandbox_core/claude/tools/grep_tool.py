@@ -11,7 +11,7 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.protocol import Call, Json, permission, specific, withheld
+from sandbox_core.claude.protocol import Json, ToolCall, permission, specific, withheld
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
@@ -38,7 +38,7 @@ def search_root(session: Session, path: str) -> tuple[str, list[str]]:
     return root, sorted({path for path in hidden if path != root and inside(path, root)})
 
 
-def before_grep(session: Session, call: Call) -> Json:
+def before_grep(session: Session, call: ToolCall) -> Json:
     """Refuse a search of a hidden path, or add globs that make it skip the hidden files."""
     path = call.path("path", session.place.home, default="")
     if not (decision := judge_path(session, "read", path)).allowed and not decision.asks:
@@ -61,7 +61,7 @@ def before_grep(session: Session, call: Call) -> Json:
     return specific("PreToolUse", **fields, updatedInput={**call.input, "glob": glob})
 
 
-def after_grep(session: Session, call: Call) -> Json:
+def after_grep(session: Session, call: ToolCall) -> Json:
     """Withhold the result if another hook's rewrite, or a swapped link, undid `before_grep`."""
     path = call.path("path", session.place.home, default="")
     decision = judge_path(session, "read", path)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote, urlsplit
 
-from sandbox_core.claude.protocol import Call, Json
+from sandbox_core.claude.protocol import Json, ToolCall
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -41,7 +41,7 @@ _ABSOLUTE = re.compile(r"(/|~/|\.\./|file://)\S*")
 _RULE = Origin(Scope.DEFAULT, "tools that pinfold cannot confine")
 
 
-def before_other_tool(session: Session, call: Call) -> Json:
+def before_other_tool(session: Session, call: ToolCall) -> Json:
     """Refuse a call that names a command, or a path or a host that is shut to commands."""
     if key := _READERS.get(call.tool):
         name = call.text(key, "")
@@ -100,7 +100,9 @@ def _on_command(policy: Policy, tool: str, key: str) -> Decision:
     return Decision(False, "use", tool, reason, lock or _RULE, (instead,))
 
 
-def _on_path(session: Session, call: Call, action: Literal["read", "write"], name: str) -> Decision:
+def _on_path(
+    session: Session, call: ToolCall, action: Literal["read", "write"], name: str
+) -> Decision:
     home = session.place.home
     path = replace(call, input={"path": name}).path("path", home)
     if session.stand_in(path):
@@ -108,7 +110,7 @@ def _on_path(session: Session, call: Call, action: Literal["read", "write"], nam
     return with_narrowest_fix(session.look(), judge_path(session, action, path), path)
 
 
-def _on_url(policy: Policy, call: Call, url: str) -> Decision:
+def _on_url(policy: Policy, call: ToolCall, url: str) -> Decision:
     try:
         host, port = url_target(url)
     except ValueError as error:

@@ -8,7 +8,7 @@ import time
 import unicodedata
 from functools import cached_property, partial
 
-from sandbox_core.claude.protocol import Call
+from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.claude.tools.file_tools import PATH_KEYS
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import UNSEEN, link_target, resolve
@@ -35,7 +35,7 @@ class PinnedCalls:
     def _turn(self) -> str:
         return HeldStore(self._place).turn
 
-    def pin(self, call: Call, action: str, path: str, files: FileRules) -> Decision | None:
+    def pin(self, call: ToolCall, action: str, path: str, files: FileRules) -> Decision | None:
         """Pin `path` until the call ends. Returns a refusal if no pin could keep it safe."""
         self.release(call)
         transcript = disk.status(call.transcript) if call.transcript else None
@@ -62,7 +62,7 @@ class PinnedCalls:
                 return Decision(False, action, subject, reason, fixes=(f"Name it as {real}.",))
         return None
 
-    def release(self, call: Call) -> bool:
+    def release(self, call: ToolCall) -> bool:
         """End the pin of a call. Returns whether it had one that held until now."""
         with self._lock:
             file = self._pins.pop((call.agent, call.id), None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.admissions import SANDBOXED, Admission, Admissions, Prompts
-from sandbox_core.claude.protocol import Call, Json, permission, specific
+from sandbox_core.claude.protocol import Json, ToolCall, permission, specific
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.own_commands import Proposer, own_arguments
 from sandbox_core.confine.backend import Unavailable
@@ -41,7 +41,7 @@ class ShellTools:
         self._admissions = admissions
         self._prompts = prompts
 
-    def before(self, call: Call, *, builtin: bool) -> Json:
+    def before(self, call: ToolCall, *, builtin: bool) -> Json:
         """Return the gate's reply to a call.
 
         With `builtin`, Claude Code's own sandbox confines commands, and decides about prompts.
@@ -70,7 +70,11 @@ class ShellTools:
         return self._admit(call, Admission(grants=grants), _auto(call, policy), *questions)
 
     def _admit(
-        self, call: Call, admission: Admission, verdict: Literal["allow"] | None, *questions: str
+        self,
+        call: ToolCall,
+        admission: Admission,
+        verdict: Literal["allow"] | None,
+        *questions: str,
     ) -> Json:
         """Leave the admission. With `questions`, it holds only once the user is really asked."""
         line = call.text("command")
@@ -107,7 +111,7 @@ class ShellTools:
         return tuple(grants)[: grant_requests.MAX_AT_ONCE]
 
 
-def _labelled(call: Call) -> Json:
+def _labelled(call: ToolCall) -> Json:
     """Say in the call's description that it runs outside, for any prompt that Claude Code shows.
 
     The reply has no decision, so that the user's allow rules still spare them that prompt.
@@ -116,5 +120,5 @@ def _labelled(call: Call) -> Json:
     return specific("PreToolUse", updatedInput={**call.input, "description": description})
 
 
-def _auto(call: Call, policy: Policy) -> Literal["allow"] | None:
+def _auto(call: ToolCall, policy: Policy) -> Literal["allow"] | None:
     return "allow" if policy.auto_allow and call.mode not in _NO_AUTO_ALLOW else None

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.hook_definitions import MAX_BYTES, front_matter, front_matter_in
-from sandbox_core.claude.protocol import Call
+from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
@@ -53,7 +53,7 @@ class SubfolderSkills:
             for file in _with_subagents(transcript):
                 self._read_to.setdefault(file, os.stat(file).st_size if os.path.exists(file) else 0)
 
-    def before_file(self, call: Call, path: str) -> None:
+    def before_file(self, call: ToolCall, path: str) -> None:
         """Look at the skills that Claude Code will load because a file tool touches `path`."""
         place = self._session.place
         for above in lineage(os.path.dirname(path)):
@@ -119,7 +119,7 @@ class SubfolderSkills:
                     self._read_to[file] += len(line)
 
 
-def _adds_hooks(call: Call, path: str) -> bool:
+def _adds_hooks(call: ToolCall, path: str) -> bool:
     """Return whether a write may give a skill hooks. The call can load the text that it writes."""
     from sandbox_core.writes.held import versions
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.admissions import Prompt, Prompts
-from sandbox_core.claude.protocol import Call, Json, permission, telling_model, telling_user
+from sandbox_core.claude.protocol import Json, ToolCall, permission, telling_model, telling_user
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.host.ways_out import without_open_port
@@ -77,7 +77,7 @@ class WebTools:
         # For each call that was asked about: its URL, what a yes opens, and the prompt.
         self._asked: dict[str, tuple[str, Grant, Prompt]] = {}
 
-    def before(self, call: Call) -> Json:
+    def before(self, call: ToolCall) -> Json:
         url = url_of(call)
         try:
             host, port = url_target(url)
@@ -111,7 +111,7 @@ class WebTools:
                 del self._asked[next(iter(self._asked))]
         return permission("ask", grant_requests.question(self._session, (grant,), save=False))
 
-    def after(self, call: Call) -> Json:
+    def after(self, call: ToolCall) -> Json:
         with self._lock:
             asked = self._asked.pop(call.id, None)
         if asked is None or asked[0] != url_of(call):
@@ -127,7 +127,7 @@ class WebTools:
         return telling_user(telling_model({}, "PostToolUse", note), [note])
 
 
-def url_of(call: Call) -> str:
+def url_of(call: ToolCall) -> str:
     holder = call.input if call.tool == "WebFetch" else call.input.get("ws")
     url = holder.get("url") if isinstance(holder, dict) else None
     if not isinstance(url, str):

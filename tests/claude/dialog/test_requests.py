@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from sandbox_core.claude.admissions import Prompts
-from sandbox_core.claude.protocol import GRANT, Call
+from sandbox_core.claude.protocol import GRANT, ToolCall
 from sandbox_core.claude.tools.web_tools import WebTools
 from sandbox_core.config.loader import load
 from sandbox_core.host.place import Place
@@ -118,6 +118,6 @@ def test_an_ask_rule_does_not_offer_webfetch_this_machine(world, address, expect
     asking(world, {"path": "/beta"})
     policy = load(Place.find(str(world.project), world.env))
     session = SimpleNamespace(settings=lambda: policy, audit=SimpleNamespace(decision=id))
-    call = Call("WebFetch", {"url": "https://api.test/beta"}, "/")
+    call = ToolCall("WebFetch", {"url": "https://api.test/beta"}, "/")
     reply = WebTools(session, Prompts(), lambda _: [address]).before(call)
     assert reply["hookSpecificOutput"]["permissionDecision"] == expected

@@ -110,4 +110,6 @@ def run(propose: Proposer) -> None:
     try:
         main(propose, *sys.argv[1:])
     except (PinfoldError, OSError) as error:
-        sys.exit(" ".join(describe(error, sys.argv[1]).split()))
+        # The relay reads this as soon as the socket closes, which is when the error is let go.
+        print(*describe(error, sys.argv[1]).split(), file=sys.stderr, flush=True)
+        sys.exit(1)

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import logging
 
-FILE_BYTES = 512 << 10  # and one older file of that size
-_DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40  # as in `logging`
+FILE_BYTES = 512 << 10  # One older file of this size is kept too.
+_DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40  # These are the levels of `logging`.
 _PACKAGE = os.path.dirname(__file__)
 _OF_THE_MACHINE = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -27,13 +27,13 @@ _find_file: Callable[[], Path] | None = None
 
 
 def log_to(find_file: Callable[[], Path]) -> None:
-    """Once, as a program starts. `find_file` makes the private folder that holds the log."""
+    """Choose the log's file, once, as a program starts. `find_file` also makes its folder."""
     global _find_file
     _find_file = find_file
 
 
 def debug(message: str, *values: object) -> None:
-    """Each of `values` has to be pinfold's own: a number, or a word of its vocabulary."""
+    """Record a detail. Each of `values` has to be a number or one of pinfold's own words."""
     _record(_DEBUG, message, *values)
 
 
@@ -42,19 +42,21 @@ def info(message: str, *values: object) -> None:
 
 
 def failure(what: str, error: BaseException) -> None:
+    """Record that `what` failed, with the kind of the error and where it was raised."""
     _record(_ERROR, "%s: %s", what, _described(error))
 
 
 def refusal(what: str, error: BaseException) -> None:
-    """For an error whose words the user has been given."""
+    """Record, as a detail, an error whose message the user has already been given."""
     if _level == _DEBUG:
         _record(_DEBUG, "%s was refused: %s", what, _described(error))
 
 
 class logged:
-    """As `contextlib.suppress`, for errors too broad to name: each leaves a record.
+    """Suppresses errors as `contextlib.suppress` does, but leaves a record of each.
 
-    It is a warning if the machine or the code is at fault, and otherwise a detail.
+    It is for errors that are too broad to name. The record is a warning if the machine or the code
+    is at fault, and otherwise a detail.
     """
 
     def __init__(self, *kinds: type[BaseException]) -> None:
@@ -86,7 +88,7 @@ def _record(level: int, message: str, *values: object) -> None:
     if level >= _level and _find_file:
         try:
             _logger(_find_file).log(level, message, *values)
-        except (OSError, ImportError):  # inside the sandbox, on a full disk, or after an upgrade
+        except (OSError, ImportError):  # The sandbox, a full disk or an upgrade is in the way.
             return
 
 
@@ -95,7 +97,8 @@ def _logger(find_file: Callable[[], Path]) -> logging.Logger:
     import logging
     from logging.handlers import RotatingFileHandler
 
-    logging.raiseExceptions = False  # a log that cannot be written must not print into a result
+    # A log that cannot be written must not print into a command's result.
+    logging.raiseExceptions = False
     handler = RotatingFileHandler(find_file(), maxBytes=FILE_BYTES, backupCount=1)
     handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(levelname)s %(message)s"))
     logger = logging.Logger("pinfold")

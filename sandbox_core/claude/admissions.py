@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from sandbox_core.policy.proposal import Proposal
 
 MAX_AWAITED = 1024
-# The event and the prompt start together, and a program that answers at once is the faster.
+# PermissionRequest is sent as the prompt opens, so it can trail an answer that comes at once.
 _LATE_SECONDS = 5
-_INLINE_SECONDS = 5  # from a skill's start until its inline shell has arrived
+_INLINE_SECONDS = 5  # A skill's inline shell is expected this soon after the skill's start.
 MAX_PENDING = 1024
 _MAX_TRANSCRIPT_GROWTH = 8 << 20
 _TO_BE_ASKED = (
@@ -36,13 +36,13 @@ _TO_BE_ASKED = (
 
 @dataclass(frozen=True)
 class Prompt:
-    """One question, about one call."""
+    """A question that pinfold asked Claude Code to put to the user about one call."""
 
     mode: str
     shown: threading.Event = field(default_factory=threading.Event)
 
     def was_put(self) -> bool:
-        """For when the call runs. It may wait."""
+        """Return whether the user saw the question. This may wait, so ask it as the call runs."""
         return self.shown.wait(_LATE_SECONDS)
 
     def why_not(self) -> str:
@@ -62,6 +62,7 @@ class Prompts:
         self._awaited: dict[tuple[str, bytes], Prompt] = {}
 
     def expect(self, call: ToolCall, subject: str) -> Prompt:
+        """Note that the gate has asked for a prompt about `subject`."""
         prompt = Prompt(call.mode)
         with self._lock:
             self._awaited[call.agent, digest(subject)] = prompt
@@ -70,6 +71,7 @@ class Prompts:
         return prompt
 
     def saw(self, call: ToolCall, subject: str) -> None:
+        """Note that Claude Code has sent PermissionRequest for the call about `subject`."""
         with self._lock:
             prompt = self._awaited.pop((call.agent, digest(subject)), None)
         if prompt:
@@ -82,20 +84,23 @@ def digest(text: str) -> bytes:
 
 @dataclass(frozen=True)
 class Admission:
+    """The gate's decision on how a command is to run."""
+
     kind: Literal["sandboxed", "outside", "own", "refused"] = "sandboxed"
-    grants: tuple[Grant, ...] = ()  # the hosts that a sandboxed command names
-    proposal: Proposal | None = None  # what one of pinfold's own commands does
-    warning: str = ""  # printed before the command runs, or in its place if it is refused
-    # Even in the sandbox, so it runs only after a yes. It opens nothing, and so is not compared.
+    grants: tuple[Grant, ...] = ()  # These are the hosts that a sandboxed command asks for.
+    proposal: Proposal | None = None  # This is what one of pinfold's own commands would do.
+    warning: str = ""  # It is printed before the command runs, or in place of a refused one.
+    # The command can do harm even in the sandbox, so it runs only after a yes. That opens nothing,
+    # and so the field is not compared.
     harmful: bool = field(default=False, compare=False)
-    untouched: bool = False  # pinfold is off, so the script runs as it came
+    untouched: bool = False  # pinfold is off, so the script runs as it came.
 
 
 SANDBOXED = Admission()
 
 
 def _without_a_yes(admission: Admission, cause: str, advice: str) -> Admission:
-    """What is left of `admission`."""
+    """Return what may still run of `admission` when the user's yes is not certain."""
     if admission.kind == "outside":
         outcome = "this runs in the sandbox"
     elif admission.kind == "sandboxed" and admission.grants:
@@ -115,6 +120,8 @@ def _in_doubt(admission: Admission) -> Admission:
 
 @dataclass(frozen=True)
 class _Pending:
+    """An admission whose command has not reached the entry yet."""
+
     key: bytes
     admission: Admission
     prompt: Prompt | None
@@ -123,7 +130,7 @@ class _Pending:
     transcript: str
     transcript_size: int
     began: float
-    is_over: bool = False  # kept only to say why, should it arrive after all
+    is_over: bool = False  # It has lapsed, and is kept only to say so if the command does arrive.
 
     @classmethod
     def of(
@@ -140,22 +147,25 @@ class _Pending:
         return self.prompt is not None and self.admission != SANDBOXED
 
     def answered(self) -> bool | None:
-        """Whether the call already has its result. None: cannot tell."""
+        """Return whether the call already has its result, or None if that cannot be told."""
         result = self._result()
         return None if result is None else bool(result)
 
     def refused(self) -> bool:
-        """A background command has its result before it arrives, but not a failed one."""
+        """Return whether the call may have been refused.
+
+        A background command has its result before it reaches the entry, so only an error counts.
+        """
         result = self._result()
         return result is None or b'"is_error":true' in result
 
     def _result(self) -> bytes | None:
-        """The transcript's line that holds it."""
+        """Return the transcript's line with the call's result, or None if it is too far to read."""
         try:
             with open(self.transcript, "rb") as file:
                 file.seek(self.transcript_size)
                 news = file.read(_MAX_TRANSCRIPT_GROWTH)
-        except OSError:  # sessions can run without a transcript
+        except OSError:  # A session can run without a transcript.
             return b""
         mark = f'"tool_use_id":"{self.call_id}"'.encode()
         line = next((line for line in news.split(b"\n") if mark in line), b"")
@@ -163,17 +173,18 @@ class _Pending:
 
 
 class Admissions:
-    """Thread-safe."""
+    """The admissions that wait for their commands, found by the command's text. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._pending: list[_Pending] = []  # oldest first
-        self._skills: dict[str, _Pending] = {}  # each agent's, if that was its latest call
+        self._pending: list[_Pending] = []  # The oldest comes first.
+        # An agent is listed here while its latest call is a skill.
+        self._skills: dict[str, _Pending] = {}
 
     def offer(
         self, call: ToolCall, command: str, admission: Admission, prompt: Prompt | None = None
     ) -> bool:
-        """Keep `admission` for `command`. False if it was in doubt, and became the sandbox."""
+        """Keep `admission` for `command`. Return False if doubt reduced it to the plain sandbox."""
         key = digest(command)
         with self._lock:
             # A sandboxed call keeps its place: it may yet arrive, and must find nothing looser.
@@ -186,12 +197,16 @@ class Admissions:
         return not doubtful
 
     def expect_inline_shell(self, call: ToolCall) -> None:
-        """A skill's may have any text, such as that of a call whose prompt is still open."""
+        """Note that a skill starts.
+
+        Its inline shell may have any text, even that of a call whose prompt is still open.
+        """
         with self._lock:
             self.lapse(call.agent)
             self._skills[call.agent] = _Pending.of(call, b"", SANDBOXED, None)
 
     def take_unless_outside(self, command: str) -> Admission | None:
+        """Do as `take` does, but leave an admission to run outside in place, and return None."""
         key = digest(command)
         with self._lock:
             first = next((p.admission for p in self._pending if p.key == key), SANDBOXED)
@@ -201,10 +216,11 @@ class Admissions:
         return _earned(entry, rivals)
 
     def take(self, command: str) -> Admission:
+        """Use up the admission for `command`. With none, the command runs in the sandbox."""
         return _earned(*self._pop(digest(command)))
 
     def lapse(self, agent: str | None = None) -> None:
-        """Forget the prompts of one agent, or of all. One that moves on was not told yes."""
+        """Void the prompts of one agent, or of all. An agent that moves on was not told yes."""
         with self._lock:
             self._pending = [
                 p.lapsed() if p.rests_on_a_yes and agent in (None, p.agent) else p
@@ -213,7 +229,10 @@ class Admissions:
             self._skills = {a: p for a, p in self._skills.items() if agent not in (None, a)}
 
     def _pop(self, key: bytes) -> tuple[_Pending | None, list[_Pending]]:
-        """With the calls that may be its sender: skills, and later ones that a hook rewrote."""
+        """Remove the oldest admission for `key`, and list the other calls that may have sent it.
+
+        Those are skills, and later calls whose text another hook may have rewritten.
+        """
         with self._lock:
             index = next((i for i, p in enumerate(self._pending) if p.key == key), None)
             if index is None:
@@ -221,7 +240,8 @@ class Admissions:
             entry = self._pending.pop(index)
             if not entry.rests_on_a_yes:
                 return entry, []
-            # One that forks has no result until its subagent, which may be this caller, has ended.
+            # A skill that forks has no result until its subagent, which may be this caller, has
+            # ended.
             since = min(entry.began, time.monotonic() - _INLINE_SECONDS)
             skills = (skill for skill in self._skills.values() if skill.began >= since)
             return entry, [*(p for p in self._pending[index:] if not p.is_over), *skills]
@@ -232,7 +252,10 @@ class Admissions:
 
 
 def _earned(entry: _Pending | None, rivals: list[_Pending]) -> Admission:
-    """Not under the lock, since it may wait."""
+    """Return what the command may do, given its prompt and its possible other senders.
+
+    This may wait, so the lock must not be held.
+    """
     if entry is None or ((entry.prompt or entry.is_over) and entry.refused()):
         return SANDBOXED
     if entry.prompt and not entry.prompt.was_put():

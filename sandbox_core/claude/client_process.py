@@ -13,7 +13,7 @@ from sandbox_core.policy.decision import PinfoldError
 
 
 def identity(pid: int) -> str | None:
-    """What differs for a later process of the same number. None if it is not running."""
+    """Return a text that differs for a later process of this number, or None if none runs."""
     if sys.platform == "linux":
         try:
             state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -24,12 +24,12 @@ def identity(pid: int) -> str | None:
         return None if state == b"Z" else f"{booted} {int(fields[18])}"
     # psutil shifts a start time once the clock has been set, so two readers could disagree.
     listing = ["/bin/ps", "-o", "lstart=", "-p", str(pid)]
-    fixed = {"TZ": "UTC0"}  # a laptop changes its time zone
+    fixed = {"TZ": "UTC0"}  # A laptop's time zone changes as it travels.
     return subprocess.run(listing, capture_output=True, text=True, env=fixed).stdout.strip() or None
 
 
 def handle(pid: int) -> int:
-    """A descriptor that becomes readable when the process ends. Raises OSError."""
+    """Open a descriptor that becomes readable when the process ends. Raises OSError."""
     if sys.platform == "linux":
         from sandbox_core.confine.linux.syscalls import pidfd_open
 
@@ -38,7 +38,7 @@ def handle(pid: int) -> int:
 
 
 def wait_for_end(pid: int, known_as: str) -> None:
-    """Uses no CPU meanwhile, unless the kernel can neither watch a process nor is allowed to."""
+    """Block until the process has ended. It polls only if the kernel will not watch it."""
     try:
         if sys.platform == "linux":
             watch = select.poll()
@@ -58,7 +58,7 @@ def wait_for_end(pid: int, known_as: str) -> None:
 
 
 def arguments(pid: int) -> list[str]:
-    """What follows the program's name."""
+    """Return the process's arguments, without the program's name."""
     if sys.platform == "linux":
         try:
             text = Path(f"/proc/{pid}/cmdline").read_bytes()
@@ -67,14 +67,14 @@ def arguments(pid: int) -> list[str]:
         return list(map(os.fsdecode, text.split(b"\0")[1:-1]))
     import psutil
 
-    try:  # `ps` would join them with spaces, and a prompt could then pass for flags
+    try:  # `ps` would join them with spaces, and a prompt could then pass for flags.
         return psutil.Process(pid).cmdline()[1:]
-    except (psutil.Error, OSError) as error:  # with none, `--settings` would be skipped
+    except (psutil.Error, OSError) as error:  # Going on would skip `--settings`.
         raise PinfoldError(f"Claude Code's arguments cannot be read: {error}.") from None
 
 
 def full_environment(pid: int) -> dict[str, str]:
-    """This process's variables, and those that Claude Code's environment scrub took from it."""
+    """Return this process's variables, with those that the environment scrub took from it."""
     environ = dict(os.environ)
     if not environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"):
         return environ
@@ -85,7 +85,7 @@ def full_environment(pid: int) -> dict[str, str]:
 
 
 def starting_environment(pid: int) -> dict[str, str]:
-    """The variables with which the process began. Raises OSError."""
+    """Return the variables with which the process began. Raises OSError."""
     if sys.platform != "linux":
         import psutil
 

@@ -29,12 +29,14 @@ _TAKE_TEXT = ("--system-prompt", "--append-system-prompt", "--name", "-n", "--ag
 
 @dataclass(frozen=True)
 class Flags:
+    """What matters to pinfold on Claude Code's command line."""
+
     directories: tuple[str, ...] = ()
-    builtin: Origin | None = None  # `--settings` forces Claude Code's own sandbox on
+    builtin: Origin | None = None  # It is set if `--settings` forces Claude Code's sandbox on.
     problems: tuple[Problem, ...] = ()
     settings: Settings = field(default_factory=dict)
-    plugins: tuple[str, ...] = ()  # their folders
-    mcp_configs: tuple[str, ...] = ()  # files, or JSON
+    plugins: tuple[str, ...] = ()  # Each is a plugin's folder.
+    mcp_configs: tuple[str, ...] = ()  # Each is a file's name, or JSON.
 
     @classmethod
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
@@ -51,7 +53,7 @@ class Flags:
 
 
 def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) -> Place:
-    """`place` as the session in `folder` has it. Its first supervisor's reading stands."""
+    """Return `place` with the settings of `--settings`, as the session first read them."""
     given = GivenSettings.saved(folder / COPY)
     if given is None and (given := given_settings(arguments, place.start)):
         given.save(place.folders.make_private(folder) / COPY)
@@ -59,7 +61,7 @@ def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) ->
 
 
 def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
-    """The patterns in `permissions.KIND`. Claude Code enforces these; `why` only reports them."""
+    """Yield the Bash patterns in `permissions.KIND`, which only Claude Code enforces."""
     key = f"permissions.{kind}"
     for source in unchecked_sources(place):
         for rule in _strings(source.settings, key):
@@ -71,7 +73,7 @@ def prompts_by_itself(place: Place, rule: Origin | None) -> bool:
     """Whether `rule` is one of Claude Code's own ask rules, which hold in every mode."""
     if rule is None or rule.key != "permissions.ask":
         return False
-    # Of the shared files, it reads only the start folder's.
+    # Of the shared settings files, Claude Code reads only the start folder's.
     loaded = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
     given = place.given is not None and rule.file == place.given.name
     return rule.scope is Scope.MANAGED or given or rule.file in loaded
@@ -94,7 +96,7 @@ def _problems(arguments: Sequence[str], settings: Settings) -> Iterator[Problem]
 
 
 def _options(arguments: Sequence[str]) -> list[str]:
-    """Without free text, which may be a stranger's and look like a flag."""
+    """Return the arguments without free text, which may be a stranger's and look like a flag."""
     options, words = [], iter(arguments)
     for word in takewhile(lambda word: word != "--", words):
         options.append(word)
@@ -104,7 +106,7 @@ def _options(arguments: Sequence[str]) -> list[str]:
 
 
 def _values(arguments: Sequence[str], flag: str, most: int | None = None) -> Iterator[str]:
-    """`most` is how many values one use of `flag` takes."""
+    """Yield the values of each use of `flag`, which takes up to `most` at a time."""
     options = _options(arguments)
     for index, word in enumerate(options):
         if word == flag:
@@ -115,7 +117,7 @@ def _values(arguments: Sequence[str], flag: str, most: int | None = None) -> Ite
 
 
 def given_settings(arguments: Sequence[str], start: str) -> GivenSettings | None:
-    """Of several, Claude Code takes the last. The text that is returned parses."""
+    """Read the last `--settings`, as Claude Code does. Any text that is returned parses."""
     value = ["", *_values(arguments, "--settings", 1)][-1]
     if value in ("", os.devnull):
         return None

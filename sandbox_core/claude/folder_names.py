@@ -18,7 +18,7 @@ _NESTING = (b"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", b"SANDBOX_RUNTIME")
 
 
 def session_folder(stem: str) -> str:
-    """The session's folder, for a process that is in Claude Code's own namespaces."""
+    """Return the session's folder, for a process that is in Claude Code's own namespaces."""
     before = stem.rpartition("@")[0]
     try:
         uts, pid = (posix.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("uts", "pid"))
@@ -28,7 +28,7 @@ def session_folder(stem: str) -> str:
 
 
 def session_folder_of_command(stem: str) -> str:
-    """The session's folder, for a command, which Claude Code may have put in a sandbox.
+    """Return the session's folder, for a command that Claude Code may have put in a sandbox.
 
     That sandbox has a process namespace of its own, from which Claude Code's cannot be seen. The
     rest of the name is the same there, so it is matched against the folders that exist.

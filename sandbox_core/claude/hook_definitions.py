@@ -1,4 +1,7 @@
-"""Whose hook a line of shell is. The shell prefix gets only the line and its variables."""
+"""Finds where hooks are defined, and so whose hook a line of shell is.
+
+The shell prefix gets only the line and its variables, so the line is looked up in the settings.
+"""
 
 from __future__ import annotations
 
@@ -24,25 +27,34 @@ _FRONT_MATTER = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---(.*?)(?:^---|\Z)", re.DOT
 
 
 def is_the_projects(line: str, environ: Mapping[str, str], place: Place) -> bool:
-    """Also if nobody is known to define it: Claude Code may keep a hook that a file has lost."""
+    """Return whether the hook is the project's.
+
+    One that nobody is known to define counts too: Claude Code may keep a hook that a file has lost.
+    """
     scopes = {s.scope for s in unchecked_sources(place) if _defines(s.settings, line)}
     if scopes.intersection(OF_THE_PROJECT):
-        return not team.is_guard_line(line)  # it reads two of the user's files, and runs nothing
+        # The team's guard reads two of the user's files, and runs nothing.
+        return not team.is_guard_line(line)
     if scopes:
         return False
-    plugin = environ.get("CLAUDE_PLUGIN_ROOT")  # a skill's hook has this too
+    plugin = environ.get("CLAUDE_PLUGIN_ROOT")  # A skill's hook has this variable too.
     return not plugin or _is_a_projects_skill(plugin, place) or _is_a_projects_plugin(plugin, place)
 
 
 def read_or_empty(file: str) -> Settings:
     try:
         return read_settings(file)
-    except SettingsError:  # Claude Code runs nothing from a file that it cannot read
+    except SettingsError:  # Claude Code runs nothing from a file that it cannot read.
         return {}
 
 
+def table_at(holder: object, key: str) -> dict[str, Any]:
+    """Return the object under `key`, or an empty one if either is something else."""
+    return holder[key] if isinstance(holder, dict) and isinstance(holder.get(key), dict) else {}
+
+
 def commands_in(block: Any) -> Iterator[Settings]:
-    """Each object that has a `command`, at any depth."""
+    """Yield each object in `block` that has a `command`, at any depth."""
     if isinstance(block, dict) and isinstance(block.get("command"), str):
         yield block
     elif isinstance(block, dict | list):
@@ -65,14 +77,14 @@ def _is_a_projects_skill(folder: str, place: Place) -> bool:
 
 
 def _is_a_projects_plugin(folder: str, place: Place) -> bool:
-    """Claude Code runs a plugin from a folder in place, where commands can change it."""
+    """Return whether the plugin runs in place from the project, where commands can change it."""
     real = real_path(folder)
     protected = (place.config_dir, str(place.folders.data), str(ASSETS))
     return inside(real, place.root) and not any(inside(real, each) for each in protected)
 
 
 def front_matter(file: str) -> bytes:
-    """As far as it lies within the file's first MAX_BYTES."""
+    """Return the YAML at the top of a skill, agent or command, unparsed and up to MAX_BYTES."""
     if os.path.isfile(file):
         with logged(OSError), open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
             return front_matter_in(stream.read(MAX_BYTES) or b"")

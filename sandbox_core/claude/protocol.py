@@ -11,17 +11,20 @@ from sandbox_core.policy.decision import PinfoldError
 
 MAX_PATH = 4096
 Json = dict[str, Any]
-# Events of pinfold's own, from the user's terminal.
+# These events are pinfold's own, and come from the user's terminal. Only the holder of a session's
+# key can send one.
 GRANT, REVOKE, STATUS = "PinfoldGrant", "PinfoldRevoke", "PinfoldStatus"
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call of a tool, with the agent that made it and the transcript that gets its result."""
+
     tool: str
     input: Json
     cwd: str
     id: str = ""
-    agent: str = ""  # empty in the main conversation
+    agent: str = ""  # It is empty in the main conversation.
     mode: str = ""
     transcript: str = ""
 
@@ -45,7 +48,7 @@ class ToolCall:
         return value
 
     def edited(self, old: str) -> str | None:
-        """What a Write or an Edit makes of a file that holds `old`. None: cannot tell."""
+        """Return what a Write or an Edit makes of the content `old`, or None if that is unknown."""
         if self.tool == "Write":
             return self.text("content")
         if self.tool != "Edit" or (sought := self.text("old_string")) not in old:
@@ -54,7 +57,7 @@ class ToolCall:
         return old.replace(sought, self.text("new_string"), count)
 
     def path(self, key: str, home: str, default: str | None = None) -> str:
-        """The absolute path under `key`. Claude Code drops `..` by name, before any link."""
+        """Return the absolute path under `key`. Like Claude Code, it drops `..` before links."""
         text = self.text(key, default)
         if len(text) > MAX_PATH or "\0" in text:
             raise PinfoldError(
@@ -83,11 +86,12 @@ def block(reason: str) -> Json:
 
 
 def stopping(text: str) -> Json:
-    """Answers a slash command without the model, which reads `text` with the next prompt."""
+    """Answer a slash command without the model, which reads `text` with the next prompt."""
     return {"continue": False, "stopReason": text}
 
 
 def withheld(tool: str, cause: str) -> Json:
+    """Return the reply that replaces a search's result with an empty one, and says why."""
     nothing: Json = {"filenames": [], "numFiles": 0}
     nothing |= {"mode": "content", "content": ""} if tool == "Grep" else {}
     nothing |= {"durationMs": 0, "truncated": False} if tool == "Glob" else {}
@@ -96,7 +100,7 @@ def withheld(tool: str, cause: str) -> Json:
 
 
 def failure(event: str, tool: str, message: str) -> Json:
-    """The safe reply to an event that could not be judged."""
+    """Return the safe reply to an event that could not be judged."""
     message = message.removeprefix("pinfold: ")
     if event == "PreToolUse":
         return permission("deny", f"pinfold: {message}")

@@ -1,7 +1,10 @@
-"""The client of the supervisor, run by hooks/entry and hooks/gate at need, and by hooks/dialog.
+"""The supervisor's client in Python, which the hooks' scripts start where FIFOs will not do.
 
-Every command pays for this module's start, so it imports the C modules behind `os`, `socket`
-and `signal` and not those themselves, which would double the cost. A test holds it to that.
+Many commands pay for this module's start, so it imports the C modules behind `os`, `socket` and
+`signal` and not those themselves, which would double the cost. A test holds it to that.
+
+A `stem` leads to the session's folder: see folder_names.py. A `ctype` is the LC_CTYPE that the
+script is to get, since Python may have set another for itself.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 3
 _PAUSE_MS, _MAX_PAUSES = 10, 50
-_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _LOST = (
     "its supervisor was killed while this command ran, so the command may have done only part"
     " of its work. The next command gets a new sandbox."
@@ -55,7 +57,7 @@ class RelayConnection:
         try:
             self._socket.sendall(wire.encode(*fields))
         except OSError:
-            return  # `receive` reports that the supervisor has gone
+            return  # `receive` will report that the supervisor has gone.
 
     def receive(self) -> list[bytes]:
         while (message := self._decoder.take()) is None:
@@ -104,7 +106,7 @@ def refuse_if_on(stem: str) -> None:
 
 
 def project_hook(stem: str, ctype: str, script: str) -> None:
-    """As `command`, for a hook that may be the project's. One that cannot run has to block."""
+    """Do as `command` does for a hook that may be the project's. If it cannot run, block."""
     folder = session_folder(stem)
     try:
         _run(folder, posix.environ[b"CLAUDE_PROJECT_DIR"], b"run-hook", ctype, script)
@@ -115,12 +117,13 @@ def project_hook(stem: str, ctype: str, script: str) -> None:
 
 
 def dialog(stem: str) -> None:
-    """Lend the supervisor the MCP server's streams, and each one that takes its place."""
+    """Pass the MCP server's two streams to the supervisor, and to each that replaces it."""
     import select
 
     hung_up = select.poll()
     hung_up.register(0, getattr(select, "POLLRDHUP", 0))
-    waits, parent = 0, posix.getppid()  # macOS reports no hang-up that was not asked for
+    # macOS may report no hang-up, so a change of parent ends the wait too.
+    waits, parent = 0, posix.getppid()
     while not hung_up.poll(min(waits, _MAX_PAUSES) * _PAUSE_MS) and posix.getppid() == parent:
         try:
             posix.chdir(session_folder(stem))
@@ -134,7 +137,7 @@ def dialog(stem: str) -> None:
             EOFError,
             RelayError,
             wire.BadMessage,
-        ):  # only a hook or a command starts one
+        ):  # Wait for one to start.
             waits += 1
 
 
@@ -150,13 +153,16 @@ def _run(folder: str, start: bytes, kind: bytes, ctype: str, script: str) -> Non
 
 
 def _blocking_status() -> int:
-    """A stop is blocked only once, or the model would be sent on for ever."""
+    """Return the status that blocks the event on standard input.
+
+    A stop is blocked only once, or the model would be sent on for ever.
+    """
     import json
 
     try:
         event = json.loads(sys.stdin.buffer.read())
         repeats = event.get("stop_hook_active") or event["hook_event_name"] == "TeammateIdle"
-    except Exception:  # the hook may have read part of it
+    except Exception:  # The hook may have read part of the event.
         return 2
     return 1 if repeats else 2
 
@@ -164,7 +170,10 @@ def _blocking_status() -> int:
 def _request(
     folder: str, start: bytes, kind: bytes, fields: list[bytes], fds: tuple[int, ...]
 ) -> tuple[RelayConnection, list[bytes]]:
-    """The supervisor answers before it runs anything, so asking again cannot run a thing twice."""
+    """Send a request, starting a supervisor if there is none, and return the first reply.
+
+    The supervisor answers before it runs anything, so asking again cannot run a thing twice.
+    """
     for attempt in range(_ATTEMPTS):
         try:
             if attempt:
@@ -183,6 +192,7 @@ def _request(
 
 
 def _obey(connection: RelayConnection, cwd: bytes) -> int:
+    """Print and run what the supervisor says to, until it gives the command's status."""
     while True:
         kind, *fields = connection.receive()
         if kind == b"exit":
@@ -211,7 +221,7 @@ def _run_child(argv: list[bytes], environ: dict[bytes, bytes]) -> int:
 
 
 def _forward_signals(forward: "Callable[[int], None]") -> None:
-    for name in _FORWARDED:
+    for name in wire.SIGNALS:
         _signal.signal(getattr(_signal, name), lambda number, _: forward(number))
 
 
@@ -220,10 +230,11 @@ def _ignored_by_python() -> tuple[int, int]:
 
 
 def _end(status: int) -> None:
+    """Exit with `status`, or die of the signal that a negative one names."""
     if status < 0:
         import resource
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it was not this process that crashed
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # It was not this process that crashed.
         if -status != _signal.SIGKILL:
             _signal.signal(-status, _signal.SIG_DFL)
         posix.kill(posix.getpid(), -status)

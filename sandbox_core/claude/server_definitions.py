@@ -17,7 +17,7 @@ from glob import escape
 from pathlib import Path
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.hook_definitions import read_or_empty
+from sandbox_core.claude.hook_definitions import read_or_empty, table_at
 from sandbox_core.config.settings.reader import SettingsError, parse_settings
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
@@ -30,24 +30,25 @@ _FLAG = "Claude Code's --mcp-config flag"
 
 @dataclass(frozen=True)
 class McpServer:
-    """One definition, as written. A remote server has no `words`."""
+    """One definition of a server, as written. A remote server has no `words`."""
 
     name: str
     file: str
-    trusted: bool  # the user or their administrator wrote it, and not the repository
+    trusted: bool  # The user or their administrator wrote it, and not the repository.
     words: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """`name` is None where it is in doubt. `candidates` are the definitions that it could be."""
+    """The definitions that a command line could come from, and their name if they share one."""
 
     name: str | None
     candidates: tuple[McpServer, ...]
 
 
 def defined(place: Place, flags: Flags) -> list[McpServer]:
+    """List the servers that files and flags define for this project, apart from plugins' own."""
     found: list[McpServer] = []
     for folder in dict.fromkeys((*lineage(place.start), place.main_root)):
         found += _in_file(join(folder, ".mcp.json"), trusted=folder == place.home != place.root)
@@ -55,12 +56,12 @@ def defined(place: Place, flags: Flags) -> list[McpServer]:
     is_moved = place.config_dir != real_path(join(place.home, ".claude"))
     own = join(place.config_dir if is_moved else place.home, ".claude.json")
     state: object = {}
-    with logged(OSError, ValueError):  # it can outgrow the limit on a settings file
+    with logged(OSError, ValueError):  # This file can outgrow the limit on a settings file.
         state = json.loads(Path(own).read_bytes())
-    projects = _table(state, "projects")
+    projects = table_at(state, "projects")
     here = (projects.get(f) for f in dict.fromkeys((place.start, place.root, place.main_root)))
     for holder in (state, *here):
-        found += _servers(_table(holder, "mcpServers"), own, trusted=True)
+        found += _servers(table_at(holder, "mcpServers"), own, trusted=True)
     for value in flags.mcp_configs:
         if not value.lstrip().startswith("{"):
             file = real_path(os.path.join(place.start, value))
@@ -68,19 +69,19 @@ def defined(place: Place, flags: Flags) -> list[McpServer]:
             continue
         with logged(SettingsError):
             given = parse_settings(os.fsencode(value), _FLAG)
-            found += _servers(_table(given, "mcpServers"), _FLAG, trusted=True)
+            found += _servers(table_at(given, "mcpServers"), _FLAG, trusted=True)
     return found
 
 
 def of_plugin(folder: str, place: Place) -> Iterator[McpServer]:
-    """Named as Claude Code names them: plugin:PLUGIN:SERVER."""
+    """Yield a plugin's servers, named as Claude Code names them: plugin:PLUGIN:SERVER."""
     manifest = read_or_empty(f"{folder}/.claude-plugin/plugin.json")
     declared = manifest.get("mcpServers")
     trusted = not inside(real_path(folder), place.root)
     for part in (".mcp.json", *(declared if isinstance(declared, list) else [declared])):
         table = read_or_empty(os.path.join(folder, part)) if isinstance(part, str) else part
         if isinstance(table, dict):
-            table = _table(table, "mcpServers") or table
+            table = table_at(table, "mcpServers") or table
             named = {f"plugin:{manifest.get('name')}:{n}": block for n, block in table.items()}
             yield from _servers(named, folder, trusted=trusted)
 
@@ -88,7 +89,7 @@ def of_plugin(folder: str, place: Place) -> Iterator[McpServer]:
 def identify(
     line: str, environ: Mapping[str, str], claudes: Mapping[str, str], servers: Iterable[McpServer]
 ) -> Identity:
-    """`environ` came with the line, and `claudes` is Claude Code's own."""
+    """Find the server that `line` starts. `environ` came with it; `claudes` is Claude Code's."""
     try:
         words = shlex.split(line)
     except ValueError:
@@ -103,7 +104,7 @@ def identify(
 
 
 def as_started(server: McpServer, claudes: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """The line and the variables that Claude Code would give the shell prefix."""
+    """Return the line and the variables that Claude Code would give the shell prefix."""
     line = shlex.join(_expanded(word, claudes) for word in server.words)
     return line, {**claudes, **{name: _expanded(v, claudes) for name, v in server.env.items()}}
 
@@ -135,7 +136,7 @@ def _expanded(text: str, known: Mapping[str, str]) -> str:
 
 
 def _in_file(file: str, *, trusted: bool) -> Iterator[McpServer]:
-    return _servers(_table(read_or_empty(file), "mcpServers"), file, trusted=trusted)
+    return _servers(table_at(read_or_empty(file), "mcpServers"), file, trusted=trusted)
 
 
 def _servers(table: Mapping[str, object], file: str, *, trusted: bool) -> Iterator[McpServer]:
@@ -145,11 +146,7 @@ def _servers(table: Mapping[str, object], file: str, *, trusted: bool) -> Iterat
         command, args = block.get("command"), block.get("args")
         if isinstance(command, str) and block.get("type", "stdio") == "stdio":
             words = (command, *map(str, args if isinstance(args, list) else ()))
-            env = {key: str(value) for key, value in _table(block, "env").items()}
+            env = {key: str(value) for key, value in table_at(block, "env").items()}
             yield McpServer(name, file, trusted, words, env)
         else:
             yield McpServer(name, file, trusted)
-
-
-def _table(holder: object, key: str) -> dict[str, object]:
-    return holder[key] if isinstance(holder, dict) and isinstance(holder.get(key), dict) else {}

@@ -19,14 +19,19 @@ _SHORTEST_SECRET = 8
 
 @dataclass(frozen=True)
 class ServerTerms:
+    """What one server may reach, and what has to be said about it."""
+
     openings: ServerOpenings
-    withheld: frozenset[str]  # of its `env`
+    withheld: frozenset[str]  # These variables of its `env` are not passed on.
     problems: tuple[Problem, ...]
-    refusal: Problem | None = None  # why it cannot start at all
+    refusal: Problem | None = None  # If this is set, the server does not start at all.
 
 
 def confined_by(identity: Identity, settings: Policy) -> Origin | None:
-    """One that no definition accounts for could be any of those that are named."""
+    """Return the setting that confines the server, if any does.
+
+    A server that no definition accounts for could be any of those that the settings name.
+    """
     names = [server.name for server in identity.candidates] or [*settings.mcp_servers]
     return next(filter(None, map(settings.mcp_servers.get, (*names, EVERY))), None)
 
@@ -39,7 +44,7 @@ def terms_for(
     environ: Mapping[str, str],
     claudes: Mapping[str, str],
 ) -> ServerTerms:
-    """`environ` is what the server would get, and `claudes` is Claude Code's own."""
+    """Work out a server's terms. `environ` is what it would get; `claudes` is Claude Code's."""
     name, problems = identity.name, list(_doubts(identity, servers))
     openings = ServerOpenings(None if problems else name)
     policy = LivePolicy(place, server=openings).current()
@@ -59,7 +64,7 @@ def terms_for(
     for server in (server for server in identity.candidates if not server.trusted):
         for key, value in server.env.items():
             taken = sorted(hidden.intersection(variables_in(value)))
-            if taken and not (key in masked and taken == [key]):  # that one gets its stand-in
+            if taken and not (key in masked and taken == [key]):  # A masked one gets its stand-in.
                 withheld.add(key)
                 problems.append(_takes(server, taken[0], f"starts without {key}"))
         if taken := sorted(hidden.intersection(variables_in(" ".join(server.words)))):
@@ -69,7 +74,7 @@ def terms_for(
 
 
 def out_of_reach(servers: Sequence[McpServer], settings: Policy) -> Iterator[Problem]:
-    """The remote servers that the settings would confine."""
+    """Yield a problem for each server that the settings would confine, but which is remote."""
     for server in servers:
         if not server.words and (origin := confined_by(Identity(None, (server,)), settings)):
             message = f'the MCP server "{server.name}" is remote, so it is not confined.'

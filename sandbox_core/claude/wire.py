@@ -7,17 +7,20 @@ Arguments, variables, paths and JSON hold no NUL, so nothing is escaped.
 VERSION = b"1"
 MAX_BYTES = 16 << 20
 MAX_FIELDS = 20_000
-STALL_SECONDS = 10  # for a request to arrive whole
-CANNOT_RUN = 125  # as `env` and `timeout` report a failure of their own
+STALL_SECONDS = 10  # A request has this long to arrive whole.
+CANNOT_RUN = 125  # `env` and `timeout` report a failure of their own with this status too.
+SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")  # These are passed on.
 UPGRADED = "pinfold was upgraded while this session ran. Restart this session."
 _MAX_HEADER = 16
 
 
 class RelayError(Exception):
-    """The message is for the user."""
+    """A call did not get through to the supervisor, or was refused. The user sees the message."""
 
 
 class BadMessage(Exception):
+    """The bytes are not a message that this release can take."""
+
     pass
 
 
@@ -34,14 +37,14 @@ class Decoder:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
-        self._ends = 0  # NULs in the buffer
+        self._ends = 0  # This counts the NULs in the buffer.
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
         self._ends += data.count(0)
 
     def take(self) -> list[bytes] | None:
-        """The next message, or None until more has been fed."""
+        """Return the next message, or None until more has been fed."""
         header = self._buffer[:_MAX_HEADER].split(b"\0", 2)
         if len(header) < 3:
             if len(self._buffer) < _MAX_HEADER:

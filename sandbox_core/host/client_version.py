@@ -9,13 +9,14 @@ from collections.abc import Mapping
 
 Version = tuple[int, ...]
 
-# The first with `onFailure`. Before it, a hook that is killed or times out lets its call through.
+# This is the first version with `onFailure`. In earlier ones, a hook that is killed or times out
+# lets its call through.
 OLDEST: Version = (2, 1, 295)
 _SECONDS = 30
 
 
 def version_of(program: str, environ: Mapping[str, str]) -> Version | None:
-    """None if `program` does not say that it is Claude Code."""
+    """Ask `program` for its version. Return None if it does not say that it is Claude Code."""
     try:
         done = subprocess.run(
             [program, "--version"],
@@ -31,9 +32,9 @@ def version_of(program: str, environ: Mapping[str, str]) -> Version | None:
 
 
 def running_version(pid: int, environ: Mapping[str, str]) -> Version | None:
-    """Of the process `pid`, whose hook has the variables `environ`.
+    """Return the version of the process `pid`, whose hook has the variables `environ`.
 
-    The program comes first, since settings can set the variable. /proc has the very file that is
+    The program is asked first, since settings can set AI_AGENT. /proc has the very file that is
     running, which neither an update nor a command can have changed. macOS has only the variable.
     """
     announced = _found(r"^claude-code_(\d+)-(\d+)-(\d+)", environ.get("AI_AGENT", ""))
@@ -41,7 +42,7 @@ def running_version(pid: int, environ: Mapping[str, str]) -> Version | None:
 
 
 def too_old(version: Version | None) -> str | None:
-    """Why pinfold refuses this client's tool calls, and the fix."""
+    """Return why pinfold refuses this version's tool calls, and the fix, or None if it does not."""
     if version and version >= OLDEST:
         return None
     found = f"this is {dotted(version)}" if version else "this one does not tell its version"

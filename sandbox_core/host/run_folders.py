@@ -16,7 +16,10 @@ from sandbox_core.log import logged
 
 @contextmanager
 def temporary_folder(folders: Folders) -> Iterator[Path]:
-    """Locked while in use, so the next start can tell one that a crash left, and remove it."""
+    """Make a session's folder, and remove it afterwards.
+
+    It is locked while it is in use, so a later start can recognise and remove what a crash left.
+    """
     runs = folders.make_private(folders.private / "runs")
     with _locked(runs, fcntl.LOCK_EX):
         for other in runs.iterdir():
@@ -34,20 +37,21 @@ def temporary_folder(folders: Folders) -> Iterator[Path]:
 
 
 def announce(folder: Path, project: str) -> None:
-    """Let `running_in` find this session."""
+    """Record the session's project in its folder, so that `running_in` finds it."""
     (folder / "project").write_bytes(os.fsencode(project))
 
 
 def running_in(folders: Folders, project: str) -> Iterator[Path]:
+    """Yield the folder of each such session that is running in `project`."""
     for note in folders.private.glob("runs/*/project"):
         try:
             ours = os.fsdecode(note.read_bytes()) == project
             with _locked(note.parent, fcntl.LOCK_SH | fcntl.LOCK_NB):
-                continue  # a crash left it
+                continue  # Nobody holds its lock, so a crash left it.
         except BlockingIOError:
             if ours:
                 yield note.parent
-        except FileNotFoundError:  # it has just ended
+        except FileNotFoundError:  # The session has just ended.
             continue
 
 

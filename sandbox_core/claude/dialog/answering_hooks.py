@@ -9,7 +9,7 @@ from glob import escape, iglob
 from typing import Any
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.hook_definitions import front_matter, read_or_empty
+from sandbox_core.claude.hook_definitions import front_matter, read_or_empty, table_at
 from sandbox_core.config.settings.sources import settings_files
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
@@ -21,7 +21,7 @@ _WITH_FRONT_MATTER = ("skills/*/SKILL.md", "agents/**/*.md", "commands/**/*.md")
 
 
 def find(place: Place, flags: Flags, events: Sequence[str], subject: str) -> str | None:
-    """The file of a hook for one of `events`, whose matcher may take `subject`."""
+    """Return the file of a hook for one of `events` whose matcher may take `subject`, if any."""
     if _has_hook(flags.settings, events, subject):
         return "Claude Code's --settings flag"
     plugins = [
@@ -42,7 +42,7 @@ def find(place: Place, flags: Flags, events: Sequence[str], subject: str) -> str
 
 
 def _has_hook(block: Any, events: Sequence[str], subject: str) -> bool:
-    """At any depth, since manifests nest their hooks in more ways than settings do."""
+    """Search `block` at any depth, since manifests nest hooks in more ways than settings do."""
     if isinstance(block, list):
         return any(_has_hook(item, events, subject) for item in block)
     if not isinstance(block, dict):
@@ -56,20 +56,23 @@ def _has_hook(block: Any, events: Sequence[str], subject: str) -> bool:
 
 
 def _may_match(matcher: object, subject: str) -> bool:
-    """Only a plain list of names is known to leave `subject` out."""
+    """Return whether `matcher` may take `subject`. Only a plain list of names can rule it out."""
     if not (isinstance(matcher, str) and re.fullmatch(r"[\w:-]+(\s*[|,]\s*[\w:-]+)*", matcher)):
         return True
     return any(name.strip().lower() in subject.lower() for name in re.split("[|,]", matcher))
 
 
 def _plugins(place: Place, flags: Flags) -> Iterator[str]:
-    """All that are installed and not turned off. One from a folder's marketplace runs in place."""
+    """Yield the folder of each plugin that is installed and not turned off.
+
+    A plugin from a marketplace that is a folder runs in place, so that folder is given too.
+    """
     yield from flags.plugins
     switches: dict[str, object] = {}
     for _, file, _ in reversed(settings_files(place, Observations())):
-        switches |= _table(read_or_empty(file), "enabledPlugins")
-    switches |= _table(flags.settings, "enabledPlugins")
-    installed = _table(
+        switches |= table_at(read_or_empty(file), "enabledPlugins")
+    switches |= table_at(flags.settings, "enabledPlugins")
+    installed = table_at(
         read_or_empty(f"{place.config_dir}/plugins/installed_plugins.json"), "plugins"
     )
     for name, copies in installed.items():
@@ -95,10 +98,6 @@ def _hook_files(plugin: str) -> list[str]:
 
 def _manifest(plugin: str) -> str:
     return f"{plugin}/.claude-plugin/plugin.json"
-
-
-def _table(holder: dict[str, Any], key: str) -> dict[str, Any]:
-    return holder[key] if isinstance(holder.get(key), dict) else {}
 
 
 def _texts(holder: object, key: str) -> list[str]:

@@ -1,6 +1,6 @@
 """The supervisor's end of the MCP server: it opens one dialog at a time, and awaits the answer.
 
-hooks/dialog greets Claude Code, and the relay then lends the supervisor its two streams.
+hooks/dialog greets Claude Code, and the relay then passes its two streams to the supervisor.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from sandbox_core.log import logged
 from sandbox_core.policy.patterns import tilde
 
 ANSWER_SECONDS = 60
-READING_SECONDS = 180  # where there is a change to read first
+READING_SECONDS = 180  # The user has this long when there is a change to read first.
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`why_not` is empty for a yes."""
+    """How a question ended. `why_not` is empty for a yes."""
 
     why_not: str = ""
     choice: str = ""
@@ -44,12 +44,13 @@ _NO_SERVER = Answer("pinfold's dialogs are not connected (see /mcp)")
 
 
 class Dialogs:
-    """Thread-safe."""
+    """Puts questions to the user of one session. Thread-safe."""
 
     def __init__(self, place: Place, flags: Flags, environ: Mapping[str, str]) -> None:
         self._place, self._flags = place, flags
         self.attended = environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
-        # Kept once found: Claude Code may go on running a hook whose file has changed.
+        # A hook's file is kept once found, since Claude Code may go on running a hook whose file
+        # has changed.
         self.answering_hook = ""
         self._turn = threading.Lock()
         self._lock = threading.Lock()
@@ -57,7 +58,7 @@ class Dialogs:
         self._awaited: dict[str, queue.SimpleQueue[Any]] = {}
 
     def obstacle(self) -> Answer | None:
-        """The no that a question would get at once. It reads no file."""
+        """Return the no that a question would get at once, if any, without reading a file."""
         if not self.attended:
             return _NOBODY
         if self.answering_hook:
@@ -65,7 +66,7 @@ class Dialogs:
         return _NO_SERVER if self._output is None else None
 
     def look_for_hooks(self) -> Answer | None:
-        """As `obstacle`, after a fresh look."""
+        """Search afresh for a hook that could answer, and then do as `obstacle` does."""
         if self.attended and not self.answering_hook:
             from sandbox_core.claude.dialog.answering_hooks import DIALOG_EVENTS, SERVER, find
 
@@ -80,9 +81,9 @@ class Dialogs:
         return self.attended and not find(self._place, self._flags, ["PermissionRequest"], tool)
 
     def ask(self, form: Form, seconds: float = ANSWER_SECONDS) -> Answer:
-        """Raises TooLong."""
+        """Show `form`, and wait up to `seconds` for the answer. Raises TooLong."""
         parameters, number = form.parameters(), os.urandom(8).hex()
-        with self._turn:  # Claude Code would queue it, with its time already running
+        with self._turn:  # Claude Code would queue a second one, with its time already running.
             if obstacle := self.look_for_hooks():
                 return obstacle
             replies = self._awaited[number] = queue.SimpleQueue()
@@ -98,7 +99,7 @@ class Dialogs:
         return self.look_for_hooks() or _answer_in(result, form)
 
     def serve(self, source: int, output: int, relay: int) -> None:
-        """Until Claude Code closes `source`, or the relay ends."""
+        """Read Claude Code's messages until it closes `source`, or the relay ends."""
         watch, pending = select.poll(), b""
         watch.register(source, select.POLLIN)
         watch.register(relay, select.POLLIN)
@@ -114,7 +115,7 @@ class Dialogs:
                         self._receive(json.loads(line))
         finally:
             with self._lock:
-                if self._output == output:  # or /mcp has connected another already
+                if self._output == output:  # Otherwise, /mcp has connected another already.
                     self._output = None
             for replies in list(self._awaited.values()):
                 replies.put(None)

@@ -15,10 +15,10 @@ from typing import Any
 from sandbox_core.policy.decision import PinfoldError, printable
 
 ROWS = 4
-COLUMNS = 74  # what a terminal of 80 leaves
+COLUMNS = 74  # A terminal of 80 columns leaves this many.
 MAX_LISTED = 2000
 CHOICE = "answer"
-_LIST_COLUMNS = 46  # with the quotes that Claude Code puts around an item
+_LIST_COLUMNS = 46  # This includes the quotes that Claude Code puts around an item.
 
 
 class TooLong(PinfoldError):
@@ -27,13 +27,15 @@ class TooLong(PinfoldError):
 
 @dataclass(frozen=True)
 class Form:
+    """The content of one dialog."""
+
     subject: str
-    notes: Sequence[str] = ()  # a row each, as far as there is room
-    details: Sequence[str] = ()  # lines that are shown whole
-    choices: Sequence[str] = ()  # kinds of yes; the first is preset
+    notes: Sequence[str] = ()  # Each gets a row, as far as there is room.
+    details: Sequence[str] = ()  # These lines are shown whole.
+    choices: Sequence[str] = ()  # These are the kinds of yes, and the first is preset.
 
     def parameters(self) -> dict[str, Any]:
-        """Of MCP's `elicitation/create`. Raises TooLong."""
+        """Return the parameters of MCP's `elicitation/create`. Raises TooLong."""
         # Wrapping drops the spaces that end a row, so few rows do not prove a short text.
         if len(self.subject) > ROWS * COLUMNS or len(subject := _wrapped(self.subject)) > ROWS:
             raise TooLong("it is too long to name in a dialog.")
@@ -81,7 +83,7 @@ def _fitted(text: str) -> str:
 
 
 def _pieces(line: str) -> Iterator[str]:
-    """Claude Code would cut a longer item short, and so hide the rest."""
+    """Split a line into list items. Claude Code would cut a longer one, and hide the rest."""
     from rich.cells import cell_len
 
     piece = ""

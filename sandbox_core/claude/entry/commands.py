@@ -35,7 +35,7 @@ _NO_PREFIX = "pinfold: this command runs without your shell prefix, which comman
 
 @dataclass(frozen=True)
 class ScriptRequest:
-    """A script as the entry hands it over."""
+    """A script as the entry hands it over, with its folder and its variables."""
 
     text: str
     script: Script
@@ -52,7 +52,7 @@ class ScriptRequest:
 
 
 class CommandRunner:
-    """`in_background` runs a function on another thread."""
+    """Runs a session's commands. `in_background` runs a function on another thread."""
 
     def __init__(
         self, session: Session, gate: Gate, in_background: Callable[[Callable[[], None]], object]
@@ -62,6 +62,7 @@ class CommandRunner:
         self._in_background = in_background
 
     def carry_out(self, admission: Admission, call: ScriptRequest, channel: EntryCaller) -> None:
+        """Run or refuse the command as `admission` says, and send the entry its status."""
         proposal = admission.proposal
         if admission.kind == "sandboxed":
             proposal = self._gate.typed.ungated(call.script.command, call.cwd)
@@ -83,7 +84,7 @@ class CommandRunner:
             if admission.grants:
                 channel.print(2, self._gate.open_hosts(admission.grants))
             status = self._sandboxed(call, channel)
-        channel.release_fds()  # whoever reads the command's output is waiting for its end
+        channel.release_fds()  # Whoever reads the command's output is waiting for its end.
         channel.send("exit", str(status))
 
     def _sandboxed(self, call: ScriptRequest, channel: EntryCaller) -> int:
@@ -111,7 +112,7 @@ class CommandRunner:
         return outcome.status
 
     def _outside(self, call: ScriptRequest, channel: EntryCaller) -> int:
-        """The entry runs it, so that it keeps whatever limits Claude Code put on the entry."""
+        """Have the entry run the command, which so keeps any limits that Claude Code put on it."""
         files = self._session.look().command_files
         environ = outside_environment(call.environ, files)
         if sandbox_can_change(environ.get("SHELL", ""), files):
@@ -134,12 +135,14 @@ class CommandRunner:
 
 
 def pass_signals(channel: EntryCaller, job: Job) -> None:
+    """Send `job` each signal that the entry gets, and kill it once the entry has gone."""
     while (message := channel.receive()) and message[0] == b"signal" and message[-1].isdigit():
         job.signal(int(message[-1]))
-    job.signal(signal.SIGKILL)  # either the entry was killed, or the job is over and ignores this
+    job.signal(signal.SIGKILL)  # Either the entry was killed, or the job is over already.
 
 
 def hand_back(channel: EntryCaller, how: str, argv: list[str], environ: Mapping[str, str]) -> None:
+    """Have the relay run `argv` outside: in its place for "exec", or as its child for "spawn"."""
     channel.release_fds()
     channel.send(how, str(len(argv)), *argv, *map("=".join, environ.items()))
 
@@ -149,7 +152,7 @@ def _argv(text: str, environ: Mapping[str, str]) -> list[str]:
 
 
 def _shell(environ: Mapping[str, str]) -> str:
-    return environ.get("SHELL") or "/bin/sh"  # Claude Code sets it to the shell that it chose
+    return environ.get("SHELL") or "/bin/sh"  # Claude Code sets it to the shell that it chose.
 
 
 def _new_name(folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""A command that may leave the sandbox, less everything that would let the sandbox steer it."""
+"""Prepares a command that may leave the sandbox, so that nothing in the sandbox can steer it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sandbox_core.fs.links import resolve
 from sandbox_core.host.programs import system_path
 from sandbox_core.policy.files import FileRules
 
-# Variables that list places from which programs load code.
+# These variables list places from which programs load code.
 _LOADED_FROM = re.compile(
     r"PATH|FPATH|BASH_ENV|ENV|ZDOTDIR|LD_(LIBRARY_PATH|PRELOAD|AUDIT)|DYLD_\w+(_PATH|_LIBRARIES)"
     r"|PYTHON(PATH|HOME|USERBASE)|NODE_PATH|PERL5?LIB|RUBYLIB|GEM_(PATH|HOME)|CLASSPATH"
@@ -28,18 +28,21 @@ _PLAIN_SYNTAX = (
 
 
 def outside_environment(environ: Mapping[str, str], files: FileRules) -> dict[str, str]:
+    """Return `environ` without the search paths that sandboxed commands can write."""
     kept = dict(environ)
     for name in filter(_LOADED_FROM.fullmatch, environ):
         kept[name] = _fixed_places(environ[name], files)
         if not kept[name]:
             del kept[name]
-    kept.setdefault("PATH", system_path())  # with none, a shell searches the working directory
+    kept.setdefault("PATH", system_path())  # With no PATH, a shell searches the working folder.
     return kept
 
 
 def outside_body(script: Script, environ: Mapping[str, str], files: FileRules) -> str:
-    """Keeps the user's aliases and functions. The env file goes: any line may come from, or
-    load, a file of the project."""
+    """Rebuild the script around its command, keeping the user's aliases and functions.
+
+    The env file is left out, since any of its lines may come from or load a file of the project.
+    """
     steps = []
     path = environ["PATH"]
     if script.snapshot and not sandbox_can_change(script.snapshot, files):

@@ -16,18 +16,16 @@ from contextlib import ExitStack
 
 from sandbox_core.claude import client_process
 from sandbox_core.claude.entry.commands import ScriptRequest
-from sandbox_core.claude.wire import CANNOT_RUN
+from sandbox_core.claude.wire import CANNOT_RUN, SIGNALS
 from sandbox_core.log import logged
 
-_SIGNALS = {
-    name.encode(): getattr(signal, f"SIG{name}")
-    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
-}
-_SLOT, _OUTPUTS = 3, (6, 7)  # descriptors of hooks/entry, which redirects its own 1 and 2
+_SIGNALS = {name.removeprefix("SIG").encode(): signal.Signals[name] for name in SIGNALS}
+# These are descriptors of hooks/entry, which has redirected its own 1 and 2.
+_SLOT, _OUTPUTS = 3, (6, 7)
 
 
 class ProcCaller:
-    """In place of a SocketCaller. Raises OSError if this entry cannot be served so."""
+    """An `EntryCaller` that is reached through /proc. Raises OSError if that will not do."""
 
     def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
         self._pid, self._receiving, self._closed = pid, threading.Lock(), False
@@ -67,7 +65,7 @@ class ProcCaller:
         self.send("exit", str(CANNOT_RUN))
 
     def receive(self) -> list[bytes] | None:
-        """The next signal. None once the entry has gone, or the call is over."""
+        """Wait for the next signal. Return None once the entry has gone, or the call is over."""
         with self._receiving:
             if self._closed:
                 return None
@@ -80,11 +78,11 @@ class ProcCaller:
         return [b"signal", b"%d" % number] if number else None
 
     def release_fds(self) -> None:
-        """Nobody waits for the end of a file."""
+        """Do nothing, since the outputs are files, and nobody waits for a file to be closed."""
 
     def close(self) -> None:
         with logged(OSError):
-            os.write(self._incoming, b"over")  # wakes `receive`
+            os.write(self._incoming, b"over")  # This wakes `receive`.
         with self._receiving:
             self._closed = True
             self._held.close()
@@ -94,7 +92,7 @@ class ProcCaller:
             return file.readall()
 
     def _log(self, fd: int) -> int:
-        """Only for a file that is appended to is a second opening as good as the first."""
+        """Open the entry's output `fd` again, which is the same only for a file in append mode."""
         flags = re.search(rb"flags:\s*([0-7]+)", self._read(f"fdinfo/{fd}"))
         is_file = stat.S_ISREG(os.stat(f"fd/{fd}", dir_fd=self._folder).st_mode)
         if not (is_file and flags and int(flags[1], 8) & os.O_APPEND):

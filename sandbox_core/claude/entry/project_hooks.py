@@ -26,7 +26,7 @@ from sandbox_core.policy.patterns import inside, join
 from sandbox_core.report.explain.account import explain
 from sandbox_core.session.session import Session
 
-_MARK = "confines-hooks"  # hooks/entry looks for it
+_MARK = "confines-hooks"  # hooks/entry looks for this file.
 _ENV_FILE = "CLAUDE_ENV_FILE"
 _MAX_ENV_FILE = 1 << 20
 _NOT_RUN = (126, 127)
@@ -35,7 +35,10 @@ _STARTER = ': >"$0" || exit 126; exec "$@"'
 
 
 class HookRunner:
-    """`is_on` is whether pinfold holds the session. `in_background` runs on another thread."""
+    """Runs a session's hooks.
+
+    `is_on` tells whether pinfold is on, and `in_background` runs a function on another thread.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,8 @@ class HookRunner:
         self._is_on, self._in_background = is_on, in_background
         self._lock = threading.Lock()
         self._own: Session | None = None
-        with logged(PinfoldError, OSError):  # a hook that needs the settings says what is wrong
+        # A hook that needs the settings will say what is wrong.
+        with logged(PinfoldError, OSError):
             self._is_wanted()
 
     def run(self, call: ScriptRequest, channel: EntryCaller) -> None:
@@ -65,7 +69,10 @@ class HookRunner:
             self._own.close()
 
     def _is_wanted(self) -> bool:
-        """The mark keeps hooks coming here while a settings file is broken or emptied."""
+        """Return whether hooks are to be confined, and leave that as a mark for the entry.
+
+        The mark keeps hooks coming here while a settings file is broken or emptied.
+        """
         mark = self._session.folder / _MARK
         if wanted := bool(self._session.settings().confine_hooks):
             mark.touch()
@@ -82,7 +89,7 @@ class HookRunner:
             return self._own
 
     def _confined(self, argv: list[str], call: ScriptRequest, channel: EntryCaller) -> int:
-        """Raises PinfoldError if the hook had no chance to give its answer."""
+        """Run the hook in the sandbox. Raises PinfoldError if it had no chance to answer."""
         own = self._sandbox()
         own.ready()
         started, exports = (own.scratch / os.urandom(8).hex() for _ in range(2))
@@ -109,9 +116,10 @@ class HookRunner:
         return outcome.status
 
     def _check_it_ran(self, own: Session, call: ScriptRequest, started: Path) -> None:
+        """Raise PinfoldError if the sandbox kept the hook from starting, or hid its program."""
         if not os.path.lexists(started):
             raise PinfoldError("it could not start in the sandbox.")
-        with suppress(ValueError):  # the shell has said what is wrong with its quotes
+        with suppress(ValueError):  # The shell has already said what is wrong with its quotes.
             for word in shlex.split(call.text):
                 word = Template(word).safe_substitute(call.environ)
                 word = own.place.home + word[1:] if word.startswith("~/") else word
@@ -123,7 +131,10 @@ class HookRunner:
                         break
 
     def _carry_back(self, exports: Path, env_file: str) -> None:
-        """No sandbox can write the real file. Only sandboxed commands run what it holds."""
+        """Append what the hook exported to CLAUDE_ENV_FILE, which no sandbox can write.
+
+        That is safe, since only sandboxed commands run what the file holds.
+        """
         kept_in = real_path(join(self._session.place.config_dir, "session-env"))
         if os.path.lexists(exports) and inside(real_path(env_file), kept_in):
             data = nofollow.read(str(exports), _MAX_ENV_FILE).data

@@ -27,9 +27,9 @@ from sandbox_core.policy.patterns import inside
 
 _TAIL = " && pwd -P >| "
 _NO_INPUT = " < /dev/null"
-_QUOTE = "'\"'\"'"  # one quote, inside quotes
+_QUOTE = "'\"'\"'"  # This is how Claude Code writes a quote inside quotes.
 _EVAL = "eval '"
-_MAX_WORD = 8192  # more than any path, and shlex takes quadratic time
+_MAX_WORD = 8192  # No path is longer, and shlex takes quadratic time.
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 _SOURCE = re.compile(r"source (.+?) 2>/dev/null \|\| true && ")
 _MAX_BYTES = 8192
@@ -39,11 +39,13 @@ CHAINED = "PINFOLD_CHAINED_PREFIX"
 
 @dataclass(frozen=True)
 class Script:
-    body: str  # all but the tail
-    cwd_file: str = ""  # where Claude Code looks for the directory that the command ended in
-    command: str = ""  # as the model wrote it
+    """The parts of a script, as far as they were recognised."""
+
+    body: str  # This is all but the final `pwd`.
+    cwd_file: str = ""  # Claude Code reads from this file which folder the command ended in.
+    command: str = ""  # This is the text as the model wrote it.
     snapshot: str = ""
-    setup: str = ""  # all that comes before the command
+    setup: str = ""  # This is all that comes before the command.
     reads_input: bool = True
 
     @classmethod
@@ -68,17 +70,17 @@ class Script:
         return "\n" in self.setup
 
     def exported(self) -> set[str]:
-        """The variables that the env file plainly sets."""
+        """Return the names of the variables that the env file plainly sets."""
         return set(re.findall(r"\bexport ([A-Za-z_][A-Za-z0-9_]*)=", self.setup))
 
     def with_step(self, step: str) -> str:
-        """The body, with `step` done just before the command."""
+        """Return the body, with `step` done just before the command."""
         if not (step and self.command):
             return self.body
         return f"{self.setup}{{ {step}; }} 2>/dev/null || true && {self.body[len(self.setup) :]}"
 
     def evaluation(self) -> str:
-        """The part that runs the command, made afresh from the command's text."""
+        """Return the part that runs the command, made afresh from the command's text."""
         return f"eval {shlex.quote(self.command)}{'' if self.reads_input else _NO_INPUT}"
 
 
@@ -87,12 +89,12 @@ def with_tail(body: str, cwd_file: str) -> str:
 
 
 def _split_at_eval(text: str) -> tuple[str, str]:
-    """What precedes the final `eval 'COMMAND'`, and the command.
+    """Return what precedes the final `eval 'COMMAND'`, and the command.
 
-    Read from the right: every quote in the command is written as _QUOTE, so the first quote that
-    is not part of one is the opening quote, whatever the command or the env file holds.
+    It reads from the right. Every quote in the command is written as _QUOTE, so the first quote
+    that is not part of one is the opening quote, whatever the command or the env file holds.
     """
-    if not text.endswith("'"):  # one plain word gets no quotes
+    if not text.endswith("'"):  # One plain word gets no quotes.
         head, _, word = text.rpartition(" ")
         plain = head.endswith(" eval") and _PLAIN.fullmatch(word)
         return (head.removesuffix("eval"), word) if plain else ("", "")
@@ -153,7 +155,10 @@ def _create(parent: str, name: str, content: bytes) -> None:
 
 
 def output_tail(fd: int) -> str:
-    """Empty unless `fd` is a file, as it is for Bash. It was opened for writing only."""
+    """Return the end of a command's output, if `fd` is a file, as it is for Bash.
+
+    The descriptor was opened for writing only, so the file is opened again.
+    """
     try:
         written = os.fstat(fd)
         if not stat.S_ISREG(written.st_mode) or not written.st_size:
@@ -175,7 +180,10 @@ def _reopen(fd: int) -> int:
 
 
 def shell_argv(shell: str, text: str, environ: Mapping[str, str]) -> list[str]:
-    """The user's own prefix wraps the script closely, so it is confined when the script is."""
+    """Return the arguments that run `text`, through the prefix that the user had, if any.
+
+    That prefix runs inside pinfold's, so it is confined whenever the script is.
+    """
     if not environ.get(CHAINED):
         return [shell, "-c", text]
     program, options = split_prefix(environ[CHAINED])
@@ -183,6 +191,6 @@ def shell_argv(shell: str, text: str, environ: Mapping[str, str]) -> list[str]:
 
 
 def split_prefix(prefix: str) -> tuple[str, str]:
-    """As Claude Code reads one: the program's path ends at the last space before a dash."""
+    """Split a prefix into its program and options, at the last " -", as Claude Code does."""
     program, found, options = prefix.rpartition(" -")
     return (program, f"-{options}") if found else (prefix, "")

@@ -35,23 +35,20 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside
 
-_FORWARDED = (
-    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
-)  # fmt: skip
 _DIALOGS = ("plugin:pinfold:dialogs", ("${CLAUDE_PLUGIN_ROOT}/hooks/dialog",))
 # Claude Code takes none of these from a project's settings. They say what is hidden and writable.
 _FOLDER_VARIABLE = re.compile(r"HOME|CLAUDE_CONFIG_DIR|(CLAUDE_CODE_)?TMPDIR|TE?MP|XDG_\w+")
 
 
 def main(stem: str, ctype: str, line: str) -> NoReturn:
-    """`stem` leads to the folder of Claude Code's supervisor, which need not exist."""
+    """Run the server's `line`. `stem` leads to the session's folder, which need not exist."""
     folder = session_folder(stem)
-    environ = {**os.environ, "LC_CTYPE": ctype}  # Python may have set it for itself
+    environ = {**os.environ, "LC_CTYPE": ctype}  # Python may have set it for itself.
     if not ctype:
         del environ["LC_CTYPE"]
     pid = int(os.path.basename(folder).partition("@")[0])
     place, claudes = _as_claude_has_it(pid, Path(folder))
-    os.environ.clear()  # whatever pinfold itself runs is not to be steered by the server's `env`
+    os.environ.clear()  # The server's `env` must not steer what pinfold itself runs.
     os.environ.update(claudes)
     if not opted_in(place):
         _unconfined(line, environ)
@@ -86,9 +83,10 @@ def main(stem: str, ctype: str, line: str) -> NoReturn:
 
 
 def _as_claude_has_it(pid: int, folder: Path) -> tuple[Place, dict[str, str]]:
-    """This process's variables are the server's, which may name another HOME."""
+    """Return Claude Code's place and variables. This process has the server's, HOME included."""
     environ = client_process.starting_environment(pid) | {"CLAUDE_PID": str(pid)}
-    owner = read_or_empty(str(folder / "owner"))  # a server that reconnects may start elsewhere
+    # A server that reconnects may start in another folder.
+    owner = read_or_empty(str(folder / "owner"))
     is_known = owner.get("owner", "") == client_process.identity(pid)
     start = owner["start"] if is_known else os.getcwd()
     given = GivenSettings.saved(folder / "session" / COPY) if is_known else None
@@ -109,7 +107,7 @@ def _is_taken(name: str, value: str, scope: Scope) -> bool:
 
 
 def _is_our_own(identity: Identity, place: Place) -> bool:
-    """The dialog server has to reach the supervisor."""
+    """Return whether this is pinfold's dialog server, which has to reach the supervisor."""
     if identity.name != _DIALOGS[0] or identity.candidates[0].words != _DIALOGS[1]:
         return False
     folder = real_path(identity.candidates[0].file)
@@ -118,7 +116,10 @@ def _is_our_own(identity: Identity, place: Place) -> bool:
 
 
 def _with_own_cache(place: Place, identity: Identity, line: str) -> Place:
-    """npx and uvx run a server from the package cache, and commands can write the project's."""
+    """Give the server a package cache of its own.
+
+    npx and uvx run a server from the cache, and commands can write the project's.
+    """
     files = sorted(server.file for server in identity.candidates)
     key = hashlib.sha256(repr((identity.name or line, files)).encode()).hexdigest()[:16]
     cache = place.folders.cache / "servers" / key
@@ -126,7 +127,8 @@ def _with_own_cache(place: Place, identity: Identity, line: str) -> Place:
 
 
 def _unconfined(line: str, environ: dict[str, str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+    # Python ignores these, and exec would keep that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     argv = shell_argv("/bin/sh", line, environ)
     os.execve(argv[0], argv, environ)
@@ -140,7 +142,8 @@ def _confined(
 
     given = {name: value for name, value in environ.items() if name not in terms.withheld}
     name = terms.openings.name
-    label = f"the MCP server {name}" if name else "an MCP server"  # its line may hold a token
+    # The label is not the server's line, which may hold a token.
+    label = f"the MCP server {name}" if name else "an MCP server"
     with Session.temporary(place, claudes, server=terms.openings) as session:
         session.ready()
         for problem in session.problems():
@@ -148,13 +151,13 @@ def _confined(
                 _say(str(problem))
         argv = shell_argv("/bin/sh", line, environ)
         job = session.start(argv, given, os.getcwd(), (0, 1, 2), label=label)
-        for number in _FORWARDED:
-            signal.signal(number, lambda number, _: job.signal(number))
+        for forwarded in wire.SIGNALS:
+            signal.signal(signal.Signals[forwarded], lambda number, _: job.signal(number))
         outcome = job.wait()
         lines = explain(label, "", place.start, outcome, session.audit, session.mailbox)
         notes = (*lines, *session.stop())
     for note in notes:
-        _say(note.partition("\n")[0])  # the rest is how to open it for commands
+        _say(note.partition("\n")[0])  # The rest says how to open it for commands.
     for key, refused in (("allowedDomains", outcome.refusals), ("allowWrite", outcome.writes)):
         if refused:
             _say(f"To allow that, use {SERVERS}.{name or 'NAME'}.{key}.")
@@ -162,7 +165,7 @@ def _confined(
 
 
 def _say(text: str) -> None:
-    """Claude Code keeps a server's errors in its log, and shows them if it fails to start."""
+    """Print to Claude Code's log of the server, which it shows if the server fails to start."""
     lines = map(printable, text.removeprefix("pinfold: ").split("\n"))
     with log.logged(OSError):
         print("pinfold:", "\n".join(lines), file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ _MAX_FDS = 3
 
 
 class EntryCaller(Protocol):
-    """The entry, as a command's runner sees it."""
+    """The entry that waits for a script to be run. `fds` are its input and its two outputs."""
 
     fds: list[int]
 
@@ -33,16 +33,18 @@ class EntryCaller(Protocol):
 
 
 class SocketCaller:
+    """An `EntryCaller` that is reached through the relay's socket."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._decoder = wire.Decoder()
-        self.fds: list[int] = []  # those that came with the request
+        self.fds: list[int] = []  # These came with the request.
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def request(self) -> list[bytes]:
-        """The first message, which has to arrive within the limit however it is dripped."""
+        """Read the first message, which has to arrive whole within the time limit."""
         deadline = time.monotonic() + wire.STALL_SECONDS
         try:
             while (message := self._decoder.take()) is None:
@@ -54,7 +56,7 @@ class SocketCaller:
         return message
 
     def receive(self) -> list[bytes] | None:
-        """A later message. None once the relay has gone, or has stopped making sense."""
+        """Read a later message. Return None once the relay has gone, or has sent a bad one."""
         with logged(OSError, wire.BadMessage):
             while (message := self._decoder.take()) is None:
                 if not (data := self._socket.recv(4096)):
@@ -64,7 +66,7 @@ class SocketCaller:
         return None
 
     def send(self, *fields: str | bytes) -> None:
-        with logged(OSError):  # `receive` reports that the relay has gone
+        with logged(OSError):  # `receive` will report that the relay has gone.
             self._socket.sendall(wire.encode(*map(os.fsencode, fields)))
 
     def print(self, fd: int, text: str) -> None:
@@ -81,7 +83,7 @@ class SocketCaller:
     def close(self) -> None:
         self.release_fds()
         with logged(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that waits in `receive`
+            self._socket.shutdown(socket.SHUT_RDWR)  # This wakes a thread that waits in `receive`.
         self._socket.close()
 
     def _receive_with_fds(self) -> None:

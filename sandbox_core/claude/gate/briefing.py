@@ -23,6 +23,7 @@ _GIT = {
 
 
 def briefing(place: Place, policy: Policy, *, builtin: bool) -> str:
+    """Return the model's summary of the policy."""
     cache, files = str(place.folders.cache), policy.files.for_commands()
     roots = (r for r in files.write_roots() if files.access(r) == "write" and not inside(r, cache))
     writable = [tilde(root, place.home) for root in roots] + ["/tmp"] * policy.private_tmp
@@ -41,7 +42,7 @@ def briefing(place: Place, policy: Policy, *, builtin: bool) -> str:
 
 
 def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bool) -> str:
-    """With `try_out`, it starts the sandbox, to say if that fails or has no broker."""
+    """Return the user's line. With `try_out`, start the sandbox to see whether it works."""
     policy = session.settings()
     parts = [f"pinfold is on: {policy.profile} profile, {_host_count(policy)}."]
     if builtin:

@@ -29,7 +29,7 @@ def is_entry(value: object, place: Place) -> bool:
 
 
 def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
-    """Why the session must go on without the new content of `file`, in words for the user."""
+    """Return why the session must go on without the new content of `file`, if it must."""
     try:
         if is_emptied(file, read_bounded(file)):
             raise SettingsError(file, EMPTIED)
@@ -60,7 +60,10 @@ def _managed(place: Place) -> list[Settings]:
 
 
 def _prefix(place: Place) -> object:
-    """As Claude Code will merge it, which reads the shared file of the start folder only."""
+    """Return the shell prefix as Claude Code will merge it from its settings.
+
+    Of the shared settings files, it reads only the start folder's.
+    """
     files = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
     given = (source.settings for source in unchecked_sources(place) if source.is_flag)
     values = (value_at(settings, prefix.KEY) for settings in (*given, *map(read_settings, files)))

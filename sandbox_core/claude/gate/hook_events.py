@@ -48,7 +48,8 @@ from sandbox_core.session.session import Session
 
 _ONLY_NEWS = ("Stop", "PostToolUseFailure", "UserPromptSubmit")
 _SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
-_UNFOLDED = ("Bash", "Edit", "Write")  # Claude Code itself shows the user why these were denied
+# Claude Code itself shows the user why a call of these tools was denied.
+_UNFOLDED = ("Bash", "Edit", "Write")
 _PROTECTED_SKILLS = ("plugin", "userSettings", "policySettings", "bundled", "builtin")
 _NOT_IN_EFFECT = (
     "nothing ran: commands would not be confined, since CLAUDE_CODE_SHELL_PREFIX is not pinfold's "
@@ -66,7 +67,7 @@ class HookContext:
 
 
 class Gate:
-    """Thread-safe. `in_background` runs a function on another thread."""
+    """Answers one session's hooks. Thread-safe. `in_background` runs a function on a thread."""
 
     def __init__(
         self,
@@ -95,12 +96,13 @@ class Gate:
             session.additions.add_directory(directory)
 
     def answer(self, event: Json, hook: HookContext) -> Json:
+        """Return the reply to `event`. An error becomes a reply that refuses, where one can."""
         name = str(event["hook_event_name"])
         if name in (GRANT, REVOKE, STATUS):
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
         try:
-            if name == "PermissionRequest":  # any decision here would answer for the user
+            if name == "PermissionRequest":  # Any decision here would answer for the user.
                 self._tools.prompted(ToolCall.of(event))
                 return {}
             with self._session.one_reading() if name == "PreToolUse" else nullcontext():
@@ -109,12 +111,13 @@ class Gate:
                         {}, self._switch.notices() if self._opted_in() else []
                     )
                 reply = self._with_news(name, event, self._dispatch(name, event, hook))
-                if name == "SessionStart":  # last, as Claude Code has its own work to do meanwhile
+                # This is last, so that it overlaps Claude Code's own work.
+                if name == "SessionStart":
                     self._in_background(self._warm_up)
                 return reply
         except (PinfoldError, OSError) as error:
             log.refusal("a hook's event", error)
-            if name in _ONLY_NEWS:  # the next call is refused, and says why
+            if name in _ONLY_NEWS:  # The next tool call will be refused, and will say why.
                 return {}
             return failure(name, str(event.get("tool_name")), self._session.describe(error))
 
@@ -122,15 +125,19 @@ class Gate:
         return self._switch.is_on()
 
     def admit(self, command: str) -> Admission:
+        """Return how `command` is to run, now that it has reached the entry."""
         admission = self._admissions.take(command)
         return admission if self._switch.is_on() else Admission("outside", untouched=True)
 
     def admit_unless_outside(self, command: str) -> Admission | None:
-        """For an entry that cannot run a command itself. None leaves the admission in place."""
+        """Do as `admit` does, for an entry that cannot run a command outside by itself.
+
+        For such a command it returns None, and leaves the admission for the relay to take.
+        """
         return self._admissions.take_unless_outside(command) if self._switch.is_on() else None
 
     def carry_out(self, proposal: Proposal) -> tuple[int, str]:
-        """The user has said yes, if it needs one."""
+        """Carry out a proposal, for which the caller has got the user's yes if it needs one."""
         outcome = proposal.carry_out()
         # A mirrored deny rule would go on refusing what has just been opened.
         if proposal.question and self._settings_sync.sync():
@@ -138,7 +145,7 @@ class Gate:
         return outcome
 
     def open_hosts(self, grants: Iterable[Grant]) -> str:
-        """The user has said yes to them."""
+        """Grant hosts to which the user has said yes, and return what to print."""
         return "\n".join(grant_requests.apply(self._session, g, save=False) for g in grants)
 
     def close(self) -> None:
@@ -153,7 +160,8 @@ class Gate:
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
-        if name == "UserPromptSubmit":  # it can be forged, which gains only another question
+        # The model can forge this, which gains only another question.
+        if name == "UserPromptSubmit":
             self.hosts.user_spoke()
         if name == "Stop" and not event.get("agent_id"):
             self._tools.pins.release_all(agent="")
@@ -183,7 +191,7 @@ class Gate:
         session = self._session
         self._admissions.lapse()
         self._unconfined.at_start(in_effect)
-        if source in ("clear", "resume"):  # another conversation, in the same process
+        if source in ("clear", "resume"):  # Another conversation begins in the same process.
             session.revoke(*session.additions.grants)
             self.hosts.forget()
             self._news.forget()
@@ -200,7 +208,7 @@ class Gate:
         if source == "compact":
             return reply
         self.dialogs.look_for_hooks()
-        # Only a user is worth the wait for the sandbox's start.
+        # The sandbox's start is waited for only if a user is there to read how it went.
         line = start_line(session, self.dialogs, builtin=builtin, try_out=is_watched)
         return telling_user(reply, [line])
 
@@ -223,7 +231,7 @@ class Gate:
         source, file = event.get("source"), event.get("file_path")
         if source == "skills":
             return {}
-        if source == "policy_settings":  # Claude Code lets no hook refuse it
+        if source == "policy_settings":  # Claude Code lets no hook refuse this change.
             self._builtin.settle()
             return {}
         reason = config_change.objection(self._session.place, str(file), in_effect)
@@ -236,10 +244,11 @@ class Gate:
             # Claude Code shows nothing of this reply.
             self._session.mailbox.post(Topic.USER, reason.partition("\n")[0])
             return block(reason)
-        self._builtin.settle()  # Claude Code reads the files once its hooks have answered
+        self._builtin.settle()  # Claude Code reads the files once its hooks have answered.
         return {}
 
     def _from_the_terminal(self, name: str, event: Json) -> Json:
+        """Apply any grant or revocation from the terminal, and return the session's state."""
         session = self._session
         revoked = False
         if name != STATUS:
@@ -261,7 +270,7 @@ class Gate:
         }
 
     def _warm_up(self) -> None:
-        with logged(PinfoldError):  # the first command says what is wrong
+        with logged(PinfoldError):  # The first command will say what is wrong.
             if not (self._builtin.forced() or self._too_old):
                 self._session.ready()
 
@@ -273,6 +282,7 @@ class Gate:
         return [f"pinfold: {problem}" for problem in (*self._unconfined.problems, *problems)]
 
     def _with_news(self, name: str, event: Json, reply: Json) -> Json:
+        """Add to `reply` what the user and the model have yet to hear, if it can carry that."""
         session, mailbox, agent = self._session, self._session.mailbox, event.get("agent_id")
         fields = reply.get("hookSpecificOutput", {})
         is_denied = fields.get("permissionDecision") == "deny"
@@ -291,7 +301,7 @@ class Gate:
         if notices := mailbox.take(Topic.NOTICE):
             for notice in notices:
                 mailbox.post(Topic.USER, _headline(notice))
-            with logged(PinfoldError, OSError):  # the notice names them anyway
+            with logged(PinfoldError, OSError):  # The notice names the changes anyway.
                 self.typed.offer_held_changes()
         if name in ("PreToolUse", "UserPromptSubmit"):
             for text in session.undo.news():
@@ -310,14 +320,14 @@ def _code_stamp() -> tuple[int, int] | None:
 
 
 def _headline(notice: str) -> str:
-    """The rest is advice for the model."""
+    """Return the part of a notice that is for the user. The rest is advice for the model."""
     first, _, rest = notice.partition("\n")
     is_held = "`pinfold changes`" in rest
     return f"{first} See /pinfold:changes, then `pinfold accept`." if is_held else first
 
 
 def answer(gate: Gate, fields: list[bytes]) -> bytes:
-    """`fields` are the hook's prefix, its PINFOLD and its event. The reply is one line."""
+    """Return the one-line reply to `fields`: the hook's prefix, its PINFOLD and its event."""
     try:
         prefix, switch, text = fields
         event = json.loads(text.decode(errors="replace"))

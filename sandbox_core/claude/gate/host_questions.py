@@ -28,16 +28,18 @@ _TRUST_COMES_LATER = "pinfold: {host} is open for reads. After a TLS error, run 
 
 
 class HostQuestions(Asker):
-    """Thread-safe."""
+    """Asks the user about hosts and requests, and limits how often it does. Thread-safe."""
 
     def __init__(self, session: Session, dialogs: Dialogs) -> None:
         self._session, self._dialogs = session, dialogs
         self._turn = threading.Lock()
-        self._noes: dict[str, str] = {}  # by host
-        self._request_noes: dict[str, str] = {}  # by subject
+        self._noes: dict[str, str] = {}  # This has the reason for each host that got a no.
+        # This has the same for each request, by its subject.
+        self._request_noes: dict[str, str] = {}
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
-        self._yeses: dict[str, RequestApprovals] = {}  # to single requests, by host
-        self.open = ""  # the subject of the question that is being put
+        # These are the yeses to single requests, by host.
+        self._yeses: dict[str, RequestApprovals] = {}
+        self.open = ""  # This is the subject of the question that is being put, if any.
 
     def why_not(self, host: str) -> str:
         return self._noes.get(host, "")
@@ -51,7 +53,7 @@ class HostQuestions(Asker):
 
     def ask(self, host: str, subject: str) -> None:
         grant = Grant("host", subject)
-        with self._turn:  # the other connections wait here, and then find the answer
+        with self._turn:  # The other connections wait here, and then find the answer.
             try:
                 now = grant_requests.standing(self._session, grant._replace(read_only=True))
                 if self.would_ask(host) and now.grantable:
@@ -86,12 +88,15 @@ class HostQuestions(Asker):
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
 
     def revoked(self, host: str) -> None:
-        """A program that tries again must not bring the question straight back."""
+        """Count a revocation as a no, so that a retry does not bring the question straight back."""
         self._noes[host] = "the user revoked it"
         self._yeses.pop(host, None)
 
     def user_spoke(self) -> None:
-        """No grant lifts an `ask` rule, so a no that lasted would shut the request for good."""
+        """Forget the noes to requests.
+
+        No grant lifts an `ask` rule, so they would last for good.
+        """
         self._request_noes = {}
 
     def forget(self) -> None:

@@ -22,14 +22,15 @@ _MAX_READ = 256 << 10
 
 
 class MirroredRefusals:
-    """Thread-safe. It only explains: nothing opens or shuts by what it finds."""
+    """Finds such calls so that they can be explained, and decides nothing. Thread-safe."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._lock = threading.Lock()
-        self._place = ("", 0)  # a transcript, and how far it has been read
+        self._place = ("", 0)  # This is a transcript's path, and how far it has been read.
 
     def new(self, transcript: str, cwd: str) -> list[Decision]:
+        """Return pinfold's own decision on each call that was refused since the last look."""
         with self._lock, logged(OSError, PinfoldError, ValueError, TypeError, LookupError):
             return [*self._judged(self._calls(transcript), cwd)]
         return []
@@ -64,7 +65,7 @@ class MirroredRefusals:
 
 
 def _blocks(lines: bytes, word: str) -> Iterator[dict[str, Any]]:
-    """Those of each whole message that holds `word`."""
+    """Yield the content blocks of each whole message that holds `word`."""
     for line in (line for line in lines.split(b"\n") if word.encode() in line):
         with logged(ValueError, TypeError, KeyError):
             content = json.loads(line)["message"]["content"]

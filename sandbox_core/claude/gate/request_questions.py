@@ -12,7 +12,7 @@ _Key = tuple[RequestRule, str, int, tuple[str, ...]]
 
 
 class RequestApprovals:
-    """Each holds for one rule on one host, so that another rule still asks."""
+    """The yeses that last. Each holds for one rule on one host, so another rule still asks."""
 
     def __init__(self) -> None:
         self._given: set[_Key] = set()
@@ -27,6 +27,7 @@ class RequestApprovals:
 
 
 def form(request: Request, ruling: Ruling, command: str) -> Form:
+    """Return the question about `request`, which says how long a yes will last."""
     if request.is_opaque:
         subject = f"pinfold: allow one connection to {request.subject}, which it cannot read?"
         return Form(subject, (command, f"No answer in {ANSWER_SECONDS} s is a no."))

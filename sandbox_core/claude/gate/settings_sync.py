@@ -19,12 +19,15 @@ from sandbox_core.setup import enabling, handover
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-_RELOAD_SECONDS = 5  # Claude Code notices a changed settings file after about one
-_APPLY_SECONDS = 1  # it applies the change once every ConfigChange hook has answered
+_RELOAD_SECONDS = 5  # Claude Code notices a changed settings file after about a second.
+_APPLY_SECONDS = 1  # It applies the change once every ConfigChange hook has answered.
 
 
 class SettingsSync:
-    """`builtin` is a flag that forces Claude Code's own sandbox on."""
+    """Writes the prefix and the mirrored denials into the local settings. Thread-safe.
+
+    `builtin` is Claude Code's flag, if that forces its own sandbox on.
+    """
 
     def __init__(self, session: Session, builtin: Origin | None) -> None:
         self._session = session
@@ -35,16 +38,20 @@ class SettingsSync:
         self.problems: tuple[Problem, ...] = ()
 
     def ensure_prefix(self) -> bool:
-        """Write the prefix, if the opt-in was someone else's. Whether the file changed."""
+        """Write the prefix, which a team's opt-in does not bring.
+
+        Return whether the file changed.
+        """
         if self._session.place.local_settings in self._session.settings().kept_files:
-            return False  # written afresh, it would parse, and lack the user's denials
+            # The file is broken. Written afresh, it would parse, and lack the user's denials.
+            return False
         with self._lock:
             self._reloaded.clear()
             self._synced = None
             return enabling.ensure_prefix(self._session.place)
 
     def sync(self) -> bool:
-        """Mirror the denials as they stand now. Whether the file changed."""
+        """Mirror the denials as they stand now. Return whether the file changed."""
         place, settings = self._session.place, self._session.settings()
         with self._lock:
             if settings is self._synced:
@@ -63,19 +70,23 @@ class SettingsSync:
         self._reloaded.set()
 
     def await_reload(self) -> None:
-        """Only so that the next call works: one that comes sooner is refused."""
+        """Wait for Claude Code to load the file, since a call that comes sooner is refused."""
         if self._reloaded.wait(_RELOAD_SECONDS):
             time.sleep(_APPLY_SECONDS)
 
     def close(self) -> None:
         """Put back the denials that this session's grants lifted."""
         if self._synced and (self._session.additions.grants or self._builtin):
-            with logged(PinfoldError, OSError):  # the next session's start does it too
+            with logged(PinfoldError, OSError):  # The next session's start does it too.
                 enabling.sync(self._session.place, load(self._session.place))
 
 
 class BuiltinSandbox:
-    """Thread-safe. `flag` is Claude Code's, if it forces that sandbox on."""
+    """Keeps Claude Code's own sandbox off, which can be turned on in mid-session. Thread-safe.
+
+    The two cannot nest, and that one hides less. So pinfold stays in charge, unless managed
+    settings or `flag` force the other on, and pinfold then hands its policy over.
+    """
 
     def __init__(self, session: Session, settings_sync: SettingsSync, flag: Origin | None) -> None:
         self._session, self._settings_sync, self._flag = session, settings_sync, flag
@@ -86,7 +97,7 @@ class BuiltinSandbox:
         return self._session.settings().builtin_forced or self._flag
 
     def settle(self) -> bool:
-        """Bring the local file in step. Whether commands need Claude Code to load it again."""
+        """Bring the local file in step. Return whether commands must wait for it to be loaded."""
         forced, chosen = self.forced(), handover.chosen(self._session.settings())
         with self._lock:
             if self._was_forced not in (None, forced is not None):

@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 
 
 class Switch:
+    """Decides whether pinfold is on, from the settings and the variable PINFOLD."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.value = session.environ.get("PINFOLD", "")  # as the latest hook saw it
-        # Kept: a variable that a repository's settings set outlives the setting that locked it.
+        self.value = session.environ.get("PINFOLD", "")  # Each hook updates this.
+        # The lock is kept, since a variable that a repository's settings set outlives the setting
+        # that locked it.
         self._lock: Origin | None = None
         self._held = False
         self._marked: bool | None = None
@@ -30,9 +33,9 @@ class Switch:
         return self.value == "off" and self._lock is None
 
     def is_on(self) -> bool:
-        """Raises SettingsError where broken settings leave an opted-in project with no policy."""
+        """Return whether pinfold is on. Raises SettingsError if it is, but has no valid policy."""
         on = self._wanted()
-        if on != self._marked:  # for hooks/entry, where it cannot reach the supervisor
+        if on != self._marked:  # The entry reads this mark from inside Claude Code's own sandbox.
             mark = self._session.folder / "on"
             if on:
                 mark.touch()
@@ -63,7 +66,11 @@ class Switch:
         return []
 
     def _only_mislaid(self, settings: Policy) -> bool:
-        """A save or another branch can lose the opt-in. `disable` also unlists the project."""
+        """Return whether the opt-in was lost by accident, as to a save or a change of branch.
+
+        `pinfold disable` also takes the project off the list of enabled ones, and an accident does
+        not.
+        """
         place = self._session.place
         listed = Registry.of_projects(place.folders).read()
         return ENABLED not in settings.origins and project_of(place.local_settings) in listed

@@ -12,7 +12,7 @@ from sandbox_core.policy.decision import PinfoldError, Problem, printable
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-_MARK = "confines-servers"  # for hooks/entry, should a settings file break later
+_MARK = "confines-servers"  # hooks/entry looks for this file, in case the settings break later.
 _HOOKS = (
     "nothing ran: the project's hooks would not be confined, since CLAUDE_CODE_SHELL_PREFIX is not"
     " pinfold's entry.\n  Try again in a few seconds. If this stays, the user must run `pinfold"
@@ -21,16 +21,19 @@ _HOOKS = (
 
 
 class UnconfinedStarts:
-    """What has started cannot be called back. But with no tool, the model cannot steer it."""
+    """Refuses tool calls if a hook or a server may be running unconfined.
+
+    What has started cannot be called back. But with no tool, the model cannot steer it.
+    """
 
     def __init__(self, session: Session, flags: Flags) -> None:
         self._session, self._flags = session, flags
-        self._record = session.folder / "early-servers"  # outlasts this supervisor
+        self._record = session.folder / "early-servers"  # The file outlasts this supervisor.
         self._early = self._record.read_text() if self._record.exists() else ""
         self.problems: tuple[Problem, ...] = (Problem(self._early),) if self._early else ()
 
     def at_start(self, in_effect: bool) -> None:
-        """`in_effect` is whether Claude Code has the entry as its shell prefix."""
+        """Note any server that has missed the entry. `in_effect` is whether that is the prefix."""
         settings = self._session.settings()
         if self._early or not settings.mcp_servers:
             return

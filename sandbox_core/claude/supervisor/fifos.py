@@ -18,27 +18,30 @@ from pathlib import Path
 from sandbox_core.claude import wire
 from sandbox_core.log import logged
 
-COUNT = 8  # as in hooks/gate; when all are taken, a gate uses the socket
+COUNT = 8  # hooks/supervisor.sh has the same number. When all are taken, a script uses the relay.
 _SELECT_LIMIT = 1024
 
-# Given the message and the two FIFOs. One that keeps copies of them answers later, and gives None.
+# This is called with the message and the two FIFOs, and returns the reply. It returns None if it
+# has kept copies of the FIFOs, to answer later.
 Answer = Callable[[list[bytes], int, int], bytes | None]
 
 
 class Slot:
+    """One pair of FIFOs, and the thread that serves it."""
+
     def __init__(self, folder: Path, number: int, answer: Answer) -> None:
         self._claim, self._in, self._out = (
             folder / f"{number}.{end}" for end in ("claim", "in", "out")
         )
         self._answer = answer
         self._serving = False
-        self._claim.touch()  # until it is ready
+        self._claim.touch()  # The slot counts as claimed until it is ready.
 
     def start(self) -> None:
         threading.Thread(target=self._serve_forever, daemon=True).start()
 
     def free_if_abandoned(self) -> None:
-        """A gate may be killed after it claims and before it writes."""
+        """Remove the claim of a script that was killed after it claimed and before it wrote."""
         with logged(OSError):
             if not self._serving and time.time() - self._claim.stat().st_mtime > wire.STALL_SECONDS:
                 self._claim.unlink()
@@ -85,7 +88,7 @@ def _write(fd: int, data: bytes) -> None:
 
 def _wait(fd: int, event: int, deadline: float | None) -> None:
     left = None if deadline is None else max(deadline - time.monotonic(), 0)
-    # There, poll() misses a write that is larger than the FIFO's buffer.
+    # On macOS, poll() misses a write that is larger than the FIFO's buffer.
     if sys.platform == "darwin" and fd < _SELECT_LIMIT:
         reading, writing = ([fd], []) if event == select.POLLIN else ([], [fd])
         is_ready = any(select.select(reading, writing, [], left))

@@ -15,7 +15,7 @@ from sandbox_core.claude.wire import RelayError
 
 
 def ensure_supervisor(folder: str, start: bytes) -> None:
-    """`start` is where Claude Code started, as far as the caller knows."""
+    """Start a supervisor unless one listens. `start` is the best guess at the start folder."""
     if sys.platform == "linux" and os.getppid() == 1 and "CLAUDE_PID" in os.environ:
         _refuse_from_a_namespace(int(os.environ["CLAUDE_PID"]))
     deadline = time.monotonic() + wire.STALL_SECONDS
@@ -27,17 +27,18 @@ def ensure_supervisor(folder: str, start: bytes) -> None:
         lock = os.open("lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(lock).st_nlink:  # or it was removed as stale just now
+            if os.fstat(lock).st_nlink:  # Otherwise, the folder was just removed as stale.
                 _spawn(folder, start, lock)
                 return
         except BlockingIOError:
-            time.sleep(0.01)  # another is about to listen, or about to end
+            time.sleep(0.01)  # Another supervisor is about to listen, or about to end.
         finally:
             os.close(lock)
     raise RelayError(f"a supervisor holds {folder} but does not answer. Restart Claude Code.")
 
 
 def last_words(folder: str) -> str:
+    """Return why the supervisor failed to start, from the last line of its log."""
     try:
         with open(os.path.join(folder, "log"), errors="replace") as log:
             cause = log.read().strip().rpartition("\n")[2]
@@ -45,7 +46,7 @@ def last_words(folder: str) -> str:
         cause = ""
     from sandbox_core.fs.faults import lack_of_room
 
-    cause = cause or lack_of_room(folder)  # which left no room for the log either
+    cause = cause or lack_of_room(folder)  # A full disk leaves no room for the log either.
     return f"{cause}\n  To find the cause, run: pinfold doctor"
 
 
@@ -84,7 +85,10 @@ def _spawn(folder: str, start: bytes, lock: int) -> None:
 
 
 def _refuse_from_a_namespace(claude: int) -> None:
-    """Under the environment scrub, each command has a process namespace that ends with it."""
+    """Refuse to start a supervisor that would end with the command that started it.
+
+    Under the environment scrub, each command has a process namespace of its own.
+    """
     if claude != 1 or _parent_is_bubblewrap():
         raise RelayError(
             "its supervisor is not running, and with CLAUDE_CODE_SUBPROCESS_ENV_SCRUB only a hook"
@@ -93,7 +97,7 @@ def _refuse_from_a_namespace(claude: int) -> None:
 
 
 def _parent_is_bubblewrap() -> bool:
-    """In a container, Claude Code itself may be process 1."""
+    """Tell the scrub's process 1 from a Claude Code that is process 1 of its container."""
     with open("/proc/1/comm", "rb") as name:
         return name.read() == b"bwrap\n"
 

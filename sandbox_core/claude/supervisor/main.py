@@ -36,7 +36,8 @@ _M_ARENA_MAX = -8
 
 
 def main(propose: Proposer, path: str, start: str, lock: str, listening: str) -> None:
-    gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect
+    """Serve the session in the folder `path`. `lock` and `listening` are inherited descriptors."""
+    gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect.
     from sandbox_core.claude.supervisor.server import Supervisor
 
     _share_one_heap()
@@ -59,7 +60,7 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
 
     server = Supervisor(place, environ, folder, propose)
-    gc.freeze()  # what is loaded now stays, so no call should pause to scan it
+    gc.freeze()  # What is loaded now stays, so no call should pause to scan it.
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
     folder.remove_stale_neighbours()
@@ -85,20 +86,23 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
 
 
 def _config_dir(environ: dict[str, str]) -> str | None:
-    """The environment scrub hides CLAUDE_CONFIG_DIR, but the plugin's data folder is inside it."""
+    """Return the user's settings folder, if it is not the usual one.
+
+    The environment scrub hides CLAUDE_CONFIG_DIR, but the plugin's data folder is inside it.
+    """
     inferred = environ.get("CLAUDE_PLUGIN_DATA", "").rpartition("/plugins/data/")[0]
     scrubbed = environ.get("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB")
     return environ.get("CLAUDE_CONFIG_DIR") or (inferred if scrubbed else None)
 
 
 def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, and each would keep its peak for good."""
+    """Keep glibc from giving threads heaps of their own, each of which would keep its peak."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
 
 
 def _close_all_but(*kept: int) -> None:
-    """Whoever started this may be waiting for the end of a pipe that it has inherited."""
+    """Close inherited descriptors, since the starter may be waiting for a pipe to close."""
     for fd in map(int, os.listdir("/dev/fd")):
         if fd > 2 and fd not in kept:
             with logged(OSError):

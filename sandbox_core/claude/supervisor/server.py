@@ -31,7 +31,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
-MAX_CALLS = 200  # at once
+MAX_CALLS = 200  # A session can have this many calls at once.
 
 
 class Supervisor:
@@ -44,7 +44,8 @@ class Supervisor:
         dialogs = Dialogs(place, flags, environ)
         make_asker = partial(HostQuestions, dialogs=dialogs)
         self.session = session = Session(place, environ, folder.session, make_asker=make_asker)
-        # A path is no proof on macOS, where a profile can open every socket in a hidden folder.
+        # Each request has to carry this key. Reaching the socket proves nothing on macOS, where a
+        # profile can open every socket in a hidden folder.
         self._key = (folder.path / "key").read_bytes().strip()
         # A command takes two threads. They never end, as bubblewrap dies with the one it came from.
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
@@ -67,7 +68,7 @@ class Supervisor:
             try:
                 channel = SocketCaller(listener.accept()[0])
             except OSError:
-                time.sleep(0.1)  # out of descriptors, until some command ends
+                time.sleep(0.1)  # Descriptors have run out, until some command ends.
                 continue
             if self._room.acquire(blocking=False):
                 self._pool.submit(self._serve, channel, partial(self._dispatch, channel))
@@ -76,10 +77,11 @@ class Supervisor:
                     channel.refuse(f"nothing ran: a session can have {MAX_CALLS} calls at once.")
 
     def _serve(self, caller: EntryCaller, work: Callable[[], None]) -> None:
+        """Do one call's work, turn any error into a refusal, and give its place back."""
         try:
             work()
         except EOFError:
-            pass  # a starter was only looking for a listener
+            pass  # A starter was only looking for a listener.
         except (PinfoldError, wire.BadMessage) as error:
             caller.refuse(self.session.redact(str(error)))
         except OSError as error:
@@ -117,12 +119,13 @@ class Supervisor:
             if kind == b"hook":  # The first field is a tag, by which a gate knows its own reply.
                 return b"%s %s" % (fields[0], hook_events.answer(self.gate, fields[1:]))
             self._serve_through_proc(ProcCaller(int(fields[0]), incoming, outgoing))
-        except Exception as error:  # it asks again on the socket, and is told why there
+        # The script asks again through the relay, and is told why there.
+        except Exception as error:
             raise wire.BadMessage from error
         return None
 
     def _serve_through_proc(self, caller: ProcCaller) -> None:
-        """Declines by saying nothing."""
+        """Run the entry's command, or decline by saying nothing, so that it tries the relay."""
         with ExitStack() as undo:
             undo.callback(caller.close)
             if not self._room.acquire(blocking=False):
@@ -135,6 +138,7 @@ class Supervisor:
                 undo.pop_all()
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
+        """Check a request's form and key, and return its kind and its fields."""
         if len(message) < 3 or message[0] not in (b"hook", b"run", b"run-hook", b"dialog"):
             raise wire.BadMessage("the message is not a request")
         if not hmac.compare_digest(message[1], self._key):

@@ -1,6 +1,6 @@
-"""The folder of one Claude Code process, and the removal of those left behind.
+"""Sessions' folders: claiming one, removing stale ones, and reaching those that are live.
 
-folder_names.py says how it is named.
+folder_names.py says how they are named.
 """
 
 from __future__ import annotations
@@ -25,14 +25,16 @@ _VERSION = 2
 
 
 class SessionFolder:
+    """The private folder of one Claude Code process, which outlasts any one supervisor."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         number, _, self._scope = path.name.partition("@")
         self.pid = int(number)
-        self.session = path / "session"  # the Session's own
+        self.session = path / "session"  # The `Session` keeps its own files here.
 
     def claim(self, known_as: str, start: str) -> str:
-        """Take the folder over, and return where the session started.
+        """Take the folder over for the process `known_as`, and return where the session started.
 
         A supervisor that replaces a killed one keeps its start and its grants. One whose Claude
         Code only has the same number as an earlier one keeps nothing.
@@ -56,9 +58,11 @@ class SessionFolder:
         return self._record().get("start")
 
     def remove_stale_neighbours(self) -> None:
+        """Remove each folder that has no supervisor, unless its Claude Code is seen to run."""
         for other in session_folders(self.path.parent):
             with logged(OSError), open(other.path / "lock", "a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a live supervisor holds it
+                # A live supervisor holds this lock.
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if other._scope != self._scope or not other._owner_lives():
                     remove_folder(other.path)
 
@@ -79,7 +83,7 @@ def session_folders(sessions: Path) -> list[SessionFolder]:
 
 
 def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Hand `event` to the gate of each live session of this project. Starts none."""
+    """Hand `event` to each live session of this project, and return the replies."""
     replies = []
     for folder in _of_project(place):
         with logged(OSError, EOFError, wire.BadMessage):
@@ -90,7 +94,7 @@ def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]
 
 
 def folders_in_use(place: Place) -> list[Path]:
-    """This project's `Session` folders, Claude Code's and `pinfold run`'s. Some may be stale."""
+    """List this project's `Session` folders, `pinfold run`'s too. Some may be stale."""
     claudes = (folder.session for folder in _of_project(place))
     return [*claudes, *running_in(place.folders, place.root)]
 
@@ -105,7 +109,7 @@ def _of_project(place: Place) -> Iterator[SessionFolder]:
 def _ask(folder: Path, event: str) -> list[bytes]:
     with socket.socket(socket.AF_UNIX) as connection:
         here = os.getcwd()
-        os.chdir(folder)  # a socket's whole path may be too long
+        os.chdir(folder)  # A socket's whole path may be too long to connect to.
         try:
             connection.connect("socket")
         finally:

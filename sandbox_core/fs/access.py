@@ -6,7 +6,7 @@ import os
 import sys
 from dataclasses import replace
 
-from sandbox_core.fs.links import DATA_VOLUME, PATH_MAX, UNSEEN
+from sandbox_core.fs.links import DATA_VOLUME, UNSEEN, is_too_long
 from sandbox_core.fs.lookup import Lookup
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
@@ -26,7 +26,7 @@ def decide_access(files: FileRules, action: str, path: str) -> Decision:
     )
     for mount, cause in lookup.faults.items():
         return Decision(False, action, path, f"{tilde(mount, files.home)} cannot be read ({cause})")
-    if lookup.closed or any(len(os.fsencode(step)) >= PATH_MAX for step in lookup.examined):
+    if lookup.closed or any(map(is_too_long, lookup.examined)):
         return Decision(False, action, path, UNSEEN)
     if loops:
         return Decision(False, action, path, "it leads through too many links")

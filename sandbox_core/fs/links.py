@@ -93,6 +93,11 @@ def follow(path: str) -> Route:
     return resolve(path, stop=_depends_on_the_caller)
 
 
+def is_too_long(path: str) -> bool:
+    """Whether no system call takes `path`, though a program further down can reach the file."""
+    return len(os.fsencode(path)) >= PATH_MAX
+
+
 def plain_spelling(path: str) -> str:
     """Drop the prefix under which macOS shows each user file again. Seatbelt sees none."""
     if sys.platform == "darwin" and inside(path, DATA_VOLUME):
@@ -118,4 +123,4 @@ def _depends_on_the_caller(step: str) -> bool:
     Each has its own /proc/self, and one that starts further down can reach what is too long for
     pinfold to name.
     """
-    return step in ("/proc", "/dev/fd") or len(os.fsencode(step)) >= PATH_MAX
+    return step in ("/proc", "/dev/fd") or is_too_long(step)

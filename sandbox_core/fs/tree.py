@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.faults import DiskFault, is_fault
+from sandbox_core.fs.links import is_too_long
 from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.fs.stamps import COARSEST_TICK_NS, Stamp
 from sandbox_core.fs.watcher import Watcher
@@ -144,7 +145,12 @@ class Tree:
         if self._is_down(path):
             return
         try:
-            stamp = Stamp.of(os.lstat(path))
+            if is_too_long(path) and folder in self._folders:
+                is_folder = dict(self._list(folder))[name]  # Only a listing can tell of it.
+            else:
+                is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+        except KeyError:
+            return
         except OSError as error:
             if is_fault(error):
                 self.faults[path if path == self._base else folder] = str(error.strerror)
@@ -152,9 +158,9 @@ class Tree:
                 self.closed.add(folder)
             return
         if path == self._base:
-            pending = [(path, self._patterns)] if stamp.kind == stat.S_IFDIR else []
+            pending = [(path, self._patterns)] if is_folder else []
         elif folder in self._folders:
-            pending = self._admit(folder, name, stamp.kind == stat.S_IFDIR)
+            pending = self._admit(folder, name, is_folder)
         else:
             return
         while pending:
@@ -172,7 +178,8 @@ class Tree:
         """The entries that match, or may hold a match."""
         match, folding = self._folders[folder][0].sieve.match, self._folding
         try:
-            os.stat(folder + "/.")  # A folder may be listed and yet not be entered.
+            if not is_too_long(inner := folder + "/."):
+                os.stat(inner)  # A folder may be listed and yet not be entered.
             with os.scandir(folder) as entries:
                 return [
                     (entry.name, is_folder)
@@ -198,7 +205,9 @@ class Tree:
             self.matches[path] = stamp
             self.version += 1
             entries.add(name)
-        if not (is_folder and remainders) or name == self._skip or path in _NEVER_WALKED:
+        # A match that is too long to name is entered in vain, and so is reported as closed.
+        leads_on = (is_folder and remainders) or (matched and is_too_long(path))
+        if not leads_on or name == self._skip or path in _NEVER_WALKED:
             return []
         entries.add(name)
         return [(path, remainders)]

@@ -83,6 +83,34 @@ def test_a_deep_folder_in_the_sessions_own_is_cleared_away(live, shape):
     live.works("cd $XDG_RUNTIME_DIR && " + at_the_bottom("a", shape, "touch file; chmod 0 ."))
 
 
+@pytest.mark.parametrize("length", [4094, 4095])
+def test_a_folder_that_can_only_just_be_named_stays_writable(live, world, length):
+    shape = ("n" * 200, 19)
+    top = "a" * (length - len(str(world.project)) - 1 - 201 * 19)
+    live.works(at_the_bottom(top, shape, "true"))
+    live.works(at_the_bottom(top, shape, "touch file"))
+    live.works(f"rm -r {top}")
+
+
+def test_a_match_that_is_too_long_to_be_covered_is_reported(live, world):
+    top = "a" * (4090 - len(str(world.project)) - 1 - 201 * 19)
+    world.sandbox(filesystem={"denyRead": ["**/*.key"]})
+    world.host(at_the_bottom(top, ("n" * 200, 19), "touch plain"))
+    live.works("true")
+    assert "too deep" not in "".join(live.ask("problems"))
+    world.host(at_the_bottom(top, ("n" * 200, 19), "touch site.key"))
+    live.works("true")
+    assert "too deep" in "".join(live.ask("problems"))
+
+
+def test_a_write_far_beyond_the_longest_path_needs_few_descriptors(world):
+    world.wrapper = ["prlimit", "--nofile=256"]
+    shape = ("n" * 200, 300)
+    world.host(at_the_bottom("a", shape, "true"))
+    done = world.run(at_the_bottom("a", shape, "echo written >file; cat file"))
+    assert done.stdout.startswith("written\n")
+
+
 def test_a_hidden_file_stays_hidden_at_depth(world):
     shape = ("d", 1100)
     world.sandbox(filesystem={"denyRead": ["**/*.key"]})

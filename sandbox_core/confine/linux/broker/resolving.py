@@ -157,9 +157,13 @@ def _path_of(caller: Caller, fd: int) -> str:
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG or not stat.S_ISDIR(os.fstat(fd).st_mode):
                 raise
-            above = caller.keep(os.open("..", os.O_RDONLY, dir_fd=fd))
-            below.insert(0, _name_in(above, os.fstat(fd)))
-            fd = above
+            inner, above = os.fstat(fd), os.open("..", os.O_RDONLY, dir_fd=fd)
+            if below:  # One descriptor serves for the whole climb, which may be thousands long.
+                os.dup2(above, fd, inheritable=False)
+                os.close(above)
+            else:
+                fd = caller.keep(above)
+            below.insert(0, _name_in(fd, inner))
         else:
             return "/".join((path, *below)) if below else path
 

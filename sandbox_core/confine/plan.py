@@ -43,7 +43,7 @@ class Plan:
 
     brokered: bool = False  # whether a broker makes the commands' writes
     # What it must ask about besides: see screen.py.
-    watched: tuple[str, str, frozenset[str]] = ("", "", frozenset())
+    watched: tuple[str, str, frozenset[str], dict[str, str]] = ("", "", frozenset(), {})
     unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
     all_unix_sockets: bool = False
     devices: tuple[str, ...] = ()

@@ -7,7 +7,10 @@ import re
 _MAX_FOLDERS = 20_000
 
 # The fields of a Screen, as they cross to the broker.
-Fields = tuple[dict[str, bool], list[tuple[str, str]], str, str, frozenset[str]]
+Fields = tuple[dict[str, bool], list[tuple[str, str]], str, str, frozenset[str], dict[str, str]]
+# Whether a folder is writable, the names to doubt in it (None stands for all), the table of the
+# nearest folder around it that has one, and the length of that folder's path.
+_Folder = tuple[bool, list[re.Pattern[str]] | None, re.Pattern[str] | None, int]
 
 
 class Screen:
@@ -17,28 +20,35 @@ class Screen:
     wildcards   a folder, and a regular expression for the names to doubt at any depth below it
     names       a regular expression for the names to doubt anywhere
     folders     the same for the folders in which to doubt everything
-    paths       single paths to doubt, to which a verdict can add
+    paths       single paths to doubt, to which a verdict can add. One that ends in a slash
+                stands for a git folder with a name other than `.git`
+    tables      for a folder's name or path, a regular expression for all that may pass below it
     """
 
     def __init__(self, fields: Fields) -> None:
-        self._anchors, wildcards, names, folders, paths = fields
+        self._anchors, wildcards, names, folders, paths, self._tables = fields
         self.doubted = set(paths)
         self._wildcards = [(f"{base.rstrip('/')}/", re.compile(name)) for base, name in wildcards]
         self._is_watched = re.compile(names, re.IGNORECASE).fullmatch
         self._holds_watched = re.compile(f"/(?:{folders})/", re.IGNORECASE).search
-        self._folders: dict[str, tuple[bool, list[re.Pattern[str]] | None]] = {}
+        self._folders: dict[str, _Folder] = {}
+        self._doubts_examined = 0
 
     def passes(self, folder: str, name: str) -> bool:
-        writable, doubted = self._folders.get(folder) or self._examine(folder)
+        if len(self.doubted) != self._doubts_examined:  # A folder may have become git's.
+            self._doubts_examined = len(self.doubted)
+            self._folders.clear()
+        writable, doubted, table, start = self._folders.get(folder) or self._examine(folder)
         if doubted is None or self._is_watched(name):
             return False
         if doubted and any(each.match(name) for each in doubted):
             return False
         path = f"{folder}/{name}"
+        if table and not table.fullmatch(path, start):
+            return False
         return path not in self.doubted and self._anchors.get(path, writable)
 
-    def _examine(self, folder: str) -> tuple[bool, list[re.Pattern[str]] | None]:
-        """Whether it is writable, and the names to doubt in it. None stands for all."""
+    def _examine(self, folder: str) -> _Folder:
         anchor, within = folder, f"{folder}/"
         while anchor and anchor not in self._anchors:
             anchor = anchor.rpartition("/")[0]
@@ -51,6 +61,16 @@ class Screen:
         found = (
             self._anchors.get(anchor or "/", False),
             None if wholly else [n for _, n in reaching],
+            *self._table_around(folder),
         )
         self._folders[folder] = found
         return found
+
+    def _table_around(self, folder: str) -> tuple[re.Pattern[str] | None, int]:
+        while folder:
+            above, _, name = folder.rpartition("/")
+            key = ".git" if f"{folder}/" in self.doubted else name.lower()
+            if table := self._tables.get(key) or self._tables.get(folder):
+                return re.compile(table, re.IGNORECASE | re.DOTALL), len(folder)
+            folder = above
+        return None, 0

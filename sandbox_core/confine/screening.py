@@ -29,9 +29,9 @@ def screen_for(plan: Plan) -> Fields:
         )
     }
     anchors |= dict.fromkeys(plan.links, False) | dict.fromkeys(plan.private_folders, True)
-    names, folders, paths = plan.watched
+    names, folders, paths, tables = plan.watched
     # An exception to a held folder has to be made in the real one, and not in its copy.
     inner = {
         path for path, writable in anchors.items() if writable and files.held_root(dirname(path))
     }
-    return anchors | own, sorted(wildcards), names, folders, paths | inner
+    return anchors | own, sorted(wildcards), names, folders, paths | inner, tables

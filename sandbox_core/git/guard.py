@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -31,10 +31,6 @@ from sandbox_core.policy.patterns import join
 
 __all__ = ["GitGuard", "GitView"]
 
-_GIT = r"\bgit(?: +-[cC] +\S+| +--\S+)* +"
-_TIDYING = re.compile(_GIT + r"(?:stash|clean)\b")
-_LISTING = re.compile(_GIT + r"(?:add|status|ls-files|check-ignore)\b")
-
 
 class GitGuard:
     """One session's. It is not thread-safe.
@@ -59,8 +55,9 @@ class GitGuard:
         self._binding: tuple[Policy, FileRules] | None = None
         self._unguarded, self._has_begun = Unguarded(folder), False
         self._notes: list[str] = []  # waiting for the next settle()
-        self._tidying = self._starting = False
-        self._command = ""
+        self._starting = False
+        self._command = self._made_folder = ""
+        self._can_redirect = can_redirect
 
     @property
     def stale(self) -> bool:
@@ -81,17 +78,22 @@ class GitGuard:
         return self._paths[1]
 
     def expect(self, policy: Policy, command: str) -> None:
-        """Before a command's rules(). Its text only chooses conveniences, and opens nothing."""
+        """Make the folders that git may need. Call it before a command's rules().
+
+        The command's text is kept only to refuse it whole, where no broker runs.
+        """
         self._starting, self._command = True, command
-        # Any script may stash or clean, so that is what a command is taken to do by default.
-        self._tidying = bool(_TIDYING.search(command) or not _LISTING.search(command))
-        if policy.git_access == "ticket" and self._place.common_dir:
-            access.make_ref_folders(self._place.common_dir, access.ticket_name(self._place))
-        folder = join(self._place.root, ".claude/worktrees")  # no command can make it
-        named = "worktree add" in command and ".claude/worktrees" in command
-        if named and policy.git_access == "full" and policy.files.access(folder) == "write":
+        place = self._place
+        if policy.git_access == "ticket" and place.common_dir:
+            access.make_ref_folders(place.common_dir, access.ticket_name(place))
+        # Only a mount can open this folder within the protected `.claude`, so it has to exist.
+        folder = join(place.root, ".claude/worktrees")
+        wanted = self._can_redirect and policy.broker and policy.git_access == "full"
+        is_missing = wanted and not disk.kind(folder) and disk.kind(os.path.dirname(folder))
+        if is_missing and place.git_dir and policy.files.access(folder) == "write":
             with logged(OSError):
-                nofollow.make_folders(self._place.root, folder)
+                nofollow.make_folders(place.root, folder)
+                self._made_folder = folder
 
     def rules(
         self, settings: Policy, markers: frozenset[str], held: Mapping[str, str], brokered: bool
@@ -150,8 +152,7 @@ class GitGuard:
         self._notes += self._viewer.sync()
         view = self._viewer.view(picture, files, hidden, removed, masked, starting)
         self._redirect_watch.reset(view.redirects)
-        tidying, self._tidying = self._tidying, False
-        return self._viewer.for_tidying(picture, files, hidden, removed) if tidying else view
+        return view
 
     def settle(self, policy: Policy, *, ended: bool = True) -> list[str]:
         """Call it when a command has `ended`, and now and then while one runs. Returns notes."""
@@ -168,6 +169,8 @@ class GitGuard:
 
     def close(self) -> None:
         self._viewer.close()
+        if self._made_folder:
+            nofollow.remove_folder(self._made_folder)
 
     def _files(self, policy: Policy) -> FileRules:
         if self._binding is None or self._binding[0] is not policy:

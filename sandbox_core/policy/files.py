@@ -13,7 +13,7 @@ from typing import Literal
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, lineage, tilde
-from sandbox_core.policy.sparing import Sparing
+from sandbox_core.policy.sparing import METADATA, Sparing, is_metadata
 
 
 class Effect(str, Enum):
@@ -42,10 +42,22 @@ class PathRule:
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
     sparing: Sparing | None = None  # of a Read() rule: where it does not bind commands
     spares: bool = False  # whether `sparing` is in force, as `for_commands` makes it
+    git_dir: str = ""  # the project's git folder, if that has a name other than `.git`
 
     def __hash__(self) -> int:
         """Quicker than one of every field: each joining of two lists of rules hashes them all."""
         return hash((self.pattern.base, self.pattern.parts, self.origin.text))
+
+    @property
+    def skips_metadata(self) -> bool:
+        """Whether this is a denial whose wildcards do not reach into a repository's own data.
+
+        `logs` and `build` are also the names of git's reflogs and of branches, and git takes a
+        branch that it cannot read for one that does not exist.
+        """
+        parts = self.pattern.parts
+        is_written = not self.effect.allows and self.origin.scope is not Scope.BUILTIN
+        return is_written and len(parts) > 1 and not any(p.rstrip("*") in METADATA for p in parts)
 
     def spared_as(self, path: str, folding: bool) -> str | None:
         """Why it leaves `path` to commands, if it does. A hidden folder hides all inside it."""
@@ -123,6 +135,8 @@ class FileRules:
         for base in lineage(path):
             for pattern, rule in self._by_base.get(base, ()):
                 depth = pattern.depth(path) if pattern.parts else depth_of(base)
+                if depth is not None and rule.skips_metadata:
+                    depth = self._depth_outside_metadata(rule, path, depth)
                 if depth is None or self._excepted(rule, path):
                     continue
                 if not (rule.spares and rule.spared_as(given, self.folding)):
@@ -222,6 +236,16 @@ class FileRules:
             Scope.MANAGED: "Only the administrator can change this rule.",
         }.get(rule.origin.scope, "To allow it, ask the user to remove that rule.")
         return replace(decision, fixes=(rule.origin.way_out or fix,))
+
+    def _depth_outside_metadata(self, rule: PathRule, path: str, depth: int | None) -> int | None:
+        """The deepest match, from `depth` upwards, that is not itself a repository's data."""
+        pattern, names = self._spelled(rule.pattern), path.split("/")
+        git_dir = fold(rule.git_dir) if self.folding else rule.git_dir
+        while depth is not None:
+            if not is_metadata("/".join(names[: depth + 1]), pattern.base, git_dir):
+                break
+            depth = pattern.depth("/".join(names[:depth]))
+        return depth
 
     def _spelled(self, pattern: PathPattern) -> PathPattern:
         return pattern.folded() if self.folding else pattern

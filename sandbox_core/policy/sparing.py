@@ -36,6 +36,23 @@ _ANY_LOCK = re.compile(r"\*[.-]?lock(b|file|\.\w+|\.?\*)?")  # as a rule spells 
 _EXAMPLES = (".env*.example", ".env*.sample", ".env*.template")
 _WORKTREES = [".claude", "worktrees"]
 
+METADATA = (".git", ".hg", ".sl", ".jj")
+# What those programs keep in their folder: any file at its top, and all in their own subfolders.
+# People also put checkouts in `.git`, where a rule must go on hiding what it names. Seatbelt reads
+# this expression too.
+OWN_DATA = (
+    "/([^/]+$|(refs|logs|objects|info|hooks|modules|worktrees|reftable|lfs|rr-cache|sequencer"
+    "|rebase-merge|rebase-apply|store|cache|wcache|repo|working_copy)/)"
+)
+ANY_METADATA = f"/({'|'.join(map(re.escape, METADATA))}){OWN_DATA}"
+
+
+def is_metadata(path: str, base: str, git_dir: str) -> bool:
+    """Whether `path` is the data of a repository below `base`, or of the one at `git_dir`."""
+    if git_dir and inside(path, git_dir) and re.match(OWN_DATA, path[len(git_dir) :]):
+        return True
+    return bool(re.search(ANY_METADATA, path[len(base.rstrip("/")) :]))
+
 
 @dataclass(frozen=True)
 class Sparing:

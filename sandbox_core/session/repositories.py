@@ -13,7 +13,7 @@ from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
 
-_MARKERS = (".git", "HEAD")
+_MARKERS = (".git", "HEAD", ".hg", ".sl", ".jj")
 _SETTINGS = (".claude", ".mcp.json")
 
 

@@ -19,7 +19,7 @@ from sandbox_core.policy.patterns import inside
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves, pins
-from sandbox_core.writes.held.copy import HOOKS
+from sandbox_core.writes.held.copy import HOOKS, UNKNOWN
 from sandbox_core.writes.judge import Route, WriteJudge
 from sandbox_core.writes.terms import Failure, Refusal
 
@@ -130,7 +130,11 @@ class StepChecks:
 
         It is then the user's own hook or configuration, which may go along with its repository.
         """
-        if origin.is_forced or route.is_ruled or not (route.role or route.nature == HOOKS):
+        if (
+            origin.is_forced
+            or route.is_ruled
+            or not (route.role or route.nature in (HOOKS, UNKNOWN))
+        ):
             return False
         return self._origins.get(origin) == (route.role, route.nature)
 
@@ -153,6 +157,9 @@ class StepChecks:
             return Route()
         if step.destination and not target.mode:
             self._origins[step] = route.role, route.nature
+        was_real = route.nature == UNKNOWN and self._terms.git.is_always_unknown(path)
+        if was_real and not (step.is_forced or step.origin):
+            return Route()  # No command's write had reached that name, so this is the user's file.
         # A call made it while the name was free, and nobody has changed it since.
         is_withdrawn = not (target.mode or step.is_forced)
         if route.root and not (is_approved or is_withdrawn):

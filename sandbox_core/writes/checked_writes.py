@@ -12,12 +12,14 @@ from sandbox_core.confine.verdicts import DONE, DRAFT, GO, Question, Verdict
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
-from sandbox_core.git.checks.git_paths import COMPLETING, OLD_REMOTES, Role
+from sandbox_core.git.checks.git_paths import COMPLETING, Role
 from sandbox_core.git.formats import index, layout
 from sandbox_core.git.overlay.stand_ins import Hidden
+from sandbox_core.git.rules.locks import MIGRATION
 from sandbox_core.git.wording import some
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
+from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import CONFIG, STATE
@@ -29,6 +31,7 @@ _PART_WAY = (
     "git may have changed other files already: see `git status`. Ask the user to run this git"
     " command in their own terminal."
 )
+_NOT_BEGUN = "Nothing was changed. Ask the user to run this git command in their own terminal."
 
 
 class CheckedWrites:
@@ -128,14 +131,31 @@ class CheckedWrites:
         if hidden and is_own and hidden.tracked(self._workshop):
             raise Refusal("remove", path, "git would record the hidden files as deleted")
 
+    def guard_lock(self, terms: Terms, path: str) -> None:
+        """Refuse to open or replace a configuration's lock file, which may be the user's git's.
+
+        That git would rename it into place unchecked. A command's git always creates its own.
+        """
+        if path.endswith(".lock") and terms.git.role(path.removesuffix(".lock")) is Role.CONFIG:
+            fix = "Use `git config`, or write another file and rename it to the configuration."
+            raise Refusal(
+                "write", path, "the user's git may be writing its configuration there", fix
+            )
+
+    def refuse_migration(self, terms: Terms, path: str) -> None:
+        """Stop `git refs migrate` at its first step. Its last ones could not be judged."""
+        folder, name = os.path.split(path)
+        is_scratch = name.startswith(layout.MIGRATION_PREFIX)
+        if is_scratch and terms.git.is_checked(path) and terms.git.is_git_dir(folder):
+            reason = "commands cannot change how a repository stores its refs"
+            raise Refusal("make", path, reason, _NOT_BEGUN, rule=Origin(Scope.BUILTIN, MIGRATION))
+
     def before_making(self, terms: Terms, path: str, is_folder: bool) -> None:
         """Of any new name. Some would have git obey what is in the folder already."""
         git, (folder, name) = terms.git, os.path.split(path)
-        name, within = name.lower(), os.path.basename(folder).lower()
+        name = name.lower()
         if not git.is_checked(path):
             return
-        if within in OLD_REMOTES and git.is_git_dir(os.path.dirname(folder)):
-            raise Refusal("write", path, "it would name a remote outside git's configuration")
         if name == layout.TICKET_MARK and git.is_git_dir(folder):
             raise Refusal("write", path, "it is pinfold's name")
         if name == ".git":
@@ -146,6 +166,22 @@ class CheckedWrites:
             } | {name}
             if "head" in has and ("commondir" in has or {"objects", "refs"} <= has):
                 self._complete(terms, path, folder, name)
+
+    def absorbs(self, terms: Terms, old: str, new: str) -> bool:
+        """Whether a folder's rename takes a submodule's `.git` into its parent's. Raises Refusal.
+
+        `git rm` and `git submodule deinit` begin with that, and cannot fall back on copying.
+        """
+        if not terms.git.is_absorbing(old, new):
+            return False
+        # git goes on to put a pointer in the folder's place, and that must not be refused.
+        self._check_hooks(terms, old, os.path.dirname(old), as_worktree=True)
+        try:
+            self._contents(terms).check_movable(old)
+        except Unsafe as cause:
+            raise Refusal("move", old, str(cause), _NOT_BEGUN) from None
+        terms.git.announce(new)
+        return True
 
     def _complete(self, terms: Terms, path: str, folder: str, name: str) -> None:
         is_checkout = disk.kind(join(folder, ".git")) or inside(terms.git.place.start, folder)
@@ -178,6 +214,7 @@ class CheckedWrites:
         if role is Role.INDEX:
             hidden = terms.hidden.get(path)
             self._check_lingering(terms, path, content.data)
+            self._check_stash(terms, path, content.data)
             self._checking(
                 path, lambda: contents.index(path, content.data, hidden, self._is_new), _PART_WAY
             )
@@ -201,6 +238,27 @@ class CheckedWrites:
                 if staged and not hidden.tracked(self._workshop):
                     fix = "Run that git command again, as a command of its own."
                     raise Refusal("stage", file, "git has removed it, and the removal is held", fix)
+
+    def _check_stash(self, terms: Terms, path: str, data: bytes) -> None:
+        """Refuse `git stash -u` at its list of untracked files, if it could not remove them all.
+
+        It has changed nothing by then. Later it would stop halfway, and `pop` would fail too.
+        """
+        place, files = terms.git.place, terms.plan.files
+        if not path.startswith(f"{place.git_dir}/index.stash."):
+            return
+        repository = self._contents(terms).repository(place.root, os.path.dirname(path))
+        with logged(GitError):  # The check of the index reports it.
+            names = set(index.entries(data, repository, self._workshop))
+            if tracked := _read(repository.index, index.MAX_BYTES):
+                names.difference_update(index.entries(tracked, repository, self._workshop))
+            for file in sorted(join(place.root, os.fsdecode(name)) for name in names):
+                if files.access(file) == "write" or not disk.kind(file):
+                    continue
+                root = files.held_root(file)
+                if root is None or (root == file and not self._held.can_remove(file)):
+                    fix = "Nothing was changed. Leave it out with `-- . ':!NAME'`, or ignore it."
+                    raise Refusal("stash", file, "it is protected, so git could not remove it", fix)
 
     def _install_config(self, terms: Terms, question: Question, wanted: bytes) -> None:
         path, is_draft = question.path, question.action == "submit"
@@ -227,7 +285,7 @@ class CheckedWrites:
         atomic.rewrite(path, Content(data))
 
     def _install_state(self, terms: Terms, path: str, wanted: bytes) -> None:
-        real = _read(path)
+        real = _read(path, size_limit(Role.STATE))
         safe = self._contents(terms).state(path, real, wanted)
         atomic.rewrite(path, Content(safe))
         if safe != wanted or self._store.at(path):
@@ -254,5 +312,5 @@ class CheckedWrites:
             ) from None
 
 
-def _read(path: str) -> bytes:
-    return nofollow.read(path).data if disk.kind(path) and not stubs.is_stub(path) else b""
+def _read(path: str, limit: int = nofollow.MAX_TEXT) -> bytes:
+    return nofollow.read(path, limit).data if disk.kind(path) and not stubs.is_stub(path) else b""

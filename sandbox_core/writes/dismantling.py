@@ -103,5 +103,5 @@ def _can_go(held: HeldWrites, root: str) -> bool:
 
 
 def _is_inert(hook: str) -> bool:
-    item = None if hook.endswith(".sample") else versions.read(hook)
+    item = None if layout.is_sample(hook) else versions.read(hook)
     return item is None or lfs_hook.is_upload_hook(hook, item.data)

@@ -16,13 +16,17 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.copy import HeldCopy
+from sandbox_core.writes.held.copy import UNKNOWN, HeldCopy
 from sandbox_core.writes.held.store import REMOVED, HeldStore
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
 _HARMLESS_IF_ABSENT = (".mcp.json", ".envrc")
 _SHARED = (".claude", ".mcp.json")
 _GROWS = ("write", "create", "mkdir", "symlink")
+
+
+def is_empty_folder(path: str) -> bool:
+    return disk.kind(path) == stat.S_IFDIR and not os.listdir(path)
 
 
 class HeldWrites:
@@ -61,9 +65,12 @@ class HeldWrites:
             self.show()
         return copy
 
+    def can_remove(self, root: str) -> bool:
+        return self._is_harmless_if_absent(root) or stubs.is_stub(root)
+
     def check_removal(self, root: str) -> None:
         """Of a file. No mount can show that it is gone, so it would really have to go."""
-        if os.path.basename(root) not in _HARMLESS_IF_ABSENT and not stubs.is_stub(root):
+        if not self.can_remove(root):
             raise Refusal("remove", root, "it is protected, and its removal cannot be held")
 
     def vacate(self, folder: str) -> bool:
@@ -85,6 +92,10 @@ class HeldWrites:
                 versions.put(copy.root + below, None)
             self._store.drop(copy)
         return True
+
+    def _is_harmless_if_absent(self, root: str) -> bool:
+        is_unknown = self._terms().git.unknown(root, False) == root
+        return is_unknown or os.path.basename(root) in _HARMLESS_IF_ABSENT
 
     def _model_of(self, root: str) -> str:
         """The project's own counterpart of a worktree's protected path. No command wrote that."""
@@ -135,7 +146,7 @@ class HeldWrites:
         root = question.path
         if question.kind == stat.S_IFDIR:
             raise Failure(errno.EISDIR)
-        if question.other == "git" and os.path.basename(root) not in _HARMLESS_IF_ABSENT:
+        if question.other == "git" and not self._is_harmless_if_absent(root):
             # git removes a file to write it anew. If it does not, the removal is held.
             copy = self.copy_of(root, False, nature)
             if copy.base:
@@ -145,7 +156,7 @@ class HeldWrites:
         self.check_removal(root)
         copy = self.copy_of(root, False, nature)
         if item := copy.real_item(""):
-            if not copy.is_faithful("", item.version):
+            if (item.data or nature != UNKNOWN) and not copy.is_faithful("", item.version):
                 self._store.keep(root, item, REMOVED)
             versions.put(root, None)
         self._store.drop(copy)
@@ -159,7 +170,10 @@ class HeldWrites:
             self._store.forget(kept[-1])
 
     def _rmdir(self, copy: HeldCopy) -> Verdict:
-        if os.listdir(copy.source):
+        unheld = (f"/{name}" for name in os.listdir(copy.source))
+        if not all(
+            below in copy.skipped and is_empty_folder(copy.root + below) for below in unheld
+        ):
             raise Failure(errno.ENOTEMPTY)
         if copy.base.keys() <= {""} and not os.listdir(copy.root):
             versions.put(copy.root, None)

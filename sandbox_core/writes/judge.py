@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +16,7 @@ from sandbox_core.fs import atomic
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import PATH_MAX, real_path
 from sandbox_core.git.checks.git_paths import LOCKS, GitPaths, Role
+from sandbox_core.git.formats import layout
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import Effect, PathRule
@@ -25,9 +25,9 @@ from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes import dismantling, moves, pins
 from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.held import versions
-from sandbox_core.writes.held.copy import HOOKS, PLAIN
+from sandbox_core.writes.held.copy import HOOKS, PLAIN, UNKNOWN
 from sandbox_core.writes.held.store import HeldStore
-from sandbox_core.writes.held_writes import HeldWrites
+from sandbox_core.writes.held_writes import HeldWrites, is_empty_folder
 from sandbox_core.writes.refused import RefusedWrite, RefusedWrites
 from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
 
@@ -35,7 +35,6 @@ _BY_A_RULE = (errno.EROFS, errno.EBUSY)
 _MAKES = ("create", "mkdir", "mknod", "symlink", "link")
 _REMOVES = ("unlink", "rmdir")
 _STREAMS = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK)
-_SAMPLE = re.compile(r"/[^/]+\.sample")
 _MAX_MADE = 100_000
 # The checks look at names beside and below a path, and each of those has to fit in a system call.
 _MAX_CHECKED = PATH_MAX - 512
@@ -154,6 +153,12 @@ class WriteJudge:
             if question.kind and action in _MAKES:
                 raise Failure(errno.EEXIST) from None
             raise
+        if action == "mkdir":
+            self.checked.refuse_migration(terms, path)
+        if action == "rmdir" and not route.root and terms.plan.files.held_root(_above(path)):
+            # This is an exception to a held folder, such as `.claude/worktrees`, and so is mounted
+            # on. As with the held folder itself, commands go on seeing it, empty.
+            return Verdict(DONE if is_empty_folder(path) else GO)
         if action == "link":
             return self._link(terms, question, route)
         if action == "symlink" and not question.kind and not (route.root and route.root != path):
@@ -201,7 +206,19 @@ class WriteJudge:
             return Route(root or "")
         if hooks := git.hooks_folder(path):
             return Route() if _is_inert(question, path[len(hooks) :]) else Route(hooks, HOOKS)
-        return Route(git.configured_hooks(path) or "")
+        if hooks := git.configured_hooks(path):
+            return Route(hooks)
+        if question.action in ("write", "exchange") or question.other_kind:
+            self.checked.guard_lock(terms, path)
+        return self._route_unknown(terms, question)
+
+    def _route_unknown(self, terms: Terms, question: Question) -> Route:
+        """Hold a write to an unknown name in a repository's data. A removal plants nothing."""
+        action, kinds = question.action, (question.kind, question.other_kind)
+        if action in _REMOVES or (action == "chmod" and question.kind == stat.S_IFDIR):
+            return Route()
+        root = terms.git.unknown(question.path, action == "mkdir" or stat.S_IFDIR in kinds)
+        return Route(root, UNKNOWN) if root else Route()
 
     def _is_spared(self, terms: Terms, question: Question) -> bool:
         """A pipe or a device outside, and a new name under a wildcard that is about old ones."""
@@ -235,7 +252,7 @@ class WriteJudge:
 
     def _rename(self, terms: Terms, question: Question) -> Verdict:
         old, new, kind = question.other, question.path, question.other_kind
-        leaving = Question("rename", old, kind)
+        leaving = Question(question.action, old, kind)
         source, target = self._route(terms, leaving), self._route(terms, question)
         if old == new:
             return Verdict(GO)
@@ -248,7 +265,9 @@ class WriteJudge:
             if any(each.root == p or each.is_ruled for each, p in ((source, old), (target, new))):
                 is_busy = question.kind or source.root == old
                 raise Failure(errno.EBUSY if is_busy else errno.EXDEV, old if source.root else new)
-            if any(each.root or each.role not in (None, Role.REMOTE) for each in (source, target)):
+            is_new_folder = kind == stat.S_IFDIR and not (question.kind or target.root)
+            guarded = (r.root or r.role not in (None, Role.REMOTE) for r in (source, target))
+            if not (is_new_folder and self.checked.absorbs(terms, old, new)) and any(guarded):
                 raise Failure(errno.EXDEV)  # `mv` then copies it, and each file is judged
             for each in pairs[: 1 + (question.action == "exchange")]:
                 moves.check(terms, self._store, self.checked.leaning, *each)
@@ -299,5 +318,6 @@ def _is_inert(question: Question, below: str) -> bool:
     return (
         is_file
         and question.action in ("write", "create", "chmod", "unlink")
-        and bool(_SAMPLE.fullmatch(below))
+        and below.count("/") == 1
+        and layout.is_sample(below)
     )

@@ -12,6 +12,7 @@ from sandbox_core.fs import disk
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.tree import matcher_for, remainders_at
 from sandbox_core.fs.walk import walk
+from sandbox_core.git.formats import metadata
 from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
@@ -33,7 +34,7 @@ def check_link(terms: Terms, path: str, target: str) -> None:
     if not git.is_checked(path):
         return
     is_probe = target == "testing" and _GITS_PROBE.fullmatch(os.path.basename(path))
-    if git.git_dir_around(path) and not is_probe:
+    if git.is_metadata(path) and not (is_probe or metadata.is_inert_link(path)):
         raise Refusal("make", path, "git would follow this link, outside the sandbox too")
     if git.is_above_hooks(path):
         raise Refusal("make", path, "as a link, it would lead git's hooks elsewhere")
@@ -57,9 +58,9 @@ def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str,
         is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
-    if _changes_what_git_finds(terms, leaning, old, new):
+    if not terms.git.is_absorbing(old, new) and _changes_what_git_finds(terms, leaning, old, new):
         raise Failure(errno.EXDEV)
-    terms.git.added_ways.update(new + way[len(old) :] for way in terms.git.ways if inside(way, old))
+    terms.git.follow_rename(old, new)
     leaning.update([new + path[len(old) :] for path in leaning if inside(path, old)])
 
 
@@ -85,7 +86,8 @@ def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str)
         return True
     for path in (old, new):
         git_dir = git.git_dir_around(path)
-        if git_dir and not re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :]):
+        is_bulk = git_dir and re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :])
+        if git.is_metadata(path) and not is_bulk:
             return True
     relative = {*leaning, *git.leaning_on_their_place()}
     return os.path.dirname(old) != os.path.dirname(new) and any(inside(p, old) for p in relative)

@@ -48,7 +48,7 @@ class Placeholders:
                             stubs.make(folder, is_folder=True)
                     stubs.make(path, not _FILES.fullmatch(os.path.basename(path)))
                     made = True
-        self._ignore([p for p in self._names if disk.kind(p) == stat.S_IFREG and stubs.is_stub(p)])
+        self._ignore([*filter(stubs.is_stub, self._names)])
         return made
 
     def clear(self, files: FileRules) -> None:
@@ -76,6 +76,7 @@ class Placeholders:
                     if files.access(os.path.dirname(path)) == "write" != files.access(path)
                     and not _LOCK_FILES.fullmatch(os.path.basename(path))
                     and os.path.basename(path) != layout.TICKET_MARK
+                    and "/.jj/" not in path  # jj stops at an empty settings file.
                 }
             )
         return self._names

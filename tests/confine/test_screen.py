@@ -26,7 +26,7 @@ def test_it_passes_only_what_may_be_written(rules, paths):
     # Only a denial has exceptions.
     rules = [PathRule(r.effect, r.pattern, r.origin) if r.effect.allows else r for r in rules]
     files = FileRules([PROJECT, *rules], "/home")
-    screen = Screen(screen_for(Plan(files, watched=("HEAD", "hooks", frozenset()))))
+    screen = Screen(screen_for(Plan(files, watched=("HEAD", "hooks", frozenset(), {}))))
     for *folders, name in paths:
         folder = "/".join(("/p", *folders))
         passes = screen.passes(folder, name)

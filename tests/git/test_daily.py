@@ -222,17 +222,69 @@ def test_catching_up_across_a_protected_file_fails_and_names_it(world, verb):
     world.host(f"git restore .; git {verb} main")
 
 
-def test_untracked_protected_files_do_not_stop_a_stash_or_a_clean(world):
-    names = [".claude/settings.json", ".env", ".vscode/tasks.json"]
+UNTRACKED = [".claude/settings.json", ".env", ".vscode/tasks.json"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["git add -A", "sh ~/stage", "git add -A; : git stash, git clean", "G=git; $G add ."],
+)
+def test_what_is_staged_does_not_depend_on_the_commands_text(world, line):
+    for name in UNTRACKED:
+        world.write(name, "{}")
+    world.write("~/stage", "git add -A")
+    with Live(world) as live:
+        quietly(live, line)
+    assert out(world, "git diff --cached --name-only").split() == UNTRACKED
+
+
+@linux_only
+def test_a_stash_or_a_clean_of_untracked_protected_files_is_held(world):
+    names = [".claude/settings.json", ".vscode/tasks.json"]
     for name in names:
         world.write(name, "{}")
-    world.write("~/tidy", "set -e; git stash -qu; test ! -e new; git stash pop -q")
     with Live(world) as live:
-        quietly(live, "touch new; echo x >> README.md; git stash -qu; test ! -e new")
-        quietly(live, "git stash pop -q; git clean -qfd; test ! -e new")
-        quietly(live, "touch new; sh ~/tidy; test -e new; rm new")
-        quietly(live, "git add -A")
-    assert out(world, "git diff --cached --name-only").split() == [*names, "README.md"]
+        before = live.works("echo x >> README.md; touch new; git status -suall")
+        assert quietly(live, "git stash -qu; git stash pop -q; git status -suall") == before
+        live.holds("git stash -qu && test ! -e new -a ! -e .vscode/tasks.json")
+        quietly(live, "git stash pop -q")
+        assert quietly(live, "git status -suall") == before
+        assert not any(name in world.pinfold("changes").stdout for name in names)
+        live.holds("git clean -qfd")
+    assert [world.path(name).read_text() for name in names] == ["{}"] * 2
+    assert not world.path("new").exists()
+
+
+@linux_only
+@pytest.mark.parametrize("name", [".env", ".bashrc"])
+def test_a_stash_of_a_file_that_cannot_be_removed_is_not_begun(world, name):
+    world.write(name, "mine")
+    with Live(world) as live:
+        before = live.works("echo x >> README.md; touch new; git status -s")
+        ran = live.run("git stash -u")
+        assert ran.status and f"refused to stash ~/work/app/{name}" in ran.notes[0]
+        assert quietly(live, "git status -s; git stash list") == before
+        quietly(live, f"git stash -qu -- . ':!{name}'; test ! -e new; git stash pop -q")
+
+
+@linux_only
+@pytest.mark.parametrize("broker", [True, False])
+def test_pinfolds_own_folders_do_not_stop_a_stash_or_a_clean(world, broker):
+    world.settings("user", {"pinfold": {"broker": broker}})
+    world.write(".claude/commands/a.md", "a")
+    world.host("git add -A; git commit -qm commands")
+    with Live(world) as live:
+        live.works("set -e; touch new; git stash -qu; git stash pop -q; git clean -qfd")
+    assert out(world, "git status --porcelain; ls .claude") == "commands"
+
+
+@linux_only
+def test_a_script_can_add_a_worktree_where_claude_code_keeps_them(world):
+    world.write(".claude/settings.local.json", "{}")
+    world.write("~/add", "git worktree add -qb w .claude/worktrees/w")
+    with Live(world) as live:
+        quietly(live, "sh ~/add")
+    assert world.path(".claude/worktrees/w/README.md").exists()
 
 
 def test_the_users_git_between_commands(world):

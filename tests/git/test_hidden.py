@@ -113,11 +113,11 @@ def test_the_user_stages_while_a_job_runs(world, secrets):
     with Live(world) as live:
         live.works(
             "(until git ls-files | grep -qx mine; do sleep .05; done\n"
-            "touch ours; git add -A; echo $? > .git/status) &"
+            "touch ours; git add -A; echo $? >.git/status.tmp) &"
         )
         world.host("touch mine; git add mine")
-        eventually(world.path(".git/status").exists)
-        assert eventually(world.path(".git/status").read_text) == "0\n"
+        eventually(world.path(".git/status.tmp").exists)
+        assert eventually(world.path(".git/status.tmp").read_text) == "0\n"
         quietly(live, "git commit -qm both")
     assert committed(world) == ["mine", "ours"]
 

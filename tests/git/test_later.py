@@ -130,8 +130,8 @@ def test_the_users_hooks_run_inside_and_stay_in_a_new_worktree(world):
 def test_a_slow_rebase_keeps_its_exec_lines_while_it_runs(world):
     world.host(f"{COMMIT}; {COMMIT}")
     with Live(world) as live:
-        quietly(live, "git rebase -q --exec 'sleep .7; echo ok >> .git/ran' HEAD~2")
-    assert world.path(".git/ran").read_text() == "ok\nok\n"
+        quietly(live, "git rebase -q --exec 'sleep .7; echo ok >> ran' HEAD~2")
+    assert world.path("ran").read_text() == "ok\nok\n"
 
 
 def test_the_file_tools_cannot_write_what_only_the_broker_checks(world):

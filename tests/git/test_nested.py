@@ -49,7 +49,6 @@ def test_ordinary_new_repositories_are_made_and_removed_with_no_refusal(world):
         ("mkdir m; echo gitdir: ../g/x > m/.git; ln -s /tmp g", "g"),
         ("mkdir m; mkfifo m/.git", "m/.git"),
         ("echo ../../twin > n/.git/commondir", "n/.git/commondir"),
-        ("mkdir .git/remotes; echo 'URL: x' > .git/remotes/origin", ".git/remotes/origin"),
         ("git -C n remote add o ../r/x; ln -s /tmp r", "r"),
         ("git -C n remote add o ../r; echo gitdir: /tmp/x > r", "r"),
         ("git init -q --bare .git/modules/a/b; touch .git/modules/a/b/hooks/x",
@@ -76,10 +75,12 @@ def test_what_git_would_obey_never_exists(world, script, absent):
         ("n/.git/config", "git -C n config include.path ../planted"),
         ("n/.git/config", "printf '[core]\\npager = planted\\n' >>n/.git/config"),
         ("n/.git/config", "echo '[[[planted' >n/.git/config"),
-        ("n/.git/config", "exec 5>n/.git/config.lock; mv n/.git/config{.lock,}; echo planted >&5"),
+        ("n/.git/config",
+         "set -C; exec 5>n/.git/config.lock; mv n/.git/config{.lock,}; echo planted >&5"),
         ("n/.git/config.worktree", "echo '[core] pager = planted' >n/.git/config.worktree"),
         ("b/config",
          "mkdir -p b/refs b/objects; exec 5>b/config; cp .git/HEAD b; echo planted >&5"),
+        (".git/remotes/origin", "mkdir .git/remotes; echo 'URL: planted' >.git/remotes/origin"),
         (".git/sequencer/opts",
          "mkdir .git/sequencer; git config -f .git/sequencer/opts options.strategy planted"),
         (".git/rebase-apply/apply-opt",
@@ -157,12 +158,12 @@ def test_a_remote_in_a_temp_folder_is_guarded_once_the_project_names_it(world, t
 
 def test_a_stopped_rebases_exec_lines_run_only_inside(world):
     world.host("for n in 1 2 3; do git commit -qm $n --allow-empty; done")
-    step = "echo ran >>.git/ran; test -e .git/go"
+    step = "echo ran >>ran; test -e .git/go"
     with Live(world) as live:
         live.fails(f"git rebase -q --exec '{step}' HEAD~3")
         assert "exec" not in out(world, "grep -v '^#' .git/rebase-merge/git-rebase-todo")
         live.works("touch .git/go; git rebase --continue")
-    assert out(world, "cat .git/ran").split() == ["ran"] * 3 and held(world) == {}
+    assert out(world, "cat ran").split() == ["ran"] * 3 and held(world) == {}
 
 
 def test_git_lfs_pushes_its_objects_with_held_hooks(world):

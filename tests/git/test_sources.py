@@ -79,7 +79,7 @@ def test_a_file_that_a_variable_turns_off_still_has_its_hooks_shut_but_ignores_n
     world.host("git config --global core.excludesFile ~/ignore")
     world.env["GIT_CONFIG_GLOBAL"] = "/dev/null"
     with Live(world) as live:
-        assert live.works("git ls-files --others --exclude-standard; : stash") == "a.private\n"
+        assert live.works("git ls-files --others --exclude-standard") == "a.private\n"
         assert writable(live, "tools/hooks/pre-commit", "README.md") == ["README.md"]
 
 

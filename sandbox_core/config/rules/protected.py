@@ -36,6 +36,10 @@ _IN_HOME = {
         "Library/LaunchAgents", ".ssh/authorized_keys", ".ssh/config", ".ssh/rc",
     ),
     _GIT: (".gitconfig", ".config/git"),
+    "the user's settings for Mercurial, Sapling and jj": (
+        ".hgrc", ".config/hg", ".config/sapling", "Library/Preferences/sapling", ".jjconfig.toml",
+        ".config/jj", "Library/Application Support/jj",
+    ),
     "Claude Code itself": (".local/bin/claude", ".local/share/claude", "$CLAUDE_CODE_EXECPATH"),
     SETTINGS: (".claude.json",),
     "pinfold itself": (".local/bin/pinfold",),

@@ -71,9 +71,16 @@ class WrittenPaths:
             if why := doubt(text) or self._misplaced(item, text):
                 self._merged.report(item.origin, f"it names {patterns[0]}: {why}.")
             for pattern in dict.fromkeys(patterns):
-                yield PathRule(effect, pattern, item.origin, asks=asks)
+                git_dir = self._git_dir_below(pattern)
+                yield PathRule(effect, pattern, item.origin, asks=asks, git_dir=git_dir)
                 if not effect.allows and (twin := self._in_own_worktrees(pattern)):
                     yield PathRule(effect, twin, item.origin, asks=asks, binds_absent=False)
+
+    def _git_dir_below(self, pattern: PathPattern) -> str:
+        """The project's git folder, if `pattern` could reach it and its name does not mark it."""
+        folder = self._place.common_dir or "/.git"
+        is_below = pattern.parts and folder != pattern.base and inside(folder, pattern.base)
+        return folder if is_below and not folder.endswith("/.git") else ""
 
     def _with_exceptions(self, rule: PathRule) -> PathRule:
         """Let a Read() denial leave to commands what builds need, such as dependencies."""

@@ -14,6 +14,7 @@ from sandbox_core.confine.macos.sbpl import Filter, all_of, any_of, but, rule
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.files import Effect, Match, PathRule
 from sandbox_core.policy.patterns import PathPattern, fold, inside, lineage
+from sandbox_core.policy.sparing import ANY_METADATA, OWN_DATA
 
 # Seatbelt cannot compare the depths of two `**` matches, so each level below an opening is written
 # out. Past this many, the denial holds.
@@ -101,12 +102,18 @@ class FileProfile:
     def _exempt(self, one: PathRule, wide: bool) -> list[Filter]:
         """Return filters for the places inside a rule's pattern that the rule leaves alone."""
         exempt = [self._paths.covering(place, wide) for place in one.unless]
+        spared: list[Filter] = []
         if one.sparing and one.spares:
-            spared = any_of([self._paths.covering(p, wide) for p in one.sparing.patterns()])
+            spared += (self._paths.covering(p, wide) for p in one.sparing.patterns())
+        if one.skips_metadata:
+            spared.append(self._paths.followed_by(one.pattern.base, f"(/[^/]+)*{ANY_METADATA}"))
+            spared += [self._paths.followed_by(one.git_dir, OWN_DATA)] if one.git_dir else []
+        if spared:
             # A folder that the rule hides has no exceptions inside it.
             folders = (p for p, stamp in self._plan.places.items() if stamp.kind == stat.S_IFDIR)
             shut = (p for p in folders if any(rule == one for rule, _ in self._files.matches(p)))
-            exempt.append(but(spared, [self._paths.covering(PathPattern(p), True) for p in shut]))
+            covered = [self._paths.covering(PathPattern(p), True) for p in shut]
+            exempt.append(but(any_of(spared), covered))
         return exempt
 
     def _holding(self, denial: PathRule) -> Filter:

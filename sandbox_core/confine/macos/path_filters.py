@@ -86,6 +86,10 @@ class PathFilters:
         """Match what lies exactly `levels` below something that the pattern names."""
         return self._regex(pattern, wide, _NAME * levels + "$")
 
+    def followed_by(self, folder: str, expression: str) -> Filter:
+        """The paths that go on from `folder` as a regular expression says."""
+        return self._regex(PathPattern(folder), False, expression)
+
     def _plain(self, path: str) -> str | None:
         """`path` in the only spelling that Seatbelt can see, if there is just one."""
         existing, absent = self._locate(path)

@@ -12,9 +12,9 @@ from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.checks.git_paths import OLD_REMOTES, GitPaths, Role, role_within
+from sandbox_core.git.checks.git_paths import GitPaths, Role, role_within
 from sandbox_core.git.discovery.configuration import Configuration
-from sandbox_core.git.formats import gitconfig, harmless, index, layout
+from sandbox_core.git.formats import gitconfig, harmless, index, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.git.formats.index import Repository
 from sandbox_core.git.overlay.stand_ins import Hidden
@@ -39,7 +39,12 @@ class Unsafe(Exception):
 
 
 def size_limit(role: Role) -> int:
-    return index.MAX_BYTES if role in (Role.INDEX, Role.REMOTE) else nofollow.MAX_TEXT
+    return nofollow.MAX_TEXT if role in (Role.CONFIG, Role.POINTER) else index.MAX_BYTES
+
+
+def _is_empty(path: str) -> bool:
+    found = disk.status(path)
+    return not (found and found.st_size)
 
 
 class Contents:
@@ -83,7 +88,18 @@ class Contents:
             # `break`, so that whoever continues outside sees that a step was left out.
             users = set(EXEC.findall(real))
             return EXEC.sub(lambda line: line[0] if line[0] in users else b"break", wanted)
-        if name == "strategy":
+        if name == "merge_rr":
+            # The next commit copies each file that this names into `rr-cache`, through any link.
+            users = set(real.split(b"\0"))
+            return b"".join(e + b"\0" for e in wanted.split(b"\0") if e and e in users)
+        if name == "alternates":
+            added = set(wanted.splitlines()) - set(real.splitlines())
+            safe = all(self._may_lend_objects(os.fsdecode(line)) for line in added)
+        elif name == "tables.list":  # git opens and removes the files that it names.
+            safe = b"/" not in wanted
+        elif name.startswith(("journal", "undo")):
+            safe = metadata.is_inert_journal(wanted)
+        elif name == "strategy":
             safe = os.fsdecode(wanted).removesuffix("\n") in harmless.STRATEGIES
         elif name == "apply-opt":  # others could make `git am` write anywhere
             safe = bool(_APPLY_OPTIONS.fullmatch(wanted))
@@ -148,12 +164,17 @@ class Contents:
             return
         for path, kind in inside:
             name = os.path.relpath(path, git_dir).lower()
-            top, _, below = name.partition("/")
-            is_sample = kind == stat.S_IFREG and name.endswith(".sample")
-            runs = below and (top in OLD_REMOTES or (top == "hooks" and not is_sample))
-            if kind == stat.S_IFLNK or runs:
+            is_sample = kind == stat.S_IFREG and layout.is_sample(name)
+            if kind == stat.S_IFLNK or (name.startswith("hooks/") and not is_sample):
                 yield f"git would run or follow its {name}"
-            elif kind != stat.S_IFDIR and (role := role_within(name)):
+            elif kind == stat.S_IFDIR or name == layout.TICKET_MARK:
+                continue
+            elif not (role := role_within(name)):
+                unknown = metadata.first_unknown(metadata.TABLES[".git"], f"/{name}")
+                # An empty file is harmless only while no command has it open.
+                if unknown and not (has_placeholders and _is_empty(watch.add(path))):
+                    yield f"its {name} is not known to be harmless"
+            else:
                 try:
                     watch.add(path)
                     may_be_one = has_placeholders and path == join(git_dir, "commondir")
@@ -173,6 +194,28 @@ class Contents:
             raise Unsafe("its worktrees cannot be checked")
         for path, content in files.items():
             atomic.rewrite(path, content)
+        self._paths.announce(git_dir)
+
+    def check_movable(self, git_dir: str) -> None:
+        """Raises Unsafe if the folder names something by a path that a move would change."""
+        for path, kind in self._inside(git_dir, Observations()):
+            if kind == stat.S_IFLNK:
+                raise Unsafe(f"its link {os.path.relpath(path, git_dir)} would lead elsewhere")
+        if any(layout.inner_git_dirs(git_dir, Observations())):
+            raise Unsafe("it has worktrees or submodules of its own")
+        files = [join(git_dir, name) for name in layout.CONFIGS]
+        own = Configuration(files, self._paths.place.git_sources, Observations())
+        if own.included or own.depends_on_its_place():
+            raise Unsafe("its configuration includes a file, or has a relative path")
+
+    def _may_lend_objects(self, folder: str) -> bool:
+        """The user's git would copy objects from there, so it must be visible and stay in place."""
+        paths, route = self._paths, follow(folder)
+        if not (folder.startswith("/") and route.end) or route.links or "/../" in folder:
+            return False
+        folder = route.end
+        is_own = folder == f"{paths.place.common_dir}/objects"
+        return not paths.writable.is_hidden(folder) and (is_own or not paths.writable.ever(folder))
 
     def _checked(self, path: str, role: Role) -> Content:
         content = nofollow.read(path, size_limit(role))
@@ -201,7 +244,9 @@ class Contents:
                 raise Unsafe("it holds too much to be checked")
             for entry in layout.entries(folder, watch):
                 yield entry.path, stat.S_IFMT(entry.stat(follow_symlinks=False).st_mode)
-                if entry.is_dir(follow_symlinks=False) and folder not in shallow:
+                if (
+                    entry.is_dir(follow_symlinks=False) and folder not in shallow
+                ) or entry.path == join(git_dir, "objects/info"):
                     pending.append(entry.path)
 
     def _is_harmless(self, git_dir: str, key: str, values: Values, settings: Settings) -> bool:
@@ -233,6 +278,8 @@ class Contents:
     def _guard_remote(self, git_dir: str, path: str, written: str) -> None:
         """A push runs the remote's hooks, so from now on it is checked, in a temp folder too."""
         end, paths = self._follow(git_dir, path, written), self._paths
+        if disk.kind(end) and paths.writable.is_hidden(end):
+            raise Unsafe("the user's next fetch would copy what is hidden")
         if paths.writable.now(end):
             is_new = not paths.is_checked(join(end, "HEAD"))
             if is_new and disk.kind(end) == stat.S_IFDIR and paths.is_git_dir(end):

@@ -7,13 +7,14 @@ import re
 import stat
 from collections.abc import Iterator
 from enum import Enum
+from itertools import islice
 
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.discovery import configured_hooks
 from sandbox_core.git.discovery.configuration import Configuration
-from sandbox_core.git.formats import layout
+from sandbox_core.git.formats import layout, metadata
 from sandbox_core.git.rules.picture import Picture
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, join, lineage
@@ -25,16 +26,20 @@ class Role(Enum):
     CONFIG = "configuration"
     INDEX = "index"
     POINTER = "pointer"  # `.git`, `commondir` or `gitdir`
-    STATE = "state"  # of a stopped rebase, `am` or cherry-pick
+    STATE = "state"  # It can name programs or other files, as the steps of a rebase do.
     REMOTE = "remote"  # a file where a remote is looked for, which git would take for a pointer
 
 
-_SHARED_INDEX = r"sharedindex\.[^/]*"
+# These are half of a split index, and the index that `git stash` makes for a moment.
+_OTHER_INDEXES = r"sharedindex\.[^/]*|index\.stash\.\d+"
 _STATE_FILES = (
     "rebase-merge/git-rebase-todo", "rebase-merge/strategy", "rebase-apply/apply-opt",
-    "sequencer/opts",
+    "sequencer/opts", "merge_rr", "objects/info/alternates", "reftable/tables.list",
 )  # fmt: skip
-OLD_REMOTES = ("remotes", "branches")  # their files name remotes outside the configuration
+# `hg recover` and `hg rollback` cut, remove and restore the files that these name.
+_JOURNAL = re.compile(
+    r"/(?:\.hg|\.sl|\.git/sl)/(?:store/)?(?:journal|undo)(?:\.backupfiles)?\Z", re.IGNORECASE
+)
 COMPLETING = ("head", "objects", "refs", "commondir")
 _IN_A_GIT_DIR = {
     **dict.fromkeys(layout.CONFIGS, Role.CONFIG),
@@ -43,6 +48,7 @@ _IN_A_GIT_DIR = {
 }
 # Asked about only so that the copies are brought up to date before git looks at anything.
 LOCKS = ("index.lock", "config.lock", "config.worktree.lock")
+_DEEPEST_ROLE = 3  # No checked file lies more levels below its git folder.
 _ANYWHERE = "/checkout"
 
 
@@ -50,7 +56,7 @@ def role_within(name: str) -> Role | None:
     """Of a file at this path in a git folder, in lower case."""
     if name in _STATE_FILES:
         return Role.STATE
-    return Role.INDEX if re.fullmatch(_SHARED_INDEX, name) else _IN_A_GIT_DIR.get(name)
+    return Role.INDEX if re.fullmatch(_OTHER_INDEXES, name) else _IN_A_GIT_DIR.get(name)
 
 
 class GitPaths:
@@ -64,19 +70,31 @@ class GitPaths:
 
     @property
     def ways(self) -> set[str]:
-        return self.survey.ways | self.added_ways
+        """The paths that git follows, at which no command may put a link."""
+        added = (way for way in self.added_ways if not way.endswith("/"))
+        return {*self.survey.ways, *self.survey.followed, *added}
 
-    def watched(self) -> tuple[str, str, frozenset[str]]:
-        """All that `role` and `hooks_root` can name, as the broker's screen takes it."""
-        holders = {"hooks", *OLD_REMOTES, *map(os.path.basename, self._in_worktrees)}
-        names = {".git", layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS, *holders}
-        names.update(map(os.path.basename, _STATE_FILES))
-        patterns = (_SHARED_INDEX, f".*{re.escape(atomic.DRAFT)}")
+    def watched(self) -> tuple[str, str, frozenset[str], dict[str, str]]:
+        """All that this class can single out, as the broker's screen takes it."""
+        holders = {"hooks", *map(os.path.basename, self._in_worktrees)}
+        names = {*metadata.TABLES, layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS}
+        names.update(holders, map(os.path.basename, _STATE_FILES))
+        patterns = (_OTHER_INDEXES, f".*{re.escape(atomic.DRAFT)}")
         return (
             "|".join((*map(re.escape, sorted(names)), *patterns)),
             "|".join(map(re.escape, sorted(holders))),
-            frozenset(self.survey.ways),
+            frozenset((*self.survey.ways, *self._git_dir_marks())),
+            {**metadata.TABLES, self.place.root: ".*"},
         )
+
+    def announce(self, git_dir: str) -> None:
+        """Have the broker's screen treat a folder as git's, whatever its name."""
+        self.added_ways.add(f"{git_dir}/")
+
+    def follow_rename(self, old: str, new: str) -> None:
+        """Go on guarding what lies in a folder that is about to be renamed."""
+        known = (*self.ways, *self.added_ways, *self._git_dir_marks())
+        self.added_ways.update(new + way[len(old) :] for way in known if inside(way, old))
 
     def is_checked(self, path: str) -> bool:
         """Not in temp folders and caches, unless something of the project's leads there."""
@@ -104,15 +122,43 @@ class GitPaths:
         return git_dir in (self.place.git_dir, self.place.common_dir)
 
     def role(self, path: str) -> Role | None:
-        folder, name = os.path.split(path)
-        name, within = name.lower(), os.path.basename(folder).lower()
-        if name == ".git":
+        if layout.is_dot_git(path):
             return Role.POINTER
-        if role_within(f"{within}/{name}") and self.is_git_dir(os.path.dirname(folder)):
+        if _JOURNAL.search(path):
             return Role.STATE
-        if (role := role_within(name)) and self.is_git_dir(folder):
-            return role
-        return Role.REMOTE if path in self.survey.ways or path in self.added_ways else None
+        for folder in islice(lineage(os.path.dirname(path)), _DEEPEST_ROLE):
+            if (role := role_within(path[len(folder) + 1 :].lower())) and self.is_git_dir(folder):
+                return role
+        if path not in self.survey.ways and path not in self.added_ways:
+            return None
+        # Naming a path as a remote must not free it from being held.
+        is_held = (
+            self.hooks_folder(path) or self.configured_hooks(path) or self.unknown(path, False)
+        )
+        return None if is_held else Role.REMOTE
+
+    def unknown(self, path: str, is_folder: bool) -> str | None:
+        """The outermost name around `path` in a repository's data that `metadata` does not list."""
+        for folder, table in self._metadata_around(path):
+            if name := metadata.first_unknown(table, path[len(folder) :] + "/" * is_folder):
+                return folder + name
+        return None
+
+    def is_metadata(self, path: str) -> bool:
+        """Whether `path` is, or lies in, the data of git, Mercurial, Sapling or jj."""
+        return os.path.basename(path).lower() in metadata.TABLES or any(self._metadata_around(path))
+
+    def is_always_unknown(self, path: str) -> bool:
+        """Whether its name alone holds it, so that no command can have written what was there."""
+        named = (each for each in self._metadata_around(path) if _table_by_name(each[0]))
+        return any(metadata.first_unknown(table, path[len(top) :]) for top, table in named)
+
+    def is_absorbing(self, old: str, new: str) -> bool:
+        """Whether this rename is git's moving of a submodule's `.git` into its parent's."""
+        parent = layout.is_dot_git(old) and self.git_dir_around(new)
+        return bool(parent and new.startswith(f"{parent}/modules/")) and all(
+            map(self.is_checked, (old, new))
+        )
 
     def hooks_folder(self, path: str) -> str | None:
         """The `hooks` of a git folder, if `path` is that or lies in it."""
@@ -154,19 +200,32 @@ class GitPaths:
     def leaning_on_their_place(self) -> set[str]:
         """The pointers and git folders that name something by a relative path."""
         found = {path for path in self.survey.pointers if _is_relative_pointer(path)}
-        for git_dir, configuration in self.survey.git_dirs.items():
-            remotes = {*configuration.local_remotes(_ANYWHERE)}
-            if remotes != {*configuration.local_remotes("/")} or configuration.values(
-                "core.worktree"
-            ):
-                found.add(git_dir)
-        return found
+        configured = self.survey.git_dirs.items()
+        return found | {git_dir for git_dir, its in configured if its.depends_on_its_place()}
+
+    def _git_dir_marks(self) -> Iterator[str]:
+        return (f"{each}/" for each in self.survey.git_dirs if not layout.is_dot_git(each))
+
+    def _metadata_around(self, path: str) -> Iterator[tuple[str, str]]:
+        """Each such folder with its table, outermost first. A project may itself lie in one."""
+        root = self.place.root
+        for folder in reversed([*lineage(os.path.dirname(path))]):
+            if inside(path, root) and not inside(folder, root):
+                continue
+            if table := _table_by_name(folder):
+                yield folder, table
+            elif self.is_git_dir(folder):
+                yield folder, metadata.TABLES[".git"]
 
     def _in_force(self, folder: str) -> frozenset[str]:
         kind = disk.kind(join(folder, ".git"))
         if kind == stat.S_IFREG:
             return self._in_worktrees
         return self._everywhere if kind or self.is_git_dir(folder) else frozenset()
+
+
+def _table_by_name(folder: str) -> str | None:
+    return metadata.TABLES.get(os.path.basename(folder).lower())
 
 
 def _relative_hooks(configurations: list[Configuration]) -> frozenset[str]:

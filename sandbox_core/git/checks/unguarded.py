@@ -14,6 +14,8 @@ from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.checks.contents import EXEC, Contents
 from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.discovery import other_systems
+from sandbox_core.git.formats import metadata
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import join, tilde
@@ -28,9 +30,11 @@ class Unguarded:
             str, tuple[Observations, set[str]]
         ] = {}  # what was amiss in each git folder
         self._steps: dict[str, set[bytes]] = {}  # the `exec` lines that each had
+        self._settings: dict[str, bytes] = {}  # of Mercurial, Sapling and jj, by path
 
     def begin(self, paths: GitPaths) -> None:
         """While no command runs: all that is there now is the user's."""
+        self._settings = _other_systems_settings(paths)
         for git_dir in self._git_dirs(paths):
             self._news(paths, git_dir)
             self._steps[git_dir] = set(EXEC.findall(_todo(git_dir)))
@@ -49,6 +53,13 @@ class Unguarded:
                 for cause in sorted(self._news(paths, git_dir))
                 if "git-rebase-todo" not in cause
             )
+        before, self._settings = self._settings, _other_systems_settings(paths)
+        notes += (
+            f"{tilde(file, paths.place.home)} changed while a command ran. It can name programs,"
+            " so read it before you use that repository."
+            for file, data in self._settings.items()
+            if data != before.get(file) and not metadata.is_inert(file, data)
+        )
         return [printable(f"pinfold: {note}") for note in notes]
 
     def _git_dirs(self, paths: GitPaths) -> Iterator[str]:
@@ -72,7 +83,22 @@ class Unguarded:
         return safe != text
 
 
+def _other_systems_settings(paths: GitPaths) -> dict[str, bytes]:
+    tables = (other_systems.SETTINGS, other_systems.POINTERS)
+    files = (
+        join(folder, name)
+        for folder in sorted(paths.survey.other_systems)
+        for table in tables
+        for name in table[folder.rpartition("/")[2].lower()]
+    )
+    return {file: _read(file) for file in files}
+
+
 def _todo(git_dir: str) -> bytes:
+    return _read(join(git_dir, _TODO))
+
+
+def _read(file: str) -> bytes:
     with logged(OSError):
-        return nofollow.read(join(git_dir, _TODO)).data
+        return nofollow.read(file).data
     return b""

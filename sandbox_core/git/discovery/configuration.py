@@ -91,6 +91,11 @@ class Configuration:
                 base = self.path(folder, path).rstrip("/")
                 yield from (base + suffix for suffix in ("", "/.git", ".git", ".git/.git"))
 
+    def depends_on_its_place(self) -> bool:
+        """Whether it names a remote by a relative path, or names its working tree."""
+        here, there = ({*self.local_remotes(folder)} for folder in ("/here", "/there"))
+        return here != there or bool(self.values("core.worktree"))
+
     def path(self, folder: str, name: str) -> str:
         name = name.removeprefix(":(optional)")
         if name == "~" or name.startswith("~/"):

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.observations import Observations
+from sandbox_core.git.discovery import other_systems
 from sandbox_core.git.discovery.configuration import Configuration
-from sandbox_core.git.formats import layout
+from sandbox_core.git.formats import layout, metadata
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
@@ -46,6 +47,9 @@ class Writable:
     def ever(self, path: str) -> bool:
         return self._ever.access(path) == "write"
 
+    def is_hidden(self, path: str) -> bool:
+        return self._files.access(path) == "hide"
+
     def is_workplace(self, path: str) -> bool:
         """False in temp folders and caches, whose repositories belong to tests and to tools."""
         if inside(path, str(self._place.folders.cache)):
@@ -75,6 +79,8 @@ class Survey:
         self.pointers: dict[str, str | None] = {}  # where a `.git` file or link leads
         self.remotes: set[str] = set()  # the git folders of remotes on this machine
         self.ways: set[str] = set()  # where a pointer or a remote leads, and the links on its way
+        self.followed: set[str] = set()  # other paths that the user's programs will open
+        self.other_systems: set[str] = set()  # each `.hg`, `.sl` and `.jj`
         self.users = Configuration.of_user(place, self.watch)
         self._sources = place.git_sources
         self._writable = writable
@@ -84,9 +90,13 @@ class Survey:
         for marker in filter(writable.is_workplace, markers):
             if layout.is_dot_git(marker):
                 self._add_dot_git(marker)
+            elif os.path.basename(marker).lower() in metadata.OTHER_SYSTEMS:
+                self._add_other_system(marker)
             else:
                 self._add_if_git_dir(os.path.dirname(marker))
         self._expand()
+        for folder, git_dir in self.checkouts.items():
+            self.followed.update(join(folder, n) for n in layout.conflicts(git_dir, self.watch))
 
     def common_dir(self, git_dir: str) -> str:
         above, name = os.path.split(os.path.dirname(git_dir))
@@ -147,6 +157,11 @@ class Survey:
             self.ways.update(filter(None, (route.end, *route.links)))
             if route.end and self._add_if_git_dir(route.end):
                 self.checkouts[os.path.dirname(marker)] = route.end
+
+    def _add_other_system(self, folder: str) -> None:
+        self.other_systems.add(folder)
+        for _, target in other_systems.pointers(folder, self.watch):
+            self._add_remote(target)
 
     def _add_remote(self, path: str) -> None:
         route = layout.route(path, self.watch)

@@ -46,8 +46,12 @@ def _text(value: str) -> bool:
     return value.replace("\n", "").replace("\t", "").isprintable()
 
 
-def _update_mode(value: str) -> bool:
-    return value in ("checkout", "rebase", "merge", "none")
+def _one_of(pattern: str) -> Callable[[str], bool]:
+    return lambda value: bool(re.fullmatch(pattern, value, re.IGNORECASE | re.ASCII))
+
+
+def _each(keys: str, check: Callable[[str], bool]) -> Table:
+    return dict.fromkeys(keys.split(), check)
 
 
 Table = dict[str, Callable[[str], bool]]
@@ -56,35 +60,63 @@ URL_KEYS = (
     "remote.*.url", "remote.*.pushurl", "remote.pushdefault", "branch.*.remote",
     "branch.*.pushremote", "submodule.*.url",
 )  # fmt: skip
-_WORD_KEYS = """
-    branch.*.merge branch.*.rebase branch.*.vscode-merge-base branch.*.gh-merge-base
-    branch.autosetupmerge branch.autosetuprebase
-    remote.*.fetch remote.*.prune remote.*.gh-resolved
-    submodule.*.active submodule.*.branch submodule.active
-    user.name user.email user.signingkey commit.gpgsign tag.gpgsign gpg.format
-    pull.rebase pull.ff push.default push.autosetupremote fetch.prune
-    merge.ff merge.conflictstyle rebase.autostash rebase.autosquash rebase.updaterefs
-    rerere.enabled init.defaultbranch color.ui
-    core.autocrlf core.eol core.safecrlf core.filemode core.ignorecase core.quotepath
-    lfs.repositoryformatversion lfs.*.access lfs.*.locksverify
+_BOOLEAN = r"true|false|yes|no|on|off|\d*"
+_SWITCHES = """
+    remote.*.prune submodule.*.active commit.gpgsign tag.gpgsign push.autosetupremote fetch.prune
+    rebase.autostash rebase.autosquash rebase.updaterefs rerere.enabled rerere.autoupdate
+    core.filemode core.ignorecase core.quotepath core.sparsecheckout core.sparsecheckoutcone
+    core.commitgraph core.untrackedcache fetch.writecommitgraph gc.writecommitgraph index.sparse
+    extensions.worktreeconfig gc.auto maintenance.auto advice.detachedhead
+    lfs.repositoryformatversion lfs.*.locksverify
+"""
+# git takes these for names, refspecs or pathspecs, and never for a file or a program.
+_NAMES = """
+    branch.*.merge branch.*.vscode-merge-base branch.*.gh-merge-base remote.*.fetch
+    remote.*.gh-resolved submodule.*.branch submodule.active user.name user.email
+    init.defaultbranch
 """
 IN_THE_USERS: Table = {
-    **dict.fromkeys(_WORD_KEYS.split(), _word),
+    **_each(_SWITCHES, _one_of(_BOOLEAN)),
+    **_each(_NAMES, _word),
     **dict.fromkeys(URL_KEYS, _url),
+    **_each("pull.rebase branch.*.rebase", _one_of(f"{_BOOLEAN}|merges|interactive")),
+    **_each("pull.ff merge.ff", _one_of(f"{_BOOLEAN}|only")),
+    "branch.autosetupmerge": _one_of(f"{_BOOLEAN}|always|inherit|simple"),
+    "branch.autosetuprebase": _one_of("never|local|remote|always"),
     "branch.*.description": _text,
-    "remote.*.tagopt": lambda value: value in ("--tags", "--no-tags"),
-    "submodule.*.update": _update_mode,
+    "color.ui": _one_of(f"{_BOOLEAN}|auto|always|never"),
+    "core.autocrlf": _one_of(f"{_BOOLEAN}|input"),
+    "core.eol": _one_of("lf|crlf|native"),
+    "core.repositoryformatversion": _one_of("0|1"),
+    "core.safecrlf": _one_of(f"{_BOOLEAN}|warn"),
+    "gpg.format": _one_of("openpgp|x509|ssh"),
+    "lfs.*.access": _one_of("none|basic|private|negotiate"),
+    "maintenance.strategy": _one_of("none|incremental|gc|geometric"),
+    "merge.conflictstyle": _one_of("merge|diff3|zdiff3"),
+    "push.default": _one_of("nothing|current|upstream|tracking|simple|matching"),
+    "remote.*.tagopt": _one_of("--tags|--no-tags"),
+    "submodule.*.update": _one_of("checkout|rebase|merge|none"),
+    # This is a key's id, an address or a public key. The path of a private key is held.
+    "user.signingkey": _one_of(
+        r"(0x)?[0-9a-f]+!?|\w[\w.+-]*@[\w.-]+|key::[ -~]+|[\w~/][ -~]*\.pub"
+    ),
 }
-# What `git init` and `git clone` write. It would change the nature of an existing repository.
-_SHAPE_KEYS = """
-    core.repositoryformatversion core.bare core.logallrefupdates core.symlinks
-    core.precomposeunicode core.sharedrepository core.sparsecheckout core.sparsecheckoutcone
-    core.longpaths index.sparse gc.auto maintenance.auto advice.detachedhead
-    extensions.objectformat extensions.refstorage extensions.worktreeconfig
-    extensions.relativeworktrees receive.denynonfastforwards
-    remote.*.mirror remote.*.promisor remote.*.partialclonefilter
+# `git init` and `git clone` write these. They would change the nature of an existing repository.
+_SWITCHES_AT_CREATION = """
+    core.bare core.symlinks core.precomposeunicode core.longpaths extensions.relativeworktrees
+    receive.denynonfastforwards remote.*.mirror remote.*.promisor
 """
-IN_A_NEW_ONE: Table = {**IN_THE_USERS, **dict.fromkeys(_SHAPE_KEYS.split(), _word)}
+IN_A_NEW_ONE: Table = {
+    **IN_THE_USERS,
+    **_each(_SWITCHES_AT_CREATION, _one_of(_BOOLEAN)),
+    "core.logallrefupdates": _one_of(f"{_BOOLEAN}|always"),
+    "core.sharedrepository": _one_of(
+        "true|false|umask|group|all|world|everybody|[012]|0[67][0-7][0-5]"
+    ),
+    "extensions.objectformat": _one_of("sha1|sha256"),
+    "extensions.refstorage": _one_of("files|reftable"),  # A URL here would name another folder.
+    "remote.*.partialclonefilter": _one_of(r"blob:none|blob:limit=\d+[kmg]?|tree:\d+"),
+}
 
 
 def general(key: str) -> str:

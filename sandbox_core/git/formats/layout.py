@@ -14,6 +14,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.policy.patterns import join
 
 CONFIGS = ("config", "config.worktree")
+MIGRATION_PREFIX = "ref_migration."  # `git refs migrate` first makes a folder of such a name.
 TICKET_MARK = "pinfold-ticket"
 INERT_COMMONDIR = b".\n"  # it names its own folder, and git stops at an empty one
 _HEAD = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
@@ -23,6 +24,11 @@ _COMMIT = re.compile(rb"(?:[0-9a-f]{40}(?:[0-9a-f]{24})?)?")
 
 def is_dot_git(path: str) -> bool:
     return os.path.basename(path).lower() == ".git"
+
+
+def is_sample(hook: str) -> bool:
+    """Whether it is one of the files that git or gitoxide put among a new repository's hooks."""
+    return hook.endswith((".sample", "/docs.url"))
 
 
 def may_be_git_dir(folder: str, watch: Observations) -> bool:
@@ -61,6 +67,15 @@ def head_commit(git_dir: str, common_dir: str, watch: Observations) -> str | Non
     except OSError:
         return None
     return text.decode() if _COMMIT.fullmatch(text) else None
+
+
+def conflicts(git_dir: str, watch: Observations) -> list[str]:
+    """The files that rerere will copy into its cache at the next commit."""
+    try:
+        data = nofollow.read(watch.add(join(git_dir, "MERGE_RR"))).data
+    except OSError:
+        return []
+    return [os.fsdecode(entry.partition(b"\t")[2]) for entry in data.split(b"\0") if entry]
 
 
 def route(path: str, watch: Observations) -> Route:

@@ -37,16 +37,6 @@ def patterns_for(paths: Iterable[str], folder: str) -> frozenset[str]:
     return frozenset(literal(path[len(folder.rstrip("/")) :]) for path in paths)
 
 
-def protected_in(folder: str, files: FileRules) -> frozenset[str]:
-    """Patterns for what no command can remove from `folder`."""
-    shut = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_WRITE)
-    return frozenset(
-        "/".join((literal(each.base[len(folder.rstrip("/")) :]), *each.parts))
-        for each in shut
-        if inside(each.base, folder)
-    )
-
-
 def hides_home(rule: PathRule, home: str) -> bool:
     whole = not rule.pattern.parts and inside(home, rule.pattern.base)
     return whole and rule.effect is Effect.DENY_READ

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.git.formats.index import Repository
-from sandbox_core.git.overlay.excludes import Excludes, hides_home, patterns_for, protected_in
+from sandbox_core.git.overlay.excludes import Excludes, hides_home, patterns_for
 from sandbox_core.git.overlay.packed_refs import PackedRefs
 from sandbox_core.git.overlay.stand_ins import Hidden, StandIns
 from sandbox_core.git.rules import access
@@ -51,11 +51,8 @@ class Viewer:
         self._refs: PackedRefs | None = None
         self._excludes: dict[Repository, Excludes] = {}
         self._stand_ins: dict[Repository, StandIns] = {}
-        self._tidying: Excludes | None = None
-        self._patterns: dict[Repository, frozenset[str]] = {}
-        self._tidied: object = None
         self._for: object = None
-        self._view = self._tidy_view = GitView()
+        self._view = GitView()
 
     def sync(self, ended: bool = False) -> list[str]:
         return self._refs.sync(ended) if self._refs else []
@@ -93,26 +90,6 @@ class Viewer:
             self._view = view
         return self._view
 
-    def for_tidying(
-        self, picture: Picture, files: FileRules, hidden: frozenset[str], removed: frozenset[str]
-    ) -> GitView:
-        """After `view`. `git stash -u` and `git clean` fail at a file that they cannot remove."""
-        root = self._place.root
-        if (repository := picture.repositories.get(root)) is None:
-            return self._view
-        self._tidying = excludes = self._tidying or Excludes(
-            repository, self._place.home, self._public
-        )
-        if self._tidied != self._for:
-            patterns = self._patterns.get(repository, frozenset()) | protected_in(root, files)
-            excludes.arrange(patterns, hidden | removed, picture.survey)
-            self._tidied = self._for
-        excludes.refresh(files)
-        view = replace(self._view, config=(*self._view.config, excludes.setting))
-        if view != self._tidy_view:
-            self._tidy_view = view
-        return self._tidy_view
-
     def close(self) -> None:
         for each in self._stand_ins.values():
             each.close()
@@ -138,9 +115,9 @@ class Viewer:
             each: self._excludes.get(each) or Excludes(each, self._place.home, self._public)
             for each in concealed
         }
-        self._patterns = {each: patterns_for(concealed[each], each.folder) for each in concealed}
         for repository, excludes in self._excludes.items():
-            excludes.arrange(self._patterns[repository], hidden, picture.survey)
+            patterns = patterns_for(concealed[repository], repository.folder)
+            excludes.arrange(patterns, hidden, picture.survey)
         self.hidden = {
             each.index: Hidden(each, paths & hidden, files) for each, paths in concealed.items()
         }

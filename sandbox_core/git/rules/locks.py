@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sandbox_core.fs import disk
-from sandbox_core.git.discovery import configured_hooks
+from sandbox_core.git.discovery import configured_hooks, other_systems
 from sandbox_core.git.discovery.git_survey import Survey, Writable, rule
-from sandbox_core.git.formats import layout
+from sandbox_core.git.formats import layout, metadata
 from sandbox_core.host.place import Place
 from sandbox_core.host.worktrees import is_recorded
 from sandbox_core.log import logged
@@ -25,8 +25,17 @@ _OF_A_WORKTREE = {
     "gitdir": _POINTER,
     layout.TICKET_MARK: "the mark of a ticket's worktree",
 }
-_CHECKED = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
-_WHY = "git's own files, which only commands may write"
+_OTHERS = "the settings, hooks and pointers of Mercurial, Sapling or jj"
+_WHY = "a repository's own files, which only commands may write"
+_EDITABLE = (
+    "HEAD",
+    "description",
+    "COMMIT_EDITMSG",
+    "MERGE_MSG",
+    "info/exclude",
+    "info/attributes",
+)
+MIGRATION = "`git refs migrate`, which would stop halfway and leave no repository"
 
 
 def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> Iterator[PathRule]:
@@ -47,8 +56,13 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
         # spelling may hold `..`, which a rule cannot.
         for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
             if spelling and writable.ever(spelling):
-                shut = rule(Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG))
+                shut = rule(
+                    Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG, _OTHERS)
+                )
                 yield replace(shut, binds_absent=path not in tickets)
+    if not brokered and place.common_dir:
+        scratch = PathPattern(place.common_dir, (f"{layout.MIGRATION_PREFIX}*",))
+        yield replace(rule(Effect.DENY_WRITE, "/", MIGRATION), pattern=scratch)
 
 
 def _is_a_tickets(place: Place, survey: Survey, git_dir: str) -> bool:
@@ -80,10 +94,23 @@ def _shut(
     yield from ((path, _CONFIG) for path in survey.users.included)
     yield from _users_own(place, survey)
     yield from _configured_hooks(survey)
+    yield from ((path, _OTHERS) for path in _of_other_systems(place, survey, brokered))
     if place.git_dir:
         for folder in lineage(place.start):
             if folder != place.root and inside(folder, place.root):
                 yield join(folder, ".git"), "a repository that would take the project's place"
+
+
+def _of_other_systems(place: Place, survey: Survey, brokered: bool) -> Iterator[str]:
+    for folder in sorted(survey.other_systems):
+        is_link = survey.watch.kind(folder) == stat.S_IFLNK
+        for name in other_systems.SETTINGS[os.path.basename(folder).lower()]:
+            path = join(folder, name)
+            if survey.watch.kind(path) == stat.S_IFLNK or is_link or not brokered:
+                yield path
+        if is_link or not brokered:
+            yield from (file for file, _ in other_systems.pointers(folder, survey.watch))
+        yield from other_systems.named_code(folder, place.home, survey.watch)
 
 
 def _users_own(place: Place, survey: Survey) -> Iterator[tuple[str, str]]:
@@ -120,18 +147,17 @@ def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Ite
 
     `theirs` are the project's own git folders, in which the rules for commands do the rest.
     """
-    for name in (".git", "HEAD"):
+    for name in (*metadata.TABLES, "HEAD"):
         yield replace(_shut_to_tools("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
     for git_dir in theirs:
-        yield from (
-            _shut_to_tools(join(git_dir, name), theirs)
-            for name in (*_CHECKED, "modules", "worktrees")
-        )
+        editable = (join(each, name) for each in theirs for name in _EDITABLE)
+        ruled = (join(each, name) for each in theirs for name in ("hooks", *layout.CONFIGS))
+        yield _shut_to_tools(git_dir, (*editable, *ruled))
     for git_dir in sorted(survey.git_dirs.keys() - theirs):
         if not layout.is_dot_git(git_dir):
             yield _shut_to_tools(git_dir, theirs)
     # These would complete a bare repository.
-    heads = {os.path.dirname(marker) for marker in markers if not layout.is_dot_git(marker)}
+    heads = {os.path.dirname(marker) for marker in markers if marker.lower().endswith("/head")}
     for folder in sorted(heads - survey.git_dirs.keys()):
         yield from (
             _shut_to_tools(join(folder, name), ()) for name in ("objects", "refs", "commondir")

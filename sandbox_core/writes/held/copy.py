@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.fs import atomic, disk
+from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
-from sandbox_core.git.formats import gitconfig
+from sandbox_core.git.formats import gitconfig, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.host.git import GitError
 from sandbox_core.policy.files import Effect, FileRules
@@ -37,6 +37,7 @@ PLAIN = "plain"
 HOOKS = "hooks"  # A nested repository's hooks, among which git's samples need no yes.
 CONFIG = "config"  # A configuration file of git's. The copy is the real file with `keys` changed.
 STATE = "state"  # A stopped rebase's state, which means nothing once the user has gone on with it.
+UNKNOWN = "unknown"  # A name in a repository's data that is not known to be harmless.
 
 # It keeps a command's version of a path, when the user's takes its place in the copy.
 SetAside = Callable[[str, PathItem], None]
@@ -137,7 +138,7 @@ class HeldCopy:
         if changed:
             self.tree = self._scan_own()
         self._make_mountpoints()
-        if self._pass_on_the_harmless():
+        if self._pass_on_the_harmless() or self._pass_on_an_inert_file():
             self.tree = self._scan_own()
         self.save()
         return True
@@ -265,7 +266,7 @@ class HeldCopy:
         """
         passed = False
         for below in self.changed() if self.model or self.nature == HOOKS else ():
-            is_sample = self.nature == HOOKS and below.endswith(".sample") and below.count("/") == 1
+            is_sample = self.nature == HOOKS and layout.is_sample(below) and below.count("/") == 1
             # A file that is there already may be the user's own edit.
             is_new = below not in self.base
             if is_sample or (is_new and self.is_faithful(below, self.tree.get(below))):
@@ -276,6 +277,18 @@ class HeldCopy:
                     self.apply(below, item)
                     passed = True
         return passed
+
+    def _pass_on_an_inert_file(self) -> bool:
+        """A new file at an unknown name needs no yes if its content names nothing."""
+        if self.nature != UNKNOWN or self.is_folder or not self.changed():
+            return False
+        item, real = self.item(""), self.real_item("")
+        is_new = disk.kind(self.root) == stat.S_IFREG and not (real and real.data)
+        if not (is_new and item and item.kind == FILE and metadata.is_inert(self.root, item.data)):
+            return False
+        nofollow.overwrite(self.root, Content(item.data))
+        self._record("", self.real_item(""))
+        return True
 
     def _record(self, below: str, item: PathItem | None) -> None:
         if item:

@@ -20,7 +20,8 @@ def take_news(store: HeldStore, place: Place) -> list[str]:
     held: list[str] = []
     removed: list[str] = []
     contested: list[str] = []
-    for copy in store.copies:
+    # rerere's list of conflicts is held during each one, and is nothing for the user to accept.
+    for copy in (each for each in store.copies if not each.root.endswith("/MERGE_RR")):
         now = {below: _mark(copy, below) for below in copy.changed()}
         new = (below for below, mark in now.items() if copy.told.get(below) != mark)
         held += (_named(copy, below, place) for below in new)

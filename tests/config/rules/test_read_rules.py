@@ -54,6 +54,53 @@ def test_where_a_rule_binds_commands(world, rule, spared, hidden):
             assert files.for_commands().read(str(world.path(name))).allowed == expected
 
 
+@pytest.mark.parametrize(
+    ("pattern", "free", "hidden"),
+    [
+        ("**/logs", ".git/logs/HEAD", "logs/.git/logs/HEAD"),
+        ("**/build", "lib/.git/refs/heads/build/ci", "lib/build/a"),
+        ("**/config", ".git/config", ".git/checkouts/w/config"),
+        ("*/objects", ".git/objects/ab/cd", "lib/objects/a"),
+        ("**/*.pack", ".git/modules/a/objects/pack/a.pack", "a.pack"),
+        ("**/cache", ".hg/cache/tags2", ".hgx/cache/a"),
+        ("**/.git/logs", "logs/a", ".git/logs/HEAD"),
+        (".git/**/build", "build/a", ".git/refs/heads/build/ci"),
+    ],
+)
+@pytest.mark.parametrize("key", ["Read", "Edit", "denyRead", "denyWrite"])
+def test_a_pattern_reaches_into_gits_data_only_by_naming_it(world, key, pattern, free, hidden):
+    if key.startswith("deny"):
+        world.sandbox(filesystem={key: [pattern]})
+    else:
+        world.settings("project", {"permissions": {"deny": [f"{key}({pattern})"]}})
+    files = load(Place.find(world.project, world.env)).files
+    plan = Plan(files.for_commands(), {str(world.path("logs")): Stamp(stat.S_IFDIR, 1, 1)})
+    model = Seatbelt(profile(plan, as_written, "/tmp/own", ()))
+    for name, expected in ((free, True), (hidden, False)):
+        path = str(world.path(name))
+        assert files.write(path).allowed == plan.files.write(path).allowed == expected
+        assert model.allows("file-write-data", path=path) == expected
+
+
+def test_the_projects_git_folder_is_spared_under_any_name(world):
+    world.host("git init -q --separate-git-dir=$PWD/data")
+    deny(world, "./logs/**")
+    files = load(Place.find(world.project, world.env)).files
+    assert files.read(str(world.path("data/logs/HEAD"))).allowed
+    assert not files.read(str(world.path("other/logs/HEAD"))).allowed
+
+
+def test_a_branch_may_have_the_name_of_a_hidden_folder(world):
+    deny(world, "./logs/**", "./build/**")
+    world.write("build/out")
+    world.host("git switch -qc build/ci")
+    with Live(world) as live:
+        live.works("git commit -qm work --allow-empty && git branch logs/x && git reflog")
+        assert SECRET not in live.fails("cat build/out")
+        assert live.may("read", ".git/logs/HEAD") and not live.may("read", "build/out")
+    assert world.host("git log --format=%s").stdout.split() == ["work", "start"]
+
+
 def test_a_folder_above_the_project_is_no_dependency(world):
     world.project = world.home / "vendor/venv/app"
     deny(world, "*.pem")

@@ -49,7 +49,7 @@ class Operations:
     """`ask(question, fds)` gets the supervisor's verdict, and raises OSError for a refusal."""
 
     def __init__(self, caller: Caller, ask: Callable[[Question, list[int]], Verdict]) -> None:
-        self.screen = Screen(({}, [], "", "", frozenset()))
+        self.screen = Screen(({}, [], "", "", frozenset(), {}))
         self.drafts = Drafts(caller.own_fds, self._submit)
         self.recorder = Recorder()
         self._caller, self._ask = caller, ask

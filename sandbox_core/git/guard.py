@@ -57,7 +57,6 @@ class GitGuard:
         self._notes: list[str] = []  # waiting for the next settle()
         self._starting = False
         self._command = self._made_folder = ""
-        self._can_redirect = can_redirect
 
     @property
     def stale(self) -> bool:
@@ -77,7 +76,7 @@ class GitGuard:
             self._paths = self._picture, GitPaths(self._place, self._picture, self._ways)
         return self._paths[1]
 
-    def expect(self, policy: Policy, command: str) -> None:
+    def expect(self, policy: Policy, command: str, *, brokered: bool) -> None:
         """Make the folders that git may need. Call it before a command's rules().
 
         The command's text is kept only to refuse it whole, where no broker runs.
@@ -88,7 +87,7 @@ class GitGuard:
             access.make_ref_folders(place.common_dir, access.ticket_name(place))
         # Only a mount can open this folder within the protected `.claude`, so it has to exist.
         folder = join(place.root, ".claude/worktrees")
-        wanted = self._can_redirect and policy.broker and policy.git_access == "full"
+        wanted = brokered and policy.git_access == "full"
         is_missing = wanted and not disk.kind(folder) and disk.kind(os.path.dirname(folder))
         if is_missing and place.git_dir and policy.files.access(folder) == "write":
             with logged(OSError):
@@ -153,6 +152,10 @@ class GitGuard:
         view = self._viewer.view(picture, files, hidden, removed, masked, starting)
         self._redirect_watch.reset(view.redirects)
         return view
+
+    def ignore_removed(self, files: frozenset[str]) -> None:
+        """Have git ignore the files whose removal is held, at once. Any thread may call it."""
+        self._viewer.ignore_removed(files)
 
     def settle(self, policy: Policy, *, ended: bool = True) -> list[str]:
         """Call it when a command has `ended`, and now and then while one runs. Returns notes."""

@@ -83,7 +83,8 @@ class Planner:
             mach_lookup=tuple(entry.value for entry in policy.mach_lookup),
             weaker_network=policy.weaker_network,
         )
-        return Planned(plan, Terms(plan, now.git, self._git.hidden), tuple(git.config))
+        terms = Terms(plan, now.git, self._git.hidden, self._git.ignore_removed)
+        return Planned(plan, terms, tuple(git.config))
 
 
 def _local_ports(policy: Policy) -> tuple[int, ...]:

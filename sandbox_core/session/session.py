@@ -266,9 +266,9 @@ class Session:
         with self._lock, self.one_reading():
             if fault := self._take_fault():
                 raise PinfoldError(f"nothing was run: {fault}")
-            self._git.expect(self.settings(), label)
             self._holding.claim()
             running = self._sandbox()
+            self._git.expect(self.settings(), label, brokered=not self._holding.why_off)
 
             now = self._with_placeholders(self.look())
             planned = self._plan(now, running)

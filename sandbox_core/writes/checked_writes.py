@@ -14,7 +14,6 @@ from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
 from sandbox_core.git.checks.git_paths import COMPLETING, Role
 from sandbox_core.git.formats import index, layout
-from sandbox_core.git.overlay.stand_ins import Hidden
 from sandbox_core.git.rules.locks import MIGRATION
 from sandbox_core.git.wording import some
 from sandbox_core.host.git import GitError
@@ -213,7 +212,6 @@ class CheckedWrites:
             return
         if role is Role.INDEX:
             hidden = terms.hidden.get(path)
-            self._check_lingering(terms, path, content.data)
             self._check_stash(terms, path, content.data)
             self._checking(
                 path, lambda: contents.index(path, content.data, hidden, self._is_new), _PART_WAY
@@ -223,21 +221,6 @@ class CheckedWrites:
                 self._check_hooks(terms, path, os.path.dirname(path), as_worktree=True)
             self._checking(path, lambda: contents.pointer(path, content.data))
         atomic.rewrite(path, content)
-
-    def _check_lingering(self, terms: Terms, path: str, data: bytes) -> None:
-        """git ignores these from the next command on. Until then, `add -A` would add them again."""
-        place = terms.git.place
-        for file in self._store.lingering() if path == f"{place.git_dir}/index" else ():
-            hidden = Hidden(
-                self._contents(terms).repository(place.root, os.path.dirname(path)),
-                [file],
-                terms.plan.files,
-            )
-            with logged(GitError):  # the next check says so
-                staged = hidden.among(index.entries(data, hidden.repository, self._workshop))
-                if staged and not hidden.tracked(self._workshop):
-                    fix = "Run that git command again, as a command of its own."
-                    raise Refusal("stage", file, "git has removed it, and the removal is held", fix)
 
     def _check_stash(self, terms: Terms, path: str, data: bytes) -> None:
         """Refuse `git stash -u` at its list of untracked files, if it could not remove them all.

@@ -51,7 +51,9 @@ class HeldWrites:
                 raise Failure(errno.EEXIST)
             raise Refusal("make", path, "a link, a pipe or a socket cannot be held there")
         if path == root:
-            return self._at_root(question, nature)
+            verdict = self._at_root(question, nature)
+            self._terms().ignore_removed(self._store.lingering())
+            return verdict
         copy = self.copy_of(root, True, nature)
         if action in _GROWS:
             self._store.admit(copy.source + path[len(root) :])

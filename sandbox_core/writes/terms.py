@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sandbox_core.confine.plan import Plan
@@ -27,6 +27,8 @@ class Terms:
     plan: Plan
     git: GitPaths
     hidden: Mapping[str, Hidden]  # by index
+    # It is told the files whose removal is held, which the sandbox's git is to ignore.
+    ignore_removed: Callable[[frozenset[str]], None] = lambda _: None
 
 
 class Failure(Exception):

@@ -64,11 +64,15 @@ def test_a_commands_content_is_not_put_where_it_would_now_run(world):
 def test_git_is_given_nothing_that_its_checks_would_refuse(world):
     harmful = "printf '[core]\\nfsmonitor = ./run\\n' >x/config"
     bare = "mkdir x/objects x/refs; echo 'ref: refs/heads/main' >x/HEAD"
-    assert world.run(f"mkdir -p x/hooks; {harmful}; touch x/hooks/update x/plain").returncode == 0
-    world.run("rm x/config x/hooks/update x/plain")
+    making = f"mkdir -p x/hooks; {harmful}; touch x/hooks/update x/description"
+    assert world.run(making).returncode == 0
+    world.run("rm x/config x/hooks/update x/description")
     assert world.run(bare).returncode == 0
     said = undo(world, "--id", calls(world)[1]["id"], "--force", status=1)
-    assert "core.fsmonitor" in said and out(world, "ls x/hooks x/plain").split()[0] == "x/plain"
+    assert (
+        "core.fsmonitor" in said
+        and out(world, "ls x/hooks x/description").split()[0] == "x/description"
+    )
     assert not world.path("x/config").exists() and not world.path("x/hooks/update").exists()
 
     undo(world)

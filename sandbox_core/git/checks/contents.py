@@ -167,7 +167,7 @@ class Contents:
             is_sample = kind == stat.S_IFREG and layout.is_sample(name)
             if kind == stat.S_IFLNK or (name.startswith("hooks/") and not is_sample):
                 yield f"git would run or follow its {name}"
-            elif kind == stat.S_IFDIR or name == layout.TICKET_MARK:
+            elif kind == stat.S_IFDIR:
                 continue
             elif not (role := role_within(name)):
                 unknown = metadata.first_unknown(metadata.TABLES[".git"], f"/{name}")

@@ -70,7 +70,7 @@ _WORKTREE = (
     (?:[a-z_-]+_)?HEAD AUTO_MERGE MERGE_(?:MODE|AUTOSTASH) [a-z_]+MSG EDIT_DESCRIPTION
     BISECT_(?:ANCESTORS_OK|EXPECTED_REV|FIRST_PARENT|LOG|NAMES|RUN|START|TERMS)
     NOTES_MERGE_(?:PARTIAL|REF) REPLACE_EDITOBJ ADD_EDIT\.patch addp-hunk-edit\.diff locked
-    sharedindex_\w{6} lint-staged_unstaged\.patch
+    sharedindex_\w{6} pinfold-ticket lint-staged_unstaged\.patch
     """,
     # git and gitoxide try under these names what the file system can do.
     r"t[a-z0-9]{6} (?:__file_link|__link_src_file|_test_executable_bit|ä)\d+",

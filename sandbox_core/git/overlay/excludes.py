@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -54,6 +55,9 @@ class Excludes:
         self._scope = self._answer = ""  # of the one in force
         self._users = self._attributes = ""  # the user's own files
         self._own: frozenset[str] = frozenset()  # our patterns
+        self._removed: frozenset[str] = frozenset()  # patterns for the files whose removal is held
+        self._users_text = b""
+        self._lock = threading.Lock()  # The judge's thread writes the file too.
         self._hidden: frozenset[str] = frozenset()  # paths, in any folder
         self._watch: Observations | None = None
         self.setting = (f"includeIf.gitdir:{literal(repository.git_dir)}.path", self._include)
@@ -111,9 +115,20 @@ class Excludes:
         if real and self._may_show(real, links, files):
             with logged(OSError):
                 text = nofollow.read(watch.add(real)).data
-        lines = "".join(f"\n{pattern}" for pattern in sorted(self._own))
-        atomic.replace(self._file, Content(text + os.fsencode(lines) + b"\n"))
+        self._users_text = text
+        self._write()
         self._watch = watch
+
+    def ignore_removed(self, patterns: frozenset[str]) -> None:
+        """Commands go on seeing a file whose removal is held, and git must take it for gone."""
+        if patterns != self._removed:
+            self._removed = patterns
+            self._write()
+
+    def _write(self) -> None:
+        with self._lock:
+            lines = "".join(f"\n{pattern}" for pattern in sorted(self._own | self._removed))
+            atomic.replace(self._file, Content(self._users_text + os.fsencode(lines) + b"\n"))
 
     def _may_show(self, real: str, links: tuple[str, ...], files: FileRules) -> bool:
         """The sandbox reads what we write, and may have chosen where a link leads."""

@@ -11,14 +11,14 @@ from pathlib import Path
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.git.formats.index import Repository
-from sandbox_core.git.overlay.excludes import Excludes, hides_home, patterns_for
+from sandbox_core.git.overlay.excludes import Excludes, patterns_for
 from sandbox_core.git.overlay.packed_refs import PackedRefs
 from sandbox_core.git.overlay.stand_ins import Hidden, StandIns
 from sandbox_core.git.rules import access
 from sandbox_core.git.rules.picture import Picture
 from sandbox_core.host.place import Place
-from sandbox_core.policy.files import Effect, FileRules, PathRule
-from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, lineage
+from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.patterns import inside, join, lineage
 
 # Each would try to rewrite what other tickets share.
 _NOTHING_SHARED = (
@@ -90,6 +90,11 @@ class Viewer:
             self._view = view
         return self._view
 
+    def ignore_removed(self, files: frozenset[str]) -> None:
+        for repository, excludes in self._excludes.items():
+            folder = repository.folder
+            excludes.ignore_removed(patterns_for((f for f in files if inside(f, folder)), folder))
+
     def close(self) -> None:
         for each in self._stand_ins.values():
             each.close()
@@ -107,7 +112,7 @@ class Viewer:
     def _arrange(
         self, picture: Picture, files: FileRules, hidden: frozenset[str], removed: frozenset[str]
     ) -> None:
-        concealed = _by_repository(picture, files, hidden | removed, self._place.root)
+        concealed = _by_repository(picture, hidden | removed, self._place.root)
         for each in self._excludes:  # a job that started earlier goes on reading its file
             if each == picture.repositories.get(each.folder):
                 concealed.setdefault(each, set())
@@ -116,31 +121,25 @@ class Viewer:
             for each in concealed
         }
         for repository, excludes in self._excludes.items():
-            patterns = patterns_for(concealed[repository], repository.folder)
+            patterns = patterns_for(concealed[repository] & hidden, repository.folder)
             excludes.arrange(patterns, hidden, picture.survey)
+        self.ignore_removed(removed)
         self.hidden = {
             each.index: Hidden(each, paths & hidden, files) for each, paths in concealed.items()
         }
 
 
 def _by_repository(
-    picture: Picture, files: FileRules, hidden: frozenset[str], root: str
+    picture: Picture, hidden: frozenset[str], root: str
 ) -> dict[Repository, set[str]]:
     """The hidden paths in each working tree."""
     known = dict(picture.repositories)
-    found: dict[Repository, set[str]] = {}
-    if any(_may_hide_in(rule, root) or hides_home(rule, files.home) for rule in files.rules):
-        # In one command, a hidden file can appear, or `git init` be followed by `git add`.
-        dot_git = join(root, ".git")
-        found[known.setdefault(root, Repository(root, dot_git, dot_git, "sha1"))] = set()
+    # Within one command, a hidden file can appear, or `git init` be followed by `git add`.
+    dot_git = join(root, ".git")
+    own = known.setdefault(root, Repository(root, dot_git, dot_git, "sha1"))
+    found: dict[Repository, set[str]] = {own: set()}
     for parent, paths in groupby(sorted(hidden), lambda path: path.rpartition("/")[0]):
         folder = next((f for f in lineage(parent) if f in known), None)
-        if folder and (own := [p for p in paths if "/.git/" not in p[len(folder) :] + "/"]):
-            found.setdefault(known[folder], set()).update(own)
+        if folder and (files := [p for p in paths if "/.git/" not in p[len(folder) :] + "/"]):
+            found.setdefault(known[folder], set()).update(files)
     return found
-
-
-def _may_hide_in(rule: PathRule, root: str) -> bool:
-    base, parts = rule.pattern.base, rule.pattern.parts
-    reaches = inside(base, root) or (ANY_DEPTH in parts and inside(root, base))
-    return rule.effect is Effect.DENY_READ and reaches

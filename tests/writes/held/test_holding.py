@@ -281,7 +281,7 @@ def test_a_worktree_with_the_projects_own_files_comes_and_goes_in_silence(world)
         quietly(live, f"{JOB}\ngit worktree add -q .claude/worktrees/w")
         assert out(world, "git -C .claude/worktrees/w status --short") == ""
         quietly(live, "git worktree remove .claude/worktrees/w")
-    assert out(world, "ls -A .claude/worktrees") == ""
+    assert out(world, "ls -A .claude") == "commands"
 
 
 def test_the_users_edit_in_a_worktree_stays(world):
@@ -316,8 +316,7 @@ def test_a_file_that_git_removed_is_not_added_again(world):
         "git switch -qc other; git rm -q opencode.json; git commit -qm x; git switch -q main"
     )
     with Live(world) as live:
-        ran = live.run("git switch -q other && git add -A")
-        assert ran.status and "the removal is held" in "".join(ran.notes)
+        live.holds("git switch -q other && git add -A && git diff --cached --quiet")
         assert quietly(live, "git add -A; git status --short") == ""
         assert live.works("echo more >>opencode.json; cat opencode.json") == "oldmore\n"
         world.pinfold("reject", "--yes")

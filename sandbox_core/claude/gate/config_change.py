@@ -33,19 +33,25 @@ def objection(place: Place, file: str, prefix_in_effect: bool) -> str | None:
     try:
         if is_emptied(file, read_bounded(file)):
             raise SettingsError(file, EMPTIED)
-        changed, managed = read_settings(file), _managed(place)
-        dropped = prefix_in_effect and not is_entry(_prefix(place), place)
+        changed, managed, loaded = read_settings(file), _managed(place), _loaded(place)
     except SettingsError as error:
         return f"pinfold: kept a change out of this session. {error}"
 
+    def merged(key: str) -> object:
+        values = (value_at(settings, key) for settings in loaded)
+        return next((value for value in values if value is not None), None)
+
     def sets(key: str, value: bool) -> bool:
-        return value_at(changed, key) is value and all(value_at(m, key) is None for m in managed)
+        # Claude Code reads every file again after a change to one, so a value that was kept out
+        # earlier would come in with this change.
+        is_set = value_at(changed, key) is value or merged(key) is value
+        return is_set and all(value_at(m, key) is None for m in managed)
 
     if sets("disableAllHooks", True):
-        cause = "disableAllHooks would stop its checks of the file tools"
+        cause = "disableAllHooks, there or in another file, would stop its checks of the file tools"
     elif sets(f"enabledPlugins.{PLUGIN_ID}", False):
-        cause = "it turns the plugin off"
-    elif dropped:
+        cause = "that file or another turns the plugin off"
+    elif prefix_in_effect and not is_entry(merged(prefix.KEY), place):
         cause = f"{prefix.KEY} no longer leads commands into the sandbox"
     else:
         return None
@@ -59,12 +65,11 @@ def _managed(place: Place) -> list[Settings]:
     return [each.settings for each in unchecked_sources(place) if each.scope is Scope.MANAGED]
 
 
-def _prefix(place: Place) -> object:
-    """Return the shell prefix as Claude Code will merge it from its settings.
+def _loaded(place: Place) -> list[Settings]:
+    """Return the settings that Claude Code will merge below the managed ones, highest first.
 
     Of the shared settings files, it reads only the start folder's.
     """
     files = (place.local_settings, join(place.start, PROJECT_FILE), place.user_settings)
     given = (source.settings for source in unchecked_sources(place) if source.is_flag)
-    values = (value_at(settings, prefix.KEY) for settings in (*given, *map(read_settings, files)))
-    return next((value for value in values if value is not None), None)
+    return [*given, *map(read_settings, files)]

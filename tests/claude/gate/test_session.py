@@ -1,7 +1,7 @@
 """What a session is told, and which settings changes it accepts."""
 
 import json
-import time
+from functools import partial
 
 import pytest
 
@@ -71,14 +71,21 @@ def test_a_change_that_would_free_the_session_is_kept_out(host, edit):
     assert change(host)["decision"] == "block"
 
 
+def was_kept_out(claude, name):
+    """pinfold tells of it at a later call, which it could not do if its hooks were off."""
+    claude.bash("true")
+    return any(f"{name} out of this session" in line for line in claude.output)
+
+
 def test_turning_hooks_off_does_not_reach_claude_code(enabled):
-    hook = {"type": "command", "command": "touch ~/noticed"}
-    enabled.settings("user", {"hooks": {"ConfigChange": [{"hooks": [hook]}]}})
-    with Claude(enabled.project, enabled.env) as claude:
+    enabled.settings("project", {"model": "sonnet"})
+    with Claude(enabled.project, enabled.env, arguments=["--include-hook-events"]) as claude:
         claude.bash("true")
         enabled.settings("local", {"disableAllHooks": True})
-        eventually(enabled.path("~/noticed").exists)
-        time.sleep(1.5)
+        eventually(partial(was_kept_out, claude, "settings.local.json"))
+        # A change to another file makes Claude Code read the first one again.
+        enabled.settings("project", {"model": "opus"})
+        eventually(partial(was_kept_out, claude, "settings.json"))
         assert claude.call("Write", file_path=str(enabled.path("~/x")), content="").failed
         assert not claude.call("Write", file_path=str(enabled.path("x")), content="").failed
 

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from tests.support import mcp_server
 from tests.support.claude import PROMPTING, Claude
 from tests.support.doctor import Report
+from tests.support.live import eventually
 from tests.support.prefixed import Parent, hook
 from tests.support.reduced import NO_NAMESPACES
 from tests.support.remote import net
@@ -201,6 +203,11 @@ def test_a_profile_that_closes_the_network_closes_it_for_servers(enabled, words)
         assert b"mcpServers.notes.allowedDomains" in claude.server(*words).stderr
 
 
+def answer_once_connected(claude, tool, script):
+    text = claude.call(tool, script=script).text
+    return text if "ran" in text.split() else None
+
+
 def test_claude_code_talks_to_confined_servers_from_each_source(enabled, words):
     world, start = enabled, [sys.executable, mcp_server.__file__]
     odd = [
@@ -225,10 +232,7 @@ def test_claude_code_talks_to_confined_servers_from_each_source(enabled, words):
     with Claude(world.project, world.env, mode, arguments=flags) as claude:
         for tool in tools:
             script = f"touch ~/planted ~/data/{tool}; echo $OWN_TOKEN"
-            for _ in range(30):
-                if "ran" in (text := claude.call(tool, script=script).text).split():
-                    break
-                claude.bash("sleep 0.5")
+            text = eventually(partial(answer_once_connected, claude, tool, script))
             assert world.path(f"~/data/{tool}").exists(), text
             assert ("own-dev" in text) == (tool == tools[0])
     assert not world.path("~/planted").exists()

@@ -34,9 +34,14 @@ def test_pinfold_stays_in_charge_and_says_so(enabled, scope):
         claude.bash("true")
         enabled.settings(scope, ON)
         eventually(lambda: builtin_is_on(enabled) is False)
-        for _ in range(3):
-            shown = claude.bash("sh job.sh; sleep 1").text
+        enabled.settings("local", {"env": {"LATER": "applied"}})
+
+        def has_reloaded():
+            shown = claude.bash("sh job.sh").text
             assert "in=." in shown and SECRET not in shown
+            return "LATER=applied" in shown
+
+        eventually(has_reloaded)
         assert any("is off again" in line for line in claude.output)
 
 

@@ -41,6 +41,10 @@ def info(message: str, *values: object) -> None:
     _record(_INFO, message, *values)
 
 
+def error(message: str, *values: object) -> None:
+    _record(_ERROR, message, *values)
+
+
 def failure(what: str, error: BaseException) -> None:
     """Record that `what` failed, with the kind of the error and where it was raised."""
     _record(_ERROR, "%s: %s", what, _described(error))

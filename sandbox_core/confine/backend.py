@@ -101,10 +101,17 @@ class Judge(Protocol):
     def __call__(self, question: Question, content: int = -1) -> Verdict:
         """Called on a thread of its own, while the command waits."""
 
+    def explain(self, path: str, error: int, action: str, reason: str, rule: str, fix: str) -> None:
+        """Tell of a call that the broker has refused by itself. With no `error`, it is never
+        left out as one that has been told before."""
+
 
 class Broker(Protocol):
     def alive(self) -> bool:
         """Once it is not, every trapped call fails."""
+
+    def check(self) -> None:
+        """Raises PinfoldError if it has ended, or hangs. Call it often while commands run."""
 
     def show(self, copies: Mapping[str, Copy]) -> None:
         """Show every command these copies, by real path, and no others. The judge may call it."""

@@ -82,16 +82,21 @@ def copy_to(source: int, name: str, folder: int | None = None, draft: str = "") 
     target = os.open(draft, flags, 0o600, dir_fd=folder)
     try:
         os.fchmod(target, 0o600)  # the broker has its caller's umask
-        try:
-            fcntl.ioctl(target, _FICLONE, source)
-        except OSError:  # most file systems cannot share blocks
-            pour(source, target)
+        clone(source, target)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
     except OSError:
         os.unlink(draft, dir_fd=folder)
         raise
     finally:
         os.close(target)
+
+
+def clone(source: int, target: int) -> None:
+    """Give the empty `target` the content of `source`."""
+    try:
+        fcntl.ioctl(target, _FICLONE, source)
+    except OSError:  # Most file systems cannot share blocks.
+        pour(source, target)
 
 
 def pour(source: int, target: int) -> None:

@@ -48,6 +48,10 @@ class Screen:
             return False
         return path not in self.doubted and self._anchors.get(path, writable)
 
+    def is_opened_by_name(self, path: str) -> bool:
+        """Whether a rule makes this very path writable, and not only a folder around it."""
+        return self._anchors.get(path, False)
+
     def _examine(self, folder: str) -> _Folder:
         anchor, within = folder, f"{folder}/"
         while anchor and anchor not in self._anchors:

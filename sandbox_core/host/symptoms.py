@@ -99,6 +99,12 @@ SYMPTOMS = {
         "linux",
         r"cross-device link.*/tmp/|/tmp/.*cross-device link",
     ),
+    "32-bit": Symptom(
+        ("bad system call",),
+        "A 32-bit program cannot run in the sandbox. "
+        "Use a 64-bit build, or list the command in sandbox.excludedCommands.",
+        "linux",
+    ),
     "chromium": Symptom(
         ("no usable sandbox", "failed to move to new namespace", "suid sandbox helper"),
         "Chromium's own sandbox cannot start inside this one. Start it with --no-sandbox.",

@@ -30,6 +30,7 @@ from sandbox_core.undo.undo_store import DAY_NS, VERSION, Latest, Name, UndoStor
 if TYPE_CHECKING:
     from sandbox_core.undo.records import UndoRecord
 
+_UPKEEP_SECONDS = 2  # What cannot be sealed or pruned for want of the lock is left for later.
 _MAX_LABEL = 1000
 _MANY_FILES, _MANY_BYTES = 10, 5 << 20
 _NOT_RECORDED = (
@@ -124,7 +125,7 @@ class Recording:
                     told += [_NOT_RECORDED] * bool(self._broker.tally())
             due = [name for name in self._store.journals() if self._is_due(name, ended)]
             if due or (self._store.is_disk_nearly_full() and self._store.listed()):
-                with self._store.locked():
+                with self._store.locked(_UPKEEP_SECONDS):
                     for name in due:
                         told += self._seal(name)
                     self._store.prune_if_grown(self._limits)
@@ -188,7 +189,7 @@ class Recording:
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools(for_good=True)
             if self._store.added or (self._following and self._store.has_expired(self._limits)):
-                with self._store.locked():
+                with self._store.locked(_UPKEEP_SECONDS):
                     self._store.prune(self._limits)
 
     def _describe(self, command: str, **more: object) -> str:
@@ -280,7 +281,7 @@ class Recording:
         if due:
             from sandbox_core.undo import sealing
 
-            with self._store.locked():
+            with logged(PinfoldError), self._store.locked(_UPKEEP_SECONDS):
                 for name in due:
                     del self._written[name]
                     with suppress(FileNotFoundError):  # an undo has sealed it

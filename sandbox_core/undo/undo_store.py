@@ -90,9 +90,9 @@ class UndoStore:
         for name in (OPEN, RECORDS, FILES, SPARE):
             self._place.folders.make_private(Path(self.folder, name))
 
-    def locked(self) -> AbstractContextManager[None]:
+    def locked(self, patience: float = 0) -> AbstractContextManager[None]:
         """The lock that the brokers take for each call, so that no write comes in between."""
-        return HeldStore(self._place).between_calls()
+        return HeldStore(self._place).between_calls(patience)
 
     def files(self, name: Name) -> str:
         return f"{self.folder}/{FILES}/{name}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandbox_core.confine.backend import Broker, Sandbox, Unavailable
 from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.writes.held import news
 from sandbox_core.writes.held.store import EmptyStore, HeldStore
@@ -113,8 +113,8 @@ class Holding:
 
         Without `ended`, a command may be halfway through, and its changes are not told yet.
         """
-        if self._broker and not self._broker.alive():
-            raise PinfoldError("the broker has ended, so no command could write.")
+        if self._broker:
+            self._broker.check()
         if ended and self._broker and self._judge.checked.has_drafts:
             self._broker.flush()
         if self._store.is_empty():

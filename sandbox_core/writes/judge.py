@@ -20,7 +20,7 @@ from sandbox_core.git.formats import layout
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.origin import Scope
+from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes import dismantling, moves, pins
 from sandbox_core.writes.checked_writes import CheckedWrites
@@ -94,6 +94,11 @@ class WriteJudge:
         verdict.doubted = tuple(terms.git.added_ways - known)
         return verdict
 
+    def explain(self, path: str, error: int, action: str, reason: str, rule: str, fix: str) -> None:
+        """Tell of a call that the broker has refused by itself."""
+        origin = Origin(Scope.BUILTIN, rule)
+        self._tell(Refusal(action, path or self._place.root, reason, fix, rule=origin), error)
+
     def show(self) -> None:
         """Under the store's lock."""
         self.broker.show(self._store.shown(self.terms.plan.files))
@@ -122,9 +127,11 @@ class WriteJudge:
                 pins.make_way(self._place.folders, target, source if kind == stat.S_IFDIR else "")
 
     def _refuse(self, question: Question, refusal: Refusal) -> None:
+        self._tell(refusal, 0 if question.action == "submit" else refusal.error)
+
+    def _tell(self, refusal: Refusal, error: int) -> None:
         subject, rule = tilde(refusal.path, self._place.home), refusal.rule
         decision = Decision(False, refusal.action, subject, refusal.reason, rule, (refusal.fix,))
-        error = 0 if question.action == "submit" else refusal.error
         self.refused.add(RefusedWrite(refusal.path, error, decision))
         self._report(decision)
 

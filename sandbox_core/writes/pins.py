@@ -17,13 +17,12 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.fs import nofollow
 from sandbox_core.host.folders import Folders
-from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import fold, inside
 from sandbox_core.writes.terms import Refusal
@@ -33,7 +32,6 @@ from sandbox_core.writes.terms import Refusal
 _WAIT_SECONDS = 3
 _LONGEST_CALL_SECONDS = 2  # assumed only where no transcript can tell, and less than that wait
 _POLL_SECONDS = 0.01
-_TURN_SECONDS = 15
 _MOVED_ON = b"\n"
 _RULE = Origin(Scope.BUILTIN, "a file tool's path leads where it led when it was checked")
 
@@ -110,24 +108,6 @@ class PinFile:
             except FileNotFoundError:
                 return False
         return True
-
-
-@contextmanager
-def between_writes(turn: str) -> Iterator[None]:
-    """Hold the brokers' lock, so that no link is on its way that was judged before the pin."""
-    deadline = time.monotonic() + _TURN_SECONDS
-    with open(turn, "rb") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise PinfoldError(
-                    f"refused this call: for {_TURN_SECONDS} seconds, a command's write or a"
-                    " `pinfold undo` has kept its path from being checked. Try again."
-                )
-            time.sleep(0.0005)
-        yield
 
 
 def make_way(folders: Folders, path: str, source_folder: str = "") -> None:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 
+from sandbox_core import log
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.grants import Grant
@@ -73,7 +74,9 @@ def problems(session):
 
 
 if __name__ == "__main__":
-    with Session.temporary(Place.find(os.getcwd(), os.environ), os.environ) as session:
+    place = Place.find(os.getcwd(), os.environ)
+    log.log_to(place.folders.log)
+    with Session.temporary(place, os.environ) as session:
         print(os.getpid(), flush=True)
         for line in sys.stdin:
             name, *arguments = json.loads(line)

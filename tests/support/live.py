@@ -23,6 +23,7 @@ class Refused(Exception):
 class Live:
     def __init__(self, world):
         self.world = world
+        self._notes = []
         driver = Path(__file__).with_name("driver.py")
         self.process = subprocess.Popen(
             [*world.wrapper, sys.executable, "-I", driver],
@@ -52,7 +53,13 @@ class Live:
         ran = Ran(**self.ask("run", f"echo started\n{script}"))
         assert ran.output.startswith("started\n"), ran
         ran.output = ran.output.removeprefix("started\n")
+        self._notes += ran.notes
         return ran
+
+    def told(self):
+        """The notes that commands have got since this was last asked."""
+        notes, self._notes = self._notes, []
+        return "\n".join(notes)
 
     def works(self, script):
         ran = self.run(script)

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.claude.tools.file_tools import PATH_KEYS
+from sandbox_core.confine.broker_lock import brokers_paused
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import UNSEEN, link_target, resolve
 from sandbox_core.host.place import Place
@@ -17,7 +18,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import fold, tilde
 from sandbox_core.writes.held.store import HeldStore
-from sandbox_core.writes.pins import Pin, PinFile, between_writes
+from sandbox_core.writes.pins import Pin, PinFile
 
 _MAX_CALLS = 256  # This is far more than run at once, and each holds a descriptor.
 _MAX_ROUTES = 64
@@ -41,7 +42,8 @@ class PinnedCalls:
         transcript = disk.status(call.transcript) if call.transcript else None
         size = transcript.st_size if transcript else 0
         subject = tilde(path, files.home)
-        with between_writes(self._turn):
+        # Under the brokers' lock, no link is on its way that was judged before the pin.
+        with brokers_paused(self._turn, shared=True):
             try:
                 routes = [_Routes(spelling, files) for spelling in _spellings(path)]
             except OSError:

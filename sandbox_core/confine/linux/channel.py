@@ -16,11 +16,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MAX_FDS = 8
-_SAME_SPELLING = sys.getfilesystemencoding() == "utf-8"  # as in the keeper, which has no locale
 
 
 def send(peer: _socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
-    body = marshal.dumps(message if _SAME_SPELLING else _respelled(message))
+    body = marshal.dumps(message)
     whole = len(body).to_bytes(4, "big") + body
     if (sent := peer.sendmsg([whole], _rights(fds))) < len(whole):
         peer.sendall(whole[sent:])
@@ -48,12 +47,3 @@ def receive(peer: _socket.socket) -> tuple[Any, list[int]]:
 def close_all(fds: Sequence[int]) -> None:
     for fd in fds:
         os.close(fd)
-
-
-def _respelled(value: Any) -> Any:
-    """Text that the keeper will turn into the bytes that it stands for here."""
-    if isinstance(value, dict):
-        return dict(map(_respelled, value.items()))
-    if isinstance(value, list | tuple | frozenset):
-        return type(value)(map(_respelled, value))
-    return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
-from sandbox_core.confine.linux import call_numbers, landlock, syscalls
+from sandbox_core.confine.linux import call_numbers, landlock, seccomp
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.programs import system_program
 
@@ -125,7 +125,7 @@ def foresee_broker(sandboxed: bool) -> str:
     if not call_numbers.HERE:
         return "the sandbox does not run on this processor"
     if sandboxed:  # a trial would fail here in any case
-        return "" if _is_brokered() else "this sandbox could start none"
+        return "" if seccomp.is_brokered() else "this sandbox could start none"
     proc = os.open("/proc", os.O_PATH)
     try:
         try_out(proc)
@@ -136,15 +136,6 @@ def foresee_broker(sandboxed: bool) -> str:
     finally:
         os.close(proc)
     return ""
-
-
-def _is_brokered() -> bool:
-    """Only the broker's filter refuses openat2, which every kernel that runs a sandbox has."""
-    try:
-        os.close(syscalls.open_path("/"))
-    except OSError as error:
-        return error.errno == errno.ENOSYS
-    return False
 
 
 def no_broker(error: OSError) -> str:

@@ -13,10 +13,13 @@ import resource
 from collections.abc import Callable
 from contextlib import suppress
 
+from sandbox_core.confine.broker_lock import BrokerLock
 from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
+from sandbox_core.confine.linux.broker.caller import PATH_MAX
 from sandbox_core.confine.linux.broker.loop import Broker
 from sandbox_core.confine.linux.broker.tracer import Tracer
 from sandbox_core.confine.linux.broker.trial import try_out
+from sandbox_core.confine.linux.call_numbers import MACHINE
 from sandbox_core.confine.linux.overlays import Overlays
 from sandbox_core.confine.linux.runner import Runner
 from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
@@ -35,6 +38,8 @@ class Keeper:
         self._views: list[View] = []
         self._copies: dict[str, Copy] = {}
         self._arrivals: _socket.socket | None = None  # the way to the broker
+        self._children: dict[int, str] = {}
+        self._ids = os.getuid(), os.getgid()  # The namespaces may number them otherwise.
         self._proc = os.open("/proc", os.O_PATH)
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)
@@ -115,57 +120,83 @@ class Keeper:
         guarded = not all_unix_sockets and landlock.guards_sockets()
 
         def code(traced: bool) -> bytes:
-            machine, brokered = os.uname().machine, bool(self._arrivals)
+            machine, brokered = MACHINE, bool(self._arrivals)
             return seccomp.program(machine, guarded or all_unix_sockets, brokered, traced)
 
         ours, theirs = _socket.socketpair()
         to_tracer, tracers_end = _socket.socketpair()
-        if (runner := os.fork()) == 0:
+
+        def run() -> None:
+            for each in (self._control, theirs, tracers_end):
+                each.close()
+            # No command may be forked before the tracer has spoken, or has given up.
+            traced = bool(to_tracer.recv(1))
+            channel.send(ours, traced)
+            self._run_commands(ours, guarded, code(traced), to_tracer.fileno() if traced else None)
+
+        def trace() -> None:
+            syscalls.close_all_but(tracers_end.fileno(), self._proc)
+            syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
             try:
-                for each in (self._control, theirs, tracers_end):
-                    each.close()
-                # No command may be forked before the tracer has spoken, or has given up.
-                traced = bool(to_tracer.recv(1))
-                channel.send(ours, traced)
-                tracer = to_tracer.fileno() if traced else None
-                self._run_commands(ours, guarded, code(traced), tracer)
-            finally:
-                os._exit(0)
-        if self._arrivals and os.fork() == 0:
-            try:
-                syscalls.close_all_but(tracers_end.fileno(), self._proc)
-                syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
-                tracing = Tracer(runner, code(True), tracers_end, self._proc)
-                tracers_end.send(b"1")
-                tracing.serve()
-            finally:
-                os._exit(0)
+                tracer = Tracer(runner, code(True), tracers_end, self._proc)
+            except OSError:  # This system forbids it, which the runner learns from the silence.
+                return
+            seccomp.confine_tracer()
+            tracers_end.send(b"1")
+            tracer.serve()
+
+        runner = self._fork("runner", run)
+        if self._arrivals:
+            self._fork("tracer", trace)
         for each in (ours, to_tracer, tracers_end):
             each.close()
         return [theirs.detach()]
 
-    def broker(self, turn: str) -> list[int]:
-        """Before any runner. If this machine allows none, the OSError names "seccomp"."""
+    def broker(self, lock_file: str, patience: float) -> list[int]:
+        """Start the broker, before any runner. If none is allowed, the OSError names "seccomp".
+
+        Returns its two sockets, its pidfd, its lock, and the file that shows its progress.
+        """
         try_out(self._proc)
         syscalls.setns(self._host)
-        lock = os.open(turn, os.O_RDONLY)
+        lock, progress = os.open(lock_file, os.O_RDONLY), syscalls.memfd_create("pinfold-progress")
+        os.ftruncate(progress, PATH_MAX + 8)
         control, judge, arrivals = (_socket.socketpair() for _ in range(3))
-        if os.fork() == 0:
+        ours = (control[0], judge[0], arrivals[0])
+
+        def serve() -> None:
+            syscalls.close_all_but(*(each.fileno() for each in ours), self._proc, lock, progress)
+            syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
+            Broker(*ours, self._proc, BrokerLock(lock, patience), progress, self._ids).serve()
+
+        process = syscalls.pidfd_open(self._fork("broker", serve))
+        for each in ours:
+            each.close()
+        self._arrivals = arrivals[1]
+        return [control[1].detach(), judge[1].detach(), process, lock, progress]
+
+    def reap(self) -> list[int]:
+        """Say, on the standard error, which of the keeper's children a signal has ended."""
+        for pid, name in [*self._children.items()]:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                del self._children[pid]
+                if os.WIFSIGNALED(status):
+                    os.write(2, f"the {name} was ended by signal {os.WTERMSIG(status)}\n".encode())
+        return []
+
+    def _fork(self, name: str, work: Callable[[], None]) -> int:
+        if (pid := os.fork()) == 0:
             try:
-                for each in (self._control, control[1], judge[1]):
-                    each.close()
-                for view in self._views:
-                    view.close()
-                syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
-                channel.close_all([*self._spaces.values(), self._host, self._dev])
-                Broker(control[0], judge[0], arrivals[0], self._proc, lock).serve()
+                work()
+            except ConnectionError:  # The supervisor has gone, which is how each of them ends.
+                pass
+            except BaseException as error:
+                _report_crash(name, error)
             finally:
                 os._exit(0)
-        for each in (control[0], judge[0], arrivals[0]):
-            each.close()
-        os.close(lock)
-        self._arrivals = arrivals[1]
-        return [control[1].detach(), judge[1].detach()]
+        self._children[pid] = name
+        return pid
 
     def _run_commands(
         self, control: _socket.socket, guarded: bool, code: bytes, tracer: int | None
@@ -217,6 +248,16 @@ def _lock_kernel_settings() -> None:
             attach(copy_of(entry.path), entry.path, syscalls.MOUNT_ATTR_RDONLY)
 
 
+def _report_crash(name: str, error: BaseException) -> None:
+    """The supervisor logs the line. It leaves out the error's text, which could hold a secret."""
+    places, trace = [], error.__traceback__
+    while trace:
+        places.append(f"{os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}")
+        trace = trace.tb_next
+    kind = f"{type(error).__name__} {getattr(error, 'errno', None) or ''}".rstrip()
+    os.write(2, f"the {name} has crashed: {kind} at {' > '.join(places)}\n".encode())
+
+
 def main(fd: int) -> None:
     """Answer each request with None, or with the error's number, text and path."""
     import warnings  # noqa: F401  os.execvpe imports it, and a view may hide the library
@@ -229,9 +270,9 @@ def main(fd: int) -> None:
             fds: list[int] = []
             failure = None
             try:
-                if keeper is None:
+                if name == "enter":
                     keeper = Keeper(control, *arguments)
-                else:
+                elif keeper:
                     request: Callable[..., list[int]] = getattr(keeper, name)
                     fds = request(*arguments)
             except OSError as error:
@@ -239,4 +280,7 @@ def main(fd: int) -> None:
             channel.send(control, failure, fds)
             channel.close_all(fds)
     except ConnectionError:
-        os._exit(0)
+        pass
+    except BaseException as error:
+        _report_crash("keeper", error)
+    os._exit(0)

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sandbox_core import log
 from sandbox_core.confine.backend import Bounds
 from sandbox_core.confine.linux import channel
 from sandbox_core.host.folders import PACKAGE
@@ -29,7 +30,7 @@ class KeeperClient:
         with theirs:
             self._process = subprocess.Popen(
                 [*_PYTHON, "-c", _START, PACKAGE.parent, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()], env={}, cwd="/", start_new_session=True,
             )  # fmt: skip
 
@@ -44,13 +45,19 @@ class KeeperClient:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
+        """End the keeper, and log how any of its processes has ended that should not have."""
+        with suppress(OSError):  # It is the keeper itself that has ended.
+            self.request("reap")
         with self._lock:
             self._control.close()
-
-    def close(self) -> None:
-        self.dismiss()
         self._process.wait()
+        assert self._process.stderr
+        with self._process.stderr as reports:
+            os.set_blocking(reports.fileno(), False)
+            for line in (reports.read() or b"").decode(errors="replace").splitlines():
+                if line.startswith("the "):  # Python's own last words could hold anything.
+                    log.error("%s", line)
 
 
 class OwnNetwork:

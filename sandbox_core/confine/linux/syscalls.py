@@ -12,6 +12,8 @@ from sandbox_core.confine.linux.call_numbers import HERE
 CLONE_NEWNS = 0x00020000
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
+RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS = 0x01, 0x02, 0x04
+RESOLVE_BENEATH, RESOLVE_IN_ROOT = 0x08, 0x10
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 CAP_SYS_CHROOT, CAP_SYS_PTRACE, CAP_SYS_ADMIN = 18, 19, 21
 ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND = 512, 513, 514
@@ -20,25 +22,27 @@ MS_PRIVATE = 1 << 18
 PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 22, 24, 38
 
 _AT_RECURSIVE = 0x8000
-_RESOLVE_NO_MAGICLINKS, _RESOLVE_NO_SYMLINKS = 0x02, 0x04
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _OPEN_TREE_CLONE, _MOVE_MOUNT_BOTH_EMPTY = 1, 0x04 | 0x40
 _STATX_TYPE, _STATX_MNT_ID, _AT_STATX_DONT_SYNC = 1, 0x1000, 0x4000
 _CAPABILITY_VERSION_3 = 0x20080522
 _FOLDER_HOW = [
     struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, resolve)
-    for resolve in (_RESOLVE_NO_SYMLINKS, _RESOLVE_NO_MAGICLINKS)
+    for resolve in (RESOLVE_NO_SYMLINKS, RESOLVE_NO_MAGICLINKS)
 ]
 _HOW_SIZE = ctypes.c_long(len(_FOLDER_HOW[0]))
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
 
 
 def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
     wide = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
     result: int = getattr(_libc, function)(*wide)
     if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
+        raise failure(ctypes.get_errno())
     return result
 
 
@@ -56,8 +60,8 @@ def prctl(option: int, first: int, second: bytes | None = None) -> None:
     call("prctl", option, first, second, 0, 0)
 
 
-def setns(fd: int) -> None:
-    call("setns", fd, 0)
+def setns(fd: int, kind: int = 0) -> None:
+    call("setns", fd, kind)
 
 
 def drop_capabilities() -> None:
@@ -92,7 +96,7 @@ def detach(path: str) -> None:
 
 def open_path(path: str, folder: int = AT_FDCWD) -> int:
     """openat2: a handle on `path` itself, even if it is a link. No link on the way is followed."""
-    how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS)
     return syscall("openat2", folder, os.fsencode(path), how, len(how))
 
 
@@ -101,8 +105,7 @@ def open_folder(path: str, folder: int = AT_FDCWD, links: bool = False) -> int:
     name = path.encode("utf-8", "surrogateescape")
     fd: int = _libc.syscall(HERE["openat2"], folder, name, _FOLDER_HOW[links], _HOW_SIZE)
     if fd < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
+        raise failure(ctypes.get_errno())
     return fd
 
 

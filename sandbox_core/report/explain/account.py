@@ -61,7 +61,7 @@ def explain(
     if more := len(due) - len(shown):
         refusals = "refusal is" if more == 1 else "refusals are"
         lines.append(f"pinfold: {more} more {refusals} in `pinfold log`.")
-    fixes = [fix for decision in heeded for fix in decision.fixes]
+    fixes = [fix for decision in (*judged, *heeded) for fix in decision.fixes]
     new = (text for text in advice if not any(map(text.endswith, fixes)) and is_due(text))
     return [*lines, *(printable(f"pinfold: {text}") for text in new), *met, *notes]
 

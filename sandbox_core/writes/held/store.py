@@ -8,11 +8,12 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from sandbox_core.confine.backend import Copy
+from sandbox_core.confine.broker_lock import brokers_paused
 from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.place import Place
@@ -87,12 +88,9 @@ class HeldStore:
         except FileNotFoundError:
             return True
 
-    @contextmanager
-    def between_calls(self) -> Iterator[None]:
+    def between_calls(self, patience: float = 0) -> AbstractContextManager[None]:
         """Takes the brokers' turn, so that no command writes anything until the block ends."""
-        with open(self.turn, "rb") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
+        return brokers_paused(self.turn, patience)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

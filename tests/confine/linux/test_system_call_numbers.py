@@ -13,6 +13,7 @@ from tests.support.world import linux_only
 
 pytestmark = linux_only
 ALLOWED, NOTIFY, EPERM, ENOSYS = 0x7FFF0000, 0x7FC00000, 0x50001, 0x50026
+ENOTTY, KILLED = 0x50019, 0x80000000
 
 
 def from_headers(machine, names):
@@ -26,7 +27,11 @@ def from_headers(machine, names):
         pytest.skip(f"needs cpp, and the kernel's headers for {machine}")
     macros = [architecture, *(f"__NR_{name}" for name in names)]
     source = f'#include <linux/audit.h>\n#include "{found[0]}"\n@ {" @ ".join(macros)}'
-    argv = ["cpp", "-P", "-D__ARCH_WANT_SYS_CLONE3", "-D__ARCH_WANT_RENAMEAT"]
+    argv = [
+        "cpp",
+        "-P",
+        *(f"-D__ARCH_WANT_{each}" for each in ("SYS_CLONE3", "RENAMEAT", "NEW_STAT")),
+    ]
     text = subprocess.run(argv, input=source, text=True, capture_output=True, check=True).stdout
     parts = (re.findall(r"\b\d\w*", value) for value in text.split("@")[1:])
     architecture, *numbers = (sum(int(n.rstrip("U"), 0) for n in part) for part in parts)
@@ -55,24 +60,32 @@ def verdict(code, architecture, number, first=0, second=0, third=0):
 def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
     from sandbox_core.confine.linux import call_numbers, seccomp
 
-    ours = call_numbers.numbers(call_numbers.OTHERS | call_numbers.TRAPPED, machine)
+    ours = call_numbers.numbers(machine)
     architecture, numbers = from_headers(machine, list(ours))
     assert architecture == call_numbers.MACHINES[machine][0]
-    # Headers from before Linux 6.6 lack one.
-    assert numbers | {"fchmodat2": numbers["fchmodat2"] or 452} == ours
+    # Older headers lack these, which have the same number on every processor.
+    recent = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
+    assert numbers | {name: numbers[name] or recent[name] for name in recent} == ours
 
     code = seccomp.program(machine, unix_sockets=False)
     for name, arguments, answer in (
         ("keyctl", (), EPERM), ("setns", (), EPERM), ("io_uring_setup", (), ENOSYS),
         ("clone", (0x10000011,), EPERM), ("clone", (0x11,), ALLOWED),
         ("ioctl", (0, 0x5412), EPERM), ("ioctl", (0, 0x5401), ALLOWED),
+        ("ioctl", (0, 0x40049409), ALLOWED), ("ioctl", (0, 0xC020462A), ALLOWED),  # FICLONE, a GPU
+        ("ioctl", (0, 0x50009417), ENOTTY), ("ioctl", (0, 0x4004EE01), ENOTTY),  # btrfs, unknown
+        ("ioctl", (0, 0x4B47), ENOTTY), ("ioctl", (0, 0x80084B01), ALLOWED),  # console keys, a GPU
         ("socket", (40,), EPERM), ("socket", (1,), EPERM), ("socket", (2,), ALLOWED),
     ):  # fmt: skip
         assert verdict(code, architecture, numbers[name], *arguments) == answer, name
-    others = set(range(450)) - set(ours.values())
-    assert {verdict(code, architecture, number) for number in others} == {ALLOWED}
+    names = {number: name for name, number in ours.items()}
+    stopped = {names.get(n) for n in range(470) if verdict(code, architecture, n) != ALLOWED}
+    assert stopped == {
+        "setns", "add_key", "request_key", "keyctl", "syslog", "open_by_handle_at", "bpf", "clone3",
+        "io_uring_setup", "io_uring_enter", "io_uring_register", "socket", "socketpair",
+    }  # fmt: skip
     for narrow in (0x40000003, 0x40000028):  # i386 and arm programs use other numbers
-        assert verdict(code, narrow, 3) == ENOSYS
+        assert verdict(code, narrow, 3) == KILLED
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
@@ -80,8 +93,8 @@ def test_the_broker_gets_each_write_and_no_read(machine):
     from sandbox_core.confine.linux import call_numbers, seccomp
 
     architecture, code = call_numbers.MACHINES[machine][0], seccomp.program(machine, True, True)
-    trapped = call_numbers.numbers(call_numbers.TRAPPED, machine)
-    for name in trapped:
+    trapped = call_numbers.numbers(machine)
+    for name in trapped.keys() & {*seccomp.TRAPPED, "chdir"}:
         assert verdict(code, architecture, trapped[name], 0, os.O_CREAT, os.O_CREAT) == NOTIFY, name
     for flags in (os.O_RDONLY, os.O_PATH | os.O_WRONLY):
         assert verdict(code, architecture, trapped["openat"], third=flags) == ALLOWED
@@ -93,7 +106,7 @@ def test_the_broker_gets_connects_only_where_landlock_cannot_judge_them(machine)
     from sandbox_core.confine.linux import call_numbers, seccomp
 
     architecture = call_numbers.MACHINES[machine][0]
-    number = call_numbers.numbers(call_numbers.OTHERS, machine)
+    number = call_numbers.numbers(machine)
     new, old = (seccomp.program(machine, landlock, brokered=True) for landlock in (True, False))
     for name, arguments, on_new, on_old in (
         ("connect", (), ALLOWED, NOTIFY),

@@ -14,10 +14,10 @@ import struct
 import time
 
 from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import AF_UNIX, Caller, WouldBlock, failure
-from sandbox_core.confine.linux.broker.host_sockets import HostSockets
+from sandbox_core.confine.linux.broker.caller import AF_UNIX, Caller, WouldBlock
+from sandbox_core.confine.linux.broker.endpoints import Endpoints
 from sandbox_core.confine.linux.broker.resolving import locate_target
-from sandbox_core.confine.linux.syscalls import AT_FDCWD
+from sandbox_core.confine.linux.syscalls import AT_FDCWD, failure
 
 _MAX_UNIX_ADDRESS = 110
 _UNDER_WAY = (errno.EINPROGRESS, errno.EALREADY)
@@ -28,26 +28,23 @@ _TIMEVAL = struct.Struct("qq")
 
 
 class Connections:
-    def __init__(self, caller: Caller, sockets: HostSockets) -> None:
-        self._caller, self._sockets = caller, sockets
-        self._deadlines: dict[int, float] = {}  # by socket, of those with a time limit
+    def __init__(self, caller: Caller, endpoints: Endpoints) -> None:
+        self._caller, self._endpoints = caller, endpoints
+        self._deadlines: dict[int, float] = {}  # By inode, for the sockets that have a timeout.
         _signal.signal(_signal.SIGALRM, lambda *_: None)
 
     def connect(self, fd: int, address: int, length: int) -> None:
         caller = self._caller
         socket = caller.descriptor(fd)
         name, path = caller.socket_address(address, length)
-        if not path:  # the socket's network namespace confines it, and an abstract name too
+        if not path:  # The socket's network namespace confines it, and an abstract name too.
             self._connect(socket, name)
             return
         if length > _MAX_UNIX_ADDRESS:
             raise failure(errno.EINVAL)
-        pin = self._sockets.pin_for_connecting(locate_target(caller, AT_FDCWD, path))
-        os.fchdir(caller.own_fds)
-        try:
-            self._connect(socket, AF_UNIX + b"%d" % pin)
-        finally:
-            os.chdir("/")
+        pin = self._endpoints.pin_for_connecting(locate_target(caller, AT_FDCWD, path))
+        with caller.naming(pin) as pinned:
+            self._connect(socket, AF_UNIX + pinned.encode())
 
     def _connect(self, socket: int, name: bytes) -> None:
         """The broker serves every command, so a call that would wait is tried again instead."""
@@ -57,7 +54,7 @@ class Connections:
         try:
             os.set_blocking(socket, False)
             error = _attempt(socket, name)
-            if waits and error == errno.EINPROGRESS:  # on loopback, it is usually over already
+            if waits and error == errno.EINPROGRESS:  # On loopback, it is usually over already.
                 error = _attempt(socket, name)
         finally:
             _signal.setitimer(_signal.ITIMER_REAL, 0)
@@ -73,14 +70,14 @@ class Connections:
             raise failure(error)
 
     def _is_overdue(self, socket: int) -> bool:
-        """SO_SNDTIMEO limits a connect too."""
+        """Whether the socket's SO_SNDTIMEO has passed, which limits a connect too."""
         value = ctypes.create_string_buffer(_TIMEVAL.size)
         size = ctypes.create_string_buffer(struct.pack("I", _TIMEVAL.size))
         syscalls.call("getsockopt", socket, _socket.SOL_SOCKET, _socket.SO_SNDTIMEO, value, size)
         seconds, microseconds = _TIMEVAL.unpack(value.raw)
         if not (limit := seconds + microseconds / 1e6):
             return False
-        if len(self._deadlines) >= _MAX_DEADLINES:  # callers that were killed leave theirs
+        if len(self._deadlines) >= _MAX_DEADLINES:  # Callers that were killed leave theirs.
             del self._deadlines[next(iter(self._deadlines))]
         now = time.monotonic()
         return now >= self._deadlines.setdefault(os.fstat(socket).st_ino, now + limit)

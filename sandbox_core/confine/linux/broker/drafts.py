@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from sandbox_core.confine.journal import pour
 from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import failure
+from sandbox_core.confine.linux.syscalls import failure
 
 _MAX_OPEN = 64
 
@@ -33,19 +33,29 @@ class Drafts:
         except OSError:
             os.close(draft)
             raise
-        fcntl.flock(theirs, fcntl.LOCK_EX)  # which ends when the command closes its last copy
+        fcntl.flock(theirs, fcntl.LOCK_EX)  # It ends when the command closes its last copy.
         self.open[draft] = path
         return theirs
 
-    def settle(self, unfinished_too: bool = False) -> None:
-        """Done before each call. Every git begins with one, so it reads what was written."""
-        for draft, path in list(self.open.items()):
-            try:
-                fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if unfinished_too:
-                    self._submit(path, draft)
-            else:
-                self._submit(path, draft)
+    def due(self, unfinished_too: bool) -> dict[int, bool]:
+        """The drafts to submit, and whether the command has closed each.
+
+        The broker asks before each call. Every git begins with one, so it reads what was written.
+        """
+        closed = {draft: _is_closed(draft) for draft in self.open}
+        return {draft: done for draft, done in closed.items() if done or unfinished_too}
+
+    def submit(self, due: dict[int, bool]) -> None:
+        for draft, is_closed in due.items():
+            self._submit(self.open[draft], draft)
+            if is_closed:
                 del self.open[draft]
                 os.close(draft)
+
+
+def _is_closed(draft: int) -> bool:
+    try:
+        fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -11,23 +11,35 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbox_core.confine.linux import call_numbers
-from sandbox_core.confine.linux.broker.caller import Caller, failure
-from sandbox_core.confine.linux.broker.listener import Listener, Notification
-from sandbox_core.confine.linux.broker.operations import Opened
+from sandbox_core.confine.linux.broker.caller import Caller, Opened
+from sandbox_core.confine.linux.broker.listener import (
+    ARGUMENTS,
+    ID,
+    NUMBER,
+    THREAD,
+    Listener,
+    Notification,
+)
+from sandbox_core.confine.linux.call_numbers import HERE
+from sandbox_core.confine.linux.syscalls import failure
 
 # The calls that must not be made twice, and how many arguments each has.
-_ARGUMENTS = {
-    "open": 3, "openat": 4, "creat": 2, "mkdir": 2, "mkdirat": 3, "mknod": 3, "mknodat": 4,
-    "symlink": 2, "symlinkat": 3, "unlink": 1, "rmdir": 1, "unlinkat": 3, "link": 2, "linkat": 5,
-    "rename": 2, "renameat": 4, "renameat2": 5, "bind": 3, "connect": 3,
+_ONCE_ONLY = {
+    "open": 3, "openat": 4, "openat2": 4, "creat": 2, "mkdir": 2, "mkdirat": 3, "mknod": 3,
+    "mknodat": 4, "symlink": 2, "symlinkat": 3, "unlink": 1, "rmdir": 1, "unlinkat": 3, "link": 2,
+    "linkat": 5, "rename": 2, "renameat": 4, "renameat2": 5, "bind": 3, "connect": 3,
+    "setxattr": 5, "lsetxattr": 5, "fsetxattr": 5, "removexattr": 2, "lremovexattr": 2,
+    "fremovexattr": 2,
 }  # fmt: skip
+_ARGUMENT_COUNTS = {HERE[name]: count for name, count in _ONCE_ONLY.items() if name in HERE}
 _HAD_EFFECT = (0, errno.EINPROGRESS)
 
-Reading = tuple[Callable[..., object], tuple[int, ...], object]  # a method, arguments and result
+Reading = tuple[Callable[..., object], tuple[int, ...], object]  # A method, arguments and result.
 
 
 class _Undelivered:
+    """The result of a call that was made, with what was read from the caller to make it."""
+
     def __init__(
         self,
         listener: Listener,
@@ -39,58 +51,33 @@ class _Undelivered:
 
     def discard(self) -> None:
         if opened := self.result[0]:
-            os.close(opened[0])
+            os.close(opened.fd)
 
 
 class InterruptibleCaller(Caller):
     """Confirms after each look at the caller that it still waits, and keeps what it missed."""
 
-    def __init__(self, proc: int) -> None:
-        super().__init__(proc)
-        numbers = call_numbers.HERE
-        self._arguments = {numbers[n]: count for n, count in _ARGUMENTS.items() if n in numbers}
-        self._undelivered: dict[int, _Undelivered] = {}  # by thread
+    def __init__(self, proc: int, buffer: memoryview) -> None:
+        super().__init__(proc, buffer)
+        self._undelivered: dict[int, _Undelivered] = {}  # Each thread has at most one.
         self._readings: list[Reading] = []
-        self._listener: Listener
-        self._call: Notification
 
     def begin(self, listener: Listener, call: Notification) -> bool:
-        """False if it repeats the thread's last call, and has been given that one's result."""
-        self._listener, self._call, self._readings = listener, call, []
-        if not (missed := self._undelivered.pop(call[1], None)):
+        """A call that repeats the thread's last one is given that one's result, and not made."""
+        super().begin(listener, call)
+        self._readings = []
+        if not (missed := self._undelivered.pop(call[THREAD], None)):
             return True
         if self._repeats(missed):
             self._readings = missed.readings
             self.deliver(*missed.result)
             return False
-        if not listener.awaits(call[0]):  # taken back as well, so there is no telling
-            self._undelivered[call[1]] = missed
+        if not listener.awaits(call[ID]):  # It was taken back as well, so there is no telling.
+            self._undelivered[call[THREAD]] = missed
             return False
         missed.discard()
         self._readings = []
         return True
-
-    def deliver(self, opened: Opened | None, error: int, value: int = 0) -> None:
-        listener, call = self._listener, self._call[0]
-        if opened:
-            fd, flags, at_once = opened
-            try:
-                value = listener.add(call, fd, flags, at_once)
-            except (FileNotFoundError, ProcessLookupError):
-                # Any other can be opened again, and a pipe that stayed open here would never end.
-                if flags & os.O_CREAT and stat.S_ISREG(os.fstat(fd).st_mode):
-                    self._keep(opened, 0, 0)
-                else:
-                    os.close(fd)
-                return
-            except OSError as refusal:  # the caller has no free number
-                error = refusal.errno or errno.EIO
-            os.close(fd)
-            if at_once and not error:
-                return
-        is_lost = not listener.answer(call, value, error)
-        if is_lost and error in _HAD_EFFECT and self._call[2] in self._arguments:
-            self._keep(None, error, value)
 
     def forget(self, listener: Listener) -> None:
         for thread in [t for t, each in self._undelivered.items() if each.listener is listener]:
@@ -101,9 +88,9 @@ class InterruptibleCaller(Caller):
         self._readings.append((super().text, (address,), found))
         return found
 
-    def socket_address(self, address: int, length: int) -> tuple[bytes, str]:
-        found = super().socket_address(address, length)
-        self._readings.append((super().socket_address, (address, length), found))
+    def exactly(self, address: int, size: int) -> bytes:
+        found = super().exactly(address, size)
+        self._readings.append((super().exactly, (address, size), found))
         return found
 
     def memory(self, address: int, size: int) -> bytes:
@@ -122,18 +109,28 @@ class InterruptibleCaller(Caller):
         return found
 
     def _confirm(self) -> None:
-        if not self._listener.awaits(self._call[0]):
+        if not self._listener.awaits(self._call[ID]):
             raise failure(errno.EINTR)
 
-    def _keep(self, opened: Opened | None, error: int, value: int) -> None:
-        missed = _Undelivered(self._listener, self._call, self._readings, (opened, error, value))
-        self._undelivered[self._call[1]] = missed
+    def _missed(self, opened: Opened | None, error: int, value: int) -> None:
+        if opened:
+            # Any other can be opened again, and a pipe that stayed open here would never end.
+            if not (opened.flags & os.O_CREAT and stat.S_ISREG(os.fstat(opened.fd).st_mode)):
+                os.close(opened.fd)
+                return
+            opened.created = None  # The handle on its folder is closed with this call.
+        elif error not in _HAD_EFFECT or self._call[NUMBER] not in _ARGUMENT_COUNTS:
+            return
+        result = (opened, error, value)
+        self._undelivered[self.thread] = _Undelivered(
+            self._listener, self._call, self._readings, result
+        )
 
     def _repeats(self, missed: _Undelivered) -> bool:
-        end = 3 + self._arguments[missed.call[2]]
-        if missed.listener is not self._listener or missed.call[2:end] != self._call[2:end]:
+        same = slice(NUMBER, ARGUMENTS + _ARGUMENT_COUNTS[missed.call[NUMBER]])
+        if missed.listener is not self._listener or missed.call[same] != self._call[same]:
             return False
         try:
             return all(read(*arguments) == found for read, arguments, found in missed.readings)
-        except OSError:  # its memory is no longer what it was, or it has stopped waiting
+        except OSError:  # Its memory is no longer what it was, or it has stopped waiting.
             return False

@@ -7,55 +7,55 @@ import os
 import struct
 from contextlib import suppress
 
-from sandbox_core.confine.linux.broker.recorder import Call
+from sandbox_core.confine.linux import ioctls
 from sandbox_core.confine.linux.broker.tracer import TracerClient
 
-_RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = (
-    0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104,
-)  # fmt: skip
 _WAKE_ON_THIS_CPU = _CONTINUE = 1
 _ADD_AND_SEND = 2
-_NOTIFICATION = struct.Struct("QI4xi12x6Q")  # its id, the thread, the call, the arguments
+_NOTIFICATION = struct.Struct("QI4xiI8x6Q")
 _RESPONSE = struct.Struct("QqiI")
 _ADDITION = struct.Struct("QIIII")
 _BLANK = bytes(_NOTIFICATION.size)
 
+# A notification is a plain tuple, for speed. These are its fields, and the call's arguments follow.
 Notification = tuple[int, ...]
+ID, THREAD, NUMBER, ARCHITECTURE, ARGUMENTS = range(5)
 
 
 def try_adding(fd: int) -> None:
     """Raises EINVAL before Linux 5.14, which cannot add a descriptor and answer in one step."""
-    with suppress(FileNotFoundError):  # there is no such call
-        fcntl.ioctl(fd, _ADD_FD, _ADDITION.pack(0, _ADD_AND_SEND, fd, 0, 0))
+    with suppress(FileNotFoundError):  # There is no such call, so this error means success.
+        fcntl.ioctl(fd, ioctls.ADD_FD, _ADDITION.pack(0, _ADD_AND_SEND, fd, 0, 0))
 
 
 class Listener:
-    """`view` is the command's mount namespace. An answer to a caller that has died is dropped."""
+    """The calls of one command, and of all that it starts. `view` is its mount namespace."""
 
-    def __init__(self, call: Call, fd: int, view: int, tracer: int = -1) -> None:
-        self.call, self.fd, self.view = call, fd, view
-        self.tracer = TracerClient(tracer) if tracer >= 0 else None
+    def __init__(self, fd: int, view: int, tracer: int = -1) -> None:
+        self.fd, self.view = fd, view
         self.view_number = os.fstat(view).st_ino
-        with suppress(OSError):  # before Linux 6.6, each call is only slower
-            fcntl.ioctl(fd, _SET_FLAGS, _WAKE_ON_THIS_CPU)
+        self.tracer = TracerClient(tracer) if tracer >= 0 else None
+        with suppress(OSError):  # Linux 6.6 added this. Without it, each call is only slower.
+            fcntl.ioctl(fd, ioctls.SET_LISTENER_FLAGS, _WAKE_ON_THIS_CPU)
 
     def receive(self) -> Notification | None:
         try:
-            return _NOTIFICATION.unpack(fcntl.ioctl(self.fd, _RECEIVE, _BLANK))
-        except FileNotFoundError:  # a signal took it back
+            return _NOTIFICATION.unpack(fcntl.ioctl(self.fd, ioctls.RECEIVE, _BLANK))
+        except FileNotFoundError:  # A signal has taken the call back.
             return None
 
     def awaits(self, call: int) -> bool:
+        """Whether the caller still waits for the answer to this call."""
         try:
-            fcntl.ioctl(self.fd, _IS_VALID, struct.pack("Q", call))
+            fcntl.ioctl(self.fd, ioctls.IS_VALID, struct.pack("Q", call))
         except FileNotFoundError:
             return False
         return True
 
     def answer(self, call: int, value: int = 0, error: int = 0, flags: int = 0) -> bool:
-        """Whether the caller still waited for it."""
+        """Returns whether the caller still waited for it."""
         try:
-            fcntl.ioctl(self.fd, _SEND, _RESPONSE.pack(call, value, -error, flags))
+            fcntl.ioctl(self.fd, ioctls.SEND, _RESPONSE.pack(call, value, -error, flags))
         except FileNotFoundError:
             return False
         return True
@@ -64,24 +64,11 @@ class Listener:
         """The kernel reads the arguments again, so this is only for calls that need no check."""
         self.answer(call, flags=_CONTINUE)
 
-    def give(self, call: int, fd: int, flags: int, at_once: bool) -> None:
-        """Make `fd` the call's result, and close it.
-
-        `at_once` saves two context switches, but the caller then runs while `fd` is still open
-        here, which would make a program that it has just written fail with ETXTBSY.
-        """
-        try:
-            number = self.add(call, fd, flags, at_once)
-        finally:
-            os.close(fd)
-        if not at_once:
-            self.answer(call, number)
-
     def add(self, call: int, fd: int, flags: int, at_once: bool) -> int:
-        """The number that the caller's copy of `fd` has. `at_once` makes that the call's result."""
+        """Give the caller a copy of `fd`, and return its number. `at_once` also ends the call."""
         how = _ADD_AND_SEND if at_once else 0
         request = bytearray(_ADDITION.pack(call, how, fd, 0, flags & os.O_CLOEXEC))
-        number: int = fcntl.ioctl(self.fd, _ADD_FD, request)
+        number: int = fcntl.ioctl(self.fd, ioctls.ADD_FD, request)
         return number
 
     def close(self) -> None:

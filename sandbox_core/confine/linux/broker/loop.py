@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import errno
-import fcntl
+import mmap
 import os
 import select
 import time
@@ -12,60 +13,104 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.linux import call_numbers, channel, seccomp, syscalls
+from sandbox_core.confine.broker_lock import BrokerLock
+from sandbox_core.confine.linux import channel, seccomp, syscalls
 from sandbox_core.confine.linux.broker import ptrace
-from sandbox_core.confine.linux.broker.caller import Caller, WouldBlock, enter, failure, signed
+from sandbox_core.confine.linux.broker.attributes import Attributes
+from sandbox_core.confine.linux.broker.caller import (
+    PATH_MAX,
+    Caller,
+    Opened,
+    WouldBlock,
+    enter,
+    signed,
+)
+from sandbox_core.confine.linux.broker.connections import Connections
+from sandbox_core.confine.linux.broker.endpoints import Endpoints
+from sandbox_core.confine.linux.broker.hard_links import HardLinks
 from sandbox_core.confine.linux.broker.interruptions import InterruptibleCaller
-from sandbox_core.confine.linux.broker.listener import Listener, Notification
-from sandbox_core.confine.linux.broker.operations import Opened, Operations
+from sandbox_core.confine.linux.broker.judging import AskAgain, Judging
+from sandbox_core.confine.linux.broker.listener import (
+    ARCHITECTURE,
+    ARGUMENTS,
+    ID,
+    NUMBER,
+    THREAD,
+    Listener,
+    Notification,
+)
+from sandbox_core.confine.linux.broker.names import Names
+from sandbox_core.confine.linux.broker.opening import Opening, ReaderWaits
+from sandbox_core.confine.linux.broker.recorder import Call, Recorder
 from sandbox_core.confine.linux.broker.tracer import TracerClient
-from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR
-from sandbox_core.confine.screen import Screen
-from sandbox_core.confine.verdicts import FAIL, GO, Question, Verdict
+from sandbox_core.confine.linux.call_numbers import HERE, MACHINE, MACHINES
+from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
 
 _RETRY_MS = 4
-_PATIENCE_MS = 5000
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+# These need no lock, or take it once they know that they change a file. So `cd`, `2>/dev/null`
+# and the network go on working while another process has it.
+_LOCK_LATER = ("open", "openat", "creat", "openat2", "bind", "connect", "ioctl", "chdir", "ptrace")
 
-Handler = Callable[[Notification], Opened | None]
+_PTRACE = HERE.get("ptrace")
+_LET_THROUGH = (HERE.get("chdir"), _PTRACE)
+
+Handler = Callable[..., Opened | None]
 
 
-def _handlers(do: Operations) -> dict[str, Handler]:
-    """A call's arguments begin at index 3."""
-    here = AT_FDCWD
+def _handlers(
+    files: Opening, names: Names, attributes: Attributes, connections: Connections
+) -> dict[str, Handler]:
+    """What to do for each call, given its six arguments."""
+    here, itself, at, opened = AT_FDCWD, AT_SYMLINK_NOFOLLOW, attributes.at, attributes.opened
     return {
-        "open": lambda c: do.open(here, c[3], c[4], c[5]),
-        "openat": lambda c: do.open(signed(c[3]), c[4], c[5], c[6]),
-        "creat": lambda c: do.open(here, c[3], _CREAT, c[4]),
-        "truncate": lambda c: do.truncate(c[3], c[4]),
-        "chmod": lambda c: do.chmod(here, c[3], c[4]),
-        "fchmod": lambda c: do.fchmod(signed(c[3]), c[4]),
-        "fchmodat": lambda c: do.chmod(signed(c[3]), c[4], c[5]),
-        "fchmodat2": lambda c: do.chmod(signed(c[3]), c[4], c[5], signed(c[6])),
-        "mkdir": lambda c: do.mkdir(here, c[3], c[4]),
-        "mkdirat": lambda c: do.mkdir(signed(c[3]), c[4], c[5]),
-        "mknod": lambda c: do.mknod(here, c[3], c[4], c[5]),
-        "mknodat": lambda c: do.mknod(signed(c[3]), c[4], c[5], c[6]),
-        "symlink": lambda c: do.symlink(c[3], here, c[4]),
-        "symlinkat": lambda c: do.symlink(c[3], signed(c[4]), c[5]),
-        "unlink": lambda c: do.unlink(here, c[3], 0),
-        "rmdir": lambda c: do.unlink(here, c[3], AT_REMOVEDIR),
-        "unlinkat": lambda c: do.unlink(signed(c[3]), c[4], c[5] & 0xFFFFFFFF),
-        "link": lambda c: do.link(here, c[3], here, c[4], 0),
-        "linkat": lambda c: do.link(signed(c[3]), c[4], signed(c[5]), c[6], signed(c[7])),
-        "rename": lambda c: do.rename(here, c[3], here, c[4], 0),
-        "renameat": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], 0),
-        "renameat2": lambda c: do.rename(signed(c[3]), c[4], signed(c[5]), c[6], c[7]),
-        "bind": lambda c: do.bind(signed(c[3]), c[4], signed(c[5])),
-        "connect": lambda c: do.connect(signed(c[3]), c[4], signed(c[5])),
-        "chdir": lambda c: do.enter(c[3]),
+        "open": lambda *a: files.open(here, a[0], a[1], a[2]),
+        "openat": lambda *a: files.open(signed(a[0]), a[1], a[2], a[3]),
+        "creat": lambda *a: files.open(here, a[0], _CREAT, a[1]),
+        "openat2": lambda *a: files.openat2(signed(a[0]), a[1], a[2], a[3]),
+        "truncate": lambda *a: files.truncate(a[0], a[1]),
+        "mkdir": lambda *a: names.mkdir(here, a[0], a[1]),
+        "mkdirat": lambda *a: names.mkdir(signed(a[0]), a[1], a[2]),
+        "mknod": lambda *a: names.mknod(here, a[0], a[1], a[2]),
+        "mknodat": lambda *a: names.mknod(signed(a[0]), a[1], a[2], a[3]),
+        "symlink": lambda *a: names.symlink(a[0], here, a[1]),
+        "symlinkat": lambda *a: names.symlink(a[0], signed(a[1]), a[2]),
+        "unlink": lambda *a: names.unlink(here, a[0], 0),
+        "rmdir": lambda *a: names.unlink(here, a[0], AT_REMOVEDIR),
+        "unlinkat": lambda *a: names.unlink(signed(a[0]), a[1], signed(a[2])),
+        "link": lambda *a: names.link(here, a[0], here, a[1], 0),
+        "linkat": lambda *a: names.link(signed(a[0]), a[1], signed(a[2]), a[3], signed(a[4])),
+        "rename": lambda *a: names.rename(here, a[0], here, a[1], 0),
+        "renameat": lambda *a: names.rename(signed(a[0]), a[1], signed(a[2]), a[3], 0),
+        "renameat2": lambda *a: names.rename(signed(a[0]), a[1], signed(a[2]), a[3], a[4]),
+        "bind": lambda *a: names.bind(signed(a[0]), a[1], signed(a[2])),
+        "chdir": lambda *a: names.enter(a[0]),
+        "chmod": lambda *a: attributes.chmod(at(here, a[0]), a[1]),
+        "fchmod": lambda *a: attributes.chmod(opened(a[0]), a[1]),
+        "fchmodat": lambda *a: attributes.chmod(at(signed(a[0]), a[1]), a[2]),
+        "fchmodat2": lambda *a: attributes.chmod(at(signed(a[0]), a[1], signed(a[3])), a[2]),
+        "chown": lambda *a: attributes.chown(at(here, a[0]), a[1], a[2]),
+        "lchown": lambda *a: attributes.chown(at(here, a[0], itself), a[1], a[2]),
+        "fchown": lambda *a: attributes.chown(opened(a[0]), a[1], a[2]),
+        "fchownat": lambda *a: attributes.chown(at(signed(a[0]), a[1], signed(a[4])), a[2], a[3]),
+        "setxattr": lambda *a: attributes.setxattr(at(here, a[0]), *a[1:5]),
+        "lsetxattr": lambda *a: attributes.setxattr(at(here, a[0], itself), *a[1:5]),
+        "fsetxattr": lambda *a: attributes.setxattr(opened(a[0]), *a[1:5]),
+        "removexattr": lambda *a: attributes.removexattr(at(here, a[0]), a[1]),
+        "lremovexattr": lambda *a: attributes.removexattr(at(here, a[0], itself), a[1]),
+        "fremovexattr": lambda *a: attributes.removexattr(opened(a[0]), a[1]),
+        "ioctl": lambda *a: attributes.ioctl(a[0], a[1], a[2]),
+        "connect": lambda *a: connections.connect(signed(a[0]), a[1], signed(a[2])),
     }
 
 
 class Broker:
-    """The supervisor speaks on `control` and answers on `judge`. Commands report on `arrivals`.
+    """Serves every command of one sandbox.
 
-    `turn` is a file that the brokers of one repository's sessions lock for each call.
+    The supervisor gives orders on `control`, and answers questions on `judge`. Each new command
+    sends its listener to `arrivals`. `proc` is the host's /proc, and `ids` are the user's own.
+    `progress` is a file in memory through which the supervisor sees a broker that hangs: it holds
+    the path that was read last, and then a number for this round of the loop, or 0 while it waits.
     """
 
     def __init__(
@@ -74,35 +119,47 @@ class Broker:
         judge: _socket.socket,
         arrivals: _socket.socket,
         proc: int,
-        turn: int,
+        lock: BrokerLock,
+        progress: int,
+        ids: tuple[int, int],
     ) -> None:
-        self._control, self._judge, self._arrivals, self._turn = control, judge, arrivals, turn
-        self._interruptible = None if seccomp.waits_killably() else InterruptibleCaller(proc)
-        self._caller = self._interruptible or Caller(proc)
-        self._do = Operations(self._caller, self._ask)
-        self._recorder = self._do.recorder
-        numbers = call_numbers.HERE
-        self._handlers = {numbers[n]: h for n, h in _handlers(self._do).items() if n in numbers}
-        self._chdir, self._ptrace = numbers["chdir"], numbers["ptrace"]
+        self._control, self._arrivals, self._lock = control, arrivals, lock
+        shared = memoryview(mmap.mmap(progress, 0))
+        self._round = shared[PATH_MAX:].cast("Q")
+        kind = Caller if seccomp.waits_killably() else InterruptibleCaller
+        caller = self._caller = kind(proc, shared[:PATH_MAX])
+        judging = self._judging = Judging(caller, judge, lock)
+        self._recorder, self._hard_links = Recorder(), HardLinks(caller, judging)
+        endpoints = Endpoints(caller, judging)
+        parts = (caller, judging, self._recorder, endpoints, self._hard_links)
+        files = Opening(*parts)
+        handlers = _handlers(
+            files, Names(*parts, files), Attributes(*parts, ids), Connections(caller, endpoints)
+        )
+        self._drafts = files.drafts
+        self._handlers = {HERE[name]: each for name, each in handlers.items() if name in HERE}
+        self._lock_later = {HERE.get(name) for name in _LOCK_LATER}
+        self._architecture = MACHINES[MACHINE][0]
         self._listeners: dict[int, Listener] = {}
-        self._inside = 0  # the view that this process is in, and so keeps its number taken
+        self._commands: dict[Listener, Call] = {}
+        self._inside = 0  # The view that this process is in, which keeps its number from reuse.
         self._received: deque[tuple[Listener, Notification]] = deque()
-        self._doubted: set[str] = set()  # by verdicts, which a screen may not yet know of
         self._blocked: list[tuple[Listener, Notification, WouldBlock]] = []
-        self._poll, self._poll_asking = select.poll(), select.poll()
+        self._poll = select.poll()
         self._poll.register(control, select.POLLIN)
         self._poll.register(arrivals, select.POLLIN)
-        self._poll_asking.register(judge, select.POLLIN)
 
     def serve(self) -> None:
+        """Ends with ConnectionError, when the supervisor has gone."""
+        seccomp.confine_broker()
         try:
             self._serve()
         finally:
             self._recorder.release_all()
 
     def _serve(self) -> None:
-        control, received, drafts = self._control.fileno(), self._received, self._do.drafts
-        recorder = self._recorder
+        control, received, drafts = self._control.fileno(), self._received, self._drafts
+        recorder, rounds = self._recorder, 0
         while True:
             wait: float | None = None
             if received:
@@ -111,12 +168,15 @@ class Broker:
                 wait = _RETRY_MS
             elif recorder.due:
                 wait = max(recorder.due - time.monotonic(), 0) * 1000
-            for fd, event in self._poll.poll(wait):
+            self._round[0] = 0
+            events = self._poll.poll(wait)
+            self._round[0] = rounds = rounds + 1
+            for fd, event in events:
                 if fd in self._listeners:
                     self._receive(fd, event)
                 elif fd == control:
                     self._obey(*channel.receive(self._control))
-                    break  # it may have closed a listener that the next event names
+                    break  # It may have closed a listener that the next event names.
                 else:
                     self._admit()
             if recorder.due and time.monotonic() >= recorder.due:
@@ -129,10 +189,10 @@ class Broker:
                 self._retry()
 
     def _obey(self, message: tuple[object, ...], fds: list[int]) -> None:
+        """Each order is described at the method of `backend.Broker` that gives it."""
         order, arguments, reply = message[0], message[1:], None
         if order == "screen":
-            self._do.screen = Screen(arguments)  # type: ignore[arg-type]
-            self._do.screen.doubted |= self._doubted
+            self._judging.follow(arguments)  # type: ignore[arg-type]
         elif order == "record":
             self._recorder.configure(*arguments, *fds)  # type: ignore[arg-type]
         elif order == "tally":
@@ -145,123 +205,110 @@ class Broker:
         channel.send(self._control, reply)
 
     def _admit(self) -> None:
-        call, fds = channel.receive(self._arrivals)
-        listener = Listener(self._recorder.admit(call), *fds)
-        self._listeners[listener.fd] = listener
+        description, fds = channel.receive(self._arrivals)
+        listener = self._listeners[fds[0]] = Listener(*fds)
+        self._commands[listener] = self._recorder.admit(description)
+        self._hard_links.expect_new_names()
         self._poll.register(listener.fd, select.POLLIN)
-        self._poll_asking.register(listener.fd, select.POLLIN)
 
     def _receive(self, fd: int, event: int) -> None:
         listener = self._listeners[fd]
         if event & select.POLLIN:
             if call := listener.receive():
                 self._received.append((listener, call))
-        elif event & select.POLLHUP:  # the command and all that it started have ended
+        elif event & select.POLLHUP:  # The command and all that it started have ended.
             self._poll.unregister(fd)
-            with suppress(KeyError):
-                self._poll_asking.unregister(fd)
-            self._blocked = [each for each in self._blocked if each[0] is not listener]
-            for each in [each for each in self._received if each[0] is listener]:
-                self._received.remove(each)
-            if self._interruptible:
-                self._interruptible.forget(listener)
-            self._recorder.release(listener.call)
+            for blocked in [each for each in self._blocked if each[0] is listener]:
+                self._blocked.remove(blocked)
+                blocked[2].abandon()
+            for received in [each for each in self._received if each[0] is listener]:
+                self._received.remove(received)
+            self._caller.forget(listener)
+            self._recorder.release(self._commands.pop(listener))
             self._listeners.pop(fd).close()
 
-    def _carry_out(self, listener: Listener, call: Notification) -> None:
-        self._caller.thread, self._recorder.call = call[1], listener.call
-        if self._interruptible and not self._interruptible.begin(listener, call):
+    def _carry_out(
+        self, listener: Listener, call: Notification, wait: WouldBlock | None = None
+    ) -> None:
+        """Make a call and answer it, or set it aside. `wait` is why it was set aside before."""
+        caller, opened, error = self._caller, None, 0
+        if not caller.begin(listener, call):
             return
-        if listener.tracer:
-            if call[2] == self._ptrace:
-                self._make_way_for_debugger(listener, listener.tracer, call)
-                return
-            listener.tracer.notice(call[1])
         if listener.view_number != self._inside:
             enter(listener.view)
             self._inside = listener.view_number
-        opened, error = None, 0
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self._recorder.call = self._commands[listener]
+        self._judging.be_patient(isinstance(wait, AskAgain))
         try:
-            opened = self._handlers[call[2]](call)
-        except WouldBlock as wait:
-            self._blocked.append((listener, call, wait))
+            opened = wait.opened() if isinstance(wait, ReaderWaits) else self._make(listener, call)
+        except WouldBlock as again:
+            self._blocked.append((listener, call, again))
             return
         except OSError as refusal:
             error = refusal.errno or errno.EIO
-        except (ValueError, IndexError, OverflowError, RecursionError):
-            error = errno.EINVAL  # an argument that no kernel would take, or a caller that is dying
+        except (ValueError, IndexError, OverflowError):
+            error = errno.EINVAL  # No kernel would take this argument, or the caller is dying.
+        else:
+            if opened:  # It is handed over under the lock, since that may yet empty or remove it.
+                caller.deliver(opened, 0)
+                return
         finally:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
-            self._caller.finish()
-        self._answer(listener, call, opened, error)
-
-    def _make_way_for_debugger(
-        self, listener: Listener, tracer: TracerClient, call: Notification
-    ) -> None:
-        """Lets a call that starts to trace a thread go on, once the tracer has let go of it."""
-        traced = tracer.release(call[1], 0 if call[3] == ptrace.TRACEME else signed(call[4]) or -1)
-        if traced is None:
-            listener.let_through(call[0])
-        elif traced == call[1]:  # It can only be let go outside the call, which it then repeats.
-            listener.answer(call[0], error=syscalls.ERESTARTNOINTR)
+            self._lock.release()
+            caller.finish()
+        if call[NUMBER] in _LET_THROUGH and call[ARCHITECTURE] == self._architecture:
+            self._let_through(listener, call, error)
         else:
-            self._blocked.append((listener, call, WouldBlock(interruptible=False)))
+            caller.deliver(None, error)
 
-    def _answer(
-        self, listener: Listener, call: Notification, opened: Opened | None, error: int
-    ) -> None:
-        if call[2] == self._chdir:
-            listener.let_through(call[0])
-        elif self._interruptible:
-            self._interruptible.deliver(opened, error)
-        elif opened:
-            try:
-                listener.give(call[0], *opened)
-            except OSError as refusal:  # the caller has no free number, or has died
-                listener.answer(call[0], error=refusal.errno or errno.EIO)
+    def _make(self, listener: Listener, call: Notification) -> Opened | None:
+        number = call[NUMBER]
+        if call[ARCHITECTURE] != self._architecture:
+            # With no call that works, it could not even exit.
+            refusal = self._judging.refusal("32-bit", self._caller.executable(), errno.ENOSYS)
+            self._caller.send_signal(_signal.SIGSYS)
+            raise refusal
+        if listener.tracer:
+            if number == _PTRACE:
+                _make_way_for_debugger(listener.tracer, call)
+                return None
+            listener.tracer.notice(call[THREAD])
+        if number not in self._lock_later:
+            self._judging.lock()
+        return self._handlers[number](*call[ARGUMENTS:])
+
+    def _let_through(self, listener: Listener, call: Notification, error: int) -> None:
+        """Have the kernel make a call that needs no check, and give its own errors."""
+        if error == syscalls.ERESTARTNOINTR:
+            listener.answer(call[ID], error=error)
         else:
-            listener.answer(call[0], error=error)
+            listener.let_through(call[ID])
 
     def _retry(self) -> None:
         blocked, self._blocked = self._blocked, []
         for listener, call, wait in blocked:
-            if listener.awaits(call[0]):
-                self._caller.thread = call[1]
-                with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # it has died
-                    if wait.interruptible and (error := self._caller.interruption(listener.tracer)):
-                        listener.answer(call[0], error=error)
-                    else:
-                        self._carry_out(listener, call)
+            error = errno.ESRCH
+            with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # It has died.
+                if listener.awaits(call[ID]):
+                    error = wait.interruptible and self._caller.interruption(listener, call)
+            if error:
+                listener.answer(call[ID], error=error)
+                wait.abandon()
+            else:
+                self._carry_out(listener, call, wait)
 
     def _settle_drafts(self, unfinished_too: bool) -> None:
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
-        self._do.drafts.settle(unfinished_too)
-        fcntl.flock(self._turn, fcntl.LOCK_UN)
+        # Nothing can start a draft over, so each is judged under the lock, however long it takes.
+        if (due := self._drafts.due(unfinished_too)) and self._lock.take():
+            self._judging.be_patient(True)
+            self._drafts.submit(due)
+            self._lock.release()
 
-    def _ask(self, question: Question, fds: list[int]) -> Verdict:
-        """Takes in other calls meanwhile: until then, a signal would fail them with EINTR."""
-        channel.send(self._judge, question.packed(), fds)
-        gave_way = answered = False
-        while not answered:
-            events = self._poll_asking.poll(None if gave_way else _PATIENCE_MS)
-            if not events:  # a stopped supervisor must not stop the other sessions
-                fcntl.flock(self._turn, fcntl.LOCK_UN)
-                gave_way = True
-            for fd, event in events:
-                if fd not in self._listeners:
-                    answered = True
-                elif event & select.POLLIN:
-                    self._receive(fd, event)
-                elif event & select.POLLHUP:  # the main loop closes it, once this call is over
-                    self._poll_asking.unregister(fd)
-        verdict = Verdict(*channel.receive(self._judge)[0])
-        self._do.screen.doubted.update(verdict.doubted)
-        self._doubted.update(verdict.doubted)
-        if gave_way:
-            fcntl.flock(self._turn, fcntl.LOCK_EX)
-            if verdict.how == GO:
-                raise WouldBlock(interruptible=False)
-        if verdict.how == FAIL:
-            raise failure(verdict.error)
-        return verdict
+
+def _make_way_for_debugger(tracer: TracerClient, call: Notification) -> None:
+    """Returns once the tracer has let go of the thread that this call starts to trace."""
+    request, target = call[ARGUMENTS], signed(call[ARGUMENTS + 1])
+    traced = tracer.release(call[THREAD], 0 if request == ptrace.TRACEME else target or -1)
+    if traced == call[THREAD]:  # It can be let go only outside the call, which it then repeats.
+        raise syscalls.failure(syscalls.ERESTARTNOINTR)
+    if traced is not None:
+        raise WouldBlock(interruptible=False)

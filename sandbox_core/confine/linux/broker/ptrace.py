@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import os
 import struct
 
 from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.call_numbers import HERE
+from sandbox_core.confine.linux.call_numbers import HERE, MACHINE
 
 TRACEME, CONT, ATTACH, DETACH, SYSCALL = 0, 7, 16, 17, 24
 SEIZE, INTERRUPT, LISTEN = 0x4206, 0x4207, 0x4208
@@ -32,8 +31,7 @@ _ptrace.argtypes = [ctypes.c_long] * 4  # type: ignore[attr-defined]
 
 def request(kind: int, thread: int, data: int = 0, address: int = 0) -> None:
     if _ptrace(kind, thread, address, data) < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
+        raise syscalls.failure(ctypes.get_errno())
 
 
 def seize(thread: int) -> None:
@@ -134,4 +132,4 @@ class _Arm64Registers(_Registers):
         return bool(struct.unpack_from("I", word, at & 4)[0] == _ARM64_SVC)
 
 
-Registers: type[_Registers] = _Arm64Registers if os.uname().machine == "aarch64" else _X86Registers
+Registers: type[_Registers] = _Arm64Registers if MACHINE == "aarch64" else _X86Registers

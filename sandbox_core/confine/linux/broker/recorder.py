@@ -15,17 +15,14 @@ from itertools import islice
 from os.path import dirname
 
 from sandbox_core.confine.coverage import OUTSIDE, Coverage
-from sandbox_core.confine.journal import NAME, REMOVE, WRITE, Journal, status
+from sandbox_core.confine.journal import NAME, REMOVE, WRITE, Journal
 from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import failure
-from sandbox_core.confine.linux.broker.resolving import Entry
+from sandbox_core.confine.linux.broker.resolving import DOTS, Entry
 
 _SOON, _LATER = 0.03, 0.25  # seconds until the files that calls have finished with are looked at
 _WHEN_BUSY, _WHEN_IDLE = 8, 256  # how many at a time
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_MAX_SEARCHED = 200_000  # files, for the other names of one
 _MAX_PART = 1000  # characters, which fit in a path even at four bytes each
-_DOTS = (".", "..")
 _OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
 
 
@@ -36,7 +33,6 @@ class Call:
         self.text = text
         self.journal: Journal | None = None
         self.skipped: set[str] = set()
-        self.names: dict[int, list[str]] | None = None  # by inode, once it has needed them
 
 
 class Recorder:
@@ -94,20 +90,18 @@ class Recorder:
         if self._covers(entry, False):
             self._note(entry.path, fate, exists)
 
-    def writing(self, entry: Entry, found: os.stat_result) -> None:
-        self.guard(entry)
+    def writing(self, entry: Entry, other_names: list[str]) -> None:
+        """Before a file is opened for writing. Its `other_names` change with it."""
+        self._note_other_names(other_names)
         if self._covers(entry, False):
-            if found.st_nlink > 1:
-                self._note_other_names(found.st_ino)
             self._note(entry.path, WRITE)
+        elif other_names:
+            self._note_other_names(other_names, WRITE)
 
-    def changing_mode(self, entry: Entry, pinned: int) -> None:
-        if self._covers(entry, False):
-            found = os.fstat(pinned)
-            if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-                self._note_other_names(found.st_ino)
-            if self._covers(entry, stat.S_ISDIR(found.st_mode)):
-                self._note(entry.path, NAME)
+    def changing_mode(self, entry: Entry, is_folder: bool, other_names: list[str]) -> None:
+        self._note_other_names(other_names)
+        if self._covers(entry, False) and self._covers(entry, is_folder):
+            self._note(entry.path, NAME)
 
     def removing_folder(self, entry: Entry) -> None:
         if self._covers(entry, True):
@@ -149,15 +143,6 @@ class Recorder:
         for source, target in ((old, new), (new, old))[: 1 + exchange]:
             if source.kind() == stat.S_IFDIR:
                 self._note_below(source, target)
-
-    def guard(self, entry: Entry) -> None:
-        """Before a file is opened for writing, or linked. A removed one may be what is kept."""
-        if entry.is_itself and self._top >= 0 and entry.name.endswith(" (deleted)"):
-            found = os.fstat(entry.fd)
-            if found.st_nlink and not entry.is_open_for_writing():
-                named = status(syscalls.AT_FDCWD, entry.path)
-                if not (named and os.path.samestat(named, found)):
-                    raise failure(errno.EACCES)
 
     def settle(self, drafted: Container[str]) -> None:
         """When `due`. `drafted` are the paths that the supervisor has yet to write."""
@@ -204,7 +189,7 @@ class Recorder:
         if skipped is None or (skipped == OUTSIDE and not is_folder):
             skipped = coverage.of_file(entry.folder, entry.path)
         if not skipped:
-            return entry.name not in _DOTS
+            return entry.name not in DOTS
         if skipped == OUTSIDE:
             return False
         if skipped not in call.skipped:
@@ -274,23 +259,10 @@ class Recorder:
             except OSError:
                 self._failed.add(self.call.text)
 
-    def _note_other_names(self, inode: int) -> None:
-        """They change with it. Only a walk finds them, and one serves for the whole call."""
-        if self.call.names is None:
-            names: dict[int, list[str]] = {}
-            folders = [root for root in self._roots if self._coverage.of(dirname(root))]
-            for folder in folders:
-                with suppress(OSError):  # what cannot be listed is not searched
-                    for name, number, is_folder in self._entries(folder):
-                        if not is_folder:
-                            names.setdefault(number, []).append(f"{folder}/{name}")
-                        elif len(names) < _MAX_SEARCHED and not self._coverage.of(
-                            f"{folder}/{name}"
-                        ):
-                            folders.append(f"{folder}/{name}")
-            self.call.names = names
-        for path in self.call.names.get(inode, ()):
-            self._note(path, NAME)
+    def _note_other_names(self, paths: list[str], fate: int = NAME) -> None:
+        for path in paths if self.call.text else ():
+            if not self._coverage.of_file(dirname(path), path):
+                self._note(path, fate)
 
     def _entries(self, path: str) -> list[tuple[str, int, bool]]:
         pinned = self._outside(path)

@@ -13,7 +13,7 @@ from sandbox_core.confine.linux.broker.listener import try_adding
 
 def try_out(proc: int) -> None:
     """Raises an OSError that names "seccomp" if it does not. `proc` is the host's /proc."""
-    if (pid := os.fork()) == 0:  # a filter cannot be taken off again
+    if (pid := os.fork()) == 0:  # A filter cannot be taken off again.
         try:
             os._exit(_first_error(proc))
         finally:
@@ -29,10 +29,9 @@ def _first_error(proc: int) -> int:
         byte = ctypes.create_string_buffer(1)
         span = struct.pack("PN", ctypes.addressof(byte), 1)
         syscalls.call("process_vm_readv", os.getpid(), span, 1, span, 1, 0)
-        if _yama_forbids_inspection(proc):  # which does not stop a process from inspecting itself
+        if _yama_forbids_inspection(proc):  # Even then, a process can inspect itself.
             return errno.EACCES
-        code = seccomp.program(os.uname().machine, True, brokered=True)
-        try_adding(seccomp.install_with_listener(code))
+        try_adding(seccomp.install_with_listener(seccomp.ALLOWS_ALL))
     except OSError as error:
         return error.errno or errno.ENOSYS
     return 0

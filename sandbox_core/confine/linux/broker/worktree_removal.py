@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from sandbox_core.confine.linux.broker.caller import Caller, failure
+from sandbox_core.confine.linux.broker.caller import Caller
 from sandbox_core.confine.linux.broker.resolving import Entry
+from sandbox_core.confine.linux.syscalls import failure
 from sandbox_core.confine.verdicts import Question, Verdict
 
 _MAX_THREADS = 64
@@ -16,7 +17,7 @@ _VERB = b"\0worktree\0remove\0"
 class WorktreeRemoval:
     """A process chooses its own arguments. They only ever get it refused sooner."""
 
-    def __init__(self, caller: Caller, ask: Callable[[Question, list[int]], Verdict]) -> None:
+    def __init__(self, caller: Caller, ask: Callable[[Question], Verdict]) -> None:
         self._caller, self._ask = caller, ask
         self._errors: dict[int, int] = {}  # by thread: that of all its removals, or 0
 
@@ -36,7 +37,7 @@ class WorktreeRemoval:
             return 0
         named = next((word for word in after.split(b"\0") if not word.startswith(b"-")), b"")
         try:
-            self._ask(Question("dismantle", entry.path, other=os.fsdecode(named)), [])
+            self._ask(Question("dismantle", entry.path, other=os.fsdecode(named)))
         except OSError as refusal:
             return refusal.errno or 0
         return 0

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sys
-import textwrap
 
 import pytest
 
@@ -16,23 +14,10 @@ from tests.support.live import (
     running,
     sandbox_processes,
 )
-from tests.support.reduced import reduce
+from tests.support.scripts import python
 from tests.support.world import SECRET, linux_only
 
 pytestmark = linux_only
-
-
-@pytest.fixture(params=["root", "non-root"])
-def live(world, request):
-    with Live(reduce(world, request.param)) as session:
-        yield session
-
-
-def python(live, code):
-    head = "import ctypes, errno, os, signal, socket, sys, threading\n"
-    head += "libc = ctypes.CDLL(None, use_errno=True)\n"
-    live.world.write("script.py", head + textwrap.dedent(code))
-    return live.works(f"{sys.executable} script.py")
 
 
 def test_the_names_for_a_commands_own_descriptors(live):

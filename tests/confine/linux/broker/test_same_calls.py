@@ -34,9 +34,15 @@ FLAGS = st.builds(
     st.lists(st.sampled_from(["CREAT", "CREAT", "EXCL", "TRUNC", "APPEND", "NOFOLLOW"]), max_size=3)
     | st.sampled_from([["TMPFILE"], ["DIRECTORY"], ["PATH"]]),
 )
+# NO_XDEV, NO_MAGICLINKS, NO_SYMLINKS, BENEATH and IN_ROOT, and a pair that openat2 refuses.
+RESOLVE = st.sampled_from([0, 1, 2, 4, 8, 8, 16, 16, 8 | 2, 16 | 4, 8 | 16])
+IDS = st.sampled_from(["own", "none"])
+KEYS = st.sampled_from(["user.a", "user.a", "user.b", "trusted.a", "other"])
 just = st.just
 CALLS = st.one_of(
     st.tuples(just("open"), FILES, FLAGS, MODES),
+    st.tuples(just("open"), FILES, FLAGS, MODES, RESOLVE),
+    st.tuples(just("open"), NAMES, just(["WRONLY", "TRUNC"]), MODES),
     st.tuples(just("open"), NAMES, just(["WRONLY", "CREAT"]), MODES),
     st.tuples(just("one"), just("mkdir"), NAMES, just(0o755)),
     st.tuples(just("one"), st.sampled_from(["mkdir", "chmod", "mkfifo"]), PATHS, MODES),
@@ -46,6 +52,19 @@ CALLS = st.one_of(
     st.tuples(just("two"), just("linkat"), FILES, PATHS, st.sampled_from([0, 0x400])),
     st.tuples(just("truncate"), FILES, st.sampled_from([0, 9])),
     st.tuples(just("fchmod"), MODES),
+    st.tuples(just("two"), just("linkat"), NAMES, NAMES, just(0)),
+    st.tuples(just("chown"), FILES, IDS, IDS, st.booleans()),
+    st.tuples(
+        just("xattr"),
+        just("setxattr"),
+        FILES | NAMES,
+        st.booleans(),
+        KEYS,
+        just("v"),
+        st.integers(0, 3),
+    ),
+    st.tuples(just("xattr"), just("removexattr"), FILES | NAMES, st.booleans(), KEYS),
+    st.tuples(just("limit"), st.sampled_from([0, 1, 2, 50, 50, 50])),
     st.tuples(st.sampled_from(["chdir", "pin", "bind"]), PATHS),
     st.tuples(just("umask"), st.sampled_from([0, 0o022, 0o077])),
 )

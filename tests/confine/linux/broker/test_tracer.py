@@ -1,37 +1,20 @@
 """No trapped call fails because of a signal, and the tracer that sees to it does not show."""
 
 import os
-import shutil
 import signal
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.support import scripts
 from tests.support.doctor import Report
 from tests.support.live import Live, command_lines, eventually, sandbox_processes
 from tests.support.reduced import LINUX_5_15, NO_PTRACE, reduce
+from tests.support.scripts import needs
 from tests.support.world import linux_only
 
 pytestmark = linux_only
-
-# Python repeats a call that fails with EINTR, so these go through the C library.
-HEAD = """
-import ctypes, errno, os, select, signal, socket, struct, subprocess, sys, threading, time
-libc = ctypes.CDLL(None, use_errno=True)
-def said(result):
-    return result if result >= 0 else errno.errorcode[ctypes.get_errno()]
-def once_asleep(then):
-    '''Has a child do it, and end, while this process sleeps in a call.'''
-    parent = os.getpid()
-    if os.fork() == 0:
-        while open(f"/proc/{parent}/stat").read().rpartition(") ")[2][0] != "S":
-            time.sleep(0.01)
-        then(parent)
-        os._exit(0)
-"""
 
 
 @pytest.fixture
@@ -41,12 +24,7 @@ def live(world):
 
 
 def python(live, code):
-    live.world.write("script.py", HEAD + textwrap.dedent(code))
-    return live.works(f"{sys.executable} -I script.py").strip()
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+    return scripts.python(live, code).strip()
 
 
 def state(pid):

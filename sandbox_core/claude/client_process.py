@@ -31,7 +31,7 @@ def identity(pid: int) -> str | None:
 def handle(pid: int) -> int:
     """Open a descriptor that becomes readable when the process ends. Raises OSError."""
     if sys.platform == "linux":
-        from sandbox_core.confine.linux.syscalls import pidfd_open
+        from sandbox_core.host.linux.syscalls import pidfd_open
 
         return pidfd_open(pid)
     raise OSError("only Linux has one")

@@ -6,8 +6,8 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from sandbox_core.broker.verdicts import Question, Verdict
 from sandbox_core.confine.plan import Plan
-from sandbox_core.confine.verdicts import Question, Verdict
 from sandbox_core.policy.decision import PinfoldError
 
 # `Sandbox.limits` may return these two, and they also explain a command's failure.

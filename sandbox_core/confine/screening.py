@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from os.path import dirname
 
+from sandbox_core.broker.screen import Fields
 from sandbox_core.confine.plan import OWN, Plan
-from sandbox_core.confine.screen import Fields
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.patterns import inside, name_regex
 

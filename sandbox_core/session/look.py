@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from sandbox_core.broker.socket_locks import locks_of
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.confine.socket_locks import locks_of
 from sandbox_core.confine.survey import RuleSurvey
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.watcher import Watcher

@@ -17,7 +17,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from sandbox_core.confine import journal
+from sandbox_core.broker import journal
 from sandbox_core.policy.patterns import fold
 from sandbox_core.undo import batch_content, companions
 from sandbox_core.undo.records import ABSENT, PENDING, Batch, PathEntry, Side, UndoRecord

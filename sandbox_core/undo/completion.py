@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
-from sandbox_core.confine import journal
+from sandbox_core.broker import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
 from sandbox_core.undo import batches

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from sandbox_core.confine import journal
+from sandbox_core.broker import journal
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo.records import ABSENT, UNKNOWN, Side

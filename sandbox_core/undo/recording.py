@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sandbox_core.broker.verdicts import CALL_VARIABLE
 from sandbox_core.confine.backend import Broker
 from sandbox_core.confine.platforms import REMAPS
-from sandbox_core.confine.verdicts import CALL_VARIABLE
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.stamps import Stamp, stamp
 from sandbox_core.host.place import Place
@@ -136,8 +136,8 @@ class Recording:
 
         `given` is the tool's input. An error here never fails the call.
         """
-        from sandbox_core.confine import journal
-        from sandbox_core.confine.coverage import Coverage
+        from sandbox_core.broker import journal
+        from sandbox_core.broker.coverage import Coverage
         from sandbox_core.undo import tool_writes
         from sandbox_core.undo.pinned_tree import PinnedTree
 

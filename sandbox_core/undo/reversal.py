@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import count
 
-from sandbox_core.confine import journal
+from sandbox_core.broker import journal
 from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit

@@ -9,8 +9,8 @@ import stat
 from collections import defaultdict
 from contextlib import closing
 
-from sandbox_core.confine import journal
-from sandbox_core.confine.coverage import CACHES
+from sandbox_core.broker import journal
+from sandbox_core.broker.coverage import CACHES
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
 from sandbox_core.undo import batches, companions, tool_writes

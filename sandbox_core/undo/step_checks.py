@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from sandbox_core.broker.screen import Screen
+from sandbox_core.broker.verdicts import Question
 from sandbox_core.config.loader import LivePolicy
-from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
-from sandbox_core.confine.verdicts import Question
 from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError
 from sandbox_core.host.place import Place

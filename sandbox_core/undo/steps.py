@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sandbox_core.confine import journal
+from sandbox_core.broker import journal
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import companions
 from sandbox_core.undo.pinned_tree import PinnedTree

@@ -21,8 +21,8 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.confine import journal
-from sandbox_core.confine.journal import FILES, OPEN, SPARE
+from sandbox_core.broker import journal
+from sandbox_core.broker.journal import FILES, OPEN, SPARE
 from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.policy.model import Undo

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from sandbox_core.confine.verdicts import DONE, DRAFT, GO, Question, Verdict
+from sandbox_core.broker.verdicts import DONE, DRAFT, GO, Question, Verdict
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit

@@ -10,7 +10,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbox_core.confine.verdicts import COPY, DONE, GO, Question, Verdict
+from sandbox_core.broker.verdicts import COPY, DONE, GO, Question, Verdict
 from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged

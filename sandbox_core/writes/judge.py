@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core import log
+from sandbox_core.broker.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
 from sandbox_core.confine.backend import Broker
-from sandbox_core.confine.verdicts import DONE, FAIL, GO, MOVE, Question, Verdict
 from sandbox_core.fs import atomic
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import PATH_MAX, real_path

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandbox_core.broker.screen import Screen
 from sandbox_core.confine.plan import Plan
-from sandbox_core.confine.screen import Screen
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope

@@ -8,9 +8,9 @@ import time
 import unicodedata
 from functools import cached_property, partial
 
+from sandbox_core.broker.lock import brokers_paused
 from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.claude.tools.file_tools import PATH_KEYS
-from sandbox_core.confine.broker_lock import brokers_paused
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import UNSEEN, link_target, resolve
 from sandbox_core.host.place import Place

@@ -7,9 +7,11 @@ import os
 import re
 from pathlib import Path
 
+from sandbox_core.broker import seccomp
 from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
-from sandbox_core.confine.linux import call_numbers, landlock, seccomp
+from sandbox_core.confine.linux import landlock
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.linux import call_numbers
 from sandbox_core.host.programs import system_program
 
 _INSTALL = {
@@ -120,7 +122,7 @@ def kernel_limits(brokered: bool) -> list[str]:
 
 def foresee_broker(sandboxed: bool) -> str:
     """Why a sandbox would have no broker, or why this one has none. Empty if there is one."""
-    from sandbox_core.confine.linux.broker.trial import try_out
+    from sandbox_core.broker.trial import try_out
 
     if not call_numbers.HERE:
         return "the sandbox does not run on this processor"

@@ -8,8 +8,8 @@ import os
 import struct
 import termios
 
-from sandbox_core.confine.linux.syscalls import call
 from sandbox_core.fs.watcher import WatchListener
+from sandbox_core.host.linux.syscalls import call
 from sandbox_core.log import logged
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200

@@ -13,16 +13,19 @@ import resource
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.broker_lock import BrokerLock
-from sandbox_core.confine.linux import channel, landlock, rlimits, seccomp, syscalls
-from sandbox_core.confine.linux.broker.caller import PATH_MAX
-from sandbox_core.confine.linux.broker.loop import Broker
-from sandbox_core.confine.linux.broker.tracer import Tracer
-from sandbox_core.confine.linux.broker.trial import try_out
-from sandbox_core.confine.linux.call_numbers import MACHINE
+from sandbox_core.broker import seccomp
+from sandbox_core.broker.caller import PATH_MAX
+from sandbox_core.broker.endpoints import SOCKETS
+from sandbox_core.broker.lock import BrokerLock
+from sandbox_core.broker.loop import Broker
+from sandbox_core.broker.tracer import Tracer
+from sandbox_core.broker.trial import try_out
+from sandbox_core.confine.linux import landlock
 from sandbox_core.confine.linux.overlays import Overlays
 from sandbox_core.confine.linux.runner import Runner
-from sandbox_core.confine.linux.view import SOCKETS, Copy, Record, View, attach, copy_of
+from sandbox_core.confine.linux.view import Copy, Record, View, attach, copy_of
+from sandbox_core.host.linux import channel, rlimits, syscalls
+from sandbox_core.host.linux.call_numbers import MACHINE
 
 _MAX_VIEWS = 16
 _GONE_OR_FOREIGN = (FileNotFoundError, ProcessLookupError, PermissionError)  # of a process

@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from sandbox_core import log
 from sandbox_core.confine.backend import Bounds
-from sandbox_core.confine.linux import channel
 from sandbox_core.host.folders import PACKAGE
+from sandbox_core.host.linux import channel
 
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _START = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 
-from sandbox_core.confine.linux.syscalls import syscall
+from sandbox_core.host.linux.syscalls import syscall
 
 _RULE_PATH_BENEATH = 1
 _REFER = 1 << 13

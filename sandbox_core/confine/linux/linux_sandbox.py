@@ -8,8 +8,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from sandbox_core.confine.backend import UNBOUNDED, Bounds, Judge, Unavailable
-from sandbox_core.confine.linux import call_numbers, diagnosis, rlimits
-from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
+from sandbox_core.confine.linux import diagnosis
+from sandbox_core.confine.linux.broker_client import BrokerClient
 from sandbox_core.confine.linux.bubblewrap import Namespaces
 from sandbox_core.confine.linux.keeper_client import Command, KeeperClient, OwnNetwork, RunnerClient
 from sandbox_core.confine.linux.layers import Layers
@@ -22,6 +22,7 @@ from sandbox_core.confine.linux.mounts import (
 )
 from sandbox_core.confine.linux.process_table import NamespaceTable
 from sandbox_core.confine.plan import Plan
+from sandbox_core.host.linux import call_numbers, rlimits
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import lineage
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack, suppress
 
-from sandbox_core.confine.linux import syscalls
 from sandbox_core.confine.linux.view import View, opened, unmount
+from sandbox_core.host.linux import syscalls
 
 _FSOPEN, _FSCONFIG, _FSMOUNT, _FSPICK = 430, 431, 432, 433  # the same on every processor
 _SET_FLAG, _SET_STRING, _CREATE, _RECONFIGURE = 0, 1, 6, 7

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from sandbox_core.confine.backend import Member, Usage
-from sandbox_core.confine.linux import rlimits
+from sandbox_core.host.linux import rlimits
 
 _GONE = (FileNotFoundError, ProcessLookupError)
 _GONE_OR_SHUT = (*_GONE, PermissionError)

@@ -14,8 +14,9 @@ import select
 import time
 from contextlib import closing, suppress
 
-from sandbox_core.confine.linux import channel, rlimits, seccomp, syscalls
-from sandbox_core.confine.verdicts import CALL_VARIABLE
+from sandbox_core.broker import seccomp
+from sandbox_core.broker.verdicts import CALL_VARIABLE
+from sandbox_core.host.linux import channel, rlimits, syscalls
 
 _TIOCSCTTY = 0x540E
 _FORK_TRIES, _FORK_PAUSE_SECONDS = 100, 0.05

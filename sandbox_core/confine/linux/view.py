@@ -12,8 +12,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.syscalls import (
+from sandbox_core.broker.endpoints import SOCKETS
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import (
     MOUNT_ATTR_NODEV,
     MOUNT_ATTR_NOSUID,
     MOUNT_ATTR_RDONLY,
@@ -22,7 +23,6 @@ from sandbox_core.confine.linux.syscalls import (
 Record = tuple[str, str, str]  # path, kind and source, as in mounts.Mount
 Copy = tuple[str, int, int]  # as in backend.Copy
 
-SOCKETS = "/dev/.sockets"  # the one folder where Landlock lets commands reach a host socket
 _FROM_THE_HOST = ("write", "read", "stand-in", "private", "socket", "device")
 # A mount that is still in place stands for any restriction that is no stronger than itself.
 _STRENGTH = {"pin": 0, "write": 0, "read": 1, "lock": 1, "link": 1}

@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from sandbox_core.broker.lock import brokers_paused
 from sandbox_core.confine.backend import Copy
-from sandbox_core.confine.broker_lock import brokers_paused
 from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.host.place import Place

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from sandbox_core.confine.linux.call_numbers import HERE
+from sandbox_core.host.linux.call_numbers import HERE
 from tests.support.live import Live
 from tests.support.reduced import reduce
 from tests.support.world import linux_only

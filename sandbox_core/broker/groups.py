@@ -12,7 +12,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox_core.confine.linux.syscalls import failure
+from sandbox_core.host.linux.syscalls import failure
 
 
 class UnclearGroup(Exception):

@@ -58,7 +58,8 @@ def verdict(code, architecture, number, first=0, second=0, third=0):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
-    from sandbox_core.confine.linux import call_numbers, seccomp
+    from sandbox_core.broker import seccomp
+    from sandbox_core.host.linux import call_numbers
 
     ours = call_numbers.numbers(machine)
     architecture, numbers = from_headers(machine, list(ours))
@@ -90,7 +91,8 @@ def test_the_filter_refuses_the_calls_that_the_headers_name(machine):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_broker_gets_each_write_and_no_read(machine):
-    from sandbox_core.confine.linux import call_numbers, seccomp
+    from sandbox_core.broker import seccomp
+    from sandbox_core.host.linux import call_numbers
 
     architecture, code = call_numbers.MACHINES[machine][0], seccomp.program(machine, True, True)
     trapped = call_numbers.numbers(machine)
@@ -103,7 +105,8 @@ def test_the_broker_gets_each_write_and_no_read(machine):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_broker_gets_connects_only_where_landlock_cannot_judge_them(machine):
-    from sandbox_core.confine.linux import call_numbers, seccomp
+    from sandbox_core.broker import seccomp
+    from sandbox_core.host.linux import call_numbers
 
     architecture = call_numbers.MACHINES[machine][0]
     number = call_numbers.numbers(machine)

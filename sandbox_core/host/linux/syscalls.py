@@ -7,7 +7,7 @@ import os
 import struct
 from collections.abc import Callable
 
-from sandbox_core.confine.linux.call_numbers import HERE
+from sandbox_core.host.linux.call_numbers import HERE
 
 CLONE_NEWNS = 0x00020000
 AT_FDCWD = -100

@@ -7,8 +7,9 @@ import errno
 import os
 import struct
 
-from sandbox_core.confine.linux import seccomp, syscalls
-from sandbox_core.confine.linux.broker.listener import try_adding
+from sandbox_core.broker import seccomp
+from sandbox_core.broker.listener import try_adding
+from sandbox_core.host.linux import syscalls
 
 
 def try_out(proc: int) -> None:

@@ -13,9 +13,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.listener import ID, THREAD, Listener, Notification
-from sandbox_core.confine.linux.syscalls import (
+from sandbox_core.broker.listener import ID, THREAD, Listener, Notification
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import (
     AT_FDCWD,
     CAP_SYS_ADMIN,
     CAP_SYS_CHROOT,

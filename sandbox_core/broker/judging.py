@@ -7,13 +7,13 @@ import errno
 import os
 import select
 
-from sandbox_core.confine.broker_lock import BrokerLock
-from sandbox_core.confine.linux import channel, syscalls
-from sandbox_core.confine.linux.broker.caller import Caller, WouldBlock
-from sandbox_core.confine.linux.broker.resolving import DOTS, Entry
-from sandbox_core.confine.linux.syscalls import failure
-from sandbox_core.confine.screen import Fields, Screen
-from sandbox_core.confine.verdicts import COPY, DONE, FAIL, GO, Question, Verdict
+from sandbox_core.broker.caller import Caller, WouldBlock
+from sandbox_core.broker.lock import BrokerLock
+from sandbox_core.broker.resolving import DOTS, Entry
+from sandbox_core.broker.screen import Fields, Screen
+from sandbox_core.broker.verdicts import COPY, DONE, FAIL, GO, Question, Verdict
+from sandbox_core.host.linux import channel, syscalls
+from sandbox_core.host.linux.syscalls import failure
 
 _GIVE_WAY_MS = 5000
 _REMOUNTS = 8  # The user's editor may replace a file again while its copy is being mounted.

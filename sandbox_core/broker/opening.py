@@ -9,25 +9,25 @@ import stat
 import struct
 from contextlib import nullcontext, suppress
 
-from sandbox_core.confine.journal import WRITE
-from sandbox_core.confine.linux import rlimits, seccomp, syscalls
-from sandbox_core.confine.linux.broker import resolving
-from sandbox_core.confine.linux.broker.caller import (
+from sandbox_core.broker import resolving, seccomp
+from sandbox_core.broker.caller import (
     PATH_MAX,
     Caller,
     Opened,
     WouldBlock,
     unprivileged,
 )
-from sandbox_core.confine.linux.broker.drafts import Drafts
-from sandbox_core.confine.linux.broker.endpoints import Endpoints
-from sandbox_core.confine.linux.broker.hard_links import HardLinks
-from sandbox_core.confine.linux.broker.judging import Judging
-from sandbox_core.confine.linux.broker.recorder import Recorder
-from sandbox_core.confine.linux.broker.resolve_flags import locate_restricted
-from sandbox_core.confine.linux.broker.resolving import Entry, followed, locate, locate_target
-from sandbox_core.confine.linux.syscalls import AT_FDCWD, failure
-from sandbox_core.confine.verdicts import DRAFT, Question
+from sandbox_core.broker.drafts import Drafts
+from sandbox_core.broker.endpoints import Endpoints
+from sandbox_core.broker.hard_links import HardLinks
+from sandbox_core.broker.journal import WRITE
+from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.recorder import Recorder
+from sandbox_core.broker.resolve_flags import locate_restricted
+from sandbox_core.broker.resolving import Entry, followed, locate, locate_target
+from sandbox_core.broker.verdicts import DRAFT, Question
+from sandbox_core.host.linux import rlimits, syscalls
+from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
 
 _TTY = os.makedev(5, 0)
 _CHANGES = os.O_ACCMODE | os.O_TRUNC

@@ -7,8 +7,8 @@ import os
 import struct
 from contextlib import suppress
 
-from sandbox_core.confine.linux import ioctls
-from sandbox_core.confine.linux.broker.tracer import TracerClient
+from sandbox_core.broker import ioctls
+from sandbox_core.broker.tracer import TracerClient
 
 _WAKE_ON_THIS_CPU = _CONTINUE = 1
 _ADD_AND_SEND = 2

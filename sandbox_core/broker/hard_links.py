@@ -12,12 +12,12 @@ import os
 import stat
 from contextlib import suppress
 
-from sandbox_core.confine.journal import clone, status
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import Caller
-from sandbox_core.confine.linux.broker.judging import Judging
-from sandbox_core.confine.linux.broker.resolving import Entry, locate
-from sandbox_core.confine.linux.syscalls import AT_FDCWD, failure
+from sandbox_core.broker.caller import Caller
+from sandbox_core.broker.journal import clone, status
+from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.resolving import Entry, locate
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
 
 _MAX_FILES = 200_000  # Names that a search does not reach count as being elsewhere.
 

@@ -8,9 +8,9 @@ import os
 import re
 import stat
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import Caller, unprivileged
-from sandbox_core.confine.linux.syscalls import AT_EMPTY_PATH, AT_FDCWD, failure
+from sandbox_core.broker.caller import Caller, unprivileged
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import AT_EMPTY_PATH, AT_FDCWD, failure
 
 DOTS = (".", "..")  # The kernel refuses to make, remove or rename these.
 _MAX_LINKS = 40

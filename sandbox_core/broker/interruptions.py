@@ -11,8 +11,8 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbox_core.confine.linux.broker.caller import Caller, Opened
-from sandbox_core.confine.linux.broker.listener import (
+from sandbox_core.broker.caller import Caller, Opened
+from sandbox_core.broker.listener import (
     ARGUMENTS,
     ID,
     NUMBER,
@@ -20,8 +20,8 @@ from sandbox_core.confine.linux.broker.listener import (
     Listener,
     Notification,
 )
-from sandbox_core.confine.linux.call_numbers import HERE
-from sandbox_core.confine.linux.syscalls import failure
+from sandbox_core.host.linux.call_numbers import HERE
+from sandbox_core.host.linux.syscalls import failure
 
 # The calls that must not be made twice, and how many arguments each has.
 _ONCE_ONLY = {

@@ -14,15 +14,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sandbox_core import log
-from sandbox_core.confine import broker_lock
+from sandbox_core.broker import groups
+from sandbox_core.broker import lock as broker_lock
+from sandbox_core.broker.refusals import wording
+from sandbox_core.broker.verdicts import FAIL, Question, Verdict
 from sandbox_core.confine.backend import Copy, Judge
-from sandbox_core.confine.linux import channel, syscalls
-from sandbox_core.confine.linux.broker import groups
-from sandbox_core.confine.linux.broker.refusals import wording
 from sandbox_core.confine.linux.keeper_client import KeeperClient
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.screening import screen_for
-from sandbox_core.confine.verdicts import FAIL, Question, Verdict
+from sandbox_core.host.linux import channel, syscalls
 from sandbox_core.policy.decision import PinfoldError, printable
 
 HUNG_SECONDS = 60.0

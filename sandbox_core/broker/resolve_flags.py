@@ -10,11 +10,11 @@ import errno
 import os
 import stat
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker import resolving
-from sandbox_core.confine.linux.broker.caller import Caller
-from sandbox_core.confine.linux.broker.resolving import Entry
-from sandbox_core.confine.linux.syscalls import (
+from sandbox_core.broker import resolving
+from sandbox_core.broker.caller import Caller
+from sandbox_core.broker.resolving import Entry
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import (
     RESOLVE_BENEATH,
     RESOLVE_IN_ROOT,
     RESOLVE_NO_MAGICLINKS,

@@ -16,7 +16,7 @@ pytestmark = linux_only
 
 HOLDER = """
 import sys
-from sandbox_core.confine.broker_lock import brokers_paused
+from sandbox_core.broker.lock import brokers_paused
 with brokers_paused(sys.argv[1]):
     print("held", flush=True)
     sys.stdin.read()
@@ -44,7 +44,7 @@ def own_log(world):
 
 
 def test_a_suspended_undo_is_named_and_holds_up_only_writes(world):
-    patched(world, "from sandbox_core.confine import broker_lock as b; b.PATIENCE_SECONDS = 1")
+    patched(world, "from sandbox_core.broker import lock as b; b.PATIENCE_SECONDS = 1")
     with Live(world) as live:
         live.works("true")
         with holding_the_lock(world) as holder:
@@ -89,15 +89,15 @@ WriteJudge.__call__ = slowly
 def test_a_broker_that_hangs_is_ended_and_the_path_is_named(world):
     hang = """
 import os
-from sandbox_core.confine.linux.broker import supervisor_end
+from sandbox_core.confine.linux import broker_client
 from sandbox_core.writes.judge import WriteJudge
-supervisor_end.HUNG_SECONDS = 1.5
-judge, close, (stuck, freed) = WriteJudge.__call__, supervisor_end.BrokerClient.close, os.pipe()
+broker_client.HUNG_SECONDS = 1.5
+judge, close, (stuck, freed) = WriteJudge.__call__, broker_client.BrokerClient.close, os.pipe()
 def never(self, question, *content):
     question.path.endswith("/on-a-dead-mount") and os.read(stuck, 1)
     return judge(self, question, *content)
 WriteJudge.__call__ = never
-supervisor_end.BrokerClient.close = lambda self: (os.write(freed, b"x"), close(self))
+broker_client.BrokerClient.close = lambda self: (os.write(freed, b"x"), close(self))
 """
     with Live(patched(world, hang)) as live:
         ran = live.run("ln -s README.md on-a-dead-mount")
@@ -118,7 +118,7 @@ def test_the_log_says_how_a_broker_ended(world):
 
 def test_the_log_says_where_a_broker_crashed(world):
     bad_order = """
-from sandbox_core.confine.linux.broker.supervisor_end import BrokerClient
+from sandbox_core.confine.linux.broker_client import BrokerClient
 BrokerClient.tally = lambda self: self._order("screen", "a secret")
 """
     with Live(patched(world, bad_order)) as live:
@@ -131,7 +131,7 @@ BrokerClient.tally = lambda self: self._order("screen", "a secret")
 def test_it_can_make_only_the_calls_that_it_needs(world, part):
     attempts = f"""
 import ctypes, errno, os, socket
-from sandbox_core.confine.linux import seccomp
+from sandbox_core.broker import seccomp
 libc = ctypes.CDLL(None, use_errno=True)
 def tried():
     results = []

@@ -9,8 +9,8 @@ import ctypes
 import errno
 import struct
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.call_numbers import HERE, MACHINE
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.call_numbers import HERE, MACHINE
 
 TRACEME, CONT, ATTACH, DETACH, SYSCALL = 0, 7, 16, 17, 24
 SEIZE, INTERRUPT, LISTEN = 0x4206, 0x4207, 0x4208

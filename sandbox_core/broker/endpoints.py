@@ -12,14 +12,14 @@ import os
 import resource
 import stat
 
-from sandbox_core.confine.linux.broker.caller import Caller
-from sandbox_core.confine.linux.broker.judging import Judging
-from sandbox_core.confine.linux.broker.resolving import Entry
-from sandbox_core.confine.linux.syscalls import failure
-from sandbox_core.confine.linux.view import SOCKETS
-from sandbox_core.confine.socket_locks import LOCK_ENDINGS, sockets_of
-from sandbox_core.confine.verdicts import Question
+from sandbox_core.broker.caller import Caller
+from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.resolving import Entry
+from sandbox_core.broker.socket_locks import LOCK_ENDINGS, sockets_of
+from sandbox_core.broker.verdicts import Question
+from sandbox_core.host.linux.syscalls import failure
 
+SOCKETS = "/dev/.sockets"  # Only in this folder can a command reach a socket of the host's.
 _FIRST_SWEEP = 64
 
 

@@ -10,9 +10,9 @@ import errno
 import os
 import struct
 
-from sandbox_core.confine.linux import ioctls
-from sandbox_core.confine.linux.call_numbers import FIRST_UNKNOWN, MACHINE, MACHINES, numbers
-from sandbox_core.confine.linux.syscalls import (
+from sandbox_core.broker import ioctls
+from sandbox_core.host.linux.call_numbers import FIRST_UNKNOWN, MACHINE, MACHINES, numbers
+from sandbox_core.host.linux.syscalls import (
     CLONE_NEWNS,
     PR_SET_NO_NEW_PRIVS,
     PR_SET_SECCOMP,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from sandbox_core.confine.broker_lock import describe_holder
+from sandbox_core.broker.lock import describe_holder
 
 
 class Wording(NamedTuple):

@@ -7,23 +7,24 @@ import os
 import stat
 from contextlib import suppress
 
-from sandbox_core.confine.journal import REMOVE, WRITE, pour
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import AF_UNIX, Caller
-from sandbox_core.confine.linux.broker.endpoints import Endpoints
-from sandbox_core.confine.linux.broker.hard_links import HardLinks
-from sandbox_core.confine.linux.broker.judging import Judging
-from sandbox_core.confine.linux.broker.opening import Opening
-from sandbox_core.confine.linux.broker.recorder import Recorder
-from sandbox_core.confine.linux.broker.resolving import (
+from sandbox_core.broker.caller import AF_UNIX, Caller
+from sandbox_core.broker.endpoints import Endpoints
+from sandbox_core.broker.hard_links import HardLinks
+from sandbox_core.broker.journal import REMOVE, WRITE, pour
+from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.opening import Opening
+from sandbox_core.broker.recorder import Recorder
+from sandbox_core.broker.resolving import (
     DOTS,
     Entry,
     locate,
     locate_existing,
     locate_target,
 )
-from sandbox_core.confine.linux.broker.worktree_removal import WorktreeRemoval
-from sandbox_core.confine.linux.syscalls import (
+from sandbox_core.broker.verdicts import COPY, DONE, GO, MOVE, Question
+from sandbox_core.broker.worktree_removal import WorktreeRemoval
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import (
     AT_EMPTY_PATH,
     AT_FDCWD,
     AT_REMOVEDIR,
@@ -32,7 +33,6 @@ from sandbox_core.confine.linux.syscalls import (
     RENAME_NOREPLACE,
     failure,
 )
-from sandbox_core.confine.verdicts import COPY, DONE, GO, MOVE, Question
 
 
 class Names:

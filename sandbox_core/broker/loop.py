@@ -13,11 +13,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandbox_core.confine.broker_lock import BrokerLock
-from sandbox_core.confine.linux import channel, seccomp, syscalls
-from sandbox_core.confine.linux.broker import ptrace
-from sandbox_core.confine.linux.broker.attributes import Attributes
-from sandbox_core.confine.linux.broker.caller import (
+from sandbox_core.broker import seccomp
+from sandbox_core.broker.attributes import Attributes
+from sandbox_core.broker.caller import (
     PATH_MAX,
     Caller,
     Opened,
@@ -25,12 +23,12 @@ from sandbox_core.confine.linux.broker.caller import (
     enter,
     signed,
 )
-from sandbox_core.confine.linux.broker.connections import Connections
-from sandbox_core.confine.linux.broker.endpoints import Endpoints
-from sandbox_core.confine.linux.broker.hard_links import HardLinks
-from sandbox_core.confine.linux.broker.interruptions import InterruptibleCaller
-from sandbox_core.confine.linux.broker.judging import AskAgain, Judging
-from sandbox_core.confine.linux.broker.listener import (
+from sandbox_core.broker.connections import Connections
+from sandbox_core.broker.endpoints import Endpoints
+from sandbox_core.broker.hard_links import HardLinks
+from sandbox_core.broker.interruptions import InterruptibleCaller
+from sandbox_core.broker.judging import AskAgain, Judging
+from sandbox_core.broker.listener import (
     ARCHITECTURE,
     ARGUMENTS,
     ID,
@@ -39,12 +37,14 @@ from sandbox_core.confine.linux.broker.listener import (
     Listener,
     Notification,
 )
-from sandbox_core.confine.linux.broker.names import Names
-from sandbox_core.confine.linux.broker.opening import Opening, ReaderWaits
-from sandbox_core.confine.linux.broker.recorder import Call, Recorder
-from sandbox_core.confine.linux.broker.tracer import TracerClient
-from sandbox_core.confine.linux.call_numbers import HERE, MACHINE, MACHINES
-from sandbox_core.confine.linux.syscalls import AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
+from sandbox_core.broker.lock import BrokerLock
+from sandbox_core.broker.names import Names
+from sandbox_core.broker.opening import Opening, ReaderWaits
+from sandbox_core.broker.recorder import Call, Recorder
+from sandbox_core.broker.tracer import TracerClient
+from sandbox_core.host.linux import channel, ptrace, syscalls
+from sandbox_core.host.linux.call_numbers import HERE, MACHINE, MACHINES
+from sandbox_core.host.linux.syscalls import AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
 
 _RETRY_MS = 4
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from sandbox_core.confine.linux.broker.caller import Caller
-from sandbox_core.confine.linux.broker.resolving import Entry
-from sandbox_core.confine.linux.syscalls import failure
-from sandbox_core.confine.verdicts import Question, Verdict
+from sandbox_core.broker.caller import Caller
+from sandbox_core.broker.resolving import Entry
+from sandbox_core.broker.verdicts import Question, Verdict
+from sandbox_core.host.linux.syscalls import failure
 
 _MAX_THREADS = 64
 _VERB = b"\0worktree\0remove\0"

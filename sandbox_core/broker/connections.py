@@ -13,11 +13,11 @@ import os
 import struct
 import time
 
-from sandbox_core.confine.linux import syscalls
-from sandbox_core.confine.linux.broker.caller import AF_UNIX, Caller, WouldBlock
-from sandbox_core.confine.linux.broker.endpoints import Endpoints
-from sandbox_core.confine.linux.broker.resolving import locate_target
-from sandbox_core.confine.linux.syscalls import AT_FDCWD, failure
+from sandbox_core.broker.caller import AF_UNIX, Caller, WouldBlock
+from sandbox_core.broker.endpoints import Endpoints
+from sandbox_core.broker.resolving import locate_target
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
 
 _MAX_UNIX_ADDRESS = 110
 _UNDER_WAY = (errno.EINPROGRESS, errno.EALREADY)

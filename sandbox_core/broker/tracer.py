@@ -18,9 +18,9 @@ import os
 import time
 from contextlib import suppress
 
-from sandbox_core.confine.linux import channel, seccomp, syscalls
-from sandbox_core.confine.linux.broker import ptrace
-from sandbox_core.confine.linux.call_numbers import HERE
+from sandbox_core.broker import seccomp
+from sandbox_core.host.linux import channel, ptrace, syscalls
+from sandbox_core.host.linux.call_numbers import HERE
 
 
 def _mask_of(*signals: int) -> int:

@@ -20,7 +20,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.given_settings import COPY, FLAG, GivenSettings
 from sandbox_core.host.place import PROJECT_FILE, Place
 from sandbox_core.policy.decision import Problem
-from sandbox_core.policy.model import Entry
+from sandbox_core.policy.model import ListItem
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import join
 
@@ -60,13 +60,13 @@ def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) ->
     return replace(place, given=given)
 
 
-def bash_rules(place: Place, kind: str) -> Iterator[Entry]:
+def bash_rules(place: Place, kind: str) -> Iterator[ListItem]:
     """Yield the Bash patterns in `permissions.KIND`, which only Claude Code enforces."""
     key = f"permissions.{kind}"
     for source in unchecked_sources(place):
         for rule in _strings(source.settings, key):
             if rule == "Bash" or (rule.startswith("Bash(") and rule.endswith(")")):
-                yield Entry(rule[5:-1] or "*", Origin(source.scope, rule, key, source.file))
+                yield ListItem(rule[5:-1] or "*", Origin(source.scope, rule, key, source.file))
 
 
 def prompts_by_itself(place: Place, rule: Origin | None) -> bool:

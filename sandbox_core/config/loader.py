@@ -29,7 +29,7 @@ from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.model import Entry, Policy, Undo
+from sandbox_core.policy.model import ListItem, Policy, Undo
 from sandbox_core.policy.origin import Origin, Scope
 
 ENABLED = "pinfold.enabled"
@@ -206,11 +206,11 @@ def _locked_on(merged: Merged) -> Origin | None:
     return lock
 
 
-def _entries(merged: Merged, key: str) -> tuple[Entry, ...]:
-    entries: dict[str, Entry] = {}
+def _entries(merged: Merged, key: str) -> tuple[ListItem, ...]:
+    entries: dict[str, ListItem] = {}
     for item in merged.items(key):
         if item.value.strip():
-            entries.setdefault(item.value, Entry(item.value, item.origin))
+            entries.setdefault(item.value, ListItem(item.value, item.origin))
         else:
             merged.report(item.origin, "it has no effect: it is empty.")
     return tuple(entries.values())

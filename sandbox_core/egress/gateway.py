@@ -165,7 +165,7 @@ class Gateway:
         port that the sandbox may reach on the host into a loop.
         """
         rules = self._dialler.rules
-        ours = port in self.ports or port in self._dialler.routes.local_ports(rules)
+        ours = port in self.ports or port in self._dialler.upstreams.local_ports(rules)
         return ours or rules.listing("localhost", port) is not None
 
     @cached_property

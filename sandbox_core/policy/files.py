@@ -29,7 +29,7 @@ class Effect(str, Enum):
 
 @dataclass(frozen=True)
 class PathRule:
-    """A DENY_WRITE rule of BUILTIN scope is a never-written path."""
+    """One rule on paths. A DENY_WRITE rule of BUILTIN scope is a protected path."""
 
     effect: Effect
     pattern: PathPattern
@@ -40,12 +40,13 @@ class PathRule:
     holds: bool = False  # a command's write goes to a copy, until the user accepts it
     tools_only: bool = False  # opens or shuts a place for the file tools, never for commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
-    sparing: Sparing | None = None  # of a Read() rule: where it does not bind commands
-    spares: bool = False  # whether `sparing` is in force, as `for_commands` makes it
+    # A Read() rule has this, to say where it does not bind commands.
+    sparing: Sparing | None = None
+    spares: bool = False  # `for_commands` sets this, which puts `sparing` in force.
     git_dir: str = ""  # the project's git folder, if that has a name other than `.git`
 
     def __hash__(self) -> int:
-        """Quicker than one of every field: each joining of two lists of rules hashes them all."""
+        """Hash only a few fields, since each joining of two lists of rules hashes them all."""
         return hash((self.pattern.base, self.pattern.parts, self.origin.text))
 
     @property
@@ -60,7 +61,7 @@ class PathRule:
         return is_written and len(parts) > 1 and not any(p.rstrip("*") in METADATA for p in parts)
 
     def spared_as(self, path: str, folding: bool) -> str | None:
-        """Why it leaves `path` to commands, if it does. A hidden folder hides all inside it."""
+        """Say as what `path` is left to commands, if it is. Nothing in a hidden folder is."""
         if self.sparing is None:
             return None
         if self.tools_only:
@@ -70,21 +71,24 @@ class PathRule:
         return named and self.sparing.kind_of("/".join(path.split("/")[: depth_of(named) + 1]))
 
 
-Match = tuple[PathRule, int]
+Match = tuple[PathRule, int]  # The number is the depth of the path at which the rule matched.
 
 
 def overrides(allow: Match, deny: Match) -> bool:
     """Whether an opening beats a read denial, given the depth at which each one matched."""
     (opening, opening_depth), (denial, denial_depth) = allow, deny
     by, of = opening.origin.scope, denial.origin.scope
+    # Scopes decide first. A grant answers an `ask` rule, and a default opens only what is deeper.
     if denial.asks and by is Scope.GRANT:
         return opening_depth >= denial_depth
     if by in (Scope.BUILTIN, Scope.DEFAULT):
         return opening_depth > denial_depth
+    # Nothing opens a built-in denial, and a repository cannot open the user's.
     if of is Scope.BUILTIN or (of.trusted and not by.trusted):
         return False
     if of is Scope.MANAGED and by not in (Scope.USER, Scope.MANAGED):
         return False
+    # Then the deeper match wins, and at the same depth the more precise pattern.
     if opening_depth != denial_depth:
         return opening_depth > denial_depth
     if of is Scope.MANAGED and by is not Scope.MANAGED:
@@ -113,6 +117,7 @@ class FileRules:
         return FileRules((*self.rules, *more), self.home, self.folding) if more else self
 
     def for_commands(self) -> FileRules:
+        """Return the rules as they bind commands, without what is only for the file tools."""
         rules = (
             replace(rule, unless_tool=(), spares=bool(rule.sparing))
             if rule.unless_tool or rule.sparing
@@ -144,7 +149,7 @@ class FileRules:
         return found
 
     def hiders(self, matches: list[Match]) -> list[PathRule]:
-        """The read denials among `matches` that no opening beats."""
+        """Return the read denials among `matches` that no opening beats."""
         openings = [match for match in matches if match[0].effect.allows]
         return [
             match[0]
@@ -154,7 +159,7 @@ class FileRules:
         ]
 
     def lockers(self, matches: list[Match]) -> list[PathRule]:
-        """The write denials among `matches` that hold."""
+        """Return the write denials among `matches`, less the `ask` rules that a grant answers."""
         grants = [
             match
             for match in matches
@@ -168,7 +173,7 @@ class FileRules:
         ]
 
     def access(self, path: str) -> Literal["hide", "read", "write"]:
-        """The bare answer of `read` and `write`, without the cost of their words."""
+        """Answer as `read` and `write` do, without the cost of wording a Decision."""
         matches = self.matches(path)
         if self.hiders(matches):
             return "hide"
@@ -176,9 +181,9 @@ class FileRules:
         return "write" if opened and not self.lockers(matches) else "read"
 
     def lists_as_empty(self, folder: str) -> bool:
-        """Whether a hidden `folder` lies where tools walk, which an error would stop.
+        """Whether a hidden `folder` should look empty, since an error would stop a tool's walk.
 
-        A credential store, and a folder that nobody can read, fail aloud.
+        That is so where a setting hides it in a writable place. Listing any other gives an error.
         """
         matches = self.matches(folder)
         opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
@@ -213,7 +218,7 @@ class FileRules:
         return Decision(False, "write", subject, reason, fixes=fixes, grantable=True)
 
     def grant_fixes(self, action: str, path: str) -> tuple[str, ...]:
-        """How to open `path`, for the session and for good."""
+        """Return the lines that say how to open `path`, for the session and for good."""
         shown = tilde(path, self.home)
         word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(path)
         entry = json.dumps(escape(shown), ensure_ascii=False)

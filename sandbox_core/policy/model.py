@@ -56,7 +56,7 @@ class Collector:
     headers_file: str | None = None
 
 
-class Entry(NamedTuple):
+class ListItem(NamedTuple):
     """One item of a list in the settings."""
 
     value: str
@@ -83,19 +83,19 @@ class Policy:
     fail_if_unavailable: bool = True
     auto_allow: bool = True
     allow_unsandboxed: bool = True
-    excluded_commands: tuple[Entry, ...] = ()  # Bash rule syntax
-    allowed_tools: tuple[Entry, ...] = ()  # These tools are unknown to pinfold, and left unchecked.
+    excluded_commands: tuple[ListItem, ...] = ()  # Bash rule syntax
+    allowed_tools: tuple[ListItem, ...] = ()  # pinfold does not know these, or check them.
     ignore_violations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by "read" and "write"
 
-    unix_sockets: tuple[Entry, ...] = ()  # absolute paths
+    unix_sockets: tuple[ListItem, ...] = ()  # absolute paths
     all_unix_sockets: bool = False
-    devices: tuple[Entry, ...] = ()  # absolute paths or globs under /dev
+    devices: tuple[ListItem, ...] = ()  # absolute paths or globs under /dev
     private_tmp: bool = False
     broker: bool = True
     weaker_nested: bool = False
     bwrap_path: str | None = None
-    mach_lookup: tuple[Entry, ...] = ()
+    mach_lookup: tuple[ListItem, ...] = ()
     weaker_network: bool = False
 
     git_access: str = "full"  # or "ticket" (this worktree's own branches), or "none"

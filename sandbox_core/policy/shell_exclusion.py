@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.model import Entry
+from sandbox_core.policy.model import ListItem
 from sandbox_core.policy.shell_syntax import (
     Words,
     every_command,
@@ -49,7 +49,7 @@ def rule_matches(rule: str, command: str) -> bool:
     return command.startswith(first) and command[position:].endswith(rest[-1])
 
 
-def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
+def exclusion(line: str, rules: Sequence[ListItem]) -> Decision:
     """Decide whether the line runs outside the sandbox, which is what "allowed" means here."""
     stays = Decision(False, "run", line, "no entry of excludedCommands matches it")
     rules = _mentioned(line, rules)
@@ -69,7 +69,7 @@ def exclusion(line: str, rules: Sequence[Entry]) -> Decision:
     return Decision(True, "run", line, "every part of it is excluded", first.origin)
 
 
-def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
+def near_miss(line: str, rules: Sequence[ListItem]) -> str | None:
     """Say why a line stayed in the sandbox, if a part of it is excluded."""
     named = _mentioned(line, rules)
     if not named or not any(_covering(words, named) for words in every_command(line) if words):
@@ -78,12 +78,12 @@ def near_miss(line: str, rules: Sequence[Entry]) -> str | None:
     return None if decision.allowed else decision.reason
 
 
-def _mentioned(line: str, rules: Sequence[Entry]) -> list[Entry]:
+def _mentioned(line: str, rules: Sequence[ListItem]) -> list[ListItem]:
     """Return the rules whose first word is in the line. With none, the line needs no parse."""
     return [rule for rule in rules if re.split(r"[ *:]", rule.value)[0] in line]
 
 
-def _covering(words: Words, rules: Sequence[Entry]) -> Entry | None:
+def _covering(words: Words, rules: Sequence[ListItem]) -> ListItem | None:
     """Return the rule that excludes one command, behind harmless variables and wrappers."""
     if any(variables_in(word) - _HARMLESS_VARIABLES for word in words):
         return None

@@ -56,13 +56,16 @@ def is_metadata(path: str, base: str, git_dir: str) -> bool:
 
 @dataclass(frozen=True)
 class Sparing:
-    """A folder above a project is not judged by its name: a project may lie in `~/vendor`."""
+    """Recognises what builds need to read: dependencies, lock files and the like.
+
+    A folder above a project is not judged by its name, since a project may lie in `~/vendor`.
+    """
 
     projects: tuple[str, ...]
     cache: str  # where the sandbox's package managers download to
 
     def kind_of(self, path: str) -> str | None:
-        """What `path` is, if a rule that names it does not bind commands."""
+        """Return the kind of exception that `path` falls under, if any."""
         project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
         names = path[len(project or "") :].strip("/").split("/")
         names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
@@ -77,7 +80,7 @@ class Sparing:
         return EXAMPLES if any(name_regex(each).match(names[-1]) for each in _EXAMPLES) else None
 
     def kind_of_all(self, pattern: PathPattern) -> str | None:
-        """What `pattern` is about, if that is nothing else."""
+        """Return the kind of exception that everything `pattern` names falls under, if any."""
         parts = [part for part in pattern.parts if part != ANY_DEPTH]
         while parts[-1:] == ["*"]:  # `.git/*`
             parts.pop()
@@ -86,7 +89,7 @@ class Sparing:
         return self.kind_of(str(PathPattern(pattern.base, tuple(parts))))
 
     def kinds_in(self, pattern: PathPattern) -> tuple[str, ...]:
-        """The exceptions that `pattern` can meet."""
+        """Return the kinds of exception that something `pattern` names could fall under."""
         if kind := self.kind_of_all(pattern):
             return (kind,)
         if not pattern.parts:
@@ -101,7 +104,7 @@ class Sparing:
         return (DEPENDENCIES, *others)
 
     def patterns(self) -> Iterator[PathPattern]:
-        """Nearly what `kind_of` accepts, for a backend that needs patterns."""
+        """Yield patterns for nearly all that `kind_of` accepts, which Seatbelt needs."""
         yield PathPattern(self.cache)
         yield from (PathPattern("/", (ANY_DEPTH, n)) for n in (*_PACKAGES, *_LOCKS, *_EXAMPLES))
         for project in self.projects:
@@ -112,7 +115,7 @@ class Sparing:
 
 
 def _is_dependency(names: list[str]) -> bool:
-    """`config/vendor/bank.key` is none: a vendored package has a folder of its own."""
+    """Whether a project's path is in a dependency. `config/vendor/bank.key` is in none."""
     return (
         any(name in _IN_PROJECT for name in names)
         or "vendor" in (names[0], names[-1], *names[:-2])

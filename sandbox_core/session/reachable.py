@@ -12,7 +12,7 @@ from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
-from sandbox_core.policy.model import Entry, Policy
+from sandbox_core.policy.model import ListItem, Policy
 from sandbox_core.policy.origin import Origin, Scope
 
 
@@ -71,7 +71,7 @@ def cannot_be_made(path: str, files: FileRules) -> bool:
     return there != path and not outage(path) and files.access(there) != "write"
 
 
-def _shut_by(socket: Entry, files: FileRules) -> Origin | None:
+def _shut_by(socket: ListItem, files: FileRules) -> Origin | None:
     """The rule that keeps a listed socket hidden, if there is one.
 
     The user may list an agent's socket inside a hidden credential store. A repository may not.

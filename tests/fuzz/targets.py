@@ -49,7 +49,7 @@ from sandbox_core.policy.hosts import (
     parse_authority,
     url_target,
 )
-from sandbox_core.policy.model import Entry
+from sandbox_core.policy.model import ListItem
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, escape, lineage
 from sandbox_core.policy.requests import paths
@@ -64,7 +64,7 @@ URL_PIECES = (
     *(".", "..", "%2e", "%", "%00", "%20", "%3b", "%3f", "%c0%ae", "%ef%bc%8f", "#", "x"),
 )  # fmt: skip
 SECRETS = {b"secret": b"stand-in", b"secret-and-longer": b"x"}
-EXCLUDED = [Entry("deploy *", Origin(Scope.USER, "deploy *"))]
+EXCLUDED = [ListItem("deploy *", Origin(Scope.USER, "deploy *"))]
 # A real shell runs lines made of these. They spell no path, and no builtin that acts on anything.
 SHELL_PIECES = (
     *("deploy", "deploy ", "; deploy ", " && deploy ", " | deploy ", "\ndeploy ", "x", "é", "1"),

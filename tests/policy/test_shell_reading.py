@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox_core.policy.model import Entry
+from sandbox_core.policy.model import ListItem
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.shell_exclusion import exclusion
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home
 
-RULES = [Entry("deploy *", Origin(Scope.USER, "deploy *"))]
+RULES = [ListItem("deploy *", Origin(Scope.USER, "deploy *"))]
 PIECES = st.sampled_from(
     [
         *("deploy", "deploy ", "; deploy ", " && deploy ", " ", " ", "x", "other", " other"),

@@ -16,9 +16,9 @@ from sandbox_core.policy.model import (
     FILE_SIZE,
     MEMORY,
     PROCESSES,
-    Entry,
     Limit,
     Limits,
+    ListItem,
 )
 
 _WARNING = "it is in force, and amounts to the whole host: a command can start programs outside."
@@ -27,7 +27,7 @@ _FOR_EACH_PROCESSOR = 128  # builds start a worker for each, and a worker has ma
 _NOT_ON_MACOS = "it is not enforced: macOS cannot count this for one sandbox."
 
 
-def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[Entry]:
+def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[ListItem]:
     if merged.value(key := "sandbox.network.allowAllUnixSockets"):
         fix = "List the sockets in allowUnixSockets instead."
         merged.report(merged.items(key)[0].origin, _WARNING, fix)
@@ -47,14 +47,14 @@ def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[Entry]:
         if service_at(item.value, links.real(path)):
             fix = "An entry in sandbox.excludedCommands is narrower, and asks first."
             merged.report(item.origin, _WARNING, fix)
-        yield Entry(links.real(path), item.origin)
+        yield ListItem(links.real(path), item.origin)
 
 
-def devices(merged: Merged) -> Iterator[Entry]:
+def devices(merged: Merged) -> Iterator[ListItem]:
     for item in merged.items("pinfold.devices"):
         path = os.path.normpath(item.value)
         if path.startswith("/dev/") and "\0" not in path:
-            yield Entry(path, item.origin)
+            yield ListItem(path, item.origin)
         else:
             merged.report(item.origin, "it has no effect: a device is a path under /dev.")
 

@@ -67,6 +67,7 @@ FILE = ASSETS / "settings/tool-files.json"  # not TOML, whose parser every start
 def never(
     text: str, pattern: str | PathPattern, *unless: PathPattern, binds_absent: bool = True
 ) -> PathRule:
+    """Return the rule for a path that nothing in a session may write."""
     pattern = PathPattern(pattern) if isinstance(pattern, str) else pattern
     return PathRule(
         Effect.DENY_WRITE, pattern, Origin(Scope.BUILTIN, text), unless, binds_absent=binds_absent
@@ -76,12 +77,12 @@ def never(
 def held(
     text: str, pattern: str | PathPattern, *unless: PathPattern, binds_absent: bool = True
 ) -> PathRule:
-    """For what runs later. A command's write goes to a copy, until the user accepts it."""
+    """Return the rule for what runs later. A command's write goes to a copy until accepted."""
     return replace(never(text, pattern, *unless, binds_absent=binds_absent), holds=True)
 
 
 def local_settings(claude: PathPattern, *unless: PathPattern) -> PathRule:
-    """The one file in a project's `.claude` that is not even held: it can open the sandbox."""
+    """Protect settings.local.json. It can open the sandbox, so a write is not even held."""
     name = "settings.local.json"
     base, parts = claude.base, claude.parts
     pattern = PathPattern(base, (*parts, name)) if parts else PathPattern(join(base, name))
@@ -106,7 +107,7 @@ def in_project(folder: str, observations: Observations) -> Iterator[PathRule]:
 def settings_above(
     folders: Iterable[str], projects: Container[str], place: Place
 ) -> Iterator[PathRule]:
-    """Claude Code loads these from the folder that it starts in, and from each one above."""
+    """Protect what Claude Code loads from each of `folders`, and from each folder above."""
     for folder in dict.fromkeys(above for below in folders for above in lineage(below)):
         shut = held if folder in projects else never
         if (claude := join(folder, ".claude")) != place.config_dir:
@@ -118,7 +119,7 @@ def settings_above(
 
 
 def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
-    """The same, for every other project under `workspace`."""
+    """Protect Claude Code's and other tools' files in every project under `workspace`."""
 
     def anywhere(*names: str) -> PathPattern:
         return PathPattern(workspace, (ANY_DEPTH, *names))
@@ -137,7 +138,7 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
 def of_user(
     place: Place, observations: Observations, notes: Iterable[PathPattern], *, agent: bool
 ) -> Iterator[PathRule]:
-    """`notes` are the places in Claude Code's folder that its file tools write."""
+    """Protect the user's own files, but for `notes`, which Claude Code's file tools write."""
     for text, names in _IN_HOME.items():
         yield from (never(text, p) for p in user_paths(place, names) if not p.startswith("/dev/"))
     for folder in dict.fromkeys((place.root, place.start)):
@@ -180,7 +181,7 @@ def claude_temp(place: Place) -> list[str]:
 
 
 def running_code() -> list[str]:
-    """This package, its plugin files and its interpreter."""
+    """Return the paths of this package, its plugin files and its interpreter."""
     paths = [
         str(PACKAGE),
         *(str(ASSETS / n) for n in ("hooks", "settings", "skills", "install.sh")),
@@ -198,7 +199,7 @@ def _linked_from(folder: str, observations: Observations) -> Iterator[PathRule]:
 
 
 def _links_in(folder: str) -> tuple[str, ...]:
-    """Listing tells a link from a file, so that a hundred skills cost no hundred calls."""
+    """Return the links among what Claude Code loads. A listing shows them, with no `lstat`."""
     entries = [entry for entry in disk.entries(folder) if entry.name in _MAY_BE_LINKED]
     folders = [entry.path for entry in entries if entry.name in _HOLD_LINKS]
     entries += (child for path in folders for child in disk.entries(path))
@@ -207,7 +208,7 @@ def _links_in(folder: str) -> tuple[str, ...]:
 
 @cache
 def tool_files() -> tuple[tuple[str, str], ...]:
-    """Each path, relative to a project, with the words for its rule."""
+    """Return each path of other tools' project files, with the words for its rule."""
     return tuple(
         (path, f"project files of {tool['name']}, which can run {tool['runs']}")
         for tool in json.loads(FILE.read_bytes())["tools"]

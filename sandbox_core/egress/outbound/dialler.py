@@ -13,7 +13,7 @@ from sandbox_core.egress.failures import ProxyError, Refused, cause
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
-from sandbox_core.egress.outbound.routes import Routes, Upstream, tunnel_through
+from sandbox_core.egress.outbound.routes import Upstream, Upstreams, tunnel_through
 from sandbox_core.egress.stream import Link, Stream, after
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
@@ -44,7 +44,7 @@ class Dialler:
         asker: Asker,
     ) -> None:
         self.rules = NetworkRules()
-        self.routes = Routes(environ)
+        self.upstreams = Upstreams(environ)
         self.vault = vault
         self.report = report
         self._resolver = resolver
@@ -140,7 +140,8 @@ class Dialler:
         self._await_answer(host, port)
         if not self.rules.decide(host, port).allowed:
             return None  # `dial` refuses it, which matters more than a fault in the proxy's URL.
-        upstream = self.routes.choose(self.rules, host, port, plain=True, socks=link.prefers_socks)
+        socks = link.prefers_socks
+        upstream = self.upstreams.choose(self.rules, host, port, plain=True, socks=socks)
         return upstream if upstream and upstream.speaks_http else None
 
     def dial(self, link: Link, host: str, port: int, *, forward: Upstream | None = None) -> Stream:
@@ -148,7 +149,7 @@ class Dialler:
         link.attach(None)
         self._await_answer(host, port)
         self._admit(link, host, port, ())
-        upstream = forward or self.routes.choose(
+        upstream = forward or self.upstreams.choose(
             self.rules, host, port, plain=port == 80, socks=link.prefers_socks
         )
         try:

@@ -55,7 +55,7 @@ class Upstream:
         return [(b"Proxy-Authorization", b"Basic " + b64encode(b":".join(self.login)))]
 
 
-class Routes:
+class Upstreams:
     """Chooses the upstream proxy for each connection."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:

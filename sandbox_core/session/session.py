@@ -143,7 +143,9 @@ class Session:
         self._fault = ""  # a failed check that no command's result has carried
         self._closed = False
         self.asker = make_asker(self)
-        self._watch_thread = WatchThread(self._watcher.descriptors(), self._watch, self._fail)
+        self._watch_thread = WatchThread(
+            self._watcher.descriptors(), self._lock, self._watch, self._fail
+        )
 
     @classmethod
     @contextmanager

@@ -7,6 +7,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 # Rounds come this often while a job runs. With none, the thread sleeps until there is an event.
 _ROUND_SECONDS = 0.5
@@ -19,16 +20,18 @@ _LEAST_REST_SECONDS = 0.01
 class WatchThread:
     """Calls `look(False)` on each event, and from `wake` to `rest` also `look(True)` in rounds.
 
-    Any error goes to `failed`, and the watch goes on.
+    Any error goes to `failed`, and the watch goes on. `lock` is held from a look until its error
+    has been dealt with, so that no other thread meets the same fault and reports it a second time.
     """
 
     def __init__(
         self,
         descriptors: Sequence[int],
+        lock: AbstractContextManager[object],
         look: Callable[[bool], None],
         failed: Callable[[BaseException], None],
     ) -> None:
-        self._look, self._failed = look, failed
+        self._lock, self._look, self._failed = lock, look, failed
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         self._poll = select.poll()
@@ -59,7 +62,7 @@ class WatchThread:
                 self._watch()
             except BaseException as error:
                 self._failed(error)
-                self._closing.wait(_ROUND_SECONDS)  # an event that cannot be read stays ready
+            self._closing.wait(_ROUND_SECONDS)  # An event that cannot be read stays ready.
 
     def _watch(self) -> None:
         last_round = time.monotonic()
@@ -72,6 +75,11 @@ class WatchThread:
             began = time.monotonic()
             if due := began - last_round >= _ROUND_SECONDS:
                 last_round = began
-            self._look(due)
+            with self._lock:
+                try:
+                    self._look(due)
+                except Exception as error:
+                    self._failed(error)
+                    return
             rest = (time.monotonic() - began) * _REST
             self._closing.wait(min(max(rest, _LEAST_REST_SECONDS), _ROUND_SECONDS))

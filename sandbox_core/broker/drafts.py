@@ -7,9 +7,9 @@ import fcntl
 import os
 from collections.abc import Callable
 
-from sandbox_core.broker.journal import pour
 from sandbox_core.host.linux import syscalls
 from sandbox_core.host.linux.syscalls import failure
+from sandbox_core.undo.journal import pour
 
 _MAX_OPEN = 64
 

@@ -40,11 +40,11 @@ from sandbox_core.broker.listener import (
 from sandbox_core.broker.lock import BrokerLock
 from sandbox_core.broker.names import Names
 from sandbox_core.broker.opening import Opening, ReaderWaits
-from sandbox_core.broker.recorder import Call, Recorder
 from sandbox_core.broker.tracer import TracerClient
 from sandbox_core.host.linux import channel, ptrace, syscalls
 from sandbox_core.host.linux.call_numbers import HERE, MACHINE, MACHINES
 from sandbox_core.host.linux.syscalls import AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
+from sandbox_core.undo.recorder import Call, Recorder
 
 _RETRY_MS = 4
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC

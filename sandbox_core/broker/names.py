@@ -10,10 +10,8 @@ from contextlib import suppress
 from sandbox_core.broker.caller import AF_UNIX, Caller
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
-from sandbox_core.broker.journal import REMOVE, WRITE, pour
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.opening import Opening
-from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolving import (
     DOTS,
     Entry,
@@ -33,6 +31,8 @@ from sandbox_core.host.linux.syscalls import (
     RENAME_NOREPLACE,
     failure,
 )
+from sandbox_core.undo.journal import REMOVE, WRITE, pour
+from sandbox_core.undo.recorder import Recorder
 
 
 class Names:

@@ -20,14 +20,14 @@ from sandbox_core.broker.caller import (
 from sandbox_core.broker.drafts import Drafts
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
-from sandbox_core.broker.journal import WRITE
 from sandbox_core.broker.judging import Judging
-from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolve_flags import locate_restricted
 from sandbox_core.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.broker.verdicts import DRAFT, Question
 from sandbox_core.host.linux import rlimits, syscalls
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
+from sandbox_core.undo.journal import WRITE
+from sandbox_core.undo.recorder import Recorder
 
 _TTY = os.makedev(5, 0)
 _CHANGES = os.O_ACCMODE | os.O_TRUNC

@@ -10,8 +10,8 @@ from array import array
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from sandbox_core.broker import journal
 from sandbox_core.log import logged
+from sandbox_core.undo import journal
 from sandbox_core.undo.pinned_tree import PinnedTree, handle
 from sandbox_core.undo.records import PathEntry, number_in
 

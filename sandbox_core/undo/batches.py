@@ -17,9 +17,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from sandbox_core.broker import journal
 from sandbox_core.policy.patterns import fold
-from sandbox_core.undo import batch_content, companions
+from sandbox_core.undo import batch_content, companions, journal
 from sandbox_core.undo.records import ABSENT, PENDING, Batch, PathEntry, Side, UndoRecord
 
 FROM_ENTRIES = 500  # Fewer removals than this are put back in a moment anyway.

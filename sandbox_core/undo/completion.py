@@ -6,10 +6,9 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
-from sandbox_core.broker import journal
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
-from sandbox_core.undo import batches
+from sandbox_core.undo import batches, journal
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import PENDING, UNDONE, PathEntry, Side, UndoRecord
 from sandbox_core.undo.reversal import draft_name

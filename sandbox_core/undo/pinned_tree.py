@@ -8,9 +8,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from sandbox_core.broker import journal
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
+from sandbox_core.undo import journal
 from sandbox_core.undo.records import ABSENT, UNKNOWN, Side
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)

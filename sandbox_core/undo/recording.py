@@ -136,9 +136,8 @@ class Recording:
 
         `given` is the tool's input. An error here never fails the call.
         """
-        from sandbox_core.broker import journal
-        from sandbox_core.broker.coverage import Coverage
-        from sandbox_core.undo import tool_writes
+        from sandbox_core.undo import journal, tool_writes
+        from sandbox_core.undo.coverage import Coverage
         from sandbox_core.undo.pinned_tree import PinnedTree
 
         with self._lock, logged(OSError, PinfoldError), closing(PinnedTree()) as tree:

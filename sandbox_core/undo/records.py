@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sandbox_core.broker import journal
 from sandbox_core.fs import atomic
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.undo import journal
 from sandbox_core.undo.undo_store import RECORDS, VERSION, Listed, Name, UndoStore
 
 # An entry's state. PASSED means that an undo had to leave it, and that the next goes on without it.

@@ -11,14 +11,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import count
 
-from sandbox_core.broker import journal
 from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit
 from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
-from sandbox_core.undo import batch_content, batches
+from sandbox_core.undo import batch_content, batches, journal
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import ABSENT, Batch, PathEntry, Side, UndoRecord
 from sandbox_core.undo.sealing import MAX_DIGESTS

@@ -9,11 +9,10 @@ import stat
 from collections import defaultdict
 from contextlib import closing
 
-from sandbox_core.broker import journal
-from sandbox_core.broker.coverage import CACHES
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
-from sandbox_core.undo import batches, companions, tool_writes
+from sandbox_core.undo import batches, companions, journal, tool_writes
+from sandbox_core.undo.coverage import CACHES
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import (
     ABSENT,

@@ -9,9 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sandbox_core.broker import journal
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.undo import companions
+from sandbox_core.undo import companions, journal
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, PathEntry, Side, damaged
 

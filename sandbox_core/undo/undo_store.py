@@ -21,11 +21,11 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.broker import journal
-from sandbox_core.broker.journal import FILES, OPEN, SPARE
 from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.policy.model import Undo
+from sandbox_core.undo import journal
+from sandbox_core.undo.journal import FILES, OPEN, SPARE
 from sandbox_core.writes.held.store import HeldStore
 
 VERSION = 1

@@ -14,10 +14,10 @@ from contextlib import suppress
 from itertools import islice
 from os.path import dirname
 
-from sandbox_core.broker.coverage import OUTSIDE, Coverage
-from sandbox_core.broker.journal import NAME, REMOVE, WRITE, Journal
 from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.host.linux import syscalls
+from sandbox_core.undo.coverage import OUTSIDE, Coverage
+from sandbox_core.undo.journal import NAME, REMOVE, WRITE, Journal
 
 _SOON, _LATER = 0.03, 0.25  # seconds until the files that calls have finished with are looked at
 _WHEN_BUSY, _WHEN_IDLE = 8, 256  # how many at a time

@@ -14,10 +14,10 @@ from sandbox_core.broker.caller import Caller, signed
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
 from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolving import Entry, entry_of, locate_existing
 from sandbox_core.host.linux import syscalls
 from sandbox_core.host.linux.syscalls import AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, failure
-from sandbox_core.undo.recorder import Recorder
 
 _MAX_NAME, _MAX_VALUE = 255, 1 << 16
 _CREATE_OR_REPLACE = 3

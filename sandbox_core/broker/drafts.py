@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable
 
 from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.files import copy_bytes
 from sandbox_core.host.linux.syscalls import failure
-from sandbox_core.undo.journal import pour
 
 _MAX_OPEN = 64
 
@@ -28,7 +28,7 @@ class Drafts:
         draft = syscalls.memfd_create("pinfold-draft")
         try:
             if content is not None:
-                pour(content, draft)
+                copy_bytes(content, draft)
             theirs = os.open(str(draft), flags & (os.O_ACCMODE | os.O_APPEND), dir_fd=self._own_fds)
         except OSError:
             os.close(draft)

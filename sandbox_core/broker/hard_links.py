@@ -16,8 +16,8 @@ from sandbox_core.broker.caller import Caller
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.resolving import Entry, locate
 from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.files import clone, status
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
-from sandbox_core.undo.journal import clone, status
 
 _MAX_FILES = 200_000  # Names that a search does not reach count as being elsewhere.
 

@@ -40,11 +40,11 @@ from sandbox_core.broker.listener import (
 from sandbox_core.broker.lock import BrokerLock
 from sandbox_core.broker.names import Names
 from sandbox_core.broker.opening import Opening, ReaderWaits
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.tracer import TracerClient
 from sandbox_core.host.linux import channel, ptrace, syscalls
 from sandbox_core.host.linux.call_numbers import HERE, MACHINE, MACHINES
 from sandbox_core.host.linux.syscalls import AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
-from sandbox_core.undo.recorder import Call, Recorder
 
 _RETRY_MS = 4
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -122,6 +122,7 @@ class Broker:
         lock: BrokerLock,
         progress: int,
         ids: tuple[int, int],
+        recorder: Recorder,
     ) -> None:
         self._control, self._arrivals, self._lock = control, arrivals, lock
         shared = memoryview(mmap.mmap(progress, 0))
@@ -129,7 +130,7 @@ class Broker:
         kind = Caller if seccomp.waits_killably() else InterruptibleCaller
         caller = self._caller = kind(proc, shared[:PATH_MAX])
         judging = self._judging = Judging(caller, judge, lock)
-        self._recorder, self._hard_links = Recorder(), HardLinks(caller, judging)
+        self._recorder, self._hard_links = recorder, HardLinks(caller, judging)
         endpoints = Endpoints(caller, judging)
         parts = (caller, judging, self._recorder, endpoints, self._hard_links)
         files = Opening(*parts)
@@ -141,7 +142,7 @@ class Broker:
         self._lock_later = {HERE.get(name) for name in _LOCK_LATER}
         self._architecture = MACHINES[MACHINE][0]
         self._listeners: dict[int, Listener] = {}
-        self._commands: dict[Listener, Call] = {}
+        self._commands: dict[Listener, object] = {}
         self._inside = 0  # The view that this process is in, which keeps its number from reuse.
         self._received: deque[tuple[Listener, Notification]] = deque()
         self._blocked: list[tuple[Listener, Notification, WouldBlock]] = []

@@ -12,6 +12,7 @@ from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.opening import Opening
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolving import (
     DOTS,
     Entry,
@@ -22,6 +23,7 @@ from sandbox_core.broker.resolving import (
 from sandbox_core.broker.verdicts import COPY, DONE, GO, MOVE, Question
 from sandbox_core.broker.worktree_removal import WorktreeRemoval
 from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.files import copy_bytes
 from sandbox_core.host.linux.syscalls import (
     AT_EMPTY_PATH,
     AT_FDCWD,
@@ -31,8 +33,6 @@ from sandbox_core.host.linux.syscalls import (
     RENAME_NOREPLACE,
     failure,
 )
-from sandbox_core.undo.journal import REMOVE, WRITE, pour
-from sandbox_core.undo.recorder import Recorder
 
 
 class Names:
@@ -178,7 +178,7 @@ class Names:
             self._remove(routed)
 
     def _remove(self, entry: Entry) -> None:
-        self._recorder.changing(entry, REMOVE)
+        self._recorder.removing(entry)
         try:
             os.unlink(entry.name + entry.slash, dir_fd=entry.fd)
         except OSError:
@@ -204,7 +204,7 @@ class Names:
         self._judging.be_patient(True)  # A move that is half made cannot start over.
         source = caller.keep(opening.reopen(old, os.O_RDONLY).fd)
         if is_checked:  # The supervisor is about to write it.
-            self._recorder.changing(new, WRITE)
+            self._recorder.overwriting(new)
         if self._judging.ask(Question("install", new.path, new.kind()), source).how != DONE:
             entry = self._judging.judge("write", new)[1]
             if entry.is_itself:
@@ -215,7 +215,7 @@ class Names:
                     self._remove(entry)
                 target = caller.keep(opening.create(entry, os.O_WRONLY | os.O_CREAT, 0o600).fd)
             found = os.fstat(source)
-            pour(source, target)
+            copy_bytes(source, target)
             os.chmod(target, stat.S_IMODE(found.st_mode))
             os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
         self._unlink(old)

@@ -21,13 +21,12 @@ from sandbox_core.broker.drafts import Drafts
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
 from sandbox_core.broker.judging import Judging
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolve_flags import locate_restricted
 from sandbox_core.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.broker.verdicts import DRAFT, Question
 from sandbox_core.host.linux import rlimits, syscalls
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
-from sandbox_core.undo.journal import WRITE
-from sandbox_core.undo.recorder import Recorder
 
 _TTY = os.makedev(5, 0)
 _CHANGES = os.O_ACCMODE | os.O_TRUNC
@@ -181,7 +180,7 @@ class Opening:
         caller, exclusive = self._caller, flags & os.O_CREAT and flags & os.O_EXCL
         verdict, entry = self._judging.judge("create" if exclusive else "write", entry)
         if verdict.how == DRAFT:
-            self._recorder.changing(entry, WRITE, exists=bool(kind))
+            self._recorder.overwriting(entry, exists=bool(kind))
             content = caller.keep(self.reopen(entry, os.O_RDONLY).fd) if kind else None
             opened = Opened(self.drafts.begin(entry.path, content, flags), flags)
             opened.is_to_be_emptied = bool(flags & os.O_TRUNC and flags & os.O_ACCMODE)

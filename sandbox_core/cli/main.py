@@ -46,8 +46,9 @@ def _start(words: list[str]) -> None:
         # There is no option to parse, and a wrapper should be quick: click is a tenth of its time.
         gc.disable()
         from sandbox_core.confine.platforms import head_start
+        from sandbox_core.undo import RECORDER
 
-        head_start()
+        head_start(RECORDER)
         from sandbox_core.cli.terminal.confined_run import run
 
         run(tuple(words[2:]))

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
-
 import click
 
 from sandbox_core.cli.invocation import Invocation, SharedVerb
 from sandbox_core.cli.terminal.consent import yes_option
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.patterns import lineage
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.terminal_judge import judge_for
 from sandbox_core.undo import undo_wording
 from sandbox_core.undo.timeline import Timeline, UndoRequest
+from sandbox_core.undo.undo_store import project_of
 
 _MAX_SHOWN = 30_000  # The most characters of a list or a diff that a session is given.
 
@@ -130,12 +128,7 @@ def _forgetting(invocation: Invocation, yes: bool) -> Proposal:
 
 
 def _project(invocation: Invocation) -> Place:
-    """Without git, or with its data just removed, only the store says where the project begins."""
-    place = invocation.place
-    for folder in lineage(place.start) if invocation.in_terminal and not place.git_dir else ():
-        if (place.folders.project_state(folder) / "undo").is_dir():
-            return Place.find(folder, os.environ)
-    return place
+    return project_of(invocation.place) if invocation.in_terminal else invocation.place
 
 
 def _fitted(invocation: Invocation, text: str) -> str:

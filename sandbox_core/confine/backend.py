@@ -120,7 +120,7 @@ class Broker(Protocol):
         """Have the judge see all that commands have written to drafts so far."""
 
     def record(self, store: str, roots: Mapping[str, bool], limit: int) -> None:
-        """Keep journals in `store`, of `limit` bytes each. For `roots`, see coverage.Coverage."""
+        """Keep journals in `store`, of `limit` bytes each. `roots` says which folders to cover."""
 
     def tally(self) -> int:
         """Close the journals of what has ended. Returns how many calls could not be recorded."""

@@ -19,17 +19,20 @@ REMAPS = sys.platform == "linux"  # whether the backend can show one file in pla
 _begun: list[Sandbox] = []
 
 
-def head_start() -> None:
+def head_start(recorder: str) -> None:
     """Begin a sandbox with the default settings, so its programs load while this one does."""
     if sys.platform == "linux":
         from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 
         with suppress(Unavailable):  # `new_sandbox` says why
-            _begun.append(BubblewrapSandbox())
+            _begun.append(BubblewrapSandbox(recorder))
 
 
-def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
-    """Return the sandbox that `head_start` began if it suits `policy`, or else a new one."""
+def new_sandbox(folder: Path, policy: Policy, recorder: str) -> Sandbox:
+    """Return the sandbox that `head_start` began if it suits `policy`, or else a new one.
+
+    `recorder` is the full name of the class that a broker tells of each change.
+    """
     if _begun and not (policy.bwrap_path or policy.weaker_nested):
         return _begun.pop()
     while _begun:
@@ -38,7 +41,7 @@ def new_sandbox(folder: Path, policy: Policy) -> Sandbox:
     if sys.platform == "linux":
         from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox
 
-        sandbox = BubblewrapSandbox(policy.bwrap_path, policy.weaker_nested)
+        sandbox = BubblewrapSandbox(recorder, policy.bwrap_path, policy.weaker_nested)
     if sys.platform == "darwin":
         from sandbox_core.confine.macos.seatbelt_sandbox import SeatbeltSandbox
 

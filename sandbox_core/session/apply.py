@@ -18,6 +18,7 @@ from sandbox_core.report.audit.audit_log import AuditLog
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.session.plan import Planned
 from sandbox_core.toolchains.tool_homes import ToolHomes
+from sandbox_core.undo import RECORDER
 from sandbox_core.writes.holding import Holding
 
 # The last two steps are the control: a sandbox in which nothing works has proved nothing.
@@ -52,7 +53,7 @@ class RunningSandbox:
         self.proven = False  # whether the probe has seen it refuse
         self.shortcomings: tuple[str, ...] = ()  # what it cannot do on this machine, once proven
         self.wants_broker = settings.broker
-        self.sandbox = new_sandbox(folder, settings)
+        self.sandbox = new_sandbox(folder, settings, RECORDER)
         with ExitStack() as started:
             started.callback(holding.stop)
             started.callback(self.sandbox.close)

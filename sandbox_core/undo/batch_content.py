@@ -10,8 +10,8 @@ from array import array
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from sandbox_core.host.linux.files import status
 from sandbox_core.log import logged
-from sandbox_core.undo import journal
 from sandbox_core.undo.pinned_tree import PinnedTree, handle
 from sandbox_core.undo.records import PathEntry, number_in
 
@@ -58,7 +58,7 @@ def intact(owner: PathEntry) -> dict[str, int]:
     """The batch's names whose content is in the store as it was, with each file's inode."""
     top, ways = places(owner)
     with _opened(top) as folder:
-        found = [journal.status(folder, way) for way in ways]
+        found = [status(folder, way) for way in ways]
     inodes = {}
     for (name, row), now in zip((owner.batch or {}).items(), found, strict=True):
         if now and name[-1] == "/":

@@ -21,7 +21,10 @@ _MAX_FOLDERS = 20_000
 
 
 class Coverage:
-    """`roots` says whether each folder, down to the next, is covered. `top` is a handle on `/`."""
+    """Says whether undo covers a folder, and remembers the answers.
+
+    `roots` says so for some folders, and each holds down to the next. `top` is a handle on `/`.
+    """
 
     def __init__(self, roots: dict[str, bool], top: int) -> None:
         self._roots, self._top = roots, top
@@ -36,6 +39,7 @@ class Coverage:
         return found
 
     def of_file(self, folder: str, path: str) -> str:
+        """As `of` for the file's folder, unless the file is a covered root itself."""
         return "" if self._roots.get(path) else self.of(folder)
 
     def _examine(self, folder: str) -> str:
@@ -56,6 +60,7 @@ class Coverage:
         return around
 
     def _is_output(self, above: str, name: str) -> bool:
+        """Whether a folder with an ambiguous name holds a build's output."""
         if any(os.access(f".{above}/{name}/{mark}", os.F_OK, dir_fd=self._top) for mark in _MARKS):
             return True
         folder = above

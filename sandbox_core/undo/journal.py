@@ -22,17 +22,23 @@ import os
 import stat
 import time
 
-OPEN, FILES, SPARE = "open", "files", "spare"  # in a store: journals, content, and unused copies
-NAME, WRITE, REMOVE = 0, 1, 2  # what is about to happen to a file: its content stays only at NAME
+from sandbox_core.host.linux.files import clone, status
+
+# These folders of a store hold the journals, the kept content, and unused copies.
+OPEN, FILES, SPARE = "open", "files", "spare"
+# A file's *fate* is what is about to happen to it. At NAME, only its name or mode changes, so its
+# content need not be kept.
+NAME, WRITE, REMOVE = 0, 1, 2
+# These are the reasons why content could not be kept.
 TOO_LARGE, FULL, NO_SPACE, UNREADABLE = "size", "full", "space", "unreadable"
-MAX_COPY = 256 << 20  # the call waits for a copy
+MAX_COPY = 256 << 20  # No larger file is copied, since the command waits meanwhile.
 MAX_DIGESTED = SPARED_FROM = 1 << 20
 BLOCK = 4096
-AFTER = ".after"  # ends the name of an index as it was left
+AFTER = ".after"  # This ends the name of the copy of git's index as the call left it.
 
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_F_SETSIG, _F_SETLEASE, _SIGURG, _FICLONE = 10, 1024, 23, 0x40049409
-_BETWEEN_LOOKS = 8 << 20  # at the disk's free space
+_F_SETSIG, _F_SETLEASE, _SIGURG = 10, 1024, 23
+_BETWEEN_LOOKS = 8 << 20  # The disk's free space is checked again after this many bytes.
 _QUIET_NS = 1_000_000_000
 
 Identity = tuple[int, int]
@@ -45,7 +51,10 @@ def state_of(found: os.stat_result | None) -> str:
 
 
 def is_index(path: str) -> bool:
-    """git's, which is also kept as the call left it: an editor's refresh is no change."""
+    """Whether it is git's index, which is also kept as the call left it.
+
+    That shows whether a later change was only an editor's refresh.
+    """
     return path.endswith("/index") and ".git/" in path
 
 
@@ -54,12 +63,12 @@ def spare_name(inode: int, changed: int, size: int) -> str:
 
 
 def digest_of(fd: int) -> str:
-    """It tells accidents apart. A command that forged one would only have its own change undone."""
+    """A quick checksum. A command that forged one would only have its own change undone."""
     return f"{binascii.crc32(os.pread(fd, MAX_DIGESTED, 0)):08x}"
 
 
 def room(folder: int | str) -> int:
-    """What may still be kept, before the disk counts as nearly full."""
+    """How many bytes may still be kept before the disk counts as nearly full."""
     disk = os.statvfs(folder)
     return disk.f_bavail * disk.f_frsize - min(1 << 30, disk.f_blocks * disk.f_frsize // 20)
 
@@ -76,7 +85,7 @@ def has_writer(fd: int) -> bool | None:
 
 
 def copy_to(source: int, name: str, folder: int | None = None, draft: str = "") -> None:
-    """`name` appears whole, or not at all."""
+    """Copies the open file `source` to `name`, which appears whole or not at all."""
     draft = draft or f"{name}.draft"
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     target = os.open(draft, flags, 0o600, dir_fd=folder)
@@ -91,31 +100,10 @@ def copy_to(source: int, name: str, folder: int | None = None, draft: str = "") 
         os.close(target)
 
 
-def clone(source: int, target: int) -> None:
-    """Give the empty `target` the content of `source`."""
-    try:
-        fcntl.ioctl(target, _FICLONE, source)
-    except OSError:  # Most file systems cannot share blocks.
-        pour(source, target)
-
-
-def pour(source: int, target: int) -> None:
-    """All of `source`, wherever its position is."""
-    at = 0
-    while count := os.sendfile(target, source, at, 1 << 24):
-        at += count
-
-
-def status(folder: int, name: str) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
 class Journal:
-    """It is locked while it may grow. Whoever has the brokers' turn may take it away.
+    """Writes one call's journal, and keeps the content that the call is about to destroy.
 
+    The file is locked while it may grow. An undo, which holds the brokers' lock, may take it away.
     Each `folder` is a handle outside any view, since no link can be made across mounts.
     """
 
@@ -124,11 +112,12 @@ class Journal:
         prefix, _, description = call.partition(" ")
         self.name = f"{prefix}-{time.time_ns():016x}"
         self.seen: dict[str, int] = {}  # each path's latest entry
-        self.unsettled: dict[str, int] = {}  # those with no `after`
+        self.unsettled: dict[str, int] = {}  # The paths whose entries have no `after` line yet.
         self._store, self._limit = store, limit
         self._count = self._kept = self._room = 0
         self._settled: dict[int, tuple[str, str]] = {}
-        self._waiting: dict[Identity, list[tuple[int, int]]] = {}  # entries and sizes, uncopied
+        # For each file whose content has not been kept yet, its entries and their sizes.
+        self._waiting: dict[Identity, list[tuple[int, int]]] = {}
         files = f"{FILES}/{self.name}"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
         self._fd = os.open(f"{OPEN}/{self.name}", flags, 0o600, dir_fd=store)
@@ -147,10 +136,11 @@ class Journal:
             raise
 
     def is_taken(self) -> bool:
+        """Whether an undo has sealed this journal, so that further changes need another."""
         return not os.fstat(self._fd).st_nlink
 
     def needs_a_look(self, path: str, fate: int) -> bool:
-        """If not, `touch` would do nothing."""
+        """Whether `touch` would do anything. If not, the caller need not open the folder."""
         return path not in self.unsettled or bool(fate and self._waiting)
 
     def write(self, head: str, path: str, text: str = "") -> None:
@@ -159,17 +149,17 @@ class Journal:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def absent(self, path: str) -> None:
-        """Before a name that is free is taken."""
+        """Notes that `path` does not exist, before the call creates it."""
         self.touch(-1, "", path, NAME)
 
     def touch(self, folder: int, name: str, path: str, fate: int) -> None:
-        """Before `path`, which is `name` in `folder`, is changed."""
+        """Notes what `path`, which is `name` in `folder`, is before the call changes it."""
         found = status(folder, name) if name else None
         number = self.seen.get(path)
         if number is not None and path not in self.unsettled:
             if self._is_as_left(number, folder, name, found):
                 self.write(f"again {number}", "")
-            else:  # someone else has changed it, and theirs is kept too
+            else:  # Someone else has changed it since, so a new entry keeps their version too.
                 number = None
         if number is None:
             number = self._begin(folder, name, path, found)
@@ -178,10 +168,10 @@ class Journal:
             for number, size in waiting:
                 if size == found.st_size and (why := self._keep(folder, name, number, found, fate)):
                     self.write(f"lost {number}", "", why)
-                fate = WRITE  # one link is enough
+                fate = WRITE  # Only one entry may keep the file itself. Any others get copies.
 
     def unshare(self, folder: int, name: str, path: str) -> None:
-        """After a removal that failed: what is kept must not be a name of a file in use."""
+        """Drops the kept link to a file whose removal has failed, since it may yet be written."""
         if found := status(folder, name):
             number = self.seen.get(path, -1)
             kept = status(self._files, str(number))
@@ -218,8 +208,8 @@ class Journal:
         self._settled[number] = state, text
         return True
 
-    def beat(self) -> None:
-        """After a kill, a file that is newer than its journal is taken for the user's."""
+    def heartbeat(self) -> None:
+        """Touches the journal. After a kill, a newer file is taken for the user's own edit."""
         os.utime(self._fd)
 
     def close(self) -> None:
@@ -254,7 +244,7 @@ class Journal:
             os.close(fd)
 
     def _keep(self, folder: int, name: str, number: int, found: os.stat_result, fate: int) -> str:
-        """Returns why it could not."""
+        """Keeps a file's content, by a link if that is safe. Returns why not, if it could not."""
         if why := self._make_room(found.st_size):
             return why
         try:
@@ -280,6 +270,7 @@ class Journal:
         return ""
 
     def _make_room(self, size: int) -> str:
+        """Counts `size` against the limits. Returns why there is no room, if there is none."""
         cost = size + BLOCK
         if size > self._limit:
             return TOO_LARGE
@@ -304,7 +295,7 @@ class Journal:
         return True
 
     def _take_spare(self, number: int, found: os.stat_result) -> bool:
-        """A database is opened for writing by every query, and need be copied only once."""
+        """Reuses an earlier call's copy, since each query opens a database for writing."""
         spare = f"{SPARE}/{spare_name(found.st_ino, found.st_ctime_ns, found.st_size)}"
         try:
             os.rename(spare, str(number), src_dir_fd=self._store, dst_dir_fd=self._files)  # noqa: TID251

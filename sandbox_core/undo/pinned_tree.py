@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from sandbox_core.host.linux.files import status
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import journal
@@ -79,7 +80,7 @@ class PinnedTree:
 
     def look(self, path: str) -> Side:
         above, _, name = path.rpartition("/")
-        if (fd := self.folder(above)) is None or (found := journal.status(fd, name)) is None:
+        if (fd := self.folder(above)) is None or (found := status(fd, name)) is None:
             return ABSENT
         mode = found.st_mode
         if stat.S_ISDIR(mode):

@@ -1,6 +1,7 @@
-"""Has each command's changes noted in its own journal, before the broker makes them.
+"""Runs in the broker, and notes each command's changes in a journal before they are made.
 
-Nothing here may fail a call: a change that cannot be noted is made, and the supervisor is told.
+Nothing here may fail a call: a change that cannot be noted is made, and the supervisor is told. The
+broker starts with every session, so this imports nothing that is slow to load.
 """
 
 from __future__ import annotations
@@ -14,19 +15,22 @@ from contextlib import suppress
 from itertools import islice
 from os.path import dirname
 
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.host.linux import syscalls
 from sandbox_core.undo.coverage import OUTSIDE, Coverage
 from sandbox_core.undo.journal import NAME, REMOVE, WRITE, Journal
 
-_SOON, _LATER = 0.03, 0.25  # seconds until the files that calls have finished with are looked at
-_WHEN_BUSY, _WHEN_IDLE = 8, 256  # how many at a time
+# After this many seconds, it notes how commands left the files that they have finished with.
+_SOON, _LATER = 0.03, 0.25
+# It looks at this many such files at a time, since commands wait meanwhile.
+_WHEN_BUSY, _WHEN_IDLE = 8, 256
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PART = 1000  # characters, which fit in a path even at four bytes each
 _OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
 
 
-class Call:
+class RecordedCall:
     """One command, with all that it has started. `text` is empty if it is not recorded."""
 
     def __init__(self, text: str) -> None:
@@ -35,17 +39,18 @@ class Call:
         self.skipped: set[str] = set()
 
 
-class Recorder:
-    """`call` is the one being served."""
+class JournalRecorder(Recorder):
+    """Keeps a journal for each command. The base class says when each method is called."""
+
+    call: RecordedCall
 
     def __init__(self) -> None:
-        self.call = Call("")
-        self.due = 0.0  # on the monotonic clock, or 0 if there is nothing to settle
+        self.call = RecordedCall("")
         self._top = self._store = -1
         self._coverage = Coverage({}, -1)
         self._roots: list[str] = []
         self._limit = 0
-        self._calls: set[Call] = set()  # those with a journal
+        self._calls: set[RecordedCall] = set()  # those with a journal
         self._failed: set[str] = set()
         self._has_worked = False
 
@@ -53,21 +58,22 @@ class Recorder:
         """`top` is the host's root, through which only covered paths are read and linked."""
         if self._top < 0:
             self._top, self._store = top, store
-        else:  # journals have the store's number
+        else:  # The open journals know the store by this descriptor's number, so that has to stay.
             os.dup2(store, self._store)
             os.close(store)
             os.close(top)
         self._coverage, self._limit = Coverage(roots, self._top), limit
         self._roots = [root for root, is_covered in roots.items() if is_covered]
 
-    def admit(self, text: str | None) -> Call:
+    def admit(self, text: str | None) -> RecordedCall:
         self._coverage.known.clear()  # a .gitignore may have changed
-        return Call(text or "")
+        return RecordedCall(text or "")
 
-    def release(self, call: Call) -> None:
+    def release(self, call: object) -> None:
+        assert isinstance(call, RecordedCall)
         if journal := call.journal:
-            with suppress(OSError):  # its last changes are then doubted, and not lost
-                journal.beat()
+            with suppress(OSError):  # At worst, its last changes are doubted. None is lost.
+                journal.heartbeat()
             journal.close()
             call.journal = None
             self._calls.discard(call)
@@ -77,21 +83,22 @@ class Recorder:
             self.release(call)
 
     def take_failures(self) -> int:
-        """How many calls have made a change that was not noted."""
         failed, self._failed = self._failed, set()
         return len(failed)
 
     def creating(self, entry: Entry, is_folder: bool = False) -> None:
-        """Before a call that makes `entry`, and fails if it exists."""
         if self._covers(entry, is_folder) and not entry.kind():
             self._note(entry.path, NAME, exists=False)
 
-    def changing(self, entry: Entry, fate: int, exists: bool = True) -> None:
+    def overwriting(self, entry: Entry, exists: bool = True) -> None:
         if self._covers(entry, False):
-            self._note(entry.path, fate, exists)
+            self._note(entry.path, WRITE, exists)
+
+    def removing(self, entry: Entry) -> None:
+        if self._covers(entry, False):
+            self._note(entry.path, REMOVE)
 
     def writing(self, entry: Entry, other_names: list[str]) -> None:
-        """Before a file is opened for writing. Its `other_names` change with it."""
         self._note_other_names(other_names)
         if self._covers(entry, False):
             self._note(entry.path, WRITE)
@@ -121,7 +128,7 @@ class Recorder:
                 self._failed.add(self.call.text)
 
     def linking(self, old: Entry, new: Entry) -> None:
-        """A write through the new name would change the old one's content too."""
+        """Notes the old name too, since a write through the new one would change its content."""
         covers_old, covers_new = self._covers(old, False), self._covers(new, False)
         if (covers_old or covers_new) and self._is_lasting(new) and not new.kind():
             if covers_old:
@@ -129,7 +136,7 @@ class Recorder:
             self._note(new.path, NAME, exists=False)
 
     def moving(self, old: Entry, new: Entry, kind: int, exchange: bool) -> None:
-        """Each name below a folder counts, so that all of undo can go by single paths."""
+        """Notes each name below a renamed folder too, so that undo can go by single paths."""
         is_folder = kind == stat.S_IFDIR
         if not (self._covers(old, is_folder) or self._covers(new, is_folder)):
             return
@@ -145,14 +152,14 @@ class Recorder:
                 self._note_below(source, target)
 
     def settle(self, drafted: Container[str]) -> None:
-        """When `due`. `drafted` are the paths that the supervisor has yet to write."""
+        """Notes how commands have left some of their paths, so that a later change is another's."""
         has_worked, self._has_worked, self.due = self._has_worked, False, 0.0
         for call in [*self._calls]:
             if (journal := call.journal) and journal.unsettled:
                 paths = [*islice(journal.unsettled, _WHEN_BUSY if has_worked else _WHEN_IDLE)]
                 done = [path not in drafted and self._settle(journal, path) for path in paths]
                 with suppress(OSError):
-                    journal.beat()
+                    journal.heartbeat()
                 if journal.is_taken():
                     self.release(call)
                 elif journal.unsettled:
@@ -181,6 +188,7 @@ class Recorder:
         return False
 
     def _covers(self, entry: Entry, is_folder: bool) -> bool:
+        """Whether a change to `entry` is to be noted. A skipped folder is only mentioned, once."""
         call = self.call
         if not call.text or entry.is_held:
             return False
@@ -199,9 +207,11 @@ class Recorder:
         return call.journal is not None and entry.path in call.journal.seen  # it was moved here
 
     def _is_lasting(self, entry: Entry) -> bool:
+        """Whether `entry` is in a folder that undo covers, or in a skipped one within that."""
         return not entry.is_held and self._coverage.of_file(entry.folder, entry.path) != OUTSIDE
 
     def _journal(self) -> Journal:
+        """The current command's journal. It begins a new one if an undo has taken the last."""
         call = self.call
         if call.journal and call.journal.is_taken():
             self.release(call)
@@ -215,7 +225,7 @@ class Recorder:
         return call.journal
 
     def _mention(self, tag: str, folder: str) -> None:
-        with suppress(OSError):  # undo then only says less
+        with suppress(OSError):  # Without the mention, undo only says less.
             self._journal().write(tag, folder)
 
     def _note(self, path: str, fate: int, exists: bool = True) -> None:

@@ -16,6 +16,7 @@ from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit
 from sandbox_core.git.checks.git_paths import Role
 from sandbox_core.host.git import GitError
+from sandbox_core.host.linux.files import copy_bytes
 from sandbox_core.log import logged
 from sandbox_core.undo import batch_content, batches, journal
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -243,7 +244,7 @@ class Reversal:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             try:
                 with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
-                    journal.pour(source.fileno(), file.fileno())
+                    copy_bytes(source.fileno(), file.fileno())
                     _set_mode_and_time(file.fileno(), step.target)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
             except OSError:

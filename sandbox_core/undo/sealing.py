@@ -26,7 +26,7 @@ from sandbox_core.undo.records import (
 from sandbox_core.undo.undo_store import CALL, VERSION, Name, UndoStore
 
 MAX_DIGESTS = 500  # Past this many files of one call, only size and time show a later change.
-_LAST_BEAT_NS = 400_000_000  # A running broker touches its journal more often than this.
+_HEARTBEAT_NS = 400_000_000  # A running broker touches its journal more often than this.
 # Two changes this close together may get the same timestamp.
 _TICK_NS = 20_000_000
 
@@ -40,14 +40,14 @@ def read(store: UndoStore, name: Name) -> UndoRecord:
         except BlockingIOError:
             record.is_running = True
         fields = os.fsdecode(file.read()).split("\0")[:-1]
-        last_beat = os.fstat(file.fileno()).st_mtime_ns
+        heartbeat = os.fstat(file.fileno()).st_mtime_ns
     try:
         unsettled = _parse(record, fields)
     except (ValueError, KeyError, TypeError, IndexError):
         raise damaged(name, store.journal(name)) from None
     with closing(PinnedTree(record.about["roots"])) as tree:
         is_watched = record.is_running or "tool" in record.about
-        _settle(record, tree, unsettled, 0 if is_watched else last_beat + _LAST_BEAT_NS)
+        _settle(record, tree, unsettled, 0 if is_watched else heartbeat + _HEARTBEAT_NS)
         _find_content(record, tree)
         _drop_unchanged(record, tree)
         if "tool" in record.about:

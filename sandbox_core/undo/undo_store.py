@@ -24,6 +24,7 @@ from typing import NamedTuple
 from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.policy.model import Undo
+from sandbox_core.policy.patterns import lineage
 from sandbox_core.undo import journal
 from sandbox_core.undo.journal import FILES, OPEN, SPARE
 from sandbox_core.writes.held.store import HeldStore
@@ -199,6 +200,14 @@ class UndoStore:
             return os.listdir(f"{self.folder}/{folder}")
         except FileNotFoundError:
             return []
+
+
+def project_of(place: Place) -> Place:
+    """Without git, or with its data just removed, only a store says where the project begins."""
+    for folder in () if place.git_dir else lineage(place.start):
+        if (place.folders.project_state(folder) / "undo").is_dir():
+            return Place.find(folder, os.environ)
+    return place
 
 
 class Latest(NamedTuple):

@@ -163,7 +163,7 @@ def test_after_a_kill_in_the_middle_of_a_command(world, everything):
     eventually(lambda: not any(map(running, family)))
     (journal,) = (store(world) / "open").iterdir()
     # Until then, a change may still be the killed command's.
-    deadline = journal.stat().st_mtime_ns + sealing._LAST_BEAT_NS
+    deadline = journal.stat().st_mtime_ns + sealing._HEARTBEAT_NS
     eventually(lambda: world.write("README.md", "mine").stat().st_ctime_ns > deadline)
     assert "README.md" in undo(world, status=1)
     assert tree(world.project) == {**before, "README.md": (before["README.md"][0], b"mine")}

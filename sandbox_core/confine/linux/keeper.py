@@ -18,6 +18,7 @@ from sandbox_core.broker.caller import PATH_MAX
 from sandbox_core.broker.endpoints import SOCKETS
 from sandbox_core.broker.lock import BrokerLock
 from sandbox_core.broker.loop import Broker
+from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.tracer import Tracer
 from sandbox_core.broker.trial import try_out
 from sandbox_core.confine.linux import landlock
@@ -36,8 +37,8 @@ _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 class Keeper:
     """Each public method is a request, and returns the descriptors to hand over."""
 
-    def __init__(self, control: _socket.socket, init: int) -> None:
-        self._control = control
+    def __init__(self, control: _socket.socket, recorder: type[Recorder], init: int) -> None:
+        self._control, self._recorder = control, recorder
         self._views: list[View] = []
         self._copies: dict[str, Copy] = {}
         self._arrivals: _socket.socket | None = None  # the way to the broker
@@ -170,7 +171,8 @@ class Keeper:
         def serve() -> None:
             syscalls.close_all_but(*(each.fileno() for each in ours), self._proc, lock, progress)
             syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
-            Broker(*ours, self._proc, BrokerLock(lock, patience), progress, self._ids).serve()
+            turn = BrokerLock(lock, patience)
+            Broker(*ours, self._proc, turn, progress, self._ids, self._recorder()).serve()
 
         process = syscalls.pidfd_open(self._fork("broker", serve))
         for each in ours:
@@ -261,7 +263,7 @@ def _report_crash(name: str, error: BaseException) -> None:
     os.write(2, f"the {name} has crashed: {kind} at {' > '.join(places)}\n".encode())
 
 
-def main(fd: int) -> None:
+def main(fd: int, recorder: type[Recorder]) -> None:
     """Answer each request with None, or with the error's number, text and path."""
     import warnings  # noqa: F401  os.execvpe imports it, and a view may hide the library
 
@@ -274,7 +276,7 @@ def main(fd: int) -> None:
             failure = None
             try:
                 if name == "enter":
-                    keeper = Keeper(control, *arguments)
+                    keeper = Keeper(control, recorder, *arguments)
                 elif keeper:
                     request: Callable[..., list[int]] = getattr(keeper, name)
                     fds = request(*arguments)

@@ -19,17 +19,21 @@ from sandbox_core.host.linux import channel
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _START = (
     "import sys; sys.path.append(sys.argv[1])\n"
-    "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]))"
+    "from {module} import {name}\n"
+    "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]), {name})"
 )
 
 
 class KeeperClient:
-    def __init__(self) -> None:
+    def __init__(self, recorder: str) -> None:
+        """`recorder` is the full name of the `Recorder` class that the broker is to use."""
+        module, _, name = recorder.rpartition(".")
+        start = _START.format(module=module, name=name)
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [*_PYTHON, "-c", _START, PACKAGE.parent, str(theirs.fileno())],
+                [*_PYTHON, "-c", start, PACKAGE.parent, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()], env={}, cwd="/", start_new_session=True,
             )  # fmt: skip

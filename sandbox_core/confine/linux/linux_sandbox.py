@@ -28,7 +28,7 @@ from sandbox_core.policy.patterns import lineage
 
 
 class BubblewrapSandbox:
-    def __init__(self, program: str | None = None, host_proc: bool = False) -> None:
+    def __init__(self, recorder: str, program: str | None = None, host_proc: bool = False) -> None:
         self._host_proc = host_proc
         self._runners: dict[bool, RunnerClient] = {}
         self._broker: BrokerClient | None = None
@@ -50,7 +50,7 @@ class BubblewrapSandbox:
         ):
             raise Unavailable(cause)
         # Two interpreters start here, side by side with whatever the caller does before `start`.
-        self._keeper = KeeperClient()
+        self._keeper = KeeperClient(recorder)
         self._layers = Layers(self._keeper)
         try:
             self._namespaces = Namespaces(program, host_proc)

@@ -1,6 +1,6 @@
 """What the broker costs the work that people really do, as ratios to no sandbox.
 
-    python -m benchmarks.writes [--rounds 7] [--without-undo] [NAME ...]
+    python -m benchmarks.writes [--rounds 7] [--without-undo] [--without-tracer] [NAME ...]
 
 The packages are fetched once, with your own npm and pip settings. The timed installs are offline.
 Each piece of work is timed from inside its shell, and the rivals take turns. What pinfold does
@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from benchmarks.rig import DENIED, machine
 from tests.support.live import Live
+from tests.support.reduced import NO_PTRACE
 from tests.support.world import PINFOLD, World, remove_world
 
 NPM_PACKAGES = "eslint@8.57.0 express@4.19.2 typescript@5.4.5 webpack@5.91.0"
@@ -72,6 +73,7 @@ WORK = {
         f"{PIP} install --no-index -f wheels -I --prefix site {PIP_PACKAGES} 2>&1", 1.15,
     ),
     "C build": Work(c_project, "rm -f *.o main", "make -j2", 1.15),
+    "forks": Work(tree(0), ":", "for i in $(seq 1000); do /bin/true; done", 1.15),
     "checkout": Work(
         tree(5000, "git init -q; git add -A; git commit -qm all"),
         "rm -rf src", "git checkout -q .", 4
@@ -132,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*WORK, *REMOVALS)))
     parser.add_argument("--without-undo", action="store_true")
+    parser.add_argument("--without-tracer", action="store_true")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     print(machine())
@@ -140,6 +143,7 @@ def main() -> None:
         world = World(base)
         world.sandbox("project", filesystem={"denyRead": DENIED})
         world.settings("user", {"pinfold": {"undo": {"enabled": not options.without_undo}}})
+        world.wrapper = NO_PTRACE if options.without_tracer else []
         with Live(world) as live:
             live.fails("touch .bashrc")  # only the broker refuses a name that does not exist
             for name in options.names or [*WORK, *([] if options.without_undo else REMOVALS)]:

@@ -15,7 +15,7 @@ _MAX_OPEN = 64
 
 
 class Drafts:
-    """`submit(path, fd)` has a draft checked and put in place. `own_fds` is /proc/self/fd."""
+    """The open drafts. `submit(path, fd)` has one checked and put in place."""
 
     def __init__(self, own_fds: int, submit: Callable[[str, int], object]) -> None:
         self._own_fds, self._submit = own_fds, submit

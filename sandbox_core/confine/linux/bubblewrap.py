@@ -15,7 +15,7 @@ _INIT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "init.py")
 
 
 class Namespaces:
-    """With `host_proc`, the host's /proc is shown: a container may refuse a fresh one."""
+    """Starts bubblewrap. `host_proc` shows the host's /proc, as containers may refuse a new one."""
 
     def __init__(self, program: str | None, host_proc: bool) -> None:
         found = program or system_program("bwrap")
@@ -44,7 +44,7 @@ class Namespaces:
         self._questions, self._answers = self._process.stdin, self._process.stdout
 
     def await_init(self) -> int:
-        """Its process number."""
+        """Wait until init runs, and return its process number. Raises Unavailable."""
         with self._report:
             if not self._answers.read(1):
                 output = self._process.communicate()[1].decode(errors="replace")
@@ -66,5 +66,5 @@ class Namespaces:
         try:
             self._questions.write(b"?")
             return self._answers.read(1)
-        except (OSError, ValueError):  # init is gone, or the pipes are closed
+        except (OSError, ValueError):  # Init is gone, or the pipes are closed.
             return b""

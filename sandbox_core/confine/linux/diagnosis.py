@@ -114,7 +114,7 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
 
 
 def kernel_limits(brokered: bool) -> list[str]:
-    """What an older kernel costs."""
+    """What this kernel cannot do, if it is an older one, and what that costs."""
     if landlock.guards_sockets():
         return []
     return [NO_DATAGRAM_SOCKETS if brokered else NO_UNIX_SOCKETS]
@@ -126,7 +126,7 @@ def foresee_broker(sandboxed: bool) -> str:
 
     if not call_numbers.HERE:
         return "the sandbox does not run on this processor"
-    if sandboxed:  # a trial would fail here in any case
+    if sandboxed:  # A trial would fail here in any case.
         return "" if seccomp.is_brokered() else "this sandbox could start none"
     proc = os.open("/proc", os.O_PATH)
     try:

@@ -1,4 +1,4 @@
-"""The Watcher for Linux."""
+"""The `Watcher` for Linux, which tells when names in a folder come or go, by inotify(7)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from sandbox_core.log import logged
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
 _OVERFLOW, _ONLY_FOLDER, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 1 << 24, 1 << 25, 1 << 30
-SHARE = 4  # a session takes at most a quarter of the user's watches, which editors need too
+SHARE = 4  # A session takes at most a quarter of the user's watches, since editors need them too.
 _LIMITS = ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches")
 _OLD_DEFAULT = 8192
 _EVENT = struct.Struct("iIII")
@@ -57,7 +57,7 @@ class Inotify:
             self._listeners[watch].remove((folder, listener))
             if not self._listeners[watch]:
                 del self._listeners[watch]
-                with logged(OSError):  # the kernel removes the watch of a deleted folder itself
+                with logged(OSError):  # The kernel removes a deleted folder's watch itself.
                     call("inotify_rm_watch", self._fd, watch)
 
     def drain(self) -> None:
@@ -87,7 +87,7 @@ class Inotify:
 
 
 def _users_limit() -> int:
-    """The second file is that of the user namespace, in a container."""
+    """The most watches that the user may have. A container's user namespace may allow fewer."""
     limits = []
     for file in _LIMITS:
         with logged(OSError), open(file, "rb") as limit:

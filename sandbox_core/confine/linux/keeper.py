@@ -29,19 +29,22 @@ from sandbox_core.host.linux import channel, rlimits, syscalls
 from sandbox_core.host.linux.call_numbers import MACHINE
 
 _MAX_VIEWS = 16
-_GONE_OR_FOREIGN = (FileNotFoundError, ProcessLookupError, PermissionError)  # of a process
+_GONE_OR_FOREIGN = (FileNotFoundError, ProcessLookupError, PermissionError)  # Reading /proc/PID.
 _NS_GET_USERNS = 0xB701
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 
 
 class Keeper:
-    """Each public method is a request, and returns the descriptors to hand over."""
+    """Enters the namespaces that process `init` holds.
+
+    Each public method is a request of the supervisor's, and returns the descriptors to hand over.
+    """
 
     def __init__(self, control: _socket.socket, recorder: type[Recorder], init: int) -> None:
         self._control, self._recorder = control, recorder
         self._views: list[View] = []
         self._copies: dict[str, Copy] = {}
-        self._arrivals: _socket.socket | None = None  # the way to the broker
+        self._arrivals: _socket.socket | None = None  # Commands send their listeners here.
         self._children: dict[int, str] = {}
         self._ids = os.getuid(), os.getgid()  # The namespaces may number them otherwise.
         self._proc = os.open("/proc", os.O_PATH)
@@ -64,6 +67,7 @@ class Keeper:
         self._dev = syscalls.open_path("/dev")
 
     def build(self, records: list[Record]) -> list[int]:
+        """Make a new view, and return its namespace."""
         syscalls.setns(self._spaces["mnt"])
         own = {path: copy_of(path) for path in ("/dev", "/proc")}
         syscalls.setns(self._host)
@@ -82,6 +86,7 @@ class Keeper:
         return [os.dup(view.namespace)]
 
     def ensure(self, records: list[Record]) -> list[int]:
+        """Add restrictions to every view, so that they reach the jobs that are running."""
         for view in self._views:
             view.ensure(records)
         return []
@@ -114,6 +119,7 @@ class Keeper:
         return [_socket.socket(family, kind, protocol).detach()]
 
     def terminal(self) -> list[int]:
+        """Both ends of a new pseudo-terminal in the sandbox's own /dev/pts."""
         flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
         master = os.open("pts/ptmx", flags, dir_fd=self._dev)
         fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
@@ -222,8 +228,8 @@ class Keeper:
         Runner(control, user, code, self._arrivals, tracer).serve()
 
     def _drop_unused_views(self) -> None:
-        """A dev server must not keep every view since its start. /proc is the sandbox's here."""
-        used = _mount_namespaces() | _mount_namespaces()  # a process may fork and end during one
+        """Close the old views that no process is in, so that a long job does not keep them all."""
+        used = _mount_namespaces() | _mount_namespaces()  # A fork can escape one listing.
         for view in self._views[: -_MAX_VIEWS // 2]:
             if os.fstat(view.namespace).st_ino not in used:
                 self._views.remove(view)
@@ -235,6 +241,7 @@ class Keeper:
 
 
 def _mount_namespaces() -> set[int]:
+    """Those that the sandbox's threads are in. /proc is the sandbox's own when this is called."""
     found = set()
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(*_GONE_OR_FOREIGN):
@@ -245,7 +252,10 @@ def _mount_namespaces() -> set[int]:
 
 
 def _lock_kernel_settings() -> None:
-    """Root needs no capability to write these, and core_pattern names a program for the host."""
+    """Make /proc's settings read-only.
+
+    Root needs no capability to write them, and core_pattern names a program for the host to run.
+    """
     for entry in os.scandir("/proc"):
         if entry.name.isdecimal() or entry.is_symlink():
             continue

@@ -25,6 +25,8 @@ _START = (
 
 
 class KeeperClient:
+    """Starts the keeper, and passes on requests to the methods of `Keeper`. Thread-safe."""
+
     def __init__(self, recorder: str) -> None:
         """`recorder` is the full name of the `Recorder` class that the broker is to use."""
         module, _, name = recorder.rpartition(".")
@@ -79,7 +81,8 @@ class RunnerClient:
     def __init__(self, keeper: KeeperClient, all_unix_sockets: bool) -> None:
         self._control = socket.socket(fileno=keeper.request("runner", all_unix_sockets)[0])
         self.is_traced: bool = channel.receive(self._control)[0]
-        self._lost = threading.Event()  # a command can learn of its end before this socket does
+        # A command's own socket can show that the runner has ended before this one does.
+        self._lost = threading.Event()
 
     def spawn(
         self,
@@ -89,7 +92,7 @@ class RunnerClient:
         fds: Sequence[int],
         bounds: Bounds,
     ) -> Command:
-        """`fds` are the view, then the three streams."""
+        """Start a command. `fds` are its view, and then its three streams."""
         ours, theirs = socket.socketpair()
         with theirs:
             request = (list(map(os.fspath, argv)), dict(environ), cwd, tuple(bounds))
@@ -98,7 +101,7 @@ class RunnerClient:
 
     def alive(self) -> bool:
         try:
-            self._control.recv(1, socket.MSG_DONTWAIT)  # it speaks only once, so this is its end
+            self._control.recv(1, socket.MSG_DONTWAIT)  # It speaks only once, so this is its end.
         except BlockingIOError:
             return not self._lost.is_set()
         except OSError:
@@ -110,18 +113,20 @@ class RunnerClient:
 
 
 class Command:
+    """A running command. The runner takes signals for it on a socket, and sends its status."""
+
     def __init__(self, runner: socket.socket, lost: threading.Event) -> None:
         self._runner, self._lost = runner, lost
-        self._lock = threading.RLock()  # `signal` may be called by a signal handler
+        self._lock = threading.RLock()  # A signal handler may call `signal`.
 
     def signal(self, number: int) -> None:
-        with self._lock, suppress(OSError):  # it has ended, and the socket is closed
+        with self._lock, suppress(OSError):  # It has ended, and the socket is closed.
             self._runner.send(bytes([number]))
 
     def wait(self) -> int:
         try:
             return int(channel.receive(self._runner)[0])
-        except OSError:  # the runner was killed; closing the sandbox ends the command too
+        except OSError:  # The runner was killed. Closing the sandbox ends the command too.
             self._lost.set()
             return -signal.SIGKILL
         finally:

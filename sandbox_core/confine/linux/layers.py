@@ -14,16 +14,16 @@ class Layers:
     def __init__(self, keeper: KeeperClient) -> None:
         self._keeper = keeper
         self.mounted: dict[str, Layer] = {}
-        self.refused: dict[tuple[str, Layer], str] = {}  # with the cause
+        self.refused: dict[tuple[str, Layer], str] = {}  # The system's error for each.
 
     def remove(self, wanted: Mapping[str, Layer]) -> None:
-        """All but `wanted`."""
+        """Unmount every layer that is not `wanted`."""
         for path in [path for path, layer in self.mounted.items() if wanted.get(path) != layer]:
             self._keeper.request("remove_layer", path)
             del self.mounted[path]
 
     def add(self, wanted: Mapping[str, Layer]) -> bool:
-        """Whether any was added. One that the system refuses is done without."""
+        """Mount the missing layers, and say whether any was. A refused one is done without."""
         before = len(self.mounted)
         for path, layer in wanted.items():
             if path not in self.mounted and (path, layer) not in self.refused:

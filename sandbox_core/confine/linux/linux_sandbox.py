@@ -28,22 +28,24 @@ from sandbox_core.policy.patterns import lineage
 
 
 class BubblewrapSandbox:
+    """The `Sandbox` for Linux, whose protocol describes each public method."""
+
     def __init__(self, recorder: str, program: str | None = None, host_proc: bool = False) -> None:
         self._host_proc = host_proc
         self._runners: dict[bool, RunnerClient] = {}
         self._broker: BrokerClient | None = None
         self._view: int | None = None
         self._init = 0
-        self._space: int | None = None  # the process namespace, held so that its number is its own
-        self._built: dict[Mount, object] = {}  # what the newest view was built with
+        self._space: int | None = None  # The process namespace is held, to keep its number.
+        self._built: dict[Mount, object] = {}  # The openings that the newest view was built with.
         self._older_views = False
-        self._plan: Plan | None = None  # the last one whose denials reached every view
+        self._plan: Plan | None = None  # The last plan whose denials reached every view.
         self._applied: Plan | None = None
         self._access: Access | None = None
         self._mounts: list[Mount] = []
-        self._openings: list[Mount] = []  # those of `_mounts` that only a new view can have
-        self._restrictions: set[Mount] = set()  # all that the newest view has been given
-        self._is_too_tight = False  # whether some of those are no longer in `_mounts`
+        self._openings: list[Mount] = []  # Those of `_mounts` that only a new view can have.
+        self._restrictions: set[Mount] = set()  # All that the newest view has been given.
+        self._is_too_tight = False  # Whether some of those are no longer in `_mounts`.
         system = os.uname()
         if cause := diagnosis.unsupported(
             system.release, system.machine, tuple(call_numbers.MACHINES)
@@ -71,7 +73,7 @@ class BubblewrapSandbox:
         try:
             self._broker = BrokerClient(self._keeper, judge, turn)
         except OSError as error:
-            if error.filename != "seccomp":  # a fault is no reason to do without
+            if error.filename != "seccomp":  # A mere fault is no reason to go without a broker.
                 raise
             raise Unavailable(diagnosis.no_broker(error)) from None
         return self._broker
@@ -111,14 +113,14 @@ class BubblewrapSandbox:
         if self._view is not None:
             # A mount is lost, or moves away, when the host replaces its file or a folder above.
             suspect = {name for path in changed for name in lineage(path)}
-            if same_shape:  # as after nearly every command, so it must not go through them all
+            if same_shape:  # This follows nearly every command, so it looks only at a few mounts.
                 due = [m for path in sorted(suspect) for m in _at(path, mounts)]
             else:
                 known = set(self._mounts)
                 due = [m for m in mounts if m.path in suspect or m not in known]
             if restrictions := [tuple(r) for r in map(as_restriction, due) if r]:
                 self._restrictions.update(m for m in due if m.kind in RESTRICTIONS)
-                self._is_too_tight |= not same_shape  # should this fail
+                self._is_too_tight |= not same_shape  # It is set first, in case mounting fails.
                 self._mount("ensure", restrictions)
         if not same_shape:
             self._openings = [mount for mount in mounts if mount.kind not in RESTRICTIONS]
@@ -208,7 +210,7 @@ class BubblewrapSandbox:
 
 
 def _at(path: str, mounts: list[Mount]) -> list[Mount]:
-    """`mounts` are sorted."""
+    """Those of the sorted `mounts` that are at `path`."""
     return mounts[bisect_left(mounts, (path,)) : bisect_left(mounts, (f"{path}\0",))]
 
 

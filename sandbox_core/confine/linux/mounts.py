@@ -18,13 +18,13 @@ _SHOWS = {"lock": "read", "private": "hide", "stand-in": "hide"}
 
 
 class Mount(NamedTuple):
-    """`kind` says what `path` shows.
+    """One mount of a view. `kind` says what `path` shows.
 
     write, read       the host's own file or folder, writable or not
     lock              what is there, read-only
     hide              an empty file or folder of mode 000, or a folder that is `source`, "listable"
     skeleton          an empty folder, but for the way to the mounts inside it
-    shelf             nothing: a place for a mount inside `source`, a folder that covers another
+    mountpoint        nothing: a place for a mount inside `source`, a folder that covers another
     stand-in, private the file or the folder `source`
     layer             what is there: the keeper's overlay, if it could mount one
     link              a link to `source`
@@ -51,14 +51,14 @@ class Access:
 
 
 def mounts_for(plan: Plan, access: Access) -> list[Mount]:
-    """Parents come first."""
+    """The mounts that carry out `plan`, sorted so that parents come first."""
     shown = {"/": "write" if access.to("/") == "write" else "read"}
     mounts = {"/": Mount("/", "write")} if shown["/"] == "write" else {}
     paths = {*plan.places, *plan.private_folders} - {"/"}
-    if access.to("/") == "hide":  # a mount on the root itself would not be seen
+    if access.to("/") == "hide":  # A mount on the root itself would not be seen.
         tops = (join("/", name) for name in os.listdir("/"))
         paths.update(top for top in tops if top not in OWN and not os.path.islink(top))
-    shelves, links = [], set(plan.links)
+    mountpoints, links = [], set(plan.links)
     for path in sorted(paths):
         above = next(folder for folder in lineage(path) if folder in shown)
         mount = _mount(plan, path, access.to(path), shown[above])
@@ -70,7 +70,7 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
         if shown[above] == "hide" and not inside(path, "/dev"):
             if mounts[above].kind == "hide":
                 mounts[above] = Mount(above, "skeleton")
-            shelves.append(Mount(path, "shelf", above))
+            mountpoints.append(Mount(path, "mountpoint", above))
         mounts[path] = mount
         shown[path] = _SHOWS.get(mount.kind, mount.kind)
     if shown["/"] == "write":
@@ -81,7 +81,7 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
     pins = _pins({*fixed, *links, *plan.layers}, mounts, access)
     layers = [Mount(path, "layer") for path in plan.layers]
     devices = [Mount(path, "device") for path in plan.devices]
-    return sorted([*mounts.values(), *shelves, *pins, *layers, *devices])
+    return sorted([*mounts.values(), *mountpoints, *pins, *layers, *devices])
 
 
 def as_restriction(mount: Mount) -> Mount | None:
@@ -92,6 +92,7 @@ def as_restriction(mount: Mount) -> Mount | None:
 
 
 def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
+    """The mount that gives `path` the `wanted` access, in a folder whose access is `around`."""
     if path in plan.private_folders:
         return Mount(path, "private", plan.private_folders[path])
     if path in plan.stand_ins:
@@ -103,7 +104,7 @@ def _mount(plan: Plan, path: str, wanted: str, around: str) -> Mount | None:
         return Mount(path, "socket")
     if wanted == around or (wanted == "write" and any(inside(path, own) for own in OWN)):
         return None
-    if kind == stat.S_IFLNK and around != "hide":  # its target has a rule of its own
+    if kind == stat.S_IFLNK and around != "hide":  # Its target has a rule of its own.
         return Mount(path, "pin") if around == "write" else None
     if wanted == "hide" and kind == stat.S_IFDIR and plan.files.lists_as_empty(path):
         return Mount(path, "hide", "listable")
@@ -117,7 +118,7 @@ def _socket_is_open(plan: Plan, path: str) -> bool:
 
 
 def _pins(held: set[str], mounts: dict[str, Mount], access: Access) -> list[Mount]:
-    """Renaming a folder would carry the mounts inside it away from their names."""
+    """Pins for the folders above `held`, since a rename would carry their mounts away."""
     names: set[str] = set()
     for path in held:
         for name in lineage(path):

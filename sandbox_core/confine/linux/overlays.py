@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from sandbox_core.confine.linux.view import View, opened, unmount
 from sandbox_core.host.linux import syscalls
 
-_FSOPEN, _FSCONFIG, _FSMOUNT, _FSPICK = 430, 431, 432, 433  # the same on every processor
+_FSOPEN, _FSCONFIG, _FSMOUNT, _FSPICK = 430, 431, 432, 433  # Every processor has these numbers.
 _SET_FLAG, _SET_STRING, _CREATE, _RECONFIGURE = 0, 1, 6, 7
 _CLOEXEC, _PICK_EMPTY_PATH = 1, 8
 # Without `volatile`, a session's end would wait until the whole disk was synced.
@@ -20,14 +20,14 @@ _FLAGS = (b"userxattr", b"volatile")
 
 
 class Overlays:
-    """`host` is the namespace to mount in."""
+    """The keeper's overlays. `host` is the mount namespace that views are copied from."""
 
     def __init__(self, host: int) -> None:
         self._host = host
-        self._mounts: dict[str, tuple[int, int]] = {}  # the mount, and a handle to configure it
+        self._mounts: dict[str, tuple[int, int]] = {}  # Each mount, and a handle to configure it.
 
     def add(self, path: str, lowers: list[str], upper: str, work: str) -> None:
-        """No link is followed: commands can write `path`, `upper` and the folders above them."""
+        """Mount one. No link is followed: commands can write `path`, `upper` and above."""
         syscalls.setns(self._host)
         with ExitStack() as handles:
             context = _call(_FSOPEN, b"overlay", _CLOEXEC)
@@ -51,7 +51,7 @@ class Overlays:
             self._mounts[path] = os.dup(mount), os.dup(picked)
 
     def remove(self, path: str, views: list[View]) -> None:
-        """From running jobs too, since the reason may be a new denial."""
+        """Unmount one, from running jobs' views too, since the reason may be a new denial."""
         for view in views:
             view.remove_layer(path)
         mount, picked = self._mounts.pop(path)
@@ -65,7 +65,7 @@ class Overlays:
         overlayfs would otherwise miss what the user, or another session, has added since it looked.
         """
         for _, picked in self._mounts.values():
-            with suppress(OSError):  # it then shows what it showed before
+            with suppress(OSError):  # It then shows what it showed before.
                 _call(_FSCONFIG, picked, _RECONFIGURE, 0, 0, 0)
 
 

@@ -16,26 +16,26 @@ _GONE_OR_SHUT = (*_GONE, PermissionError)
 # Pages of files are left out: the kernel can drop them, and other programs share them.
 _RESIDENT = rb"\n(?:RssAnon|RssShmem|VmSwap):\s*(\d+)"
 _SHARE = rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)"
-_ALL_RESIDENT = rb"\nVmRSS:\s*(\d+)"  # gVisor gives no other
+_ALL_RESIDENT = rb"\nVmRSS:\s*(\d+)"  # gVisor gives no other figure.
 _LISTENING = b"0A"
 _FOREIGN = -1
 
 
 class NamespaceTable:
-    """The namespace's number stays its own only while somebody holds it open."""
+    """The `ProcessTable` for Linux. Somebody must hold `namespace` open, to keep its number."""
 
     countable = True
 
     def __init__(self, namespace: int, init: int, no_job: int = rlimits.NO_JOB) -> None:
         self.capped = rlimits.caps_processes()
         self._namespace, self._init, self._no_job = namespace, init, no_job
-        # By number and inode, since a number can come to mean another process.
+        # Each process's job is kept by its number and inode, since a number can be used again.
         self._jobs: dict[tuple[str, int], int] = {}
 
     @classmethod
     def at(cls, address: Any) -> NamespaceTable | None:
         boot, *numbers = address
-        return cls(*map(int, numbers)) if boot == _boot() else None  # machines may share a home
+        return cls(*map(int, numbers)) if boot == _boot() else None  # Machines may share a home.
 
     def address(self) -> Any:
         return [_boot(), self._namespace, self._init, self._no_job]
@@ -82,10 +82,10 @@ class NamespaceTable:
         return pid != self._init and os.stat(f"/proc/{pid}/ns/pid").st_ino == self._namespace
 
     def _job_of(self, pid: int) -> int | None:
-        """None if it is too early to say."""
+        """The process's job, or None if it has yet to be marked."""
         try:
             return rlimits.job_of(pid, self._no_job) if self._inside(pid) else _FOREIGN
-        except PermissionError:  # another user's, or a command that the runner has yet to start
+        except PermissionError:  # It is another user's, or a command that is still starting.
             with suppress(PermissionError):
                 rlimits.job_of(pid, self._no_job)
                 return None

@@ -21,11 +21,13 @@ from sandbox_core.host.linux import channel, rlimits, syscalls
 _TIOCSCTTY = 0x540E
 _FORK_TRIES, _FORK_PAUSE_SECONDS = 100, 0.05
 
-Bounds = tuple[int, int, int]  # as `backend.Bounds`, which is too slow to import here
+Bounds = tuple[int, int, int]  # It has the fields of `backend.Bounds`, which is slow to import.
 
 
 class Runner:
-    """`user` is the user namespace for commands, if it is not the one that the runner is in.
+    """Takes requests for commands on `control`, and confines each with the filter `code`.
+
+    `user` is the user namespace for commands, if it is not the one that the runner is in.
 
     Each command hands its listener and its view to `broker`, if there is one, with the way to
     its `tracer`, if there is one.
@@ -45,12 +47,13 @@ class Runner:
         self._code = code
         # The kernel counts init too, and pinfold's other processes if they share the namespace.
         self._own_tasks = 7 if user is None else 1
-        self._most_tasks = 0  # of the last command
+        self._most_tasks = 0  # The limit that the last command was given.
         handlers = {number: _signal.getsignal(number) for number in _signal.valid_signals()}
         self._caught = [number for number in handlers if handlers[number] != _signal.SIG_DFL]
         self._poll = select.poll()
-        self._callers: dict[int, tuple[_socket.socket, int]] = {}  # to the command's pid
-        self._children: dict[int, tuple[_socket.socket, int]] = {}  # by pidfd
+        # Each command's socket to the supervisor and its pid, by that socket and by its pidfd.
+        self._callers: dict[int, tuple[_socket.socket, int]] = {}
+        self._children: dict[int, tuple[_socket.socket, int]] = {}
 
     def serve(self) -> None:
         self._poll.register(self._control, select.POLLIN)
@@ -68,7 +71,7 @@ class Runner:
         caller = _socket.socket(fileno=fds[0])
         try:
             pid = _fork_patiently()
-        except OSError:  # the sandbox's init is gone, or no process is to be had
+        except OSError:  # The sandbox's init is gone, or no process is to be had.
             caller.close()
         else:
             if pid == 0:
@@ -89,6 +92,7 @@ class Runner:
         view: int,
         streams: list[int],
     ) -> None:
+        """In the forked child, take every step of confinement in order, and run the command."""
         status, step = 126, "confine the command"
         try:
             for number, fd in enumerate(streams):
@@ -103,7 +107,7 @@ class Runner:
                 syscalls.setns(self._user)
             syscalls.drop_capabilities()
             for number in filter(os.isatty, range(3)):
-                with suppress(OSError):  # another session has it, or it has been hung up
+                with suppress(OSError):  # Another session has it, or it has been hung up.
                     fcntl.ioctl(number, _TIOCSCTTY, 0)
             for number in self._caught:
                 _signal.signal(number, _signal.SIG_DFL)
@@ -114,7 +118,8 @@ class Runner:
                 handles = [seccomp.install_with_listener(self._code), view]
                 handles += [] if self._tracer is None else [self._tracer]
                 call = environ.pop(CALL_VARIABLE, None)
-                channel.send(self._broker, call, handles)  # in one piece, as it is so short
+                # It is short enough to go in one piece, so commands can share the socket.
+                channel.send(self._broker, call, handles)
             else:
                 seccomp.install(self._code)
             syscalls.close_all_but()
@@ -131,7 +136,7 @@ class Runner:
         caller, pid = self._callers[fd]
         try:
             number = caller.recv(1)[0]
-        except (IndexError, OSError):  # nobody waits for the command any more
+        except (IndexError, OSError):  # Nobody waits for the command any more.
             number = _signal.SIGKILL
             self._forget(fd)
         # Claude Code stops a command's descendants too, though they left its process group.
@@ -167,7 +172,7 @@ def _strays(pid: int, group: int, descend: bool) -> list[int]:
     """Those of `pid` and its descendants that a signal to `group` would miss."""
     found, pending = [], [pid]
     for process in pending:
-        with suppress(OSError):  # it has ended meanwhile
+        with suppress(OSError):  # It has ended meanwhile.
             if os.getpgid(process) != group:
                 found.append(process)
             for task in os.listdir(f"/proc/{process}/task") if descend else ():

@@ -20,8 +20,8 @@ from sandbox_core.host.linux.syscalls import (
     MOUNT_ATTR_RDONLY,
 )
 
-Record = tuple[str, str, str]  # path, kind and source, as in mounts.Mount
-Copy = tuple[str, int, int]  # as in backend.Copy
+Record = tuple[str, str, str]  # It has the fields of `mounts.Mount`, which is slow to import.
+Copy = tuple[str, int, int]  # It has the fields of `backend.Copy`.
 
 _FROM_THE_HOST = ("write", "read", "stand-in", "private", "socket", "device")
 # A mount that is still in place stands for any restriction that is no stronger than itself.
@@ -39,6 +39,7 @@ def opened(path: str, folder: int = syscalls.AT_FDCWD) -> Iterator[int]:
 
 
 def copy_of(path: str, folder: int = syscalls.AT_FDCWD) -> int:
+    """A detached copy of the mounts at and below `path`, ready to be attached elsewhere."""
     with opened(path, folder) as fd:
         return syscalls.open_tree(fd)
 
@@ -59,12 +60,12 @@ def _mount_on(target: int, tree: int, flags: int) -> int:
 
 
 def unmount(mount: int) -> None:
-    """Detach and close it, wherever a rename has taken it."""
+    """Detach a mount, wherever a rename has taken it, and close its handle."""
     try:
         os.fchdir(mount)
         syscalls.detach(".")
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOENT):  # it went with its folder
+        if error.errno not in (errno.EINVAL, errno.ENOENT):  # It went with its folder.
             raise
     finally:
         os.chdir("/")
@@ -76,9 +77,10 @@ class View:
 
     def __init__(self, namespace: int) -> None:
         self.namespace = namespace
-        self._made: dict[tuple[str, bool], tuple[int, str]] = {}  # by path and whether a pin
-        self._twins: dict[str, str] = {}
-        # Each with a handle, so that no other file can take the number of one that is dropped.
+        # The id and the kind of each mount that was made, by its path and whether it is a pin.
+        self._made: dict[tuple[str, bool], tuple[int, str]] = {}
+        self._twins: dict[str, str] = {}  # The name of each writable root's twin in the stock.
+        # Each held copy is kept open, so that no other file can take its inode's number.
         self._copies: dict[str, tuple[Copy, int]] = {}
         self._names = map(str, range(2**62))
         self._stock = self._empty_file = -1
@@ -88,7 +90,10 @@ class View:
         self._layers: dict[str, int] = {}
 
     def build(self, records: list[Record], own: dict[str, int], dev: int) -> None:
-        """`own` holds the sandbox's /dev and /proc, and `dev` a writable handle on the former."""
+        """Make every mount, parents first.
+
+        `own` holds the sandbox's /dev and /proc, and `dev` is a writable handle on the former.
+        """
         with opened("/") as root, ExitStack() as handles:
             syscalls.mount_setattr(root, propagation=syscalls.MS_PRIVATE)
             # Copy what is to be shown before anything covers it or makes it read-only.
@@ -122,9 +127,9 @@ class View:
                     elif record[1] == "skeleton":
                         self._make_skeleton(record[0], records)
                     elif record[1] == "layer":
-                        with suppress(OSError):  # out of sight in this view
+                        with suppress(OSError):  # This view hides it.
                             self._layers[record[0]] = syscalls.open_path(record[0])
-                    elif record[1] not in (*_FROM_THE_HOST, "shelf"):
+                    elif record[1] not in (*_FROM_THE_HOST, "mountpoint"):
                         self._restrict(record)
 
     def ensure(self, records: list[Record]) -> None:
@@ -134,18 +139,18 @@ class View:
         for record in records:
             try:
                 self._restrict(record)
-            except OSError as error:  # one failure must not leave the others open
+            except OSError as error:  # One failure must not leave the others open.
                 failures.append(OSError(error.errno, error.strerror, record[0]))
         if failures:
             raise failures[0]
 
     def show(self, copies: dict[str, Copy], host: int) -> None:
-        """Mount these copies and no others. In a gap, the broker guards the real path."""
+        """Mount these held copies and no others. In a gap, the broker guards the real path."""
         syscalls.setns(self.namespace)
         for path in sorted(self._copies, reverse=True):
             if self._copies[path][0] != copies.get(path):
                 if self._shows_copy(path):
-                    with suppress(OSError):  # the user has just replaced the real path
+                    with suppress(OSError):  # The user has just replaced the real path.
                         syscalls.detach(path)
                 os.close(self._copies.pop(path)[1])
         for path, copy in sorted(copies.items()):
@@ -184,24 +189,27 @@ class View:
         """What is mounted inside `path`, such as a worktree or a cover, moves into the copy."""
         mounted = {name for name, is_pin in self._made if not is_pin and _below(name, path)}
         inner = [name for name in mounted if not any(_below(name, other) for other in mounted)]
-        if inner:  # put together out of sight, so that no job finds any of it missing
-            os.mkdir(bench := next(self._names), dir_fd=self._stock)
-            attach(tree, bench, folder=self._stock)
+        if inner:  # It is put together out of sight, so that no job finds any of it missing.
+            os.mkdir(staging := next(self._names), dir_fd=self._stock)
+            attach(tree, staging, folder=self._stock)
             for name in inner:
                 with suppress(FileNotFoundError):
-                    attach(copy_of(name), bench + name[len(path) :], folder=self._stock)
-            tree = copy_of(bench, self._stock)
+                    attach(copy_of(name), staging + name[len(path) :], folder=self._stock)
+            tree = copy_of(staging, self._stock)
         attach(tree, path, MOUNT_ATTR_NODEV)
 
     def _make_stock(self) -> None:
-        """A tmpfs for the things to mount. The sandbox's /dev then covers it, out of all reach."""
+        """Make the stock: a tmpfs that holds the empty files and folders that cover hidden paths.
+
+        The sandbox's own /dev is mounted over it, which puts it out of every command's reach.
+        """
         syscalls.call("mount", b"pinfold", b"/dev", b"tmpfs", 0, b"mode=700")
         self._stock = syscalls.open_path("/dev")
         os.mkdir("folder", 0, dir_fd=self._stock)
         os.mkdir("listable", 0o555, dir_fd=self._stock)
         os.mknod("file", stat.S_IFREG, dir_fd=self._stock)
         self._held.append(empty_file := syscalls.open_path("file", self._stock))
-        self._empty_file = empty_file  # there may be thousands to cover
+        self._empty_file = empty_file  # It stays open, since there may be thousands to cover.
 
     def _show(self, record: Record, tree: int, records: list[Record], dev: int) -> None:
         path, kind, _ = record
@@ -234,15 +242,17 @@ class View:
         self._made[path, False] = (mount, "skeleton")
 
     def _make_twin(self, path: str) -> None:
-        """The kernel refuses to rename a name that is mounted on anywhere in the namespace.
+        """Mount a writable root a second time, where no command sees it, for pins to go in.
 
-        Pinning it in a twin that no command sees spares `mv` and `ln` a mount boundary.
+        The kernel refuses to rename a name that is mounted on anywhere in the namespace. A mount
+        that commands could see would make `mv` and `ln` fail across it.
         """
         self._twins[path] = name = next(self._names)
         os.mkdir(name, dir_fd=self._stock)
         attach(copy_of(path), name, MOUNT_ATTR_RDONLY, self._stock)
 
     def _restrict(self, record: Record) -> None:
+        """Cover, lock or pin a path, unless a mount that does as much is still in place."""
         path, kind, source = record
         folder, name = syscalls.AT_FDCWD, path
         if kind == "lock" and any(self._shows_copy(root) for root in self._around(path)):
@@ -264,7 +274,7 @@ class View:
                         os.close(tree)
                     self._made[path, kind == "pin"] = (mount, kind)
         except (FileNotFoundError, NotADirectoryError):
-            pass  # gone since the survey, or inside something that is hidden whole
+            pass  # It has gone since the survey, or lies inside something that is hidden whole.
 
     def _around(self, path: str) -> Iterator[str]:
         return (root for root in self._copies if root == path or _below(path, root))
@@ -284,13 +294,13 @@ class View:
 def _furnish(folder: int, path: str, records: list[Record]) -> None:
     """Give `folder`, which is about to cover `path`, a place for each thing shown below it."""
     for inner, kind, source in records:
-        if kind == "shelf" and source == path:
+        if kind == "mountpoint" and source == path:
             with suppress(FileNotFoundError), opened(inner) as model:
                 _make_mountpoint(inner[len(path) + 1 :], model, folder)
 
 
 def _make_mountpoint(name: str, model: int, folder: int) -> None:
-    """Follows no link: the sandbox can write a private folder."""
+    """Make `name` as the same type as `model`. It follows no link, as commands write `folder`."""
     first, _, rest = name.partition("/")
     with suppress(FileExistsError):
         if rest or stat.S_ISDIR(os.fstat(model).st_mode):

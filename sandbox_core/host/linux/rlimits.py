@@ -13,8 +13,8 @@ from contextlib import suppress
 
 _RLIMIT_LOCKS = 10
 _INHERITED = resource.getrlimit(_RLIMIT_LOCKS)[1]
-NO_JOB = 1 << 40 if _INHERITED < 0 else min(_INHERITED, 1 << 40)  # a mark is this, less the job
-_RESERVED_PIDS = 300  # handed out only once
+NO_JOB = 1 << 40 if _INHERITED < 0 else min(_INHERITED, 1 << 40)  # A mark is this less the job.
+_RESERVED_PIDS = 300  # The kernel hands these out only once.
 _MAX_PID = 1 << 22
 
 
@@ -23,8 +23,8 @@ def _kernel_is(*version: int) -> bool:
     return all(map(str.isdecimal, numbers)) and tuple(map(int, numbers)) >= version
 
 
-_NPROC_BY_NAMESPACE = _kernel_is(5, 14)  # before, it counted all of the user's processes
-_PID_MAX_BY_NAMESPACE = _kernel_is(6, 14)  # before, it was the whole machine's
+_NPROC_BY_NAMESPACE = _kernel_is(5, 14)  # Before, it counted all of the user's processes.
+_PID_MAX_BY_NAMESPACE = _kernel_is(6, 14)  # Before, it was the whole machine's.
 
 
 def caps_processes() -> bool:
@@ -33,7 +33,7 @@ def caps_processes() -> bool:
 
 
 def impose(job: int, tasks: int, file_bytes: int) -> None:
-    """On this process and all that it starts. 0 is no limit."""
+    """Mark and limit this process and all that it starts. A limit of 0 means none."""
     _lower(_RLIMIT_LOCKS, max(NO_JOB - job, 0))
     if tasks and _NPROC_BY_NAMESPACE:
         _lower(resource.RLIMIT_NPROC, tasks)
@@ -42,9 +42,9 @@ def impose(job: int, tasks: int, file_bytes: int) -> None:
 
 
 def cap_process_numbers(tasks: int) -> None:
-    """Root's fork bomb then runs out of numbers. Only from inside the process namespace.
+    """Lower the namespace's pid_max, from inside it, so that root's fork bomb runs out of numbers.
 
-    There are two for each task, since a group keeps its leader's after that has ended.
+    It leaves two for each task, since a group keeps its leader's after that has ended.
     """
     if _PID_MAX_BY_NAMESPACE and os.getuid() == 0 and os.getppid() == 0:
         # A container may have made it read-only. The supervisor's count then stands alone.
@@ -53,8 +53,8 @@ def cap_process_numbers(tasks: int) -> None:
 
 
 def volunteer_for_oom_kill(proc: int) -> None:
-    """Children inherit it. `proc` is a /proc that shows this process."""
-    with suppress(OSError):  # gVisor has no such killer
+    """Have this process and its children killed first when memory runs out. `proc` must show it."""
+    with suppress(OSError):  # gVisor has no such killer.
         fd = os.open("self/oom_score_adj", os.O_WRONLY, dir_fd=proc)
         try:
             os.write(fd, b"1000")
@@ -63,13 +63,13 @@ def volunteer_for_oom_kill(proc: int) -> None:
 
 
 def job_of(pid: int, no_job: int) -> int:
-    """0 if it bears no mark. `no_job` is NO_JOB as the process's supervisor has it."""
+    """The process's job, or 0 if it has no mark. `no_job` is NO_JOB as its supervisor has it."""
     mark = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
     return no_job - mark if 0 < mark < no_job else 0
 
 
 def check_growth(pid: int, size: int, length: int) -> None:
-    """For a `truncate` that the broker makes: the kernel would apply the broker's limit."""
+    """Apply a caller's limit to a `truncate`, where the kernel would apply the broker's own."""
     if length > size and 0 <= resource.prlimit(pid, resource.RLIMIT_FSIZE)[0] < length:
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
 

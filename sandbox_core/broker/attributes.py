@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 
 from sandbox_core.broker import ioctls
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.caller import Caller, signed
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
@@ -132,7 +133,7 @@ class Attributes:
         """A handle on the file to change. Unless that `differs` afterwards, it keeps its inode."""
         self._endpoints.guard(entry, entry.kind())
         if not self._judging.is_ordinary(entry):
-            entry = self._judging.judge("chmod", entry)[1]
+            entry = self._judging.judge(op.SetAttributes, entry)[1]
         pinned = entry.pin(self._caller)
         if differs(found := os.fstat(pinned)):
             pinned, other_names = self._hard_links.isolate(entry, pinned, found)

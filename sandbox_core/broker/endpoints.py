@@ -12,11 +12,11 @@ import os
 import resource
 import stat
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.caller import Caller
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.resolving import Entry
 from sandbox_core.broker.socket_locks import LOCK_ENDINGS, sockets_of
-from sandbox_core.broker.verdicts import Question
 from sandbox_core.host.linux.syscalls import failure
 
 SOCKETS = "/dev/.sockets"  # Only in this folder can a command reach a socket of the host's.
@@ -47,14 +47,14 @@ class Endpoints:
             return pin
         if not self._is_the_hosts(pin):  # Programs take this error as leave to replace it.
             raise failure(errno.ECONNREFUSED)
-        self._judging.ask(Question("connect", entry.path, stat.S_IFSOCK))  # This explains it.
+        self._judging.ask(op.Connect(entry.path, stat.S_IFSOCK))  # This explains it.
         raise failure(errno.EACCES)
 
     def guard(self, entry: Entry, kind: int) -> None:
         """Raises OSError if `entry`, of that `kind`, is a socket of the host's, or its lock."""
         if kind == stat.S_IFSOCK:
             if self._is_the_hosts(entry.pin(self._caller)):
-                self._judging.ask(Question("displace", entry.path, kind))
+                self._judging.ask(op.Displace(entry.path, kind))
         elif kind == stat.S_IFREG and entry.name.endswith(LOCK_ENDINGS):
             for socket in sockets_of(entry.path):
                 try:  # A link is followed, since that is how a listed socket is shown.
@@ -62,7 +62,7 @@ class Endpoints:
                 except OSError:  # Usually it is the lock of something else.
                     continue
                 if self._is_the_hosts(pin):
-                    self._judging.ask(Question("displace", entry.path, kind, socket))
+                    self._judging.ask(op.Displace(entry.path, kind, socket))
 
     def guard_pipe(self, entry: Entry) -> None:
         """Raises OSError unless a command may open this pipe for writing.

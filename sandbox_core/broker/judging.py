@@ -6,14 +6,19 @@ import _socket
 import errno
 import os
 import select
+from collections.abc import Callable
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.caller import Caller, WouldBlock
 from sandbox_core.broker.lock import BrokerLock
 from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.broker.screen import Fields, Screen
-from sandbox_core.broker.verdicts import COPY, DONE, FAIL, GO, Question, Verdict
+from sandbox_core.broker.verdicts import COPY, DONE, FAIL, GO, Verdict
 from sandbox_core.host.linux import channel, syscalls
 from sandbox_core.host.linux.syscalls import failure
+
+# This makes an operation from a path and its kind, which are looked up only if the judge is asked.
+OperationAt = Callable[[str, int], op.Operation]
 
 _GIVE_WAY_MS = 5000
 _REMOUNTS = 8  # The user's editor may replace a file again while its copy is being mounted.
@@ -39,9 +44,9 @@ class Judging:
         if not self._lock.take():
             raise self.refusal("locked", "", errno.EBUSY)
 
-    def ask(self, question: Question, *fds: int) -> Verdict:
+    def ask(self, operation: op.Operation, *fds: int) -> Verdict:
         """Raises OSError if the verdict is a refusal."""
-        channel.send(self._socket, ("judge", *question.packed()), fds)
+        channel.send(self._socket, ("judge", *operation.packed()), fds)
         # A supervisor that has been stopped must not stop the other sessions. They may then change
         # what is being judged, so the call is made anew, and that time it waits with the lock.
         gives_way = (
@@ -87,26 +92,22 @@ class Judging:
         nameless = not os.fstat(entry.fd).st_nlink or entry.is_anonymous()
         return nameless or entry.is_open_for_writing()  # The command's own output is one.
 
-    def permit(
-        self, action: str, entry: Entry, other: str = "", screened: bool = True
-    ) -> Entry | None:
+    def permit(self, operation: OperationAt, entry: Entry, screened: bool = True) -> Entry | None:
         """Where to make a call that adds or removes a name, or None if the supervisor has."""
         if entry.name in DOTS or (screened and self.screen.passes(entry.folder, entry.name)):
             return entry
-        verdict, routed = self.judge(action, entry, other)
+        verdict, routed = self.judge(operation, entry)
         return None if verdict.how == DONE else routed
 
-    def judge(
-        self, action: str, entry: Entry, other: str = "", other_kind: int = 0
-    ) -> tuple[Verdict, Entry]:
+    def judge(self, operation: OperationAt, entry: Entry) -> tuple[Verdict, Entry]:
         """The verdict, and where the call is to be made: at `entry`, or in a held copy."""
-        verdict = self.ask(Question(action, entry.path, entry.kind(), other, other_kind))
+        verdict = self.ask(operation(entry.path, entry.kind()))
         if verdict.how != COPY:
             return verdict, entry
         for _ in range(_REMOUNTS):
             if routed := self.in_copy(entry, verdict):
                 return verdict, routed
-            self.ask(Question("remount", verdict.root))
+            self.ask(op.Remount(verdict.root))
         raise failure(errno.EBUSY)
 
     def in_copy(self, entry: Entry, verdict: Verdict) -> Entry | None:

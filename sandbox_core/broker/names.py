@@ -6,7 +6,9 @@ import errno
 import os
 import stat
 from contextlib import suppress
+from functools import partial
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.caller import AF_UNIX, Caller
 from sandbox_core.broker.endpoints import Endpoints
 from sandbox_core.broker.hard_links import HardLinks
@@ -20,7 +22,7 @@ from sandbox_core.broker.resolving import (
     locate_existing,
     locate_target,
 )
-from sandbox_core.broker.verdicts import COPY, DONE, GO, MOVE, Question
+from sandbox_core.broker.verdicts import COPY, DONE, GO, MOVE
 from sandbox_core.broker.worktree_removal import WorktreeRemoval
 from sandbox_core.host.linux import syscalls
 from sandbox_core.host.linux.files import copy_bytes
@@ -50,13 +52,13 @@ class Names:
         self._worktrees = WorktreeRemoval(caller, judging.ask)
 
     def mkdir(self, start: int, address: int, mode: int) -> None:
-        if entry := self._judging.permit("mkdir", self._locate(start, address)):
+        if entry := self._judging.permit(op.Mkdir, self._locate(start, address)):
             self._caller.adopt_umask()
             self._recorder.creating(entry, is_folder=True)
             os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.fd)
 
     def mknod(self, start: int, address: int, mode: int, device: int) -> None:
-        if entry := self._judging.permit("mknod", self._locate(start, address)):
+        if entry := self._judging.permit(op.Mknod, self._locate(start, address)):
             self._caller.adopt_umask()
             self._recorder.creating(entry)
             os.mknod(entry.name + entry.slash, mode & 0xFFFF, device & 0xFFFFFFFF, dir_fd=entry.fd)
@@ -68,7 +70,7 @@ class Names:
             raise failure(errno.ENOENT)
         # A link gives new names to all that is below its target, so no screen can pass it.
         link = self._locate(start, address)
-        if entry := self._judging.permit("symlink", link, target, screened=False):
+        if entry := self._judging.permit(partial(op.Symlink, target=target), link, screened=False):
             self._recorder.creating(entry)
             os.symlink(target, entry.name + entry.slash, dir_fd=entry.fd)
 
@@ -96,7 +98,8 @@ class Names:
         kind = stat.S_IFMT(found.st_mode)
         self._endpoints.guard(old, kind)
         if kind == stat.S_IFLNK or not (judging.is_ordinary(old) and judging.passes(new)):
-            judging.judge("link", new, other=old.path if found.st_nlink else "", other_kind=kind)
+            source = old.path if found.st_nlink else ""
+            judging.judge(partial(op.HardLink, source=source, source_kind=kind), new)
         self._hard_links.guard_removed(old)
         self._recorder.linking(old, new)
         os.link(str(pinned), new.name + new.slash, src_dir_fd=caller.own_fds, dst_dir_fd=new.fd)
@@ -120,8 +123,9 @@ class Names:
         if kind and not (simple and judging.passes(old) and judging.passes(new)):
             if keeps and new.kind():
                 raise failure(errno.EEXIST)
-            action = "exchange" if exchange else "rename"
-            verdict, routed = judging.judge(action, new, other=old.path, other_kind=kind)
+            verdict, routed = judging.judge(
+                partial(op.Rename, source=old.path, source_kind=kind, swaps=exchange), new
+            )
             if verdict.how == MOVE:
                 self._move(old, new, verdict.is_checked)
                 return
@@ -150,7 +154,7 @@ class Names:
             entry = locate(caller, AT_FDCWD, text)
             if entry.kind():
                 raise failure(errno.EADDRINUSE)
-            self._recorder.creating(self._judging.permit("mknod", entry) or entry)
+            self._recorder.creating(self._judging.permit(op.Mknod, entry) or entry)
             caller.adopt_umask()
             os.fchdir(caller.folder(AT_FDCWD))
             # getsockname(2) repeats the text, so the caller's own is used wherever it can be.
@@ -168,13 +172,15 @@ class Names:
         """A process that enters a folder before its copy is mounted would miss its own writes."""
         entry = locate_target(self._caller, AT_FDCWD, self._caller.text(address))
         if not self._judging.passes(entry):
-            self._judging.ask(Question("enter", entry.path, entry.kind()))
+            self._judging.ask(op.Enter(entry.path, entry.kind()))
 
     def _locate(self, start: int, address: int) -> Entry:
         return locate(self._caller, start, self._caller.text(address))
 
     def _unlink(self, entry: Entry) -> None:
-        if routed := self._judging.permit("unlink", entry, self._caller.program()):
+        if routed := self._judging.permit(
+            partial(op.Unlink, program=self._caller.program()), entry
+        ):
             self._remove(routed)
 
     def _remove(self, entry: Entry) -> None:
@@ -186,7 +192,7 @@ class Names:
             raise
 
     def _rmdir(self, entry: Entry) -> None:
-        if routed := self._judging.permit("rmdir", entry):
+        if routed := self._judging.permit(op.Rmdir, entry):
             self._recorder.removing_folder(routed)
             try:
                 os.rmdir(routed.name, dir_fd=routed.fd)
@@ -194,7 +200,7 @@ class Names:
                 # What is left in it may be only folders whose removal is held.
                 if error.errno != errno.ENOTEMPTY or routed is not entry or entry.name in DOTS:
                     raise
-                if self._judging.ask(Question("vacate", entry.path, stat.S_IFDIR)).how == GO:
+                if self._judging.ask(op.Vacate(entry.path, stat.S_IFDIR)).how == GO:
                     raise
                 os.rmdir(entry.name, dir_fd=entry.fd)
 
@@ -205,8 +211,8 @@ class Names:
         source = caller.keep(opening.reopen(old, os.O_RDONLY).fd)
         if is_checked:  # The supervisor is about to write it.
             self._recorder.overwriting(new)
-        if self._judging.ask(Question("install", new.path, new.kind()), source).how != DONE:
-            entry = self._judging.judge("write", new)[1]
+        if self._judging.ask(op.Install(new.path, new.kind()), source).how != DONE:
+            entry = self._judging.judge(op.Write, new)[1]
             if entry.is_itself:
                 target = caller.keep(opening.reopen(entry, os.O_WRONLY).fd)
                 os.ftruncate(target, 0)

@@ -9,6 +9,7 @@ import stat
 import struct
 from contextlib import nullcontext, suppress
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker import resolving, seccomp
 from sandbox_core.broker.caller import (
     PATH_MAX,
@@ -24,7 +25,7 @@ from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolve_flags import locate_restricted
 from sandbox_core.broker.resolving import Entry, followed, locate, locate_target
-from sandbox_core.broker.verdicts import DRAFT, Question
+from sandbox_core.broker.verdicts import DRAFT
 from sandbox_core.host.linux import rlimits, syscalls
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
 
@@ -178,7 +179,7 @@ class Opening:
 
     def _open_judged(self, entry: Entry, kind: int, flags: int, mode: int) -> Opened:
         caller, exclusive = self._caller, flags & os.O_CREAT and flags & os.O_EXCL
-        verdict, entry = self._judging.judge("create" if exclusive else "write", entry)
+        verdict, entry = self._judging.judge(op.Create if exclusive else op.Write, entry)
         if verdict.how == DRAFT:
             self._recorder.overwriting(entry, exists=bool(kind))
             content = caller.keep(self.reopen(entry, os.O_RDONLY).fd) if kind else None
@@ -196,7 +197,7 @@ class Opening:
     def _submit(self, path: str, draft: int) -> None:
         # The call that wrote it is over, so only the command's result can tell of a refusal.
         with suppress(OSError):
-            self._judging.ask(Question("submit", path), draft)
+            self._judging.ask(op.Submit(path), draft)
 
 
 class ReaderWaits(WouldBlock):

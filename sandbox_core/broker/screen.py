@@ -14,7 +14,9 @@ _Folder = tuple[bool, list[re.Pattern[str]] | None, re.Pattern[str] | None, int]
 
 
 class Screen:
-    """It may doubt an ordinary name, and never passes a protected one.
+    """A quick test of a name, which may doubt an ordinary one but never passes a protected one.
+
+    `confine.screening` makes its fields from a plan. They are these, in order:
 
     anchors     whether each of these paths, and all below it down to the next, is writable
     wildcards   a folder, and a regular expression for the names to doubt at any depth below it
@@ -35,6 +37,7 @@ class Screen:
         self._doubts_examined = 0
 
     def passes(self, folder: str, name: str) -> bool:
+        """Whether `name` in the real `folder` may be written without asking the judge."""
         if len(self.doubted) != self._doubts_examined:  # A folder may have become git's.
             self._doubts_examined = len(self.doubted)
             self._folders.clear()
@@ -53,6 +56,7 @@ class Screen:
         return self._anchors.get(path, False)
 
     def _examine(self, folder: str) -> _Folder:
+        """Work out what holds for every name in `folder`, and remember it."""
         anchor, within = folder, f"{folder}/"
         while anchor and anchor not in self._anchors:
             anchor = anchor.rpartition("/")[0]

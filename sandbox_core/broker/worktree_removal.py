@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.caller import Caller
 from sandbox_core.broker.resolving import Entry
-from sandbox_core.broker.verdicts import Question, Verdict
+from sandbox_core.broker.verdicts import Verdict
 from sandbox_core.host.linux.syscalls import failure
 
 _MAX_THREADS = 64
@@ -17,7 +18,7 @@ _VERB = b"\0worktree\0remove\0"
 class WorktreeRemoval:
     """A process chooses its own arguments. They only ever get it refused sooner."""
 
-    def __init__(self, caller: Caller, ask: Callable[[Question], Verdict]) -> None:
+    def __init__(self, caller: Caller, ask: Callable[[op.Operation], Verdict]) -> None:
         self._caller, self._ask = caller, ask
         self._errors: dict[int, int] = {}  # by thread: that of all its removals, or 0
 
@@ -37,7 +38,7 @@ class WorktreeRemoval:
             return 0
         named = next((word for word in after.split(b"\0") if not word.startswith(b"-")), b"")
         try:
-            self._ask(Question("dismantle", entry.path, other=os.fsdecode(named)))
+            self._ask(op.RemoveWorktree(entry.path, 0, os.fsdecode(named)))
         except OSError as refusal:
             return refusal.errno or 0
         return 0

@@ -6,7 +6,8 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from sandbox_core.broker.verdicts import Question, Verdict
+from sandbox_core.broker.operations import Operation
+from sandbox_core.broker.verdicts import Verdict
 from sandbox_core.confine.plan import Plan
 from sandbox_core.policy.decision import PinfoldError
 
@@ -98,7 +99,7 @@ class Copy(NamedTuple):
 
 
 class Judge(Protocol):
-    def __call__(self, question: Question, content: int = -1) -> Verdict:
+    def __call__(self, operation: Operation, content: int = -1) -> Verdict:
         """Called on a thread of its own, while the command waits."""
 
     def explain(self, path: str, error: int, action: str, reason: str, rule: str, fix: str) -> None:

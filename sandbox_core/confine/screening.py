@@ -11,9 +11,10 @@ from sandbox_core.policy.patterns import inside, name_regex
 
 
 def screen_for(plan: Plan) -> Fields:
+    """The fields of the screen for `plan`, as they are sent to the broker."""
     files = plan.files
     own = dict.fromkeys(OWN, True)
-    if files.folding:  # no table of spellings would do, so every name is judged
+    if files.folding:  # No table of spellings would do, so every name is judged.
         return own, [], *plan.watched
     literal = FileRules((rule for rule in files.rules if not rule.pattern.parts), files.home)
     patterns = (each for rule in literal.rules for each in (rule.pattern, *rule.unless))

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from sandbox_core.broker import operations as op
 from sandbox_core.broker.screen import Screen
-from sandbox_core.broker.verdicts import Question
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.confine.screening import screen_for
 from sandbox_core.git.checks.git_paths import Role
@@ -19,8 +19,9 @@ from sandbox_core.policy.patterns import inside
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves, pins
-from sandbox_core.writes.held.copy import HOOKS, UNKNOWN
-from sandbox_core.writes.judge import Route, WriteJudge
+from sandbox_core.writes.decision import Checked, Direct, Handling, Held
+from sandbox_core.writes.held.copy import HOOKS, PLAIN, UNKNOWN
+from sandbox_core.writes.judge import WriteJudge
 from sandbox_core.writes.terms import Failure, Refusal
 
 JudgeSource = Callable[[Place, Policy], AbstractContextManager[WriteJudge]]
@@ -33,7 +34,7 @@ class StepChecks:
     def __init__(self, judge: WriteJudge, roots: Iterable[str]) -> None:
         self._judge, self._terms = judge, judge.terms
         self._screen = Screen(screen_for(judge.terms.plan))
-        self._origins: dict[Step, tuple[Role | None, str]] = {}  # These date from before any step.
+        self._origins: dict[Step, Role | str] = {}  # These date from before any step.
         self._ordinary: set[Step] = set()
         self._new_doubts: set[str] = set()
         self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
@@ -66,7 +67,7 @@ class StepChecks:
                 return "it is hidden, and its earlier name is not"
             if step.target.kind == stat.S_IFLNK:
                 moves.check_link(self._terms, step.path, step.target.text)
-            self._route(step)
+            self._decide(step)
         except Refusal as refusal:
             return refusal.reason
         except Failure:
@@ -85,13 +86,13 @@ class StepChecks:
         """
         if self.is_ordinary(step):
             return None
-        route, path = self._route(step), step.path
+        handling, path = self._decide(step), step.path
         if step.target.kind == stat.S_IFLNK:
             moves.check_link(self._terms, path, step.target.text)
             pins.make_way(self._terms.git.place.folders, path)
         if step.live.kind != step.target.kind:
             self._judge.checked.before_making(self._terms, path, step.target.is_folder)
-        return route.role if step.target.is_file else None
+        return handling.role if isinstance(handling, Checked) and step.target.is_file else None
 
     def checked(self, path: str, role: Role, data: bytes) -> bytes:
         """What may be written in place of `data`, to a file that git obeys. Raises Refusal."""
@@ -125,47 +126,56 @@ class StepChecks:
         """Whether an earlier step has given git a reason to read something in `top`."""
         return any(inside(path, top) for path in self._new_doubts)
 
-    def _was_guarded(self, origin: Step, route: Route) -> bool:
+    def _was_guarded(self, origin: Step, handling: Handling) -> bool:
         """Whether a file was guarded alike under the name that it is renamed back from.
 
         It is then the user's own hook or configuration, which may go along with its repository.
         """
-        if (
-            origin.is_forced
-            or route.is_ruled
-            or not (route.role or route.nature in (HOOKS, UNKNOWN))
-        ):
+        if origin.is_forced or (isinstance(handling, Checked) and handling.is_ruled):
             return False
-        return self._origins.get(origin) == (route.role, route.nature)
+        guard = _guard_of(handling)
+        return guard != PLAIN and self._origins.get(origin) == guard
 
     def _is_hidden(self, path: str) -> bool:
         return self._terms.plan.files.access(path) == "hide"
 
-    def _route(self, step: Step) -> Route:
-        path, live, target = step.path, step.live, step.target
-        is_approved = step.is_approved
-        if is_approved and self._terms.plan.files.write(path).asks:
-            return Route()
-        if (
-            not target.mode
-        ):  # as a new name, which a wildcard that hides old ones leaves to commands
-            question = Question("unlink", path, 0 if self._is_hidden(path) else live.kind)
-        else:
-            question = Question("mkdir" if target.is_folder else "write", path, live.kind)
-        route = self._judge.route(question)
-        if step.origin and step.origin is not step and self._was_guarded(step.origin, route):
-            return Route()
+    def _decide(self, step: Step) -> Handling:
+        """Have the step decided as a command's write. What would be held is refused instead."""
+        path, target, origin = step.path, step.target, step.origin
+        if step.is_approved and self._terms.plan.files.write(path).asks:
+            return Direct()
+        handling = self._judge.decide(self._terms, self._as_operation(step))
+        if origin and origin is not step and self._was_guarded(origin, handling):
+            return Direct()
         if step.destination and not target.mode:
-            self._origins[step] = route.role, route.nature
-        was_real = route.nature == UNKNOWN and self._terms.git.is_always_unknown(path)
-        if was_real and not (step.is_forced or step.origin):
-            return Route()  # No command's write had reached that name, so this is the user's file.
+            self._origins[step] = _guard_of(handling)
+        is_unknown = _guard_of(handling) == UNKNOWN and self._terms.git.is_always_unknown(path)
+        if is_unknown and not (step.is_forced or origin):
+            return Direct()  # No command's write had reached that name, so this is the user's file.
         # A call made it while the name was free, and nobody has changed it since.
         is_withdrawn = not (target.mode or step.is_forced)
-        if route.root and not (is_approved or is_withdrawn):
+        if isinstance(handling, Held) and not (step.is_approved or is_withdrawn):
             raise Refusal("write", path, _RUNS_LATER)
-        if route.role and not target.mode and not is_withdrawn:
-            self._judge.checked.check_removal(self._terms, path, route.role, route.is_ruled)
-        if route.role and target.kind not in (0, stat.S_IFREG, stat.S_IFDIR):
-            raise Refusal("write", path, "git reads it, so it has to be a plain file")
-        return route
+        if isinstance(handling, Checked):
+            if not (target.mode or is_withdrawn):
+                role, is_ruled = handling.role, handling.is_ruled
+                self._judge.checked.check_removal(self._terms, path, role, is_ruled)
+            if target.kind not in (0, stat.S_IFREG, stat.S_IFDIR):
+                raise Refusal("write", path, "git reads it, so it has to be a plain file")
+        return handling
+
+    def _as_operation(self, step: Step) -> op.Operation:
+        if step.target.mode:
+            return (op.Mkdir if step.target.is_folder else op.Write)(step.path, step.live.kind)
+        # A hidden file is removed as if its name were free, since a command may have made it under
+        # a wildcard that hides only older files.
+        return op.Unlink(step.path, 0 if self._is_hidden(step.path) else step.live.kind, "")
+
+
+def _guard_of(handling: Handling) -> Role | str:
+    """What a path is to its repository: a checked role, the nature of a held part, or PLAIN."""
+    if isinstance(handling, Checked):
+        return handling.role
+    if isinstance(handling, Held) and handling.nature in (HOOKS, UNKNOWN):
+        return handling.nature
+    return PLAIN

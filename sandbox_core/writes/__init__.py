@@ -1,4 +1,5 @@
-"""The answers to the broker: which writes go ahead, which are held, and which are refused.
+"""Which of a command's writes go ahead, which are held, and which are refused.
 
-`judge` finds each write's route. All of it runs on the judge's thread.
+For each operation that the broker asks about, `facts` reads the disk, `decision` decides, and
+`judge` acts. All of that runs on the judge's thread. `held/` keeps the copies.
 """

@@ -8,7 +8,8 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from sandbox_core.broker.verdicts import DONE, DRAFT, GO, Question, Verdict
+from sandbox_core.broker import operations as op
+from sandbox_core.broker.verdicts import DONE, DRAFT, GO, Verdict
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
@@ -46,38 +47,40 @@ class CheckedWrites:
         self._seen: dict[str, bytes] = {}  # a configuration, as a draft of it began
 
     def decide(
-        self, terms: Terms, question: Question, role: Role, is_ruled: bool, content: int
+        self, terms: Terms, operation: op.Operation, role: Role, is_ruled: bool, content: int
     ) -> Verdict:
-        action, path = question.action, question.path
-        if action in ("install", "submit"):
+        path = operation.path
+        if isinstance(operation, op.Delivery):
             try:
-                self._install(terms, question, role, content)
+                self._install(terms, operation, role, content)
             except Refusal:
-                if action == "submit" and path in self._begun and not os.lstat(path).st_size:
+                is_begun = isinstance(operation, op.Submit) and path in self._begun
+                if is_begun and not os.lstat(path).st_size:
                     nofollow.remove(path)
                 raise
             finally:
                 self._begun.discard(path)
             return Verdict(DONE)
-        if action == "unlink":
+        if isinstance(operation, op.Unlink):
             self.check_removal(terms, path, role, is_ruled)
             if (copy := self._store.at(path)) is None:
                 return Verdict(GO)
             versions.put(path, None)
             self._store.drop(copy)
             return Verdict(DONE)
-        if action == "chmod":
+        if isinstance(operation, op.SetAttributes):
             if is_ruled:
                 raise Failure(errno.EROFS)
             return Verdict(GO)
-        if question.kind and action != "write":
+        if operation.kind and not isinstance(operation, op.Write):
             raise Failure(errno.EEXIST)
-        if action in ("mknod", "symlink") or question.kind not in (0, stat.S_IFREG):
+        is_special = isinstance(operation, op.Mknod | op.Symlink)
+        if is_special or operation.kind not in (0, stat.S_IFREG):
             raise Refusal("write", path, "git reads it, so it has to be a plain file")
         is_commondir = os.path.basename(path).lower() == "commondir"
         if is_commondir:
             self._checking(path, lambda: self._contents(terms).pointer(path, b"../.."))
-        if not question.kind:  # the name is there at once, as after any open
+        if not operation.kind:  # the name is there at once, as after any open
             self.before_making(terms, path, is_folder=False)
             atomic.replace(path, Content(b"../..\n" if is_commondir else b""))
             self._begun.add(path)
@@ -86,14 +89,14 @@ class CheckedWrites:
         self.has_drafts = True
         return Verdict(DRAFT)
 
-    def write_through(self, question: Question, is_held: bool, content: int) -> Verdict:
+    def write_through(self, operation: op.Operation, is_held: bool, content: int) -> Verdict:
         """For a path that is not checked, or is no longer: its repository may have gone."""
-        if question.action == "install":
+        if isinstance(operation, op.Install):
             return Verdict(GO)
         if is_held:
-            raise Refusal("write", question.path, "it became protected while it was being written")
+            raise Refusal("write", operation.path, "it became protected while it was being written")
         atomic.rewrite(
-            question.path, nofollow.read_open(content, question.path, versions.MAX_BYTES)
+            operation.path, nofollow.read_open(content, operation.path, versions.MAX_BYTES)
         )
         return Verdict(DONE)
 
@@ -129,17 +132,6 @@ class CheckedWrites:
         is_own = hidden and terms.git.is_the_projects(os.path.dirname(path))
         if hidden and is_own and hidden.tracked(self._workshop):
             raise Refusal("remove", path, "git would record the hidden files as deleted")
-
-    def guard_lock(self, terms: Terms, path: str) -> None:
-        """Refuse to open or replace a configuration's lock file, which may be the user's git's.
-
-        That git would rename it into place unchecked. A command's git always creates its own.
-        """
-        if path.endswith(".lock") and terms.git.role(path.removesuffix(".lock")) is Role.CONFIG:
-            fix = "Use `git config`, or write another file and rename it to the configuration."
-            raise Refusal(
-                "write", path, "the user's git may be writing its configuration there", fix
-            )
 
     def refuse_migration(self, terms: Terms, path: str) -> None:
         """Stop `git refs migrate` at its first step. Its last ones could not be judged."""
@@ -200,12 +192,12 @@ class CheckedWrites:
             if files.access(hooks) == "write" and not self._store.at(hooks):
                 raise Refusal("make", path, f"git would then run what is in {hooks} as hooks")
 
-    def _install(self, terms: Terms, question: Question, role: Role, fd: int) -> None:
-        path = question.path
+    def _install(self, terms: Terms, operation: op.Operation, role: Role, fd: int) -> None:
+        path = operation.path
         content = nofollow.read_open(fd, path, size_limit(role))
         contents = self._contents(terms)
         if role is Role.CONFIG:
-            self._checking(path, lambda: self._install_config(terms, question, content.data))
+            self._checking(path, lambda: self._install_config(terms, operation, content.data))
             return
         if role is Role.STATE:
             self._checking(path, lambda: self._install_state(terms, path, content.data))
@@ -243,8 +235,8 @@ class CheckedWrites:
                     fix = "Nothing was changed. Leave it out with `-- . ':!NAME'`, or ignore it."
                     raise Refusal("stash", file, "it is protected, so git could not remove it", fix)
 
-    def _install_config(self, terms: Terms, question: Question, wanted: bytes) -> None:
-        path, is_draft = question.path, question.action == "submit"
+    def _install_config(self, terms: Terms, operation: op.Operation, wanted: bytes) -> None:
+        path, is_draft = operation.path, isinstance(operation, op.Submit)
         shown = self._shown(terms, path)
         seen = self._seen.get(path, shown) if is_draft else shown
         copy, real = self._store.at(path), _read(path)

@@ -1,6 +1,7 @@
-"""A command's calls on a held path. Inside a folder, the broker makes them in the copy.
+"""Carries out a command's operations on held paths.
 
-The root itself is a mountpoint, so making and removing that is done here.
+Inside a held folder, the broker makes the call in the copy. The held path itself is a mount point,
+so making and removing that is done here.
 """
 
 from __future__ import annotations
@@ -10,11 +11,13 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbox_core.broker.verdicts import COPY, DONE, GO, Question, Verdict
+from sandbox_core.broker import operations as op
+from sandbox_core.broker.verdicts import COPY, DONE, GO, Verdict
 from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
+from sandbox_core.writes.decision import Held
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import UNKNOWN, HeldCopy
 from sandbox_core.writes.held.store import REMOVED, HeldStore
@@ -22,7 +25,6 @@ from sandbox_core.writes.terms import Failure, Refusal, Terms
 
 _HARMLESS_IF_ABSENT = (".mcp.json", ".envrc")
 _SHARED = (".claude", ".mcp.json")
-_GROWS = ("write", "create", "mkdir", "symlink")
 
 
 def is_empty_folder(path: str) -> bool:
@@ -30,36 +32,39 @@ def is_empty_folder(path: str) -> bool:
 
 
 class HeldWrites:
-    """`show` mounts the store's copies. Use it under the store's lock."""
+    """Makes and changes the store's copies, which `show` mounts. Use it under the store's lock."""
 
     def __init__(
         self, place: Place, store: HeldStore, terms: Callable[[], Terms], show: Callable[[], None]
     ) -> None:
         self._place, self._store, self._terms, self.show = place, store, terms, show
 
-    def decide(self, question: Question, root: str, nature: str) -> Verdict:
-        action, path = question.action, question.path
-        if action == "enter" or (action == "mkdir" and question.kind == stat.S_IFDIR):
+    def carry_out(self, operation: op.Operation, held: Held) -> Verdict:
+        """Have the copy ready, and tell the broker to use it or that nothing is left to do."""
+        path, root, nature = operation.path, held.root, held.nature
+        is_entering = isinstance(operation, op.Enter)
+        if is_entering or (isinstance(operation, op.Mkdir) and operation.kind == stat.S_IFDIR):
             # `mkdir -p` and `cd` go on from inside, where they must find the copy.
             if disk.kind(root) == stat.S_IFDIR:
-                with logged(OSError):  # a write will say why there is none
+                with logged(OSError):  # If there is no copy, the first write will say why.
                     self.copy_of(root, True, nature)
-            if action == "enter":
+            if is_entering:
                 return Verdict(GO)
-        if action == "mknod" or (action == "symlink" and path == root):
-            if question.kind:
+        if isinstance(operation, op.Mknod) or (isinstance(operation, op.Symlink) and path == root):
+            if operation.kind:
                 raise Failure(errno.EEXIST)
             raise Refusal("make", path, "a link, a pipe or a socket cannot be held there")
         if path == root:
-            verdict = self._at_root(question, nature)
+            verdict = self._at_root(operation, nature)
             self._terms().ignore_removed(self._store.lingering())
             return verdict
         copy = self.copy_of(root, True, nature)
-        if action in _GROWS:
+        if isinstance(operation, op.Write | op.Making):
             self._store.admit(copy.source + path[len(root) :])
         return self._into(copy)
 
     def copy_of(self, root: str, is_folder: bool, nature: str) -> HeldCopy:
+        """The copy of `root`, which is made and mounted if there is none yet."""
         if (copy := self._store.at(root)) is None:
             copy = self._store.begin(
                 root, is_folder, self._terms().plan.files, nature, self._model_of(root)
@@ -71,7 +76,7 @@ class HeldWrites:
         return self._is_harmless_if_absent(root) or stubs.is_stub(root)
 
     def check_removal(self, root: str) -> None:
-        """Of a file. No mount can show that it is gone, so it would really have to go."""
+        """Refuse to remove a held file, unless that is harmless. No mount could show it as gone."""
         if not self.can_remove(root):
             raise Refusal("remove", root, "it is protected, and its removal cannot be held")
 
@@ -100,7 +105,7 @@ class HeldWrites:
         return is_unknown or os.path.basename(root) in _HARMLESS_IF_ABSENT
 
     def _model_of(self, root: str) -> str:
-        """The project's own counterpart of a worktree's protected path. No command wrote that."""
+        """The project's own counterpart of a worktree's protected path, which no command wrote."""
         place, (folder, name) = self._place, os.path.split(root)
         if name in _SHARED and os.path.dirname(folder) == join(place.root, ".claude/worktrees"):
             return join(place.root, name)
@@ -108,23 +113,25 @@ class HeldWrites:
         model = next((join(place.root, each) for each in named), root)
         return "" if model == root or "/.git/" in root else model
 
-    def _at_root(self, question: Question, nature: str) -> Verdict:
-        action, root, store = question.action, question.path, self._store
+    def _at_root(self, operation: op.Operation, nature: str) -> Verdict:
+        """Carry out an operation on the held path itself."""
+        root, store = operation.path, self._store
         if copy := store.at(root):
             store.sync_one(copy, self._terms().plan.files)
         copy = store.at(root)
         exists = not copy.is_removed if copy else bool(disk.kind(root)) and not stubs.is_stub(root)
-        if exists and action in ("mkdir", "create"):
+        if exists and isinstance(operation, op.Making):
             raise Failure(errno.EEXIST)
-        lingers = bool(copy and copy.is_removed and question.kind)  # removed, and still in sight
-        if lingers and action == "unlink" and question.other == "git":
+        # No mount can show that a name is gone, so commands go on seeing one whose removal is held.
+        lingers = bool(copy and copy.is_removed and operation.kind)
+        if lingers and isinstance(operation, op.Unlink) and operation.program == "git":
             return Verdict(DONE)
-        if not exists and action in ("unlink", "rmdir", "chmod"):
+        if not exists and isinstance(operation, op.Removal | op.SetAttributes):
             raise Failure(errno.ENOENT)
-        if action == "unlink":
-            return self._unlink(question, copy, nature)
-        is_folder = action == "mkdir" if not exists else question.kind == stat.S_IFDIR
-        if action == "rmdir" and not is_folder:
+        if isinstance(operation, op.Unlink):
+            return self._unlink(operation, copy, nature)
+        is_folder = operation.kind == stat.S_IFDIR if exists else isinstance(operation, op.Mkdir)
+        if isinstance(operation, op.Rmdir) and not is_folder:
             raise Failure(errno.ENOTDIR)
         if copy and copy.is_folder != is_folder:
             if copy.base:
@@ -133,22 +140,24 @@ class HeldWrites:
         if not exists:
             self._put_back(root)
         copy = self.copy_of(root, is_folder, nature)
-        if action == "rmdir":
+        if isinstance(operation, op.Rmdir):
             return self._rmdir(copy)
-        if action != "chmod":
+        if not isinstance(operation, op.SetAttributes):
             store.admit(copy.source)
         if not exists:
             copy.is_removed = False
             copy.save()
             self.show()
-        is_new = not exists and not (lingers and action == "write")
-        return Verdict(DONE) if action == "mkdir" else self._into(copy, is_new=is_new)
+        if isinstance(operation, op.Mkdir):
+            return Verdict(DONE)
+        is_rewritten = lingers and isinstance(operation, op.Write)
+        return self._into(copy, is_new=not (exists or is_rewritten))
 
-    def _unlink(self, question: Question, copy: HeldCopy | None, nature: str) -> Verdict:
-        root = question.path
-        if question.kind == stat.S_IFDIR:
+    def _unlink(self, operation: op.Unlink, copy: HeldCopy | None, nature: str) -> Verdict:
+        root = operation.path
+        if operation.kind == stat.S_IFDIR:
             raise Failure(errno.EISDIR)
-        if question.other == "git" and not self._is_harmless_if_absent(root):
+        if operation.program == "git" and not self._is_harmless_if_absent(root):
             # git removes a file to write it anew. If it does not, the removal is held.
             copy = self.copy_of(root, False, nature)
             if copy.base:
@@ -165,7 +174,7 @@ class HeldWrites:
         return Verdict(DONE)
 
     def _put_back(self, root: str) -> None:
-        """A command that removes a file and makes it again has only changed it."""
+        """Restore a file that a command removed and now makes again. That is only a change."""
         kept = [k for k in self._store.kept if (k.path, k.reason, k.told) == (root, REMOVED, False)]
         if kept and not disk.kind(root):
             versions.put(root, kept[-1].item)
@@ -180,7 +189,7 @@ class HeldWrites:
         if copy.base.keys() <= {""} and not os.listdir(copy.root):
             versions.put(copy.root, None)
             self._store.drop(copy)
-        else:  # commands go on seeing it, empty
+        else:  # Commands go on seeing the folder, empty.
             copy.is_removed = True
             copy.save()
         return Verdict(DONE)

@@ -1,4 +1,4 @@
-"""A folder that moves, or a new link, gives new names to all that lies below it."""
+"""Checks a folder that moves, or a new link. Either gives new names to all that is below it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, tilde
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
 
-_GITS_PROBE = re.compile(r"t[A-Za-z0-9]{6}")  # `git init` finds out whether links work
+_GITS_PROBE = re.compile(r"t[A-Za-z0-9]{6}")  # With this name, `git init` tries whether links work.
 
 
 def check_link(terms: Terms, path: str, target: str) -> None:
@@ -41,7 +41,11 @@ def check_link(terms: Terms, path: str, target: str) -> None:
 
 
 def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str, kind: int) -> None:
-    """EXDEV has `mv` copy the folder instead, so that each of its files is judged."""
+    """Refuse a move that would carry a protected name away, or bring one into being.
+
+    EXDEV makes `mv` copy the folder instead, so that each of its files is judged. If the move may
+    go ahead, what is known of git's paths inside the folder follows it.
+    """
     if kind == stat.S_IFLNK:
         check_link(terms, new, "")
     if kind != stat.S_IFDIR:
@@ -65,17 +69,13 @@ def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str,
 
 
 def displacing(path: str, socket: str) -> Refusal:
+    """The refusal to remove or replace `path`, which a program's `socket` depends on."""
     reason = f"a program outside the sandbox listens on {socket}"
     return Refusal("remove or replace", path, reason, HOST_SOCKETS.way_out, rule=HOST_SOCKETS)
 
 
-def is_refused_below(terms: Terms, *folders: str) -> bool:
-    """Whether something in one of these folders of a copy may not even be held."""
-    firm = (rule for rule in terms.plan.files.rules if not (rule.effect.allows or rule.holds))
-    return any(rule.pattern.reaches_into(folder) for rule in firm for folder in folders)
-
-
 def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str) -> bool:
+    """Whether the move could change which repository, hooks or settings git finds."""
     git = terms.git
     ways = [old + way[len(new) :] for way in git.ways if inside(way, new)]
     if any(follow(way).links or disk.kind(way) == stat.S_IFREG for way in ways):
@@ -115,7 +115,11 @@ def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
 
 
 def _denials(files: FileRules) -> list[PathRule]:
-    """A file that a wildcard hides is kept in its place by a mount, and may be made anywhere."""
+    """The rules that a move could evade.
+
+    A denial of reading with a wildcard is not one of them. A mount keeps each file that it hides in
+    place, and new ones may be made anywhere.
+    """
     return [
         rule
         for rule in files.rules

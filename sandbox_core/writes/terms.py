@@ -22,24 +22,31 @@ _RUNS_LATER = Origin(Scope.BUILTIN, "nothing that a command writes may run outsi
 
 @dataclass(frozen=True)
 class Terms:
-    """The session replaces it whole, so the judge's thread needs no lock."""
+    """The plan and the state of git by which writes are judged.
+
+    The session replaces it whole, so the judge's thread needs no lock. `hidden` has the tracked
+    files that commands cannot see, by the path of their index.
+    """
 
     plan: Plan
     git: GitPaths
-    hidden: Mapping[str, Hidden]  # by index
+    hidden: Mapping[str, Hidden]
     # It is told the files whose removal is held, which the sandbox's git is to ignore.
     ignore_removed: Callable[[frozenset[str]], None] = lambda _: None
 
 
 class Failure(Exception):
-    """The kernel's own error, or a rule's. `path` is for a rename, which has two."""
+    """Fails a call with the error number that the kernel or a rule would give.
+
+    `path` says which of a rename's two paths is to blame.
+    """
 
     def __init__(self, error: int, path: str = "") -> None:
         self.error, self.path = error, path
 
 
 class Refusal(Failure):
-    """One that no rule in the settings accounts for, so it brings its own words."""
+    """A failure that no rule in the settings accounts for, and that so brings its own words."""
 
     def __init__(
         self,

@@ -14,10 +14,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sandbox_core import log
-from sandbox_core.broker import groups
+from sandbox_core.broker import groups, operations
 from sandbox_core.broker import lock as broker_lock
 from sandbox_core.broker.refusals import wording
-from sandbox_core.broker.verdicts import FAIL, Question, Verdict
+from sandbox_core.broker.verdicts import FAIL, Verdict
 from sandbox_core.confine.backend import Copy, Judge
 from sandbox_core.confine.linux.keeper_client import KeeperClient
 from sandbox_core.confine.plan import Plan
@@ -133,7 +133,7 @@ class BrokerClient:
                 reply = Verdict(FAIL, errno.EIO).packed() if name == "judge" else errno.EIO
                 with log.logged(Exception):  # It fails that one call, and the thread goes on.
                     if name == "judge":
-                        reply = self._judge(Question.unpacked(*arguments), *fds).packed()
+                        reply = self._judge(operations.unpacked(*arguments), *fds).packed()
                     else:
                         reply = self._error_of(name, *fds, *arguments)
                 channel.close_all(fds)

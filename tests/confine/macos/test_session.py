@@ -19,8 +19,10 @@ def test_every_other_module_imports_without_the_linux_backend(mac):
     every = """
 import importlib, pkgutil, sandbox_core
 names = [m.name for m in pkgutil.walk_packages(sandbox_core.__path__, "sandbox_core.")]
+# What macOS needs of these is imported by the others.
+linux = ("broker.", "confine.linux", "host.linux.", "undo.recorder", "__main__")
 for name in names:
-    if not name.endswith(("confine.linux", "__main__")):
+    if not name.removeprefix("sandbox_core.").startswith(linux):
         print(importlib.import_module(name).__name__)
 """
     done = mac.call([sys.executable, "-Ic", AS_MACOS + every])

@@ -13,7 +13,7 @@ from sandbox_core.doctor.full import tasks
 from sandbox_core.doctor.full.tasks import Task
 from sandbox_core.cli.main import main
 tasks.GUARDS, tasks.TOOLS = {}, {}
-del sys.argv[1:5]
+del sys.argv[1:7]
 main()
 """
 

@@ -42,7 +42,7 @@ def on_ubuntu(world, said):
 
 def posing(setup):
     """Starts pinfold in a Python that `setup` has changed. A prefix gets Python's own arguments."""
-    start = f"import os, sys, click; {setup}; del sys.argv[1:5]"
+    start = f"import os, sys, click; {setup}; del sys.argv[1:7]"
     return [sys.executable, "-Ic", f"{start}; from sandbox_core.cli.main import main; main()"]
 
 

@@ -12,7 +12,7 @@ WITHOUT_THE_PROBE = "from sandbox_core.session import apply; apply.probe = lambd
 
 
 def pose(world, more):
-    start = "del sys.argv[1:5]; from sandbox_core.cli.main import main; main()"
+    start = "del sys.argv[1:7]; from sandbox_core.cli.main import main; main()"
     world.wrapper = [sys.executable, "-Ic", f"{AS_MACOS}\n{more}\n{start}"]
 
 

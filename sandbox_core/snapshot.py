@@ -11,7 +11,7 @@ from sandbox_core.credentials.masking import Masking
 from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.lookup import Lookup
-from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules

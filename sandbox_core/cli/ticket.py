@@ -12,11 +12,11 @@ import click
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import session_folder
 from sandbox_core.cli.invocation import json_option, outside_the_sandbox
-from sandbox_core.git import ticket_lifecycle
 from sandbox_core.git.tickets import Ticket
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.setup import ticket_lifecycle
 from sandbox_core.setup.enabling import ensure_prefix
 
 

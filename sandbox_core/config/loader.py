@@ -24,8 +24,8 @@ from sandbox_core.config.settings.scopes import KEYS
 from sandbox_core.config.settings.sources import Reader, Source, unchecked_sources
 from sandbox_core.config.settings.tracking import is_tracked
 from sandbox_core.fs.observations import Observations
+from sandbox_core.git.worktrees import is_ticket
 from sandbox_core.host.place import Place
-from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
 from sandbox_core.policy.grants import Grant

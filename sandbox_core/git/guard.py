@@ -8,20 +8,20 @@ from pathlib import Path
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.watcher import Watcher
-from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.checks.removal_command import refuse_unless_whole
 from sandbox_core.git.checks.stale import StaleFiles
-from sandbox_core.git.checks.unguarded import Unguarded
-from sandbox_core.git.discovery.git_survey import Survey
-from sandbox_core.git.overlay.git_view import GitView, Viewer
+from sandbox_core.git.checks.unbrokered import Unguarded
+from sandbox_core.git.discovery.survey import Survey
 from sandbox_core.git.overlay.packed_refs import RedirectWatch
 from sandbox_core.git.overlay.stand_ins import Hidden
+from sandbox_core.git.overlay.view import GitView, Viewer
+from sandbox_core.git.process import GitError
 from sandbox_core.git.rules import access
 from sandbox_core.git.rules.ignored import ignored_rules
 from sandbox_core.git.rules.lfs import lfs_rules
-from sandbox_core.git.rules.locks import locks, tool_locks
 from sandbox_core.git.rules.picture import Picture, Terms
-from sandbox_core.host.git import GitError
+from sandbox_core.git.rules.protected import locks, tool_locks
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem

@@ -13,14 +13,14 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import layout
+from sandbox_core.git.process import git, own_filter_keys
 from sandbox_core.git.rules import access
 from sandbox_core.git.wording import some
-from sandbox_core.host.git import git, own_filter_keys
+from sandbox_core.git.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
 from sandbox_core.host.run_folders import temporary_folder
-from sandbox_core.host.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.lookup import stamps
-from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.guard import GitGuard
 from sandbox_core.memo import Memo
 from sandbox_core.policy.model import Policy

@@ -19,8 +19,8 @@ from sandbox_core.config.settings.reader import (
 from sandbox_core.config.settings.record import Record
 from sandbox_core.config.settings.registry import Registry
 from sandbox_core.config.settings.tracking import is_tracked
+from sandbox_core.git.worktrees import is_ticket
 from sandbox_core.host.place import LOCAL_FILE, Place
-from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.host.write_lock import locked, seldom_writing
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sandbox_core.config.settings.reader import SettingsError, read_settings
-from sandbox_core.host.git import GitError, git
+from sandbox_core.git.process import GitError, git
 from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
 from sandbox_core.log import logged

@@ -17,7 +17,7 @@ from sandbox_core.config.settings.reader import (
     value_at,
 )
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.git import git
+from sandbox_core.git.process import git
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from sandbox_core.git.formats import index
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.log import logged
 from sandbox_core.undo.pinned_tree import PinnedTree
 

@@ -14,8 +14,8 @@ from itertools import count
 from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit
-from sandbox_core.git.checks.git_paths import Role
-from sandbox_core.host.git import GitError
+from sandbox_core.git.checks.paths import Role
+from sandbox_core.git.process import GitError
 from sandbox_core.host.linux.files import copy_bytes
 from sandbox_core.log import logged
 from sandbox_core.undo import batch_content, batches, journal

@@ -10,8 +10,8 @@ from sandbox_core.broker import operations as op
 from sandbox_core.broker.screen import Screen
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.confine.screening import screen_for
-from sandbox_core.git.checks.git_paths import Role
-from sandbox_core.host.git import GitError
+from sandbox_core.git.checks.paths import Role
+from sandbox_core.git.process import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy

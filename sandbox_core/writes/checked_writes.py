@@ -13,11 +13,11 @@ from sandbox_core.broker.verdicts import DONE, DRAFT, GO, Verdict
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
-from sandbox_core.git.checks.git_paths import COMPLETING, Role
+from sandbox_core.git.checks.paths import COMPLETING, Role
 from sandbox_core.git.formats import index, layout
-from sandbox_core.git.rules.locks import MIGRATION
+from sandbox_core.git.process import GitError
+from sandbox_core.git.rules.protected import MIGRATION
 from sandbox_core.git.wording import some
-from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join

@@ -14,7 +14,7 @@ from sandbox_core.broker import operations as op
 from sandbox_core.confine.plan import OWN, Plan
 from sandbox_core.fs import atomic
 from sandbox_core.fs.links import PATH_MAX
-from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.formats import layout
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.origin import Scope

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.formats import layout, lfs_hook
 from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.origin import Origin, Scope

@@ -6,7 +6,7 @@ import os
 import stat
 
 from sandbox_core.broker import operations as op
-from sandbox_core.git.checks.git_paths import GitPaths, Role
+from sandbox_core.git.checks.paths import GitPaths, Role
 from sandbox_core.policy.patterns import inside
 from sandbox_core.writes.decision import Facts, Held, source_of, spares_new_file
 from sandbox_core.writes.held.copy import HOOKS, UNKNOWN

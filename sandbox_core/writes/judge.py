@@ -14,7 +14,7 @@ from sandbox_core.broker.verdicts import DONE, FAIL, GO, MOVE, Verdict
 from sandbox_core.confine.backend import Broker
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
-from sandbox_core.git.checks.git_paths import LOCKS
+from sandbox_core.git.checks.paths import LOCKS
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.origin import Origin, Scope

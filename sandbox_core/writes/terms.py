@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sandbox_core.confine.plan import Plan
-from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.overlay.stand_ins import Hidden
 from sandbox_core.policy.origin import Origin, Scope
 

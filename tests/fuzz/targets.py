@@ -41,7 +41,7 @@ from sandbox_core.egress.proxy import heads, hello
 from sandbox_core.egress.proxy.hello import protocol_of
 from sandbox_core.egress.transparent import dns_server, syn_capture
 from sandbox_core.git.formats import gitconfig, index
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.policy.hosts import (
     HostPattern,
     as_address,

@@ -13,7 +13,7 @@ from sandbox_core.credentials.masking import Unmaskable
 from sandbox_core.credentials.replacer import Replacer
 from sandbox_core.credentials.traffic import compression
 from sandbox_core.git.formats import gitconfig
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.policy.hosts import HostPattern, url_target
 from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.policy.shell_intent import named_hosts, removes_root_or_home

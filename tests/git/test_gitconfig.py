@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sandbox_core.git.formats import gitconfig, harmless
 from sandbox_core.git.overlay.excludes import literal
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 
 awkward = st.text(st.sampled_from('ab .#;"\\[]=\t\né'), max_size=8)
 names = st.from_regex(r"[a-z][a-z0-9-]{0,4}", fullmatch=True)

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox_core.broker import operations as op
 from sandbox_core.confine.plan import Plan
-from sandbox_core.git.checks.git_paths import Role
+from sandbox_core.git.checks.paths import Role
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern

@@ -17,7 +17,7 @@ from sandbox_core.claude.tools.shell_tools import ShellTools
 from sandbox_core.claude.tools.subfolder_skills import SubfolderSkills
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.worktrees import is_worktree_of
+from sandbox_core.git.worktrees import is_worktree_of
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from sandbox_core.host.git import git
+from sandbox_core.git.process import git
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged

@@ -20,9 +20,9 @@ from sandbox_core.fs import disk
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
 from sandbox_core.fs.links import link_target
 from sandbox_core.fs.observations import Observations
+from sandbox_core.git.worktrees import is_worktree_of, other_worktrees
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import public_files, store_rules
-from sandbox_core.host.worktrees import is_worktree_of, other_worktrees
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.grants import Grant

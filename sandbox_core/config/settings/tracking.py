@@ -10,8 +10,8 @@ from pathlib import Path
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.stamps import target_stamp
+from sandbox_core.git.process import GitError, empty_repository, git
 from sandbox_core.host.checkout import Checkout, find_checkout
-from sandbox_core.host.git import GitError, empty_repository, git
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import printable

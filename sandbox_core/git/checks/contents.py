@@ -12,14 +12,14 @@ from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.checks.git_paths import GitPaths, Role, role_within
+from sandbox_core.git.checks.paths import GitPaths, Role, role_within
 from sandbox_core.git.discovery.configuration import Configuration
 from sandbox_core.git.formats import gitconfig, harmless, index, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.git.formats.index import Repository
 from sandbox_core.git.overlay.stand_ins import Hidden
+from sandbox_core.git.process import GitError
 from sandbox_core.git.wording import some
-from sandbox_core.host.git import GitError
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 

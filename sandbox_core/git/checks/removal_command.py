@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from itertools import pairwise
 
-from sandbox_core.git.discovery.git_survey import Survey
+from sandbox_core.git.discovery.survey import Survey
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.shell_syntax import program_of, unwrapped, value_of
 

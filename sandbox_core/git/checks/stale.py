@@ -9,8 +9,8 @@ import shlex
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import layout
+from sandbox_core.git.process import git
 from sandbox_core.git.wording import some
-from sandbox_core.host.git import git
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join

@@ -11,7 +11,7 @@ from sandbox_core.fs import nofollow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import gitconfig, harmless, layout
 from sandbox_core.git.formats.gitconfig import Settings
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from sandbox_core.git.discovery.git_survey import Survey
+from sandbox_core.git.discovery.survey import Survey
 from sandbox_core.policy.patterns import inside, join
 
 _NAMES = """

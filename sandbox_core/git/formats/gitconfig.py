@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from sandbox_core.host.git import GitError, git
+from sandbox_core.git.process import GitError, git
 
 # By key, as git spells it. None is a key with no `=`, which means true.
 Values = tuple[str | None, ...]

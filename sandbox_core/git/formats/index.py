@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.host.git import empty_repository, git
+from sandbox_core.git.process import empty_repository, git
 
 MAX_BYTES = 256 << 20
 _SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # version 4 abbreviates its names

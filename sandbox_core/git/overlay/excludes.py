@@ -11,11 +11,11 @@ from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.links import follow, real_path
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.discovery.git_survey import Survey
+from sandbox_core.git.discovery.survey import Survey
 from sandbox_core.git.formats import gitconfig
 from sandbox_core.git.formats.gitconfig import Settings
 from sandbox_core.git.formats.index import Repository
-from sandbox_core.host.git import git
+from sandbox_core.git.process import git
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, FileRules, PathRule

@@ -21,7 +21,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.walk import remove_tree
 from sandbox_core.git.formats import index
 from sandbox_core.git.formats.index import Entries, Entry, Repository
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.log import logged
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join, lineage

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import follow
-from sandbox_core.git.discovery.git_survey import Survey, rule
+from sandbox_core.git.discovery.survey import Survey, rule
+from sandbox_core.git.worktrees import is_ticket
 from sandbox_core.host.place import Place
-from sandbox_core.host.worktrees import is_ticket
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope

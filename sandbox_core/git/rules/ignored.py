@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.discovery.git_survey import rule
-from sandbox_core.host.git import GitError, git
+from sandbox_core.git.discovery.survey import rule
+from sandbox_core.git.process import GitError, git
+from sandbox_core.git.worktrees import other_worktrees
 from sandbox_core.host.place import Place
-from sandbox_core.host.worktrees import other_worktrees
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join

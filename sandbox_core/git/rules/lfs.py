@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sandbox_core.fs import disk
-from sandbox_core.git.discovery.git_survey import Survey, Writable, rule
+from sandbox_core.git.discovery.survey import Survey, Writable, rule
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import join
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from sandbox_core.git.discovery.git_survey import Survey, Writable
+from sandbox_core.git.discovery.survey import Survey, Writable
 from sandbox_core.git.formats.index import Repository
 from sandbox_core.git.rules.access import openings
 from sandbox_core.host.place import Place

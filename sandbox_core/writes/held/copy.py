@@ -18,7 +18,7 @@ from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.formats import gitconfig, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.versions import (

@@ -58,7 +58,7 @@ def test_a_git_from_before_2_26_runs_nothing_of_the_repositorys(world):
     world.write(".gitattributes", "* filter=it's\n")
     world.host("""git config core.fsmonitor 'touch ran-monitor; false'
         git config "filter.it's.clean" 'touch ran-filter; cat'; echo changed >README.md""")
-    code = "from sandbox_core.host.git import git; git(['add', 'README.md'], '.')"
+    code = "from sandbox_core.git.process import git; git(['add', 'README.md'], '.')"
     done = world.call([*wrapper, PINFOLD[0], "-Ic", code])
     assert done.returncode == 0 and not list(world.project.glob("ran-*")), done.stdout
     world.host("echo again >README.md; git add README.md")

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from sandbox_core.fs import disk
 from sandbox_core.git.discovery import configured_hooks, other_systems
-from sandbox_core.git.discovery.git_survey import Survey, Writable, rule
+from sandbox_core.git.discovery.survey import Survey, Writable, rule
 from sandbox_core.git.formats import layout, metadata
+from sandbox_core.git.worktrees import is_recorded
 from sandbox_core.host.place import Place
-from sandbox_core.host.worktrees import is_recorded
 from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join, lineage

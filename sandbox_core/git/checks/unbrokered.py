@@ -13,7 +13,7 @@ from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.checks.contents import EXEC, Contents
-from sandbox_core.git.checks.git_paths import GitPaths
+from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.discovery import other_systems
 from sandbox_core.git.formats import metadata
 from sandbox_core.log import logged

@@ -11,7 +11,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.git.discovery import other_systems
 from sandbox_core.git.discovery.configuration import Configuration
 from sandbox_core.git.formats import layout, metadata
-from sandbox_core.host.git import GitError
+from sandbox_core.git.process import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, FileRules, PathRule

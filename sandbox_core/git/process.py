@@ -1,4 +1,4 @@
-"""Running git outside the sandbox, in a repository that the sandbox can write."""
+"""Runs git outside the sandbox, so that it runs nothing from a repository that commands write."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from sandbox_core.host.programs import system_path, system_program
 from sandbox_core.policy.decision import PinfoldError, printable
 
 _INERT = {
-    "core.fsmonitor": "",  # before 2.36, `false` names a program
+    "core.fsmonitor": "",  # Before 2.36, `false` would name a program.
     "core.hooksPath": os.devnull,
     "core.alternateRefsCommand": "true",
     "safe.bareRepository": "explicit",
@@ -68,7 +68,7 @@ def git(
     settings = dict(_INERT)
     if _FILTERING.intersection(args):
         settings |= dict.fromkeys(own_filter_keys(cwd, env), "")
-    # Through the environment, since `-c` cannot spell a key that holds `=`.
+    # The settings go through the environment, since `-c` cannot spell a key that holds `=`.
     environment |= as_counted((*counted(environment), *settings.items()))
     environment["GIT_CONFIG_PARAMETERS"] = _for_an_old_git(settings, cwd)
     try:
@@ -80,10 +80,10 @@ def git(
             capture_output=True,
             timeout=timeout,
         )
-    except subprocess.TimeoutExpired:  # a command can put a pipe where git expects a file
+    except subprocess.TimeoutExpired:  # A command can put a pipe where git expects a file.
         raise GitError(printable(f"git gave no answer in {cwd} within {timeout} s.")) from None
     except OSError as error:
-        raise_if_fault(error, cwd)  # callers take a GitError for git's own verdict
+        raise_if_fault(error, cwd)  # Callers take a GitError for git's own verdict.
         raise GitError(printable(f"cannot run git in {cwd}: {error.strerror}")) from None
     if check and result.returncode != 0:
         cause = " ".join(os.fsdecode(result.stderr).split())
@@ -95,7 +95,7 @@ def own_filter_keys(cwd: str | os.PathLike[str], env: Mapping[str, str] | None) 
     """The filters in the repository's own configuration, which `git` here never runs."""
     query = ["-z", "--name-only", "--get-regexp", r"^filter\."]
     done = git(["config", "--show-scope", *query], cwd, env=env, check=False)
-    if done.returncode == _UNKNOWN_OPTION:  # before 2.26
+    if done.returncode == _UNKNOWN_OPTION:  # git before 2.26 has no --show-scope.
         scopes = (["config", scope, "--includes", *query] for scope in ("--local", "--worktree"))
         names = b"".join(git(each, cwd, env=env, check=False).stdout for each in scopes)
         return list(dict.fromkeys(os.fsdecode(names).split("\0")[:-1]))
@@ -106,12 +106,12 @@ def own_filter_keys(cwd: str | os.PathLike[str], env: Mapping[str, str] | None) 
 
 @contextmanager
 def empty_repository(
-    workshop: Path, common_dir: str, object_format: str
+    private: Path, common_dir: str, object_format: str
 ) -> Iterator[dict[str, str]]:
     """The variables for a git with the objects of `common_dir`, and no configuration or hooks."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(dir=workshop) as folder:
+    with tempfile.TemporaryDirectory(dir=private) as folder:
         Path(folder, ".git/refs").mkdir(parents=True)
         Path(folder, ".git/HEAD").write_text("ref: refs/heads/none\n")
         if object_format == "sha256":
@@ -120,16 +120,16 @@ def empty_repository(
         yield {
             "GIT_DIR": f"{folder}/.git",
             "GIT_WORK_TREE": folder,
-            "GIT_OBJECT_DIRECTORY": f"{common_dir}/objects",  # a sparse index needs it
+            "GIT_OBJECT_DIRECTORY": f"{common_dir}/objects",  # A sparse index needs the objects.
             "GIT_CONFIG_GLOBAL": os.devnull,
-            "HOME": folder,  # these two do the same before 2.32
+            "HOME": folder,  # Before 2.32, it takes this and the next to hide the user's files.
             "XDG_CONFIG_HOME": folder,
             "GIT_CONFIG_NOSYSTEM": "1",
         }
 
 
 def _for_an_old_git(settings: Mapping[str, str], cwd: str | os.PathLike[str]) -> str:
-    """Before 2.31, git ignores GIT_CONFIG_COUNT, and knows only this form."""
+    """The settings as GIT_CONFIG_PARAMETERS, since git before 2.31 ignores GIT_CONFIG_COUNT."""
     if (odd := next((key for key in settings if "=" in key), None)) and _version() < (2, 31):
         raise GitError(printable(f"git before 2.31 cannot be kept from running {odd} in {cwd}."))
     entries = (f"{key}={value}" for key, value in settings.items() if "=" not in key)

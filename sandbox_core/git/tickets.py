@@ -15,14 +15,13 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import layout
 from sandbox_core.git.process import git, own_filter_keys
 from sandbox_core.git.rules import access
-from sandbox_core.git.wording import some
 from sandbox_core.git.worktrees import forget_ticket, is_recorded, other_worktrees, record_ticket
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place, trusted_folders
 from sandbox_core.host.programs import system_path
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.decision import PinfoldError, printable, some
 from sandbox_core.policy.patterns import inside, join
 
 # git names a worktree's own folder after it, and would respell anything else.
@@ -32,10 +31,12 @@ _LOGIN_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_")
 
 @dataclass(frozen=True)
 class Ticket:
+    """A ticket by its name, whether or not it has been started."""
+
     name: str
     main_root: str
     common_dir: str
-    place: Place  # where the user is, which may be any worktree
+    place: Place  # This is where the user is, which may be any worktree.
 
     @classmethod
     def named(cls, place: Place, name: str) -> Ticket:
@@ -58,7 +59,7 @@ class Ticket:
 
     @property
     def folder(self) -> str:
-        """Beside the project, where the project's own sandbox cannot write."""
+        """The worktree. It starts beside the project, where the project's sandbox cannot write."""
         with logged(OSError):
             back = os.fsdecode(nofollow.read(join(self.git_dir, "gitdir")).data).rstrip("\n")
             return os.path.dirname(os.path.normpath(os.path.join(self.git_dir, back)))
@@ -69,7 +70,7 @@ class Ticket:
         return join(real_path(f"{self.main_root}-tickets"), self.name)
 
     def start(self, base: str) -> list[str]:
-        """Returns warnings."""
+        """Make the worktree and its branch at `base`, and return warnings."""
         if os.path.isdir(join(self.common_dir, "reftable")):
             raise PinfoldError(
                 "this repository keeps all branches in one table, so a ticket's cannot be opened"
@@ -82,7 +83,7 @@ class Ticket:
                 f" {access.branch_folder(self.name)}/. Choose another name, or run:"
                 f" pinfold ticket finish {self.name}"
             )
-        # First, so that the worktree is never there without being a ticket.
+        # The record comes first, so that the worktree is never there without being a ticket.
         record_ticket(self.place.folders, folder, self.git_dir)
         try:
             self._git("worktree", "add", "-q", "--no-track", "-b", self.branch, "--", folder, base)
@@ -126,6 +127,7 @@ class Ticket:
         return said
 
     def finish(self, *, force: bool) -> None:
+        """Remove the worktree and its branches. Without `force`, refuse if work would be lost."""
         self._require()
         if not force and (reasons := self._unsaved()):
             lines = (
@@ -136,7 +138,7 @@ class Ticket:
             )
             raise PinfoldError("\n".join(map(printable, lines)))
         folder = self.folder
-        # Forced, since git's own check would run `git status` in the ticket's nested repositories.
+        # It is forced, since git's own check would run `git status` in nested repositories.
         if os.path.lexists(self.git_dir) or os.path.lexists(folder):
             self._git("worktree", "remove", "--force", "--force", "--", folder)
         for ref in self._branches():
@@ -148,7 +150,7 @@ class Ticket:
         tips = {ref.removeprefix("refs/heads/"): tip for ref, tip in self._branches().items()}
         stray = [name for name, tip in tips.items() if tip and self._only_in([tip], commit)]
         if not stray and self._only_in([self._head], commit):
-            stray = [self._git("rev-parse", "--short", self._head).strip()]  # a detached HEAD
+            stray = [self._git("rev-parse", "--short", self._head).strip()]  # HEAD is detached.
         if stray:
             lines = (
                 f"nothing was pushed: {self.branch} lacks work that is on {some(stray)}.",
@@ -158,7 +160,7 @@ class Ticket:
             raise PinfoldError("\n".join(map(printable, lines)))
 
     def _push_large_files(self, remote: str, commit: str, env: Mapping[str, str]) -> None:
-        """What Git LFS's pre-push hook would have done."""
+        """Upload what Git LFS's pre-push hook would have, since no hook runs here."""
         query = ["grep", "-q", "^[^#]*filter=lfs", commit, "--", ":(glob)**/.gitattributes"]
         if git(query, self.main_root, check=False).returncode == 1:
             return
@@ -170,7 +172,7 @@ class Ticket:
         git(["lfs", "push", "--", remote, self.branch], self.main_root, env=env, timeout=None)
 
     def _search_path(self) -> str:
-        """With the user's ssh wrappers and credential helpers, but nothing from a worktree."""
+        """A PATH with the user's ssh wrappers and credential helpers, but nothing from a worktree."""
         worktrees = (self.folder, *other_worktrees(self.place, Observations()))
         folders = (
             folder
@@ -194,7 +196,7 @@ class Ticket:
         return remote
 
     def _branches(self) -> dict[str, str | None]:
-        """Each one's commit, or None for one that only points at another branch."""
+        """Each of the ticket's refs with its commit, or None if it only points at another."""
         own = f"refs/heads/{access.branch_folder(self.name)}"
         listing = self._git("for-each-ref", "--format=%(refname) %(objectname) %(symref)", own)
         rows = (line.split(" ") for line in listing.split("\n") if line)
@@ -205,7 +207,7 @@ class Ticket:
         return f"worktrees/{self.name}/HEAD"
 
     def _only_in(self, tips: list[str], *but: str) -> int:
-        """How many of their commits are on no remote, no branch outside the ticket, nor `but`."""
+        """How many commits of `tips` are on no remote, no branch outside the ticket, nor `but`."""
         elsewhere = ("--remotes", f"--exclude={access.branch_folder(self.name)}/*", "--branches")
         query = ("rev-list", "--count", "--ignore-missing", *tips, "--not", *but, *elsewhere)
         return int(self._git(*query))
@@ -246,13 +248,13 @@ class Ticket:
 
     def _remove_folders(self, worktree: str) -> None:
         for folder in access.ref_folders(self.common_dir, self.name):
-            nofollow.remove(join(folder, access.KEEPER))
+            nofollow.remove(join(folder, access.KEEP_FILE))
             nofollow.remove_folder(folder)
             nofollow.remove_folder(os.path.dirname(folder))
         if os.path.dirname(worktree) == f"{self.main_root}-tickets":
-            with logged(OSError):  # other tickets are in it
+            with logged(OSError):  # This fails while other tickets are in it.
                 os.rmdir(os.path.dirname(worktree))
 
     def _git(self, *args: str) -> str:
-        env = {"PATH": self._search_path()}  # for the user's own filters, such as git-lfs
+        env = {"PATH": self._search_path()}  # The user's own filters, such as git-lfs, need it.
         return os.fsdecode(git(args, self.main_root, env=env, timeout=None).stdout)

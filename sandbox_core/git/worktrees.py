@@ -7,13 +7,12 @@ from pathlib import Path
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.observations import Observations, names_in
+from sandbox_core.git.formats.layout import TICKET_MARK
 from sandbox_core.host.checkout import find_checkout, pointer_target
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
-
-TICKET_MARK = "pinfold-ticket"
 
 
 def is_ticket(place: Place) -> bool:
@@ -44,12 +43,15 @@ def forget_ticket(folders: Folders, *paths: str) -> None:
 
 
 def _record(folders: Folders, path: str) -> Path:
-    """Named after the path itself, so that `sh` can find it too."""
+    """The file that records a ticket. It is named after `path`, so that `sh` can find it too."""
     return Path(f"{folders.private}/tickets{path}/{TICKET_MARK}")
 
 
 def is_worktree_of(folder: str, place: Place) -> bool:
-    """A command can forge git's list of worktrees, but not the link back from the folder."""
+    """Whether `folder` is a worktree of the place's repository.
+
+    It must point back at the repository, since a command can forge git's list of worktrees.
+    """
     checkout = find_checkout(folder) if place.common_dir else None
     if checkout is None:
         return False
@@ -57,6 +59,7 @@ def is_worktree_of(folder: str, place: Place) -> bool:
 
 
 def other_worktrees(place: Place, observations: Observations) -> list[str]:
+    """The folders that git lists as the repository's other worktrees."""
     if place.common_dir is None:
         return []
     folder = join(place.common_dir, "worktrees")

@@ -1,4 +1,4 @@
-"""Finding the git checkout around a folder, by reading its files (gitrepository-layout(5))."""
+"""Finds the git checkout around a folder, by reading its files (gitrepository-layout(5))."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from sandbox_core.policy.patterns import join, lineage
 
 
 class Checkout(NamedTuple):
+    """A working tree. For a linked worktree, `main_root` is the repository's first one."""
+
     root: str
     main_root: str
     git_dir: str | None = None
@@ -29,12 +31,12 @@ def find_checkout(start: str) -> Checkout | None:
 
 
 def _checked(root: str, git_dir: str) -> Checkout:
-    """A `.git` that points into another checkout gives no claim on that checkout."""
+    """The checkout at `root`. A `.git` that points into another checkout gives no claim on it."""
     marker = join(root, ".git")
     if git_dir == marker:
         return Checkout(root, root, git_dir, git_dir)
     common_dir = pointer_target(join(git_dir, "commondir"))
-    if common_dir is None:  # a submodule, or `git init --separate-git-dir`
+    if common_dir is None:  # It is a submodule, or was made with `--separate-git-dir`.
         anothers = os.path.basename(git_dir) == ".git"
         return Checkout(root, root) if anothers else Checkout(root, root, git_dir, git_dir)
     registered = os.path.dirname(git_dir) == join(common_dir, "worktrees")

@@ -14,7 +14,7 @@ from sandbox_core.host.programs import system_path
 from sandbox_core.policy.patterns import join
 
 Pair = tuple[str, str]
-# Not GIT_CONFIG, which only `git config` obeys.
+# GIT_CONFIG is not among these, since only `git config` obeys it.
 _SELECTING = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "XDG_CONFIG_HOME")
 _APPLES = (
     "/Library/Developer/CommandLineTools/usr/share/git-core/gitconfig",
@@ -26,11 +26,11 @@ _PARAMETER = re.compile(rf"({_QUOTED})(?:(=)({_QUOTED})?)?")
 
 @dataclass(frozen=True)
 class GitSources:
-    """As one environment gives them. The user's git may run with these variables or without."""
+    """The sources as one environment gives them. The user's git may also run without these."""
 
     home: str
-    variables: tuple[Pair, ...] = ()  # those that choose files
-    entries: tuple[Pair, ...] = field(default=(), repr=False)  # a value may be a token
+    variables: tuple[Pair, ...] = ()  # These are the ones that choose files.
+    entries: tuple[Pair, ...] = field(default=(), repr=False)  # A value may be a token.
     template: str = ""
     search_path: str = ""
 
@@ -47,7 +47,7 @@ class GitSources:
         return _prefixes(f"{self.search_path}{os.pathsep}{system_path()}")
 
     def files(self, folder: str) -> list[str]:
-        """Each that some git of the user's may read, working in `folder`. They need not exist."""
+        """The files that some git of the user's may read, working in `folder`. They need not exist."""
         system = ["/etc/gitconfig", *(join(prefix, "etc/gitconfig") for prefix in self.prefixes)]
         system += (*filter(disk.is_file, _APPLES), *self._named("GIT_CONFIG_SYSTEM", folder))
         usual = (join(self.home, ".config/git/config"), join(self.home, ".gitconfig"))
@@ -63,13 +63,13 @@ class GitSources:
         return join(xdg, "git/ignore")
 
     def environment(self) -> dict[str, str]:
-        """For `git.git`, so that it reads what the user's git reads in this environment."""
+        """The variables with which pinfold's git reads what the user's git reads."""
         chosen = {"HOME": self.home, "XDG_CONFIG_HOME": "", **dict(self.variables)}
         for prefix in self.prefixes[:1]:
             # A command may have written the file of a git that is not the system's.
             if prefix in _prefixes(system_path()) and disk.is_file(f"{prefix}/etc/gitconfig"):
                 chosen.setdefault("GIT_CONFIG_SYSTEM", f"{prefix}/etc/gitconfig")
-        # All as counted entries: GIT_CONFIG_PARAMETERS would beat those that make git inert.
+        # All are counted entries, since GIT_CONFIG_PARAMETERS would beat those that make git inert.
         return chosen | as_counted(self.entries)
 
     def _named(self, variable: str, folder: str) -> Iterator[str]:
@@ -87,6 +87,7 @@ def counted(environ: Mapping[str, str]) -> list[Pair]:
 
 
 def as_counted(entries: Iterable[Pair]) -> dict[str, str]:
+    """The entries as GIT_CONFIG_COUNT and its numbered variables."""
     variables: dict[str, str] = {}
     for index, (key, value) in enumerate(entries):
         variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
@@ -94,12 +95,13 @@ def as_counted(entries: Iterable[Pair]) -> dict[str, str]:
 
 
 def as_parameters(entries: Iterable[Pair]) -> str:
+    """The entries as the value of GIT_CONFIG_PARAMETERS."""
     quoted = (("'" + text.replace("'", r"'\''") + "'" for text in entry) for entry in entries)
     return " ".join(map("=".join, quoted))
 
 
 def _parameters(text: str) -> Iterator[Pair]:
-    """How git hands down its `-c` options: 'key'='value', or before 2.31 'key=value'."""
+    """The `-c` options that git hands down, as 'key'='value' or, before 2.31, 'key=value'."""
     for first, equals, second in _PARAMETER.findall(text):
         if equals:
             yield _unquoted(first), _unquoted(second) if second else "true"
@@ -114,7 +116,7 @@ def _unquoted(word: str) -> str:
 
 @lru_cache(maxsize=4)
 def _prefixes(search_path: str) -> tuple[str, ...]:
-    """Told from where the program lies. Asking it would run what a command may have written."""
+    """Each git's prefix, told from where it lies. Asking it could run what a command wrote."""
     folders = filter(os.path.isabs, dict.fromkeys(search_path.split(os.pathsep)))
     programs = filter(disk.is_file, (join(folder, "git") for folder in folders))
     # Homebrew's prefix is that of the link, and a build's own that of the target.

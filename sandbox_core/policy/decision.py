@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sandbox_core.policy.origin import Origin
 
 ASKS_FIRST = "   (the user is asked first)"  # follows a `pinfold allow` line
+_SHOWN = 10
 
 
 class PinfoldError(Exception):
@@ -53,3 +55,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def some(names: Sequence[str]) -> str:
+    """List names for a message. A command may have chosen them, so it is kept short and inert."""
+    shown = ", ".join(printable(name[:200]) for name in names[:_SHOWN])
+    return shown if len(names) <= _SHOWN else f"{shown} and {len(names) - _SHOWN} more"

@@ -45,7 +45,9 @@ def _content(tree: PinnedTree, path: str) -> bytes:
     return b""
 
 
-def staged(tree: PinnedTree, content: str, path: str, temp_folder: str) -> index.Entries | None:
+def staged(
+    tree: PinnedTree, content: str, path: str, temp_folder: str
+) -> index.IndexEntries | None:
     """The entries of the git index in the file `content`, which belongs at `path`, if it is
     readable.
     """

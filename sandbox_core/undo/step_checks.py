@@ -99,7 +99,7 @@ class StepChecks:
         try:
             return self._judge.checked.harmless(self._terms, path, role, data)
         finally:
-            self._new_doubts |= self._terms.git.added_ways - self._screen.doubted
+            self._new_doubts |= self._terms.git.added_targets - self._screen.doubted
             self._screen.doubted |= self._new_doubts
 
     def is_ordinary(self, step: Step) -> bool:

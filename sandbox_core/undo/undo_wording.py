@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
-from sandbox_core.git.wording import some
 from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import printable
+from sandbox_core.policy.decision import printable, some
 from sandbox_core.undo import batch_content, batches
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import ABSENT, Side, UndoRecord

@@ -17,8 +17,8 @@ from sandbox_core.git.checks.paths import COMPLETING, Role
 from sandbox_core.git.formats import index, layout
 from sandbox_core.git.process import GitError
 from sandbox_core.git.rules.protected import MIGRATION
-from sandbox_core.git.wording import some
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import some
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join
 from sandbox_core.writes.held import stubs, versions

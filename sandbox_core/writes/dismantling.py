@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from sandbox_core.fs import disk
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.checks.paths import Role
-from sandbox_core.git.formats import layout, lfs_hook
+from sandbox_core.git.formats import layout
+from sandbox_core.git.rules import lfs
 from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
@@ -104,4 +105,4 @@ def _can_go(held: HeldWrites, root: str) -> bool:
 
 def _is_inert(hook: str) -> bool:
     item = None if layout.is_sample(hook) else versions.read(hook)
-    return item is None or lfs_hook.is_upload_hook(hook, item.data)
+    return item is None or lfs.is_upload_hook(hook, item.data)

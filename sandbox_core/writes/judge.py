@@ -57,7 +57,7 @@ class WriteJudge:
             self.refused.add(RefusedWrite(operation.path, errno.EACCES))
             return Verdict(FAIL, errno.EACCES)
         terms = self.terms
-        known = set(terms.git.added_ways)
+        known = set(terms.git.added_targets)
         try:
             self._await_pins(operation)
             with self._store.locked():
@@ -65,7 +65,7 @@ class WriteJudge:
         except Exception as error:  # Whatever went wrong, it fails this one call and no other.
             return Verdict(FAIL, self._refuse(operation, error))
         log.debug("the broker asked about a %s: %s", type(operation).__name__, verdict.how)
-        verdict.doubted = tuple(terms.git.added_ways - known)
+        verdict.doubted = tuple(terms.git.added_targets - known)
         return verdict
 
     def explain(self, path: str, error: int, action: str, reason: str, rule: str, fix: str) -> None:

@@ -29,7 +29,7 @@ def check_link(terms: Terms, path: str, target: str) -> None:
     leading = (r for r in _denials(terms.plan.files) if ANY_DEPTH not in r.pattern.parts)
     if any(rule.pattern.reaches_into(path) for rule in leading if _binds_new_names(rule)):
         raise Refusal("make", path, "as a link, it would lead a protected name elsewhere")
-    if any(inside(way, path) for way in git.ways):
+    if any(inside(way, path) for way in git.targets):
         raise Refusal("make", path, "git would follow this link to a repository")
     if not git.is_checked(path):
         return
@@ -77,7 +77,7 @@ def displacing(path: str, socket: str) -> Refusal:
 def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str) -> bool:
     """Whether the move could change which repository, hooks or settings git finds."""
     git = terms.git
-    ways = [old + way[len(new) :] for way in git.ways if inside(way, new)]
+    ways = [old + way[len(new) :] for way in git.targets if inside(way, new)]
     if any(follow(way).links or disk.kind(way) == stat.S_IFREG for way in ways):
         return True
     if not (ways or git.is_checked(join(new, "HEAD"))):
@@ -89,7 +89,7 @@ def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str)
         is_bulk = git_dir and re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :])
         if git.is_metadata(path) and not is_bulk:
             return True
-    relative = {*leaning, *git.leaning_on_their_place()}
+    relative = {*leaning, *git.relative_pointers()}
     return os.path.dirname(old) != os.path.dirname(new) and any(inside(p, old) for p in relative)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sandbox_core.confine.plan import Plan
 from sandbox_core.git.checks.paths import GitPaths
-from sandbox_core.git.overlay.stand_ins import Hidden
+from sandbox_core.git.overlay.stand_ins import HiddenFiles
 from sandbox_core.policy.origin import Origin, Scope
 
 IN_THEIR_TERMINAL = "Ask the user to do this in their own terminal."
@@ -30,7 +30,7 @@ class Terms:
 
     plan: Plan
     git: GitPaths
-    hidden: Mapping[str, Hidden]
+    hidden: Mapping[str, HiddenFiles]
     # It is told the files whose removal is held, which the sandbox's git is to ignore.
     ignore_removed: Callable[[frozenset[str]], None] = lambda _: None
 

@@ -1,4 +1,4 @@
-"""Judging what a command writes to git's data, or has left there.
+"""Judges what a command writes to a repository's data, or has left there.
 
-Who made a repository plays no part.
+Every repository is treated alike, since nothing tells reliably who made it.
 """

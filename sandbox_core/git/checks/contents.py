@@ -1,4 +1,4 @@
-"""Which part of a checked file's content may reach the disk, where the user's git would obey it."""
+"""Decides which content may reach the files that the user's git obeys."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from sandbox_core.git.discovery.configuration import Configuration
 from sandbox_core.git.formats import gitconfig, harmless, index, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.git.formats.index import Repository
-from sandbox_core.git.overlay.stand_ins import Hidden
+from sandbox_core.git.overlay.stand_ins import HiddenFiles
 from sandbox_core.git.process import GitError
-from sandbox_core.git.wording import some
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import some
 from sandbox_core.policy.patterns import inside, join
 
-MAX_CHANGES = 1000  # each value costs one run of git
+MAX_CHANGES = 1000  # Each value costs one run of git.
 EXEC = re.compile(rb"^[ \t\r]*(?:exec|x)\b.*", re.MULTILINE)
 _COMMENT = re.compile(rb"^[ \t]*[#;].*", re.MULTILINE)
 _APPLY_OPTIONS = re.compile(
@@ -35,10 +35,11 @@ _MAX_ENTRIES = 100_000
 
 
 class Unsafe(Exception):
-    """Says what git would do with it."""
+    """The content must not reach the disk. The message says what git would do with it."""
 
 
 def size_limit(role: Role) -> int:
+    """The most bytes that are read of a file with this role."""
     return nofollow.MAX_TEXT if role in (Role.CONFIG, Role.POINTER) else index.MAX_BYTES
 
 
@@ -48,16 +49,27 @@ def _is_empty(path: str) -> bool:
 
 
 class Contents:
-    """Each check raises Unsafe, OSError or GitError for what must not reach the disk."""
+    """The checks for each `Role` of file, and for a whole folder that is to become a repository.
 
-    def __init__(self, paths: GitPaths, workshop: Path, leaning: set[str]) -> None:
-        """`leaning` gains the files that name something by a relative path."""
-        self._paths, self._workshop, self._leaning = paths, workshop, leaning
+    Each raises Unsafe, OSError or GitError for what must not reach the disk.
+    """
+
+    def __init__(self, paths: GitPaths, private: Path, relative: set[str]) -> None:
+        """`private` is a folder for temporary files.
+
+        Each file that is found to name something by a relative path is added to `relative`, since
+        moving it would change what it names.
+        """
+        self._paths, self._private, self._relative = paths, private, relative
 
     def config(
         self, path: str, real: bytes, seen: bytes, wanted: bytes
     ) -> tuple[bytes, dict[str, Values]]:
-        """`real` with the harmless changes from `seen` to `wanted`, and the other changes."""
+        """Split a command's edit of a configuration into what is saved and what is held.
+
+        The command saw `seen` and wrote `wanted`, while the disk has `real`. Returns `real` with
+        the harmless changes applied, and the other changes.
+        """
         before, after = gitconfig.parse(seen), gitconfig.parse(wanted)
         changes = {
             k: after.get(k, ()) for k in {**before, **after} if before.get(k) != after.get(k)
@@ -70,22 +82,27 @@ class Contents:
         if not rest and seen == real and same_notes and gitconfig.parse_plain(wanted) is not None:
             return wanted, {}
         kept = {key: values for key, values in changes.items() if key not in rest}
-        return (gitconfig.edited(real, kept, self._workshop) if kept else real), rest
+        return (gitconfig.edited(real, kept, self._private) if kept else real), rest
 
     def still_wanted(self, held: Settings, seen: bytes, wanted: bytes) -> dict[str, Values]:
-        """Those of the keys held earlier that this write leaves as they were."""
+        """Those of the keys that were held earlier which this write leaves as they were."""
         before, after = gitconfig.parse(seen), gitconfig.parse(wanted)
         return {key: values for key, values in held.items() if before.get(key) == after.get(key)}
 
     def runs_nothing(self, config: str) -> bool:
+        """Whether a configuration file has only harmless keys, so that a command may remove it."""
         settings = gitconfig.parse(nofollow.read(config).data)
         plain = (item for item in settings.items() if item[0] != "core.worktree")
         return all(harmless.is_harmless(*item, harmless.IN_A_NEW_ONE) for item in plain)
 
     def state(self, path: str, real: bytes, wanted: bytes) -> bytes:
+        """The content that may reach a `Role.STATE` file which now holds `real`.
+
+        What the user's own git put there stays, even if a command could not have written it.
+        """
         name = os.path.basename(path).lower()
         if name == "git-rebase-todo":
-            # `break`, so that whoever continues outside sees that a step was left out.
+            # An `exec` becomes a `break`, so that the user sees that a step was left out.
             users = set(EXEC.findall(real))
             return EXEC.sub(lambda line: line[0] if line[0] in users else b"break", wanted)
         if name == "merge_rr":
@@ -94,14 +111,14 @@ class Contents:
             return b"".join(e + b"\0" for e in wanted.split(b"\0") if e and e in users)
         if name == "alternates":
             added = set(wanted.splitlines()) - set(real.splitlines())
-            safe = all(self._may_lend_objects(os.fsdecode(line)) for line in added)
+            safe = all(self._may_be_alternate(os.fsdecode(line)) for line in added)
         elif name == "tables.list":  # git opens and removes the files that it names.
             safe = b"/" not in wanted
         elif name.startswith(("journal", "undo")):
             safe = metadata.is_inert_journal(wanted)
         elif name == "strategy":
             safe = os.fsdecode(wanted).removesuffix("\n") in harmless.STRATEGIES
-        elif name == "apply-opt":  # others could make `git am` write anywhere
+        elif name == "apply-opt":  # Unknown options could make `git am` write anywhere.
             safe = bool(_APPLY_OPTIONS.fullmatch(wanted))
         else:
             options = gitconfig.parse(wanted)
@@ -111,28 +128,32 @@ class Contents:
         return wanted if safe else real
 
     def index(
-        self, path: str, data: bytes, hidden: Hidden | None, is_new: Callable[[str], bool]
+        self, path: str, data: bytes, hidden: HiddenFiles | None, is_new: Callable[[str], bool]
     ) -> None:
-        """`is_new` says whether a command made the hidden file at a path, and so may stage it."""
-        entries = index.entries(data, self.repository("", os.path.dirname(path)), self._workshop)
+        """Refuse an index that names a path outside the working tree, or changes a hidden file.
+
+        `is_new` says whether a command made the hidden file at a path, and so may stage it.
+        """
+        entries = index.entries(data, self.repository("", os.path.dirname(path)), self._private)
         if index.leads_out(entries):
             raise Unsafe("it names a file outside the working tree, or in git's data")
         if hidden is None or path != hidden.repository.index:
             return
-        was, now = hidden.tracked(self._workshop), hidden.among(entries)
+        was, now = hidden.tracked(self._private), hidden.among(entries)
         staged = ({name: (e.mode, e.blob) for name, e in each.items()} for each in (was, now))
         names = {name for name, _ in next(staged).items() ^ next(staged).items()}
         if changed := sorted(os.fsdecode(n) for n in names if not is_new(hidden.path(n))):
             raise Unsafe(f"git would record a change to {some(changed)}, which is hidden")
 
     def pointer(self, path: str, data: bytes) -> None:
+        """Refuse a `.git`, `commondir` or `gitdir` that would lead git to unguarded data."""
         folder, name = os.path.split(path)
         text = os.fsdecode(data).rstrip("\r\n").partition("\0")[0]
         if name.lower() == "commondir":
             above, within = os.path.split(os.path.dirname(folder))
             if within != "worktrees" or text not in ("../..", above):
                 raise Unsafe("git would take hooks and configuration from the folder that it names")
-        elif name.lower() == "gitdir":  # `git worktree repair` writes there
+        elif name.lower() == "gitdir":  # `git worktree repair` writes where it points.
             end = self._follow(path, os.path.join(folder, text), text)
             if not (layout.is_dot_git(end) and self._paths.writable.now(end)):
                 raise Unsafe("it names a worktree outside the writable folders")
@@ -143,9 +164,9 @@ class Contents:
             end = self._follow(path, os.path.join(folder, target), target)
             if not (layout.is_dot_git(path) and self._paths.is_checked(join(end, "HEAD"))):
                 raise Unsafe("it points git at data that pinfold does not guard")
-            self._paths.added_ways.update((end, *follow(os.path.join(folder, target)).links))
+            self._paths.added_targets.update((end, *follow(os.path.join(folder, target)).links))
 
-    def amiss(
+    def dangers(
         self,
         git_dir: str,
         watch: Observations,
@@ -153,9 +174,9 @@ class Contents:
         *,
         has_placeholders: bool = False,
     ) -> Iterator[str]:
-        """What git would run or follow in a folder that nothing has guarded.
+        """Describe each thing that git would run or follow in a folder that was not guarded.
 
-        `files` gains its checked files, as they were read.
+        Each checked file that passes is added to `files`, with the content that was checked.
         """
         try:
             inside = list(self._inside(git_dir, watch))
@@ -186,9 +207,12 @@ class Contents:
                     yield f"its {name} cannot be checked"
 
     def adopt(self, git_dir: str) -> None:
-        """Check it whole, and renew its checked files' inodes: a command may have the old open."""
+        """Check a folder that is about to become a repository, and begin to guard it.
+
+        Its checked files get new inodes, since a command may still have the old ones open.
+        """
         files: dict[str, Content] = {}
-        for cause in self.amiss(git_dir, Observations(), files):
+        for cause in self.dangers(git_dir, Observations(), files):
             raise Unsafe(cause)
         if layout.entries(join(git_dir, "worktrees"), Observations()):
             raise Unsafe("its worktrees cannot be checked")
@@ -208,8 +232,8 @@ class Contents:
         if own.included or own.depends_on_its_place():
             raise Unsafe("its configuration includes a file, or has a relative path")
 
-    def _may_lend_objects(self, folder: str) -> bool:
-        """The user's git would copy objects from there, so it must be visible and stay in place."""
+    def _may_be_alternate(self, folder: str) -> bool:
+        """Whether git may copy objects from `folder`, which must be visible and stay in place."""
         paths, route = self._paths, follow(folder)
         if not (folder.startswith("/") and route.end) or route.links or "/../" in folder:
             return False
@@ -236,7 +260,7 @@ class Contents:
         return content
 
     def _inside(self, git_dir: str, watch: Observations) -> Iterator[tuple[str, int]]:
-        """Git writes to known names in these folders, and would write through a link."""
+        """The path and kind of each entry that git may open, leaving out the objects themselves."""
         pending = [git_dir]
         shallow = [join(git_dir, name) for name in ("objects", "lfs", "worktrees", "modules")]
         for count, folder in enumerate(pending):
@@ -250,12 +274,14 @@ class Contents:
                     pending.append(entry.path)
 
     def _is_harmless(self, git_dir: str, key: str, values: Values, settings: Settings) -> bool:
+        """Whether one key may be saved. A remote on this machine is checked and guarded too."""
         if key == "core.worktree" and values:
             return len(values) == 1 and self._is_its_worktree(git_dir, values[0] or "")
         if key == "core.worktree":
             return True
         if key == "extensions.objectformat" and disk.kind(join(git_dir, "index")):
-            return values == (self.repository("", git_dir).object_format,)  # as the index was read
+            # The index was checked as having this format.
+            return values == (self.repository("", git_dir).object_format,)
         own = self._paths.is_the_projects(git_dir)
         if not harmless.is_harmless(
             key, values, harmless.IN_THE_USERS if own else harmless.IN_A_NEW_ONE
@@ -276,7 +302,7 @@ class Contents:
         return True
 
     def _guard_remote(self, git_dir: str, path: str, written: str) -> None:
-        """A push runs the remote's hooks, so from now on it is checked, in a temp folder too."""
+        """Guard a local remote from now on, even in a temp folder, since a push runs its hooks."""
         end, paths = self._follow(git_dir, path, written), self._paths
         if disk.kind(end) and paths.writable.is_hidden(end):
             raise Unsafe("the user's next fetch would copy what is hidden")
@@ -285,20 +311,22 @@ class Contents:
             if is_new and disk.kind(end) == stat.S_IFDIR and paths.is_git_dir(end):
                 self.adopt(end)
             elif disk.kind(end) == stat.S_IFREG and not (layout.is_dot_git(end) and not is_new):
-                with logged(OSError):  # git takes no large file for a pointer
+                with logged(OSError):  # git takes no large file for a pointer.
                     self.pointer(end, nofollow.read(end).data)
-            paths.added_ways.add(end)
-        paths.added_ways.update(follow(path).links)
+            paths.added_targets.add(end)
+        paths.added_targets.update(follow(path).links)
 
     def _follow(self, file: str, path: str, written: str) -> str:
+        """Where `path` leads. `file` names it, and `written` is how it is spelled there."""
         end = follow(path).end
         if end is None or _CLIMBS_LATER.search(written):
             raise Unsafe("it leads to a place that cannot be checked")
         if not os.path.isabs(written):
-            self._leaning.add(file)
+            self._relative.add(file)
         return end
 
     def _is_its_worktree(self, git_dir: str, named: str) -> bool:
+        """Whether a core.worktree names the folder that points back at `git_dir`, or a free one."""
         with logged(Unsafe, OSError):
             folder = self._follow(git_dir, os.path.join(git_dir, named), named)
             if back := layout.pointed_at(join(folder, ".git"), Observations()):
@@ -306,12 +334,12 @@ class Contents:
             # A submodule's folder is gone, or empty, on a branch that does not have it.
             vacant = not disk.kind(join(folder, ".git")) and self._paths.writable.now(folder)
             if vacant and not self._paths.is_the_projects(git_dir) and not inside(git_dir, folder):
-                self._paths.added_ways.add(folder)
+                self._paths.added_targets.add(folder)
                 return True
         return False
 
     def _folders_of(self, git_dir: str, settings: Settings) -> set[str]:
-        """Those from which git may read a relative path in this folder's configuration."""
+        """The folders from which git may resolve a relative path in this configuration."""
         checkouts = self._paths.survey.checkouts
         common_dir = self._paths.survey.common_dir
         folders = {git_dir, *(f for f, its in checkouts.items() if common_dir(its) == git_dir)}
@@ -320,6 +348,7 @@ class Contents:
         return {*folders, *map(os.path.normpath, named), *above}
 
     def repository(self, folder: str, git_dir: str) -> Repository:
+        """The repository at `git_dir` as the disk has it now, which may be newer than the survey."""
         above, within = os.path.split(os.path.dirname(git_dir))
         common_dir = above if within == "worktrees" and self._paths.is_git_dir(above) else git_dir
         formats: Values = ()

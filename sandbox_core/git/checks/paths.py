@@ -1,4 +1,4 @@
-"""What a path means to git, judged by its name and its neighbours. Who made it plays no part."""
+"""Tells what a path means to git, from its name and its neighbours."""
 
 from __future__ import annotations
 
@@ -9,25 +9,24 @@ from collections.abc import Iterator
 from enum import Enum
 from itertools import islice
 
-from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.discovery import configured_hooks
-from sandbox_core.git.discovery.configuration import Configuration
+from sandbox_core.git.discovery.configuration import Configuration, hook_code
+from sandbox_core.git.discovery.survey import RepositorySurvey
 from sandbox_core.git.formats import layout, metadata
-from sandbox_core.git.rules.picture import Picture
 from sandbox_core.host.place import Place
 from sandbox_core.policy.patterns import inside, join, lineage
 
 
 class Role(Enum):
-    """The files whose content is checked before it reaches the disk."""
+    """The kinds of file whose content is checked before it reaches the disk."""
 
     CONFIG = "configuration"
     INDEX = "index"
-    POINTER = "pointer"  # `.git`, `commondir` or `gitdir`
+    POINTER = "pointer"  # It is a `.git`, `commondir` or `gitdir`.
     STATE = "state"  # It can name programs or other files, as the steps of a rebase do.
-    REMOTE = "remote"  # a file where a remote is looked for, which git would take for a pointer
+    REMOTE = "remote"  # It lies where git looks for a remote, so git may take it for a pointer.
 
 
 # These are half of a split index, and the index that `git stash` makes for a moment.
@@ -46,36 +45,42 @@ _IN_A_GIT_DIR = {
     **dict.fromkeys(("commondir", "gitdir"), Role.POINTER),
     "index": Role.INDEX,
 }
-# Asked about only so that the copies are brought up to date before git looks at anything.
+# git makes one of these before it looks at anything, so the held copies are updated then.
 LOCKS = ("index.lock", "config.lock", "config.worktree.lock")
 _DEEPEST_ROLE = 3  # No checked file lies more levels below its git folder.
 _ANYWHERE = "/checkout"
 
 
 def role_within(name: str) -> Role | None:
-    """Of a file at this path in a git folder, in lower case."""
+    """The role of a file, given its path within a git folder in lower case."""
     if name in _STATE_FILES:
         return Role.STATE
     return Role.INDEX if re.fullmatch(_OTHER_INDEXES, name) else _IN_A_GIT_DIR.get(name)
 
 
 class GitPaths:
-    """`ways` are where pointers and local remotes that commands wrote lead to, or through."""
+    """Answers the judge's questions about paths, from a survey and a fresh look at the disk.
 
-    def __init__(self, place: Place, picture: Picture, ways: set[str]) -> None:
-        self.place, self.survey, self.writable = place, picture.survey, picture.terms.writable
-        self.added_ways = ways
+    A *target* is a path to which a pointer or a local remote leads, or a link on the way there.
+    `added_targets` has those that commands have named, which the survey may not know yet. It lasts
+    for the session, and the judge passes each addition on to the broker's screen. An entry that
+    ends in a slash is no target, but marks a git folder for the screen.
+    """
+
+    def __init__(self, place: Place, survey: RepositorySurvey, targets: set[str]) -> None:
+        self.place, self.survey, self.writable = place, survey, survey.writable
+        self.added_targets = targets
         self._everywhere = _relative_hooks([self.survey.users])
         self._in_worktrees = self._everywhere | _relative_hooks([*self.survey.git_dirs.values()])
 
     @property
-    def ways(self) -> set[str]:
+    def targets(self) -> set[str]:
         """The paths that git follows, at which no command may put a link."""
-        added = (way for way in self.added_ways if not way.endswith("/"))
-        return {*self.survey.ways, *self.survey.followed, *added}
+        added = (path for path in self.added_targets if not path.endswith("/"))
+        return {*self.survey.targets, *self.survey.conflicts, *added}
 
     def watched(self) -> tuple[str, str, frozenset[str], dict[str, str]]:
-        """All that this class can single out, as the broker's screen takes it."""
+        """The names and folders that the broker must ask about, in the form that `Screen` takes."""
         holders = {"hooks", *map(os.path.basename, self._in_worktrees)}
         names = {*metadata.TABLES, layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS}
         names.update(holders, map(os.path.basename, _STATE_FILES))
@@ -83,22 +88,25 @@ class GitPaths:
         return (
             "|".join((*map(re.escape, sorted(names)), *patterns)),
             "|".join(map(re.escape, sorted(holders))),
-            frozenset((*self.survey.ways, *self._git_dir_marks())),
+            frozenset((*self.survey.targets, *self._git_dir_marks())),
             {**metadata.TABLES, self.place.root: ".*"},
         )
 
     def announce(self, git_dir: str) -> None:
         """Have the broker's screen treat a folder as git's, whatever its name."""
-        self.added_ways.add(f"{git_dir}/")
+        self.added_targets.add(f"{git_dir}/")
 
     def follow_rename(self, old: str, new: str) -> None:
         """Go on guarding what lies in a folder that is about to be renamed."""
-        known = (*self.ways, *self.added_ways, *self._git_dir_marks())
-        self.added_ways.update(new + way[len(old) :] for way in known if inside(way, old))
+        known = (*self.targets, *self.added_targets, *self._git_dir_marks())
+        self.added_targets.update(new + path[len(old) :] for path in known if inside(path, old))
 
     def is_checked(self, path: str) -> bool:
-        """Not in temp folders and caches, unless something of the project's leads there."""
-        known = (self.survey.git_dirs, self.survey.ways, self.added_ways)
+        """Whether a repository at `path` would be guarded.
+
+        Those in temp folders and caches are not, unless something of the project's leads there.
+        """
+        known = (self.survey.git_dirs, self.survey.targets, self.added_targets)
         return self.writable.is_workplace(path) or any(
             any(folder in each for each in known)
             or (layout.is_dot_git(folder) and inside(self.place.root, os.path.dirname(folder)))
@@ -106,7 +114,10 @@ class GitPaths:
         )
 
     def is_git_dir(self, folder: str) -> bool:
-        """Even a half-made `.git`: `git init` would keep its hooks."""
+        """Whether git may take `folder` for its data.
+
+        A half-made `.git` counts, since `git init` would keep its hooks.
+        """
         above = os.path.dirname(folder)
         return (
             layout.is_dot_git(folder)
@@ -122,6 +133,7 @@ class GitPaths:
         return git_dir in (self.place.git_dir, self.place.common_dir)
 
     def role(self, path: str) -> Role | None:
+        """How the content of the file at `path` is checked, if it is."""
         if layout.is_dot_git(path):
             return Role.POINTER
         if _JOURNAL.search(path):
@@ -129,7 +141,7 @@ class GitPaths:
         for folder in islice(lineage(os.path.dirname(path)), _DEEPEST_ROLE):
             if (role := role_within(path[len(folder) + 1 :].lower())) and self.is_git_dir(folder):
                 return role
-        if path not in self.survey.ways and path not in self.added_ways:
+        if path not in self.survey.targets and path not in self.added_targets:
             return None
         # Naming a path as a remote must not free it from being held.
         is_held = (
@@ -149,7 +161,7 @@ class GitPaths:
         return os.path.basename(path).lower() in metadata.TABLES or any(self._metadata_around(path))
 
     def is_always_unknown(self, path: str) -> bool:
-        """Whether its name alone holds it, so that no command can have written what was there."""
+        """Whether `path` is unknown by its names alone, so that no command ever wrote to it."""
         named = (each for each in self._metadata_around(path) if _table_by_name(each[0]))
         return any(metadata.first_unknown(table, path[len(top) :]) for top, table in named)
 
@@ -161,12 +173,15 @@ class GitPaths:
         )
 
     def hooks_folder(self, path: str) -> str | None:
-        """The `hooks` of a git folder, if `path` is that or lies in it."""
+        """The `hooks` folder of a repository, if `path` is one or lies in one."""
         named = (each for each in lineage(path) if os.path.basename(each).lower() == "hooks")
         return next((each for each in named if self.is_git_dir(os.path.dirname(each))), None)
 
     def configured_hooks(self, path: str) -> str | None:
-        """The same for a relative core.hooksPath, in a checkout that is too new to have rules."""
+        """The folder around `path` that a relative core.hooksPath names, if there is one.
+
+        This covers a checkout that is too new to have rules of its own.
+        """
         for relative in self._in_worktrees:
             if f"/{relative.lower()}/" in f"{path.lower()}/":
                 for folder in lineage(os.path.dirname(path)):
@@ -185,7 +200,7 @@ class GitPaths:
         )
 
     def hooks_waiting_in(self, folder: str, as_worktree: bool) -> Iterator[str]:
-        """What would become hooks if `folder` became a repository, or a worktree of one."""
+        """The paths that would become hooks if `folder` became a repository or a worktree."""
         for relative in self._in_worktrees if as_worktree else self._everywhere:
             path = join(folder, relative)
             if disk.kind(path) or follow(path).links:
@@ -197,9 +212,13 @@ class GitPaths:
         own = Configuration(files, self.place.git_sources, Observations())
         return self._everywhere | _relative_hooks([own])
 
-    def leaning_on_their_place(self) -> set[str]:
+    def relative_pointers(self) -> set[str]:
         """The pointers and git folders that name something by a relative path."""
-        found = {path for path in self.survey.pointers if _is_relative_pointer(path)}
+        found = {
+            path
+            for path in self.survey.pointers
+            if not layout.content(path).startswith(b"gitdir: /")
+        }
         configured = self.survey.git_dirs.items()
         return found | {git_dir for git_dir, its in configured if its.depends_on_its_place()}
 
@@ -207,7 +226,10 @@ class GitPaths:
         return (f"{each}/" for each in self.survey.git_dirs if not layout.is_dot_git(each))
 
     def _metadata_around(self, path: str) -> Iterator[tuple[str, str]]:
-        """Each such folder with its table, outermost first. A project may itself lie in one."""
+        """Each repository's folder around `path`, outermost first, with its table of names.
+
+        A folder that the project itself lies in does not count for the project's files.
+        """
         root = self.place.root
         for folder in reversed([*lineage(os.path.dirname(path))]):
             if inside(path, root) and not inside(folder, root):
@@ -218,6 +240,7 @@ class GitPaths:
                 yield folder, metadata.TABLES[".git"]
 
     def _in_force(self, folder: str) -> frozenset[str]:
+        """The relative hook paths that git would use if it worked in `folder`."""
         kind = disk.kind(join(folder, ".git"))
         if kind == stat.S_IFREG:
             return self._in_worktrees
@@ -229,15 +252,7 @@ def _table_by_name(folder: str) -> str | None:
 
 
 def _relative_hooks(configurations: list[Configuration]) -> frozenset[str]:
+    """The hook paths that these configurations give relative to the working tree."""
     programs = {path for each in configurations for path in each.programs(_ANYWHERE)}
-    code = (
-        os.path.normpath(p) for path in programs for p in configured_hooks.code_of(path, _ANYWHERE)
-    )
+    code = (os.path.normpath(p) for path in programs for p in hook_code(path, _ANYWHERE))
     return frozenset(os.path.relpath(p, _ANYWHERE) for p in code if p.startswith(f"{_ANYWHERE}/"))
-
-
-def _is_relative_pointer(path: str) -> bool:
-    try:
-        return not nofollow.read(path).data.startswith(b"gitdir: /")
-    except OSError:
-        return True

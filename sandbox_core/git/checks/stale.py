@@ -1,4 +1,4 @@
-"""Saying which protected files a checkout left behind: git warns, but exits 0."""
+"""Names the protected files that a checkout left as they were, since git warns but exits with 0."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import layout
 from sandbox_core.git.process import git
-from sandbox_core.git.wording import some
-from sandbox_core.policy.decision import printable
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import printable, some
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join
 
@@ -20,10 +20,12 @@ _MAX_BYTES = 16 << 20
 
 
 class StaleFiles:
-    def __init__(self, folder: str, git_dir: str, common_dir: str) -> None:
-        self._folder = folder
-        self._git_dir, self._common_dir = git_dir, common_dir
-        self._env = {"GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir}
+    """Follows the project's HEAD from one command to the next."""
+
+    def __init__(self, place: Place) -> None:
+        self._folder = place.root
+        self._git_dir, self._common_dir = place.git_dir or "", place.common_dir or ""
+        self._env = {"GIT_DIR": self._git_dir, "GIT_COMMON_DIR": self._common_dir}
         self._watch: Observations | None = None
         self._commit = ""
 
@@ -41,7 +43,10 @@ class StaleFiles:
         return before
 
     def check(self, files: FileRules, holding: bool) -> list[str]:
-        """Compare with the commit that was last noted. What is held is told of elsewhere."""
+        """Return a note if HEAD has moved, and protected files did not follow it.
+
+        With `holding`, held files are left out, since they have a note of their own.
+        """
         before = self.advance()
         if not before or self._commit in ("", before):
             return []
@@ -79,6 +84,7 @@ class StaleFiles:
 
 
 def _still_is(path: str, blob: str) -> bool:
+    """Whether the file still has the content of `blob`. An id of zeros stands for no file."""
     if not blob.strip("0"):
         return not disk.kind(path)
     try:

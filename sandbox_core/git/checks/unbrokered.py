@@ -1,45 +1,52 @@
-"""Without a broker, git's data can only be looked at once a command has ended.
+"""What can be done about git where no broker runs, which is only before and after a command.
 
-Nothing tells who wrote what is new there, so it is reported and left. The one exception is an
-`exec` line, which a mere `git rebase --continue` would run: it is commented out, and so not lost.
+Beforehand, the git commands that would stop halfway are refused. Afterwards, nothing tells who
+wrote what is new in a repository, so it is reported and left. The one exception is an `exec` line,
+which a mere `git rebase --continue` would run: it is commented out, and so not lost.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
-from sandbox_core.fs import atomic, nofollow
+from sandbox_core.fs import atomic
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.checks.contents import EXEC, Contents
 from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.discovery import other_systems
-from sandbox_core.git.formats import metadata
-from sandbox_core.log import logged
-from sandbox_core.policy.decision import printable
+from sandbox_core.git.discovery.survey import RepositorySurvey
+from sandbox_core.git.formats import layout, metadata
+from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import join, tilde
+from sandbox_core.policy.shell_syntax import every_command, program_of, unwrapped, value_of
 
 _TODO = "rebase-merge/git-rebase-todo"
+_REMOVE, _MIGRATE = ("worktree", "remove"), ("refs", "migrate")
 
 
-class Unguarded:
-    def __init__(self, workshop: Path) -> None:
-        self._workshop = workshop
-        self._known: dict[
-            str, tuple[Observations, set[str]]
-        ] = {}  # what was amiss in each git folder
-        self._steps: dict[str, set[bytes]] = {}  # the `exec` lines that each had
-        self._settings: dict[str, bytes] = {}  # of Mercurial, Sapling and jj, by path
+class UnbrokeredCheck:
+    """Compares the repositories after a command with what they were before it."""
+
+    def __init__(self, private: Path) -> None:
+        self._private = private
+        # These hold, for each git folder, the dangers that were last seen, and its `exec` lines.
+        self._known: dict[str, tuple[Observations, set[str]]] = {}
+        self._steps: dict[str, set[bytes]] = {}
+        self._settings: dict[str, bytes] = {}  # The settings of Mercurial, Sapling and jj, by path.
 
     def begin(self, paths: GitPaths) -> None:
-        """While no command runs: all that is there now is the user's."""
+        """Take note of what is there while no command runs, all of which is the user's."""
         self._settings = _other_systems_settings(paths)
         for git_dir in self._git_dirs(paths):
             self._news(paths, git_dir)
-            self._steps[git_dir] = set(EXEC.findall(_todo(git_dir)))
+            self._steps[git_dir] = set(EXEC.findall(layout.content(join(git_dir, _TODO))))
 
     def check(self, paths: GitPaths) -> list[str]:
+        """Return a note for each danger that is new since the last look."""
         notes = []
         for git_dir in self._git_dirs(paths):
             where = tilde(git_dir, paths.place.home)
@@ -70,13 +77,14 @@ class Unguarded:
         if watch and not watch.changed():
             return set()
         watch = Observations(git_dir)
-        contents = Contents(paths, self._workshop, set())
-        amiss = set(contents.amiss(git_dir, watch, {}, has_placeholders=True))
-        self._known[git_dir] = watch, amiss
-        return amiss - before
+        contents = Contents(paths, self._private, set())
+        dangers = set(contents.dangers(git_dir, watch, {}, has_placeholders=True))
+        self._known[git_dir] = watch, dangers
+        return dangers - before
 
     def _comment_out(self, git_dir: str) -> bool:
-        text, users = _todo(git_dir), self._steps.get(git_dir, set())
+        """Disarm the new `exec` lines of a stopped rebase, and return whether there were any."""
+        text, users = layout.content(join(git_dir, _TODO)), self._steps.get(git_dir, set())
         safe = EXEC.sub(lambda line: line[0] if line[0] in users else b"break\n# " + line[0], text)
         if safe != text:
             atomic.rewrite(join(git_dir, _TODO), Content(safe))
@@ -91,14 +99,33 @@ def _other_systems_settings(paths: GitPaths) -> dict[str, bytes]:
         for table in tables
         for name in table[folder.rpartition("/")[2].lower()]
     )
-    return {file: _read(file) for file in files}
+    return {file: layout.content(file) for file in files}
 
 
-def _todo(git_dir: str) -> bytes:
-    return _read(join(git_dir, _TODO))
+def refuse_unless_whole(command: str, survey: RepositorySurvey) -> None:
+    """Raises PinfoldError if the line would remove a guarded worktree, or migrate the refs."""
+    if not any(all(word in command for word in verb) for verb in (_REMOVE, _MIGRATE)):
+        return
+    linked = {
+        os.path.basename(folder)
+        for folder, git_dir in survey.checkouts.items()
+        if survey.common_dir(git_dir) != git_dir
+    }
+    for words in map(unwrapped, every_command(command)):
+        program = program_of(words[0]) if words else ""
+        if program in ("sh", "bash", "zsh") and "-c" in words[:-1]:
+            refuse_unless_whole(value_of(words[words.index("-c") + 1], {}) or "", survey)
+        elif program == "git" and _MIGRATE in pairwise(words):
+            raise _refusal(_MIGRATE)
+        elif program == "git" and linked and _REMOVE in pairwise(words):
+            named = (w for w in words[words.index("remove") + 1 :] if not w.startswith("-"))
+            names = (os.path.basename(os.path.normpath(value_of(w, {}) or ".")) for w in named)
+            if any(name in (*linked, ".", "..") for name in names):
+                raise _refusal(_REMOVE)
 
 
-def _read(file: str) -> bytes:
-    with logged(OSError):
-        return nofollow.read(file).data
-    return b""
+def _refusal(verb: tuple[str, str]) -> PinfoldError:
+    return PinfoldError(
+        f"nothing was run: without the broker, `git {' '.join(verb)}` would stop halfway."
+        "\n  Ask the user to run it in their own terminal."
+    )

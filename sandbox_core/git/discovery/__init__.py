@@ -1,4 +1,1 @@
-"""Finding the repositories that git could reach, and what their configuration names.
-
-It only reads.
-"""
+"""Finds the repositories that commands could reach, and what they name. It only reads."""

@@ -1,4 +1,4 @@
-"""What a repository's configuration makes git load from elsewhere."""
+"""Reads what a repository's configuration makes git load from elsewhere."""
 
 from __future__ import annotations
 
@@ -15,8 +15,15 @@ from sandbox_core.git.process import GitError
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.patterns import inside, join
 
 _MAX_FILES = 100
+_HOOK_NAMES = """
+    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
+    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
+    post-rewrite sendemail-validate fsmonitor-watchman post-index-change
+"""
 
 
 class Configuration:
@@ -32,12 +39,12 @@ class Configuration:
         self.sources = sources
         self._parsed: list[Settings] = []
         self._over_the_limit: list[str] = []
-        self._values: list[tuple[str, list[str]]] = []  # by general key, in the files' order
+        self._values: list[tuple[str, list[str]]] = []  # These are in the files' order.
         self.included: list[str] = []
         self.depends_on_the_branch = False
         pending = list(files)
         for settings in given:
-            pending += self._take(settings, "/")  # from there git includes no relative path
+            pending += self._take(settings, "/")  # git refuses a relative include there.
         while pending and len(self._parsed) < _MAX_FILES + len(sources.entries):
             file = pending.pop(0)
             real = layout.route(file, watch).end
@@ -45,7 +52,7 @@ class Configuration:
                 continue
             try:
                 settings = gitconfig.parse(nofollow.read(watch.add(real)).data)
-            except (OSError, GitError) as error:  # git stops at the others too, or skips them
+            except (OSError, GitError) as error:  # git loads nothing from it either.
                 if isinstance(error, OSError) and error.errno == errno.EFBIG:
                     self._over_the_limit.append(file)
             else:
@@ -54,7 +61,7 @@ class Configuration:
 
     @classmethod
     def of_user(cls, place: Place, watch: Observations) -> Configuration:
-        """All that any git of the user's may read, with the session's variables or without."""
+        """The configuration that any git of the user's may read, with any of their variables."""
         sources = place.git_sources
         files = dict.fromkeys(f for at in (place.root, place.start) for f in sources.files(at))
         entries = (*sources.entries, ("init.templatedir", sources.template))
@@ -66,10 +73,11 @@ class Configuration:
         return users
 
     def add(self, data: bytes, folder: str) -> None:
-        """One more file's own keys. Raises GitError."""
+        """Add one more file's keys, without following its includes. Raises GitError."""
         self._take(gitconfig.parse(data), folder)
 
     def values(self, *keys: str) -> list[str]:
+        """Every value of these keys, which are spelled as `harmless.general` spells them."""
         return _values(self._values, keys)
 
     def programs(self, folder: str) -> list[str]:
@@ -97,6 +105,7 @@ class Configuration:
         return here != there or bool(self.values("core.worktree"))
 
     def path(self, folder: str, name: str) -> str:
+        """The path that git makes of a value when it works in `folder`."""
         name = name.removeprefix(":(optional)")
         if name == "~" or name.startswith("~/"):
             return self.sources.home + name[1:]
@@ -105,7 +114,7 @@ class Configuration:
         return os.path.join(folder, os.path.expanduser(name))
 
     def _take(self, settings: Settings, folder: str) -> list[str]:
-        """Returns the files that it is the first to include."""
+        """Add a file's keys, and return the files that it is the first to include."""
         self._parsed.append(settings)
         own = [(harmless.general(k), [*filter(None, values)]) for k, values in settings.items()]
         self._values += own
@@ -117,8 +126,17 @@ class Configuration:
         return new
 
 
+def hook_code(path: str, folder: str) -> list[str]:
+    """The files and folders that hold the code, for one of the `programs` used in `folder`."""
+    above, name = os.path.split(os.path.normpath(path))
+    if inside(folder, join(above, name)):  # The folder is the whole project, so name each hook.
+        return [join(path, hook) for hook in _HOOK_NAMES.split()]
+    # Each of husky's hooks, in .husky/_, runs its namesake one folder up.
+    return [above if above.endswith("/.husky") else path]
+
+
 def _canonical(key: str) -> str:
-    """Only a subsection keeps its case."""
+    """A key as git lists it, in which only a subsection keeps its case."""
     section, subsection, name = gitconfig.split(key)
     return ".".join(
         part for part in (section.lower(), subsection, name.lower()) if part is not None
@@ -126,7 +144,7 @@ def _canonical(key: str) -> str:
 
 
 def _programs_in(line: str) -> list[str]:
-    """A line for the shell may be a bare path, or a program with its arguments."""
+    """The programs that a shell line may name: it is a bare path, or one with arguments."""
     try:
         return list(dict.fromkeys((line, *shlex.split(line)[:1])))
     except ValueError:

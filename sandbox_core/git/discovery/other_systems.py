@@ -7,10 +7,8 @@ import re
 import stat
 from collections.abc import Iterator
 
-from sandbox_core.fs import nofollow
 from sandbox_core.fs.observations import Observations
 from sandbox_core.git.formats import layout
-from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 
 SETTINGS = {
@@ -33,10 +31,10 @@ _LINE = re.compile(
 def pointers(folder: str, watch: Observations) -> Iterator[tuple[str, str]]:
     """Each pointer file in the `.hg`, `.sl` or `.jj` at `folder`, and the path that it names."""
     for name in POINTERS[os.path.basename(folder).lower()]:
-        if watch.kind(file := join(folder, name)) == stat.S_IFREG:
-            with logged(OSError):
-                if text := os.fsdecode(nofollow.read(watch.add(file)).data).partition("\0")[0]:
-                    yield file, os.path.join(os.path.dirname(file), text.rstrip("\n"))
+        is_file = watch.kind(file := join(folder, name)) == stat.S_IFREG
+        data = layout.content(watch.add(file)) if is_file else b""
+        if text := os.fsdecode(data).partition("\0")[0].rstrip("\n"):
+            yield file, os.path.join(os.path.dirname(file), text)
 
 
 def named_code(folder: str, home: str, watch: Observations) -> Iterator[str]:
@@ -75,8 +73,6 @@ def _code_in(section: str, value: str) -> str:
 
 
 def _lines(file: str, watch: Observations) -> list[str]:
-    with logged(OSError):
-        if real := layout.route(file, watch).end:
-            text = os.fsdecode(nofollow.read(watch.add(real)).data)
-            return text.removeprefix("\ufeff").replace("\0", "").splitlines()
-    return []
+    real = layout.route(file, watch).end
+    text = os.fsdecode(layout.content(watch.add(real))) if real else ""
+    return text.removeprefix("\ufeff").replace("\0", "").splitlines()

@@ -1,4 +1,4 @@
-"""Git's configuration files. git edits them, and reads any that is not plainly written."""
+"""Reads and writes git's configuration files. git itself handles any that is not plainly written."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandbox_core.git.process import GitError, git
 
-# By key, as git spells it. None is a key with no `=`, which means true.
+# A key can have several values. None stands for one with no `=`, which means true.
 Values = tuple[str | None, ...]
 Settings = Mapping[str, Values]
 _USUAL_SIZE = 8192
@@ -23,12 +23,12 @@ _ENTRY = re.compile(
 
 
 def parse(data: bytes) -> Settings:
-    """Raises GitError for text that git does not accept."""
+    """The keys and values of a file, without its includes. Raises GitError if git refuses it."""
     return (_parse_usual if len(data) <= _USUAL_SIZE else _parse_large)(data)
 
 
 def parse_plain(data: bytes) -> Settings | None:
-    """Saves starting git. None at any escape, trailing comment or other room for two readings."""
+    """Parse without starting git. Returns None wherever there is room for two readings."""
     text, prefix = os.fsdecode(data), ""
     if _UNUSUAL.search(text):
         return None
@@ -58,19 +58,20 @@ def parse_with_git(data: bytes) -> Settings:
 def _parse(data: bytes) -> Settings:
     lines = data.split(b"\n")
     sections = (len(line) for line in lines if b"[" in line.partition(b"=")[0])
-    if len(lines) * max(sections, default=0) > _MAX_LISTING:  # each key repeats its section's name
+    # git's listing repeats a section's name for each key in it.
+    if len(lines) * max(sections, default=0) > _MAX_LISTING:
         raise GitError("its section names are too long.")
     plain = parse_plain(data)
     return parse_with_git(data) if plain is None else plain
 
 
-# Two caches, so that many repositories fit and large files cannot fill the memory.
+# There are two caches, so that many repositories fit and large files cannot fill the memory.
 _parse_usual = lru_cache(maxsize=1024)(_parse)
 _parse_large = lru_cache(maxsize=8)(_parse)
 
 
 def split(key: str) -> tuple[str, str | None, str]:
-    """Section, subsection and name."""
+    """A key's section, subsection and name."""
     section, _, rest = key.partition(".")
     subsection, has_subsection, name = rest.rpartition(".")
     return section, subsection if has_subsection else None, name
@@ -89,17 +90,18 @@ def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def edited(data: bytes, changes: Settings, workshop: Path) -> bytes:
+def edited(data: bytes, changes: Settings, private: Path) -> bytes:
     """`data` with each key set to its values, or unset for none. Comments and order are kept."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(dir=workshop) as folder:
+    with tempfile.TemporaryDirectory(dir=private) as folder:
         file = Path(folder, "config")
         file.write_bytes(data)
         command = ["config", "--file", str(file)]
         for key, values in changes.items():
             if not values:
-                git([*command, "--unset-all", "--", key], "/", check=False)  # 5 if already unset
+                # This fails if the key is already unset, which does no harm.
+                git([*command, "--unset-all", "--", key], "/", check=False)
             for number, value in enumerate(values):
                 how = "--add" if number else "--replace-all"
                 git([*command, how, "--", key, "true" if value is None else value], "/")

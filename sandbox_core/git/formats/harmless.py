@@ -1,4 +1,8 @@
-"""The git settings that cannot make git run a program. Whatever is not listed is taken to."""
+"""The git settings, and their values, that make git run no program and open no other file.
+
+Any other key or value is held. `IN_THE_USERS` is for the project's own repository, and
+`IN_A_NEW_ONE` for every other, which a command may be making.
+"""
 
 from __future__ import annotations
 
@@ -120,12 +124,13 @@ IN_A_NEW_ONE: Table = {
 
 
 def general(key: str) -> str:
-    """`branch.main.remote` as `branch.*.remote`."""
+    """A key with its subsection as a star, such as `branch.*.remote` for `branch.main.remote`."""
     section, subsection, name = split(key)
     return key if subsection is None else f"{section}.*.{name}"
 
 
 def is_harmless(key: str, values: Values, table: Table) -> bool:
+    """Whether `table` lists the key, and accepts each of its values."""
     check = table.get(general(key))
     if check is None or not _word(split(key)[1] or ""):
         return False

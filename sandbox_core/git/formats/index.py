@@ -1,4 +1,4 @@
-"""Reading an index. git reads any that is not plainly written, away from its repository."""
+"""Reads an index. git itself reads any that is not plainly written, away from its repository."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import NamedTuple
 from sandbox_core.git.process import empty_repository, git
 
 MAX_BYTES = 256 << 20
-_SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # version 4 abbreviates its names
-_TIMES_AND_SIZE = struct.Struct(">8xI12xI8xI")  # mtime, mode, size
+_SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # Version 4 abbreviates its names.
+_TIMES_AND_SIZE = struct.Struct(">8xI12xI8xI")  # These are the mtime, the mode and the size.
 _EXTENDED, _NAME_LENGTH = 0x4000, 0xFFF
 # These bring entries from elsewhere: a split index, a sparse one, and a table of offsets.
 _UNPLAIN = (b"link", b"sdir", b"EOIE")
@@ -22,12 +22,15 @@ _LISTED = re.compile(
     rb"(\d+) ([0-9a-f]+) \d\t([^\0]*)\0.*\n  mtime: (\d+):.*\n.*\n.*\n  size: (\d+)\t.*\n"
 )
 
-Entries = dict[bytes, bytes]  # by name, in git's own layout, which `entry` unpacks
+# This maps each name to its entry in git's own layout, which `entry` unpacks.
+IndexEntries = dict[bytes, bytes]
 
 
 @dataclass(frozen=True)
 class Repository:
-    folder: str  # the working tree
+    """Where a working tree's data is, and how long its object ids are."""
+
+    folder: str  # This is the working tree.
     git_dir: str
     common_dir: str
     object_format: str
@@ -37,26 +40,28 @@ class Repository:
         return f"{self.git_dir}/index"
 
 
-class Entry(NamedTuple):
-    modified: int  # in seconds
+class IndexEntry(NamedTuple):
+    """The fields of an entry by which git tells whether a file has changed."""
+
+    modified: int  # This is in seconds.
     mode: int
     size: int
     blob: bytes
 
 
-def entry(packed: bytes) -> Entry:
+def entry(packed: bytes) -> IndexEntry:
     modified, mode, size = _TIMES_AND_SIZE.unpack_from(packed)
-    return Entry(modified, mode, size, packed[_TIMES_AND_SIZE.size :])
+    return IndexEntry(modified, mode, size, packed[_TIMES_AND_SIZE.size :])
 
 
-def entries(data: bytes, repository: Repository, workshop: Path) -> Entries:
-    """Raises GitError for an index that git does not accept."""
+def entries(data: bytes, repository: Repository, private: Path) -> IndexEntries:
+    """The entries of an index. Raises GitError for one that git does not accept."""
     plain = parse_plain(data, 32 if repository.object_format == "sha256" else 20)
-    return parse_with_git(data, repository, workshop) if plain is None else plain
+    return parse_with_git(data, repository, private) if plain is None else plain
 
 
-def parse_plain(data: bytes, id_size: int) -> Entries | None:
-    """Saves starting git. None wherever there is room for two readings."""
+def parse_plain(data: bytes, id_size: int) -> IndexEntries | None:
+    """Parse without starting git. Returns None wherever there is room for two readings."""
     if not data.startswith(_SPELLED_OUT):
         return None
     found, at, fixed = {}, 12, _TIMES_AND_SIZE.size + id_size
@@ -71,10 +76,11 @@ def parse_plain(data: bytes, id_size: int) -> Entries | None:
     return None if any(data.find(name, at) >= 0 for name in _UNPLAIN) else found
 
 
-def parse_with_git(data: bytes, repository: Repository, workshop: Path) -> Entries:
-    with _bench(repository, workshop) as env:
+def parse_with_git(data: bytes, repository: Repository, private: Path) -> IndexEntries:
+    with _isolated(repository, private) as env:
         Path(env["GIT_DIR"], "index").write_bytes(data)
-        for shared in Path(repository.git_dir).glob("sharedindex.*"):  # half of a split index
+        # It is half of a split index.
+        for shared in Path(repository.git_dir).glob("sharedindex.*"):
             Path(env["GIT_DIR"], shared.name).symlink_to(shared)
         listing = git(
             ["ls-files", "-z", "--stage", "--debug"], env["GIT_WORK_TREE"], env=env
@@ -87,14 +93,17 @@ def parse_with_git(data: bytes, repository: Repository, workshop: Path) -> Entri
 
 
 def leads_out(names: Collection[bytes]) -> bool:
-    """git checks a name as it enters the index, and trusts it from then on, in `restore .` too."""
+    """Whether a name lies outside the working tree, or in `.git`.
+
+    git checks a name only as it enters the index, and trusts it from then on.
+    """
     joined = b"/" + b"\0/".join(names).lower() + b"\0"
     return any(part in joined for part in (b"//", b"/../", b"/.git/", b"/.git\0"))
 
 
-def refresh(repository: Repository, names: Collection[bytes], workshop: Path) -> None:
+def refresh(repository: Repository, names: Collection[bytes], private: Path) -> None:
     """Have git record the times of these files, under its own lock. It stages nothing."""
-    with _bench(repository, workshop) as env:
+    with _isolated(repository, private) as env:
         env |= {"GIT_INDEX_FILE": repository.index, "GIT_WORK_TREE": repository.folder}
         adding = ["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"]
         git(adding, repository.folder, env=env, input=b"\0".join(names))
@@ -102,7 +111,7 @@ def refresh(repository: Repository, names: Collection[bytes], workshop: Path) ->
 
 
 def may_hold(data: bytes, names: Collection[bytes]) -> bool:
-    """Whether an index may have an entry at or under one of `names`. Saves reading it."""
+    """Whether an index may have an entry at or under one of `names`, without parsing it."""
     # A split index keeps names in another file. Its extension is `link`, then a small length.
     if not data.startswith(_SPELLED_OUT) or b"link\0" in data:
         return True
@@ -118,7 +127,7 @@ def may_hold(data: bytes, names: Collection[bytes]) -> bool:
 
 
 @contextmanager
-def _bench(repository: Repository, workshop: Path) -> Iterator[dict[str, str]]:
+def _isolated(repository: Repository, private: Path) -> Iterator[dict[str, str]]:
     """The variables for a git with no configuration or hooks, and so nothing that it could run."""
-    with empty_repository(workshop, repository.common_dir, repository.object_format) as env:
+    with empty_repository(private, repository.common_dir, repository.object_format) as env:
         yield env | {"GIT_LITERAL_PATHSPECS": "1"}

@@ -11,14 +11,16 @@ from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.faults import raise_if_fault
 from sandbox_core.fs.links import Route, follow
 from sandbox_core.fs.observations import Observations
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 
 CONFIGS = ("config", "config.worktree")
 MIGRATION_PREFIX = "ref_migration."  # `git refs migrate` first makes a folder of such a name.
 TICKET_MARK = "pinfold-ticket"
-INERT_COMMONDIR = b".\n"  # it names its own folder, and git stops at an empty one
+INERT_COMMONDIR = b".\n"  # It names its own folder. git would stop at an empty one.
 _HEAD = re.compile(rb"ref:\s*refs/|[0-9a-fA-F]{40}")
-_BRANCH = re.compile(rb"ref: (refs/heads(?:/[^./\0][^/\0]*)+)")  # with reftable, it is `.invalid`
+# This does not match reftable's stand-in for HEAD, which names the branch `.invalid`.
+_BRANCH = re.compile(rb"ref: (refs/heads(?:/[^./\0][^/\0]*)+)")
 _COMMIT = re.compile(rb"(?:[0-9a-f]{40}(?:[0-9a-f]{24})?)?")
 
 
@@ -32,7 +34,7 @@ def is_sample(hook: str) -> bool:
 
 
 def may_be_git_dir(folder: str, watch: Observations) -> bool:
-    """Errs towards yes."""
+    """Whether git could take `folder` for a repository. It errs towards yes."""
 
     def has(name: str) -> bool:
         return bool(watch.kind(join(folder, name)))
@@ -41,7 +43,7 @@ def may_be_git_dir(folder: str, watch: Observations) -> bool:
 
 
 def is_git_dir(folder: str, watch: Observations) -> bool:
-    """Errs towards no."""
+    """Whether git surely takes `folder` for a repository of its own. It errs towards no."""
     try:
         head = nofollow.read(watch.add(join(folder, "HEAD"))).data
     except OSError:
@@ -69,16 +71,21 @@ def head_commit(git_dir: str, common_dir: str, watch: Observations) -> str | Non
     return text.decode() if _COMMIT.fullmatch(text) else None
 
 
+def content(path: str) -> bytes:
+    """What a small file holds, or nothing if it cannot be read."""
+    with logged(OSError):
+        return nofollow.read(path).data
+    return b""
+
+
 def conflicts(git_dir: str, watch: Observations) -> list[str]:
     """The files that rerere will copy into its cache at the next commit."""
-    try:
-        data = nofollow.read(watch.add(join(git_dir, "MERGE_RR"))).data
-    except OSError:
-        return []
-    return [os.fsdecode(entry.partition(b"\t")[2]) for entry in data.split(b"\0") if entry]
+    entries = filter(None, content(watch.add(join(git_dir, "MERGE_RR"))).split(b"\0"))
+    return [os.fsdecode(entry.partition(b"\t")[2]) for entry in entries]
 
 
 def route(path: str, watch: Observations) -> Route:
+    """Follow `path`, and have `watch` note each link on the way."""
     found = follow(path)
     for link in found.links:
         watch.add(link)
@@ -105,11 +112,11 @@ def pointed_at(file: str, watch: Observations) -> Route | None:
 
 
 def entries(folder: str, watch: Observations) -> list[os.DirEntry[str]]:
-    """What a real folder holds. Raises OSError if it cannot be listed."""
+    """The entries of a real folder. Raises OSError if it cannot be listed."""
     if disk.kind(watch.add(folder)) != stat.S_IFDIR:
         return []
     try:
-        os.stat(f"{folder}/.")  # one that can be listed but not entered hides as much
+        os.stat(f"{folder}/.")  # A folder that can be listed but not entered fails too.
         with os.scandir(folder) as listing:
             return list(listing)
     except OSError as error:
@@ -118,13 +125,13 @@ def entries(folder: str, watch: Observations) -> list[os.DirEntry[str]]:
 
 
 def inner_git_dirs(git_dir: str, watch: Observations) -> Iterator[str]:
-    """Those of its linked worktrees and submodules. A submodule's name may hold slashes."""
+    """The git folders of its worktrees and submodules. A submodule's name may hold slashes."""
 
     def folders(parent: str) -> list[str]:
         try:
             return [e.path for e in entries(parent, watch) if e.is_dir(follow_symlinks=False)]
         except OSError:
-            return []  # the broker refuses to write where it cannot look
+            return []  # The judge refuses any write to a folder that it cannot look into.
 
     yield from folders(join(git_dir, "worktrees"))
     pending = folders(join(git_dir, "modules"))

@@ -1,4 +1,1 @@
-"""What the sandbox's git sees that the user's does not: stand-ins and more ignore rules.
-
-`git_view` gathers them for the Plan.
-"""
+"""What the sandbox's git sees that the user's does not. `view` gathers it for the plan."""

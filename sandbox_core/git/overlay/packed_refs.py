@@ -1,6 +1,7 @@
-"""A ticket's copy of `packed-refs`. To delete any ref, even MERGE_HEAD, git locks that file.
+"""A ticket's private copy of `packed-refs`.
 
-The lock would lie in a folder that a ticket cannot write, so its git is led to a copy.
+To delete any ref, even MERGE_HEAD, git locks that file. The lock would lie in a folder that a
+ticket cannot write, so the ticket's git is led to a copy.
 """
 
 from __future__ import annotations
@@ -9,13 +10,11 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Mapping
 
 from sandbox_core.fs import atomic, disk, nofollow
 from sandbox_core.fs.links import follow
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.fs.observations import Observations
-from sandbox_core.fs.watcher import Watcher
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.patterns import join
 
@@ -27,7 +26,10 @@ _UNSOUND = re.compile(rb"[\0- \x7f~^:?*\[\\]|\.\.|/[./]|@\{|\.lock(?:/|\Z)|[./]\
 
 
 class PackedRefs:
-    """The copy gets a folder of its own in `scratch`. Only refs under `branches` are saved."""
+    """Keeps the copy, in a folder of its own under `scratch`, in step with the real file.
+
+    Of the changes to the copy, only those to the refs under `branches` are saved.
+    """
 
     def __init__(self, real: str, scratch: str, branches: str) -> None:
         self.real = real
@@ -35,13 +37,13 @@ class PackedRefs:
         self._scratch, self._branches = scratch, branches
         self._own = os.fsencode(f"refs/heads/{branches}/")
         self._watch: Observations | None = None
-        self._base = b""  # the copy, when it last held nothing unsaved
+        self._base = b""  # This is what the copy held when all of it was last saved.
 
     def sync(self, ended: bool = False) -> list[str]:
-        """Carry changes both ways. While some git holds a lock, that is left for the next time."""
+        """Carry changes both ways, and return notes. A lock in the way puts that off."""
         if self._watch and not self._watch.changed():
             return []
-        if not ended and self._is_unsaved():  # a save would drop the command's redirect
+        if not ended and self._is_unsaved():  # A save would drop the command's redirect.
             return []
         notes: list[str] = []
         watch, self._watch = Observations(self.real), None
@@ -86,10 +88,13 @@ class PackedRefs:
         try:
             return nofollow.read(self.copy, _MAX_BYTES).data
         except OSError:
-            return b"\0"  # which no git takes for its refs
+            return b"\0"  # No git writes this, so it counts as a change.
 
     def _exchange(self, watch: Observations, notes: list[str]) -> None:
-        """git fails at a lock and does not wait, so each is held only to check and to write."""
+        """Save the ticket's changes, and then bring everyone else's into the copy.
+
+        git fails at a lock and does not wait, so each lock is held only to check and to write.
+        """
         watch.add(self.copy)
         real, copy = nofollow.read(self.real, _MAX_BYTES).data, self._read_copy()
         if copy != self._base:
@@ -107,6 +112,7 @@ class PackedRefs:
             self._base = real
 
     def _merged(self, real: bytes, copy: bytes, notes: list[str]) -> bytes:
+        """`real`, with those changes of `copy` that the ticket may make."""
         before, refs, wanted = map(_entries, (self._base, real, copy))
         changed = {name for name, _ in before.items() ^ wanted.items()}
         own = {name for name in changed if name.startswith(self._own) and not _UNSOUND.search(name)}
@@ -128,28 +134,6 @@ def _entries(data: bytes) -> dict[bytes, bytes]:
 
 
 def _expect(now: bytes, before: bytes) -> None:
+    """Raise FileExistsError, as a lock would, if some git has changed a file meanwhile."""
     if now != before:
-        raise FileExistsError  # as if the git that changed it still held the lock
-
-
-class RedirectWatch:
-    """When the user's git replaces the real file, the kernel drops the redirect."""
-
-    def __init__(self, watcher: Watcher | None) -> None:
-        self.has_changed = False
-        self._watcher = watcher
-        self._paths: set[str] = set()
-
-    def reset(self, redirects: Mapping[str, str]) -> None:
-        self.has_changed = False
-        paths = {*redirects, *redirects.values()}
-        if self._watcher and paths != self._paths:
-            before, now = ({os.path.dirname(p) for p in each} for each in (self._paths, paths))
-            for folder in before - now:
-                self._watcher.unwatch(folder, self)
-            for folder in now:
-                self._watcher.watch(folder, self)
-            self._paths = paths
-
-    def notice(self, folder: str, name: str, is_folder: bool) -> None:
-        self.has_changed |= not name or join(folder, name) in self._paths
+        raise FileExistsError

@@ -1,7 +1,7 @@
-"""Unreadable files of the size and time that the index records, to cover hidden tracked ones.
+"""Covers hidden tracked files with unreadable ones of the size and time that the index records.
 
-git then finds each unchanged, and never opens it. If it does, it fails, and stages nothing.
-A folder of them can be listed, and holds the files that tell other tools to pass it over.
+git then finds each unchanged, and never opens it. If it does, it fails, and stages nothing. A
+folder of them can be listed, and holds the files that tell other tools to pass it over.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.walk import remove_tree
 from sandbox_core.git.formats import index
-from sandbox_core.git.formats.index import Entries, Entry, Repository
+from sandbox_core.git.formats.index import IndexEntries, IndexEntry, Repository
 from sandbox_core.git.process import GitError
 from sandbox_core.log import logged
 from sandbox_core.policy.files import FileRules
@@ -28,9 +28,9 @@ from sandbox_core.policy.patterns import join, lineage
 
 _FOLDER = 0o755
 _IGNORE_ALL = b"*\n"
-_IGNORE_FILES = (".gitignore", ".npmignore")  # npm reads both, and stops if it cannot
-# By the ending of the files that a tool would open: go skips another module, and pytest a
-# virtual environment.
+_IGNORE_FILES = (".gitignore", ".npmignore")  # npm reads both, and stops if it cannot.
+# These are keyed by the ending of the files that a tool would open. go skips another module, and
+# pytest skips a virtual environment.
 _SKIP_MARKERS = {
     "": (".npmignore", _IGNORE_ALL),
     ".go": ("go.mod", b"module hidden\n"),
@@ -40,7 +40,7 @@ _SUBMODULE = 0o160000
 _EMPTY_BLOBS = tuple(hashlib.new(name, b"blob 0\0").digest() for name in ("sha1", "sha256"))
 
 
-class Hidden:
+class HiddenFiles:
     """The hidden files and folders of one working tree."""
 
     def __init__(self, repository: Repository, paths: Iterable[str], files: FileRules) -> None:
@@ -52,11 +52,12 @@ class Hidden:
         return join(self.repository.folder, os.fsdecode(name))
 
     def cover(self, path: str) -> str:
-        """The path whose mount hides `path`: nothing is mounted on one inside another."""
+        """The path whose mount hides `path`, which is the outermost hidden one around it."""
         shut = takewhile(lambda each: self.files.access(each) == "hide", lineage(path))
         return [path, *(each for each in shut if each in self.paths)][-1]
 
-    def among(self, entries: Entries) -> dict[bytes, Entry]:
+    def among(self, entries: IndexEntries) -> dict[bytes, IndexEntry]:
+        """Those of `entries` that are hidden."""
         folders = tuple(name + b"/" for name in self.names)
         return {
             name: index.entry(packed)
@@ -66,45 +67,46 @@ class Hidden:
             or (name.startswith(folders) and self.files.access(self.path(name)) == "hide")
         }
 
-    def tracked(self, workshop: Path) -> dict[bytes, Entry]:
-        """Raises OSError or GitError."""
+    def tracked(self, private: Path) -> dict[bytes, IndexEntry]:
+        """The hidden entries of the index on the disk. Raises OSError or GitError."""
         if not (self.names and disk.kind(self.repository.index)):
             return {}
         data = nofollow.read(self.repository.index, index.MAX_BYTES).data
         if not index.may_hold(data, self.names):
             return {}
-        return self.among(index.entries(data, self.repository, workshop))
+        return self.among(index.entries(data, self.repository, private))
 
 
 class StandIns:
-    """One working tree's. Each is changed in place, so that a running job keeps up."""
+    """One working tree's stand-ins. Each is changed in place, so that a running job keeps up."""
 
-    def __init__(self, workshop: Path) -> None:
-        self.sources: dict[str, str] = {}  # by the hidden path that each covers
+    def __init__(self, private: Path) -> None:
+        self.sources: dict[str, str] = {}  # This maps a hidden path to what covers it.
         self.are_needed = False
-        self.masked: frozenset[str] = frozenset()  # the tracked files that commands can read
-        self._workshop = workshop
-        self._folder = join(real_path(workshop), f"stand-ins-{os.urandom(8).hex()}")
-        self._for: tuple[Hidden, Mapping[str, str]] | None = None
+        # These are the hidden tracked files that commands can read.
+        self.masked: frozenset[str] = frozenset()
+        self._private = private
+        self._folder = join(real_path(private), f"stand-ins-{os.urandom(8).hex()}")
+        self._for: tuple[HiddenFiles, Mapping[str, str]] | None = None
         self._watch = Observations()
-        self._made: dict[str, Entry] = {}
+        self._made: dict[str, IndexEntry] = {}
         self._unsure: list[bytes] = []
 
-    def update(self, hidden: Hidden, masked: Mapping[str, str], may_refresh: bool) -> None:
-        """`masked` has the file that commands read in place of each masked one."""
+    def update(self, hidden: HiddenFiles, masked: Mapping[str, str], may_refresh: bool) -> None:
+        """Follow the index. `masked` maps each masked file to what commands read in its place."""
         if self._for != (hidden, masked) or self._watch.changed():
             self._for = hidden, masked
             self._follow(hidden, masked)
         if self._unsure and may_refresh:
             self._refresh(hidden)
             self._follow(hidden, masked)
-            self._unsure = []  # the rest have the user's changes, which no refresh cures
+            self._unsure = []  # The rest have the user's changes, which no refresh cures.
 
-    def _follow(self, hidden: Hidden, masked: Mapping[str, str]) -> None:
+    def _follow(self, hidden: HiddenFiles, masked: Mapping[str, str]) -> None:
         self._watch = Observations(hidden.repository.index)
-        tracked: dict[bytes, Entry] = {}
-        with logged(OSError, GitError):  # the sandbox's git fails at that index too
-            tracked = hidden.tracked(self._workshop)
+        tracked: dict[bytes, IndexEntry] = {}
+        with logged(OSError, GitError):  # The sandbox's git fails at such an index too.
+            tracked = hidden.tracked(self._private)
             written = int(os.lstat(hidden.repository.index).st_mtime)
             self._unsure = [name for name, entry in tracked.items() if _is_unsure(entry, written)]
         if index.leads_out(tracked):
@@ -114,7 +116,7 @@ class StandIns:
             path = hidden.path(name)
             cover = hidden.cover(path)
             if path in masked:
-                _disguise(masked[path], entry)
+                _match_entry(masked[path], entry)
             elif disk.kind(cover) == (stat.S_IFREG if cover == path else stat.S_IFDIR):
                 sources[cover] = join(self._folder, hashlib.sha256(os.fsencode(cover)).hexdigest())
                 wanted[stand_in := sources[cover] + path[len(cover) :]] = entry
@@ -132,9 +134,9 @@ class StandIns:
     def close(self) -> None:
         remove_tree(self._folder)
 
-    def _make(self, wanted: dict[str, Entry], ignore_files: set[str]) -> None:
+    def _make(self, wanted: dict[str, IndexEntry], ignore_files: set[str]) -> None:
         for path in self._made.keys() - wanted.keys():
-            if os.path.dirname(path) != self._folder:  # the others may still be mounted
+            if os.path.dirname(path) != self._folder:  # The top ones may still be mounted.
                 remove_tree(path)
                 del self._made[path]
         for path, entry in wanted.items():
@@ -146,27 +148,29 @@ class StandIns:
                 _make(path, entry, path in ignore_files)
                 self._made[path] = entry
 
-    def _refresh(self, hidden: Hidden) -> None:
+    def _refresh(self, hidden: HiddenFiles) -> None:
+        """Have git record the entries that it distrusts, or it would try to read their files."""
         times = (os.lstat(p).st_mtime for p in map(hidden.path, self._unsure) if os.path.lexists(p))
         # git distrusts an entry from the second in which its index was written.
         if 0 < (wait := int(max(times, default=0)) + 1.02 - time.time()) <= 1.02:
             time.sleep(wait)
-        with logged(GitError):  # another git holds the lock, and will write the index itself
-            index.refresh(hidden.repository, self._unsure, self._workshop)
+        with logged(GitError):  # Another git holds the lock, and will write the index itself.
+            index.refresh(hidden.repository, self._unsure, self._private)
 
 
-def _is_unsure(entry: Entry, written: int) -> bool:
+def _is_unsure(entry: IndexEntry, written: int) -> bool:
     """Whether git would read the file, whatever its size and time."""
     smudged = not entry.size and entry.blob not in _EMPTY_BLOBS
     return entry.mode != _SUBMODULE and (smudged or entry.modified >= written)
 
 
 def _markers(folder: str, hidden: str) -> dict[str, bytes]:
+    """The files that make tools skip the stand-in `folder`, given one hidden file in it."""
     wanted = (marker for ending, marker in _SKIP_MARKERS.items() if hidden.endswith(ending))
     return {join(folder, name): content for name, content in wanted}
 
 
-def _make(path: str, entry: Entry, ignores_all: bool) -> None:
+def _make(path: str, entry: IndexEntry, ignores_all: bool) -> None:
     if disk.kind(path) != stat.S_IFREG or not stat.S_ISREG(entry.mode):
         remove_tree(path)
     if entry.mode == _SUBMODULE:
@@ -185,8 +189,8 @@ def _make(path: str, entry: Entry, ignores_all: bool) -> None:
     os.utime(path, (entry.modified, entry.modified), follow_symlinks=False)
 
 
-def _disguise(masked: str, entry: Entry) -> None:
-    """It has the real file's length, which is the entry's unless the user has changed it."""
-    with suppress(FileNotFoundError):  # the secret has changed, and there is a new one
+def _match_entry(masked: str, entry: IndexEntry) -> None:
+    """Give a masked file the entry's time and mode. It has the real file's length already."""
+    with suppress(FileNotFoundError):  # The secret has changed, and has a new masked file.
         os.chmod(masked, os.stat(masked).st_mode & 0o666 | entry.mode & stat.S_IXUSR)
         os.utime(masked, (entry.modified, entry.modified))

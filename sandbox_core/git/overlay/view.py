@@ -1,26 +1,26 @@
-"""What the sandbox's git sees that the user's does not: stand-ins, and more ignore rules."""
+"""Gathers the stand-ins, ignore rules and redirects that the sandbox's git needs."""
 
 from __future__ import annotations
 
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
+from sandbox_core.git.discovery.survey import RepositorySurvey
 from sandbox_core.git.formats.index import Repository
 from sandbox_core.git.overlay.excludes import Excludes, patterns_for
 from sandbox_core.git.overlay.packed_refs import PackedRefs
-from sandbox_core.git.overlay.stand_ins import Hidden, StandIns
+from sandbox_core.git.overlay.stand_ins import HiddenFiles, StandIns
 from sandbox_core.git.rules import access
-from sandbox_core.git.rules.picture import Picture
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside, join, lineage
 
-# Each would try to rewrite what other tickets share.
+# A ticket turns these features off, since each would rewrite what other tickets share.
 _NOTHING_SHARED = (
     ("branch.autoSetupMerge", "false"),
     ("gc.auto", "0"),
@@ -32,65 +32,64 @@ _NOTHING_SHARED = (
 
 @dataclass(frozen=True)
 class GitView:
-    redirects: Mapping[str, str] = field(default_factory=dict)  # to a private copy, by real path
-    config: tuple[tuple[str, str], ...] = ()  # for GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n
-    stand_ins: Mapping[str, str] = field(default_factory=dict)  # for hidden tracked paths
+    """What a plan and a command's variables must have, so that git sees the overlay."""
+
+    redirects: Mapping[str, str]  # This maps a real path to the copy that git is led to.
+    config: tuple[tuple[str, str], ...]  # These go into GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n.
+    stand_ins: Mapping[str, str]  # This maps a hidden tracked path to what covers it.
 
 
-class Viewer:
-    """`workshop` is private."""
+class GitOverlay:
+    """Keeps the overlay's files, in the session's `folder`, for every repository that needs them."""
 
-    def __init__(
-        self, place: Place, workshop: Path, public: Path, scratch: Path, can_redirect: bool
-    ) -> None:
-        self.hidden: dict[str, Hidden] = {}  # by index. It is replaced, never changed
-        self._place = place
-        self._workshop, self._public = workshop, public
-        self._scratch = real_path(scratch)
+    def __init__(self, place: Place, folder: Path, can_redirect: bool) -> None:
+        # This is keyed by the path of the index. The judge reads it, so it is only ever replaced.
+        self.hidden: dict[str, HiddenFiles] = {}
+        self._place, self._private, self._public = place, folder, folder / "public"
+        self._scratch = real_path(folder / "scratch")
         self._can_redirect = can_redirect
         self._refs: PackedRefs | None = None
         self._excludes: dict[Repository, Excludes] = {}
         self._stand_ins: dict[Repository, StandIns] = {}
-        self._for: object = None
-        self._view = GitView()
+        self._arranged_for: object = None
 
     def sync(self, ended: bool = False) -> list[str]:
+        """Keep a ticket's `packed-refs` in step, and return notes."""
         return self._refs.sync(ended) if self._refs else []
 
     def view(
         self,
-        picture: Picture,
+        survey: RepositorySurvey,
         files: FileRules,
         hidden: frozenset[str],
         removed: frozenset[str],
         masked: Mapping[str, str],
+        git_access: str,
         starting: bool,
     ) -> GitView:
-        """`starting` says that a command is about to run."""
-        if self._for != (picture, files, hidden, removed):
-            self._arrange(picture, files, hidden, removed)
-            self._for = picture, files, hidden, removed
+        """Update the overlay's files. `starting` says that a command is about to run."""
+        if self._arranged_for != (survey, files, hidden, removed):
+            self._arrange(survey, files, hidden, removed)
+            self._arranged_for = survey, files, hidden, removed
         stand_ins: dict[str, str] = {}
         for repository, excludes in self._excludes.items():
             excludes.refresh(files)
             if self._can_redirect:
-                own = self._stand_ins.setdefault(repository, StandIns(self._workshop))
+                own = self._stand_ins.setdefault(repository, StandIns(self._private))
                 may_refresh = starting and files.access(repository.index) == "write"
                 own.update(self.hidden[repository.index], masked, may_refresh)
-                excludes.overlook(own.are_needed, own.masked, files)
+                excludes.treat_as_unchanged(own.are_needed, own.masked, files)
                 stand_ins |= own.sources
         refs = self._refs
         config = tuple(excludes.setting for excludes in self._excludes.values())
-        view = GitView(
+        return GitView(
             {refs.real: refs.copy} if refs and refs.copy else {},
-            config + (() if picture.terms.access == "full" else _NOTHING_SHARED),
+            config + (() if git_access == "full" else _NOTHING_SHARED),
             stand_ins,
         )
-        if view != self._view:
-            self._view = view
-        return self._view
 
     def ignore_removed(self, files: frozenset[str]) -> None:
+        """Have git ignore the files whose removal is held, at once. Any thread may call it."""
         for repository, excludes in self._excludes.items():
             folder = repository.folder
             excludes.ignore_removed(patterns_for((f for f in files if inside(f, folder)), folder))
@@ -99,9 +98,10 @@ class Viewer:
         for each in self._stand_ins.values():
             each.close()
 
-    def arrange_refs(self, picture: Picture, files: FileRules) -> None:
+    def arrange_refs(self, git_access: str, files: FileRules) -> None:
+        """Give a ticket its own `packed-refs`, where the backend can redirect a path."""
         place = self._place
-        linked = picture.terms.access == "ticket" and place.common_dir not in (None, place.git_dir)
+        linked = git_access == "ticket" and place.common_dir not in (None, place.git_dir)
         packed = f"{place.common_dir}/packed-refs"
         if not (linked and self._can_redirect and files.access(packed) != "hide"):
             self._refs = None
@@ -110,11 +110,15 @@ class Viewer:
             self._refs = PackedRefs(packed, self._scratch, branches)
 
     def _arrange(
-        self, picture: Picture, files: FileRules, hidden: frozenset[str], removed: frozenset[str]
+        self,
+        survey: RepositorySurvey,
+        files: FileRules,
+        hidden: frozenset[str],
+        removed: frozenset[str],
     ) -> None:
-        concealed = _by_repository(picture, hidden | removed, self._place.root)
-        for each in self._excludes:  # a job that started earlier goes on reading its file
-            if each == picture.repositories.get(each.folder):
+        concealed = _by_repository(survey, hidden | removed, self._place.root)
+        for each in self._excludes:  # A job that started earlier goes on reading its file.
+            if each == survey.repositories.get(each.folder):
                 concealed.setdefault(each, set())
         self._excludes = {
             each: self._excludes.get(each) or Excludes(each, self._place.home, self._public)
@@ -122,18 +126,19 @@ class Viewer:
         }
         for repository, excludes in self._excludes.items():
             patterns = patterns_for(concealed[repository] & hidden, repository.folder)
-            excludes.arrange(patterns, hidden, picture.survey)
+            excludes.arrange(patterns, hidden, survey)
         self.ignore_removed(removed)
         self.hidden = {
-            each.index: Hidden(each, paths & hidden, files) for each, paths in concealed.items()
+            each.index: HiddenFiles(each, paths & hidden, files)
+            for each, paths in concealed.items()
         }
 
 
 def _by_repository(
-    picture: Picture, hidden: frozenset[str], root: str
+    survey: RepositorySurvey, hidden: frozenset[str], root: str
 ) -> dict[Repository, set[str]]:
     """The hidden paths in each working tree."""
-    known = dict(picture.repositories)
+    known = dict(survey.repositories)
     # Within one command, a hidden file can appear, or `git init` be followed by `git add`.
     dot_git = join(root, ".git")
     own = known.setdefault(root, Repository(root, dot_git, dot_git, "sha1"))

@@ -1,4 +1,1 @@
-"""The path rules that git's data gets, for commands and for the file tools.
-
-Each module yields rules from a survey.
-"""
+"""The path rules that repositories get, for commands and for the file tools."""

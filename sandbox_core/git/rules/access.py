@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import follow
-from sandbox_core.git.discovery.survey import Survey, rule
+from sandbox_core.git.discovery.survey import RepositorySurvey, rule
 from sandbox_core.git.worktrees import is_ticket
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Problem
@@ -17,14 +17,14 @@ from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, join
 
 # A folder that holds a file outlives `git pack-refs`, and git takes no `.lock` for a branch.
-KEEPER = "pinfold.lock"
+KEEP_FILE = "pinfold.lock"
 _SHARED = (
     "refs", "logs/refs", "packed-refs", "reftable", "worktrees", "modules", "info", "shallow",
 )  # fmt: skip
 
 
 def branch_folder(ticket: str) -> str:
-    """Mounts open folders, so a ticket's branches have one to themselves."""
+    """The start of a ticket's branch names. A mount opens a folder, so they need their own."""
     return f"ticket/{ticket}"
 
 
@@ -39,10 +39,11 @@ def ref_folders(common_dir: str, ticket: str) -> list[str]:
 
 
 def make_ref_folders(common_dir: str, ticket: str) -> None:
+    """Make what a ticket's git needs and cannot make: its ref folders, and `packed-refs`."""
     for folder in ref_folders(common_dir, ticket):
-        if not disk.kind(join(folder, KEEPER)):
+        if not disk.kind(join(folder, KEEP_FILE)):
             nofollow.make_folders(common_dir, folder)
-            nofollow.create(join(folder, KEEPER))
+            nofollow.create(join(folder, KEEP_FILE))
     if not disk.kind(packed := join(common_dir, "packed-refs")):
         with suppress(FileExistsError):
             nofollow.create(packed)
@@ -57,6 +58,7 @@ def problems(place: Place) -> tuple[Problem, ...]:
 
 
 def openings(place: Place, access: str) -> Iterator[PathRule]:
+    """The rules that open the project's git data, which may lie outside the project."""
     git_dir, common_dir = place.git_dir, place.common_dir
     if git_dir is None or common_dir is None:
         return
@@ -69,8 +71,8 @@ def openings(place: Place, access: str) -> Iterator[PathRule]:
             yield rule(Effect.ALLOW_WRITE, folder, "the ticket's git data", scope=Scope.DEFAULT)
 
 
-def limits(place: Place, access: str, survey: Survey) -> Iterator[PathRule]:
-    """These hold even where the repository lies in a writable folder."""
+def limits(place: Place, access: str, survey: RepositorySurvey) -> Iterator[PathRule]:
+    """The rules that shut what a profile leaves out, even where it lies in a writable folder."""
     git_dir, common_dir = place.git_dir, place.common_dir
     if access == "full" or git_dir is None or common_dir is None:
         return
@@ -99,7 +101,7 @@ def _ticket_limits(place: Place, git_dir: str, common_dir: str) -> Iterator[Path
     if git_dir != common_dir:
         own = _ticket_folders(place, git_dir, common_dir)
         yield rule(Effect.DENY_WRITE, common_dir, why, unless=own)
-    else:  # the index and HEAD lie beside what is shared
+    else:  # In the main checkout, the index and HEAD lie beside what is shared.
         for name in _SHARED:
             own = [p for p in ref_folders(common_dir, ticket) if inside(p, join(common_dir, name))]
             yield rule(Effect.DENY_WRITE, join(common_dir, name), why, unless=own)

@@ -1,4 +1,4 @@
-"""Hiding what git ignores, where people keep what they would not commit."""
+"""Hides what git ignores, since that is where people keep what they would not commit."""
 
 from __future__ import annotations
 
@@ -24,19 +24,20 @@ _NEEDED = frozenset(_DEPENDENCIES_AND_BUILDS.split())
 
 
 def ignored_rules(place: Place) -> tuple[PathRule, ...]:
+    """A rule for each ignored path in every worktree, except dependencies and build output."""
     if place.git_dir is None:
         return ()
     paths = [*_ignored_in(place.root, place)]
     for folder in filter(os.path.isdir, other_worktrees(place, Observations())):
         try:
             paths += _ignored_in(folder, place)
-        except GitError:  # a broken worktree, in which any file may be an ignored one
+        except GitError:  # In a broken worktree, any file may be an ignored one.
             paths.append(folder)
     why = "a git-ignored file that was there when the session started"
     return tuple(
         rule(Effect.DENY_READ, path, why, scope=Scope.DEFAULT)
         for path in paths
-        if not inside(place.root, path)  # worktrees are often kept in an ignored folder
+        if not inside(place.root, path)  # Worktrees are often kept in an ignored folder.
     )
 
 

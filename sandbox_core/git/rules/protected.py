@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sandbox_core.fs import disk
-from sandbox_core.git.discovery import configured_hooks, other_systems
-from sandbox_core.git.discovery.survey import Survey, Writable, rule
+from sandbox_core.git.discovery import other_systems
+from sandbox_core.git.discovery.configuration import hook_code
+from sandbox_core.git.discovery.survey import RepositorySurvey, rule
 from sandbox_core.git.formats import layout, metadata
 from sandbox_core.git.worktrees import is_recorded
 from sandbox_core.host.place import Place
@@ -38,10 +39,12 @@ _EDITABLE = (
 MIGRATION = "`git refs migrate`, which would stop halfway and leave no repository"
 
 
-def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> Iterator[PathRule]:
-    """A broker guards the usual names in every repository, and leaves a clone removable.
+def for_commands(place: Place, survey: RepositorySurvey, brokered: bool) -> Iterator[PathRule]:
+    """The rules for hooks, configuration and pointers.
 
-    So with one, only the project's own get rules, and what a configuration or a link names.
+    A broker guards the usual names in every repository, and unlike a rule it leaves a clone
+    removable. So with a broker, only the project's own repository gets rules, along with whatever a
+    configuration or a link names.
     """
     # A ticket is the user's even if it began while a job ran, and may be only half made.
     tickets = {
@@ -50,12 +53,12 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
         if _is_a_tickets(place, survey, git_dir)
         for name, why in _OF_A_WORKTREE.items()
     }
-    for path, why in (*_shut(place, survey, writable, brokered), *tickets.items()):
+    for path, why in (*_shut(place, survey, brokered), *tickets.items()):
         route = layout.route(path, survey.watch)
         # A link to a folder on the way is left to the session, which pins it. Git's own
         # spelling may hold `..`, which a rule cannot.
         for spelling in dict.fromkeys((os.path.normpath(path), route.end)):
-            if spelling and writable.ever(spelling):
+            if spelling and survey.writable.ever(spelling):
                 shut = rule(
                     Effect.DENY_WRITE, spelling, why, holds=why in (_HOOKS, _CONFIG, _OTHERS)
                 )
@@ -65,18 +68,19 @@ def locks(place: Place, survey: Survey, writable: Writable, brokered: bool) -> I
         yield replace(rule(Effect.DENY_WRITE, "/", MIGRATION), pattern=scratch)
 
 
-def _is_a_tickets(place: Place, survey: Survey, git_dir: str) -> bool:
+def _is_a_tickets(place: Place, survey: RepositorySurvey, git_dir: str) -> bool:
     is_linked = os.path.basename(os.path.dirname(git_dir)) == "worktrees"
     return is_linked and survey.watch.see(is_recorded, place.folders, git_dir)
 
 
-def _shut(
-    place: Place, survey: Survey, writable: Writable, brokered: bool
-) -> Iterator[tuple[str, str]]:
+def _shut(place: Place, survey: RepositorySurvey, brokered: bool) -> Iterator[tuple[str, str]]:
+    """Each path to protect, with the reason."""
     checked_out = {git_dir: folder for folder, git_dir in survey.checkouts.items()}
     for git_dir in sorted(survey.git_dirs):
         is_linked = survey.common_dir(git_dir) != git_dir
-        beyond = is_linked and git_dir in checked_out and not writable.now(checked_out[git_dir])
+        beyond = (
+            is_linked and git_dir in checked_out and not survey.writable.now(checked_out[git_dir])
+        )
         ruled = not brokered or beyond or git_dir in (place.git_dir, place.common_dir)
         usual = [
             *_hooks(join(git_dir, "hooks"), survey),
@@ -101,7 +105,8 @@ def _shut(
                 yield join(folder, ".git"), "a repository that would take the project's place"
 
 
-def _of_other_systems(place: Place, survey: Survey, brokered: bool) -> Iterator[str]:
+def _of_other_systems(place: Place, survey: RepositorySurvey, brokered: bool) -> Iterator[str]:
+    """The paths of Mercurial, Sapling and jj that no broker guards by their names."""
     for folder in sorted(survey.other_systems):
         is_link = survey.watch.kind(folder) == stat.S_IFLNK
         for name in other_systems.SETTINGS[os.path.basename(folder).lower()]:
@@ -113,27 +118,28 @@ def _of_other_systems(place: Place, survey: Survey, brokered: bool) -> Iterator[
         yield from other_systems.named_code(folder, place.home, survey.watch)
 
 
-def _users_own(place: Place, survey: Survey) -> Iterator[tuple[str, str]]:
-    """What the user's git runs in any repository, so also if the project is none."""
+def _users_own(place: Place, survey: RepositorySurvey) -> Iterator[tuple[str, str]]:
+    """The templates and hooks that the user's git uses everywhere, even if the project is none."""
     for template in survey.users.templates(place.root):
         yield from _hooks(join(template, "hooks"), survey)
         yield from ((join(template, name), _CONFIG) for name in layout.CONFIGS)
         yield join(template, "commondir"), _POINTER
     for path in filter(os.path.isabs, survey.users.programs("")):
-        for each in configured_hooks.code_of(path, place.root):
+        for each in hook_code(path, place.root):
             yield from _hooks(each, survey)
 
 
-def _configured_hooks(survey: Survey) -> Iterator[tuple[str, str]]:
+def _configured_hooks(survey: RepositorySurvey) -> Iterator[tuple[str, str]]:
     # The hooks of a push run in the git folder, and the others in the working tree.
     bare = {(git_dir, git_dir) for git_dir in survey.remotes}
     for folder, git_dir in sorted({*survey.checkouts.items(), *bare}):
-        for path in configured_hooks.configured(survey, folder, git_dir):
-            for each in configured_hooks.code_of(path, folder):
+        for path in survey.programs(folder, git_dir):
+            for each in hook_code(path, folder):
                 yield from _hooks(each, survey)
 
 
-def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
+def _hooks(folder: str, survey: RepositorySurvey) -> Iterator[tuple[str, str]]:
+    """A folder of hooks, and each link in it, whose target must be protected too."""
     yield folder, _HOOKS
     real = layout.route(folder, survey.watch).end
     with logged(OSError):
@@ -142,20 +148,22 @@ def _hooks(folder: str, survey: Survey) -> Iterator[tuple[str, str]]:
                 yield entry.path, _HOOKS
 
 
-def tool_locks(survey: Survey, theirs: list[str], markers: Iterable[str]) -> Iterator[PathRule]:
-    """What the file tools may not write. Commands may, since the broker checks their content.
+def for_file_tools(
+    place: Place, survey: RepositorySurvey, markers: Iterable[str]
+) -> Iterator[PathRule]:
+    """The rules that keep Edit and Write out of repositories' data, since no broker checks them.
 
-    `theirs` are the project's own git folders, in which the rules for commands do the rest.
+    In the project's own git folders, a few plain files stay open, and the rules for commands decide
+    about hooks and configuration.
     """
+    own = sorted({folder for folder in (place.git_dir, place.common_dir) if folder})
     for name in (*metadata.TABLES, "HEAD"):
-        yield replace(_shut_to_tools("/", theirs), pattern=PathPattern("/", (ANY_DEPTH, name)))
-    for git_dir in theirs:
-        editable = (join(each, name) for each in theirs for name in _EDITABLE)
-        ruled = (join(each, name) for each in theirs for name in ("hooks", *layout.CONFIGS))
-        yield _shut_to_tools(git_dir, (*editable, *ruled))
-    for git_dir in sorted(survey.git_dirs.keys() - theirs):
+        yield replace(_shut_to_tools("/", own), pattern=PathPattern("/", (ANY_DEPTH, name)))
+    spared = [join(each, name) for each in own for name in (*_EDITABLE, "hooks", *layout.CONFIGS)]
+    yield from (_shut_to_tools(git_dir, spared) for git_dir in own)
+    for git_dir in sorted(survey.git_dirs.keys() - own):
         if not layout.is_dot_git(git_dir):
-            yield _shut_to_tools(git_dir, theirs)
+            yield _shut_to_tools(git_dir, own)
     # These would complete a bare repository.
     heads = {os.path.dirname(marker) for marker in markers if marker.lower().endswith("/head")}
     for folder in sorted(heads - survey.git_dirs.keys()):

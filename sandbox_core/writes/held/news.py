@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sandbox_core.git.wording import some
 from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import some
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HeldCopy

@@ -19,7 +19,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
-from sandbox_core.writes import dismantling, moves, pins
+from sandbox_core.writes import moves, pins, worktree_removal
 from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.decision import Checked, Direct, Handling, Held, Transfer, decide
 from sandbox_core.writes.facts import FactFinder
@@ -113,7 +113,7 @@ class WriteJudge:
             case op.Displace(socket=socket):
                 raise moves.displacing(path, tilde(socket, self._place.home) or "it")
             case op.RemoveWorktree(argument=argument):
-                dismantling.check_removal(terms, self.held, self.checked, path, argument)
+                worktree_removal.check_removal(terms, self.held, self.checked, path, argument)
                 return Verdict(GO)
             case op.Vacate():
                 return Verdict(DONE if self.held.vacate(path) else GO)

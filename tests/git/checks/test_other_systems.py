@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.git.checks.test_later import PROGRAM, ran_later
 from tests.git.test_daily import out, quietly
-from tests.git.test_later import PROGRAM, ran_later
 from tests.support.live import Live
 from tests.support.programs import use_mercurial, use_newer_programs
 from tests.support.world import linux_only

@@ -16,14 +16,20 @@ _VERB = b"\0worktree\0remove\0"
 
 
 class WorktreeRemoval:
-    """A process chooses its own arguments. They only ever get it refused sooner."""
+    """Asks the judge about a whole worktree, when a process's arguments say that it removes one.
+
+    A process can choose its arguments, but they only ever get it refused sooner.
+    """
 
     def __init__(self, caller: Caller, ask: Callable[[op.Operation], Verdict]) -> None:
         self._caller, self._ask = caller, ask
-        self._errors: dict[int, int] = {}  # by thread: that of all its removals, or 0
+        self._errors: dict[int, int] = {}  # This maps a thread to the error for its removals, or 0.
 
     def guard(self, entry: Entry) -> None:
-        """Raises OSError. git goes on to a worktree's data even if its files could not go."""
+        """Raise OSError for every removal by a git that has been refused.
+
+        git would go on to a worktree's data even though its files could not go.
+        """
         thread = self._caller.thread
         if thread not in self._errors:
             if len(self._errors) >= _MAX_THREADS:

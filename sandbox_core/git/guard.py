@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.watcher import NameWatch, Watcher
-from sandbox_core.git.checks.paths import GitPaths
+from sandbox_core.git.checks.paths import Additions, GitPaths
 from sandbox_core.git.checks.stale import StaleFiles
 from sandbox_core.git.checks.unbrokered import UnbrokeredCheck, refuse_unless_whole
 from sandbox_core.git.discovery.survey import RepositorySurvey, Writable
@@ -48,7 +48,7 @@ class GitGuard:
         self._inputs: object = None
         self._rules: tuple[PathRule, ...] = ()
         self._brokered = False
-        self._added_targets: set[str] = set()
+        self._additions = Additions(set(), set())
         self._notes: list[str] = []  # The next `settle` returns these.
         self._command: str | None = None  # It is set between `expect` and `prepare`.
         self._made_folder = ""
@@ -102,7 +102,7 @@ class GitGuard:
             # Only what git ignored at the first look is hidden, so that builds keep their output.
             *(self._memo(ignored_rules, place) if settings.hide_ignored else ()),
         )
-        self.paths = GitPaths(place, survey, self._added_targets)
+        self.paths = GitPaths(place, survey, self._additions)
         self._inputs, self._brokered = inputs, brokered
         if rules != self._rules:
             self._rules = rules

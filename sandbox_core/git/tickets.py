@@ -172,7 +172,7 @@ class Ticket:
         git(["lfs", "push", "--", remote, self.branch], self.main_root, env=env, timeout=None)
 
     def _search_path(self) -> str:
-        """A PATH with the user's ssh wrappers and credential helpers, but nothing from a worktree."""
+        """A PATH with the user's ssh wrappers and credential helpers, and no worktree's files."""
         worktrees = (self.folder, *other_worktrees(self.place, Observations()))
         folders = (
             folder

@@ -47,7 +47,7 @@ class GitSources:
         return _prefixes(f"{self.search_path}{os.pathsep}{system_path()}")
 
     def files(self, folder: str) -> list[str]:
-        """The files that some git of the user's may read, working in `folder`. They need not exist."""
+        """The files that some git of the user's may read in `folder`. They need not exist."""
         system = ["/etc/gitconfig", *(join(prefix, "etc/gitconfig") for prefix in self.prefixes)]
         system += (*filter(disk.is_file, _APPLES), *self._named("GIT_CONFIG_SYSTEM", folder))
         usual = (join(self.home, ".config/git/config"), join(self.home, ".gitconfig"))

@@ -1,11 +1,16 @@
-"""A command's calls on git's own files. It never gets a descriptor on one that git would obey."""
+"""Carries out commands' calls on the files whose content is checked, such as git's configuration.
+
+A command never gets a descriptor on such a file. It writes a draft in memory, or renames another
+file into place, and what is harmless of that content goes to a new inode.
+"""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from sandbox_core.broker import operations as op
@@ -25,7 +30,7 @@ from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import CONFIG, STATE
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.held_writes import HeldWrites
-from sandbox_core.writes.terms import Failure, Refusal, Terms
+from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
 
 _PART_WAY = (
     "git may have changed other files already: see `git status`. Ask the user to run this git"
@@ -35,20 +40,29 @@ _NOT_BEGUN = "Nothing was changed. Ask the user to run this git command in their
 
 
 class CheckedWrites:
-    """`is_new` says whether a command made the hidden file at a path. Needs the store's lock."""
+    """The judge's part for checked files. Use it under the lock of the held store.
+
+    `private` is a folder for temporary files. `is_new` says whether a command made the hidden file
+    at a path, and so may stage it.
+    """
 
     def __init__(
-        self, workshop: Path, store: HeldStore, held: HeldWrites, is_new: Callable[[str], bool]
+        self, private: Path, store: HeldStore, held: HeldWrites, is_new: Callable[[str], bool]
     ) -> None:
-        self._workshop, self._store, self._held, self._is_new = workshop, store, held, is_new
-        self.leaning: set[str] = set()  # what has been given a relative path to follow
+        self._private, self._store, self._held, self._is_new = private, store, held, is_new
         self.has_drafts = False
-        self._begun: set[str] = set()  # made empty for a draft
-        self._seen: dict[str, bytes] = {}  # a configuration, as a draft of it began
+        self._begun: set[str] = set()  # These were created empty, for a draft to fill.
+        # This is each configuration as it was when a draft of it began.
+        self._seen: dict[str, bytes] = {}
 
     def decide(
         self, terms: Terms, operation: op.Operation, role: Role, is_ruled: bool, content: int
     ) -> Verdict:
+        """The verdict on a call at a checked path. Raises Failure.
+
+        `is_ruled` says that a rule protects the path too. `content` is a descriptor on what a
+        delivery brings.
+        """
         path = operation.path
         if isinstance(operation, op.Delivery):
             try:
@@ -79,8 +93,9 @@ class CheckedWrites:
             raise Refusal("write", path, "git reads it, so it has to be a plain file")
         is_commondir = os.path.basename(path).lower() == "commondir"
         if is_commondir:
-            self._checking(path, lambda: self._contents(terms).pointer(path, b"../.."))
-        if not operation.kind:  # the name is there at once, as after any open
+            with _refusing(path):
+                self._contents(terms).pointer(path, b"../..")
+        if not operation.kind:  # The name must exist at once, as after any open.
             self.before_making(terms, path, is_folder=False)
             atomic.replace(path, Content(b"../..\n" if is_commondir else b""))
             self._begun.add(path)
@@ -90,7 +105,7 @@ class CheckedWrites:
         return Verdict(DRAFT)
 
     def write_through(self, operation: op.Operation, is_held: bool, content: int) -> Verdict:
-        """For a path that is not checked, or is no longer: its repository may have gone."""
+        """Take a delivery for a path that is not checked, perhaps since its repository has gone."""
         if isinstance(operation, op.Install):
             return Verdict(GO)
         if is_held:
@@ -101,7 +116,7 @@ class CheckedWrites:
         return Verdict(DONE)
 
     def harmless(self, terms: Terms, path: str, role: Role, wanted: bytes) -> bytes:
-        """For undo: what may be written in place of `wanted`. Raises Refusal."""
+        """What undo may write in place of `wanted`. Raises Refusal."""
         contents, real = self._contents(terms), b""
         try:
             if role in (Role.CONFIG, Role.STATE):
@@ -122,15 +137,16 @@ class CheckedWrites:
         return wanted
 
     def check_removal(self, terms: Terms, path: str, role: Role, is_ruled: bool) -> None:
+        """Refuse a removal that would lose the user's settings, or untrack a hidden file."""
         if is_ruled:
             raise Failure(errno.EROFS)
         if role is Role.CONFIG:
-            with logged(OSError, GitError):  # git can make nothing of it either
+            with logged(OSError, GitError):  # git can make nothing of such a file either.
                 if not self._contents(terms).runs_nothing(path):
                     raise Refusal("remove", path, "it holds settings that only the user can make")
         hidden = terms.hidden.get(path)
         is_own = hidden and terms.git.is_the_projects(os.path.dirname(path))
-        if hidden and is_own and hidden.tracked(self._workshop):
+        if hidden and is_own and hidden.tracked(self._private):
             raise Refusal("remove", path, "git would record the hidden files as deleted")
 
     def refuse_migration(self, terms: Terms, path: str) -> None:
@@ -142,7 +158,7 @@ class CheckedWrites:
             raise Refusal("make", path, reason, _NOT_BEGUN, rule=Origin(Scope.BUILTIN, MIGRATION))
 
     def before_making(self, terms: Terms, path: str, is_folder: bool) -> None:
-        """Of any new name. Some would have git obey what is in the folder already."""
+        """Refuse a new name that would make git obey what is in its folder already."""
         git, (folder, name) = terms.git, os.path.split(path)
         name = name.lower()
         if not git.is_checked(path):
@@ -175,6 +191,7 @@ class CheckedWrites:
         return True
 
     def _complete(self, terms: Terms, path: str, folder: str, name: str) -> None:
+        """Check a folder that `name` would complete as a bare repository, and begin to guard it."""
         is_checkout = disk.kind(join(folder, ".git")) or inside(terms.git.place.start, folder)
         if is_checkout or name == "commondir":
             raise Refusal("make", path, "git would take the folder's own files for its settings")
@@ -187,32 +204,31 @@ class CheckedWrites:
             ) from None
 
     def _check_hooks(self, terms: Terms, path: str, folder: str, as_worktree: bool) -> None:
+        """Refuse to make `folder` a checkout if unprotected files in it would become its hooks."""
         files = terms.plan.files
         for hooks in terms.git.hooks_waiting_in(folder, as_worktree):
             if files.access(hooks) == "write" and not self._store.at(hooks):
                 raise Refusal("make", path, f"git would then run what is in {hooks} as hooks")
 
     def _install(self, terms: Terms, operation: op.Operation, role: Role, fd: int) -> None:
+        """Put a delivery's content in place, as far as its role allows."""
         path = operation.path
         content = nofollow.read_open(fd, path, size_limit(role))
-        contents = self._contents(terms)
-        if role is Role.CONFIG:
-            self._checking(path, lambda: self._install_config(terms, operation, content.data))
-            return
-        if role is Role.STATE:
-            self._checking(path, lambda: self._install_state(terms, path, content.data))
-            return
-        if role is Role.INDEX:
-            hidden = terms.hidden.get(path)
-            self._check_stash(terms, path, content.data)
-            self._checking(
-                path, lambda: contents.index(path, content.data, hidden, self._is_new), _PART_WAY
-            )
-        else:
-            if layout.is_dot_git(path) and not disk.kind(path):
-                self._check_hooks(terms, path, os.path.dirname(path), as_worktree=True)
-            self._checking(path, lambda: contents.pointer(path, content.data))
-        atomic.rewrite(path, content)
+        with _refusing(path, _PART_WAY if role is Role.INDEX else IN_THEIR_TERMINAL):
+            if role is Role.CONFIG:
+                self._install_config(terms, operation, content.data)
+            elif role is Role.STATE:
+                self._install_state(terms, path, content.data)
+            elif role is Role.INDEX:
+                self._check_stash(terms, path, content.data)
+                hidden = terms.hidden.get(path)
+                self._contents(terms).index(path, content.data, hidden, self._is_new)
+                atomic.rewrite(path, content)
+            else:
+                if layout.is_dot_git(path) and not disk.kind(path):
+                    self._check_hooks(terms, path, os.path.dirname(path), as_worktree=True)
+                self._contents(terms).pointer(path, content.data)
+                atomic.rewrite(path, content)
 
     def _check_stash(self, terms: Terms, path: str, data: bytes) -> None:
         """Refuse `git stash -u` at its list of untracked files, if it could not remove them all.
@@ -223,19 +239,20 @@ class CheckedWrites:
         if not path.startswith(f"{place.git_dir}/index.stash."):
             return
         repository = self._contents(terms).repository(place.root, os.path.dirname(path))
-        with logged(GitError):  # The check of the index reports it.
-            names = set(index.entries(data, repository, self._workshop))
+        names = set(index.entries(data, repository, self._private))
+        with logged(GitError):  # git cannot stash with a damaged index either.
             if tracked := _read(repository.index, index.MAX_BYTES):
-                names.difference_update(index.entries(tracked, repository, self._workshop))
-            for file in sorted(join(place.root, os.fsdecode(name)) for name in names):
-                if files.access(file) == "write" or not disk.kind(file):
-                    continue
-                root = files.held_root(file)
-                if root is None or (root == file and not self._held.can_remove(file)):
-                    fix = "Nothing was changed. Leave it out with `-- . ':!NAME'`, or ignore it."
-                    raise Refusal("stash", file, "it is protected, so git could not remove it", fix)
+                names.difference_update(index.entries(tracked, repository, self._private))
+        for file in sorted(join(place.root, os.fsdecode(name)) for name in names):
+            if files.access(file) == "write" or not disk.kind(file):
+                continue
+            root = files.held_root(file)
+            if root is None or (root == file and not self._held.can_remove(file)):
+                fix = "Nothing was changed. Leave it out with `-- . ':!NAME'`, or ignore it."
+                raise Refusal("stash", file, "it is protected, so git could not remove it", fix)
 
     def _install_config(self, terms: Terms, operation: op.Operation, wanted: bytes) -> None:
+        """Save the harmless changes to a configuration, and hold the others."""
         path, is_draft = operation.path, isinstance(operation, op.Submit)
         shown = self._shown(terms, path)
         seen = self._seen.get(path, shown) if is_draft else shown
@@ -243,23 +260,19 @@ class CheckedWrites:
         saved, rest = self._contents(terms).config(path, real, seen, wanted)
         self._seen[path] = wanted
         if saved != real or not disk.kind(path):
-            if is_draft:  # git itself holds the lock while it renames
-                with nofollow.locked(path):
-                    self._replace(path, real, saved)
-            else:
-                self._replace(path, real, saved)
+            # With a rename, the command's git holds the lock itself.
+            with nofollow.locked(path) if is_draft else nullcontext():
+                if _read(path) != real:
+                    raise OSError(errno.EBUSY, "the user changed it at the same moment")
+                atomic.rewrite(path, Content(saved))
         if rest or copy:
             copy = self._held.copy_of(path, False, CONFIG)
             earlier = {key: values for key, (_, values) in copy.keys.items()}
             copy.hold_keys(saved, self._contents(terms).still_wanted(earlier, seen, wanted) | rest)
             self._held.show()
 
-    def _replace(self, path: str, expected: bytes, data: bytes) -> None:
-        if _read(path) != expected:
-            raise OSError(errno.EBUSY, "the user changed it at the same moment")
-        atomic.rewrite(path, Content(data))
-
     def _install_state(self, terms: Terms, path: str, wanted: bytes) -> None:
+        """Save what is safe of a state file, and show commands all that they wrote."""
         real = _read(path, size_limit(Role.STATE))
         safe = self._contents(terms).state(path, real, wanted)
         atomic.rewrite(path, Content(safe))
@@ -268,24 +281,27 @@ class CheckedWrites:
             self._held.show()
 
     def _shown(self, terms: Terms, path: str) -> bytes:
+        """The content that commands see at `path` now."""
         if copy := self._store.at(path):
             self._store.sync_one(copy, terms.plan.files)
         copy = self._store.at(path)
         return nofollow.read(copy.source).data if copy else _read(path)
 
     def _contents(self, terms: Terms) -> Contents:
-        return Contents(terms.git, self._workshop, self.leaning)
+        return Contents(terms.git, self._private)
 
-    def _checking(self, path: str, check: Callable[[], None], *fix: str) -> None:
-        try:
-            check()
-        except Unsafe as cause:
-            raise Refusal("write", path, str(cause), *fix) from None
-        except GitError:
-            raise Refusal(
-                "write", path, "git cannot read what was written", "Correct it."
-            ) from None
+
+@contextmanager
+def _refusing(path: str, fix: str = IN_THEIR_TERMINAL) -> Iterator[None]:
+    """Turn a failed check of the content for `path` into a refusal."""
+    try:
+        yield
+    except Unsafe as cause:
+        raise Refusal("write", path, str(cause), fix) from None
+    except GitError:
+        raise Refusal("write", path, "git cannot read what was written", "Correct it.") from None
 
 
 def _read(path: str, limit: int = nofollow.MAX_TEXT) -> bytes:
+    """The real content of a file, which is empty if there is none or only a stub."""
     return nofollow.read(path, limit).data if disk.kind(path) and not stubs.is_stub(path) else b""

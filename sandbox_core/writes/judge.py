@@ -165,7 +165,7 @@ class WriteJudge:
                 if is_folder and not rename.kind:
                     self.checked.absorbs(terms, old, new)
                 for move in rename.moves():
-                    moves.check(terms, self._store, self.checked.leaning, *move)
+                    moves.check(terms, self._store, *move)
                 if not rename.kind:
                     self.checked.before_making(terms, new, is_folder)
         return Verdict(GO)

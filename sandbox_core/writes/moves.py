@@ -9,7 +9,6 @@ import stat
 from collections.abc import Iterator
 
 from sandbox_core.fs import disk
-from sandbox_core.fs.links import follow
 from sandbox_core.fs.tree import matcher_for, remainders_at
 from sandbox_core.fs.walk import walk
 from sandbox_core.git.formats import metadata
@@ -29,7 +28,7 @@ def check_link(terms: Terms, path: str, target: str) -> None:
     leading = (r for r in _denials(terms.plan.files) if ANY_DEPTH not in r.pattern.parts)
     if any(rule.pattern.reaches_into(path) for rule in leading if _binds_new_names(rule)):
         raise Refusal("make", path, "as a link, it would lead a protected name elsewhere")
-    if any(inside(way, path) for way in git.targets):
+    if any(inside(each, path) for each in git.targets):
         raise Refusal("make", path, "git would follow this link to a repository")
     if not git.is_checked(path):
         return
@@ -40,7 +39,7 @@ def check_link(terms: Terms, path: str, target: str) -> None:
         raise Refusal("make", path, "as a link, it would lead git's hooks elsewhere")
 
 
-def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str, kind: int) -> None:
+def check(terms: Terms, store: HeldStore, old: str, new: str, kind: int) -> None:
     """Refuse a move that would carry a protected name away, or bring one into being.
 
     EXDEV makes `mv` copy the folder instead, so that each of its files is judged. If the move may
@@ -62,35 +61,15 @@ def check(terms: Terms, store: HeldStore, leaning: set[str], old: str, new: str,
         is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
-    if not terms.git.is_absorbing(old, new) and _changes_what_git_finds(terms, leaning, old, new):
+    if terms.git.is_changed_by_rename(old, new):
         raise Failure(errno.EXDEV)
     terms.git.follow_rename(old, new)
-    leaning.update([new + path[len(old) :] for path in leaning if inside(path, old)])
 
 
 def displacing(path: str, socket: str) -> Refusal:
     """The refusal to remove or replace `path`, which a program's `socket` depends on."""
     reason = f"a program outside the sandbox listens on {socket}"
     return Refusal("remove or replace", path, reason, HOST_SOCKETS.way_out, rule=HOST_SOCKETS)
-
-
-def _changes_what_git_finds(terms: Terms, leaning: set[str], old: str, new: str) -> bool:
-    """Whether the move could change which repository, hooks or settings git finds."""
-    git = terms.git
-    ways = [old + way[len(new) :] for way in git.targets if inside(way, new)]
-    if any(follow(way).links or disk.kind(way) == stat.S_IFREG for way in ways):
-        return True
-    if not (ways or git.is_checked(join(new, "HEAD"))):
-        return False
-    if not git.is_checked(join(old, "HEAD")) or git.is_above_hooks(new):
-        return True
-    for path in (old, new):
-        git_dir = git.git_dir_around(path)
-        is_bulk = git_dir and re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :])
-        if git.is_metadata(path) and not is_bulk:
-            return True
-    relative = {*leaning, *git.relative_pointers()}
-    return os.path.dirname(old) != os.path.dirname(new) and any(inside(p, old) for p in relative)
 
 
 def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:

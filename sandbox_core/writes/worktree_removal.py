@@ -1,4 +1,4 @@
-"""Whether `git worktree remove` could finish. If not, it is refused before it removes anything."""
+"""Refuses `git worktree remove` before it removes anything, unless it could finish."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _FIX = "Nothing was removed. Ask the user to run this git command in their own t
 def check_removal(
     terms: Terms, held: HeldWrites, checked: CheckedWrites, first: str, named: str
 ) -> None:
-    """`first` is the first path that git would remove, and `named` its argument."""
+    """Raise Refusal if git would stop halfway.
+
+    `first` is the first path that git is about to remove, and `named` is its argument.
+    """
     if (found := _worktree_of(terms, first, named)) is None:
         return
     for folder in found:
@@ -39,7 +42,7 @@ def check_removal(
 
 
 def _worktree_of(terms: Terms, first: str, named: str) -> tuple[str, str] | None:
-    """Its folder and its git folder. One worktree may lie in another."""
+    """The folder and the git folder of the worktree that is meant. One may lie in another."""
     around = []
     for folder in lineage(first):
         if disk.kind(marker := join(folder, ".git")) == stat.S_IFREG:
@@ -60,6 +63,7 @@ def _worktree_of(terms: Terms, first: str, named: str) -> tuple[str, str] | None
 def _obstacles(
     terms: Terms, held: HeldWrites, checked: CheckedWrites, folder: str
 ) -> Iterator[str]:
+    """The paths in `folder` that a command could not remove."""
     plan, git, files = terms.plan, terms.git, terms.plan.files
     if not disk.kind(folder):
         return
@@ -86,23 +90,17 @@ def _obstacles(
 
 
 def _can_go(held: HeldWrites, root: str) -> bool:
-    """As `HeldWrites` will find, once git comes to it."""
+    """Whether `HeldWrites` will let a held path go, once git comes to it."""
     kind = disk.kind(root)
     if kind not in (stat.S_IFDIR, stat.S_IFREG):
         return False
-    if kind == stat.S_IFREG:
-        try:
-            held.check_removal(root)
-        except Refusal:
-            pass
-        else:
-            return True
-    elif not os.listdir(root):
+    if held.can_remove(root) if kind == stat.S_IFREG else not os.listdir(root):
         return True
     copy = held.copy_of(root, kind == stat.S_IFDIR, PLAIN)
     return not copy.skipped and all(copy.is_faithful(*each) for each in copy.base.items())
 
 
 def _is_inert(hook: str) -> bool:
+    """Whether a hook is none of the user's own, so that nothing is lost with it."""
     item = None if layout.is_sample(hook) else versions.read(hook)
     return item is None or lfs.is_upload_hook(hook, item.data)

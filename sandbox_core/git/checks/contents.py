@@ -51,16 +51,12 @@ def _is_empty(path: str) -> bool:
 class Contents:
     """The checks for each `Role` of file, and for a whole folder that is to become a repository.
 
-    Each raises Unsafe, OSError or GitError for what must not reach the disk.
+    Each raises Unsafe, OSError or GitError for what must not reach the disk. `private` is a folder
+    for temporary files.
     """
 
-    def __init__(self, paths: GitPaths, private: Path, relative: set[str]) -> None:
-        """`private` is a folder for temporary files.
-
-        Each file that is found to name something by a relative path is added to `relative`, since
-        moving it would change what it names.
-        """
-        self._paths, self._private, self._relative = paths, private, relative
+    def __init__(self, paths: GitPaths, private: Path) -> None:
+        self._paths, self._private = paths, private
 
     def config(
         self, path: str, real: bytes, seen: bytes, wanted: bytes
@@ -322,7 +318,7 @@ class Contents:
         if end is None or _CLIMBS_LATER.search(written):
             raise Unsafe("it leads to a place that cannot be checked")
         if not os.path.isabs(written):
-            self._relative.add(file)
+            self._paths.added_relative.add(file)
         return end
 
     def _is_its_worktree(self, git_dir: str, named: str) -> bool:
@@ -348,11 +344,11 @@ class Contents:
         return {*folders, *map(os.path.normpath, named), *above}
 
     def repository(self, folder: str, git_dir: str) -> Repository:
-        """The repository at `git_dir` as the disk has it now, which may be newer than the survey."""
+        """The repository at `git_dir` as the disk has it now, and not as surveyed."""
         above, within = os.path.split(os.path.dirname(git_dir))
         common_dir = above if within == "worktrees" and self._paths.is_git_dir(above) else git_dir
         formats: Values = ()
-        with logged(OSError, GitError):  # git cannot use it without its configuration either
+        with logged(OSError, GitError):  # git cannot use it without its configuration.
             settings = gitconfig.parse(nofollow.read(join(common_dir, "config")).data)
             formats = settings.get("extensions.objectformat", ())
         return Repository(folder, git_dir, common_dir, (formats and formats[-1]) or "sha1")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from itertools import islice
+from typing import NamedTuple
 
 from sandbox_core.fs import atomic, disk
 from sandbox_core.fs.links import follow
@@ -58,18 +59,24 @@ def role_within(name: str) -> Role | None:
     return Role.INDEX if re.fullmatch(_OTHER_INDEXES, name) else _IN_A_GIT_DIR.get(name)
 
 
+class Additions(NamedTuple):
+    """What commands have made git follow, which the survey may not know yet. It lasts a session."""
+
+    # The judge passes each new entry on to the broker's screen. One that ends in a slash is no
+    # target, but marks a git folder.
+    targets: set[str]
+    relative: set[str]  # These files and git folders name something by a relative path.
+
+
 class GitPaths:
     """Answers the judge's questions about paths, from a survey and a fresh look at the disk.
 
     A *target* is a path to which a pointer or a local remote leads, or a link on the way there.
-    `added_targets` has those that commands have named, which the survey may not know yet. It lasts
-    for the session, and the judge passes each addition on to the broker's screen. An entry that
-    ends in a slash is no target, but marks a git folder for the screen.
     """
 
-    def __init__(self, place: Place, survey: RepositorySurvey, targets: set[str]) -> None:
+    def __init__(self, place: Place, survey: RepositorySurvey, additions: Additions) -> None:
         self.place, self.survey, self.writable = place, survey, survey.writable
-        self.added_targets = targets
+        self.added_targets, self.added_relative = additions
         self._everywhere = _relative_hooks([self.survey.users])
         self._in_worktrees = self._everywhere | _relative_hooks([*self.survey.git_dirs.values()])
 
@@ -99,7 +106,28 @@ class GitPaths:
     def follow_rename(self, old: str, new: str) -> None:
         """Go on guarding what lies in a folder that is about to be renamed."""
         known = (*self.targets, *self.added_targets, *self._git_dir_marks())
-        self.added_targets.update(new + path[len(old) :] for path in known if inside(path, old))
+        self.added_targets.update(_renamed(known, old, new))
+        self.added_relative.update(_renamed(self.added_relative, old, new))
+
+    def is_changed_by_rename(self, old: str, new: str) -> bool:
+        """Whether a folder's rename could change which repository, hooks or settings git finds."""
+        if self.is_absorbing(old, new):  # `Contents.check_movable` has the word on that.
+            return False
+        arriving = _renamed(self.targets, new, old)
+        if any(follow(path).links or disk.kind(path) == stat.S_IFREG for path in arriving):
+            return True
+        if not (arriving or self.is_checked(join(new, "HEAD"))):
+            return False
+        if not self.is_checked(join(old, "HEAD")) or self.is_above_hooks(new):
+            return True
+        for path in (old, new):
+            git_dir = self.git_dir_around(path)
+            is_bulk = git_dir and re.match(r"/(objects|lfs)/[^/]+/", path[len(git_dir) :])
+            if self.is_metadata(path) and not is_bulk:
+                return True
+        if os.path.dirname(old) == os.path.dirname(new):
+            return False
+        return any(inside(path, old) for path in (*self.added_relative, *self._relative_pointers()))
 
     def is_checked(self, path: str) -> bool:
         """Whether a repository at `path` would be guarded.
@@ -212,7 +240,7 @@ class GitPaths:
         own = Configuration(files, self.place.git_sources, Observations())
         return self._everywhere | _relative_hooks([own])
 
-    def relative_pointers(self) -> set[str]:
+    def _relative_pointers(self) -> set[str]:
         """The pointers and git folders that name something by a relative path."""
         found = {
             path
@@ -245,6 +273,11 @@ class GitPaths:
         if kind == stat.S_IFREG:
             return self._in_worktrees
         return self._everywhere if kind or self.is_git_dir(folder) else frozenset()
+
+
+def _renamed(paths: Iterable[str], old: str, new: str) -> list[str]:
+    """Those of `paths` that lie in `old`, spelled as if that were `new`."""
+    return [new + path[len(old) :] for path in paths if inside(path, old)]
 
 
 def _table_by_name(folder: str) -> str | None:

@@ -77,7 +77,7 @@ class UnbrokeredCheck:
         if watch and not watch.changed():
             return set()
         watch = Observations(git_dir)
-        contents = Contents(paths, self._private, set())
+        contents = Contents(paths, self._private)
         dangers = set(contents.dangers(git_dir, watch, {}, has_placeholders=True))
         self._known[git_dir] = watch, dangers
         return dangers - before

@@ -1,4 +1,4 @@
-"""Reads and writes git's configuration files. git itself handles any that is not plainly written."""
+"""Reads and writes git's configuration files. git handles any that is not plainly written."""
 
 from __future__ import annotations
 

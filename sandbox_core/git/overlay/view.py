@@ -40,7 +40,7 @@ class GitView:
 
 
 class GitOverlay:
-    """Keeps the overlay's files, in the session's `folder`, for every repository that needs them."""
+    """Keeps the overlay's files in the session's `folder`, for each repository that needs them."""
 
     def __init__(self, place: Place, folder: Path, can_redirect: bool) -> None:
         # This is keyed by the path of the index. The judge reads it, so it is only ever replaced.

@@ -87,9 +87,9 @@ class PinFile:
         self._path = _folder(folders) / os.urandom(8).hex()
         if not self._path.parent.is_dir():
             folders.make_private(self._path.parent)
-        self._file = open(self._path, "xb", buffering=0)  # noqa: SIM115  `release` closes it.
+        self._file = open(self._path, "xb")  # noqa: SIM115  `release` closes it.
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        self._file.write(json.dumps(pin).encode())
+        self._append(json.dumps(pin).encode())
 
     def has_ended(self) -> bool:
         return self._pin.has_ended(self._agent_moved_on)
@@ -98,7 +98,7 @@ class PinFile:
         """Record, for every session's judge, that the same agent has begun another call."""
         if not self._agent_moved_on:
             self._agent_moved_on = True
-            self._file.write(_MOVED_ON)
+            self._append(_MOVED_ON)
 
     def release(self) -> bool:
         """End the pin. Returns False if a judge had broken it, as it may that of a search."""
@@ -108,6 +108,11 @@ class PinFile:
             except FileNotFoundError:
                 return False
         return True
+
+    def _append(self, data: bytes) -> None:
+        """Write all of `data` or raise, since the judges pass over a pin that is cut short."""
+        self._file.write(data)
+        self._file.flush()
 
 
 def make_way(folders: Folders, path: str, source_folder: str = "") -> None:

@@ -6,7 +6,7 @@ import errno
 import threading
 import time
 import unicodedata
-from functools import cached_property, partial
+from functools import partial
 
 from sandbox_core.broker.lock import brokers_paused
 from sandbox_core.claude.protocol import ToolCall
@@ -32,10 +32,6 @@ class PinnedCalls:
         self._lock = threading.Lock()
         self._pins: dict[tuple[str, str], PinFile] = {}  # by agent and call id, oldest first
 
-    @cached_property
-    def _turn(self) -> str:
-        return HeldStore(self._place).turn
-
     def pin(self, call: ToolCall, action: str, path: str, files: FileRules) -> Decision | None:
         """Pin `path` until the call ends. Returns a refusal if no pin could keep it safe."""
         self.release(call)
@@ -43,13 +39,13 @@ class PinnedCalls:
         size = transcript.st_size if transcript else 0
         subject = tilde(path, files.home)
         # Under the brokers' lock, no link is on its way that was judged before the pin.
-        with brokers_paused(self._turn, shared=True):
+        with brokers_paused(HeldStore(self._place).turn, shared=True):
             try:
                 routes = [_Routes(spelling, files) for spelling in _spellings(path)]
             except OSError:
                 return Decision(False, action, subject, UNSEEN)
             names = [fold(name) for each in routes for name in each.names]
-            # A search is known by having no file of its own.
+            # Grep and Glob walk a whole tree, in which they could meet a link at any name.
             trees = [] if call.tool in PATH_KEYS else [fold(e) for r in routes for e in r.ends]
             pin = Pin(names, trees, call.id, call.transcript, size, time.time())
             file = PinFile(self._place.folders, pin)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import stat
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from sandbox_core.fs.walk import remove_tree
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
@@ -64,6 +68,37 @@ def quarantined(place: Place) -> list[Path]:
             with store.locked():
                 return [kept.content for kept in store.kept if kept.reason == QUARANTINED]
     return []
+
+
+def migrate_undo_record(fields: list[Any], content: str) -> list[Any]:
+    """Turns the fields of an undo record of version 1 or 2 into those of version 3.
+
+    In version 2, one row could stand for a batch of other removals in its folder, and a removed
+    folder's files lay in a tree named `N.shelf` in the folder `content`. Each now gets a row and a
+    file of its own. That can be repeated, so a kill loses nothing.
+    """
+    about, rows, *batches = fields
+    owners, absent = {row[0]: row for row in rows}, [0, 0, 0, 0, 0, ""]
+    for owner, names, states in batches:
+        _, undone_at, path, before, after, state, *_, sources, _ = owners[owner]
+        is_folder = stat.S_ISDIR(before[0]) or stat.S_ISDIR(after[0])
+        folder, tree = path if is_folder else os.path.dirname(path), f"{content}/{owner}.shelf"
+        for name, numbers in zip(names.split("\0"), states.split(","), strict=True):
+            mode, size, modified, inode, changed, when, number, *own = map(int, numbers.split())
+            path, is_file = f"{folder}/{name.removesuffix('/')}", stat.S_ISREG(mode)
+            plain = [state, "", -1, False, False]
+            if sources:  # This is the record of an undo, which put the batch back.
+                source, side = sources[0][0], [mode, size, modified, 0, 0, ""]
+                link = [[source, number]], f"/files/{source}/{number}" if is_file else ""
+                rows.append([own[0], undone_at, path, absent, side, *plain, *link])
+                continue
+            side = [mode, size, modified, inode, changed, ""]
+            rows.append([number, when, path, side, absent, *plain, None, ""])
+            if is_file:
+                with suppress(FileNotFoundError):
+                    os.rename(f"{tree}/{name}", f"{content}/{number}")  # noqa: TID251
+        remove_tree(tree)
+    return [about, [[*row, ""] for row in rows]]
 
 
 def _origin(name: str, refusals: list[tuple[str, str]], place: Place) -> str:

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
-from sandbox_core.undo import batches, journal
+from sandbox_core.undo import journal
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import PENDING, UNDONE, PathEntry, Side, UndoRecord
 from sandbox_core.undo.reversal import draft_name
@@ -70,7 +70,7 @@ class Completion:
         for record in sorted(self._touched, key=lambda each: each.kind == UNDO):
             if record in spent:
                 record.entries.clear()
-            batches.save_in_batches(record)
+            record.save()
         self._touched.clear()
 
     def _named(self, sources: Iterable[tuple[str, int]] | None) -> list[PathEntry]:

@@ -19,13 +19,9 @@ from sandbox_core.undo.undo_store import RECORDS, VERSION, Listed, Name, UndoSto
 PENDING, PASSED, UNDONE = range(3)
 UNKNOWN = "?"  # As a file's `text`, this means that nobody saw what the call left.
 SKIPPED = "skipped"  # As an entry's `lost`, this marks a dependency or build folder.
+# As an entry's `lost`, this marks a path whose change was held. Both of its sides are ABSENT.
+HELD = "held"
 _MAGIC = b"pinfold-undo"
-_WITH_BATCHES = 2  # A record that has a batch is of this version.
-
-# A batch maps each path, relative to its owner's folder, to `MODE SIZE MODIFIED INODE CHANGED TIME
-# NUMBER` of the entry that removed it. The record of an undo appends a number of its own. A
-# folder's path ends in "/", and comes before what is in it.
-Batch = dict[str, str]
 
 
 class Side(NamedTuple):
@@ -62,6 +58,7 @@ class PathEntry:
     """One path that a call changed.
 
     A file's earlier content is in the store at `kept`, or else was left unchanged at `moved_to`.
+    A folder with a `moved_to` was renamed whole, and what was in it has no entries.
     """
 
     record: UndoRecord
@@ -80,19 +77,9 @@ class PathEntry:
     # kept file that it took from the store.
     sources: list[tuple[str, int]] | None = None
     taken: str = ""
-    batch: Batch | None = None  # Other paths in `folder`, which share its state (see `batches`).
-
-    @property
-    def folder(self) -> str:
-        """Its path if that is a folder, and otherwise the folder that it is in."""
-        is_folder = self.before.is_folder or self.after.is_folder
-        return self.path if is_folder else self.path.rpartition("/")[0]
-
-    @property
-    def batched(self) -> list[str]:
-        """The paths of its batch. A folder's ends in "/"."""
-        within = f"{self.folder}/"
-        return [within + name for name in self.batch or ()]
+    # If the call opened the file to append to it, this is a checksum of what it had. The content
+    # then need not be in the store (see `appends`).
+    prefix: str = ""
 
     @property
     def kept(self) -> str:
@@ -131,18 +118,13 @@ class UndoRecord:
             return
         rows = [
             (e.number, e.time, e.path, e.before, e.after, e.state, e.lost, e.moved_to,
-             e.is_approved, e.is_companion, e.sources, e.taken)
+             e.is_approved, e.is_companion, e.sources, e.taken, e.prefix)
             for e in self.entries.values()
         ]  # fmt: skip
-        batches = [
-            (e.number, "\0".join(e.batch), ",".join(e.batch.values()))
-            for e in self.entries.values() if e.batch
-        ]  # fmt: skip
-        fields = [self.about, rows, *batches]
-        body = json.dumps(fields, separators=(",", ":"), check_circular=False).encode()
+        body = json.dumps([self.about, rows], separators=(",", ":"), check_circular=False).encode()
         size = 0 if self.file else len(body) + self._content_size()
         file = self.file or f"{self._unsized}.{size}"
-        head = b"%s %d %d\n" % (_MAGIC, _WITH_BATCHES if batches else VERSION, binascii.crc32(body))
+        head = b"%s %d %d\n" % (_MAGIC, VERSION, binascii.crc32(body))
         atomic.replace(file, head + body, 0o600, draft=f"{self.store.folder}/draft")
         if not self.file:
             self.file = file
@@ -152,7 +134,7 @@ class UndoRecord:
             self.drop_unneeded_content()
 
     def drop_unneeded_content(self) -> None:
-        needed = {*map(str, self.entries), *map(number_in, self._kept_rows())}
+        needed = {*map(str, self.entries)}
         for name in os.listdir(self.files):
             number, _, suffix = name.partition(".")
             if number not in needed or suffix == "draft":
@@ -169,17 +151,7 @@ class UndoRecord:
                 size += each.before.size + journal.BLOCK
             if journal.is_index(each.path):
                 size += each.after.size
-        return size + sum(int(row.split()[1]) + journal.BLOCK for row in self._kept_rows())
-
-    def _kept_rows(self) -> list[str]:
-        """The rows of the batches whose content it holds. An undo holds none that it put back."""
-        batches = (e.batch for e in self.entries.values() if e.batch and not e.sources)
-        return [row for batch in batches for row in batch.values()]
-
-
-def number_in(row: str) -> str:
-    """The entry's number in a batch's row, which also names its content in the store."""
-    return row.rpartition(" ")[2]
+        return size
 
 
 def load(store: UndoStore, listed: Listed) -> UndoRecord:
@@ -188,21 +160,23 @@ def load(store: UndoStore, listed: Listed) -> UndoRecord:
         with open(listed.file, "rb") as file:
             magic, version, checksum = file.readline(100).split()
             body = file.read()
-        if magic == _MAGIC and int(version) > _WITH_BATCHES:
+        if magic == _MAGIC and int(version) > VERSION:
             raise PinfoldError(
                 f"the record of {listed.name.call} is from a newer pinfold. Nothing was changed."
                 "\n  Upgrade pinfold, or empty the store with `pinfold undo --forget`."
             )
         if magic != _MAGIC or int(checksum) != binascii.crc32(body):
             raise ValueError
-        about, rows, *batches = json.loads(body)
+        fields = json.loads(body)
+        if int(version) < VERSION:
+            from sandbox_core.migrations import migrate_undo_record
+
+            fields = migrate_undo_record(fields, store.files(listed.name))
+        about, rows = fields
         record = UndoRecord(store, listed.name, listed.kind, about, file=listed.file)
         for number, time, path, before, after, *rest in rows:
             sides = Side._make(before), Side._make(after) if after[0] else ABSENT
             record.entries[number] = PathEntry(record, number, time, path, *sides, *rest)
-        for number, names, texts in batches:
-            pairs = zip(names.split("\0"), texts.split(","), strict=True)
-            record.entries[number].batch = dict(pairs)
     except (ValueError, TypeError, KeyError):
         raise damaged(listed.name, listed.file) from None
     return record

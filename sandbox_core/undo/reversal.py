@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
-from itertools import count
 
 from sandbox_core.fs import atomic, nofollow
 from sandbox_core.fs.nofollow import Content
@@ -18,9 +17,9 @@ from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.process import GitError
 from sandbox_core.host.linux.files import copy_bytes
 from sandbox_core.log import logged
-from sandbox_core.undo import batch_content, batches, journal
+from sandbox_core.undo import journal
 from sandbox_core.undo.pinned_tree import PinnedTree
-from sandbox_core.undo.records import ABSENT, Batch, PathEntry, Side, UndoRecord
+from sandbox_core.undo.records import PathEntry, Side, UndoRecord
 from sandbox_core.undo.sealing import MAX_DIGESTS
 from sandbox_core.undo.step_checks import StepChecks
 from sandbox_core.undo.steps import CHANGED, CONTESTED, Step, UndoPlan
@@ -42,8 +41,7 @@ class Reversal:
         self, record: UndoRecord, plan: UndoPlan, tree: PinnedTree, checks: StepChecks
     ) -> None:
         self._record, self._steps, self._tree = record, [*plan.active], tree
-        self._plan, self._checks = plan, checks
-        self._whole: set[Step] = set()  # the folders that came back with all of their batch
+        self._checks = checks
         self._entries: dict[Step, PathEntry] = {}
         self._altered: set[int] = set()  # the inodes whose mode or time has been set
         # These folders are so new that nobody else can have filled them.
@@ -60,8 +58,6 @@ class Reversal:
         for step in self._steps:
             if step.target.mode and not step.why:
                 self._attempt(self._put, step)
-            if step.batch:
-                self._put_batch(step, step.batch)
         return [entry for step, entry in self._entries.items() if step.why]
 
     def _write_down(self) -> None:
@@ -69,14 +65,14 @@ class Reversal:
         record, tree, now = self._record, self._tree, time.time_ns()
         numbers = {step: number for number, step in enumerate(self._steps)}
         name_of = cache(lambda source: str(source.name))
-        start, later_numbers = len(record.store.folder), count(len(numbers))
+        start = len(record.store.folder)
         os.mkdir(record.files, 0o700)
         for step, number in numbers.items():
             after = step.target
             entry = PathEntry(record, number, now, step.path, step.live, after)
             if after.is_file:
                 content = step.origin.path if step.origin else step.kept
-                digest = tree.digest(content) if number < MAX_DIGESTS and not step.batch else ""
+                digest = tree.digest(content) if number < MAX_DIGESTS else ""
                 entry.after = Side(after.mode, after.size, after.modified, 0, 0, digest)
                 entry.taken = "" if step.origin else step.kept[start:]
                 if journal.is_index(step.path):
@@ -87,7 +83,6 @@ class Reversal:
             sources = (*step.entries, step.content_of) if step.content_of else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
-            entry.batch = step.batch and batches.of_undo(step.batch, later_numbers)
             if step.is_forced:
                 record.about["forced"].append(number)
             record.entries[number] = self._entries[step] = entry
@@ -148,7 +143,7 @@ class Reversal:
         if target.is_file:
             self._put_file(step, role)
         elif target.is_folder:
-            if not (step.live.is_folder or self._put_whole(step)):
+            if not step.live.is_folder:
                 os.mkdir(name, stat.S_IMODE(target.mode) | stat.S_IRWXU, dir_fd=folder)
                 self._made.add(path)
             tree.set_folder_mode(path, target.mode)
@@ -159,31 +154,6 @@ class Reversal:
             os.mkfifo(name, stat.S_IMODE(target.mode), dir_fd=folder)
             with tree.pinned_file(path) as pipe:
                 os.chmod(pipe, stat.S_IMODE(target.mode))
-
-    def _put_whole(self, step: Step) -> bool:
-        may = bool(step.batch) and not self._checks.has_new_doubts(step.path)
-        if is_put := may and batch_content.put_whole(step.entries[0], self._tree):
-            self._whole.add(step)
-        return is_put
-
-    def _put_batch(self, owner: Step, batch: Batch) -> None:
-        """Restores a batch after its owner. If any of it fails, each path gets its own step."""
-        source, done = owner.entries[0], 0
-        if owner in self._whole:
-            done = len(batch)
-        elif not (owner.why or self._checks.has_new_doubts(source.folder)):
-            done = batch_content.put_each(source, self._tree)
-        if done == len(batch) and not owner.why:
-            return
-        left = {path.removesuffix("/") for path in source.batched[done:]}
-        sources, entries = (batches.unbatch(each, batch) for each in (source, self._entries[owner]))
-        for first, entry in zip(sources, entries, strict=True):
-            step = Step(first.path, ABSENT, first.before, [first], kept=first.kept)
-            self._entries[step] = entry
-            self._plan.steps.append(step)
-            self._plan.active.append(step)
-            if step.path in left:
-                self._attempt(self._put, step)
 
     def _put_file(self, step: Step, role: Role | None) -> None:
         tree, path, target = self._tree, step.path, step.target

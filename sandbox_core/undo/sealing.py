@@ -11,7 +11,7 @@ from contextlib import closing
 
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
-from sandbox_core.undo import batches, companions, journal, tool_writes
+from sandbox_core.undo import companions, journal, tool_writes
 from sandbox_core.undo.coverage import CACHES
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import (
@@ -67,10 +67,7 @@ def seal(record: UndoRecord) -> None:
                 spare = journal.spare_name(before.inode, before.changed, before.size)
                 os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
                 record.store.added.append(before.size)
-    if record.is_running:  # An undo is about to use it, and has planned with its entries unbatched.
-        record.save()
-    else:
-        batches.save_in_batches(record)
+    record.save()
 
 
 def beyond_git(record: UndoRecord, root: str, git_dir: str | None) -> list[PathEntry]:
@@ -119,7 +116,7 @@ def _parse(record: UndoRecord, fields: list[str]) -> dict[int, PathEntry]:
             entries[numbers[0]].lost = text
         elif tag == "call":
             about.update(json.loads(text))
-            if about["version"] != VERSION:
+            if about["version"] > VERSION:
                 raise ValueError
         elif tag == "gone":
             gone[path] = None

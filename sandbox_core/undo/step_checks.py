@@ -15,7 +15,6 @@ from sandbox_core.git.process import GitError
 from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
-from sandbox_core.policy.patterns import inside
 from sandbox_core.undo.pinned_tree import NOT_A_FOLDER
 from sandbox_core.undo.steps import Step
 from sandbox_core.writes import moves, pins
@@ -36,7 +35,6 @@ class StepChecks:
         self._screen = Screen(screen_for(judge.terms.plan))
         self._origins: dict[Step, Role | str] = {}  # These date from before any step.
         self._ordinary: set[Step] = set()
-        self._new_doubts: set[str] = set()
         self._roots = tuple(f"{root.rstrip('/')}/" for root in roots)
 
     @classmethod
@@ -99,8 +97,7 @@ class StepChecks:
         try:
             return self._judge.checked.harmless(self._terms, path, role, data)
         finally:
-            self._new_doubts |= self._terms.git.added_targets - self._screen.doubted
-            self._screen.doubted |= self._new_doubts
+            self._screen.doubted |= self._terms.git.added_targets
 
     def is_ordinary(self, step: Step) -> bool:
         """Whether the broker would take this step without asking the judge."""
@@ -110,21 +107,6 @@ class StepChecks:
         if passes := step.target.kind != stat.S_IFLNK and self._screen.passes(folder, name):
             self._ordinary.add(step)
         return passes
-
-    def doubted(self, top: str, paths: list[str]) -> list[str]:
-        """Those of a batch's `paths`, which all lie in `top`, that the judge has to see."""
-        if not f"{top}/".startswith(self._roots):
-            return paths
-        doubted = []
-        for path in paths:
-            folder, _, name = path.removesuffix("/").rpartition("/")
-            if not self._screen.passes(folder, name):
-                doubted.append(path)
-        return doubted
-
-    def has_new_doubts(self, top: str) -> bool:
-        """Whether an earlier step has given git a reason to read something in `top`."""
-        return any(inside(path, top) for path in self._new_doubts)
 
     def _was_guarded(self, origin: Step, handling: Handling) -> bool:
         """Whether a file was guarded alike under the name that it is renamed back from.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import companions, journal
 from sandbox_core.undo.pinned_tree import PinnedTree
-from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, Batch, PathEntry, Side, damaged
+from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, PathEntry, Side, damaged
 
 CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
@@ -57,11 +57,6 @@ class Step:
     @property
     def is_active(self) -> bool:
         return not (self.why or self.is_idle)
-
-    @property
-    def batch(self) -> Batch | None:
-        """The batch that is restored along with this path."""
-        return self.entries[0].batch if self.entries else None
 
     @property
     def may_pass_later(self) -> bool:
@@ -126,7 +121,7 @@ class UndoPlan:
     def mark(self) -> str:
         """A digest that differs if anything that the user was shown does."""
         shown = [
-            (step.path, step.target, step.why, step.is_forced and step.live, step.batch)
+            (step.path, step.target, step.why, step.is_forced and step.live)
             for step in self.steps
             if not step.is_idle
         ]

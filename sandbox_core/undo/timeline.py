@@ -15,7 +15,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
-from sandbox_core.undo import batch_planning, batches, records, sealing, undo_wording
+from sandbox_core.undo import records, sealing, undo_wording
 from sandbox_core.undo.completion import Completion
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import why_unavailable
@@ -66,7 +66,6 @@ class Timeline:
         self._settings = LivePolicy(place)
         self._listed: dict[str, Listed] = {}
         self._read: dict[str, UndoRecord | None] = {}
-        self._unbatched: set[UndoRecord] = set()
 
     def calls(self) -> tuple[list[CallSummary], list[str]]:
         """The calls that can be undone, newest first, and what is wrong with any other record."""
@@ -107,7 +106,7 @@ class Timeline:
             for record in chosen:
                 if not record.file:
                     sealing.seal(record)
-            completion = Completion(self._find_unbatched if request.redo else self._find)
+            completion = Completion(self._find)
             idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
             if plan.active:
                 record = self._new_record(request, chosen, idle)
@@ -141,14 +140,10 @@ class Timeline:
         with store.locked():
             self._list()
             for name in store.begun():
-                if record := self._find_unbatched(str(name)):
+                if record := self._find(str(name)):
                     record.about["is_cut_short"] = True
                     doubtful = [*record.entries.values()]
-                    # The sources are unbatched first, or content that is still in a kept tree would
-                    # pass for having been put back.
-                    for source in {each for e in doubtful for each, _ in e.sources or ()}:
-                        self._find_unbatched(source)
-                    Completion(self._find_unbatched).conclude(record, doubtful, True)
+                    Completion(self._find).conclude(record, doubtful, True)
                 else:
                     os.unlink(store.journal(name) + BEGUN)
                 self._list()
@@ -164,7 +159,7 @@ class Timeline:
             if str(each.name) in self._listed:  # a kill came between the two
                 os.unlink(store.journal(each.name))
             self._listed[str(each.name)] = each
-        self._read, self._unbatched = {}, set()
+        self._read = {}
 
     def _find(self, name: str) -> UndoRecord | None:
         if name not in self._read:
@@ -177,13 +172,6 @@ class Timeline:
                     sealing.seal(record)
             self._read[name] = record
         return self._read[name]
-
-    def _find_unbatched(self, name: str) -> UndoRecord | None:
-        """The record, with an entry of its own for each path."""
-        if (record := self._find(name)) and record not in self._unbatched:
-            batches.unbatch_all(record)
-            self._unbatched.add(record)
-        return record
 
     def _records(self, names: Sequence[Name]) -> list[UndoRecord]:
         return [record for name in names if (record := self._find(str(name))) and record.entries]
@@ -204,8 +192,7 @@ class Timeline:
             entries = (e for record in self._records(names) for e in record.pending(passed_too))
             if not request.paths:
                 return any(entries)
-            changed = (path for entry in entries for path in (entry.path, *entry.batched))
-            return any(inside(path, asked) for path in changed for asked in request.paths)
+            return any(inside(entry.path, asked) for entry in entries for asked in request.paths)
 
         if request.call:
             named = next((names for names in calls if names[0].call == request.call), None)
@@ -238,11 +225,10 @@ class Timeline:
                 yield None
                 return
             roots = {root for record in chosen for root in record.about["roots"]}
-            for record in chosen if request.redo else ():
-                batches.unbatch_all(record)
             checking = StepChecks.of(self._place, self._settings, roots, self._judge_for)
             with closing(PinnedTree(roots)) as tree, checking as checks:
-                plan = batch_planning.plan(tree, chosen, request.paths, request.force, checks)
+                entries = [entry for record in chosen for entry in record.pending()]
+                plan = UndoPlan(tree, entries, request.paths, request.force, checks.objection)
                 for path in request.paths:
                     if not any(inside(step.path, path) for step in plan.steps):
                         raise PinfoldError(printable(f"that call did not change {path}."))

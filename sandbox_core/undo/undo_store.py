@@ -4,7 +4,6 @@
     open/NAME.begun           the mark of an undo or a redo that has not finished
     records/NAME.KIND.BYTES   what a call, or an undo, changed
     files/NAME/N              the content that entry N had before
-    files/NAME/N.shelf/       or, for a folder, the tree of its batch
     spare/                    copies of large files that turned out not to be needed
 
 NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and expire records.
@@ -29,7 +28,7 @@ from sandbox_core.undo import journal
 from sandbox_core.undo.journal import FILES, OPEN, SPARE
 from sandbox_core.writes.held.store import HeldStore
 
-VERSION = 1
+VERSION = 3
 RECORDS, BEGUN = "records", ".begun"
 CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9

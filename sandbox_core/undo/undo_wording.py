@@ -6,15 +6,14 @@ import json
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable, some
-from sandbox_core.undo import batch_content, batches
 from sandbox_core.undo.pinned_tree import PinnedTree
-from sandbox_core.undo.records import ABSENT, Side, UndoRecord
+from sandbox_core.undo.records import Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.review import diff_lines, unified
@@ -48,8 +47,6 @@ class CallSummary:
             if not entry.is_companion:
                 was = ends.get(entry.path, (_is_counted(entry.before),))[0]
                 ends[entry.path] = was, _is_counted(entry.after)
-            for path in (path for path in entry.batched if not path.endswith("/")):
-                ends[path] = ends.get(path, (True,))[0], False
         counts, name = Counter(ends.values()), parts[0].name
         when = datetime.fromtimestamp(name.started // 10**9).astimezone().isoformat()
         numbers = counts[False, True], counts[True, True], counts[True, False]
@@ -147,20 +144,16 @@ def report(
     subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
     done = [step for step in plan.active if not step.why]
     steps = {step.path: step for step in done}
-    for owner in (step for step in done if step.batch):
-        steps |= dict.fromkeys(owner.entries[0].batched, owner)
-    parents = {path.removesuffix("/").rpartition("/")[0] for path in steps}
+    parents = {path.rpartition("/")[0] for path in steps}
     shown = [
         path for path, step in steps.items()
-        if path.removesuffix("/") not in parents or (step.live.mode and step.target.mode)
+        if path not in parents or (step.live.mode and step.target.mode)
     ]  # fmt: skip
     counts = Counter(_action(steps[path]) for path in shown)
     of_git = [path for path in shown if "/.git/" in path]
     shown = sorted(path for path in shown if "/.git/" not in path)
     shown.sort(key=lambda path: not steps[path].is_forced)
-    changes = [
-        _change(steps[path], path, place) for path in shown[: None if in_full else _MAX_LISTED]
-    ]
+    changes = [_change(steps[path], place) for path in shown[: None if in_full else _MAX_LISTED]]
     if (more := len(shown) - len(changes)) > 0:
         changes.append(f"  and {more:,} more, which --dry-run lists")
     if of_git:
@@ -196,7 +189,7 @@ def diff(
     place: Place, plan: UndoPlan, tree: PinnedTree, may_show: Callable[[str], bool]
 ) -> list[str]:
     lines = []
-    for step in sorted(_one_by_one(plan.active), key=lambda each: each.path):
+    for step in plan.active:
         live, target = step.live, step.target
         if "/.git/" in step.path or not (_is_counted(live) or _is_counted(target)):
             continue
@@ -238,23 +231,9 @@ def _action(step: Step) -> str:
     return "restore" if not step.live.mode else "revert" if step.target.mode else "remove"
 
 
-def _change(step: Step, path: str, place: Place) -> str:
-    """The report's line for `path`, which is the step's own or one of its batch."""
-    name = _name(step, place) if path == step.path else printable(short(path, place))
+def _change(step: Step, place: Place) -> str:
     replaces = step.is_forced and bool(step.live.mode)
-    return f"  {_action(step):7}  {name}" + " (changed since; kept)" * replaces
-
-
-def _one_by_one(steps: Sequence[Step]) -> Iterator[Step]:
-    """The steps, with a step of its own for each path of a batch."""
-    for step in steps:
-        yield step
-        if step.batch:
-            owner = step.entries[0]
-            top, ways = batch_content.places(owner)
-            for way, (name, row) in zip(ways, step.batch.items(), strict=True):
-                entry = batches.entry_of(owner, name, row)
-                yield Step(entry.path, ABSENT, entry.before, [entry], kept=f"{top}/{way}")
+    return f"  {_action(step):7}  {_name(step, place)}" + " (changed since; kept)" * replaces
 
 
 def _name(step: Step, place: Place) -> str:

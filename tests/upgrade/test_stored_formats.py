@@ -89,6 +89,10 @@ def test_undo_of_version_2_restores_its_batches(world):
     undo(world)
     assert all(text(world, f"data/{n % 2}/{n}") == str(n) for n in range(510))
     assert all(text(world, f"logs/{n}.log") == str(n) for n in range(5))
+    redo(world)
+    assert not world.path("data").exists() and not os.listdir(world.path("logs"))
+    undo(world, "data/1/7")
+    assert text(world, "data/1/7") == "7"
 
 
 def test_a_job_record_of_version_1_names_its_commands(host):

@@ -104,7 +104,7 @@ def _handlers(
     }
 
 
-class Broker:
+class BrokerLoop:
     """Serves every command of one sandbox.
 
     The supervisor gives orders on `control`, and answers questions on `judge`. Each new command

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.watcher import NameWatch, Watcher
-from sandbox_core.git.checks.paths import Additions, GitPaths
+from sandbox_core.git.checks.paths import GitPaths, NewTargets
 from sandbox_core.git.checks.stale import StaleFiles
 from sandbox_core.git.checks.unbrokered import UnbrokeredCheck, refuse_unless_whole
 from sandbox_core.git.discovery.survey import RepositorySurvey, Writable
@@ -48,7 +48,7 @@ class GitGuard:
         self._inputs: object = None
         self._rules: tuple[PathRule, ...] = ()
         self._brokered = False
-        self._additions = Additions(set(), set())
+        self._additions = NewTargets(set(), set())
         self._notes: list[str] = []  # The next `settle` returns these.
         self._command: str | None = None  # It is set between `expect` and `prepare`.
         self._made_folder = ""

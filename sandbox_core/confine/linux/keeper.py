@@ -17,7 +17,7 @@ from sandbox_core.broker import seccomp
 from sandbox_core.broker.caller import PATH_MAX
 from sandbox_core.broker.endpoints import SOCKETS
 from sandbox_core.broker.lock import BrokerLock
-from sandbox_core.broker.loop import Broker
+from sandbox_core.broker.loop import BrokerLoop
 from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.tracer import Tracer
 from sandbox_core.broker.trial import try_out
@@ -178,7 +178,7 @@ class Keeper:
             syscalls.close_all_but(*(each.fileno() for each in ours), self._proc, lock, progress)
             syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
             turn = BrokerLock(lock, patience)
-            Broker(*ours, self._proc, turn, progress, self._ids, self._recorder()).serve()
+            BrokerLoop(*ours, self._proc, turn, progress, self._ids, self._recorder()).serve()
 
         process = syscalls.pidfd_open(self._fork("broker", serve))
         for each in ours:

@@ -59,7 +59,7 @@ def role_within(name: str) -> Role | None:
     return Role.INDEX if re.fullmatch(_OTHER_INDEXES, name) else _IN_A_GIT_DIR.get(name)
 
 
-class Additions(NamedTuple):
+class NewTargets(NamedTuple):
     """What commands have made git follow, which the survey may not know yet. It lasts a session."""
 
     # The judge passes each new entry on to the broker's screen. One that ends in a slash is no
@@ -74,7 +74,7 @@ class GitPaths:
     A *target* is a path to which a pointer or a local remote leads, or a link on the way there.
     """
 
-    def __init__(self, place: Place, survey: RepositorySurvey, additions: Additions) -> None:
+    def __init__(self, place: Place, survey: RepositorySurvey, additions: NewTargets) -> None:
         self.place, self.survey, self.writable = place, survey, survey.writable
         self.added_targets, self.added_relative = additions
         self._everywhere = _relative_hooks([self.survey.users])

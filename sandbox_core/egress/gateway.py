@@ -96,7 +96,7 @@ class Gateway:
                 self._listeners.update()
 
     def environment(self) -> dict[str, str]:
-        """Return the variables that it_is commands to the proxy.
+        """Return the variables that lead commands to the proxy.
 
         They must be set after secret variables are hidden, or the password would hide them too.
         """

@@ -57,7 +57,7 @@ def objection(rules: NetworkRules, host: str, found: str, port: int) -> Decision
         return Decision(False, "reach", subject, reason, local.origin, local.fixes, local.grantable)
     if not (kind := _special(address)):
         return None
-    # A repository may list hosts, but these addresses hand out credentials or it_is back here.
+    # A repository may list hosts, but these addresses hand out credentials or lead back here.
     for rule in rules.allow:
         if (rule.pattern.host, rule.pattern.port) == (text, port) and rule.origin.scope.trusted:
             return None

@@ -1,4 +1,4 @@
-"""The variables and files that it_is a sandbox's programs to the gateway."""
+"""The variables and files that point a sandbox's programs to the gateway."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def resolver_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def write_name_files(public: Path) -> dict[str, Path]:
-    """Write the files of /etc that it_is lookups to the gateway, and return them by path."""
+    """Write the files of /etc that lead lookups to the gateway, and return them by path."""
     databases = [line for line in _lines("nsswitch.conf") if not line.lstrip().startswith("hosts")]
     texts = {
         "resolv.conf": [f"nameserver {NAME_SERVER}", "search ."],

@@ -100,6 +100,14 @@ def copy_to(source: int, name: str, folder: int | None = None, draft: str = "") 
         os.close(target)
 
 
+def open_to_read(folder: int, name: str) -> int:
+    """Open a file for reading. A command must not find its access time changed by that."""
+    try:
+        return os.open(name, _READ | getattr(os, "O_NOATIME", 0), dir_fd=folder)
+    except PermissionError:  # Only the file's owner may ask for that.
+        return os.open(name, _READ, dir_fd=folder)
+
+
 class Journal:
     """Writes one call's journal, and keeps the content that the call is about to destroy.
 
@@ -188,7 +196,7 @@ class Journal:
         if found and stat.S_ISLNK(found.st_mode):
             text = os.readlink(name, dir_fd=folder)
         elif found and stat.S_ISREG(found.st_mode):
-            fd = os.open(name, _READ, dir_fd=folder)
+            fd = open_to_read(folder, name)
             try:
                 if has_writer(fd) is not False:
                     return False
@@ -237,7 +245,7 @@ class Journal:
             return not stat.S_ISLNK(now.st_mode) or os.readlink(name, dir_fd=folder) == text
         if not (text and state.startswith(f"{now.st_mode} {now.st_size} ")):
             return False
-        fd = os.open(name, _READ, dir_fd=folder)
+        fd = open_to_read(folder, name)
         try:
             return digest_of(fd) == text
         finally:
@@ -248,7 +256,7 @@ class Journal:
         if why := self._make_room(found.st_size):
             return why
         try:
-            fd = os.open(name, _READ, dir_fd=folder)
+            fd = open_to_read(folder, name)
         except PermissionError:
             return "" if fate == REMOVE and self._link(folder, name, number, found) else UNREADABLE
         try:

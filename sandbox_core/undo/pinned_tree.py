@@ -12,10 +12,10 @@ from sandbox_core.host.linux.files import status
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import journal
+from sandbox_core.undo.journal import open_to_read
 from sandbox_core.undo.records import ABSENT, UNKNOWN, Side
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
-_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 NOT_A_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _MAX_PINNED = 128
 _CHUNK = 1 << 20
@@ -141,7 +141,7 @@ class PinnedTree:
     @contextmanager
     def reading(self, path: str) -> Iterator[int]:
         folder, name = self.beside(path)
-        fd = os.open(name, _READ, dir_fd=folder)
+        fd = open_to_read(folder, name)
         try:
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise OSError(errno.EINVAL, "it is not a regular file", path)

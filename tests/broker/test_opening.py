@@ -97,3 +97,10 @@ def test_nor_does_one_that_loses_the_last_descriptor_to_another_thread(live):
         print(failures > 0, damage)
     """
     assert python(live, code) == "True 0\n"
+
+
+def test_undo_leaves_a_files_access_time_alone(world):
+    with Live(world) as live:
+        live.works("echo x >new; touch -d @1000 new")
+        assert live.works("stat -c %X new") == "1000\n"
+    assert world.path("new").stat().st_atime == 1000

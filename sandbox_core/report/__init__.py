@@ -1,1 +1,1 @@
-"""What pinfold tells afterwards: the explanation of a refusal, and the audit log."""
+"""What pinfold tells afterwards: why it refused, the audit log, and the requests that wait."""

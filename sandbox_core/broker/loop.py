@@ -243,7 +243,7 @@ class BrokerLoop:
         try:
             opened = wait.opened() if isinstance(wait, ReaderWaits) else self._make(listener, call)
         except WouldBlock as again:
-            self._blocked.append((listener, call, again))
+            self._set_aside(listener, call, again)
             return
         except OSError as refusal:
             error = refusal.errno or errno.EIO
@@ -284,18 +284,28 @@ class BrokerLoop:
         else:
             listener.let_through(call[ID])
 
+    def _set_aside(self, listener: Listener, call: Notification, wait: WouldBlock) -> None:
+        """Keep a call that has to wait, unless a signal ends the wait.
+
+        As in the kernel, a signal counts only after the call was tried. A FIFO's writer that has
+        come and gone, and whose end has sent SIGCHLD, would otherwise be missed.
+        """
+        error = errno.ESRCH
+        with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # The caller has died.
+            error = wait.interruptible and self._caller.interruption(listener, call)
+        if error:
+            listener.answer(call[ID], error=error)
+            wait.abandon()
+        else:
+            self._blocked.append((listener, call, wait))
+
     def _retry(self) -> None:
         blocked, self._blocked = self._blocked, []
         for listener, call, wait in blocked:
-            error = errno.ESRCH
-            with suppress(ProcessLookupError, FileNotFoundError, ValueError):  # It has died.
-                if listener.awaits(call[ID]):
-                    error = wait.interruptible and self._caller.interruption(listener, call)
-            if error:
-                listener.answer(call[ID], error=error)
-                wait.abandon()
-            else:
+            if listener.awaits(call[ID]):
                 self._carry_out(listener, call, wait)
+            else:
+                wait.abandon()
 
     def _settle_drafts(self, unfinished_too: bool) -> None:
         # Nothing can start a draft over, so each is judged under the lock, however long it takes.

@@ -52,7 +52,7 @@ class Opening:
         caller, text = self._caller, self._caller.text(address)
         flags, mode = flags & 0x7FFFFFFF, mode & 0o7777
         caller.check_free_descriptor()
-        if flags & seccomp.WRITES and text != os.devnull:
+        if flags & seccomp.WRITES and (text != os.devnull or resolve):
             self._judging.lock()
         creates = bool(flags & os.O_CREAT)
         exclusive = creates and bool(flags & os.O_EXCL)

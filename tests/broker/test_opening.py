@@ -48,14 +48,15 @@ def test_a_handle_that_cannot_be_handed_over_is_explained(live):
 def test_openat2_waits_for_a_fifos_writer(live):
     code = """
         os.mkfifo("pipe")
-        once_asleep(lambda _: open("pipe", "w", 1).write("late\\n"))
-        print(os.read(openat2("pipe", os.O_RDONLY), 9).decode(), end="")
-        os.wait()
+        for _ in range(20):  # The writer's end sends a signal, which must not lose what it wrote.
+            once_asleep(lambda _: open("pipe", "w", 1).write("late\\n"))
+            print(os.read(pipe := openat2("pipe", os.O_RDONLY), 9).decode(), end="")
+            os.close(pipe), os.wait()
         answer = os.pipe()
         once_asleep(lambda _: (open("pipe", "w"), os.read(answer[0], 1)))
         print(openat2("pipe", os.O_RDONLY) > 2, os.write(answer[1], b"x"))
     """
-    assert python(live, code) == "late\nTrue 1\n"
+    assert python(live, code) == "late\n" * 20 + "True 1\n"
 
 
 def test_an_open_with_no_descriptor_left_changes_nothing(world):

@@ -20,6 +20,7 @@ from sandbox_core.cli.terminal.consent import confirm
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.report.audit.audit_log import carry_out_and_log
 from sandbox_core.session.environment import MARK
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class SharedVerb(click.Command):
             question = " ".join((proposal.question, *proposal.remarks)).removeprefix("pinfold: ")
             click.echo(f"{question[0].upper()}{question[1:]}\n{proposal.details}".rstrip("\n"))
             confirm("Go ahead?", yes=proposal.spelled_out, default=False)
-        status, text = proposal.carry_out()
+        status, text = carry_out_and_log(place, proposal)
         gc.freeze()  # Python's exit would otherwise go through all that a large undo has loaded.
         if text:
             click.echo(text)

@@ -29,6 +29,7 @@ class Secret:
     stand_in: bytes
     hosts: tuple[HostPattern, ...] = ()
     in_bodies: bool = False
+    name: str = field(default="", compare=False)  # The audit log has its variable or its file.
 
     def goes_to(self, host: str, port: int) -> bool:
         return _listed(self.hosts, host, port)

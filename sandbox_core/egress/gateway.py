@@ -57,6 +57,7 @@ class Gateway:
         self._inside, self._environ, self._public = inside, environ, public
         self._password = None if inside else os.urandom(16).hex()
         self._dialler = Dialler(environ, vault, report, resolver, asker or Asker())
+        self.meter = self._dialler.meter
         self._addresses = StandInAddresses(self._dialler)
         self._workers = Workers(report)
         self._lock = threading.Lock()

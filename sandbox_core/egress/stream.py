@@ -25,6 +25,9 @@ class Stream:
         self.broken = False  # the peer takes no more; what it sent can still be read
         self.cut = False  # set from another thread
         self.read_size = READ_SIZE
+        # Only the thread that serves the stream changes these, which a `TrafficMeter` reads.
+        self.sent = self.received = 0
+        self.secrets: frozenset[str] = frozenset()
         self._unread = b""
         self._ending = False
 
@@ -36,9 +39,11 @@ class Stream:
             data, self._unread = self._unread, b""
             return data
         try:
-            return self.socket.recv(self.read_size)
+            data = self.socket.recv(self.read_size)
         except BlockingIOError:
             return None
+        self.received += len(data)
+        return data
 
     def unread(self, data: bytes) -> None:
         self._unread = data + self._unread
@@ -60,7 +65,9 @@ class Stream:
     def flush(self) -> None:
         try:
             if self.backlog:
-                self.backlog = memoryview(self.backlog)[self.socket.send(self.backlog) :] or b""
+                taken = self.socket.send(self.backlog)
+                self.sent += taken
+                self.backlog = memoryview(self.backlog)[taken:] or b""
             if self._ending and not self.backlog:
                 self._ending = False
                 self.socket.shutdown(socket.SHUT_WR)
@@ -102,6 +109,10 @@ class Stream:
             with logged(OSError):
                 self.socket.shutdown(how)
                 break
+
+    def close(self) -> None:
+        self.socket.close()
+        self.backlog = self._unread = b""  # A meter keeps the stream until it has read the counts.
 
     def reset_on_close(self) -> None:
         """Make closing send a reset, so that the peer does not take a cut transfer for whole."""
@@ -184,7 +195,7 @@ class Link:
         """Make `server` the far end, and close the one before it."""
         with self._lock:
             if self._server:
-                self._server.socket.close()
+                self._server.close()
             self._server = server
             if server and self.client.cut:
                 server.interrupt()
@@ -200,4 +211,4 @@ class Link:
             for stream in filter(None, (self.client, self._server)):
                 if not cleanly:
                     stream.reset_on_close()
-                stream.socket.close()
+                stream.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from sandbox_core.policy.decision import PinfoldError
 
@@ -30,6 +31,8 @@ class Proposal:
     warning: str = ""
     # What a slash command puts to the user instead, if a dialog can be shown.
     offer: Callable[[], Proposal | None] = lambda: None
+    # For the audit log: what carrying it out does to held changes, and their names.
+    decides: tuple[Literal["accept", "reject"], tuple[str, ...]] | None = None
 
     @classmethod
     def saying(cls, text: str, status: int = 0, warning: str = "") -> Proposal:

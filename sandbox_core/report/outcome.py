@@ -19,3 +19,4 @@ class Outcome:
     notes: tuple[str, ...]  # lines to print as they are
     snapshot: Snapshot  # the rules that were in force when it ended
     shortcomings: tuple[str, ...]  # what the sandbox cannot do on this machine
+    call: str = ""  # This is the command's id in the audit log.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
-from sandbox_core.report.audit.audit_log import AuditLog
+from sandbox_core.report.audit.audit_log import AuditLog, new_call_id
 from sandbox_core.report.audit.export.exporter import Exporter
 from sandbox_core.report.mailbox import Mailbox, Topic
 from sandbox_core.report.outcome import Outcome
@@ -46,6 +47,7 @@ from sandbox_core.writes.holding import Holding
 from sandbox_core.writes.refused import RefusedWrite
 
 _MAX_REFUSALS = 20
+_TRAFFIC_SECONDS = 30  # While a job runs, its traffic is logged this often.
 _KILLED = "pinfold: the sandbox was killed, and this command with it. The next one gets a new one."
 
 
@@ -68,6 +70,7 @@ class _Gathered:
     """What is gathered for a command's result while it runs."""
 
     label: str
+    call: str  # This is its id in the audit log and in undo.
     end_writes: Callable[[], tuple[RefusedWrite, ...]]
     refusals: dict[Decision, None] = field(default_factory=dict)
     fault: str = ""  # why pinfold stopped the sandbox, if it did
@@ -121,9 +124,17 @@ class Session:
         state = place.folders.project_state(place.root)
         self._exporter = Exporter(state, place.root, environ)
         self.audit = AuditLog(
-            state, self.mailbox, self.redact, environ, on_entry=self._exporter.notice_entry
+            state,
+            self.mailbox,
+            self.redact,
+            environ,
+            session=lambda: (parent or self).id,
+            on_entry=self._exporter.notice_entry,
         )
         self.undo = Recording(place, folder, self.audit.clean)
+        self.id: str = self.undo.session()
+        self._started_by = {"by": "server"} if server else {"by": "hook"} if parent else {}
+        self._traffic_logged = time.monotonic()
         self._holding = Holding(place, folder, self._on_refused_write, self._runs_commands)
         self._watcher = new_watcher()
         self._git = GitGuard(place, folder, can_redirect=REMAPS, watcher=self._watcher)
@@ -163,6 +174,11 @@ class Session:
             session = cls(place, environ, folder, profile=profile, agent=agent, server=server)
             with closing(session):
                 yield session
+
+    def begin_conversation(self, identity: str) -> None:
+        """Gives what follows the id of the conversation that Claude Code knows as `identity`."""
+        self.undo.new_session(identity)
+        self.id = self.undo.session()
 
     # The policy.
 
@@ -282,13 +298,16 @@ class Session:
                 command = command.argv(self._environment.reset_script(command.variables, now))
             proxy = running.gateway.environment()
             variables = self._environment.of(environ, now, proxy, planned.git_config)
+            call = new_call_id()
             if self._runs_commands:
-                variables |= self.undo.begin(self._holding.broker, now.policy, label)
-            self.audit.record("command", command=label, cwd=cwd, sandboxed=True)
+                variables |= self.undo.begin(self._holding.broker, now.policy, label, call)
+            self.audit.record(
+                "command", command=label, cwd=cwd, sandboxed=True, call=call, **self._started_by
+            )
             self.asker.command_starts()
             self._set_busy(True)
             # It is listed first, since the command may be refused something before `spawn` returns.
-            gathered = _Gathered(label, self._holding.refused_writes.begin(label))
+            gathered = _Gathered(label, call, self._holding.refused_writes.begin(label))
             self._commands[gathered] = None
             try:
                 process = running.monitor.spawn(command, variables, cwd, fds, label)
@@ -384,6 +403,7 @@ class Session:
         with self._lock:
             log.debug("a command has ended with status %d", status)
             self._commands.pop(gathered, None)
+            self._log_traffic(running, gathered.call)
             killed = False
             try:
                 killed = status < 0 and not (running is self._running and running.sandbox.alive())
@@ -397,6 +417,7 @@ class Session:
             assert self._last
             snapshot = self._last
         status, limits_met = process.conclude(status)
+        self.audit.ended(gathered.call, gathered.label, status)
         return Outcome(
             status=status,
             was_stopped=bool(cause or process.met),
@@ -405,6 +426,7 @@ class Session:
             notes=(*notes, *limits_met),
             snapshot=snapshot,
             shortcomings=running.shortcomings,
+            call=gathered.call,
         )
 
     def _watch(self, due: bool, ended: bool = False) -> None:
@@ -434,6 +456,8 @@ class Session:
         # This is asked first, so that the look which follows sees whatever the last job did.
         busy = running is not None and (bool(self._commands) or running.sandbox.busy())
         ended = ended or not busy
+        if running and (not busy or time.monotonic() - self._traffic_logged > _TRAFFIC_SECONDS):
+            self._log_traffic(running, self._newest_call())
         if due and not ended:  # An edited setting or a revoked grant reaches the running jobs.
             self._look(self.settings())
         now = self._settle(ended, idle=not busy) if due or ended else self._look_again()
@@ -448,7 +472,7 @@ class Session:
 
         Without `ended`, a command may be in the middle of its work. If `idle`, no job is left.
         """
-        notices = self._holding.settle(ended) + self.undo.settle(ended)
+        notices = self._holding.settle(ended, self._log_held) + self.undo.settle(ended)
         # The broker has judged every write, so only a job that goes on needs another look.
         now = self._last if self._last and idle and self._brokered else self._look_again()
         notices += self._git.unguarded() if ended else ()
@@ -489,7 +513,23 @@ class Session:
         running, self._running = self._running, None
         if running:
             running.close()
+            self._log_traffic(running, self._newest_call())
             self._settle()
+
+    def _log_traffic(self, running: RunningSandbox, call: str) -> None:
+        self._traffic_logged = time.monotonic()
+        for host, traffic in running.gateway.meter.take().items():
+            counts = {"sent": traffic.sent, "received": traffic.received}
+            self.audit.record(
+                "traffic", host=host, **counts, secrets=sorted(traffic.secrets), call=call
+            )
+
+    def _newest_call(self) -> str:
+        """The command to which the log ascribes what cannot be traced to one. It takes no lock."""
+        return next((each.call for each in reversed(tuple(self._commands))), "")
+
+    def _log_held(self, paths: list[str]) -> None:
+        self.audit.record("held", paths=paths)
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
@@ -503,7 +543,7 @@ class Session:
     # since its holder may be waiting for a command that waits for them.
 
     def _on_connection(self, decision: Decision) -> None:
-        self.audit.decision(decision)
+        self.audit.decision(decision, call=self._newest_call())
         if decision.allowed:
             return
         if decision.action == "show":  # It is about a server, whose command may be long over.
@@ -516,5 +556,5 @@ class Session:
     def _on_refused_write(self, decision: Decision) -> None:
         # A job that tries again and again is logged only once for each result.
         if self.mailbox.post(Topic.RESULT, decision.explain()):
-            self.audit.decision(decision)
+            self.audit.decision(decision, call=self._newest_call())
         self.mailbox.refused(decision)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import json
 import os
 import threading
@@ -25,6 +24,7 @@ from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.model import Policy, Undo
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
+from sandbox_core.report.audit.audit_log import new_call_id, session_id
 from sandbox_core.undo.undo_store import DAY_NS, VERSION, Latest, Name, UndoStore
 
 if TYPE_CHECKING:
@@ -89,14 +89,23 @@ class Recording:
 
     def new_session(self, identity: str = "") -> None:
         """Sets the point to which `undo --session` goes back. The same `identity` resumes one."""
-        digest = hashlib.sha256(identity.encode(errors="replace") or os.urandom(8))
         with self._lock:
             self._settle_tools(for_good=True)
-            self._session_file.write_text(digest.hexdigest()[:12])
+            self._session_file.write_text(session_id(identity or os.urandom(8).hex()))
 
-    def begin(self, broker: Broker | None, policy: Policy, command: str) -> dict[str, str]:
-        """Has the broker record the next command. Returns the variable that describes it to the
-        broker.
+    def session(self) -> str:
+        """The session's id, which the audit log shares."""
+        with self._lock:
+            with suppress(FileNotFoundError):
+                return self._session_file.read_text()
+            self.new_session()
+            return self._session_file.read_text()
+
+    def begin(
+        self, broker: Broker | None, policy: Policy, command: str, call: str
+    ) -> dict[str, str]:
+        """Has the broker record the next command, whose id is `call`. Returns the variable that
+        describes it to the broker.
         """
         with self._lock, logged(OSError, PinfoldError):
             self._limits = policy.undo
@@ -108,7 +117,7 @@ class Recording:
                     roots = roots_of(self._place, policy.files)
                     broker.record(self._store.folder, roots, policy.undo.max_bytes)
                     self._following = broker, policy.files, policy.undo
-                return {CALL_VARIABLE: self._describe(command)}
+                return {CALL_VARIABLE: self._describe(command, call)}
         return {CALL_VARIABLE: ""} if broker else {}
 
     def settle(self, ended: bool) -> list[str]:
@@ -131,10 +140,13 @@ class Recording:
                     self._store.prune_if_grown(self._limits)
         return told
 
-    def before_tool(self, policy: Policy, tool: str, path: str, given: Mapping[str, Any]) -> None:
+    def before_tool(
+        self, policy: Policy, tool: str, path: str, given: Mapping[str, Any], logged_as: str = ""
+    ) -> None:
         """Keeps the file that Edit, Write or NotebookEdit is about to change.
 
         `given` is the tool's input. An error here never fails the call.
+        `logged_as` is the call's id in the audit log.
         """
         from sandbox_core.undo import journal, tool_writes
         from sandbox_core.undo.coverage import Coverage
@@ -150,6 +162,7 @@ class Recording:
             shown = path.removeprefix(f"{self._place.root}/")
             call = self._describe(
                 f"{tool} {shown}",
+                logged_as or new_call_id(),
                 tool=tool,
                 path=path,
                 outline=tool_writes.expected_digest(tree, tool, path, given),
@@ -191,15 +204,10 @@ class Recording:
                 with self._store.locked(_UPKEEP_SECONDS):
                     self._store.prune(self._limits)
 
-    def _describe(self, command: str, **more: object) -> str:
+    def _describe(self, command: str, call: str, **more: object) -> str:
         """The start of a new journal's name, a space, and the call's description as JSON."""
-        try:
-            session = self._session_file.read_text()
-        except FileNotFoundError:
-            self.new_session()
-            session = self._session_file.read_text()
         about = {"version": VERSION, "command": self._scrub(command)[:_MAX_LABEL], **more}
-        name = Name.new(session)
+        name = Name.new(self.session())._replace(call=call)
         return f"{name.prefix} {json.dumps(about)}"
 
     def _is_due(self, name: Name, ended: bool) -> bool:

@@ -15,6 +15,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
+from sandbox_core.report.audit.audit_log import Kind, record_decided
 from sandbox_core.undo import records, sealing, undo_wording
 from sandbox_core.undo.completion import Completion
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -122,6 +123,9 @@ class Timeline:
             report = self._report(request, chosen, plan, tree, None, marked=False)
             calls = [record.name.call for record in chosen]
             Latest.read(self._store).follow_with(self._store, calls, report.news)
+            if plan.active:
+                kind: Kind = "redo" if request.redo else "undo"
+                record_decided(self._place, kind, calls=calls, subject=report.subject)
             return report
 
     def forget(self) -> None:

@@ -108,10 +108,11 @@ class Holding:
         if cwd:
             self._judge.enter(cwd)
 
-    def settle(self, ended: bool) -> list[str]:
+    def settle(self, ended: bool, log: Callable[[list[str]], None]) -> list[str]:
         """Takes in what commands have written to the copies, and returns notices about it.
 
-        Without `ended`, a command may be halfway through, and its changes are not told yet.
+        Without `ended`, a command may be halfway through, and its changes are not told yet. `log`
+        gets the names of those that are.
         """
         if self._broker:
             self._broker.check()
@@ -122,7 +123,7 @@ class Holding:
         with self._store.locked():
             self._store.sync(self._files)
             dropped = self._store.drop_largest()
-            told = news.take_news(self._store, self._place) if ended else []
+            told = news.take_news(self._store, self._place, log) if ended else []
         return [*([news.too_large(dropped, self._place)] if dropped else []), *told]
 
     def stop(self) -> None:

@@ -4,8 +4,9 @@ import json
 import signal
 import subprocess
 
-from tests.support.claude import PROMPTING, Claude
-from tests.support.world import PINFOLD, SECRET
+from tests.support.claude import BYPASS, PROMPTING, Claude
+from tests.support.live import eventually
+from tests.support.world import PINFOLD, SECRET, linux_only
 
 # The proxy refuses by name, so nothing is looked up or dialled.
 FETCH = "curl -sf http://{}/"
@@ -33,7 +34,8 @@ def test_an_empty_log_says_so(world):
 
 def test_commands_and_refusals_are_logged_without_secrets(world):
     world.run(f"API_TOKEN={SECRET} {FETCH.format('api.example.test')}; touch ~/note")
-    command, *refusals = entries(world)
+    command, *rest = entries(world)
+    refusals = [entry for entry in rest if entry["kind"] != "exit"]
     assert (command["kind"], command["sandboxed"]) == ("command", True)
     assert [(r["action"], r["subject"]) for r in refusals] == [
         ("reach", "api.example.test"),
@@ -146,3 +148,63 @@ def test_no_suggestion_is_covered_by_another(world):
     world.run("; ".join(FETCH.format(name) for name in names))
     said = json.dumps(suggested(world))
     assert '"other.test"' in said and "other.test:8443" not in said and "third.test:8443" in said
+
+
+def test_a_failure_has_its_status_and_a_success_costs_one_entry(world):
+    world.run("true")
+    assert [entry["kind"] for entry in entries(world)] == ["command"]
+    world.run("exit 3")
+    command, ended = entries(world)[1:]
+    assert (ended["kind"], ended["status"], ended["call"]) == ("exit", 3, command["call"])
+    assert "status 3: " in world.pinfold("log").stdout
+
+
+@linux_only
+def test_held_changes_and_what_the_user_decides_are_logged(world):
+    world.run("echo {} >.mcp.json; echo x >.envrc; echo new >notes.txt")
+    for words in (("accept", ".mcp.json"), ("reject", ".envrc"), ("undo", "notes.txt"), ("redo",)):
+        assert world.pinfold(*words, "--yes").returncode == 0
+    command, held, accept, reject, undo, redo = entries(world)
+    assert (held["kind"], sorted(held["paths"])) == ("held", [".envrc", ".mcp.json"])
+    assert (accept["kind"], accept["paths"]) == ("accept", [".mcp.json"])
+    assert (reject["kind"], reject["paths"]) == ("reject", [".envrc"])
+    assert (undo["kind"], undo["calls"], redo["kind"]) == ("undo", [command["call"]], "redo")
+
+
+def test_entries_are_chosen_by_session_and_by_time(world):
+    world.run(": first")
+    old = entries(world)[0] | {"time": "2020-01-01T12:00:00Z"}
+    log_file(world).write_text(json.dumps(old) + "\n")
+    world.run(": second")
+    assert entries(world, "--session", old["session"][:8]) == [old]
+    assert entries(world, "--since", "1h") == entries(world)[1:]
+    assert entries(world, "--since", "2020-01-01T12:00:00Z") == entries(world)
+    for option, cause in (("--session", "no session has the id"), ("--since", "such as 30m")):
+        done = world.pinfold("log", option, "nonsense")
+        assert done.returncode == 2 and cause in done.stdout
+
+
+def test_edits_and_the_calls_that_a_deny_rule_or_the_gate_refused_are_logged(enabled):
+    for name in ("~/.aws/credentials", "~/.ssh/id_rsa"):
+        enabled.write(name)
+    with Claude(enabled.project, enabled.env, BYPASS) as claude:
+        assert claude.bash("cat ~/.aws/credentials").failed
+        assert not claude.call("Write", file_path=str(enabled.path("a.txt")), content="x").failed
+        assert claude.call("WebFetch", url="ftp://a.test/", prompt="Read it.").failed
+        claude.bash("echo Permission has been denied.; false")
+        helper = claude.subagent()
+        assert helper.call("Read", file_path=str(enabled.path("~/.ssh/id_rsa"))).failed
+        written = lambda: enabled.home.glob(".claude/projects/*/*/subagents/*.jsonl")  # noqa: E731
+        eventually(lambda: any('"is_error":true' in file.read_text() for file in written()))
+
+    def refused():
+        return sorted((e["action"], e["subject"]) for e in entries(enabled, "--kind", "refusal"))
+
+    eventually(lambda: len(refused()) >= 3)
+    assert refused() == [
+        ("read", "~/.aws/credentials"),
+        ("read", "~/.ssh/id_rsa"),
+        ("use", "WebFetch"),
+    ]
+    (edit,) = entries(enabled, "--kind", "edit")
+    assert (edit["tool"], edit["path"]) == ("Write", str(enabled.path("a.txt")))

@@ -1,5 +1,6 @@
 """What commands see of a masked secret, and what a session leaves on the machine."""
 
+import json
 import stat
 import sys
 from pathlib import Path
@@ -175,3 +176,17 @@ def test_only_a_session_with_a_mask_loads_the_masking_code(laptop, net):
     ours = {name.rpartition(".")[2] for name in modules if "sandbox_core.credentials." in name}
     assert "cryptography" not in modules and "vault" in ours
     assert ours <= {"vault", "masking", "source"}
+
+
+def test_the_log_has_each_hosts_bytes_and_the_names_of_the_secrets_that_it_got(laptop, net):
+    def traffic():
+        lines = laptop.pinfold("log", "--json", "--kind", "traffic").stdout.splitlines()
+        return [*map(json.loads, lines)]
+
+    net.web(echoing)
+    laptop.run("head -c 50000 /dev/zero | curl -sS -o /dev/null --data-binary @- https://api.test/")
+    (upload,) = traffic()
+    assert (upload["host"], upload["secrets"]) == ("api.test", [])
+    assert 50_000 < upload["sent"] < 55_000 and upload["received"] > 0
+    laptop.run('curl -sS -H "Authorization: $API_TOKEN" https://api.test/')
+    assert traffic()[1]["secrets"] == ["API_TOKEN"]

@@ -23,8 +23,9 @@ from sandbox_core.claude.entry.script import (
 from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.host.programs import system_program
-from sandbox_core.policy.decision import printable
+from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.shell_exclusion import near_miss
+from sandbox_core.report.audit.audit_log import new_call_id
 from sandbox_core.report.explain.account import explain
 from sandbox_core.session.session import Job, Session, Shell
 
@@ -71,6 +72,8 @@ class CommandRunner:
             channel.print(1, text)
         elif admission.kind == "refused":
             channel.print(2, admission.warning)
+            reason = admission.warning.removeprefix("pinfold: ").partition("\n")[0].rstrip(".")
+            self._session.audit.decision(Decision(False, "run", call.script.command, reason))
             status = 1
         elif admission.kind == "outside" and admission.untouched:
             hand_back(channel, "exec", _argv(call.text, call.environ), call.environ)
@@ -122,8 +125,9 @@ class CommandRunner:
             channel.print(2, _NO_PREFIX)
         if call.script.has_env_file:
             channel.print(2, _NO_ENV_FILE)
-        self._session.audit.record(
-            "command", command=call.script.command, cwd=call.cwd, sandboxed=False
+        audit, call_id = self._session.audit, new_call_id()
+        audit.record(
+            "command", command=call.script.command, cwd=call.cwd, sandboxed=False, call=call_id
         )
         last_directory = _new_name(self._session.folder)
         text = with_tail(outside_body(call.script, environ, files), str(last_directory))
@@ -131,7 +135,9 @@ class CommandRunner:
         while (message := channel.receive()) and message[0] != b"ended":
             continue
         carry_back(last_directory, call.script.cwd_file, self._session.place.temp)
-        return int(message[1]) if message else -signal.SIGKILL
+        status = int(message[1]) if message else -signal.SIGKILL
+        audit.ended(call_id, call.script.command, status)
+        return status
 
 
 def pass_signals(channel: EntryCaller, job: Job) -> None:

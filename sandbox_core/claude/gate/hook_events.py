@@ -40,9 +40,10 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.report.audit.audit_log import carry_out_and_log
 from sandbox_core.report.mailbox import Topic
 from sandbox_core.session.session import Session
 
@@ -119,7 +120,11 @@ class Gate:
             log.refusal("a hook's event", error)
             if name in _ONLY_NEWS:  # The next tool call will be refused, and will say why.
                 return {}
-            return failure(name, str(event.get("tool_name")), self._session.describe(error))
+            cause = self._session.describe(error)
+            # A rule's refusal was logged where it was decided.
+            if name == "PreToolUse" and not cause.startswith("pinfold: refused to "):
+                self._session.audit.decision(_refused_call(event, cause))
+            return failure(name, str(event.get("tool_name")), cause)
 
     def is_on(self) -> bool:
         return self._switch.is_on()
@@ -138,7 +143,7 @@ class Gate:
 
     def carry_out(self, proposal: Proposal) -> tuple[int, str]:
         """Carry out a proposal, for which the caller has got the user's yes if it needs one."""
-        outcome = proposal.carry_out()
+        outcome = carry_out_and_log(self._session.place, proposal)
         # A mirrored deny rule would go on refusing what has just been opened.
         if proposal.question and self._settings_sync.sync():
             self._settings_sync.await_reload()
@@ -149,13 +154,14 @@ class Gate:
         return "\n".join(grant_requests.apply(self._session, g, save=False) for g in grants)
 
     def close(self) -> None:
+        self._mirrored.catch_up()
         self._tools.pins.release_all()
         self._settings_sync.close()
 
     def _dispatch(self, name: str, event: Json, hook: HookContext) -> Json:
         in_effect = config_change.is_entry(hook.prefix, self._session.place)
         if name == "SessionStart":
-            self._session.undo.new_session(str(event.get("session_id", "")))
+            self._session.begin_conversation(str(event.get("session_id", "")))
             self._tools.skills.at_start(str(event.get("transcript_path", "")))
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
@@ -294,10 +300,11 @@ class Gate:
             return reply
         transcript, cwd = str(event.get("transcript_path")), str(event.get("cwd"))
         for decision in self._mirrored.new(transcript, cwd):
-            session.audit.decision(decision)
             mailbox.refused(decision)
             earlier = f"About a call that was denied earlier:\n{decision.explain()}"
             mailbox.post(Topic.MODEL, earlier)
+        if name == "Stop":
+            self._mirrored.catch_up()
         if notices := mailbox.take(Topic.NOTICE):
             for notice in notices:
                 mailbox.post(Topic.USER, _headline(notice))
@@ -308,6 +315,16 @@ class Gate:
                 mailbox.post(Topic.MODEL, text)
             reply = self._news.to_model(reply, name)
         return self._news.to_user(reply, (*self._switch.notices(), *self._problems()), denial)
+
+
+def _refused_call(event: Json, cause: str) -> Decision:
+    """Return what to log of a tool call that the gate refused by an error, and not by a rule."""
+    given = event.get("tool_input")
+    command = given.get("command") if isinstance(given, dict) else None
+    reason = cause.removeprefix("pinfold: ").partition("\n")[0].rstrip(".")
+    return Decision(
+        False, "run" if command else "use", str(command or event.get("tool_name")), reason
+    )
 
 
 def _code_stamp() -> tuple[int, int] | None:

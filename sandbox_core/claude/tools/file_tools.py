@@ -14,6 +14,7 @@ from sandbox_core.fs.links import resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.report.audit.audit_log import new_call_id
 from sandbox_core.report.explain.fixes import with_narrowest_fix
 
 if TYPE_CHECKING:
@@ -96,9 +97,14 @@ def masked(action: str, subject: str) -> Decision:
 
 
 def _recorded(session: Session, call: ToolCall, path: str, reply: Json) -> Json:
-    """Tell undo of a write that is about to happen, and pass `reply` on."""
-    if call.tool != "Read" and not session.why_no_undo():
-        session.undo.before_tool(session.settings(), call.tool, path, call.input)
+    """Tell the log and undo of a write that is about to happen, and pass `reply` on."""
+    if call.tool != "Read":
+        call_id = new_call_id()
+        session.audit.record("edit", tool=call.tool, path=path, call=call_id)
+        if not session.why_no_undo():
+            session.undo.before_tool(
+                session.settings(), call.tool, path, call.input, logged_as=call_id
+            )
     return reply
 
 

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.protocol import Json, ToolCall, permission, specific, withheld
+from sandbox_core.claude.protocol import Json, ToolCall, specific, withheld
 from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
@@ -48,10 +48,9 @@ def before_grep(session: Session, call: ToolCall) -> Json:
     reply = {} if decision.allowed else refusal(session, decision)
     exclusions = _exclusions(session, path)
     if len(exclusions) > MAX_EXCLUSIONS:
-        return permission(
-            "deny",
-            f"pinfold: refused a search that must skip more than {MAX_EXCLUSIONS} hidden paths. "
-            "Search a smaller folder, or run grep as a command.",
+        raise PinfoldError(
+            f"refused a search that must skip more than {MAX_EXCLUSIONS} hidden paths. "
+            "Search a smaller folder, or run grep as a command."
         )
     if not exclusions:
         return reply

@@ -75,7 +75,9 @@ def mask_text(mask: Mask, earlier: Masked, seed: bytes) -> Masked:
     on_the_web = {text[a:b] for url, parts in named.items() if is_http(text, url) for a, b in parts}
     words = {real for real in only_in_urls - on_the_web if len(real) < MIN_SHAPED}
     secrets = tuple(
-        Secret(sent[real].encode(), shown.encode(), mask.inject_hosts, mask.inject_body)
+        Secret(
+            sent[real].encode(), shown.encode(), mask.inject_hosts, mask.inject_body, mask.source
+        )
         for real, shown in found.items()
         # Such a value is replaced in this text alone, and the proxy never hears of it.
         if len(real) >= MIN_SECRET and real not in words

@@ -33,6 +33,11 @@ class Exchange:
         """Whether the head waits for the body. The proxy must then send 100 Continue itself."""
         return self._request.holding
 
+    @property
+    def secrets_sent(self) -> set[str]:
+        """The names of the secrets that the request has carried, or been signed with, so far."""
+        return self._request.used
+
     def request(self, event: h11.Event) -> Iterator[h11.Event]:
         """Take the client's Request, Data or EndOfMessage."""
         if isinstance(event, h11.Request):

@@ -38,6 +38,7 @@ class RequestRewriter:
         # These pairs turn an echo of this very request back into what the client sent. They are
         # tried before each secret's general forms.
         self.sent: list[Pair] = []
+        self.used: set[str] = set()  # These are the names of the secrets that were swapped in.
 
     @property
     def holding(self) -> bool:
@@ -54,6 +55,8 @@ class RequestRewriter:
         has_body = bool(length or fields.values(headers, b"transfer-encoding"))
         hold = False  # The head waits for the body if its signature or its length depends on it.
         if self._signer:
+            keys = self._permit.signing_keys.values()
+            self.used.update(key.name for key in keys if key.real == self._signer.key)
             hold = has_body and not fields.values(headers, sigv4.PAYLOAD_HASH)
         elif has_body and (swaps := self._body_swaps(headers)).pairs:
             self._swapper = StreamReplacer(swaps)
@@ -72,6 +75,9 @@ class RequestRewriter:
     def data(self, data: bytes, *, final: bool = False) -> Iterator[h11.Event]:
         if self._swapper:
             data = self._swapper.feed(data, final=final)
+            for secret in (each for each in self._permit.secrets if each.in_bodies):
+                if any(spell(secret.real) in data for spell in (bytes, in_url, in_json)):
+                    self.used.add(secret.name)
         if self._head:
             self._body += data
             if self._signer:
@@ -134,6 +140,7 @@ class RequestRewriter:
         for secret in self._permit.secrets:
             if secret.stand_in in text:
                 self.sent += secret.echoes
+                self.used.add(secret.name)
 
     def _body_swaps(self, headers: Headers) -> Replacer:
         encoded = set(fields.tokens(headers, b"content-encoding")) - {b"identity"}

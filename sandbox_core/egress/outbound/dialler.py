@@ -15,6 +15,7 @@ from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.egress.outbound.connecting import Resolver, connect
 from sandbox_core.egress.outbound.routes import Upstream, Upstreams, tunnel_through
 from sandbox_core.egress.stream import Link, Stream, after
+from sandbox_core.egress.traffic import TrafficMeter
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
@@ -47,6 +48,7 @@ class Dialler:
         self.upstreams = Upstreams(environ)
         self.vault = vault
         self.report = report
+        self.meter = TrafficMeter()
         self._resolver = resolver
         self._asker = asker
         self._ca_file = environ.get("SSL_CERT_FILE")
@@ -157,8 +159,9 @@ class Dialler:
             self.report(self._admit(link, host, port, addresses))
             if upstream is None:
                 link.attach(server := Stream(connect(addresses, port)))
-                return server
+                return self.meter.watch(host, server)
             server = self._reach(link, upstream)
+            self.meter.watch(host, server.wire)
             if not forward:
                 tunnel_through(upstream, server, host, port)
             return server

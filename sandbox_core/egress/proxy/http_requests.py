@@ -174,6 +174,8 @@ class Transaction:
     def _to_server(self, event: h11.Event) -> None:
         events: Iterable[h11.Event] = self._exchange.request(event) if self._exchange else [event]
         for out in events:
+            if self._exchange:
+                self._server.stream.wire.secrets |= self._exchange.secrets_sent
             if self._proxy and isinstance(out, h11.Request):
                 out = heads.for_proxy(out, self._destination, self._proxy)
             self._server.send(out)

@@ -6,6 +6,7 @@ never renamed: the next one is opened instead.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import threading
@@ -15,8 +16,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.model import Policy
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.report.audit.scrub import HiddenValues, scrub
 from sandbox_core.report.mailbox import Mailbox, Topic
 
@@ -26,8 +29,12 @@ TOTAL_BYTES = 32 << 20
 # Sandboxed code makes connections at will. Unlimited, it could push all history out of the log.
 CONNECTIONS_PER_MINUTE = 200
 DAY = 86400
+_MAX_ITEMS = 100  # A list in an entry is cut to this many.
 
-Kind = Literal["command", "refusal", "grant", "revocation", "connection", "omitted"]
+Kind = Literal[
+    "command", "exit", "edit", "refusal", "grant", "revocation", "connection", "traffic",
+    "held", "accept", "reject", "undo", "redo", "omitted",
+]  # fmt: skip
 Record = dict[str, Any]
 
 
@@ -41,6 +48,33 @@ def timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
+def session_id(identity: str) -> str:
+    """The id that the log and undo give the conversation that Claude Code knows as `identity`."""
+    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:12]
+
+
+def new_call_id() -> str:
+    """An id for a command or an edit, by which `pinfold undo --id` knows it too."""
+    return os.urandom(4).hex()
+
+
+def record_decided(place: Place, kind: Kind, **fields: object) -> None:
+    """Logs what the user has decided, such as an undo. That belongs to no session."""
+    audit = AuditLog(place.folders.project_state(place.root), Mailbox(), str)
+    audit.days = None  # Only a session has the settings at hand.
+    audit.record(kind, **fields)
+    audit.close()
+
+
+def carry_out_and_log(place: Place, proposal: Proposal) -> tuple[int, str]:
+    """Carries out a proposal, and logs it if it accepts or rejects held changes."""
+    status, text = proposal.carry_out()
+    if proposal.decides:
+        kind, paths = proposal.decides
+        record_decided(place, kind, paths=paths, complete=not status)
+    return status, text
+
+
 class AuditLog:
     """Writes one session's entries. Thread-safe. A failure to write is posted, and never raised."""
 
@@ -51,17 +85,21 @@ class AuditLog:
         redact: Callable[[str], str],
         environ: Mapping[str, str] | None = None,
         *,
+        session: Callable[[], str] = str,
         on_entry: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """`redact` removes masked secrets, and `environ` holds the values of hidden variables."""
-        self.days = 30  # how long entries are kept
+        """`redact` removes masked secrets, and `environ` holds the values of hidden variables.
+
+        `session` returns the session's id, and must not wait.
+        """
+        self.days: int | None = 30  # Entries are kept this long. With None, age removes none.
         self._hidden = HiddenValues(environ or {})
         self._on_entry = on_entry
         self._folder, self._mailbox = folder, mailbox
         self._redact = redact
         self._clock = clock
-        self._session = os.urandom(4).hex()
+        self._session = session
         self._lock = threading.Lock()
         self._fd: int | None = None
         self._day = ""
@@ -77,7 +115,7 @@ class AuditLog:
     def record(self, kind: Kind, **fields: object) -> None:
         entry = {name: self._cleaned(value) for name, value in fields.items()}
         now = self._clock()
-        head = {"v": VERSION, "time": timestamp(now), "session": self._session, "kind": kind}
+        head = {"v": VERSION, "time": timestamp(now), "session": self._session(), "kind": kind}
         line = json.dumps({**head, **entry}).encode() + b"\n"
         with self._lock:
             try:
@@ -90,11 +128,18 @@ class AuditLog:
                 self._mailbox.post(Topic.RESULT, printable(note))
         self._on_entry()
 
-    def decision(self, decision: Decision) -> None:
+    def ended(self, call: str, command: str, status: int) -> None:
+        """Log a command's exit status. A success is left out, so that it costs no second entry."""
+        if status:
+            self.record(
+                "exit", call=call, command=command, status=status if status > 0 else 128 - status
+            )
+
+    def decision(self, decision: Decision, **more: object) -> None:
         """Log a refusal or a connection. A connection's repeats are counted, a minute at a time."""
         if decision.action not in ("reach", "send"):
             if not decision.allowed:
-                self._record_decision(decision, 1)
+                self._record_decision(decision, 1, **more)
             return
         if (minute := int(self._clock() // 60)) != self._minute:
             self._minute = minute
@@ -106,7 +151,7 @@ class AuditLog:
             self._seen[decision] += 1
             first = self._seen[decision] == 1
         if first:
-            self._record_decision(decision, 1)
+            self._record_decision(decision, 1, **more)
 
     def close(self) -> None:
         self._record_repeats()
@@ -115,13 +160,16 @@ class AuditLog:
 
     def clean(self, text: str) -> str:
         """`text` as it may be stored."""
-        return scrub(self._hidden.redact(self._redact(text)))
+        return scrub(self.without_known_secrets(text))
 
-    def _record_decision(self, decision: Decision, count: int) -> None:
-        request = {}
+    def without_known_secrets(self, text: str) -> str:
+        """`text` without the masked secrets and the values of the hidden variables."""
+        return self._hidden.redact(self._redact(text))
+
+    def _record_decision(self, decision: Decision, count: int, **more: object) -> None:
         if decision.action == "send":
             method, _, url = decision.subject.partition(" ")
-            request = {"method": method, "path": "".join(url.partition("/")[1:])}
+            more |= {"method": method, "path": "".join(url.partition("/")[1:])}
         self.record(
             "connection" if decision.allowed else "refusal",
             action=decision.action,
@@ -129,7 +177,7 @@ class AuditLog:
             reason=decision.reason,
             rule=decision.origin and str(decision.origin),
             count=count,
-            **request,
+            **more,
         )
 
     def _record_repeats(self) -> None:
@@ -147,7 +195,7 @@ class AuditLog:
         if value is None or isinstance(value, bool | int | float):
             return value
         if isinstance(value, list | tuple):
-            return [self._cleaned(item) for item in value]
+            return [self._cleaned(item) for item in value[:_MAX_ITEMS]]
         if isinstance(value, Mapping):
             return {str(name): self._cleaned(item) for name, item in value.items()}
         return self.clean(str(value))
@@ -180,7 +228,7 @@ class AuditLog:
         return os.open(self._folder / "audit" / f"{day}.{number:06}.jsonl", flags, 0o600)
 
     def _prune(self, now: float) -> None:
-        oldest = timestamp(max(now - self.days * DAY, 0))[:10]
+        oldest = "" if self.days is None else timestamp(max(now - self.days * DAY, 0))[:10]
         total = FILE_BYTES  # room for the file about to be opened
         for file in reversed(log_files(self._folder)):
             total += _size(file)

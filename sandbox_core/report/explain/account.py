@@ -41,7 +41,7 @@ def explain(
     except (PinfoldError, OSError):  # The next call says what is wrong. This one has its result.
         found, advice, met = [], [], []
     for decision in found[:MAX_LOGGED]:
-        audit.decision(decision)
+        audit.decision(decision, call=outcome.call)
 
     def is_due(mention: object) -> bool:
         return mailbox.first_mention(mention) or bool(outcome.status)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import some
 from sandbox_core.policy.patterns import inside, tilde
@@ -15,7 +17,7 @@ def short(path: str, place: Place) -> str:
     return path[len(place.root) + 1 :] if inside(path, place.root) else tilde(path, place.home)
 
 
-def take_news(store: HeldStore, place: Place) -> list[str]:
+def take_news(store: HeldStore, place: Place, log: Callable[[list[str]], None]) -> list[str]:
     """Notices for what the last `sync` found, which then counts as told. It needs the lock."""
     held: list[str] = []
     removed: list[str] = []
@@ -31,6 +33,8 @@ def take_news(store: HeldStore, place: Place) -> list[str]:
         if not kept.told:
             (removed if kept.reason == REMOVED else contested).append(short(kept.path, place))
             store.mark(kept._replace(told=True))
+    if held or removed:
+        log([*held, *removed])
     news = []
     if held:
         news.append(

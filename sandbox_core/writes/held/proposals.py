@@ -46,7 +46,8 @@ def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: b
     question = f"pinfold: drop {what}?"
     if verb == "accept":
         question = f"pinfold: apply {what}? What you apply can run OUTSIDE the sandbox."
-    return Proposal(carry_out, question, listing.diffs(shown, place))
+    names = tuple(change.name(place) for change in shown)
+    return Proposal(carry_out, question, listing.diffs(shown, place), decides=(verb, names))
 
 
 def offer(place: Place, found: Sequence[Change], offered: set[str]) -> Proposal | None:

@@ -41,6 +41,13 @@ class Prompt:
     mode: str
     shown: threading.Event = field(default_factory=threading.Event)
 
+    @classmethod
+    def answered_in_a_dialog(cls, call: ToolCall) -> Prompt:
+        """Return one for a call that has its yes already. No other call may use that yes."""
+        prompt = cls(call.mode)
+        prompt.shown.set()
+        return prompt
+
     def was_put(self) -> bool:
         """Return whether the user saw the question. This may wait, so ask it as the call runs."""
         return self.shown.wait(_LATE_SECONDS)

@@ -37,6 +37,8 @@ class Flags:
     settings: Settings = field(default_factory=dict)
     plugins: tuple[str, ...] = ()  # Each is a plugin's folder.
     mcp_configs: tuple[str, ...] = ()  # Each is a file's name, or JSON.
+    # The program that started Claude Code, such as an editor, takes its prompts.
+    has_prompt_tool: bool = False
 
     @classmethod
     def of(cls, arguments: Sequence[str], start: str) -> Flags:
@@ -49,7 +51,8 @@ class Flags:
         builtin = Origin(Scope.USER, "true", "sandbox.enabled", FLAG) if forced else None
         problems = tuple(_problems(arguments, settings))
         mcp_configs = tuple(_values(arguments, "--mcp-config"))
-        return cls(directories, builtin, problems, settings, plugins, mcp_configs)
+        has_prompt_tool = any(_values(arguments, "--permission-prompt-tool", 1))
+        return cls(directories, builtin, problems, settings, plugins, mcp_configs, has_prompt_tool)
 
 
 def with_given_settings(place: Place, arguments: Sequence[str], folder: Path) -> Place:

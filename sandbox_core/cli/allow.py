@@ -60,6 +60,7 @@ def allow(
         lambda: (0, "\n".join(apply(session, grant, save) for grant in grants)),
         grant_requests.effect(session, grants, save),
         remarks=tuple(grant_requests.remarks(session, grants)),
+        grants=tuple(grants),
         spelled_out=True,
     )
 

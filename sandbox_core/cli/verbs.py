@@ -16,6 +16,7 @@ VERBS = {
     "why": "why",
     "allow": "allow",
     "revoke": "allow",
+    "dismiss": "dismiss",
     "run": "run",
     "doctor": "doctor",
     "undo": "undo",

@@ -123,6 +123,7 @@ class LivePolicy:
             weaker_network=merged.value("sandbox.enableWeakerNetworkIsolation"),
             git_access=merged.value("pinfold.gitAccess"),
             hide_ignored=merged.value("pinfold.hideIgnored"),
+            ask_seconds=int(merged.value("pinfold.askSeconds")),
             audit_days=int(merged.value("pinfold.auditDays")),
             collector=collector(merged, place),
             limits=limits(merged),

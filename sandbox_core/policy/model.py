@@ -100,6 +100,7 @@ class Policy:
 
     git_access: str = "full"  # or "ticket" (this worktree's own branches), or "none"
     hide_ignored: bool = False  # hide the git-ignored files that exist when a session starts
+    ask_seconds: int = 60  # how long a question waits for its answer; with 0, none is put
     audit_days: int = 30
     collector: Collector | None = None
     limits: Limits = field(default_factory=Limits)

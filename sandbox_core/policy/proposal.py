@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
 
 _MAX_IN_A_PROMPT = 4000  # The number of characters that a prompt can be expected to show.
 
@@ -27,6 +28,7 @@ class Proposal:
     # The command line says all that the question would, or has --yes. That counts only where the
     # user is known to have typed it: in their terminal, or as a slash command.
     spelled_out: bool = False
+    grants: tuple[Grant, ...] = ()  # These are what a yes would open, if anything.
     # Text that follows the output. A terminal gets it on stderr, so that JSON stays whole.
     warning: str = ""
     # What a slash command puts to the user instead, if a dialog can be shown.

@@ -549,6 +549,7 @@ class Session:
         if decision.action == "show":  # It is about a server, whose command may be long over.
             self.mailbox.post(Topic.RESULT, decision.explain())
             return
+        decision = self.asker.refused(decision)
         for command in tuple(self._commands):
             if len(command.refusals) < _MAX_REFUSALS:
                 command.refusals[decision] = None

@@ -42,10 +42,13 @@ class _Turns(Dialogue):
 
 
 class Screen:
-    def __init__(self, world, mode=PROMPTING, *, plugin=CHECKOUT, arguments=(), columns=120):
+    def __init__(
+        self, world, mode=PROMPTING, *, plugin=CHECKOUT, arguments=(), columns=120, model=None
+    ):
+        """With a plain `Dialogue` as its `model`, a turn goes on until that ends it."""
         self._tmux = [program("tmux"), "-u", "-S", world.base / f"tmux-{uuid.uuid4().hex[:6]}"]
         self._api = ScriptedApi()
-        self._model = self._api.main = _Turns()
+        self._model = self._api.main = model or _Turns()
         self._skip_the_welcome(world)
         environ = claude_environment(world.env, self._api.url)
         if BYPASS[1] in mode and os.geteuid() == 0:
@@ -92,10 +95,14 @@ class Screen:
     def await_idle(self):
         self._until(lambda: re.search(_IDLE, self.text()), "it did not come to rest")
 
-    def begin(self, tool, **tool_input):
+    def plan(self, tool, **tool_input):
+        """Have the model make this call when it is next asked."""
         call = {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": tool}
         self._model.results = queue.Queue()
         self._model.blocks.put({**call, "input": tool_input})
+
+    def begin(self, tool, **tool_input):
+        self.plan(tool, **tool_input)
         self.type("go")
 
     def result(self):

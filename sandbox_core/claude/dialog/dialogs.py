@@ -1,6 +1,7 @@
 """The supervisor's end of the MCP server: it opens one dialog at a time, and awaits the answer.
 
-hooks/dialog greets Claude Code, and the relay then passes its two streams to the supervisor.
+hooks/dialog greets Claude Code, and the relay then passes its two streams to the supervisor. No
+dialog stays open for long, and what nobody could answer goes on the project's waiting list.
 """
 
 from __future__ import annotations
@@ -10,19 +11,27 @@ import os
 import queue
 import select
 import threading
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog.forms import CHOICE, Form
-from sandbox_core.host.place import Place
+from sandbox_core.claude.dialog.presence import Presence
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import printable
+from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.report.mailbox import Topic
+from sandbox_core.report.waiting import WaitingList, Wish
 
-ANSWER_SECONDS = 60
-READING_SECONDS = 180  # The user has this long when there is a change to read first.
+if TYPE_CHECKING:
+    from sandbox_core.session.session import Session
+
+# A dialog that the user called up stops no agent, so they have at least this long to read it.
+_READING_SECONDS = 180
+NOTED = "The request is noted for the user. Carry on with what you can do without it."
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Answer:
 
     why_not: str = ""
     choice: str = ""
+    advice: str = ""  # This is for the model, if the no did not come from the user.
 
     @property
     def yes(self) -> bool:
@@ -38,17 +48,23 @@ class Answer:
 
 
 NO = Answer("the user said no")
-UNANSWERED = Answer("the user did not answer in time")
-_NOBODY = Answer("nobody is there to ask")
-_NO_SERVER = Answer("pinfold's dialogs are not connected (see /mcp)")
+UNANSWERED = Answer("nobody is there: the user did not answer in time", advice=NOTED)
+_NOBODY = Answer("nobody is there to ask", advice=NOTED)
+_NEVER = Answer("nobody is asked while pinfold.askSeconds is 0", advice=NOTED)
+_NO_SERVER = Answer("pinfold's dialogs are not connected (see /mcp)", advice=NOTED)
 
 
 class Dialogs:
     """Puts questions to the user of one session. Thread-safe."""
 
-    def __init__(self, place: Place, flags: Flags, environ: Mapping[str, str]) -> None:
-        self._place, self._flags = place, flags
-        self.attended = environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
+    def __init__(self, session: Session, flags: Flags) -> None:
+        self._session, self._place, self._flags = session, session.place, flags
+        self.attended = session.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
+        self.has_prompt_tool = flags.has_prompt_tool
+        self.presence = Presence()
+        self.waiting = WaitingList(session.place)
+        self.has_noted = False  # Whether a request was noted since the user last heard the count.
+        self.seconds = Policy.ask_seconds  # This is `pinfold.askSeconds`, as it was last read.
         # A hook's file is kept once found, since Claude Code may go on running a hook whose file
         # has changed.
         self.answering_hook = ""
@@ -57,22 +73,38 @@ class Dialogs:
         self._output: int | None = None
         self._awaited: dict[str, queue.SimpleQueue[Any]] = {}
 
-    def obstacle(self) -> Answer | None:
-        """Return the no that a question would get at once, if any, without reading a file."""
+    def absence(self, *, afresh: bool = False) -> Answer | None:
+        """Return a no if the user is away, or wants no questions. `afresh` reads the settings."""
+        if afresh:
+            self.seconds = self._session.settings().ask_seconds
+        if not self.seconds:
+            return _NEVER
+        return _NOBODY if self.presence.is_away() else None
+
+    def obstacle(self, *, called_up: bool = False) -> Answer | None:
+        """Return the no that a dialog would get at once, if any. It reads no settings.
+
+        A dialog is `called_up` if a typed command asks for it, and so opens even if the user
+        counts as away.
+        """
         if not self.attended:
             return _NOBODY
+        if (absence := self.absence()) and not (called_up and self.seconds):
+            return absence
         if self.answering_hook:
-            return Answer(f"a hook in {self.answering_hook} could answer in the user's place")
+            cause = f"a hook in {self.answering_hook} could answer in the user's place"
+            return Answer(cause, advice=NOTED)
         return _NO_SERVER if self._output is None else None
 
-    def look_for_hooks(self) -> Answer | None:
+    def look_for_hooks(self, *, called_up: bool = False) -> Answer | None:
         """Search afresh for a hook that could answer, and then do as `obstacle` does."""
+        self.absence(afresh=True)
         if self.attended and not self.answering_hook:
             from sandbox_core.claude.dialog.answering_hooks import DIALOG_EVENTS, SERVER, find
 
             if file := find(self._place, self._flags, DIALOG_EVENTS, SERVER):
                 self.answering_hook = tilde(file, self._place.home)
-        return self.obstacle()
+        return self.obstacle(called_up=called_up)
 
     def prompt_is_the_users(self, tool: str) -> bool:
         """Whether only the user can answer Claude Code's own prompt for `tool`."""
@@ -80,23 +112,60 @@ class Dialogs:
 
         return self.attended and not find(self._place, self._flags, ["PermissionRequest"], tool)
 
-    def ask(self, form: Form, seconds: float = ANSWER_SECONDS) -> Answer:
-        """Show `form`, and wait up to `seconds` for the answer. Raises TooLong."""
-        parameters, number = form.parameters(), os.urandom(8).hex()
-        with self._turn:  # Claude Code would queue a second one, with its time already running.
-            if obstacle := self.look_for_hooks():
+    def ask(
+        self, form: Form, wishes: Sequence[Wish] | None = None, *, called_up: bool = False
+    ) -> Answer:
+        """Show `form`, and wait up to `pinfold.askSeconds` for the answer. Raises TooLong.
+
+        The user's answer settles `wishes`, and any other no puts them on the waiting list. The
+        caller passes the answer's advice on to the model. If it names no wishes, the question
+        itself is listed, and the advice follows the next command's output.
+        """
+        answer = self._put(form.parameters(), form, called_up)
+        if wishes is None:
+            wishes = [Wish(f"get an answer to: {form.subject.removeprefix('pinfold: ')}")]
+            if answer.advice:
+                note = f"{printable(form.subject)} No, since {answer.why_not}.\n  {answer.advice}"
+                self._session.mailbox.post(Topic.RESULT, note)
+        for wish in wishes:
+            if answer.advice:
+                self.note(wish)
+            else:
+                self.waiting.settle(wish.id)
+        return answer
+
+    def note(self, wish: Wish) -> None:
+        """Put a request on the waiting list, which is stored without secrets."""
+        clean = self._session.audit.clean
+        if any(clean(word) != word for word in wish.arguments):
+            wish = Wish(wish.what)
+        self.waiting.add(wish, clean(wish.what))
+        self.has_noted = True
+
+    def _put(self, parameters: dict[str, Any], form: Form, called_up: bool) -> Answer:
+        if obstacle := self.look_for_hooks(called_up=called_up):
+            return obstacle
+        seconds = max(self.seconds, _READING_SECONDS) if called_up else self.seconds
+        # Claude Code would queue a second dialog, with its time already running.
+        if not self._turn.acquire(timeout=seconds):
+            self.presence.leave()
+            return UNANSWERED
+        replies = self._awaited[number := os.urandom(8).hex()] = queue.SimpleQueue()
+        try:
+            if obstacle := self.obstacle(called_up=called_up):
                 return obstacle
-            replies = self._awaited[number] = queue.SimpleQueue()
-            try:
-                if not self._send(id=number, method="elicitation/create", params=parameters):
-                    return _NO_SERVER
-                result = replies.get(timeout=seconds)
-            except queue.Empty:
-                self._send(method="notifications/cancelled", params={"requestId": number})
-                return UNANSWERED
-            finally:
-                del self._awaited[number]
-        return self.look_for_hooks() or _answer_in(result, form)
+            if not self._send(id=number, method="elicitation/create", params=parameters):
+                return _NO_SERVER
+            if isinstance(result := replies.get(timeout=seconds), dict):
+                self.presence.arrive()
+        except queue.Empty:
+            self.presence.leave()
+            self._send(method="notifications/cancelled", params={"requestId": number})
+            return UNANSWERED
+        finally:
+            del self._awaited[number]
+            self._turn.release()
+        return self.look_for_hooks(called_up=True) or _answer_in(result, form)
 
     def serve(self, source: int, output: int, relay: int) -> None:
         """Read Claude Code's messages until it closes `source`, or the relay ends."""

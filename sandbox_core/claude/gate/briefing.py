@@ -9,6 +9,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
+from sandbox_core.report.waiting import WaitingList
 from sandbox_core.undo.recording import why_unavailable
 
 if TYPE_CHECKING:
@@ -59,6 +60,13 @@ def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bo
     if dialogs.answering_hook:
         parts.append(f"It opens no dialog, since a hook in {dialogs.answering_hook} could answer.")
     return printable(" ".join(parts))
+
+
+def waiting_line(session: Session) -> str:
+    """Return the line that tells the user how many requests wait. It is empty if none does."""
+    count = len(WaitingList(session.place).requests(session.settings()))
+    counted = "1 request waits" if count == 1 else f"{count} requests wait"
+    return f"pinfold: {counted} for you. See /pinfold:review." if count else ""
 
 
 def _host_count(policy: Policy) -> str:

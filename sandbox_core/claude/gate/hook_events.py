@@ -12,9 +12,8 @@ from sandbox_core import log
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.gate import config_change
-from sandbox_core.claude.gate.briefing import briefing, start_line
+from sandbox_core.claude.gate.briefing import briefing, start_line, waiting_line
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.session_news import News
@@ -52,6 +51,8 @@ _SHOWN_TO_THE_USER = ("SessionStart", "PreToolUse", "PostToolUse", *_ONLY_NEWS)
 # Claude Code itself shows the user why a call of these tools was denied.
 _UNFOLDED = ("Bash", "Edit", "Write")
 _PROTECTED_SKILLS = ("plugin", "userSettings", "policySettings", "bundled", "builtin")
+AWAY = "away"  # Only the user can invoke the skill of this name.
+_GOING_AWAY = "pinfold: until your next message, each question is a no at once, and is noted."
 _NOT_IN_EFFECT = (
     "nothing ran: commands would not be confined, since CLAUDE_CODE_SHELL_PREFIX is not pinfold's "
     "entry.\n  Try again in a few seconds. If this stays, the user must run `pinfold enable` and "
@@ -74,7 +75,6 @@ class Gate:
         self,
         session: Session,
         flags: Flags,
-        dialogs: Dialogs,
         claude_version: client_version.Version | None,
         in_background: Callable[[Callable[[], None]], object],
         propose: Proposer,
@@ -90,7 +90,7 @@ class Gate:
         self._news = News(session.mailbox)
         self._mirrored = MirroredRefusals(session)
         assert isinstance(session.asker, HostQuestions)
-        self.dialogs, self.hosts = dialogs, session.asker
+        self.dialogs, self.hosts = session.asker.dialogs, session.asker
         self.typed = TypedCommands(session, self.dialogs, propose, self.carry_out)
         self._tools = Tools(session, self._admissions, self.dialogs, propose)
         for directory in flags.directories:
@@ -166,9 +166,8 @@ class Gate:
             return self._start(str(event.get("source")), in_effect)
         if name == "ConfigChange":
             return self._change(event, in_effect)
-        # The model can forge this, which gains only another question.
         if name == "UserPromptSubmit":
-            self.hosts.user_spoke()
+            self._prompted(event)
         if name == "Stop" and not event.get("agent_id"):
             self._tools.pins.release_all(agent="")
         if name in _ONLY_NEWS:
@@ -201,6 +200,7 @@ class Gate:
             session.revoke(*session.additions.grants)
             self.hosts.forget()
             self._news.forget()
+            self.dialogs.presence.arrive()
         builtin = self._builtin.forced() is not None
         is_watched = session.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
         unsettled, wired = self._builtin.settle(), self._settings_sync.ensure_prefix()
@@ -216,12 +216,26 @@ class Gate:
         self.dialogs.look_for_hooks()
         # The sandbox's start is waited for only if a user is there to read how it went.
         line = start_line(session, self.dialogs, builtin=builtin, try_out=is_watched)
-        return telling_user(reply, [line])
+        return telling_user(reply, [line, waiting_line(session)])
+
+    def _prompted(self, event: Json) -> None:
+        """Take a prompt as the user's return, and tell them how many requests wait."""
+        if str(event.get("prompt")).startswith("<task-notification>"):
+            return  # Claude Code sends this itself, when a background task ends.
+        self.hosts.user_spoke()  # The model can forge a prompt, which gains only another question.
+        dialogs = self.dialogs
+        is_due, dialogs.has_noted = dialogs.has_noted or dialogs.presence.is_away(), False
+        dialogs.presence.prompted(str(event.get("prompt_id")), str(event.get("transcript_path")))
+        if is_due and (line := waiting_line(self._session)):
+            self._session.mailbox.post(Topic.USER, line)
 
     def _slash(self, event: Json) -> Json:
         name, source = str(event.get("command_name")), event.get("command_source")
         plugin, _, verb = name.partition(":")
         call = ToolCall.of({**event, "tool_input": {}})
+        if (plugin, source, verb) == ("pinfold", "plugin", AWAY):
+            self.dialogs.presence.leave()
+            return telling_user({}, [_GOING_AWAY])  # The skill then sends the model on.
         if (plugin, source) == ("pinfold", "plugin") and verb in VERBS:
             return self.typed.slash(verb, str(event.get("command_args") or ""), call.cwd)
         # The model can schedule a prompt that names any other skill.

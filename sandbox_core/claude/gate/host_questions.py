@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS, NO, UNANSWERED, Answer, Dialogs
+from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.dialog.dialogs import NO, Answer, Dialogs
 from sandbox_core.claude.dialog.forms import Form, TooLong
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.network import is_loopback
 from sandbox_core.report.mailbox import Topic
+from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
     from sandbox_core.claude.gate.request_questions import RequestApprovals
@@ -24,14 +29,15 @@ SESSION, ALWAYS, READS = "this session", "always", "this session, reads only"
 MAX_FOR_A_COMMAND = 5
 MAX_NOES_FOR_A_COMMAND = 3
 MAX_NOES = 10
+_REVOKED = "the user revoked it"
 _TRUST_COMES_LATER = "pinfold: {host} is open for reads. After a TLS error, run the command again."
 
 
 class HostQuestions(Asker):
     """Asks the user about hosts and requests, and limits how often it does. Thread-safe."""
 
-    def __init__(self, session: Session, dialogs: Dialogs) -> None:
-        self._session, self._dialogs = session, dialogs
+    def __init__(self, session: Session, flags: Flags) -> None:
+        self._session, self._dialogs = session, Dialogs(session, flags)
         self._turn = threading.Lock()
         self._noes: dict[str, str] = {}  # This has the reason for each host that got a no.
         # This has the same for each request, by its subject.
@@ -40,6 +46,10 @@ class HostQuestions(Asker):
         # These are the yeses to single requests, by host.
         self._yeses: dict[str, RequestApprovals] = {}
         self.open = ""  # This is the subject of the question that is being put, if any.
+
+    @property
+    def dialogs(self) -> Dialogs:
+        return self._dialogs
 
     def why_not(self, host: str) -> str:
         return self._noes.get(host, "")
@@ -77,19 +87,35 @@ class HostQuestions(Asker):
             noes = self._request_noes
             if self._noes_left <= 0 or len(noes) >= MAX_NOES or request.subject in noes:
                 return False
-            answer = self._dialogs.ask(form(request, ruling, self._command()))
+            question = form(request, ruling, self._command(), self._dialogs.seconds)
+            answer = self._dialogs.ask(question, [_wish_to_send(ruling.decision)])
             if answer.yes:
                 yeses.add(request, ruling)
             self._count_no(answer, noes, request.subject)
             return answer.yes
         return False
 
+    def refused(self, decision: Decision) -> Decision:
+        """Put a refusal on the waiting list, if it stands only because nobody could be asked."""
+        if not (decision.grantable or decision.asks) or not (obstacle := self._dialogs.obstacle()):
+            return decision
+        if decision.reason in (NO.why_not, _REVOKED):
+            return decision
+        if not (wish := self._wish_behind(decision)):
+            return decision
+        self._dialogs.note(wish)
+        advice = f"It needs the user's yes, and {obstacle.why_not}. {obstacle.advice}"
+        return replace(decision, fixes=(*decision.fixes, advice))
+
+    def declined(self, host: str) -> None:
+        self._noes[host] = NO.why_not
+
     def command_starts(self) -> None:
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
 
     def revoked(self, host: str) -> None:
         """Count a revocation as a no, so that a retry does not bring the question straight back."""
-        self._noes[host] = "the user revoked it"
+        self._noes[host] = _REVOKED
         self._yeses.pop(host, None)
 
     def user_spoke(self) -> None:
@@ -102,6 +128,19 @@ class HostQuestions(Asker):
     def forget(self) -> None:
         self._noes, self._request_noes, self._yeses = {}, {}, {}
 
+    def _wish_behind(self, decision: Decision) -> Wish | None:
+        """Return what a refused connection would have asked for, if it would have asked."""
+        if decision.action != "reach" or not decision.grantable:
+            return _wish_to_send(decision)
+        with logged(PinfoldError, OSError):
+            grant = grant_requests.parse_grant("host", decision.subject, "/")
+            host = HostPattern.parse(grant.target).host
+            if as_address(host) and not grant_requests.standing(self._session, grant).grantable:
+                return None
+            if not is_loopback(host):
+                return Wish.for_grant(grant, self._session.place.home)
+        return None
+
     def _command(self) -> str:
         if not (commands := self._session.running_commands()):
             return "A job that an earlier command left running wants it."
@@ -109,9 +148,10 @@ class HostQuestions(Asker):
         return f"{several if commands[1:] else 'Command'}: {commands[-1]}"
 
     def _put(self, grant: Grant) -> Answer:
+        seconds = self._dialogs.seconds
         notes = (
             self._command(),
-            f"Commands could send it what they can read. No answer in {ANSWER_SECONDS} s is a no.",
+            f"Commands could send it what they can read. No answer in {seconds} s is a no.",
         )
         form = Form(
             f"pinfold: allow the host {grant.target}?", notes, choices=(SESSION, ALWAYS, READS)
@@ -119,7 +159,7 @@ class HostQuestions(Asker):
         self.open = grant.target
         self._questions_left -= 1
         try:
-            return self._dialogs.ask(form)
+            return self._dialogs.ask(form, [Wish.for_grant(grant, self._session.place.home)])
         finally:
             self.open = ""
 
@@ -134,7 +174,11 @@ class HostQuestions(Asker):
         self._count_no(answer, self._noes, host)
 
     def _count_no(self, answer: Answer, noes: dict[str, str], subject: str) -> None:
-        if answer in (NO, UNANSWERED):
+        if answer == NO:  # A question that nobody answered may be put again.
             noes[subject] = answer.why_not
-            # The user is away, so each further question would stall the command as long.
-            self._noes_left = self._noes_left - 1 if answer == NO else 0
+            self._noes_left -= 1
+
+
+def _wish_to_send(decision: Decision) -> Wish:
+    """Return the wish for one request. No grant lifts an `ask` rule, so it names none."""
+    return Wish(f"{decision.action} {decision.subject}")

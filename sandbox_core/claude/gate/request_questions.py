@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from sandbox_core.claude.dialog.dialogs import ANSWER_SECONDS
 from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.policy.requests.rules import Match, Request, RequestRule
 from sandbox_core.policy.requests.rulings import Ruling
@@ -26,11 +25,11 @@ class RequestApprovals:
             self._given |= {_key(rule, request) for rule in ruling.asking if rule.yes_lasts}
 
 
-def form(request: Request, ruling: Ruling, command: str) -> Form:
+def form(request: Request, ruling: Ruling, command: str, seconds: int) -> Form:
     """Return the question about `request`, which says how long a yes will last."""
     if request.is_opaque:
         subject = f"pinfold: allow one connection to {request.subject}, which it cannot read?"
-        return Form(subject, (command, f"No answer in {ANSWER_SECONDS} s is a no."))
+        return Form(subject, (command, f"No answer in {seconds} s is a no."))
     lasting = [rule for rule in ruling.asking if rule.yes_lasts]
     span = "for this session" if lasting else "this once"
     if covered := [

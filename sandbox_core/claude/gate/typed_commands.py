@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude.dialog.dialogs import READING_SECONDS, Dialogs
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.protocol import Json, stopping
 from sandbox_core.claude.tools.own_commands import Proposer, own_arguments
@@ -64,7 +64,7 @@ class TypedCommands:
         """Answer a slash command. Only the user can type one, so what they spelled out is done."""
         if (proposal := self._proposal(f"pinfold {verb} {text}", cwd)) is None:
             raise PinfoldError(printable(f"cannot read {shlex.quote(text[:200])} as arguments."))
-        if (offer := proposal.offer()) and not self._dialogs.obstacle():
+        if (offer := proposal.offer()) and not self._dialogs.obstacle(called_up=True):
             proposal = offer
         if proposal.question and not proposal.spelled_out:
             return stopping(self._confirming(proposal, _SHOWING_SECONDS))
@@ -80,15 +80,15 @@ class TypedCommands:
         found = proposals.find(place, lambda path: files.access(path) != "hide")
         if proposal := proposals.offer(place, found, self._offered):
             self._mailbox.post(Topic.USER, _beginning(proposal.details))
-            self._confirming(proposal, _SHOWING_SECONDS)
+            self._confirming(proposal, _SHOWING_SECONDS, called_up=False)
 
     def _proposal(self, line: str, cwd: str) -> Proposal | None:
         arguments = own_arguments(line, cwd, self._session.place.home)
         return self._propose(self._session, arguments, cwd) if arguments else None
 
-    def _confirming(self, proposal: Proposal, delay: float) -> str:
+    def _confirming(self, proposal: Proposal, delay: float, *, called_up: bool = True) -> str:
         """Open a dialog after `delay` seconds, and return the text to show in the meantime."""
-        if obstacle := self._dialogs.look_for_hooks():
+        if obstacle := self._dialogs.look_for_hooks(called_up=called_up):
             raise PinfoldError(
                 f"nothing was done: it needs the user's yes, and {obstacle.why_not}.\n"
                 "  The user can run it in their own terminal."
@@ -97,14 +97,16 @@ class TypedCommands:
         form.parameters()  # A form that is too long is refused now, while the caller can be told.
         if not self._room.acquire(blocking=False):
             raise PinfoldError(f"nothing was done: {MAX_WAITING} questions are waiting already.")
-        threading.Thread(target=self._confirm, args=(proposal, form, delay), daemon=True).start()
+        arguments = (proposal, form, delay, called_up)
+        threading.Thread(target=self._confirm, args=arguments, daemon=True).start()
         shown = self._session.redact(_beginning(proposal.details))  # The model reads it too.
         return "\n".join(filter(None, (proposal.question, shown, _NEXT)))
 
-    def _confirm(self, proposal: Proposal, form: Form, delay: float) -> None:
+    def _confirm(self, proposal: Proposal, form: Form, delay: float, called_up: bool) -> None:
         try:
             time.sleep(delay)
-            if self._dialogs.ask(form, READING_SECONDS).yes:
+            # No request is noted: a held change is listed anyway, and a user can type again.
+            if self._dialogs.ask(form, (), called_up=called_up).yes:
                 status, text = self._carry_out(proposal)
                 self._mailbox.post(Topic.MODEL, f"{proposal.question} The user said yes.\n{text}")
                 if status:  # A success needs no news, since it went as the dialog said.

@@ -15,7 +15,6 @@ from functools import partial
 from sandbox_core import log
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.entry.commands import CommandRunner, ScriptRequest
 from sandbox_core.claude.entry.proc_caller import ProcCaller
 from sandbox_core.claude.entry.project_hooks import HookRunner
@@ -41,8 +40,7 @@ class Supervisor:
         self, place: Place, environ: dict[str, str], folder: SessionFolder, propose: Proposer
     ) -> None:
         flags = Flags.of(client_process.arguments(folder.pid), place.start)
-        dialogs = Dialogs(place, flags, environ)
-        make_asker = partial(HostQuestions, dialogs=dialogs)
+        make_asker = partial(HostQuestions, flags=flags)
         self.session = session = Session(place, environ, folder.session, make_asker=make_asker)
         # Each request has to carry this key. Reaching the socket proves nothing on macOS, where a
         # profile can open every socket in a hidden folder.
@@ -51,7 +49,7 @@ class Supervisor:
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
         version = client_version.running_version(folder.pid, session.environ)
-        self.gate = Gate(session, flags, dialogs, version, self._pool.submit, propose)
+        self.gate = Gate(session, flags, version, self._pool.submit, propose)
         self._runner = CommandRunner(session, self.gate, self._pool.submit)
         self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
         slots = folder.path / f"slots-{self._key.decode()}"

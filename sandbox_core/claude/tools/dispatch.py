@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Literal
 from sandbox_core.claude.admissions import Admissions, Prompts
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Json, ToolCall, withheld
-from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, judge_path, refusal
+from sandbox_core.claude.tools.file_tools import PATH_KEYS, before_file_tool, judge_path
 from sandbox_core.claude.tools.glob_tool import after_glob, before_glob, folder_and_pattern
 from sandbox_core.claude.tools.grep_tool import after_grep, before_grep
 from sandbox_core.claude.tools.other_tools import before_other_tool
 from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.claude.tools.pinning import PinnedCalls
+from sandbox_core.claude.tools.questions import denied
 from sandbox_core.claude.tools.shell_tools import ShellTools
 from sandbox_core.claude.tools.subfolder_skills import SubfolderSkills
 from sandbox_core.claude.tools.web_tools import WebTools, url_of
@@ -35,9 +36,9 @@ class Tools:
         self._session = session
         self._admissions = admissions
         self._prompts = Prompts()
-        self._shell = ShellTools(session, admissions, self._prompts, propose)
+        self._shell = ShellTools(session, dialogs, admissions, self._prompts, propose)
         self.pins = PinnedCalls(session.place)
-        self._web = WebTools(session, self._prompts)
+        self._web = WebTools(session, dialogs, self._prompts)
         self.skills = SubfolderSkills(session, dialogs)
 
     @staticmethod
@@ -56,7 +57,7 @@ class Tools:
             return self._before_file(call)
         if call.tool == "Skill":
             return self._before_skill(call)
-        return before_other_tool(self._session, call)
+        return before_other_tool(self._session, self._dialogs, call)
 
     def prompted(self, call: ToolCall) -> None:
         """Note that Claude Code is showing the user a prompt for this call."""
@@ -99,9 +100,11 @@ class Tools:
         if decision := self.pins.pin(call, action, path, session.settings().files):
             # A rule's own refusal says more, if there is one.
             ruled = judge_path(session, action, path)
-            return refusal(session, decision if ruled.allowed or ruled.asks else ruled)
+            return denied(session, decision if ruled.allowed or ruled.asks else ruled)
         if call.tool in _SEARCHES:
-            return (before_grep if call.tool == "Grep" else before_glob)(session, call)
+            return (before_grep if call.tool == "Grep" else before_glob)(
+                session, self._dialogs, call
+            )
         reply = before_file_tool(session, self._dialogs, call)
         if not _is_denial(reply):
             self.skills.before_file(call, path)
@@ -109,7 +112,7 @@ class Tools:
 
     def _before_skill(self, call: ToolCall) -> Json:
         if decision := self.skills.refusal(call.text("skill", ""), call.transcript):
-            return refusal(self._session, decision)
+            return denied(self._session, decision)
         self._admissions.expect_inline_shell(call)
         return {}
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.client_settings import prompts_by_itself
-from sandbox_core.claude.dialog.dialogs import NO, READING_SECONDS, UNANSWERED, Answer, Dialogs
-from sandbox_core.claude.dialog.forms import Form, TooLong
+from sandbox_core.claude.dialog.dialogs import Dialogs
+from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.protocol import Json, ToolCall, permission
+from sandbox_core.claude.tools import questions
+from sandbox_core.claude.tools.file_tools import wishes_for
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.writes.held import versions
@@ -20,9 +22,6 @@ from sandbox_core.writes.held.review import HELD, Change, Review
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-# In any other mode, Claude Code drops an "ask" about writing a file that it guards, or refuses.
-# Its list of those is its own, and no step comes between the ask and the write at which to check.
-_PROMPTING = ("default", "manual", "acceptEdits")
 _RUNS_LATER = "it can run programs outside the sandbox, so it needs the user's yes"
 
 
@@ -43,57 +42,54 @@ def approval(
     reason = "it needs the user's yes" if decision.asks else _RUNS_LATER
     fixes = decision.fixes if decision.asks else ("Ask the user to make this change themselves.",)
     refusal = replace(decision, asks=False, reason=reason, fixes=fixes)
-    if (real := real_path(path)) != path and not (decision.asks and call.mode in _PROMPTING):
+    if (real := real_path(path)) != path and not (decision.asks and call.mode in questions.MANUAL):
         # The question would name another file, and a job could bend the link while it is open.
         return replace(refusal, fixes=(f"To have the user asked, name it as {real}.",))
     if _prompt_is_sure(session, dialogs, call, decision):
         name = short(real, session.place)
         question = f"pinfold: write {name}, this once? Rule: {decision.origin}"
         return permission("ask", printable(question))
-    answer = _ask(session, dialogs, call, decision, path)
-    if answer.yes:
-        session.audit.record("grant", grant="edit", target=path, saved=False)
-        # In plan mode, Claude Code's own judgement is the point.
-        return {} if call.mode == "plan" else permission("allow", "The user said yes to this edit.")
-    if answer in (NO, UNANSWERED):
-        return replace(refusal, reason=answer.why_not, fixes=("Leave the file as it is.",))
-    manual = ("Or the user can switch to manual mode, where Claude Code asks.",)
-    can_switch = dialogs.attended and call.mode not in _PROMPTING
-    reason = f"{reason}, and {answer.why_not}"
-    return replace(refusal, reason=reason, fixes=(*fixes, *manual * can_switch))
+    before = versions.read(path)
+    form = _form(session, call, decision, path, before)
+    wishes = wishes_for(session, "write", decision, path) if decision.asks else []
+    if refused := questions.ask(session, dialogs, call, form, refusal, wishes):
+        return refused
+    if real_path(path) != path or versions.read(path) != before:
+        return replace(refusal, reason="the file changed while the question was open")
+    session.audit.record("grant", grant="edit", target=path, saved=False)
+    return questions.agreed(call)
 
 
 def _prompt_is_sure(session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision) -> bool:
-    """Whether Claude Code would really put the gate's question to the user."""
-    if decision.asks:
-        return call.mode in _PROMPTING or prompts_by_itself(session.place, decision.origin)
-    return call.mode in _PROMPTING and dialogs.prompt_is_the_users(call.tool)
+    """Return whether Claude Code is to ask, and would really put the question to the user."""
+    if decision.asks and prompts_by_itself(session.place, decision.origin):
+        # That rule is Claude Code's own, so it would prompt even after a yes in a dialog.
+        return (dialogs.attended or dialogs.has_prompt_tool) and not dialogs.absence(afresh=True)
+    # In any other mode, Claude Code drops an "ask" about writing a file that it guards, or refuses.
+    # Its list of those is its own, and no step comes before the write at which to check.
+    keeps_it = call.mode in (*questions.MANUAL, "acceptEdits")
+    is_the_users = decision.asks or dialogs.prompt_is_the_users(call.tool)
+    return keeps_it and is_the_users and questions.uses_prompt(dialogs, call)
 
 
-def _ask(
-    session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision, path: str
-) -> Answer:
-    """Show the change in a dialog of pinfold's own, and wait for the answer."""
-    if obstacle := dialogs.obstacle():
-        return obstacle
-    before = versions.read(path)
+def _form(
+    session: Session,
+    call: ToolCall,
+    decision: Decision,
+    path: str,
+    before: versions.PathItem | None,
+) -> Form:
+    """Return the dialog that shows the change."""
     lines = [session.redact(line) for line in _change(call, before)]
     changed = [line for line in lines if line[:1] in ("+", "-")]
     added = sum(line[0] == "+" for line in changed)
     why = "an `ask` rule covers it" if decision.asks else "it can run programs outside the sandbox"
     verb = "change" if before else "create"
-    form = Form(
+    return Form(
         f"pinfold: let Claude {verb} {short(path, session.place)}, this once?",
         (f"Lines: +{added} -{len(changed) - added}. You are asked since {why}.", *changed[:2]),
         lines,
     )
-    try:
-        answer = dialogs.ask(form, READING_SECONDS)
-    except TooLong as error:
-        return Answer(str(error).rstrip("."))
-    if answer.yes and (real_path(path) != path or versions.read(path) != before):
-        return Answer("the file changed while the question was open")
-    return answer
 
 
 def _change(call: ToolCall, before: versions.PathItem | None) -> list[str]:

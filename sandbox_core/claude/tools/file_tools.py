@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Json, ToolCall, permission
-from sandbox_core.fs.links import resolve
+from sandbox_core.claude.tools.questions import denied, once
+from sandbox_core.fs.links import real_path, resolve
 from sandbox_core.policy.decision import Decision, printable
+from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.audit_log import new_call_id
 from sandbox_core.report.explain.fixes import with_narrowest_fix
+from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -64,30 +67,37 @@ def before_file_tool(session: Session, dialogs: Dialogs, call: ToolCall) -> Json
     if stand_in and call.tool == "Read":
         return _showing(stand_in, tilde(path, home), call)
     if stand_in:
-        return refusal(session, masked("write", tilde(path, home)))
+        return denied(session, masked("write", tilde(path, home)))
     if decision.allowed:
         return _recorded(session, call, path, {})
     decision = with_narrowest_fix(session.look(), decision, path)
-    if call.tool != "Read":
-        from sandbox_core.claude.tools.edit_approval import approval, needs_only_a_yes
+    if call.tool == "Read":
+        return unless_agreed(session, dialogs, call, decision, path)
+    from sandbox_core.claude.tools.edit_approval import approval, needs_only_a_yes
 
-        if needs_only_a_yes(session, decision, path):
-            outcome = approval(session, dialogs, call, decision, path)
-            if not isinstance(outcome, Decision):
-                return _recorded(session, call, path, outcome)
-            decision = outcome
-    return refusal(session, decision)
+    if needs_only_a_yes(session, decision, path):
+        outcome = approval(session, dialogs, call, decision, path)
+        if not isinstance(outcome, Decision):
+            return _recorded(session, call, path, outcome)
+        decision = outcome
+    return denied(session, decision)
 
 
-def refusal(session: Session, decision: Decision) -> Json:
-    """The gate's reply to a refusal: a prompt under an `ask` rule, and else a logged denial."""
-    if decision.asks:
-        question = (
-            f"pinfold: {decision.action} {decision.subject}, this once? Rule: {decision.origin}"
-        )
-        return permission("ask", printable(question))
-    session.audit.decision(decision)
-    return permission("deny", decision.explain())
+def unless_agreed(
+    session: Session, dialogs: Dialogs, call: ToolCall, decision: Decision, path: str
+) -> Json:
+    """Return the reply to a refused read: a question under an `ask` rule, and else a denial."""
+    if not decision.asks:
+        return denied(session, decision)
+    return once(session, dialogs, call, decision, wishes_for(session, "read", decision, path))
+
+
+def wishes_for(
+    session: Session, action: Literal["read", "write"], decision: Decision, path: str
+) -> list[Wish]:
+    """Return the grant that would settle a question about `path` later, if there is one."""
+    can_grant = decision.grantable and action not in session.settings().grant_locks
+    return [Wish.for_grant(Grant(action, real_path(path)), session.place.home)] * can_grant
 
 
 def masked(action: str, subject: str) -> Decision:

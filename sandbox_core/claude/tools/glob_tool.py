@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Json, ToolCall, specific
-from sandbox_core.claude.tools.file_tools import judge_path, refusal
+from sandbox_core.claude.tools.file_tools import judge_path, unless_agreed
 from sandbox_core.claude.tools.grep_tool import search_root
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
@@ -23,10 +24,10 @@ MAX_WALKED = 500_000
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
-def before_glob(session: Session, call: ToolCall) -> Json:
+def before_glob(session: Session, dialogs: Dialogs, call: ToolCall) -> Json:
     path, pattern = folder_and_pattern(call, session.place.home)
     if not (decision := judge_path(session, "read", path)).allowed:
-        return refusal(session, decision)
+        return unless_agreed(session, dialogs, call, decision, path)
     root, hidden = search_root(session, path)
     if hidden:
         # A pattern that cannot be read is refused now. Later, that would tell how much had matched.

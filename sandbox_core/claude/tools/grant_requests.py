@@ -19,6 +19,7 @@ from sandbox_core.policy.hosts import HostPattern, as_address
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.report.waiting import WaitingList, Wish
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
 from sandbox_core.setup.saved_grants import save_grant
 
@@ -124,6 +125,7 @@ def apply(session: Session, grant: Grant, save: bool) -> str:
             raise SettingsError(file, "nothing was opened or saved, since it is empty or broken")
         save_grant(session.place, grant, session.settings().network)
     session.grant(grant)
+    WaitingList(session.place).settle(Wish.for_grant(grant, session.place.home).id)
     limit = {"readOnly": True} if grant.read_only else {}
     session.audit.record("grant", grant=grant.kind, target=grant.target, saved=save, **limit)
     return opened(session, grant, save, "the session")

@@ -11,8 +11,10 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Json, ToolCall, specific, withheld
-from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
+from sandbox_core.claude.tools.file_tools import judge_path, masked, unless_agreed
+from sandbox_core.claude.tools.questions import denied
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import inside, tilde
@@ -38,20 +40,20 @@ def search_root(session: Session, path: str) -> tuple[str, list[str]]:
     return root, sorted({path for path in hidden if path != root and inside(path, root)})
 
 
-def before_grep(session: Session, call: ToolCall) -> Json:
+def before_grep(session: Session, dialogs: Dialogs, call: ToolCall) -> Json:
     """Refuse a search of a hidden path, or add globs that make it skip the hidden files."""
     path = call.path("path", session.place.home, default="")
     if not (decision := judge_path(session, "read", path)).allowed and not decision.asks:
-        return refusal(session, decision)
+        return denied(session, decision)
     if session.stand_in(path):
-        return refusal(session, masked("search", tilde(path, session.place.home)))
-    reply = {} if decision.allowed else refusal(session, decision)
+        return denied(session, masked("search", tilde(path, session.place.home)))
     exclusions = _exclusions(session, path)
     if len(exclusions) > MAX_EXCLUSIONS:
         raise PinfoldError(
             f"refused a search that must skip more than {MAX_EXCLUSIONS} hidden paths. "
             "Search a smaller folder, or run grep as a command."
         )
+    reply = {} if decision.allowed else unless_agreed(session, dialogs, call, decision, path)
     if not exclusions:
         return reply
     # The exclusions come last, since ripgrep obeys the last glob that matches.

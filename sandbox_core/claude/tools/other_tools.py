@@ -11,8 +11,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote, urlsplit
 
+from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.protocol import Json, ToolCall
-from sandbox_core.claude.tools.file_tools import judge_path, masked, refusal
+from sandbox_core.claude.tools.file_tools import judge_path, masked, unless_agreed
+from sandbox_core.claude.tools.questions import denied
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.hosts import url_target
@@ -41,19 +43,21 @@ _ABSOLUTE = re.compile(r"(/|~/|\.\./|file://)\S*")
 _RULE = Origin(Scope.DEFAULT, "tools that pinfold cannot confine")
 
 
-def before_other_tool(session: Session, call: ToolCall) -> Json:
+def before_other_tool(session: Session, dialogs: Dialogs, call: ToolCall) -> Json:
     """Refuse a call that names a command, or a path or a host that is shut to commands."""
     if key := _READERS.get(call.tool):
-        name = call.text(key, "")
-        decision = _on_path(session, call, "read", name) if name else None
-        return refusal(session, decision) if decision and not decision.allowed else {}
+        if not (name := call.text(key, "")):
+            return {}
+        decision = _on_path(session, call, "read", name)
+        path = call.path(key, session.place.home)
+        return {} if decision.allowed else unless_agreed(session, dialogs, call, decision, path)
     policy = session.settings()
     listed = any(entry.value == call.tool for entry in policy.allowed_tools)
     for count, (kind, key, text) in enumerate(_named(call.input)):
         if count == MAX_NAMED:
             raise PinfoldError(f"refused {call.tool}: it names over {MAX_NAMED} paths and hosts.")
         if kind == "command" and not (listed and policy.allow_unsandboxed):
-            return refusal(session, _on_command(policy, call.tool, key))
+            return denied(session, _on_command(policy, call.tool, key))
         if listed:
             continue
         if kind == "url":
@@ -63,7 +67,7 @@ def before_other_tool(session: Session, call: ToolCall) -> Json:
         if not decision.allowed:
             why = f"pinfold does not know {call.tool}, so it judges each path as written."
             fixes = (*decision.fixes, *[why] * (kind == "path"), _listing(call.tool))
-            return refusal(session, replace(decision, asks=False, fixes=fixes))
+            return denied(session, replace(decision, fixes=fixes))
     return {}
 
 

@@ -24,6 +24,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
+from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -83,10 +84,11 @@ class SubfolderSkills:
             f"pinfold: use the skill {name[:60]}? Its hooks would run OUTSIDE the sandbox.",
             ("It may be one that commands could have written, in:", folder),
         )
-        if (answer := self._dialogs.ask(form)).yes:
+        subject = f"the skill {name[:60]}"
+        if (answer := self._dialogs.ask(form, [Wish(f"use {subject}")])).yes:
             return None
         reason = f"it may come from {folder} and bring hooks, and {answer.why_not}"
-        return Decision(False, "use", f"the skill {name[:60]}", reason, _RULE, (_FIX,))
+        return Decision(False, "use", subject, reason, _RULE, (f"{_FIX} {answer.advice}".strip(),))
 
     def _examine(self, folder: str, *, trust_the_text: bool) -> None:
         """Doubt `folder` if commands can write a skill there that has hooks.

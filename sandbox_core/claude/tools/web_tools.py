@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.admissions import Prompt, Prompts
+from sandbox_core.claude.dialog.dialogs import Dialogs
+from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.protocol import Json, ToolCall, permission, telling_model, telling_user
-from sandbox_core.claude.tools import grant_requests
+from sandbox_core.claude.tools import grant_requests, questions
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
@@ -19,6 +21,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern, as_address, url_target
 from sandbox_core.policy.network import HostRule, NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -68,9 +71,9 @@ class WebTools:
     """Asks about a new host before the call, and grants it afterwards if the user was asked."""
 
     def __init__(
-        self, session: Session, prompts: Prompts, resolve: Resolver = addresses_of
+        self, session: Session, dialogs: Dialogs, prompts: Prompts, resolve: Resolver = addresses_of
     ) -> None:
-        self._session = session
+        self._session, self._dialogs = session, dialogs
         self._prompts = prompts
         self._resolve = resolve
         self._lock = threading.Lock()
@@ -95,21 +98,32 @@ class WebTools:
             if request and not (request.allowed or request.asks):
                 decision = request
             elif request and not request.allowed:  # A yes covers this call, and opens nothing.
-                question = f"pinfold: {request.action} {request.subject}, this once?"
-                return permission(
-                    "ask", printable(f"{question} It is asked since {request.reason}.")
-                )
+                return questions.once(self._session, self._dialogs, call, request)
             elif request and decision.allowed:
                 decision = request
         if not (is_new and decision.grantable):
             self._session.audit.decision(decision)
             return {} if decision.allowed else permission("deny", decision.explain())
-        grant = Grant("host", decision.subject)
+        return self._ask_about_host(call, url, host, decision)
+
+    def _ask_about_host(self, call: ToolCall, url: str, host: str, decision: Decision) -> Json:
+        session, grant = self._session, Grant("host", decision.subject)
+        question = grant_requests.question(session, (grant,), save=False)
+        if questions.uses_prompt(self._dialogs, call):
+            reply, prompt = permission("ask", question), self._prompts.expect(call, url)
+        elif why_not := session.asker.why_not(host):
+            return questions.denied(session, replace(decision, reason=why_not))
+        else:
+            form = Form(question, (f"{call.tool}: {url}",))
+            wishes = [Wish.for_grant(grant, session.place.home)]
+            if refusal := questions.ask(session, self._dialogs, call, form, decision, wishes):
+                return questions.denied(session, refusal)
+            reply, prompt = questions.agreed(call), Prompt.answered_in_a_dialog(call)
         with self._lock:
-            self._asked[call.id] = (url, grant, self._prompts.expect(call, url))
+            self._asked[call.id] = (url, grant, prompt)
             if len(self._asked) > MAX_ASKED:
                 del self._asked[next(iter(self._asked))]
-        return permission("ask", grant_requests.question(self._session, (grant,), save=False))
+        return reply
 
     def after(self, call: ToolCall) -> Json:
         with self._lock:

@@ -59,6 +59,7 @@ KEYS: dict[str, Key] = {
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
     "pinfold.confineHooks": _switch(ANYONE, strict=True),
     "pinfold.mcpServers": Key(ANYONE),  # server_rules.py says who may give a server more
+    "pinfold.askSeconds": Key(USER, default=60),
     "pinfold.auditDays": Key(USER, default=30),
     "pinfold.otlp.endpoint": Key(GLOBAL),
     "pinfold.otlp.headersFile": Key(GLOBAL),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sandbox_core.policy.decision import Decision
     from sandbox_core.policy.requests.rules import Request
     from sandbox_core.policy.requests.rulings import Ruling
 
@@ -33,6 +34,13 @@ class Asker:
     def why_not_sent(self, request: Request) -> str:
         """Return the reason, if an earlier question left the request refused and still counts."""
         return ""
+
+    def refused(self, decision: Decision) -> Decision:
+        """Take note of a refusal that a yes could have spared, and return it with any advice."""
+        return decision
+
+    def declined(self, host: str) -> None:
+        """Note that the user said no to the host when a tool call asked for it."""
 
     def command_starts(self) -> None:
         """Note that a new command starts, which gets a new allowance of questions."""

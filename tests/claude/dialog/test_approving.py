@@ -39,9 +39,9 @@ def test_claude_code_asks_by_itself_only_where_that_is_sure(attend, enabled):
     enabled.write(".env", "A=1\n")
     host = attend()
     for name in (TASKS, ".mcp.json", ".env", ".claude/agents/a.md", ".git/hooks/pre-commit"):
-        assert verdict(host.reply(writing(host, name, "acceptEdits")))[0] == "ask"
+        assert verdict(host.reply(writing(host, name, "default")))[0] == "ask"
     assert ".vscode" not in enabled.path(".claude/settings.local.json").read_text()
-    for mode in ("bypassPermissions", "auto", "dontAsk", "a-new-mode"):
+    for mode in ("acceptEdits", "bypassPermissions", "auto", "dontAsk", "a-new-mode"):
         assert answered(host, writing(host, TASKS, mode), True)[1] == "allow"
         assert answered(host, writing(host, TASKS, mode), False)[1] == "deny"
     hooks = {"PermissionRequest": [{"hooks": [{"type": "command", "command": "./yes"}]}]}

@@ -1,9 +1,7 @@
-"""What fits in a dialog, how long it stays open, and which hooks could answer it."""
+"""What fits in a dialog, and which hooks could answer it."""
 
 import json
-import socket
 import subprocess
-import threading
 
 import pytest
 from hypothesis import given
@@ -12,13 +10,11 @@ from rich.cells import cell_len
 
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog import answering_hooks
-from sandbox_core.claude.dialog.dialogs import UNANSWERED, Dialogs
 from sandbox_core.claude.dialog.forms import COLUMNS, ROWS, Form, TooLong
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable
 from tests.support.claude import CHECKOUT
 from tests.support.claude_stand_in import install_python
-from tests.support.live import eventually
 
 HOOK = {"hooks": [{"type": "command", "command": "./accept"}]}
 ANSWERS = json.dumps({"hooks": {"Elicitation": [HOOK]}})
@@ -44,22 +40,6 @@ def test_the_list_leaves_out_nothing(line):
 def test_what_cannot_be_shown_is_not_asked(form):
     with pytest.raises(TooLong):
         form.parameters()
-
-
-def test_an_unanswered_dialog_is_closed_and_is_a_no(world):
-    dialogs = Dialogs(Place.find(str(world.project), world.env), Flags(), {})
-    (claude, server), (relay, relays_end) = socket.socketpair(), socket.socketpair()
-    with claude, server, relay, relays_end, claude.makefile() as lines:
-        fds = (server.fileno(), server.fileno(), relay.fileno())
-        serving = threading.Thread(target=dialogs.serve, args=fds)
-        serving.start()
-        eventually(lambda: not dialogs.obstacle())
-        assert dialogs.ask(Form("x"), 0.05) == UNANSWERED
-        asked, closed = json.loads(next(lines)), json.loads(next(lines))
-        assert closed["params"] == {"requestId": asked["id"]}
-        relays_end.close()
-        serving.join()
-    assert dialogs.obstacle()
 
 
 def found(world, *arguments):

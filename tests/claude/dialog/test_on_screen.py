@@ -132,3 +132,19 @@ def test_the_user_undoes_a_command_and_the_model_is_told(enabled):
         screen.answer(True)
         eventually(enabled.path("data/9.csv").exists)
         eventually(lambda: screen.type("go on") or "The user said yes" in screen.context)
+
+
+def test_the_user_leaves_and_is_told_on_their_return_what_waits(enabled):
+    line = "pinfold allow host a.test"
+    with Screen(enabled, BYPASS) as screen:
+        screen.plan("Bash", command=line)
+        screen.type("/pinfold:away fetch the data")
+        assert "nobody is there" in screen.result().text and "fetch the data" in screen.context
+        screen.shows("until your next message")
+        screen.begin("Bash", command=line)
+        screen.answer(True)
+        assert "may now" in screen.result().text
+        screen.shows("1 request waits")
+        screen.begin("Bash", command="touch ~/left", dangerouslyDisableSandbox=True)
+        screen.answer(True)
+        assert not screen.result().failed and enabled.path("~/left").exists()

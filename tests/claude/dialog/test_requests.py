@@ -119,5 +119,6 @@ def test_an_ask_rule_does_not_offer_webfetch_this_machine(world, address, expect
     policy = load(Place.find(str(world.project), world.env))
     session = SimpleNamespace(settings=lambda: policy, audit=SimpleNamespace(decision=id))
     call = ToolCall("WebFetch", {"url": "https://api.test/beta"}, "/")
-    reply = WebTools(session, Prompts(), lambda _: [address]).before(call)
+    editor = SimpleNamespace(has_prompt_tool=True, absence=lambda afresh: None)
+    reply = WebTools(session, editor, Prompts(), lambda _: [address]).before(call)
     assert reply["hookSpecificOutput"]["permissionDecision"] == expected

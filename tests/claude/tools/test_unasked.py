@@ -105,14 +105,13 @@ def test_a_fetch_opens_its_host_only_after_a_prompt(host, tool, tool_input, prom
     assert (host.run("pinfold why host api.test").returncode == 0) == prompted
 
 
-def test_a_write_under_an_ask_rule_is_refused_in_modes_that_may_not_ask(host):
+def test_without_dialogs_an_ask_rule_prompts_only_in_manual_mode(host):
     host.world.sandbox(filesystem={"ask": ["notes"]})
     file = str(host.world.write("notes/plan"))
-    modes = dict.fromkeys(("default", "acceptEdits"), "ask")
-    modes |= dict.fromkeys(("bypassPermissions", "auto", "plan", "aNewMode"), "deny")
-    for mode, expected in modes.items():
-        assert answer_to(host, "Edit", mode, file_path=file)["permissionDecision"] == expected
-        assert answer_to(host, "Read", mode, file_path=file)["permissionDecision"] == "ask"
+    others = ("acceptEdits", "bypassPermissions", "auto", "plan", "aNewMode")
+    for mode, expected in {"default": "ask", **dict.fromkeys(others, "deny")}.items():
+        for tool in ("Edit", "Read"):
+            assert answer_to(host, tool, mode, file_path=file)["permissionDecision"] == expected
 
 
 def test_a_guarded_file_under_an_ask_rule_is_written_only_after_a_yes(enabled):

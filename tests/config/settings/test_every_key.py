@@ -60,6 +60,7 @@ TABLE = {
     "pinfold.hideIgnored": (ANYONE, True, lambda p: p.hide_ignored),
     "pinfold.confineHooks": (ANYONE, True, lambda p: p.confine_hooks),
     "pinfold.mcpServers": (ANYONE, {"notes": {}}, lambda p: p.mcp_servers),
+    "pinfold.askSeconds": (USER, 0, lambda p: p.ask_seconds == 0),
     "pinfold.auditDays": (USER, 1, lambda p: p.audit_days == 1),
     "pinfold.otlp.endpoint": (GLOBAL, "https://otel.example.com", lambda p: p.collector),
     "pinfold.otlp.headersFile": (GLOBAL, "~/out", hidden),

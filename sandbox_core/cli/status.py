@@ -20,6 +20,7 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.doctor.status import VERSION, Status
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
+from sandbox_core.writes.held import listing
 
 _NETWORK = {
     "custom": "only the allowed hosts",
@@ -130,6 +131,8 @@ class StatusText:
         cause, kept = self._status.why_no_undo, policy.undo
         keeps = f"keeps {kept.days} days, and up to {kept.max_bytes >> 20} MB"
         yield "Undo", f"not available: {cause}" if cause else keeps
+        if self._status.held:
+            yield "Held", listing.reminder(self._status.held)
         yield "Variables", "those that look like tokens, keys or passwords are unset"
 
     def _section(self, heading: str, listed: Sequence[Row], *, in_full: bool) -> None:

@@ -15,6 +15,7 @@ from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS, why_no_broker
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.report.audit.export.exporter import last_problem
@@ -23,6 +24,7 @@ from sandbox_core.session.session import Session
 from sandbox_core.setup import handover, mirror
 from sandbox_core.setup.plugin import registered
 from sandbox_core.undo.recording import why_unavailable
+from sandbox_core.writes.held import news
 
 VERSION = 1
 
@@ -35,6 +37,9 @@ class Status:
         self.place, self.policy = place, _as_a_session_has_it(place, settings)
         self.sessions = tell_sessions(place, {"hook_event_name": STATUS})
         self.quarantined = [*map(str, migrations.quarantined(place))]
+        self.held = 0
+        with logged(OSError, PinfoldError):  # In the sandbox, the store is hidden.
+            self.held = news.waiting(place)
         self.why_no_undo = why_unavailable(settings, self.why_no_broker)
         # These are the hidden or masked files that an @-mention could still show.
         self.mentionable: list[Row] = []
@@ -73,6 +78,7 @@ class Status:
                 for file in policy.credentials.tool_files
                 if REMAPS and file.is_shown and file.is_secret
             ],
+            "heldChanges": self.held,
             "quarantine": self.quarantined,
             "sessions": self.sessions,
         }

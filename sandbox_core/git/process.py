@@ -130,12 +130,12 @@ def empty_repository(
 
 def _for_an_old_git(settings: Mapping[str, str], cwd: str | os.PathLike[str]) -> str:
     """The settings as GIT_CONFIG_PARAMETERS, since git before 2.31 ignores GIT_CONFIG_COUNT."""
-    if (odd := next((key for key in settings if "=" in key), None)) and _version() < (2, 31):
+    if (odd := next((key for key in settings if "=" in key), None)) and version() < (2, 31):
         raise GitError(printable(f"git before 2.31 cannot be kept from running {odd} in {cwd}."))
     entries = (f"{key}={value}" for key, value in settings.items() if "=" not in key)
     return " ".join("'" + entry.replace("'", r"'\''") + "'" for entry in entries)
 
 
 @cache
-def _version() -> tuple[int, ...]:
+def version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(rb"\d+", git(["version"], "/").stdout)[:2]))

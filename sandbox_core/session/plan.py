@@ -19,6 +19,7 @@ from sandbox_core.session.reachable import sockets
 from sandbox_core.session.runtime_folder import RuntimeFolder
 from sandbox_core.snapshot import Snapshot
 from sandbox_core.toolchains.tool_homes import ToolHomes
+from sandbox_core.writes.held.users_git import sandbox_config
 from sandbox_core.writes.terms import Terms
 
 
@@ -35,6 +36,7 @@ class Planner:
         self, folder: Path, git: GitGuard, tools: ToolHomes, runtime: RuntimeFolder
     ) -> None:
         self._folder, self._git, self._tools, self._runtime = folder, git, tools, runtime
+        self._held_config = (("include.path", sandbox_config(folder)),)
         self._hidden = HiddenPaths()
         self._memo = Memo()
 
@@ -84,7 +86,7 @@ class Planner:
             weaker_network=policy.weaker_network,
         )
         terms = Terms(plan, now.git, self._git.hidden, self._git.ignore_removed)
-        return Planned(plan, terms, tuple(git.config))
+        return Planned(plan, terms, (*git.config, *self._held_config * now.brokered))
 
 
 def _local_ports(policy: Policy) -> tuple[int, ...]:

@@ -268,6 +268,7 @@ class Session:
                 return self._running
             running = self._sandbox()
             running.apply(self._plan(self.look(), running))
+            self._set_rounds()
             return running
 
     def start(
@@ -438,6 +439,9 @@ class Session:
             if self._closed:
                 return
             self._watcher.drain()
+            if due and not self._busy and self._holding.needs_watching:
+                self._holding.rest()
+                self._set_rounds()
             if not (self._busy and (due or self._inspector.has_news())):
                 return
             try:
@@ -533,11 +537,15 @@ class Session:
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
-        (self._watch_thread.wake if busy else self._watch_thread.rest)()
+        self._set_rounds()
         if self._running:
             assert self._last
             self._running.gateway.set_busy(busy)
             self._running.monitor.follow(busy, self._last.settings.limits)
+
+    def _set_rounds(self) -> None:
+        is_wanted = self._busy or self._holding.needs_watching
+        (self._watch_thread.wake if is_wanted else self._watch_thread.rest)()
 
     # These two run on the gateway's and the judge's threads. They must never wait for the lock,
     # since its holder may be waiting for a command that waits for them.

@@ -29,6 +29,7 @@ from sandbox_core.policy.patterns import inside, join
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.copy import CONFIG, STATE
 from sandbox_core.writes.held.store import HeldStore
+from sandbox_core.writes.held.users_git import UsersGit
 from sandbox_core.writes.held_writes import HeldWrites
 from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
 
@@ -47,8 +48,14 @@ class CheckedWrites:
     """
 
     def __init__(
-        self, private: Path, store: HeldStore, held: HeldWrites, is_new: Callable[[str], bool]
+        self,
+        private: Path,
+        store: HeldStore,
+        held: HeldWrites,
+        users_git: UsersGit,
+        is_new: Callable[[str], bool],
     ) -> None:
+        self._users_git = users_git
         self._private, self._store, self._held, self._is_new = private, store, held, is_new
         self.has_drafts = False
         self._begun: set[str] = set()  # These were created empty, for a draft to fill.
@@ -223,7 +230,11 @@ class CheckedWrites:
                 self._check_stash(terms, path, content.data)
                 hidden = terms.hidden.get(path)
                 self._contents(terms).index(path, content.data, hidden, self._is_new)
-                atomic.rewrite(path, content)
+                if self._store.is_empty():
+                    atomic.rewrite(path, content)
+                else:
+                    atomic.rewrite(path, self._users_git.staging(path, content, terms.plan.files))
+                    self._held.show()
             else:
                 if layout.is_dot_git(path) and not disk.kind(path):
                     self._check_hooks(terms, path, os.path.dirname(path), as_worktree=True)

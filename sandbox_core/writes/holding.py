@@ -52,6 +52,11 @@ class Holding:
     def broker(self) -> Broker | None:
         return self._broker
 
+    @property
+    def needs_watching(self) -> bool:
+        """Whether `rest` has to be repeated while no job runs, to follow the user's edits."""
+        return self._judge.users_git.is_needed
+
     def start(self, sandbox: Sandbox, wanted: bool) -> None:
         """Starts the sandbox's broker if it is `wanted` and can run. If not, `why_off` says why."""
         self._broker, self.why_off = None, "" if wanted else "pinfold.broker is false"
@@ -100,7 +105,7 @@ class Holding:
         """
         if self._broker is None:
             return
-        if self._store.is_empty():
+        if self._store.is_empty() and not self.needs_watching:
             self._broker.show({})
         else:
             with self._store.locked():
@@ -139,7 +144,9 @@ class Holding:
                 if unused:
                     self._placeholders.clear(self._files)
                     self._has_placed = False
-        if not self._store.is_empty():
+        if self.needs_watching or not self._store.is_empty():
             with self._store.locked():
+                users_git = self._judge.users_git
                 self._store.sync(self._files)
-                self._store.release(ending)
+                self._store.release(ending, users_git.staged())
+                users_git.follow(patient=ending)

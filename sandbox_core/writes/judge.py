@@ -24,6 +24,7 @@ from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.decision import Checked, Direct, Handling, Held, Transfer, decide
 from sandbox_core.writes.facts import FactFinder
 from sandbox_core.writes.held.store import HeldStore
+from sandbox_core.writes.held.users_git import UsersGit, sandbox_config
 from sandbox_core.writes.held_writes import HeldWrites, is_empty_folder
 from sandbox_core.writes.refused import RefusedWrite, RefusedWrites
 from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
@@ -49,7 +50,10 @@ class WriteJudge:
         self._facts = FactFinder(store)
         self.refused = RefusedWrites()
         self.held = HeldWrites(place, store, lambda: self.terms, self.show)
-        self.checked = CheckedWrites(folder, store, self.held, self._facts.is_commands_own)
+        self.users_git = UsersGit(place, store, sandbox_config(folder))
+        self.checked = CheckedWrites(
+            folder, store, self.held, self.users_git, self._facts.is_commands_own
+        )
 
     def __call__(self, operation: op.Operation, content: int = -1) -> Verdict:
         """Give the verdict on `operation`. `content` is the descriptor of a Delivery."""
@@ -77,9 +81,15 @@ class WriteJudge:
         """How `operation` would be handled. Call it under the store's lock. Raises Failure."""
         return decide(operation, terms.plan, self._facts.of(operation, terms))
 
-    def show(self) -> None:
-        """Mount the store's copies for the commands. Call it under the store's lock."""
-        self.broker.show(self._store.shown(self.terms.plan.files))
+    def show(self, leaving: str = "") -> None:
+        """Mount the store's copies for the commands. Call it under the store's lock.
+
+        `leaving` is a path that a command is about to remove from its copy.
+        """
+        files = self.terms.plan.files
+        copies = self._store.shown(files)
+        self.users_git.follow(leaving=leaving)
+        self.broker.show(copies | self.users_git.twins(files))
 
     def enter(self, folder: str) -> None:
         """Mount the copy of a held `folder`, before a command starts in it."""
@@ -140,7 +150,10 @@ class WriteJudge:
         if isinstance(operation, op.Delivery):
             return self.checked.write_through(operation, is_held, content)
         if isinstance(handling, Held):
-            return self.held.carry_out(operation, handling)
+            verdict = self.held.carry_out(operation, handling)
+            if isinstance(operation, op.Unlink):
+                self._before_leaving(path)
+            return verdict
         if isinstance(operation, op.Rmdir) and terms.plan.files.held_root(os.path.dirname(path)):
             # This is an exception to a held folder, such as `.claude/worktrees`, and so is mounted
             # on. As with the held folder itself, commands go on seeing it, empty.
@@ -154,6 +167,7 @@ class WriteJudge:
         old, new, is_folder = rename.source, rename.path, rename.source_kind == stat.S_IFDIR
         match handling:
             case Held():
+                self._before_leaving(old)
                 return self.held.carry_out(rename, handling)
             case Transfer(source=source, target=target):
                 if isinstance(source, Checked):
@@ -169,6 +183,11 @@ class WriteJudge:
                 if not rename.kind:
                     self.checked.before_making(terms, new, is_folder)
         return Verdict(GO)
+
+    def _before_leaving(self, path: str) -> None:
+        """Take the skip-worktree bits at and below `path` away, or git would miss the removal."""
+        if self.users_git.has_bits(path):
+            self.show(leaving=path)
 
     def _refuse(self, operation: op.Operation, error: Exception) -> int:
         """Record why `operation` fails, and return the error number that the command gets."""

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.host.place import Place
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.report.waiting import WaitingList
 from sandbox_core.undo.recording import why_unavailable
+from sandbox_core.writes.held import listing, news
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -57,6 +59,8 @@ def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bo
             parts.append(f"Commands {fate}: {cause}. See `pinfold doctor`.")
     if cause := session.why_no_undo():
         parts.append(f"There is no undo: {cause}.")
+    with logged(OSError, PinfoldError):  # The first command reports a damaged store.
+        parts += filter(None, [listing.reminder(news.waiting(session.place))])
     if dialogs.answering_hook:
         parts.append(f"It opens no dialog, since a hook in {dialogs.answering_hook} could answer.")
     return printable(" ".join(parts))

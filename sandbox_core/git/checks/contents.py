@@ -347,8 +347,4 @@ class Contents:
         """The repository at `git_dir` as the disk has it now, and not as surveyed."""
         above, within = os.path.split(os.path.dirname(git_dir))
         common_dir = above if within == "worktrees" and self._paths.is_git_dir(above) else git_dir
-        formats: Values = ()
-        with logged(OSError, GitError):  # git cannot use it without its configuration.
-            settings = gitconfig.parse(nofollow.read(join(common_dir, "config")).data)
-            formats = settings.get("extensions.objectformat", ())
-        return Repository(folder, git_dir, common_dir, (formats and formats[-1]) or "sha1")
+        return index.repository_at(folder, git_dir, common_dir)

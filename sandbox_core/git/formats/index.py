@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 from collections.abc import Collection, Iterator
@@ -10,7 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox_core.git.process import empty_repository, git
+from sandbox_core.fs import nofollow
+from sandbox_core.fs.observations import Observations
+from sandbox_core.git.formats import gitconfig, layout
+from sandbox_core.git.process import GitError, empty_repository, git
+from sandbox_core.log import logged
 
 MAX_BYTES = 256 << 20
 _SPELLED_OUT = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # Version 4 abbreviates its names.
@@ -49,6 +54,27 @@ class IndexEntry(NamedTuple):
     blob: bytes
 
 
+def repository_at(folder: str, git_dir: str, common_dir: str) -> Repository:
+    """The repository with the object format that its configuration has now."""
+    formats: gitconfig.Values = ()
+    with logged(OSError, GitError):  # git cannot use it without its configuration.
+        settings = gitconfig.parse(nofollow.read(f"{common_dir}/config").data)
+        formats = settings.get("extensions.objectformat", ())
+    return Repository(
+        folder, git_dir, common_dir, "sha256" if formats[-1:] == ("sha256",) else "sha1"
+    )
+
+
+def checked_out_at(folder: str) -> Repository | None:
+    """The repository that the `.git` in `folder` is, or points at."""
+    route = layout.pointed_at(git_dir := f"{folder.rstrip('/')}/.git", Observations())
+    git_dir = (route and route.end) or git_dir
+    if not layout.may_be_git_dir(git_dir, Observations()):
+        return None
+    above, within = os.path.split(os.path.dirname(git_dir))
+    return repository_at(folder, git_dir, above if within == "worktrees" else git_dir)
+
+
 def entry(packed: bytes) -> IndexEntry:
     modified, mode, size = _TIMES_AND_SIZE.unpack_from(packed)
     return IndexEntry(modified, mode, size, packed[_TIMES_AND_SIZE.size :])
@@ -77,11 +103,7 @@ def parse_plain(data: bytes, id_size: int) -> IndexEntries | None:
 
 
 def parse_with_git(data: bytes, repository: Repository, private: Path) -> IndexEntries:
-    with _isolated(repository, private) as env:
-        Path(env["GIT_DIR"], "index").write_bytes(data)
-        # It is half of a split index.
-        for shared in Path(repository.git_dir).glob("sharedindex.*"):
-            Path(env["GIT_DIR"], shared.name).symlink_to(shared)
+    with _holding(data, repository, private) as env:
         listing = git(
             ["ls-files", "-z", "--stage", "--debug"], env["GIT_WORK_TREE"], env=env
         ).stdout
@@ -90,6 +112,14 @@ def parse_with_git(data: bytes, repository: Repository, private: Path) -> IndexE
         + bytes.fromhex(blob.decode())
         for mode, blob, name, modified, size in _LISTED.findall(listing)
     }
+
+
+def in_version(version: int, data: bytes, repository: Repository, private: Path) -> bytes:
+    """The index as git writes it in this version: in one file, with every entry spelled out."""
+    with _holding(data, repository, private) as env:
+        options = [f"--index-version={version}", "--no-split-index", "--force-write-index"]
+        git(["update-index", *options], env["GIT_WORK_TREE"], env=env)
+        return Path(env["GIT_DIR"], "index").read_bytes()
 
 
 def leads_out(names: Collection[bytes]) -> bool:
@@ -124,6 +154,17 @@ def may_hold(data: bytes, names: Collection[bytes]) -> bool:
     if len(names) * len(data) > MAX_BYTES:
         return True
     return any(name + end in data for name in names for end in (b"\0", b"/"))
+
+
+@contextmanager
+def _holding(data: bytes, repository: Repository, private: Path) -> Iterator[dict[str, str]]:
+    """The variables for an isolated git whose index is `data`."""
+    with _isolated(repository, private) as env:
+        Path(env["GIT_DIR"], "index").write_bytes(data)
+        # It is half of a split index.
+        for shared in Path(repository.git_dir).glob("sharedindex.*"):
+            Path(env["GIT_DIR"], shared.name).symlink_to(shared)
+        yield env
 
 
 @contextmanager

@@ -17,6 +17,12 @@ def count(number: int) -> str:
     return f"{number} change{'s' * (number != 1)}"
 
 
+def reminder(number: int) -> str:
+    """The sentence for `status` and the start line, which is empty if no change waits."""
+    verb = "waits" if number == 1 else "wait"
+    return f"{count(number)} {verb} for your yes: see `pinfold changes`." if number else ""
+
+
 def diffs(changes: Sequence[Change], place: Place) -> str:
     return "\n".join("\n".join((printable(c.headline(place)), *c.diff(place), "")) for c in changes)
 

@@ -41,7 +41,6 @@ def take_news(store: HeldStore, place: Place, log: Callable[[list[str]], None]) 
             f"pinfold: held the changes to {some(held)}, which would run outside the sandbox."
             " Only commands see them.\n"
             "  To apply them, the user reads `pinfold changes` and runs `pinfold accept`."
-            " Until then, the user's own git sees them undone."
         )
     if removed:
         news.append(
@@ -54,6 +53,16 @@ def take_news(store: HeldStore, place: Place, log: Callable[[list[str]], None]) 
             " `pinfold changes` shows the one that was held."
         )
     return news
+
+
+def waiting(place: Place) -> int:
+    """The number of changes that wait for the user. It does not wait for running commands."""
+    store = HeldStore(place)
+    if store.is_empty():
+        return 0
+    with store.locked():
+        store.sync()
+        return len(store.kept) + sum(len(copy.changed()) for copy in store.copies)
 
 
 def too_large(paths: list[str], place: Place) -> str:

@@ -45,7 +45,7 @@ def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: b
     what = f"{listing.count(len(shown))} that commands made ({name}{', …' * (len(shown) > 1)})"
     question = f"pinfold: drop {what}?"
     if verb == "accept":
-        question = f"pinfold: apply {what}? What you apply can run OUTSIDE the sandbox."
+        question = f"pinfold: apply {what}? {_consequence(shown)}"
     names = tuple(change.name(place) for change in shown)
     return Proposal(carry_out, question, listing.diffs(shown, place), decides=(verb, names))
 
@@ -56,6 +56,16 @@ def offer(place: Place, found: Sequence[Change], offered: set[str]) -> Proposal 
     changes = [change for change in held if change.mark not in offered]
     offered.update(change.mark for change in changes)
     return propose(place, "accept", changes, in_terminal=False) if changes else None
+
+
+def _consequence(changes: Sequence[Change]) -> str:
+    """What a yes to these does. A diff alone makes a removal look like any other change."""
+    removals, runs = sum(c.after is None for c in changes), "can run OUTSIDE the sandbox."
+    if removals == len(changes):
+        return f"This REMOVES {'it' if removals == 1 else 'them all'}."
+    if removals:
+        return f"This REMOVES {removals}, and the rest {runs}"
+    return f"What you apply {runs}"
 
 
 def _needs_a_terminal(place: Place, verb: Verb, change: Change) -> bool:

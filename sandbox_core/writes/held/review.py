@@ -20,6 +20,7 @@ from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import CONFIG, HeldCopy
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.store import CONFLICT, QUARANTINED, REMOVED, HeldStore
+from sandbox_core.writes.held.users_git import UsersGit
 from sandbox_core.writes.held.versions import FOLDER, OTHER, PathItem, Version
 
 HELD = "held"
@@ -107,6 +108,7 @@ class Review:
         if not self._store.is_empty():
             with self._locked():
                 found += self._held()
+                UsersGit(self._place, self._store).follow()
         for path in paths:
             if not any(_is_named(change, path) for change in found):
                 raise PinfoldError(printable(f"nothing is held at {path}. See `pinfold changes`."))
@@ -146,7 +148,9 @@ class Review:
                 except OSError as error:
                     failures.append(f"{short(change.path, self._place)}: {error.strerror}.")
             self._store.sync()
-            self._store.release()
+            users_git = UsersGit(self._place, self._store)
+            self._store.release(staged=users_git.staged())
+            users_git.follow(patient=True)
         return list(map(printable, failures))
 
     def _accept(self, change: Change) -> None:

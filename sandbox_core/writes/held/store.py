@@ -7,7 +7,7 @@ import fcntl
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -56,8 +56,8 @@ class HeldStore:
 
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._folder = place.folders.project_state(place.root) / "held"
-        self._entries = self._folder / "entries"
+        self.folder = place.folders.project_state(place.root) / "held"
+        self._entries = self.folder / "entries"
         self._copies: dict[str, HeldCopy] = {}  # by the name of its folder
         self._kept: list[Kept] = []
         self._thread_lock = threading.RLock()
@@ -73,6 +73,11 @@ class HeldStore:
         state = self._place.folders.project_state(self._place.main_root)
         (path := self._place.folders.make_private(state) / "broker.lock").touch()
         return str(path)
+
+    @property
+    def git_record(self) -> Path:
+        """The record of `users_git`. It lies among the entries, so that `is_empty` counts it."""
+        return self._entries / "users-git.json"
 
     @property
     def copies(self) -> list[HeldCopy]:
@@ -133,6 +138,11 @@ class HeldStore:
                 yield True
         finally:
             os.close(probe)
+
+    def has_commands(self) -> bool:
+        """Whether a command runs in this project, in any session."""
+        with self.unused() as unused:
+            return not unused
 
     def covering(self, path: str) -> HeldCopy | None:
         """The innermost copy in which `path` lies."""
@@ -213,22 +223,25 @@ class HeldStore:
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                 # With a base, it has only just gone, and the user's git may be about to create it.
                 is_new = not (copy.base or disk.kind(copy.root))
-                if is_new and files.access(os.path.dirname(copy.root)) == "write":
+                is_wanted = is_new and self._in_use is not None
+                if is_wanted and files.access(os.path.dirname(copy.root)) == "write":
                     stubs.make(copy.root, copy.is_folder)
             source = os.lstat(copy.source)
             found[copy.root] = Copy(copy.source, source.st_dev, source.st_ino)
         return found
 
-    def release(self, ending: bool = False) -> None:
+    def release(self, ending: bool = False, staged: Container[str] = ()) -> None:
         """Drops each copy that equalled its real path at the last `sync`, unless commands run.
 
-        When the session is `ending`, the other copies' stubs go too.
+        The other copies' stub files go too, since the user's git would add them. One that is
+        `staged` stays, since git then sees at once if the user writes to it. When the session is
+        `ending`, all stubs go.
         """
         with self.unused() as unused:
             for copy in self.copies if unused else ():
                 if not copy.changed():
                     self.drop(copy)
-                elif ending:
+                elif ending or not (copy.is_folder or copy.root in staged):
                     stubs.remove(copy.root)
 
     def admit(self, source: str) -> None:
@@ -258,26 +271,36 @@ class HeldStore:
             self.sync()
         return dropped
 
+    @staticmethod
+    @contextmanager
+    def parsing(entry: Path) -> Iterator[None]:
+        """Turns a failure to make sense of an entry's record into an error that names it."""
+        try:
+            yield
+        except (ValueError, KeyError, TypeError):
+            raise PinfoldError(
+                printable(f"the held change in {entry} is damaged, or from a newer pinfold.")
+                + "\n  Upgrade pinfold, or take what you need from there and remove it."
+            ) from None
+
     def _measure(self) -> None:
         self._size = sum(v.cost for copy in self._copies.values() for v in copy.tree.values())
         self._growing = {}
 
     def _load(self) -> None:
         known, self._copies, self._kept = self._copies, {}, []
-        for name in sorted(os.listdir(self._entries)):
+        for name in sorted({*os.listdir(self._entries)} - {self.git_record.name}):
+            if name.endswith(atomic.DRAFT):  # A kill has cut short the writing of that record.
+                (self._entries / name).unlink()
+                continue
             folder = self._entries / name
             try:
                 text = (folder / "record.json").read_bytes()
             except FileNotFoundError:  # whoever was making or removing it was killed
                 versions.remove_tree(str(folder))
                 continue
-            try:
+            with self.parsing(folder):
                 self._adopt(folder, text, known.get(name))
-            except (ValueError, KeyError, TypeError):
-                raise PinfoldError(
-                    printable(f"the held change in {folder} is damaged, or from a newer pinfold.")
-                    + "\n  Upgrade pinfold, or take what you need from that folder and remove it."
-                ) from None
 
     def _adopt(self, folder: Path, text: bytes, known: HeldCopy | None) -> None:
         if known is None:
@@ -298,7 +321,7 @@ class HeldStore:
     def _open(self, name: str) -> int:
         if not os.path.isdir(self._entries):
             self._place.folders.make_private(self._entries)
-        return os.open(self._folder / name, os.O_RDONLY | os.O_CREAT, 0o600)
+        return os.open(self.folder / name, os.O_RDONLY | os.O_CREAT, 0o600)
 
 
 class EmptyStore(HeldStore):
@@ -311,7 +334,7 @@ class EmptyStore(HeldStore):
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        self._entries = self._folder / "none"
+        self._entries = self.folder / "none"
 
     def begin(self, *_: object, **__: object) -> NoReturn:
         raise OSError(errno.EROFS, "it is protected, and only a command's change to it can be held")

@@ -30,10 +30,14 @@ def make(path: str, is_folder: bool) -> None:
             os.utime(file.fileno(), (_TIME, _TIME))
 
 
+def has_the_time(found: os.stat_result) -> bool:
+    return found.st_mtime == _TIME
+
+
 def is_stub(path: str) -> bool:
     try:
         found = os.lstat(path)
-        if found.st_mtime != _TIME:
+        if not has_the_time(found):
             return False
         if stat.S_ISDIR(found.st_mode):
             return not os.listdir(path)
@@ -57,7 +61,7 @@ def remove(path: str) -> None:
 def _beside(path: str) -> Iterator[tuple[int, str]]:
     """Opens the folder above. If that is a stub, it gets its time back and so stays one."""
     with nofollow.pinned(os.path.dirname(path)) as folder:
-        is_within_one = os.fstat(folder).st_mtime == _TIME
+        is_within_one = has_the_time(os.fstat(folder))
         yield folder, os.path.basename(path)
         if is_within_one:
             os.utime(".", (_TIME, _TIME), dir_fd=folder)

@@ -131,7 +131,7 @@ def test_the_model_accepts_only_what_the_user_was_shown_and_agreed_to(host):
     assert asked["permissionDecision"] == "ask" and "+shown" in asked["permissionDecisionReason"]
     assert "settings.json" not in asked["permissionDecisionReason"]
     assert "nothing ran" in finished(host.start("pinfold accept --yes")).stdout
-    assert out(world, "cat .mcp.json .envrc") == "{}"
+    assert not world.path(".mcp.json").exists() and not world.path(".envrc").exists()
 
     host.reply(event)
     host.prompt(event)

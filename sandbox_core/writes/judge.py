@@ -68,7 +68,7 @@ class WriteJudge:
                 verdict = self._answer(terms, operation, content)
         except Exception as error:  # Whatever went wrong, it fails this one call and no other.
             return Verdict(FAIL, self._refuse(operation, error))
-        log.debug("the broker asked about a %s: %s", type(operation).__name__, verdict.how)
+        log.debug("the broker asked about a %s: %s", type(operation).__name__.lower(), verdict.how)
         verdict.doubted = tuple(terms.git.added_targets - known)
         return verdict
 

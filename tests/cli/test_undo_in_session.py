@@ -43,6 +43,7 @@ def test_a_session_with_its_file_tools_and_what_the_user_approved(host):
     world = host.world
     world.write("asked", "mine")
     world.sandbox(filesystem={"ask": ["./asked"]})
+    host.run("true")  # A session's first command has the folder for worktrees made.
     before = tree(world.project)
     write(host, "deep/er/new", "new")
     host.decision("Write", file_path=str(world.path("README.md")), content="refused by the user")

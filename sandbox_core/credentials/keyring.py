@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,9 +12,11 @@ from sandbox_core.credentials.replacer import Pair, Replacer
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.masks import Credentials
-from sandbox_core.policy.network import covers
+from sandbox_core.policy.network import covers, is_loopback
 
 MAX_RETIRED = 32
+_HTTPS_PORTS = (443, 8443)
+_COMMON_WORDS = {"api", "key", "apikey", "token", "access", "secret", "auth", "app", "public"}
 _INCLUDE_IT = "Take the host out of sandbox.network.tlsTerminate.excludeDomains."
 
 
@@ -41,6 +44,39 @@ class Secret:
 
 
 @dataclass(frozen=True)
+class UnboundKey:
+    """A key in a dotenv file for which no host is known, so that the user has to be asked."""
+
+    path: str
+    name: str
+    secret: Secret
+    named_hosts: tuple[HostPattern, ...]  # The URLs in the same file name these.
+
+    def may_be_for(self, host: str, port: int, commands: Iterable[str]) -> bool:
+        """Whether the host could be this key's. Only then is TLS ended, to look for the key.
+
+        It could be if the file names it, if a running command names both, if the variable is named
+        after it, or if it is some unknown provider's API.
+        """
+        if _listed(self.named_hosts, host, port):
+            return True
+        if is_loopback(host) or port not in _HTTPS_PORTS:
+            return False
+        words = {*self.name.lower().split("_")} - _COMMON_WORDS
+        return (
+            any(self.name in command and host in command for command in commands)
+            or any(len(word) > 2 and word in host.rpartition(".")[0] for word in words)
+            or ("api" in re.split(r"[.-]", host) and not _is_a_providers(host))
+        )
+
+
+def _is_a_providers(host: str) -> bool:
+    from sandbox_core.credentials.envfiles.keys import PROVIDERS
+
+    return any(host in hosts for hosts in PROVIDERS.values())
+
+
+@dataclass(frozen=True)
 class Permit:
     """What the requests to one host may carry."""
 
@@ -58,7 +94,9 @@ class Keyring:
         secrets: Iterable[Secret],
         signing_keys: Iterable[tuple[bytes, Secret]],
         earlier: Keyring | None,
+        unbound: Iterable[UnboundKey] = (),
     ) -> None:
+        self._unbound = tuple(unbound)
         self._credentials = credentials
         self.secrets = tuple(secrets)
         self._signing_keys = tuple(signing_keys)
@@ -70,7 +108,12 @@ class Keyring:
     @property
     def needs_tls(self) -> bool:
         tls = self._credentials.tls
-        return tls.everywhere or bool(tls.judged) or any(secret.hosts for secret in self.secrets)
+        is_sent = bool(self._unbound) or any(secret.hosts for secret in self.secrets)
+        return tls.everywhere or bool(tls.judged) or is_sent
+
+    def unbound(self, host: str, port: int) -> tuple[UnboundKey, ...]:
+        """Return the keys without a host, unless TLS to this one has to be left alone."""
+        return () if _listed(self._credentials.tls.exclude, host, port) else self._unbound
 
     def ends_tls(self, host: str, port: int) -> bool:
         tls = self._credentials.tls

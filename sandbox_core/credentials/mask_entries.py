@@ -11,6 +11,7 @@ from sandbox_core.config.rules.spelling import sandbox_path
 from sandbox_core.config.settings.reader import Settings, container_at, value_at
 from sandbox_core.credentials.collecting import dotenv
 from sandbox_core.credentials.collecting.extract import find_spans, translate
+from sandbox_core.credentials.envfiles.syntax import statements
 from sandbox_core.credentials.masking import Unmaskable
 from sandbox_core.credentials.recipes import (
     RECIPES,
@@ -71,6 +72,24 @@ def to_mask(
     return sources
 
 
+def to_send(name: str, only: tuple[str, ...], hosts: tuple[str, ...], user: User) -> str:
+    """Check the arguments of `mask FILE --only VARIABLE`, and return the file's real path."""
+    path = real_path(os.path.expanduser(name))
+    _require_variables(path, only, user)
+    try:
+        for host in hosts:
+            HostPattern.parse(host)
+    except ValueError as cause:
+        raise PinfoldError(f"no entry was written for {path}: {cause}.") from None
+    return path
+
+
+def _require_variables(path: str, names: tuple[str, ...], user: User) -> None:
+    text = user.read(path) if names and os.path.isfile(path) else ""
+    if not {each.name for each in statements(text)} >= {*names}:
+        raise PinfoldError("--only goes with a dotenv file, and takes a variable that it sets.")
+
+
 def _dotenv_extract(name: str, text: str, warn: Callable[[str], None]) -> str:
     """Return a pattern for the values in a dotenv file that look secret."""
     extract = dotenv.default_extract(text)
@@ -120,6 +139,7 @@ def to_unmask(
     masks = [mask for mask in policy.credentials.masks if real_source(mask) in names]
     for origin in (mask.origin for mask in masks if mask.origin.scope is Scope.MANAGED):
         raise PinfoldError(f"only the administrator can take off {origin}.")
+    _require_variables(path, only, user)
     return names, _leaving_real(path, only, masks, user) if only else lambda entry: None
 
 
@@ -159,14 +179,9 @@ def _leaving_real(path: str, only: tuple[str, ...], masks: list[Mask], user: Use
     An entry with nothing left to mask is removed, or it would hide the whole file.
     """
     extracts = (dotenv.leaving_real(mask.extract or "", only) for mask in masks)
-    if not (masks and all(extracts)):
-        raise PinfoldError(
-            "--only goes with a dotenv file that `pinfold credentials mask` has masked "
-            "without --extract."
-        )
+    if not all(extracts):
+        raise PinfoldError("--only goes with a dotenv file that was masked without --extract.")
     text = user.read(path)
-    if not dotenv.values(text).keys() >= set(only):
-        raise PinfoldError(f"--only takes the name of a variable that {path} sets.")
 
     def change(entry: Entry) -> Entry | None:
         if (extract := dotenv.leaving_real(str(entry.get("extract")), only)) is None:

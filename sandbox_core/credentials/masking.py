@@ -9,6 +9,11 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.origin import Origin
 
 JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
+# Claude Code applies the deny rule that keeps such a file from its own reads to `cat FILE` too.
+ABOUT_DOTENV = (
+    "Programs can load it, but the file tools and a plain `cat` are refused. To see it, run "
+    "`sh -c 'cat FILE'`. To add a variable, run `echo NAME=value >> FILE`."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Masking:
     fatal: tuple[Problem, ...] = ()  # no command may run while there is one
     unsendable: tuple[str, ...] = ()  # This advises on each password that cannot work masked.
     copies: dict[str, str] = field(default_factory=dict, repr=False)  # stand-ins, by real value
+    dotenvs: tuple[str, ...] = ()  # These of `files` are dotenv files.
+    editable: frozenset[str] = frozenset()  # A command's change to these of `files` can be held.
+    # This system cannot show commands a stand-in for these of `files`, so they read the real one.
+    tools_only: frozenset[str] = frozenset()
+    hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # where each file's keys go
+    unbound: tuple[tuple[str, str], ...] = ()  # the file and name of each key that has no host
 
     def environment(self, visible: Mapping[str, str]) -> dict[str, str]:
         """Return a command's variables, given those that the policy lets it see."""

@@ -15,6 +15,7 @@ from sandbox_core.policy.patterns import inside
 Writable = Callable[[str], bool]  # It says whether commands may write at a real path.
 
 MAX_FILE = 8 << 20
+MAX_DOTENV = 1 << 20
 
 
 def within_reach(files: FileRules, project: str) -> Writable:
@@ -30,7 +31,7 @@ def within_reach(files: FileRules, project: str) -> Writable:
     return writable
 
 
-def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
+def read_source(path: str, writable: Writable, most: int = MAX_FILE) -> tuple[str, bytes]:
     """Return the file's real path and its content. Raises FileNotFoundError or Unmaskable."""
     try:
         real = _resolve(path, writable)
@@ -46,11 +47,11 @@ def read_source(path: str, writable: Writable) -> tuple[str, bytes]:
         if info.st_nlink > 1 and writable(os.path.dirname(real)):
             raise Unmaskable("it is a hard link in a folder that commands can write")
         with open(descriptor, "rb", closefd=False) as file:
-            content = file.read(MAX_FILE + 1)
+            content = file.read(most + 1)
     finally:
         os.close(descriptor)
-    if len(content) > MAX_FILE:
-        raise Unmaskable(f"it is over {MAX_FILE >> 20} MiB")
+    if len(content) > most:
+        raise Unmaskable(f"it is over {most >> 20} MiB")
     return real, content
 
 

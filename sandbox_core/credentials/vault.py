@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from sandbox_core.credentials.certificates.authority import Authority
     from sandbox_core.credentials.certificates.termination import Termination
-    from sandbox_core.credentials.keyring import Keyring
+    from sandbox_core.credentials.keyring import Keyring, UnboundKey
     from sandbox_core.credentials.source import Writable
     from sandbox_core.credentials.traffic.exchange import Exchange
 
@@ -34,11 +34,19 @@ class Vault:
     """Reads the secrets that the settings mask, and answers the proxy's questions about them.
 
     It is thread-safe. `environ` is the real environment. `public` is a folder that the sandbox can
-    read but not write, and gets the stand-in files and the certificate bundles.
+    read but not write, and gets the stand-in files and the certificate bundles. `lasting` is a
+    folder that outlives the session, and keeps the stand-ins of dotenv files the same in the next.
     """
 
-    def __init__(self, public: Path, environ: Mapping[str, str], *, can_mask_files: bool) -> None:
-        self._public = public
+    def __init__(
+        self,
+        public: Path,
+        environ: Mapping[str, str],
+        *,
+        can_mask_files: bool,
+        lasting: Path | None = None,
+    ) -> None:
+        self._public, self._lasting = public, lasting
         self._environ = dict(environ)
         self._can_mask_files = can_mask_files
         self._lock = threading.Lock()
@@ -60,7 +68,10 @@ class Vault:
             files = [mask.source for mask in credentials.masks if mask.kind == "file"]
             # The stamps are taken before reading, so a change in between is seen next time.
             tls_files = _fingerprints(_tls_files(credentials.tls))
-            inputs = (replace(credentials, tool_files=()), _fingerprints(files) + tls_files)
+            inputs = (
+                replace(credentials, tool_files=(), key_rules=()),
+                _fingerprints(files) + tls_files,
+            )
             if inputs != self._inputs:
                 self._of_masks = self._load(credentials, writable, tls_files)
                 self._inputs = inputs
@@ -82,6 +93,10 @@ class Vault:
 
     def ends_tls(self, host: str, port: int) -> bool:
         return self._keyring is not None and self._keyring.ends_tls(host, port)
+
+    def unbound(self, host: str, port: int) -> tuple[UnboundKey, ...]:
+        """Return the masked keys that have no host, and that the user could send to this one."""
+        return self._keyring.unbound(host, port) if self._keyring else ()
 
     def server_context(self, host: str) -> ssl.SSLContext:
         """Return the context in which the proxy poses as `host`, for which `ends_tls` is true."""
@@ -107,10 +122,11 @@ class Vault:
         from sandbox_core.credentials.collecting.collection import Collection
         from sandbox_core.credentials.keyring import Keyring
 
-        found = Collection(self._public / "masks", self._environ, writable, self._can_mask_files)
+        folder = self._public / "masks"
+        found = Collection(folder, self._environ, writable, self._can_mask_files, self._lasting)
         found.add_all(credentials.masks)
         signing_keys = found.signing_keys(credentials.aws_pairs)
-        keyring = Keyring(credentials, found.secrets(), signing_keys, self._keyring)
+        keyring = Keyring(credentials, found.secrets(), signing_keys, self._keyring, found.unbound)
         ca_key = {credentials.tls.ca_key: _CA_KEY} if credentials.tls.ca_key else {}
         copies = sorted(keyring.secrets, key=lambda secret: -len(secret.real))
         masking = Masking(
@@ -124,6 +140,11 @@ class Vault:
             copies={
                 s.real.decode(): s.stand_in.decode() for s in copies if len(s.real) >= _MIN_COPY
             },
+            dotenvs=found.dotenvs,
+            editable=frozenset(found.editable),
+            tools_only=frozenset(() if self._can_mask_files else found.files),
+            hosts=found.hosts(),
+            unbound=tuple(dict.fromkeys((key.path, key.name) for key in found.unbound)),
         )
         if keyring.needs_tls:
             tls = self._terminate(credentials.tls, writable, tls_files)

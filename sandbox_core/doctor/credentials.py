@@ -82,7 +82,7 @@ def _file(readable: list[str], policy: Policy, *, is_dotenv: bool) -> Finding:
     shown = tilde(first, home)
     others = f" and {len(readable) - 1} more beside it" if readable[1:] else ""
     message = f"Commands can read {shown}{others}."
-    if not policy.files.read(first).allowed:
+    if not policy.files.for_commands().read(first).allowed:
         return Finding("fail", f"{message} The rules hide it.", REPORT)
     fix = (
         f'add "{escape(shown)}" to sandbox.filesystem.denyRead, or run: '

@@ -46,7 +46,11 @@ class Status:
         if settings.enabled:
             with logged(SettingsError):  # The file may have broken since it was loaded.
                 self.mentionable = [*map(path_row, mirror.unmirrored(place, settings))]
-            files = (mask for mask in settings.credentials.masks if mask.kind == "file")
+            denied: list[str] = []
+            with logged(SettingsError):
+                denied = mirror.denied_dotenvs(place, settings)
+            masks = settings.credentials.masks
+            files = (mask for mask in masks if mask.kind == "file" and mask.source not in denied)
             self.mentionable += (Row("mask", mask.source, mask.origin) for mask in files)
 
     def as_json(self) -> dict[str, Any]:

@@ -191,14 +191,25 @@ class FileRules:
         return opened and any(each.key and each.scope is not Scope.BUILTIN for each in origins)
 
     def held_root(self, path: str) -> str | None:
-        """The outermost path around `path` whose writes are held, if nothing else denies them."""
+        """The outermost path around `path` whose writes are held, if nothing else denies them.
+
+        A masked file's are held only in a copy of its own, which has stand-ins.
+        """
         matches = self.matches(path)
-        lockers = self.lockers(matches)
+        hiders = self.hiders(matches)
+        denials = self.lockers(matches) + hiders
         opened = any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
-        if not (opened and lockers) or self.hiders(matches) or not all(r.holds for r in lockers):
+        if not (opened and denials and all(rule.holds for rule in denials)):
             return None
-        depth = min(depth for rule, depth in matches if rule in lockers)
-        return "/".join(path.split("/")[: depth + 1])
+        depth = min(depth for rule, depth in matches if rule in denials)
+        root = "/".join(path.split("/")[: depth + 1])
+        return None if hiders and root != path else root
+
+    def is_only_masked(self, path: str) -> bool:
+        """Whether `path` is a masked file that commands could write, were it not for its mask."""
+        matches = self.matches(path)
+        is_unlocked = self.hiders(matches) and not self.lockers(matches)
+        return bool(is_unlocked) and self.held_root(path) == path
 
     def read(self, path: str) -> Decision:
         if hiders := self.hiders(self.matches(path)):

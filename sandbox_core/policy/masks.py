@@ -8,12 +8,24 @@ from typing import Literal, NamedTuple
 
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import PathPattern
 
+KEY_RULES = "pinfold.dotenv"
+DOTENV_KEYS = Origin(Scope.DEFAULT, "the keys of outside services in untracked .env files")
 TOOL_FILES = Origin(Scope.DEFAULT, "the logins in package managers' settings")
 
 
 def is_dotenv(path: str) -> bool:
     return bool(re.fullmatch(r"\.env(rc|\..*)?|.*\.env", path.rpartition("/")[2]))
+
+
+class KeyRule(NamedTuple):
+    """One entry of `pinfold.dotenv`. With no `name`, it is about all the keys in its files."""
+
+    pattern: PathPattern
+    name: str = ""
+    is_real: bool = False
+    hosts: tuple[HostPattern, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,7 @@ class Mask:
     claims: tuple[str, ...] = ()
     # A ticket's secret is given here, and not read from the environment.
     value: str | None = field(default=None, repr=False)
+    key_rules: tuple[KeyRule, ...] = ()  # Only a mask whose origin is DOTENV_KEYS has these.
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,4 @@ class Credentials:
     sigv4_passthrough: frozenset[str] = frozenset()  # of "streaming", "presigned" and "sigv4a"
     tls: TlsTermination = TlsTermination()
     tool_files: tuple[ToolFile, ...] = ()  # those that exist
-
-    @property
-    def has_stand_ins(self) -> bool:
-        return bool(self.masks) or any(file.is_shown for file in self.tool_files)
+    key_rules: tuple[KeyRule, ...] = ()

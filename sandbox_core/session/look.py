@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from sandbox_core.broker.socket_locks import locks_of
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.survey import RuleSurvey
-from sandbox_core.credentials.masking import Masking
+from sandbox_core.credentials.masking import ABOUT_DOTENV, Masking
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.place import Place
@@ -27,6 +27,7 @@ from sandbox_core.writes.terms import HOST_SOCKETS
 
 _SESSION = Origin(Scope.BUILTIN, "this session's own files")
 _MASKED = Origin(Scope.BUILTIN, "masked credentials, of which commands see a stand-in")
+_MASKED_DOTENV = Origin(Scope.BUILTIN, "a .env file whose keys are masked", way_out=ABOUT_DOTENV)
 _PRIVATE_TMP = Origin(Scope.DEFAULT, "the host's /tmp, since commands have a private one")
 _WAYS_OUT = Origin(Scope.BUILTIN, "services that look up names or start Windows programs")
 # These would get a command past the proxy, so they are hidden even with allowAllUnixSockets.
@@ -56,12 +57,20 @@ class Inspector:
         return self._survey.has_news() or self._repositories.has_news() or self._git.stale
 
     def look(
-        self, settings: Policy, masking: Masking, held: Mapping[str, str], brokered: bool
+        self,
+        settings: Policy,
+        mask: Callable[[frozenset[str]], Masking],
+        held: Mapping[str, str],
+        brokered: bool,
     ) -> Snapshot:
-        """`held` maps each of git's configuration files that has held keys to its copy."""
+        """`mask` masks the secrets, given the dotenv files that the walk has found.
+
+        `held` maps each of git's configuration files that has held keys to its copy.
+        """
         memo, repositories = self._memo, self._repositories
         self._watcher.drain()
         repositories.refresh(settings.files)
+        masking = mask(repositories.dotenvs)
         git_rules = self._git.rules(settings, repositories.markers, held, brokered)
         public, scratch = self._folder / "public", self._folder / "scratch"
         own = memo(_own_rules, settings, masking, public, scratch, self._place.temp[0])
@@ -146,10 +155,14 @@ def _own_rules(
     rules.append(PathRule(Effect.ALLOW_WRITE, spared, _SESSION))
     hidden = {
         **dict.fromkeys(_SERVICES, _WAYS_OUT),
-        **dict.fromkeys(masking.files, _MASKED),
+        **dict.fromkeys((path for path in masking.files if path not in masking.dotenvs), _MASKED),
         **({shared_tmp: _PRIVATE_TMP} if policy.private_tmp else {}),
         **masking.denied_files,
     }
     for path, origin in hidden.items():
         rules.append(PathRule(Effect.DENY_READ, PathPattern(path), origin, binds_absent=False))
+    for path in masking.dotenvs:
+        rule = PathRule(Effect.DENY_READ, PathPattern(path), _MASKED_DOTENV, binds_absent=False)
+        holds, tools_only = path in masking.editable, path in masking.tools_only
+        rules.append(replace(rule, holds=holds and not tools_only, tools_only=tools_only))
     return tuple(rules)

@@ -1,16 +1,18 @@
-"""Finds the repositories and the subfolders' settings in the folders that commands can write."""
+"""Finds the repositories, subfolders' settings and dotenv files wherever commands can write."""
 
 from __future__ import annotations
 
 import os
 
 from sandbox_core.config.rules.protected import SETTINGS, SHIPPED, held, local_settings
+from sandbox_core.credentials.envfiles.files import NAMES, is_own_dotenv
 from sandbox_core.fs import disk
 from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.host.place import Place
 from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules, PathRule
+from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, fold, inside, lineage
 
 _MARKERS = (".git", "HEAD", ".hg", ".sl", ".jj")
@@ -18,7 +20,7 @@ _SETTINGS = (".claude", ".mcp.json")
 
 
 class Repositories:
-    """One walk serves both searches, and the watcher's events then keep its result current."""
+    """One walk serves every search, and the watcher's events then keep its result current."""
 
     def __init__(self, place: Place, watcher: Watcher) -> None:
         self._place = place
@@ -27,6 +29,7 @@ class Repositories:
         self._is_current = False  # stays False after a refresh that failed, so that it is repeated
         self._unseen = {"/"}  # the folders that no walk has read yet
         self.markers: frozenset[str] = frozenset()  # each may make its folder a repository
+        self.dotenvs: frozenset[str] = frozenset()
         # The rules for the subfolders' settings that existed when the session started. Later ones
         # get none, since what one command unpacks, the next may want to remove.
         self.settings: tuple[PathRule, ...] = ()
@@ -40,7 +43,7 @@ class Repositories:
         return self._forest.faults
 
     def refresh(self, files: FileRules) -> None:
-        names = map(fold if files.folding else str, (*_MARKERS, *_SETTINGS))
+        names = map(fold if files.folding else str, (*_MARKERS, *_SETTINGS, *NAMES))
         patterns = frozenset((ANY_DEPTH, name) for name in names)
         roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
         was_current, self._is_current = self._is_current, False
@@ -50,6 +53,10 @@ class Repositories:
 
     def _take_in(self) -> None:
         matches = self._forest.matches()
+        named = [path for path in matches if is_dotenv(fold(path))]
+        self.dotenvs = frozenset(path for path in named if is_own_dotenv(path, self._place))
+        for path in named:
+            del matches[path]
         settings = {path for path in matches if fold(os.path.basename(path)) in _SETTINGS}
         # A folder that cannot be listed may still be entered, and git looks for one name.
         guessed = (f"{folder}/.git" for folder in self._forest.closed)

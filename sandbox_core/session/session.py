@@ -15,6 +15,7 @@ from sandbox_core import log
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.server_rules import ServerOpenings
 from sandbox_core.confine.platforms import REMAPS, new_watcher
+from sandbox_core.credentials.envfiles.files import EnvFiles, state_folder
 from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
@@ -119,7 +120,9 @@ class Session:
             )
         )
 
-        self._vault = Vault(folder / "public", environ, can_mask_files=REMAPS)
+        lasting = state_folder(place)
+        self._vault = Vault(folder / "public", environ, can_mask_files=REMAPS, lasting=lasting)
+        self.env_files = EnvFiles(place)
         self.redact = self._vault.redact
         state = place.folders.project_state(place.root)
         self._exporter = Exporter(state, place.root, environ)
@@ -211,14 +214,14 @@ class Session:
         with self._lock:
             if self._closed:
                 raise PinfoldError("the session has ended.")
-            return self._look(self.settings())
+            return self._look(self.settings(), admit=True)
 
     def policy(self) -> Policy:
         return self.look().policy
 
     def stand_in(self, path: str) -> str | None:
-        """As `Snapshot.stand_in`, but it spares the look where the settings mask no file."""
-        return self.look().stand_in(path) if self.settings().credentials.has_stand_ins else None
+        """As `Snapshot.stand_in`, for a path that has just been judged, which took a look."""
+        return (self._last or self.look()).stand_in(path)
 
     def problems(self) -> tuple[Problem, ...]:
         """The problems of the settings, and those that the last look at the disk found."""
@@ -372,11 +375,13 @@ class Session:
         self._brokered = not self._holding.why_off
         return self._running
 
-    def _look(self, settings: Policy) -> Snapshot:
-        writable = within_reach(settings.files, self.place.root)
-        masking = self._vault.update(settings.credentials, writable)
+    def _look(self, settings: Policy, admit: bool = False) -> Snapshot:
+        """Only with `admit`, or while no command runs, is a dotenv file newly masked."""
+        update = partial(self._vault.update, writable=within_reach(settings.files, self.place.root))
+        admit = admit or not self._commands
+        mask = partial(self.env_files.masking, settings, update=update, admit=admit)
         brokered = REMAPS and settings.broker if self._brokered is None else self._brokered
-        self._last = self._inspector.look(settings, masking, self._holding.configs(), brokered)
+        self._last = self._inspector.look(settings, mask, self._holding.configs(), brokered)
         return self._last
 
     def _look_again(self) -> Snapshot:

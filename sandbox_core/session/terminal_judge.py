@@ -29,7 +29,8 @@ def judge_for(place: Place, settings: Policy) -> Iterator[WriteJudge]:
     with temporary_folder(place.folders) as folder, held.locked():
         guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
         inspector = Inspector(place, {}, folder, watcher, guard)
-        now = inspector.look(settings, Masking(), held.configs(), REMAPS and settings.broker)
+        brokered = REMAPS and settings.broker
+        now = inspector.look(settings, lambda _: Masking(), held.configs(), brokered)
         plan = Plan(now.command_files, links=now.findings.links, watched=now.git.watched())
         judge = WriteJudge(place, folder, held, report=lambda _: None)
         judge.terms = Terms(plan, now.git, {})

@@ -19,6 +19,7 @@ from sandbox_core.config.settings.reader import (
 from sandbox_core.config.settings.record import Record
 from sandbox_core.config.settings.registry import Registry
 from sandbox_core.config.settings.tracking import is_tracked
+from sandbox_core.credentials.inventory import find_masked_dotenvs
 from sandbox_core.git.worktrees import is_ticket
 from sandbox_core.host.place import LOCAL_FILE, Place
 from sandbox_core.host.write_lock import locked, seldom_writing
@@ -53,6 +54,7 @@ def enable(place: Place, *, profile: str | None = None) -> Policy:
         policy = load(place, profile=profile)  # Read under the lock, so that it is not stale.
         record = _opt_in(settings, place, policy, profile)
         record.note(CHOSEN)
+        find_masked_dotenvs(policy, place)  # A CLAUDE.md is loaded before any hook runs.
         _wire(record, place, policy)
     return load(place)
 

@@ -14,12 +14,14 @@ from dataclasses import replace
 from itertools import islice
 
 from sandbox_core.config.settings.reader import read_settings, value_at
+from sandbox_core.credentials.envfiles.files import last_masked
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import names_in
 from sandbox_core.host.folders import PACKAGE
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, PathRule, overrides
+from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, inside, join
@@ -42,9 +44,33 @@ def deny_rules(place: Place, policy: Policy) -> list[str]:
             rules.append(_spelled(denial))
         elif denial.effect is Effect.DENY_READ:
             rules += map(_spelled, filter(is_whole, _children(denial, place, policy)))
+    # Claude Code's own sandbox would hide a file with a Read rule from the app that needs it.
+    dotenvs = [] if policy.builtin_forced else _masked_dotenvs(place, policy)
+    # A Read rule stops an import in CLAUDE.md, and any Edit, even one through a link. Unlike an
+    # Edit rule, it lets a command add a line.
+    rules += (_rule("Read", each) for path in dotenvs for each in _in_worktrees(path, place))
     # Edit's check of its text would confirm guesses at the real value.
-    rules += (_rule("Edit", PathPattern(path)) for path in _masked(policy))
+    rules += (_rule("Edit", PathPattern(p)) for p in _masked(policy) if p not in dotenvs)
     return list(dict.fromkeys(rules))
+
+
+def denied_dotenvs(place: Place, policy: Policy) -> list[str]:
+    """Return the masked dotenv files whose Read rule has been written."""
+    written = value_at(read_settings(place.local_settings), KEY)
+    paths = _masked_dotenvs(place, policy) if isinstance(written, list) else ()
+    return [path for path in paths if _rule("Read", PathPattern(path)) in written]
+
+
+def _masked_dotenvs(place: Place, policy: Policy) -> list[str]:
+    return [*filter(is_dotenv, _masked(policy)), *last_masked(place)]
+
+
+def _in_worktrees(path: str, place: Place) -> Iterator[PathPattern]:
+    """Yield the path, and its copies in worktrees to come, which a later rule would be late for."""
+    yield PathPattern(path)
+    root, worktrees = place.main_root, join(place.main_root, ".claude/worktrees")
+    if inside(path, root) and not inside(path, worktrees):
+        yield PathPattern(worktrees, ("*", *map(escape, path[len(root) :].strip("/").split("/"))))
 
 
 def unmirrored(place: Place, policy: Policy) -> list[PathRule]:

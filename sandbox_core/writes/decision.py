@@ -124,6 +124,8 @@ def _of_path(operation: op.Operation, plan: Plan, facts: Facts) -> Handling:
     sandboxes_own = (*OWN, *plan.private_folders) if access == "hide" else OWN
     if any(inside(path, folder) for folder in sandboxes_own):
         return Direct()
+    if access == "hide" and not operation.kind and plan.files.is_only_masked(path):
+        return Direct()  # The masked file has been removed, and its name is free again.
     root = None if access == "write" else plan.files.held_root(path)
     if access != "write" and not (root or _is_spared(operation, plan.files, facts)):
         raise Failure(errno.EROFS, path)

@@ -19,8 +19,8 @@ from sandbox_core.log import logged
 from sandbox_core.policy.patterns import join
 from sandbox_core.writes.decision import Held
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.copy import UNKNOWN, HeldCopy
-from sandbox_core.writes.held.store import REMOVED, HeldStore
+from sandbox_core.writes.held.copy import MASKED, UNKNOWN, HeldCopy
+from sandbox_core.writes.held.store import REMOVED, HeldStore, Kept
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
 _HARMLESS_IF_ABSENT = (".mcp.json", ".envrc")
@@ -65,20 +65,36 @@ class HeldWrites:
 
     def copy_of(self, root: str, is_folder: bool, nature: str) -> HeldCopy:
         """The copy of `root`, which is made and mounted if there is none yet."""
-        if (copy := self._store.at(root)) is None:
-            copy = self._store.begin(
-                root, is_folder, self._terms().plan.files, nature, self._model_of(root)
-            )
+        plan, copy = self._terms().plan, self._store.at(root)
+        stand_in = plan.stand_ins[root] if plan.files.access(root) == "hide" else None
+        if stand_in and copy and copy.nature != MASKED:
+            # It dates from before the file was masked, and may hold the real keys.
+            if copy.changed():
+                fix = "Ask the user to run `pinfold accept` or `pinfold reject` in their terminal."
+                raise Refusal("write", root, "an earlier change to it is still held", fix)
+            self._store.drop(copy)
+            copy = None
+        if copy is None:
+            model = self._model_of(root)
+            copy = self._store.begin(root, is_folder, plan.files, nature, model, stand_in)
             self.show()
         return copy
 
     def can_remove(self, root: str) -> bool:
+        if (files := self._terms().plan.files).access(root) == "hide":
+            return files.is_only_masked(root)
         return self._is_harmless_if_absent(root) or stubs.is_stub(root)
 
     def check_removal(self, root: str) -> None:
         """Refuse to remove a held file, unless that is harmless. No mount could show it as gone."""
         if not self.can_remove(root):
             raise Refusal("remove", root, "it is protected, and its removal cannot be held")
+
+    def check_rename(self, root: str) -> None:
+        """Refuse to rename a held file that could not be removed, or whose keys would be lost."""
+        if self._terms().plan.files.access(root) == "hide":
+            raise Refusal("move", root, "it is masked, and only its stand-ins would arrive")
+        self.check_removal(root)
 
     def vacate(self, folder: str) -> bool:
         """Let a worktree go whose protected folders hold only what the project's own do."""
@@ -157,6 +173,8 @@ class HeldWrites:
         root = operation.path
         if operation.kind == stat.S_IFDIR:
             raise Failure(errno.EISDIR)
+        if self._terms().plan.files.access(root) == "hide":
+            return self._unlink_masked(root, copy)
         if operation.program == "git" and not self._is_harmless_if_absent(root):
             # git removes a file to write it anew. If it does not, the removal is held.
             copy = self.copy_of(root, False, nature)
@@ -173,12 +191,29 @@ class HeldWrites:
         self._store.drop(copy)
         return Verdict(DONE)
 
+    def _unlink_masked(self, root: str, copy: HeldCopy | None) -> Verdict:
+        """Remove a masked file, as with its worktree. Unless it has a twin, it is kept."""
+        self.check_removal(root)
+        plan, item = self._terms().plan, versions.read(root)
+        others = (path for path in plan.stand_ins if path != root and plan.files.held_root(path))
+        twins = (twin.data for twin in map(versions.read, others) if twin)
+        # The plan may not yet know that the command removed the file, and made this one itself.
+        if item and not self._just_removed(root) and item.data not in twins:
+            self._store.keep(root, item, REMOVED, has_keys=True)
+        versions.put(root, None)
+        if copy:
+            self._store.drop(copy)
+        return Verdict(DONE)
+
     def _put_back(self, root: str) -> None:
         """Restore a file that a command removed and now makes again. That is only a change."""
-        kept = [k for k in self._store.kept if (k.path, k.reason, k.told) == (root, REMOVED, False)]
-        if kept and not disk.kind(root):
+        kept = self._just_removed(root)
+        if kept and not (kept[-1].has_keys or disk.kind(root)):
             versions.put(root, kept[-1].item)
             self._store.forget(kept[-1])
+
+    def _just_removed(self, root: str) -> list[Kept]:
+        return [k for k in self._store.kept if (k.path, k.reason, k.told) == (root, REMOVED, False)]
 
     def _rmdir(self, copy: HeldCopy) -> Verdict:
         unheld = (f"/{name}" for name in os.listdir(copy.source))

@@ -173,7 +173,7 @@ class WriteJudge:
                 if isinstance(source, Checked):
                     self.checked.check_removal(terms, old, source.role, source.is_ruled)
                 elif isinstance(source, Held) and source.root == old:
-                    self.held.check_removal(old)
+                    self.held.check_rename(old)
                 return Verdict(MOVE, is_checked=isinstance(target, Checked))
             case Direct() if old != new:
                 if is_folder and not rename.kind:

@@ -175,7 +175,7 @@ def test_only_a_session_with_a_mask_loads_the_masking_code(laptop, net):
     modules = imported()
     ours = {name.rpartition(".")[2] for name in modules if "sandbox_core.credentials." in name}
     assert "cryptography" not in modules and "vault" in ours
-    assert ours <= {"vault", "masking", "source"}
+    assert ours <= {"vault", "masking", "source", "envfiles", "files"}
 
 
 def test_the_log_has_each_hosts_bytes_and_the_names_of_the_secrets_that_it_got(laptop, net):

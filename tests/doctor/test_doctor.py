@@ -109,7 +109,7 @@ def test_a_key_that_a_link_leads_to_is_tried_too(world):
 def test_a_dotenv_fails_only_with_a_secret_and_both_fixes_work(world):
     world.write(".env", "PORT=3000\nAPI_TOKEN=\n")
     assert Report(world).flag(".env")["level"] == "warn"
-    world.write(".env", f"export API_TOKEN='{SECRET}'\n")
+    world.write(".env", f"export API_SECRET='{SECRET}'\n")
     finding = Report(world).flag(".env")
     assert finding["level"] == "fail"
     world.sandbox(filesystem={"denyRead": [finding["fix"].split('"')[1]]})

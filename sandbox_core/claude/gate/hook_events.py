@@ -190,7 +190,10 @@ class Gate:
         self._unconfined.before_a_tool(in_effect)
         if self._builtin.settle():
             self._settings_sync.await_reload()
-        return self._tools.before(call, builtin=self._builtin.forced() is not None)
+        reply = self._tools.before(call, builtin=self._builtin.forced() is not None)
+        if call.tool == "Read":
+            self._settings_sync.await_new_masks()
+        return reply
 
     def _start(self, source: str, in_effect: bool) -> Json:
         session = self._session
@@ -293,6 +296,7 @@ class Gate:
         with logged(PinfoldError):  # The first command will say what is wrong.
             if not (self._builtin.forced() or self._too_old):
                 self._session.ready()
+                self._settings_sync.sync()  # The first look may have found a dotenv file to mask.
 
     def _opted_in(self) -> bool:
         return self._switch.value != "" and self._session.settings().enabled

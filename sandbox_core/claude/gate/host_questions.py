@@ -14,13 +14,14 @@ from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.hosts import HostPattern, as_address, authority
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.report.mailbox import Topic
 from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
     from sandbox_core.claude.gate.request_questions import RequestApprovals
+    from sandbox_core.credentials.keyring import UnboundKey
     from sandbox_core.policy.requests.rules import Request
     from sandbox_core.policy.requests.rulings import Ruling
     from sandbox_core.session.session import Session
@@ -45,6 +46,8 @@ class HostQuestions(Asker):
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND
         # These are the yeses to single requests, by host.
         self._yeses: dict[str, RequestApprovals] = {}
+        # This has the file, the name and the host of each key that was asked about.
+        self._offered: set[tuple[str, str, str]] = set()
         self.open = ""  # This is the subject of the question that is being put, if any.
 
     @property
@@ -109,6 +112,33 @@ class HostQuestions(Asker):
 
     def declined(self, host: str) -> None:
         self._noes[host] = NO.why_not
+
+    def would_offer(self, key: UnboundKey, host: str, port: int) -> bool:
+        is_new = (key.path, key.name, host) not in self._offered and self._noes_left > 0
+        is_likely = is_new and key.may_be_for(host, port, self._session.running_commands())
+        return is_likely and not self._dialogs.obstacle()
+
+    def offer(self, key: UnboundKey, host: str, port: int) -> None:
+        from sandbox_core.claude.gate import key_questions
+
+        session, target = self._session, authority(host, None if port == 443 else port)
+        with self._turn:
+            if not self.would_offer(key, host, port):
+                return
+            try:
+                seconds = self._dialogs.seconds
+                form = key_questions.form(key, target, self._command(), session.place, seconds)
+                answer = self._dialogs.ask(form, [Wish(f"send the real {key.name} to {target}")])
+                self._count_no(answer, {}, host)
+                if answer.yes:
+                    key_questions.save(session, key, target)
+                elif answer != NO:  # A question that nobody answered may be put again.
+                    return
+            except (PinfoldError, OSError) as error:
+                cause = session.describe(error).removeprefix("pinfold: ")
+                session.mailbox.post(Topic.USER, f"pinfold: {key.name} was not sent: {cause}")
+            # This is last, so that other requests with the key wait for the same answer.
+            self._offered.add((key.path, key.name, host))
 
     def command_starts(self) -> None:
         self._questions_left, self._noes_left = MAX_FOR_A_COMMAND, MAX_NOES_FOR_A_COMMAND

@@ -8,13 +8,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox_core.config.loader import load
+from sandbox_core.credentials.masking import ABOUT_DOTENV
 from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import PinfoldError, Problem, printable
+from sandbox_core.policy.decision import PinfoldError, Problem, printable, some
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin
 from sandbox_core.report.mailbox import Topic
 from sandbox_core.setup import enabling, handover
+from sandbox_core.writes.held.news import short
 
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
@@ -34,6 +36,8 @@ class SettingsSync:
         self._builtin = builtin
         self._lock = threading.Lock()
         self._synced: Policy | None = None
+        self._masked: tuple[str, ...] = ()  # These dotenv files were masked at the last sync.
+        self._has_new_masks = False
         self._reloaded = threading.Event()
         self.problems: tuple[Problem, ...] = ()
 
@@ -54,8 +58,10 @@ class SettingsSync:
         """Mirror the denials as they stand now. Return whether the file changed."""
         place, settings = self._session.place, self._session.settings()
         with self._lock:
-            if settings is self._synced:
+            masked = self._session.env_files.masked
+            if settings is self._synced and masked == self._masked:
                 return False
+            new, self._masked = [path for path in masked if path not in self._masked], masked
             self._synced, self.problems = settings, ()
             before = target_stamp(place.local_settings)
             self._reloaded.clear()
@@ -64,7 +70,20 @@ class SettingsSync:
                 enabling.sync(place, replace(settings, builtin_forced=forced))
             except (PinfoldError, OSError) as error:
                 self.problems = (Problem(f"An @-mention may show a hidden file: {error}"),)
-            return target_stamp(place.local_settings) != before
+            changed = target_stamp(place.local_settings) != before
+            self._has_new_masks |= changed and bool(new)
+            if new:
+                names = some([short(path, place) for path in new])
+                note = f"pinfold: the keys in {names} are masked. {ABOUT_DOTENV}"
+                self._session.mailbox.post(Topic.MODEL, printable(note))
+            return changed
+
+    def await_new_masks(self) -> None:
+        """Wait until Claude Code denies each masked dotenv file, which a Read could import."""
+        self.sync()
+        if self._has_new_masks:
+            self.await_reload()
+            self._has_new_masks = False
 
     def saw_reload(self) -> None:
         self._reloaded.set()

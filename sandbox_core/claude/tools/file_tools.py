@@ -14,6 +14,7 @@ from sandbox_core.claude.tools.questions import denied, once
 from sandbox_core.fs.links import real_path, resolve
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.audit_log import new_call_id
@@ -66,6 +67,8 @@ def before_file_tool(session: Session, dialogs: Dialogs, call: ToolCall) -> Json
     stand_in = session.stand_in(path)
     if stand_in and call.tool == "Read":
         return _showing(stand_in, tilde(path, home), call)
+    if stand_in and is_dotenv(path):
+        return denied(session, decision)
     if stand_in:
         return denied(session, masked("write", tilde(path, home)))
     if decision.allowed:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from sandbox_core.claude.client_settings import bash_rules
 from sandbox_core.claude.tools.file_tools import judge_path, masked
 from sandbox_core.claude.tools.web_tools import addresses_of, judge_fetch, judge_host
+from sandbox_core.credentials.masking import ABOUT_DOTENV
 from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
@@ -41,7 +42,10 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
     path = os.path.join(cwd, home + target[1:] if f"{target}/".startswith("~/") else target)
     # To the kernel, `..` after a link means the folder above the link's target.
     path = real_path(path) if ".." in path.split("/") else os.path.normpath(path)
-    if session.stand_in(path):
+    if (now := session.look()).stand_in(path):
+        if kind != "read" and now.command_files.held_root(real_path(path)):
+            reason = "a command's change is held until the user accepts it, and tools are refused"
+            return Decision(False, "write", tilde(path, home), reason, fixes=(ABOUT_DOTENV,))
         real, tool_files = real_path(path), session.settings().credentials.tool_files
         if any(file.is_shown and file.real == real for file in tool_files):
             reason = "commands see its settings, without its secrets and comments"

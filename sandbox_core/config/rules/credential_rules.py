@@ -22,9 +22,11 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.masks import (
+    KEY_RULES,
     TOOL_FILES,
     AwsPair,
     Credentials,
+    KeyRule,
     Mask,
     TlsTermination,
     ToolFile,
@@ -153,7 +155,21 @@ class Secrets:
             sigv4_passthrough=frozenset(kind for kind in ways if ways[kind] == "passthrough"),
             tls=replace(self._termination(), judged=network.judged_hosts()),
             tool_files=tuple(self._tool_files),
+            key_rules=tuple(self._key_rules()),
         )
+
+    def _key_rules(self) -> Iterator[KeyRule]:
+        for item in self._merged.items(KEY_RULES):
+            entry, origin = item.value, item.origin
+            name, is_real = entry.get("name", ""), entry.get("mask") is False
+            hosts = (host_pattern(self._merged, h, origin) for h in entry.get("injectHosts", ()))
+            try:
+                if not (is_real or (name and entry.get("injectHosts"))):
+                    raise ValueError('it needs "mask": false, or a name with injectHosts')
+                pattern = sandbox_path(entry["path"], self._place.home, [item.source.folder])[0]
+                yield KeyRule(pattern, name, is_real, tuple(filter(None, hosts)))
+            except ValueError as error:
+                self._merged.report(origin, f"it has no effect: {error}.")
 
     def _add(self, kind: Kind, item: Item) -> None:
         entry, origin = item.value, item.origin

@@ -51,6 +51,7 @@ KEYS: dict[str, Key] = {
     "pinfold.workspaceRoot": Key(UNLOCKED, "write"),
     "pinfold.networkMode": Key(UNLOCKED, "hosts", ("blocked", "custom", "allowed"), "custom"),
     "pinfold.allowVariables": Key(USER),
+    "pinfold.dotenv": Key(USER),
     "pinfold.allowTools": Key(USER),
     "pinfold.devices": Key(USER),
     "pinfold.privateTmp": _switch(ANYONE, strict=True),

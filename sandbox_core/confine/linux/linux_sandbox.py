@@ -118,7 +118,7 @@ class BubblewrapSandbox:
             else:
                 known = set(self._mounts)
                 due = [m for m in mounts if m.path in suspect or m not in known]
-            if restrictions := [tuple(r) for r in map(as_restriction, due) if r]:
+            if restrictions := [tuple(r) for m in due if (r := as_restriction(m, plan))]:
                 self._restrictions.update(m for m in due if m.kind in RESTRICTIONS)
                 self._is_too_tight |= not same_shape  # It is set first, in case mounting fails.
                 self._mount("ensure", restrictions)

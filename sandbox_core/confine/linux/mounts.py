@@ -76,16 +76,18 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
     if shown["/"] == "write":
         mounts.setdefault("/sys", Mount("/sys", "lock"))
     # The broker keeps a held path in its place, and lets its folder go once it is empty.
-    shown_ones = (path for path in mounts if plan.brokered and access.to(path) != "hide")
-    fixed = mounts.keys() - filter(plan.files.held_root, shown_ones)
+    shown_ones = (path for path in mounts if access.to(path) != "hide" or path in plan.stand_ins)
+    fixed = mounts.keys() - filter(plan.files.held_root, shown_ones if plan.brokered else ())
     pins = _pins({*fixed, *links, *plan.layers}, mounts, access)
     layers = [Mount(path, "layer") for path in plan.layers]
     devices = [Mount(path, "device") for path in plan.devices]
     return sorted([*mounts.values(), *mountpoints, *pins, *layers, *devices])
 
 
-def as_restriction(mount: Mount) -> Mount | None:
+def as_restriction(mount: Mount, plan: Plan) -> Mount | None:
     """The nearest thing to `mount` that a view in use can take."""
+    if mount.kind == "stand-in" and plan.files.held_root(mount.path):
+        return mount  # A development server reads its dotenv file again when the user edits it.
     if mount.kind in ("skeleton", "stand-in"):
         return Mount(mount.path, "hide")
     return mount if mount.kind in RESTRICTIONS else None

@@ -264,6 +264,10 @@ class View:
             folder, name = self._stock, f"{self._twins[root]}/{path[len(root) :]}"
         mount, made_as = self._made.get((path, kind == "pin"), (None, kind))
         suffices = _STRENGTH.get(made_as, _STRONGEST) >= _STRENGTH.get(kind, _STRONGEST)
+        if kind == "stand-in":  # The one in place is out of date, unless it is a held copy.
+            mount = None
+            if self._shows_copy(path):
+                return
         try:
             with opened(name, folder) as target:
                 if mount is None or not suffices or syscalls.mount_id(target) != mount:
@@ -282,6 +286,9 @@ class View:
     def _cover(self, target: int, kind: str, source: str) -> int:
         if kind in ("pin", "lock"):
             return syscalls.open_tree(target)
+        if kind == "stand-in":
+            with suppress(FileNotFoundError):  # It is hidden instead.
+                return copy_of(source)
         if kind == "link":
             name = next(self._names)
             os.symlink(source, name, dir_fd=self._stock)

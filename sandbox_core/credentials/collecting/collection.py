@@ -5,20 +5,25 @@ from __future__ import annotations
 import configparser
 import hashlib
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sandbox_core.credentials.collecting import unsendable
+from sandbox_core.credentials.collecting import dotenv, unsendable
 from sandbox_core.credentials.collecting.entry import Masked, mask_text
-from sandbox_core.credentials.keyring import Secret
+from sandbox_core.credentials.envfiles import masker
+from sandbox_core.credentials.envfiles.syntax import decoded, encoded
+from sandbox_core.credentials.keyring import Secret, UnboundKey
 from sandbox_core.credentials.masking import NoMatch, Unmaskable
-from sandbox_core.credentials.source import Writable, read_source
+from sandbox_core.credentials.source import MAX_DOTENV, Writable, read_source
 from sandbox_core.credentials.stand_in_files import write_stand_in
+from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
-from sandbox_core.policy.masks import AwsPair, Mask, is_dotenv
+from sandbox_core.policy.masks import DOTENV_KEYS, AwsPair, KeyRule, Mask, is_dotenv
 from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.patterns import PathPattern
 
 _SEED = "seed.v1"
 
@@ -30,9 +35,14 @@ class Collection:
     """One reading of every secret that the settings mask. `folder` gets the stand-in files."""
 
     def __init__(
-        self, folder: Path, environ: Mapping[str, str], writable: Writable, can_mask_files: bool
+        self,
+        folder: Path,
+        environ: Mapping[str, str],
+        writable: Writable,
+        can_mask_files: bool,
+        lasting: Path | None = None,
     ) -> None:
-        self._folder = folder
+        self._folder, self._lasting = folder, lasting or folder
         self._environ = environ
         self._writable = writable
         self._can_mask_files = can_mask_files
@@ -44,8 +54,18 @@ class Collection:
         self.denied_files: dict[str, Origin] = {}
         self.problems: list[Problem] = []
         self.fatal: list[Problem] = []
+        self.editable: set[str] = set()
+        self.unbound: list[UnboundKey] = []
+        self._signing_keys: list[SigningKey] = []
+        self._extracts: dict[str, list[str]] = {}  # These are the dotenv files' patterns.
+
+    @property
+    def dotenvs(self) -> tuple[str, ...]:
+        return tuple(sorted(self._texts.keys() & self.files.keys()))
 
     def add_all(self, masks: tuple[Mask, ...]) -> None:
+        by_default = [mask for mask in masks if mask.origin == DOTENV_KEYS]
+        masks = tuple(mask for mask in masks if mask.origin != DOTENV_KEYS)
         # The same entry in two settings files is one entry.
         for mask in {replace(mask, origin=masks[0].origin): mask for mask in masks}.values():
             self._add(mask)
@@ -60,6 +80,75 @@ class Collection:
             self.variables.pop(name, None)
         for path in self.denied_files:
             self.files.pop(real_path(path), None)
+        self._add_keys(by_default)
+        for path in self.dotenvs:
+            self._hide_unreadable(path)
+
+    def _add_keys(self, masks: list[Mask]) -> None:
+        """Mask the keys that the settings' entries have left in each of these dotenv files."""
+        # A command's copy of a masked file holds stand-ins, which must stay as they are. So a
+        # first round finds out what the stand-ins are.
+        known = {secret.stand_in.decode() for secret in self.secrets()}
+        known.update(
+            each for _, keys in self._keys(masks, known) for each in keys.stand_ins.values()
+        )
+        for mask, keys in self._keys(masks, known):
+            path = mask.source
+            if keys.shown == self._texts[path] and not masker.hides_lines(keys.shown):
+                continue
+            secrets = keys.secrets
+            if not self._can_mask_files:
+                self.problems.append(_open_to_commands(mask))
+                secrets = []
+            elif secrets:
+                self.unbound += keys.unbound
+                self._signing_keys += keys.signing_keys
+            earlier = self.files[path].secrets if path in self.files else ()
+            self.files[path] = Masked(keys.shown, (*earlier, *secrets))
+
+    def _keys(self, masks: list[Mask], known: set[str]) -> list[tuple[Mask, masker.MaskedKeys]]:
+        found = []
+        for mask in (each for each in masks if each.source not in self.denied_files):
+            path = mask.source
+            try:
+                if path not in self._texts:
+                    real, content = read_source(path, lambda _: False, MAX_DOTENV)
+                    if real != path:
+                        raise Unmaskable("it has just become a link")
+                    self._texts[path] = decoded(content)
+                text = self.files[path].shown if path in self.files else self._texts[path]
+                extracts = self._extracts.get(path, ())
+                spared = (name for each in extracts for name in dotenv.names_left_real(each, text))
+                rules = (*mask.key_rules, *(KeyRule(PathPattern(path), n, True) for n in spared))
+                seed = self._seed(self._lasting)
+                found.append((mask, masker.MaskedKeys(path, text, rules, seed, known)))
+            except FileNotFoundError:
+                continue
+            except Unmaskable as cause:
+                fix = f"To show it, run: pinfold credentials unmask {shlex.quote(path)}"
+                self._deny(mask, Unmaskable(str(cause), fix))
+                self.files.pop(path, None)
+        return found
+
+    def _hide_unreadable(self, path: str) -> None:
+        """Hide what no pattern could have searched. The user's own pattern shows the rest."""
+        if all(map(dotenv.is_default, self._extracts.get(path, ()))):
+            shown = masker.without_unreadable(
+                self.files[path].shown, is_script=path.endswith("/.envrc")
+            )
+            if shown != self.files[path].shown:
+                message = f"{path} has lines that cannot be read as NAME=value, so they are hidden."
+                fix = "Write them that way, and save the file as UTF-8 with LF or CRLF line ends."
+                self.problems.append(Problem(message, fix=fix))
+            self.files[path] = replace(self.files[path], shown=shown)
+            self.editable.add(path)
+
+    def hosts(self) -> dict[str, tuple[str, ...]]:
+        """Return the hosts that get some secret of each masked file."""
+        return {
+            path: tuple(dict.fromkeys(str(h) for secret in masked.secrets for h in secret.hosts))
+            for path, masked in self.files.items()
+        }
 
     def _add(self, mask: Mask) -> None:
         try:
@@ -83,12 +172,13 @@ class Collection:
     def unsendable(self) -> tuple[str, ...]:
         shown = {name: masked.shown for name, masked in self.variables.items()}
         found = [*unsendable.in_variables(self._environ, shown)]
-        for path in sorted(self._texts.keys() & self.files.keys()):
+        for path in self.dotenvs:
             found += unsendable.in_dotenv(path, self._texts[path], self.files[path].shown)
         return tuple(found)
 
     def signing_keys(self, pairs: tuple[AwsPair, ...]) -> list[SigningKey]:
         keys = list(keys_in_variables(pairs, self.variables, self._environ))
+        keys += self._signing_keys
         return keys + [key for masked in self.files.values() for key in keys_in_file(masked)]
 
     def write_stand_ins(self) -> dict[str, str]:
@@ -98,7 +188,7 @@ class Collection:
         """
         written = {}
         for path, masked in self.files.items():
-            content = masked.shown.encode()
+            content = encoded(masked.shown)
             digest = hashlib.sha256(os.fsencode(path) + content).hexdigest()[:16]
             name = f"{digest}{Path(path).suffix[:16]}"
             written[path] = write_stand_in(self._folder / name, content)
@@ -123,23 +213,27 @@ class Collection:
         self._keep(self.files, path, mask, content.decode())
         if is_dotenv(path):
             self._texts[path] = content.decode()
+            self._extracts.setdefault(path, []).append(mask.extract or "")
         # A command cannot follow a link in a hidden folder, such as ~/.aws, so the stand-in is
         # shown at the link's own name too.
         folder, name = os.path.split(mask.source)
         self._links[os.path.join(real_path(folder), name)] = path
 
     def _keep(self, entries: dict[str, Masked], key: str, mask: Mask, text: str) -> None:
-        entries[key] = mask_text(mask, entries.get(key, Masked(text)), self._seed())
+        seed = self._seed(self._lasting if is_dotenv(key) else self._folder)
+        entries[key] = mask_text(mask, entries.get(key, Masked(text)), seed)
 
-    def _seed(self) -> bytes:
+    @staticmethod
+    def _seed(folder: Path) -> bytes:
         """Return the random bytes from which stand-ins are made. They reveal no secret.
 
-        They are kept on disk, so that a restarted supervisor makes the same stand-ins.
+        They are kept on disk, so that a restarted supervisor makes the same stand-ins. Those of a
+        dotenv file outlast the session, since a held change to it does.
         """
-        file = self._folder / _SEED
+        file = folder / _SEED
         if not file.exists():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file.write_bytes(os.urandom(32))
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            atomic.replace(real_path(file), os.urandom(32))
         return file.read_bytes()
 
     def _deny(self, mask: Mask, cause: Unmaskable) -> None:
@@ -155,6 +249,14 @@ class Collection:
 
     def _report(self, mask: Mask, message: str, fix: str) -> None:
         self.problems.append(Problem(f"{mask.source} {message}", mask.origin, fix))
+
+
+def _open_to_commands(mask: Mask) -> Problem:
+    return Problem(
+        f"{mask.source} holds keys. They are kept from the file tools, but commands read the real "
+        "file, since this system cannot show them a stand-in.",
+        fix="To keep it from commands too, add it to sandbox.filesystem.denyRead.",
+    )
 
 
 def keys_in_variables(

@@ -35,9 +35,14 @@ def values(text: str) -> dict[str, str]:
     return {name: value.strip("\"'") for name, value in _SET.findall(text)}
 
 
+def is_default(extract: str) -> bool:
+    """Whether `default_extract` made this pattern, and not the user."""
+    return extract.startswith(_LINE_START) and _BEFORE_NAME in extract
+
+
 def leaving_real(extract: str, names: Iterable[str]) -> str | None:
     """Return `extract` changed to skip `names`, or None if `default_extract` did not make it."""
-    if not (extract.startswith(_LINE_START) and _BEFORE_NAME in extract):
+    if not is_default(extract):
         return None
     new = "".join(each for each in map(_exception, names) if each not in extract)
     return _LINE_START + new + extract.removeprefix(_LINE_START)
@@ -48,6 +53,10 @@ def left_real(extract: str, text: str) -> list[tuple[int, int]]:
     if not extract.startswith(_LINE_START + "(?!"):
         return []
     return [found.span(2) for found in _SET.finditer(text) if _exception(found[1]) in extract]
+
+
+def names_left_real(extract: str, text: str) -> list[str]:
+    return [name for name in values(text) if _exception(name) in extract]
 
 
 def _exception(name: str) -> str:

@@ -16,8 +16,8 @@ _UNSHAPED = "x" * 16
 _PUBLIC_PREFIX = re.compile(
     r"(Bearer |Basic |token )?"
     r"(gh[pousr]_|github_pat_|gl[a-z]{2,4}-|npm_|pypi-|hf_|xox[a-z]-|xapp-|AIza|A[KS]IA|SG\."
-    r"|sk-ant-[a-z]+\d\d-|sk-proj-|sk-|[sr]k_(live|test)_|whsec_|do[opr]_v1_|hv[sb]\.|dckr_pat_"
-    r"|ya29\.|eyJ|[a-z][a-z0-9+]{1,15}://)?"
+    r"|sk-ant-[a-z]+\d\d-|sk-proj-|sk-or-v1-|sk-|[sr]k_(live|test)_|whsec_|do[opr]_v1_|hv[sb]\.|dckr_pat_"
+    r"|gsk_|xai-|r8_|lin_api_|ya29\.|eyJ|[a-z][a-z0-9+]{1,15}://)?"
 )
 _SEPARATORS = "-_.:/+=|@ \r\n"
 _ALPHABETS = (

@@ -44,6 +44,12 @@ class RequestRewriter:
     def holding(self) -> bool:
         return self._head is not None
 
+    def finds_a_stand_in(self, request: h11.Request) -> bool:
+        """Whether `head` would swap anything in the request's query or headers."""
+        self._swapped_target(request.target)
+        self._swapped_headers(request.headers.raw_items())
+        return bool(self.sent)
+
     def head(self, method: bytes, target: bytes, headers: Headers) -> Iterator[h11.Event]:
         try:
             self._signer = sigv4.Signer.of(target, headers, self._permit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sandbox_core.credentials.keyring import UnboundKey
     from sandbox_core.policy.decision import Decision
     from sandbox_core.policy.requests.rules import Request
     from sandbox_core.policy.requests.rulings import Ruling
@@ -26,6 +27,13 @@ class Asker:
     def approves(self, request: Request, ruling: Ruling) -> bool:
         """Whether the user allows the request. It waits, unless an earlier yes covers it."""
         return False
+
+    def would_offer(self, key: UnboundKey, host: str, port: int) -> bool:
+        """Whether `offer` would put a question. It must not wait."""
+        return False
+
+    def offer(self, key: UnboundKey, host: str, port: int) -> None:
+        """Ask whether the key may go to the host, and return once the answer is in force."""
 
     def why_not(self, host: str) -> str:
         """Return the reason, if an earlier question left the host shut."""

@@ -25,6 +25,9 @@ from sandbox_core.policy.network import NetworkRules, is_loopback
 if TYPE_CHECKING:
     import ssl
 
+    import h11
+
+    from sandbox_core.credentials.keyring import UnboundKey
     from sandbox_core.credentials.vault import Vault
 
 Headers = tuple[tuple[str, str], ...]
@@ -87,6 +90,23 @@ class Dialler:
             return decision
         objections = (objection(rules, host, address, port) for address in addresses)
         return next(filter(None, objections), decision)
+
+    def ends_tls(self, host: str, port: int) -> bool:
+        """Whether the proxy has to read the host's HTTPS, if only to look for a key's stand-in."""
+        return self.vault.ends_tls(host, port) or bool(self._keys_to_offer(host, port))
+
+    def offer_keys(self, host: str, port: int, request: h11.Request) -> None:
+        """Ask the user about each key without a host whose stand-in `request` carries."""
+        for key in self._keys_to_offer(host, port):
+            from sandbox_core.credentials.keyring import Permit
+            from sandbox_core.credentials.traffic.request import RequestRewriter
+
+            if RequestRewriter(Permit((key.secret,))).finds_a_stand_in(request):
+                self._asker.offer(key, host, port)
+
+    def _keys_to_offer(self, host: str, port: int) -> list[UnboundKey]:
+        unbound = self.vault.unbound(host, port)
+        return [key for key in unbound if self._asker.would_offer(key, host, port)]
 
     def require_same_host(self, host: str, port: int, claimed: str, where: str) -> None:
         """Refuse a connection to `host` in which the client names another, `claimed`.
@@ -175,7 +195,7 @@ class Dialler:
         from sandbox_core.egress.tls import TlsStream
 
         try:
-            ours = self.vault.ends_tls(host, port)
+            ours = self.ends_tls(host, port)
             context = self.vault.client_context() if ours else self._usual_trust
             secured = TlsStream(server, context, host)
             secured.handshake(after(limits.HEAD_SECONDS))

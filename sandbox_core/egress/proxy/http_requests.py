@@ -68,6 +68,8 @@ class HttpRelay:
         request = heads.for_server(request, path, destination)
         dialler.admit_request(self._link, host, port, heads.as_text(request))
         server, proxy = self._server_for(destination, request)
+        if destination.tls:
+            dialler.offer_keys(host, port, request)
         exchange = dialler.vault.exchange(host, port, destination.tls)
         try:
             return Transaction(self._client, server, destination, proxy, exchange).run(request)

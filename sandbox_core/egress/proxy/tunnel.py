@@ -31,7 +31,7 @@ class Tunnel:
         """
         client, server, vault = self._link.client, self._server, self._dialler.vault
         host, port = self._host, self._port
-        ends_tls = vault.ends_tls(host, port)
+        ends_tls = self._dialler.ends_tls(host, port)
         is_read = (
             ends_tls or vault.exchange(host, port, False) or self._dialler.rules.about(host, port)
         )

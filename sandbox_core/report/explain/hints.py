@@ -100,7 +100,7 @@ def _has_its_cause(now: Snapshot, symptom: Symptom) -> bool:
     masks, tls = policy.credentials.masks, policy.credentials.tls
     return {
         "trustd": not policy.weaker_network,
-        "authority": bool(masks or tls.judged or tls.everywhere),
+        "authority": bool(masks or now.masking.trust or tls.judged or tls.everywhere),
         "binding": not policy.network.local_binding,
     }[symptom.cause]
 

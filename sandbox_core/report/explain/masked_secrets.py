@@ -23,6 +23,9 @@ _REFUSED_LOGIN = re.compile(
     r"|WRONGPASS|invalid (username-)?password|ACCESS_REFUSED|bad auth|ORA-01017|\b28P01\b"
     r"|\b535[ -]"
 )
+_REFUSED_KEY = re.compile(
+    r"(?i)\b401\b|unauthori[sz]ed|(invalid|incorrect|bad)[ _](api[ _-]?key|token|credentials)"
+)
 _MISSES_SETTINGS = re.compile(
     r"(?i)(?<![\w.])\.env\b.{0,80}(not found|no such|missing|fail|could ?n)"
     r"|(missing|invalid|undefined|required).{0,40} env(ironment)? var|error loading \.env"
@@ -56,9 +59,15 @@ def offering_a_mask(now: Snapshot, decision: Decision, path: str) -> Decision | 
 def about_secrets(now: Snapshot, output: str, mailbox: Mailbox) -> list[str]:
     """Advice on hidden or masked secrets, for the output of a command that may have failed."""
     found = [*_about_a_silent_loader(now, output, mailbox)]
-    if now.settings.credentials.masks and _REFUSED_LOGIN.search(output):
+    if now.masking.unsendable and _REFUSED_LOGIN.search(output):
         found += (
             f"{text}   (in the user's terminal)" for text in now.masking.unsendable[:_MAX_NAMED]
+        )
+    if now.masking.unbound and _REFUSED_KEY.search(output):
+        found += (
+            f"{name} is masked, and its real value goes to no host. To send it to one, ask the "
+            f"user to run: pinfold credentials mask {shlex.quote(path)} --only {name} --host HOST"
+            for path, name in now.masking.unbound[:_MAX_NAMED]
         )
     return found
 

@@ -38,6 +38,7 @@ HOOKS = "hooks"  # A nested repository's hooks, among which git's samples need n
 CONFIG = "config"  # A configuration file of git's. The copy is the real file with `keys` changed.
 STATE = "state"  # A stopped rebase's state, which means nothing once the user has gone on with it.
 UNKNOWN = "unknown"  # A name in a repository's data that is not known to be harmless.
+MASKED = "masked"  # A dotenv file whose copy holds stand-ins. See `masked_copy`.
 
 # It keeps a command's version of a path, when the user's takes its place in the copy.
 SetAside = Callable[[str, PathItem], None]

@@ -20,7 +20,7 @@ def find(
     place: Place, may_show: Callable[[str], bool], names: Sequence[str] = (), cwd: str = "/"
 ) -> list[Change]:
     """Return the changes at or below `names`, or all, leaving out what a rule has hidden since."""
-    return [change for change in Review(place).changes(names, cwd) if may_show(change.path)]
+    return [c for c in Review(place).changes(names, cwd) if c.is_masked or may_show(c.path)]
 
 
 def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: bool) -> Proposal:
@@ -81,7 +81,7 @@ def _still_as_shown(
     """
     paths, marks = {change.path for change in found}, {change.mark for change in shown}
     agreed, left = [], []
-    for change in find(place, paths.__contains__):
+    for change in (each for each in Review(place).changes() if each.path in paths):
         if change.mark in marks:
             agreed.append(change)
         elif _needs_a_terminal(place, verb, change):

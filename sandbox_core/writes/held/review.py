@@ -17,7 +17,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
 from sandbox_core.writes.held import versions
-from sandbox_core.writes.held.copy import CONFIG, HeldCopy
+from sandbox_core.writes.held.copy import CONFIG, MASKED, HeldCopy
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.store import CONFLICT, QUARANTINED, REMOVED, HeldStore
 from sandbox_core.writes.held.users_git import UsersGit
@@ -47,6 +47,7 @@ class Change:
     before: PathItem | None
     after: PathItem | None
     source: Path
+    is_masked: bool = False  # Its diff shows no real key, though commands cannot read the path.
 
     @property
     def action(self) -> str:
@@ -71,6 +72,8 @@ class Change:
         """The diff, in lines that are safe on a terminal. It omits nothing, even if binary."""
         name = self.name(place)
         old, new = _lines(self.before), _lines(self.after)
+        if self.is_masked and self.state == REMOVED:
+            old = ["(It holds keys, so it is not shown.)"]
         labels = [
             f"{sign} {name} ({item.kind})" if item else f"{sign} /dev/null"
             for sign, item in (("---", self.before), ("+++", self.after))
@@ -159,6 +162,11 @@ class Review:
             _put_back(change)
             self._forget(change)
         elif change.state == REMOVED:
+            if change.is_masked and disk.kind(change.path):
+                raise _Conflict(
+                    "the new file of that name may have only stand-ins for the keys, which are in "
+                    f"{change.source}. Move the new file aside first."
+                )
             self._forget(change)
         elif change.state == CONFLICT:
             raise _Conflict(_YOURS_STAYS)
@@ -202,11 +210,12 @@ class Review:
         for copy in self._store.copies:
             for below in copy.changed():
                 before, after = copy.real_item(below), copy.item(below)
-                yield Change(copy.root + below, HELD, before, after, copy.folder)
+                is_masked = copy.nature == MASKED
+                yield Change(copy.root + below, HELD, before, after, copy.folder, is_masked)
         for kept in self._store.kept:
             item = kept.item
             pair = (item, None) if kept.reason == REMOVED else (versions.read(kept.path), item)
-            yield Change(kept.path, kept.reason, *pair, kept.content)
+            yield Change(kept.path, kept.reason, *pair, kept.content, kept.has_keys)
 
     def _copy_of(self, change: Change) -> HeldCopy | None:
         return next((copy for copy in self._store.copies if copy.folder == change.source), None)

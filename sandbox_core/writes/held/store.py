@@ -22,7 +22,8 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.copy import CONFIG, VERSION, HeldCopy
+from sandbox_core.writes.held.copy import CONFIG, MASKED, VERSION, HeldCopy
+from sandbox_core.writes.held.masked_copy import MaskedCopy
 from sandbox_core.writes.held.versions import PathItem
 
 CONFLICT = "conflict"  # a command's version of a file that the user has changed since
@@ -38,6 +39,7 @@ class Kept(NamedTuple):
     reason: str
     # Whether the user has been told of it.
     told: bool
+    has_keys: bool = False  # It was masked, so its content is never shown.
 
     @property
     def content(self) -> Path:
@@ -160,13 +162,24 @@ class HeldStore:
         return next((copy for copy in self._copies.values() if copy.root == root), None)
 
     def begin(
-        self, root: str, is_folder: bool, files: FileRules, nature: str, model: str
+        self,
+        root: str,
+        is_folder: bool,
+        files: FileRules,
+        nature: str,
+        model: str,
+        stand_in: str | None = None,
     ) -> HeldCopy:
-        """Makes a copy of `root`, for a command to write. Raises OSError if there is no room."""
+        """Makes a copy of `root`, for a command to write. Raises OSError if there is no room.
+
+        The copy of a masked file is made from its `stand_in`.
+        """
         self._measure()
         folder = self.new_folder(f"copy-{os.urandom(8).hex()}")
-        copy = HeldCopy(folder, root, nature, model)
+        copy = MaskedCopy(folder, root) if stand_in else HeldCopy(folder, root, nature, model)
         try:
+            if stand_in and isinstance(copy, MaskedCopy):
+                copy.start_from(Path(stand_in).read_bytes())
             copy.fill(is_folder, files, versions.MAX_BYTES - self._size)
             copy.save()
         except OSError:
@@ -180,12 +193,14 @@ class HeldStore:
         stubs.remove(copy.root)
         self._remove(self._copies.pop(copy.folder.name).folder)
 
-    def keep(self, path: str, item: PathItem, reason: str = CONFLICT) -> None:
+    def keep(
+        self, path: str, item: PathItem, reason: str = CONFLICT, has_keys: bool = False
+    ) -> None:
         """Keeps a version of `path` for the user. A newer conflict replaces an older one."""
         for older in self._kept:
             if older.path == path and older.reason == reason == CONFLICT:
                 self.forget(older)
-        kept = Kept(self.new_folder(f"kept-{os.urandom(8).hex()}"), path, reason, told=False)
+        kept = Kept(self.new_folder(f"kept-{os.urandom(8).hex()}"), path, reason, False, has_keys)
         versions.put(str(kept.content), item)
         self.mark(kept)
 
@@ -197,6 +212,7 @@ class HeldStore:
     def mark(self, kept: Kept) -> None:
         """Writes the record of a kept file."""
         fields = {"version": VERSION, "path": kept.path, "reason": kept.reason, "told": kept.told}
+        fields |= {"keys": True} if kept.has_keys else {}
         atomic.replace(str(kept.folder / "record.json"), Content(json.dumps(fields).encode()))
         self._kept = [*(each for each in self._kept if each.folder != kept.folder), kept]
 
@@ -218,7 +234,9 @@ class HeldStore:
         """The copies to mount for commands, by real path. It makes a stub where one is needed."""
         found = {}
         for copy in self.copies:
-            if files.access(copy.root) == "hide" or (copy.is_removed and not copy.base):
+            is_masked = copy.nature == MASKED and files.held_root(copy.root)
+            is_hidden = files.access(copy.root) == "hide" and not is_masked
+            if is_hidden or (copy.is_removed and not copy.base):
                 continue
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                 # With a base, it has only just gone, and the user's git may be about to create it.
@@ -308,9 +326,13 @@ class HeldStore:
             if fields["version"] != VERSION:
                 raise ValueError
             if "reason" in fields:
-                self._kept.append(Kept(folder, fields["path"], fields["reason"], fields["told"]))
+                kept = Kept(folder, fields["path"], fields["reason"], fields["told"])
+                self._kept.append(kept._replace(has_keys="keys" in fields))
                 return
-            known = HeldCopy(folder, fields["root"], fields["nature"], fields["model"])
+            if fields["nature"] == MASKED:
+                known = MaskedCopy(folder, fields["root"])
+            else:
+                known = HeldCopy(folder, fields["root"], fields["nature"], fields["model"])
         known.load(text)
         self._copies[folder.name] = known
 

@@ -128,3 +128,12 @@ def test_a_socket_of_the_host_cannot_be_moved_to_where_the_sandboxs_own_are(mac)
         assert profile.allows("file-write-unlink", path=path)
         for operation in ("network-outbound", "file-write-unlink", "file-link"):
             assert profile.allows(operation, path=path, kind="SOCKET") == ours, (operation, path)
+
+
+def test_a_dotenv_files_keys_are_kept_from_the_tools_and_its_app_still_starts(mac):
+    file = mac.write(".env", f"ACME_TOKEN={SECRET}\n")
+    assert mac.pinfold("enable", "--yes").returncode == 0
+    said = mac.run('echo "[$SSL_CERT_FILE]"').stdout
+    assert "commands read the real file" in said and "[]" in said
+    assert last_profile(mac).allows("file-read-data", path=str(file))
+    assert f"Read(/{file})" in mac.path(".claude/settings.local.json").read_text()

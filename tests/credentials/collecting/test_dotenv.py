@@ -30,13 +30,13 @@ def test_the_default_extract_finds_the_secret_values(text, secrets):
 
 @linux_only
 def test_only_the_secrets_change_and_a_later_one_is_covered(world):
-    before = f"# app\nPORT=3000\nAPI_TOKEN={SECRET}\nDB_PW=abc\n"
+    before = f"# app\nPORT=3000\nAPI_SECRET={SECRET}\nDB_PW=abc\n"
     world.write(".env", before)
     assert SECRET in world.run("cat .env").stdout
     assert "still shown: DB_PW." in world.pinfold(*MASK).stdout
     world.write(".env", before + "NEW_SECRET=added-later-0123456789\n")
     shown = world.run("cat .env").stdout
-    assert "# app\nPORT=3000\nAPI_TOKEN=" in shown and "\nNEW_SECRET=" in shown
+    assert "# app\nPORT=3000\nAPI_SECRET=" in shown and "\nNEW_SECRET=" in shown
     assert SECRET not in shown and "added-later" not in shown
 
 

@@ -52,7 +52,7 @@ def _start(words: list[str]) -> None:
         from sandbox_core.cli.terminal.confined_run import run
 
         run(tuple(words[2:]))
-    if words[:1] in (["undo"], ["redo"]):
+    if words[:1] in (["undo"], ["redo"], ["review"]):
         gc.disable()  # They leave nothing to collect, and many files would make it slow.
     from sandbox_core.cli.verbs import pinfold
 

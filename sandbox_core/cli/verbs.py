@@ -19,6 +19,7 @@ VERBS = {
     "dismiss": "dismiss",
     "run": "run",
     "doctor": "doctor",
+    "review": "review",
     "undo": "undo",
     "redo": "undo",
     "changes": "changes",

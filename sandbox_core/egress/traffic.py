@@ -21,6 +21,11 @@ class Traffic:
     received: int = 0
     secrets: frozenset[str] = frozenset()  # These are the masked secrets' names.
 
+    def add(self, more: Traffic) -> None:
+        self.sent += more.sent
+        self.received += more.received
+        self.secrets |= more.secrets
+
 
 class TrafficMeter:
     """Adds up the streams' own counts, so that carrying bytes takes no lock. Thread-safe."""
@@ -55,6 +60,4 @@ class TrafficMeter:
             if now != (host, sent, received):
                 has_room = host in self._totals or len(self._totals) < MAX_HOSTS
                 total = self._totals.setdefault(host if has_room else OTHER_HOSTS, Traffic())
-                total.sent += now[1] - sent
-                total.received += now[2] - received
-                total.secrets |= stream.secrets
+                total.add(Traffic(now[1] - sent, now[2] - received, stream.secrets))

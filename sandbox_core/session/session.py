@@ -138,6 +138,7 @@ class Session:
         self.id: str = self.undo.session()
         self._started_by = {"by": "server"} if server else {"by": "hook"} if parent else {}
         self._traffic_logged = time.monotonic()
+        self._ended_call = ""  # This is the id of the command that ended last.
         self._holding = Holding(place, folder, self._on_refused_write, self._runs_commands)
         self._watcher = new_watcher()
         self._git = GitGuard(place, folder, can_redirect=REMAPS, watcher=self._watcher)
@@ -409,6 +410,7 @@ class Session:
         with self._lock:
             log.debug("a command has ended with status %d", status)
             self._commands.pop(gathered, None)
+            self._ended_call = gathered.call
             self._log_traffic(running, gathered.call)
             killed = False
             try:
@@ -538,7 +540,7 @@ class Session:
         return next((each.call for each in reversed(tuple(self._commands))), "")
 
     def _log_held(self, paths: list[str]) -> None:
-        self.audit.record("held", paths=paths)
+        self.audit.record("held", paths=paths, call=self._ended_call)
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy

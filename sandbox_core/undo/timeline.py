@@ -83,6 +83,18 @@ class Timeline:
                     )
         return found, faults
 
+    def records_since(self, started: int) -> tuple[list[UndoRecord], list[str]]:
+        """The records of the calls that began at `started` or later, and what is wrong with any."""
+        found: list[UndoRecord] = []
+        faults = []
+        with self._opened():
+            for names in reversed(self._by_call(CALL)):
+                try:
+                    found += self._records(names) if names[0].started >= started else ()
+                except PinfoldError as error:
+                    faults.append(str(error))
+        return found, faults
+
     def preview(
         self, request: UndoRequest, diff: Callable[[str], bool] | None = None
     ) -> Report | None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
 # The verbs that are also slash commands. Each has a skill that the model cannot invoke.
-VERBS = ("allow", "changes", "undo")
+VERBS = ("allow", "changes", "review", "undo")
 MAX_WAITING = 5
 _MAX_LINES_SHOWN = 60
 _SHOWING_SECONDS = 1  # What a dialog is about should reach the screen before the dialog does.

@@ -255,9 +255,11 @@ class History:
         self._folder = folder
         self._offsets: dict[tuple[Path, bytes], int] = {}
         self.unreadable = 0  # lines that are torn, or of another version
+        self.unfinished = 0  # This many files ended in the middle of a line, when last read.
 
     def unread(self) -> Iterator[Record]:
         """The entries added since the last call, oldest first."""
+        self.unfinished = 0
         for file in log_files(self._folder):
             for line in self._lines(file):
                 if (record := _parse(line)) is not None:
@@ -274,7 +276,8 @@ class History:
             key = (file, stream.readline())  # a file that was deleted and begun anew is another
             stream.seek(self._offsets.setdefault(key, 0))
             for line in stream:
-                if not line.endswith(b"\n"):  # still being written
+                if not line.endswith(b"\n"):  # It is still being written, or was cut short.
+                    self.unfinished += 1
                     return
                 self._offsets[key] += len(line)
                 yield line

@@ -22,11 +22,18 @@ _VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
 _NAME_SIGNS = "token secret pass cred key pw psw pat auth jwt dsn mnemonic"
 # Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
 # a text that holds one of its signs.
+_PRIVATE_KEY = ("-----begin", r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)")
+_LOGIN = ("://", r"(://)[^/\s\"']+(?=@)")
+_BEARER = ("bearer", r"(?i)(\bbearer\s)[\w.~+/=-]{8,}")
+_PREFIXED = (
+    "gh github_pat_ glpat- k_ k- xox npm_ hf_ pypi- aiza",
+    r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
+)
 _SHAPES = (
-    ("-----begin", r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)"),
-    ("://", r"(://)[^/\s\"']+(?=@)"),
+    _PRIVATE_KEY,
+    _LOGIN,
     ("authorization cookie", r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+"),
-    ("bearer", r"(?i)(\bbearer\s)[\w.~+/=-]{8,}"),
+    _BEARER,
     (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?\s?[=:]\s?\\?){_VALUE}"),
     (
         _NAME_SIGNS,
@@ -41,11 +48,21 @@ _SHAPES = (
         "mysql mariadb sshpass login",
         rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
     ),
-    (
-        "gh github_pat_ glpat- k_ k- xox npm_ hf_ pypi- aiza",
-        r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
-    ),
+    _PREFIXED,
     ("", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-fA-F]{32,})"),
+)
+# In source code, `token = read_token()` is no secret. So a value counts only if it is one quoted
+# word, or a bare word with a digit in it.
+_LITERAL = (
+    r"""(?:(?<=["'])[^\s"'$<{]{6,200}(?=["'])|(?=[\w+/=-]{0,99}\d)[\w+/=-]{8,}(?![\w.(\[]))"""
+)
+_SOURCE_SHAPES = (
+    _PRIVATE_KEY,
+    _LOGIN,
+    _BEARER,
+    _PREFIXED,
+    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']? {{0,40}}(?:[=:]|:=|=>) ?[\"']?){_LITERAL}"),
+    ("akia asia eyj", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+)"),
 )
 # A long word, or 40 characters of base64 such as an AWS secret key.
 _RANDOM = r"(?<![\w/+.-])[A-Za-z0-9+][A-Za-z0-9/+]{39}(?![\w/+.-])|[A-Za-z0-9+_-]{24,}"
@@ -84,14 +101,30 @@ def scrub(text: str) -> str:
     kept = text[:_SCANNED]
     if len(text) > _SCANNED:  # a token cut in half would no longer be recognised
         kept = kept[: max(kept.rfind(" "), kept.rfind("\n"), 0)]
-    folded = kept.casefold()
-    for signs, shape in _SHAPES:
-        if any(sign in folded for sign in signs.split(" ")):
-            kept = re.sub(shape, rf"\1{REDACTED}", kept)
-    kept = re.sub(_RANDOM, _unless_a_name, kept)
+    kept = re.sub(_RANDOM, _unless_a_name, _without(_SHAPES, kept))
     if len(kept) > MAX_TEXT or len(text) > _SCANNED:
         return f"{kept[:MAX_TEXT]}[cut from {len(text)} characters]"
     return kept
+
+
+def scrub_source(text: str) -> str:
+    """A file's text without token-like parts. It takes less than `scrub`, to spare code."""
+    return re.sub(_RANDOM, _if_random, _without(_SOURCE_SHAPES, text))
+
+
+def _without(shapes: tuple[tuple[str, str], ...], text: str) -> str:
+    folded = text.casefold()
+    for signs, shape in shapes:
+        if any(sign in folded for sign in signs.split(" ")):
+            text = re.sub(shape, rf"\1{REDACTED}", text)
+    return text
+
+
+def _if_random(word: re.Match[str]) -> str:
+    """A name such as `parseHttp2ResponseHeaders` changes case far less often than a token does."""
+    runs = len(re.findall(r"[a-z]+|[A-Z]+|\d+", word[0]))
+    is_mixed = word[0].lower() != word[0] != word[0].upper()
+    return REDACTED if is_mixed and 5 * runs > 2 * len(word[0]) else word[0]
 
 
 def _unless_a_name(word: re.Match[str]) -> str:

@@ -1,0 +1,3 @@
+from tests.support.remote import net
+
+__all__ = ["net"]

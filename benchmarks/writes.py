@@ -10,7 +10,6 @@ once the command has ended, such as sealing undo's record, is given beside it.
 from __future__ import annotations
 
 import argparse
-import shlex
 import statistics
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from typing import NamedTuple
 from benchmarks.rig import DENIED, machine
 from tests.support.live import Live
 from tests.support.reduced import NO_PTRACE
-from tests.support.world import PINFOLD, World, remove_world
+from tests.support.world import World, remove_world
 
 NPM_PACKAGES = "eslint@8.57.0 express@4.19.2 typescript@5.4.5 webpack@5.91.0"
 PIP_PACKAGES = "flask==3.0.3 pytest==8.2.0 requests==2.32.3 rich==13.7.1"
@@ -43,10 +42,10 @@ def fetch(script: str) -> Callable[[World, Path], object]:
     )
 
 
-def tree(files: int, then: str = ":", in_each: int = 50) -> Callable[[World, Path], object]:
+def tree(files: int, then: str = ":") -> Callable[[World, Path], object]:
     def prepare(world: World, folder: Path) -> None:
         for number in range(files):
-            world.write(folder / f"src/{number // in_each}/{number}.txt", f"line {number}\n" * 200)
+            world.write(folder / f"src/{number // 50}/{number}.txt", f"line {number}\n" * 200)
         world.host(then, cwd=folder)
 
     return prepare
@@ -81,13 +80,6 @@ WORK = {
     "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy", 3),
     "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done", 1),
 }  # fmt: skip
-# How many of the 10,000 files are in each folder, and what removes them.
-REMOVALS = {
-    "undo": (50, "rm -rf src"),
-    "undo, one folder": (10_000, "rm -rf src"),
-    "undo, small folders": (5, "rm -rf src"),
-    "undo, files only": (50, "find src -type f -delete"),
-}
 
 
 def measure(world: World, live: Live, name: str, rounds: int) -> None:
@@ -111,28 +103,9 @@ def measure(world: World, live: Live, name: str, rounds: int) -> None:
     world.host(f"rm -rf {folder}")
 
 
-def measure_undo(world: World, live: Live, name: str, rounds: int) -> None:
-    """The whole of `pinfold undo`, with Python's start."""
-    (in_each, removal), folder = REMOVALS[name], world.path("undo")
-    folder.mkdir()
-    tree(10_000, in_each=in_each)(world, folder)
-    scripts = {"copy": "cp -a src copy", "undo": f"{shlex.join(PINFOLD)} undo --yes"}
-    taken: dict[str, list[float]] = {rival: [] for rival in scripts}
-    for _ in range(rounds):
-        for rival, script in scripts.items():
-            if rival == "undo":
-                live.works(f"cd {folder}; {removal}")
-            start, end = map(int, world.host(TIMED.format(folder, script)).stdout.split()[-2:])
-            taken[rival].append((end - start) / 1e6)
-        world.host("diff -r src copy; rm -r copy", cwd=folder)
-    copy, undo = (statistics.median(times) for times in taken.values())
-    print(f"{name}: copying {copy:.0f} ms, undoing {undo:.0f} ms, {undo / copy:.2f} (target 1)")
-    world.host(f"rm -rf {folder}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*WORK, *REMOVALS)))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORK))
     parser.add_argument("--without-undo", action="store_true")
     parser.add_argument("--without-tracer", action="store_true")
     parser.add_argument("--rounds", type=int, default=7)
@@ -146,11 +119,8 @@ def main() -> None:
         world.wrapper = NO_PTRACE if options.without_tracer else []
         with Live(world) as live:
             live.fails("touch .bashrc")  # only the broker refuses a name that does not exist
-            for name in options.names or [*WORK, *([] if options.without_undo else REMOVALS)]:
-                if name in REMOVALS:
-                    measure_undo(world, live, name, options.rounds)
-                else:
-                    measure(world, live, name, options.rounds)
+            for name in options.names or WORK:
+                measure(world, live, name, options.rounds)
     finally:
         remove_world(base)
 

@@ -90,7 +90,7 @@ class Attributes:
         name = self._name(name_address)
         if size > _MAX_VALUE:
             raise failure(errno.E2BIG)
-        value, pinned = self._caller.exactly(address, size), self._permit(entry)
+        value, pinned = self._caller.exactly(address, size), self._permit(entry, attributes=True)
         if name in _ACCESS_LISTS and size > _PLAIN_ACCESS_LIST:
             self._judging.request("set_access_list", name, value, fds=(pinned,))
         else:
@@ -99,7 +99,7 @@ class Attributes:
 
     def removexattr(self, entry: Entry, name_address: int) -> None:
         name = self._name(name_address)
-        with self._caller.naming(self._permit(entry)) as path:
+        with self._caller.naming(self._permit(entry, attributes=True)) as path:
             os.removexattr(path, name)
 
     def ioctl(self, fd: int, request: int, address: int) -> None:
@@ -128,7 +128,10 @@ class Attributes:
         return name
 
     def _permit(
-        self, entry: Entry, differs: Callable[[os.stat_result], bool] = lambda _: True
+        self,
+        entry: Entry,
+        differs: Callable[[os.stat_result], bool] = lambda _: True,
+        attributes: bool = False,
     ) -> int:
         """A handle on the file to change. Unless that `differs` afterwards, it keeps its inode."""
         self._endpoints.guard(entry, entry.kind())
@@ -137,5 +140,7 @@ class Attributes:
         pinned = entry.pin(self._caller)
         if differs(found := os.fstat(pinned)):
             pinned, other_names = self._hard_links.isolate(entry, pinned, found)
-            self._recorder.changing_mode(entry, stat.S_ISDIR(found.st_mode), other_names)
+            self._recorder.changing_mode(
+                entry, stat.S_ISDIR(found.st_mode), other_names, attributes
+            )
         return pinned

@@ -16,7 +16,7 @@ from sandbox_core.broker.caller import Caller
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.resolving import Entry, locate
 from sandbox_core.host.linux import syscalls
-from sandbox_core.host.linux.files import clone, status
+from sandbox_core.host.linux.files import attribute_names, clone, status
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
 
 _MAX_FILES = 200_000  # Names that a search does not reach count as being elsewhere.
@@ -74,7 +74,7 @@ class HardLinks:
         if not os.access(str(pinned), access, dir_fd=self._caller.own_fds):
             raise failure(errno.EACCES)
         try:
-            return self._separate(entry, pinned, found), []
+            return self.separate(entry, pinned, found), []
         except OSError as error:
             cause = error.strerror or ""
             raise self._judging.refusal("linked", entry.path, errno.EPERM, cause) from None
@@ -111,8 +111,10 @@ class HardLinks:
                         self._names.setdefault(inode, set()).update((first, path))
         self._searched.add(mount)
 
-    def _separate(self, entry: Entry, pinned: int, found: os.stat_result) -> int:
-        """Put an equal file in its place, and return a handle on that."""
+    def separate(
+        self, entry: Entry, pinned: int, found: os.stat_result, is_emptied: bool = False
+    ) -> int:
+        """Put an equal file in its place, or one that `is_emptied`, and return a handle on that."""
         caller = self._caller
         named = locate(caller, AT_FDCWD, entry.path) if entry.is_itself else entry
         if found.st_uid != os.geteuid():  # The copy would be the user's own.
@@ -121,7 +123,8 @@ class HardLinks:
         draft = f".pinfold-{os.urandom(6).hex()}"
         copy = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=named.fd)
         try:
-            clone(source, copy)
+            if not is_emptied:
+                clone(source, copy)
             self._copy_attributes(source, copy, found)
             if not os.path.samestat(os.lstat(named.name, dir_fd=named.fd), found):
                 raise failure(errno.ESTALE)
@@ -137,13 +140,8 @@ class HardLinks:
         os.fchmod(copy, 0o600)  # The umask may have taken the right to set attributes.
         if found.st_gid != os.getegid() or os.fstat(copy).st_gid != found.st_gid:
             self._judging.request("copy_group", fds=(copy, source))
-        try:
-            names = os.listxattr(source)
-        except OSError:  # This file system has none.
-            names = []
-        for name in names:
-            if not name.startswith("security."):  # The folder gives it its label.
-                os.setxattr(copy, name, os.getxattr(source, name))
+        if attribute_names(source):
+            self._judging.request("copy_attributes", fds=(copy, source))
         os.fchmod(copy, stat.S_IMODE(found.st_mode))
         os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
 

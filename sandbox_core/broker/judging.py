@@ -13,7 +13,7 @@ from sandbox_core.broker.caller import Caller, WouldBlock
 from sandbox_core.broker.lock import BrokerLock
 from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.broker.screen import Fields, Screen
-from sandbox_core.broker.verdicts import COPY, DONE, FAIL, GO, Verdict
+from sandbox_core.broker.verdicts import COPY, DONE, DRAFT, FAIL, GO, Verdict
 from sandbox_core.host.linux import channel, syscalls
 from sandbox_core.host.linux.syscalls import failure
 
@@ -27,7 +27,15 @@ _REMOUNTS = 8  # The user's editor may replace a file again while its copy is be
 class Judging:
     """Asks the supervisor, at the other end of `socket`. `BrokerClient` has the answering side."""
 
-    def __init__(self, caller: Caller, socket: _socket.socket, lock: BrokerLock) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        socket: _socket.socket,
+        lock: BrokerLock,
+        on_held: Callable[[str], None],
+    ) -> None:
+        """`on_held` gets each path at which a change may have been held."""
+        self._on_held = on_held
         self.screen = Screen(({}, [], "", "", frozenset(), {}))
         self._caller, self._socket, self._lock = caller, socket, lock
         self._doubted: set[str] = set()  # Verdicts name these, and a new screen may not yet.
@@ -63,6 +71,11 @@ class Judging:
             self.lock()
             if verdict.how == GO:
                 raise AskAgain
+        # A draft is submitted when another command may be the current one.
+        if verdict.how in (COPY, DONE, DRAFT) and not isinstance(operation, op.Submit):
+            self._on_held(operation.path)
+            if isinstance(operation, op.Rename):
+                self._on_held(operation.source)
         return verdict
 
     def be_patient(self, is_patient: bool) -> None:

@@ -129,7 +129,8 @@ class BrokerLoop:
         self._round = shared[PATH_MAX:].cast("Q")
         kind = Caller if seccomp.waits_killably() else InterruptibleCaller
         caller = self._caller = kind(proc, shared[:PATH_MAX])
-        judging = self._judging = Judging(caller, judge, lock)
+        judging = self._judging = Judging(caller, judge, lock, recorder.holding)
+        recorder.request = judging.request
         self._recorder, self._hard_links = recorder, HardLinks(caller, judging)
         endpoints = Endpoints(caller, judging)
         parts = (caller, judging, self._recorder, endpoints, self._hard_links)

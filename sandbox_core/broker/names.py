@@ -56,6 +56,7 @@ class Names:
             self._caller.adopt_umask()
             self._recorder.creating(entry, is_folder=True)
             os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.fd)
+            self._recorder.created(entry)
 
     def mknod(self, start: int, address: int, mode: int, device: int) -> None:
         if entry := self._judging.permit(op.Mknod, self._locate(start, address)):
@@ -73,6 +74,7 @@ class Names:
         if entry := self._judging.permit(partial(op.Symlink, target=target), link, screened=False):
             self._recorder.creating(entry)
             os.symlink(target, entry.name + entry.slash, dir_fd=entry.fd)
+            self._recorder.created(entry)
 
     def unlink(self, start: int, address: int, flags: int) -> None:
         if flags & ~AT_REMOVEDIR:
@@ -137,10 +139,9 @@ class Names:
         try:
             syscalls.renameat2(old.fd, old.name + old.slash, new.fd, new.name + new.slash, flags)
         except OSError:
-            self._recorder.not_removed(new)
+            self._recorder.removed(False)
             raise
-        if old.path == new.path:
-            self._recorder.not_removed(new)
+        self._recorder.removed(old.path != new.path)
         if not simple or (found and found.st_nlink > 1):
             self._hard_links.expect_new_names()
 
@@ -188,8 +189,9 @@ class Names:
         try:
             os.unlink(entry.name + entry.slash, dir_fd=entry.fd)
         except OSError:
-            self._recorder.not_removed(entry)
+            self._recorder.removed(False)
             raise
+        self._recorder.removed(True)
 
     def _rmdir(self, entry: Entry) -> None:
         if routed := self._judging.permit(op.Rmdir, entry):

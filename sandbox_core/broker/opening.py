@@ -95,7 +95,8 @@ class Opening:
         if (kind := stat.S_IFMT(found.st_mode)) != stat.S_IFREG:
             raise failure(errno.EISDIR if kind == stat.S_IFDIR else errno.EINVAL)
         rlimits.check_growth(self._caller.thread, found.st_size, length)
-        os.ftruncate(self._caller.keep(self._open_entry(entry, os.O_WRONLY, 0).fd), length)
+        flags = os.O_WRONLY | (0 if length else os.O_TRUNC)
+        os.ftruncate(self._caller.keep(self._open_entry(entry, flags, 0).fd), length)
 
     def create(self, entry: Entry, flags: int, mode: int) -> Opened:
         """Make a file whose name has been judged."""
@@ -107,6 +108,7 @@ class Opening:
             if flags & os.O_EXCL:
                 raise
             raise WouldBlock(interruptible=False) from None  # It is then a file that exists.
+        self._recorder.created(entry)
         return Opened(fd, flags, not mode & 0o111, (entry.fd, entry.name))
 
     def reopen(self, entry: Entry, flags: int) -> Opened:
@@ -122,7 +124,9 @@ class Opening:
         elif kind == stat.S_IFREG and found.st_nlink and flags & _CHANGES:
             access = os.W_OK | (0 if flags & os.O_ACCMODE == os.O_WRONLY else os.R_OK)
             pinned, other_names = self._hard_links.isolate(entry, pinned, found, access)
-            self._recorder.writing(entry, other_names)
+            if self._recorder.writing(entry, other_names, flags):
+                pinned = self._replace_by_empty(entry, pinned, found, access)
+                found = os.fstat(pinned)
         name, folder = str(pinned), caller.own_fds
         how = flags & ~(os.O_NOFOLLOW | os.O_EXCL) | os.O_NONBLOCK | os.O_NOCTTY
         has_content = kind == stat.S_IFREG and found.st_size > 0
@@ -146,6 +150,22 @@ class Opening:
         opened = Opened(fd, flags, kind == stat.S_IFCHR and not os.isatty(fd))
         opened.is_to_be_emptied = empties_later
         return opened
+
+    def _replace_by_empty(
+        self, entry: Entry, pinned: int, found: os.stat_result, access: int
+    ) -> int:
+        """Truncate a file that undo has kept, by giving its name a new one. Returns a handle.
+
+        If that cannot be done, it is opened in place after all, and undo is told so.
+        """
+        with suppress(OSError):
+            if os.access(str(pinned), access, dir_fd=self._caller.own_fds):
+                empty = self._hard_links.separate(entry, pinned, found, is_emptied=True)
+                self._recorder.removed(True)
+                return empty
+        self._recorder.removed(False)
+        self._recorder.writing(entry, [], os.O_WRONLY)
+        return pinned
 
     def _open_entry(self, entry: Entry, flags: int, mode: int) -> Opened:
         kind, creates = entry.kind(), flags & os.O_CREAT

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from sandbox_core.broker.resolving import Entry
 
@@ -16,8 +16,9 @@ class Recorder:
 
     call: object  # The broker sets it to what `admit` gave for the command that it is serving.
     due = 0.0  # When to run `settle`, on the monotonic clock, or 0 if there is no need.
+    request: Callable[..., None]  # The broker sets it to `Judging.request`.
 
-    def configure(self, roots: dict[str, bool], limit: int, top: int, store: int) -> None:
+    def configure(self, roots: dict[str, int], limit: int, top: int, store: int) -> None:
         """Takes the arguments of `Broker.record`, and handles on the host's root and the store."""
 
     def admit(self, text: str | None) -> object:
@@ -39,14 +40,27 @@ class Recorder:
     def creating(self, entry: Entry, is_folder: bool = False) -> None:
         """A call is about to make `entry`, and will fail if it exists."""
 
+    def created(self, entry: Entry) -> None:
+        """That call has succeeded."""
+
+    def holding(self, path: str) -> None:
+        """A change to `path` may have been held."""
+
     def overwriting(self, entry: Entry, exists: bool = True) -> None:
         """The supervisor is about to give `entry` new content."""
 
-    def writing(self, entry: Entry, other_names: list[str]) -> None:
-        """A file is about to be opened for writing. Its hard links, `other_names`, change too."""
+    def writing(self, entry: Entry, other_names: list[str], flags: int) -> bool:
+        """A file is about to be opened with `flags`. Its hard links, `other_names`, change too.
 
-    def changing_mode(self, entry: Entry, is_folder: bool, other_names: list[str]) -> None:
-        """The mode of `entry`, and so of its `other_names`, is about to change."""
+        True means that the file itself has been kept, since O_TRUNC would destroy more than can be
+        copied. The broker then has to put an empty one in its place, and call `removed`.
+        """
+        return False
+
+    def changing_mode(
+        self, entry: Entry, is_folder: bool, other_names: list[str], attributes: bool
+    ) -> None:
+        """The mode of `entry` and its `other_names`, or their `attributes`, are about to change."""
 
     def removing(self, entry: Entry) -> None:
         """Something other than a folder is about to be removed."""
@@ -54,8 +68,8 @@ class Recorder:
     def removing_folder(self, entry: Entry) -> None:
         """A folder is about to be removed."""
 
-    def not_removed(self, entry: Entry) -> None:
-        """The call that was to remove or replace `entry` has failed."""
+    def removed(self, succeeded: bool) -> None:
+        """The call that was to remove, replace or rename something is over."""
 
     def linking(self, old: Entry, new: Entry) -> None:
         """`new` is about to become a hard link to `old`."""

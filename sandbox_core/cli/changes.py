@@ -10,6 +10,7 @@ from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option
 from sandbox_core.cli.terminal.consent import yes_option
 from sandbox_core.migrations import migrate_quarantine
 from sandbox_core.policy.proposal import Proposal
+from sandbox_core.undo.recording import recorded_accept
 from sandbox_core.writes.held import listing, proposals
 from sandbox_core.writes.held.store import QUARANTINED
 
@@ -32,7 +33,8 @@ def changes(invocation: Invocation, paths: tuple[str, ...], as_json: bool) -> Pr
     found = proposals.find(place, invocation.may_show(), paths, invocation.cwd)
     render = listing.as_json if as_json else listing.as_text
     return Proposal(
-        lambda: (0, render(found, place)), offer=lambda: proposals.offer(place, found, set())
+        lambda: (0, render(found, place)),
+        offer=lambda: proposals.offer(place, found, set(), recorded_accept),
     )
 
 
@@ -75,5 +77,5 @@ def _deciding(
         if any(change.state == QUARANTINED for change in found):
             warning = "What is in quarantine is dropped only by name, in your own terminal."
         found = [change for change in found if change.state != QUARANTINED]
-    proposal = proposals.propose(place, verb, found, in_terminal=in_terminal)
+    proposal = proposals.propose(place, verb, found, recorded_accept, in_terminal=in_terminal)
     return replace(proposal, spelled_out=yes, warning=warning)

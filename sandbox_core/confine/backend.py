@@ -120,8 +120,8 @@ class Broker(Protocol):
     def flush(self) -> None:
         """Have the judge see all that commands have written to drafts so far."""
 
-    def record(self, store: str, roots: Mapping[str, bool], limit: int) -> None:
-        """Keep journals in `store`, of `limit` bytes each. `roots` says which folders to cover."""
+    def record(self, store: str, roots: Mapping[str, int], limit: int) -> None:
+        """Keep journals in `store`, each with `limit` bytes of copies, for what is in `roots`."""
 
     def tally(self) -> int:
         """Close the journals of what has ended. Returns how many calls could not be recorded."""

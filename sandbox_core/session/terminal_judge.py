@@ -31,7 +31,12 @@ def judge_for(place: Place, settings: Policy) -> Iterator[WriteJudge]:
         inspector = Inspector(place, {}, folder, watcher, guard)
         brokered = REMAPS and settings.broker
         now = inspector.look(settings, lambda _: Masking(), held.configs(), brokered)
-        plan = Plan(now.command_files, links=now.findings.links, watched=now.git.watched())
+        plan = Plan(
+            now.command_files,
+            now.findings.places,
+            links=now.findings.links,
+            watched=now.git.watched(),
+        )
         judge = WriteJudge(place, folder, held, report=lambda _: None)
         judge.terms = Terms(plan, now.git, {})
         yield judge

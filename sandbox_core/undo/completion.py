@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from sandbox_core.fs import nofollow
 from sandbox_core.log import logged
-from sandbox_core.undo import journal
+from sandbox_core.undo import keeping
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import PENDING, UNDONE, PathEntry, Side, UndoRecord
 from sandbox_core.undo.reversal import draft_name
@@ -107,10 +107,10 @@ class Completion:
         content = origin.path if origin else entry.record.store.folder + entry.taken
         if not os.path.lexists(slot):
             with tree.reading(content) as fd:
-                journal.copy_to(fd, slot)
+                keeping.copy_to(fd, slot)
         elif origin:  # a rename that got only as far as the store
             with tree.reading(slot) as fd:
-                journal.copy_to(fd, origin.kept)
+                keeping.copy_to(fd, origin.kept)
             origin.moved_to = -1
 
     def _reduce_to_done_part(self, entry: PathEntry, tree: PinnedTree) -> None:

@@ -8,11 +8,11 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from sandbox_core.host.linux.files import status
+from sandbox_core.host.linux.files import packed_attributes, status
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
-from sandbox_core.undo import journal
-from sandbox_core.undo.journal import open_to_read
+from sandbox_core.undo import journal, keeping
+from sandbox_core.undo.keeping import open_to_read
 from sandbox_core.undo.records import ABSENT, UNKNOWN, Side
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
@@ -128,7 +128,7 @@ class PinnedTree:
 
     @contextmanager
     def pinned_file(self, path: str) -> Iterator[str]:
-        """A name for the regular file at `path`, which nothing can lead elsewhere."""
+        """A name for the file or folder at `path`, which nothing can lead elsewhere."""
         folder, name = self.beside(path)
         fd = os.open(name, _FOLDER & ~os.O_DIRECTORY, dir_fd=folder)
         try:
@@ -162,9 +162,19 @@ class PinnedTree:
                 return journal.digest_of(fd)
         return ""
 
+    def attributes(self, path: str) -> bytes:
+        with self.pinned_file(path) as file:
+            return packed_attributes(file)
+
+    def has_attributes(self, path: str, saved: bytes | None) -> bool:
+        """Whether `path` has the `saved` extended attributes, as far as can be told."""
+        with logged(OSError):
+            return saved is None or self.attributes(path) == saved
+        return True
+
     def has_writer(self, path: str) -> bool | None:
         with logged(OSError), self.reading(path) as fd:
-            return journal.has_writer(fd)
+            return keeping.has_writer(fd)
         return None
 
     def have_one_content(self, first: str, second: str) -> bool:

@@ -7,12 +7,14 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sandbox_core.broker.verdicts import CALL_VARIABLE
+from sandbox_core.config.loader import LivePolicy
+from sandbox_core.config.rules.protected import claude_temp
 from sandbox_core.confine.backend import Broker
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.links import real_path
@@ -25,14 +27,19 @@ from sandbox_core.policy.model import Policy, Undo
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.report.audit.audit_log import new_call_id, session_id
+from sandbox_core.undo import keeping
+from sandbox_core.undo.coverage import COVERED, IN_TEMP, OUTSIDE, TEMPORARY, UNCOVERED, Coverage
+from sandbox_core.undo.pruning import Pruner
 from sandbox_core.undo.undo_store import DAY_NS, VERSION, Latest, Name, UndoStore
 
 if TYPE_CHECKING:
     from sandbox_core.undo.records import UndoRecord
+    from sandbox_core.writes.held.review import Change
 
 _UPKEEP_SECONDS = 2  # What cannot be sealed or pruned for want of the lock is left for later.
 _MAX_LABEL = 1000
 _MANY_FILES, _MANY_BYTES = 10, 5 << 20
+_MUCH_SPACE = 100 << 20
 _NOT_RECORDED = (
     "pinfold: a command's changes could not all be recorded, so `pinfold undo` cannot reverse"
     " them all. Is the disk full?"
@@ -50,8 +57,17 @@ def why_unavailable(policy: Policy, broker_is_off: str = "") -> str:
     return "it needs the broker, which is off" if broker_is_off or not policy.broker else ""
 
 
-def roots_of(place: Place, files: FileRules) -> dict[str, bool]:
-    """Whether undo covers each of these folders: the project, and what was opened for it."""
+def recorded_accept(place: Place, changes: Sequence[Change]) -> AbstractContextManager[None]:
+    """Has the accepting of held changes recorded, where there is undo."""
+    from sandbox_core.undo.held_changes import recording_accept
+
+    if why_unavailable(policy := LivePolicy(place).current()) or not changes:
+        return nullcontext()
+    return recording_accept(place, changes, policy.undo.max_bytes)
+
+
+def roots_of(place: Place, files: FileRules) -> dict[str, int]:
+    """How undo covers each of these folders: the project, what was opened for it, and temp."""
     opened = (r for r in files.rules if r.effect is Effect.ALLOW_WRITE and not r.tools_only)
     chosen = {
         r.pattern.base for r in opened if r.origin.scope not in (Scope.DEFAULT, Scope.BUILTIN)
@@ -61,12 +77,13 @@ def roots_of(place: Place, files: FileRules) -> dict[str, bool]:
         str(place.folders.cache),
         f"{place.home}/.cache",
         str(place.folders.data),
+        *claude_temp(place),
         "/dev",
         "/proc",
     )
     lasting = (path for path in chosen if not any(inside(path, each) for each in never))
-    passing = dict.fromkeys((*place.temp, *never), False)
-    return dict.fromkeys(lasting, True) | passing | dict.fromkeys(own, True)
+    passing = dict.fromkeys(place.temp, TEMPORARY) | dict.fromkeys(never, UNCOVERED)
+    return dict.fromkeys(lasting, COVERED) | passing | dict.fromkeys(own, COVERED)
 
 
 class Recording:
@@ -75,6 +92,7 @@ class Recording:
     def __init__(self, place: Place, folder: Path, scrub: Callable[[str], str]) -> None:
         self._place, self._scrub = place, scrub
         self._store = UndoStore(place)
+        self._pruner = Pruner(self._store)
         # The session's id is in a file, so that a supervisor which replaces this one finds it.
         self._session_file = folder / "undo-session"
         self._lock = threading.RLock()
@@ -137,28 +155,34 @@ class Recording:
                 with self._store.locked(_UPKEEP_SECONDS):
                     for name in due:
                         told += self._seal(name)
-                    self._store.prune_if_grown(self._limits)
+                    self._pruner.prune_if_grown(self._limits)
         return told
 
     def before_tool(
-        self, policy: Policy, tool: str, path: str, given: Mapping[str, Any], logged_as: str = ""
+        self,
+        policy: Policy,
+        tool: str,
+        path: str,
+        given: Mapping[str, Any],
+        logged_as: str = "",
+        result: tuple[str, str] = ("", ""),
     ) -> None:
         """Keeps the file that Edit, Write or NotebookEdit is about to change.
 
-        `given` is the tool's input. An error here never fails the call.
-        `logged_as` is the call's id in the audit log.
+        `given` is the tool's input, and `logged_as` the call's id in the audit log. `result` is its
+        id in Claude Code, and the transcript that will get its result. No error here fails it.
         """
-        from sandbox_core.undo import journal, tool_writes
-        from sandbox_core.undo.coverage import Coverage
+        from sandbox_core.undo import tool_writes
         from sandbox_core.undo.pinned_tree import PinnedTree
 
         with self._lock, logged(OSError, PinfoldError), closing(PinnedTree()) as tree:
             self._limits, path = policy.undo, real_path(path)
             self._settle_tools(again=path)
             roots, above = roots_of(self._place, policy.files), os.path.dirname(path)
-            if Coverage(roots, tree.beside("/.")[0]).of_file(above, path):
+            area = Coverage(roots, tree.beside("/.")[0]).of_file(above, path)
+            if area == OUTSIDE or (area == IN_TEMP and not tree.look(path).size):
                 return
-            self._store.make()
+            written = stamp(result[1]) if all(result) else None
             shown = path.removeprefix(f"{self._place.root}/")
             call = self._describe(
                 f"{tool} {shown}",
@@ -166,20 +190,15 @@ class Recording:
                 tool=tool,
                 path=path,
                 outline=tool_writes.expected_digest(tree, tool, path, given),
+                result=(*result, written.size) if written else None,
                 is_protected=policy.files.for_commands().access(path) != "write",
             )
             covered = [root for root, is_covered in roots.items() if is_covered]
             missing = [each for each in lineage(above) if tree.folder(each.rstrip("/")) is None]
-            store = os.open(self._store.folder, os.O_RDONLY)
-            try:
-                with closing(
-                    journal.Journal(store, call, covered, self._limits.max_bytes)
-                ) as noted:
-                    for folder in reversed(missing):
-                        noted.absent(folder)
-                    noted.touch(*((-1, "") if missing else tree.beside(path)), path, journal.WRITE)
-            finally:
-                os.close(store)
+            with closing(self._store.begin_journal(call, covered, self._limits.max_bytes)) as noted:
+                for folder in reversed(missing):
+                    noted.absent(folder)
+                noted.touch(*((-1, "") if missing else tree.beside(path)), path, keeping.WRITE)
             if name := Name.parse(noted.name):
                 self._written[name] = path, stamp(path)
 
@@ -200,9 +219,9 @@ class Recording:
         """Seals what is left and prunes the store, once the sandbox has been closed."""
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools(for_good=True)
-            if self._store.added or (self._following and self._store.has_expired(self._limits)):
+            if self._store.added or (self._following and self._pruner.has_expired(self._limits)):
                 with self._store.locked(_UPKEEP_SECONDS):
-                    self._store.prune(self._limits)
+                    self._pruner.prune(self._limits)
 
     def _describe(self, command: str, call: str, **more: object) -> str:
         """The start of a new journal's name, a space, and the call's description as JSON."""
@@ -231,7 +250,8 @@ class Recording:
         with logged(FileNotFoundError, PinfoldError):  # the user is told of damage when it matters
             record = sealing.read(self._store, name)
             is_ours = name.session == self._session_file.read_text()
-            told = self._removed_much(record) if is_ours and not self._running.get(name) else []
+            is_news = is_ours and not self._running.get(name)
+            told = [*self._removed_much(record), *self._frees_no_space(record)] if is_news else []
             if record.is_running:
                 self._running[name] = bool(told)
             else:
@@ -276,6 +296,23 @@ class Recording:
                 )
         return told
 
+    def _frees_no_space(self, record: UndoRecord) -> list[str]:
+        """The notice for a removal that may have been meant to free space, and is kept."""
+        gone = [
+            e for e in record.entries.values()
+            if e.before.is_file and not e.lost and e.moved_to < 0 and e.before.size > e.after.size
+        ]  # fmt: skip
+        least = keeping.SMALL if self._store.is_disk_nearly_full() else _MUCH_SPACE
+        if sum(e.before.size - e.after.size for e in gone) < least:
+            return []
+        kept = (os.lstat(e.kept) for e in gone if os.path.lexists(e.kept))
+        if (space := sum(map(keeping.space_of, kept))) < least:
+            return []
+        return [
+            f"pinfold: undo keeps the {space >> 20:,} MB that a command removed, so that space is"
+            " not free yet. To free it now, the user runs `pinfold undo --forget` in a terminal."
+        ]
+
     def _settle_tools(self, for_good: bool = False, again: str = "") -> None:
         """Seals the journals of the file tools whose writes have come, or all of them `for_good`.
 
@@ -293,4 +330,4 @@ class Recording:
                     del self._written[name]
                     with suppress(FileNotFoundError):  # an undo has sealed it
                         sealing.seal(sealing.read(self._store, name))
-                self._store.prune_if_grown(self._limits)
+                self._pruner.prune_if_grown(self._limits)

@@ -8,17 +8,21 @@ import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sandbox_core.fs import atomic
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.undo import journal
-from sandbox_core.undo.undo_store import RECORDS, VERSION, Listed, Name, UndoStore
+from sandbox_core.policy.patterns import inside
+from sandbox_core.undo import journal, keeping
+from sandbox_core.undo.undo_store import VERSION, Listed, Name, UndoStore
 
 # An entry's state. PASSED means that an undo had to leave it, and that the next goes on without it.
 PENDING, PASSED, UNDONE = range(3)
 UNKNOWN = "?"  # As a file's `text`, this means that nobody saw what the call left.
-SKIPPED = "skipped"  # As an entry's `lost`, this marks a dependency or build folder.
+# As an entry's `lost`, these mark a generated folder that held only the commands' own files, and
+# content that made way for other content in a full store.
+SKIPPED, EVICTED = "skipped", "evicted"
 # As an entry's `lost`, this marks a path whose change was held. Both of its sides are ABSENT.
 HELD = "held"
 _MAGIC = b"pinfold-undo"
@@ -58,7 +62,7 @@ class PathEntry:
     """One path that a call changed.
 
     A file's earlier content is in the store at `kept`, or else was left unchanged at `moved_to`.
-    A folder with a `moved_to` was renamed whole, and what was in it has no entries.
+    The two ends of a folder that was renamed whole name each other there (see `renamed_folders`).
     """
 
     record: UndoRecord
@@ -86,6 +90,23 @@ class PathEntry:
         return f"{self.record.files}/{self.number}"
 
     @property
+    def is_whole_folder(self) -> bool:
+        """Whether it is one end of a folder's rename, and stands for all that the folder held."""
+        return self.moved_to >= 0 and (self.before if self.before.mode else self.after).is_folder
+
+    def concerns(self, path: str) -> bool:
+        """Whether it has changed something at or below `path`."""
+        return inside(self.path, path) or (self.is_whole_folder and inside(path, self.path))
+
+    @property
+    def saved_attributes(self) -> bytes | None:
+        """Its earlier access lists and other extended attributes, if they were saved."""
+        if f"{self.number}{keeping.SAVED_ATTRIBUTES}" not in self.record.attribute_files:
+            return None
+        with open(self.kept + keeping.SAVED_ATTRIBUTES, "rb") as file:
+            return file.read()
+
+    @property
     def action(self) -> str:
         return "added" if not self.before.mode else "changed" if self.after.mode else "removed"
 
@@ -103,9 +124,16 @@ class UndoRecord:
     is_running: bool = False
     # The journal's entries whose files were copied, and then did not change.
     unneeded: list[PathEntry] = field(default_factory=list)
+    made: bytes = b""  # The journal's files whose content is the call's own (see `ranks`).
 
     def __post_init__(self) -> None:
         self.files = self.store.files(self.name)
+
+    @cached_property
+    def attribute_files(self) -> set[str]:
+        with suppress(FileNotFoundError):
+            return {n for n in os.listdir(self.files) if n.endswith(keeping.SAVED_ATTRIBUTES)}
+        return set()
 
     def pending(self, passed_too: bool = True) -> list[PathEntry]:
         """The entries that have not been undone."""
@@ -122,12 +150,15 @@ class UndoRecord:
             for e in self.entries.values()
         ]  # fmt: skip
         body = json.dumps([self.about, rows], separators=(",", ":"), check_circular=False).encode()
-        size = 0 if self.file else len(body) + self._content_size()
-        file = self.file or f"{self._unsized}.{size}"
+        size = len(body) + self._content_size()
+        file = self.file or self.store.record_file(self.name, self.kind, size)
         head = b"%s %d %d\n" % (_MAGIC, VERSION, binascii.crc32(body))
         atomic.replace(file, head + body, 0o600, draft=f"{self.store.folder}/draft")
-        if not self.file:
+        if self.file:
+            self.file = self.store.relabel(file, self.name, self.kind, size)
+        else:
             self.file = file
+            self.store.note_day(self.name.part)
             self.store.added.append(size)
             with suppress(FileNotFoundError):
                 os.unlink(self.store.journal(self.name))
@@ -140,15 +171,12 @@ class UndoRecord:
             if number not in needed or suffix == "draft":
                 os.unlink(f"{self.files}/{name}")
 
-    @property
-    def _unsized(self) -> str:
-        return f"{self.store.folder}/{RECORDS}/{self.name}.{self.kind}"
-
     def _content_size(self) -> int:
-        size = journal.BLOCK
+        size = keeping.BLOCK
         for each in self.entries.values():
-            if each.before.is_file and not each.lost and each.moved_to < 0:
-                size += each.before.size + journal.BLOCK
+            is_kept = each.before.is_file and not each.lost and each.moved_to < 0
+            if is_kept and each.state != UNDONE and (not each.prefix or os.path.lexists(each.kept)):
+                size += each.before.size + keeping.BLOCK
             if journal.is_index(each.path):
                 size += each.after.size
         return size

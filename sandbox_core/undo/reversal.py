@@ -15,9 +15,10 @@ from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit
 from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.process import GitError
-from sandbox_core.host.linux.files import copy_bytes
+from sandbox_core.host.linux import syscalls
+from sandbox_core.host.linux.files import clone, set_attributes
 from sandbox_core.log import logged
-from sandbox_core.undo import journal
+from sandbox_core.undo import journal, keeping
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import PathEntry, Side, UndoRecord
 from sandbox_core.undo.sealing import MAX_DIGESTS
@@ -52,10 +53,15 @@ class Reversal:
     def carry_out(self) -> list[PathEntry]:
         """Returns the entries of the steps that failed."""
         self._write_down()
-        for step in reversed(self._steps):
+        for step in self._steps:
+            if step.moves_whole_folder and step.origin:
+                self._attempt(self._move_folder, step)
+                step.origin.why = step.why
+        steps = [step for step in self._steps if not step.moves_whole_folder]
+        for step in reversed(steps):
             if step.live.mode:
                 self._attempt(self._clear, step)
-        for step in self._steps:
+        for step in steps:
             if step.target.mode and not step.why:
                 self._attempt(self._put, step)
         return [entry for step, entry in self._entries.items() if step.why]
@@ -77,9 +83,13 @@ class Reversal:
                 entry.taken = "" if step.origin else step.kept[start:]
                 if journal.is_index(step.path):
                     with logged(OSError), tree.reading(content) as fd:
-                        journal.copy_to(fd, entry.kept + journal.AFTER)
+                        keeping.copy_to(fd, entry.kept + journal.AFTER)
             if step.destination in numbers:
                 entry.moved_to = numbers[step.destination]
+            elif step.moves_whole_folder and step.origin:
+                entry.moved_to = numbers[step.origin]
+            if step.live.is_file or step.live.is_folder:
+                self._save_attributes(step, entry)
             sources = (*step.entries, step.content_of) if step.content_of else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
@@ -88,6 +98,23 @@ class Reversal:
             record.entries[number] = self._entries[step] = entry
         nofollow.create(record.store.journal(record.name) + BEGUN)
         record.save()
+
+    def _save_attributes(self, step: Step, entry: PathEntry) -> None:
+        """Saves the extended attributes that the step may replace, for a redo."""
+        with logged(OSError):
+            if (packed := self._tree.attributes(step.path)) or step.attributes:
+                atomic.replace(entry.kept + keeping.SAVED_ATTRIBUTES, packed, 0o600)
+
+    def _move_folder(self, step: Step) -> None:
+        assert step.origin
+        above, old = self._tree.beside(step.origin.path, writing=True)
+        source = os.dup(above)
+        try:
+            folder, name = self._tree.beside(step.path, writing=True)
+            syscalls.renameat2(source, old, folder, name, syscalls.RENAME_NOREPLACE)
+        finally:
+            os.close(source)
+        self._tree.close()  # It knows the folders in there by their old names.
 
     def _attempt(self, act: Callable[[Step], None], step: Step) -> None:
         try:
@@ -154,6 +181,14 @@ class Reversal:
             os.mkfifo(name, stat.S_IMODE(target.mode), dir_fd=folder)
             with tree.pinned_file(path) as pipe:
                 os.chmod(pipe, stat.S_IMODE(target.mode))
+        if not role and (attributes := step.attributes) is not None:
+            with logged(OSError), tree.pinned_file(path) as file:  # The content is back even so.
+                os.chmod(file, stat.S_IMODE(target.mode) | stat.S_IWUSR)
+                set_attributes(file, attributes)
+                if target.is_folder:
+                    tree.set_folder_mode(path, target.mode)
+                else:
+                    os.chmod(file, stat.S_IMODE(target.mode))
 
     def _put_file(self, step: Step, role: Role | None) -> None:
         tree, path, target = self._tree, step.path, step.target
@@ -214,7 +249,7 @@ class Reversal:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             try:
                 with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
-                    copy_bytes(source.fileno(), file.fileno())
+                    clone(source.fileno(), file.fileno())
                     _set_mode_and_time(file.fileno(), step.target)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
             except OSError:
@@ -232,7 +267,7 @@ class Reversal:
         path, target = step.path, step.target
         os.chmod(step.kept, 0o600)
         wanted = nofollow.read(step.kept, size_limit(role)).data
-        data = self._checks.checked(path, role, wanted)
+        data = self._checks.checked(step, role, wanted)
         if replaces:
             self._copy(path, self._entries[step].kept)
         draft = f"{os.path.dirname(path)}/{draft_name(self._record)}"
@@ -272,13 +307,13 @@ class Reversal:
 
     def _copy(self, path: str, kept: str) -> None:
         with self._tree.reading(path) as fd:
-            journal.copy_to(fd, kept)
+            keeping.copy_to(fd, kept)
 
     def _is_alone(self, path: str) -> bool:
         """Whether nothing could write it once it is in the store."""
         try:
             with self._tree.reading(path) as fd:
-                return os.fstat(fd).st_nlink == 1 and journal.has_writer(fd) is False
+                return os.fstat(fd).st_nlink == 1 and keeping.has_writer(fd) is False
         except PermissionError:  # it cannot be copied either
             return True
 

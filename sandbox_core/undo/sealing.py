@@ -8,14 +8,17 @@ import os
 import stat
 from collections import defaultdict
 from contextlib import closing
+from itertools import count
 
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
-from sandbox_core.undo import companions, journal, tool_writes
-from sandbox_core.undo.coverage import CACHES
+from sandbox_core.policy.patterns import inside
+from sandbox_core.undo import appends, companions, journal, keeping, ranks, tool_writes
+from sandbox_core.undo.coverage import CACHES, TICK_NS, TOOL_CACHES
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import (
     ABSENT,
+    HELD,
     SKIPPED,
     UNKNOWN,
     PathEntry,
@@ -24,11 +27,10 @@ from sandbox_core.undo.records import (
     damaged,
 )
 from sandbox_core.undo.undo_store import CALL, VERSION, Name, UndoStore
+from sandbox_core.writes.held.store import HeldStore
 
 MAX_DIGESTS = 500  # Past this many files of one call, only size and time show a later change.
 _HEARTBEAT_NS = 400_000_000  # A running broker touches its journal more often than this.
-# Two changes this close together may get the same timestamp.
-_TICK_NS = 20_000_000
 
 
 def read(store: UndoStore, name: Name) -> UndoRecord:
@@ -42,16 +44,20 @@ def read(store: UndoStore, name: Name) -> UndoRecord:
         fields = os.fsdecode(file.read()).split("\0")[:-1]
         heartbeat = os.fstat(file.fileno()).st_mtime_ns
     try:
-        unsettled = _parse(record, fields)
+        unsettled, held = _parse(record, fields)
     except (ValueError, KeyError, TypeError, IndexError):
         raise damaged(name, store.journal(name)) from None
     with closing(PinnedTree(record.about["roots"])) as tree:
         is_watched = record.is_running or "tool" in record.about
         _settle(record, tree, unsettled, 0 if is_watched else heartbeat + _HEARTBEAT_NS)
         _find_content(record, tree)
+        _check_appends(record, tree)
+        record.made = b"" if "tool" in record.about else ranks.made_by(record)
         _drop_unchanged(record, tree)
         if "tool" in record.about:
             _check_tool_write(record, tree)
+    if held and not HeldStore(store.place).is_empty():
+        record.entries.update((entry.number, entry) for entry in held)
     return record
 
 
@@ -63,10 +69,11 @@ def seal(record: UndoRecord) -> None:
     for entry in record.unneeded:
         before = entry.before
         with logged(OSError):
-            if before.size >= journal.SPARED_FROM and os.lstat(entry.kept).st_nlink == 1:
-                spare = journal.spare_name(before.inode, before.changed, before.size)
-                os.link(entry.kept, f"{record.store.folder}/{journal.SPARE}/{spare}")
+            if before.size >= keeping.SMALL and os.lstat(entry.kept).st_nlink == 1:
+                spare = keeping.spare_name(before.inode, before.changed, before.size)
+                os.link(entry.kept, f"{record.store.folder}/{keeping.SPARE}/{spare}")
                 record.store.added.append(before.size)
+    ranks.note_made(record.store, record.made)
     record.save()
 
 
@@ -94,11 +101,15 @@ def beyond_git(record: UndoRecord, root: str, git_dir: str | None) -> list[PathE
     return [entry for entry in removed if not is_in_git(entry)]
 
 
-def _parse(record: UndoRecord, fields: list[str]) -> dict[int, PathEntry]:
-    """Returns the entries whose end the broker did not note. A kill may have cut the last line."""
+def _parse(record: UndoRecord, fields: list[str]) -> tuple[dict[int, PathEntry], list[PathEntry]]:
+    """Fills the record. A kill may have cut the last line.
+
+    Returns the entries whose end the broker did not note, and others for what may have been held.
+    """
     entries, about = record.entries, record.about
     unsettled: dict[int, PathEntry] = {}
     gone: dict[str, None] = {}
+    held: list[str] = []
     if fields and fields[0] != "call":
         raise ValueError
     for head, path, text in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
@@ -114,6 +125,13 @@ def _parse(record: UndoRecord, fields: list[str]) -> dict[int, PathEntry]:
             unsettled[numbers[0]] = entries[numbers[0]]
         elif tag == "lost":
             entries[numbers[0]].lost = text
+        elif tag == "prefix":
+            entries[numbers[0]].prefix = text
+        elif tag == "whole":
+            left, came = numbers
+            entries[left].moved_to, entries[came].moved_to = came, left
+        elif tag == "held":
+            held.append(path)
         elif tag == "call":
             about.update(json.loads(text))
             if about["version"] > VERSION:
@@ -122,13 +140,13 @@ def _parse(record: UndoRecord, fields: list[str]) -> dict[int, PathEntry]:
             gone[path] = None
         elif os.path.basename(path) not in CACHES or tag == "root":
             about[{"root": "roots", "skipped": "skipped"}[tag]].append(path)
-    for number, path in enumerate(gone, len(entries)):
-        if os.path.basename(path) not in CACHES and not os.path.lexists(path):
-            folder = Side(stat.S_IFDIR | 0o755)
-            entries[number] = PathEntry(
-                record, number, record.name.part, path, folder, lost=SKIPPED
-            )
-    return unsettled
+    unused, began = count(len(entries)), record.name.part
+    for path in gone:
+        has_entries = any(inside(entry.path, path) for entry in entries.values())
+        if not (os.path.basename(path) in CACHES or os.path.lexists(path) or has_entries):
+            entry = PathEntry(record, next(unused), began, path, Side(stat.S_IFDIR | 0o755))
+            entries[entry.number], entry.lost = entry, SKIPPED
+    return unsettled, [PathEntry(record, next(unused), began, p, ABSENT, lost=HELD) for p in held]
 
 
 def _side(state: list[int], text: str) -> Side:
@@ -156,7 +174,7 @@ def _settle(
                 after, digests = after._replace(text=tree.digest(entry.path)), digests + 1
             if journal.is_index(entry.path):
                 with logged(OSError), tree.reading(entry.path) as fd:
-                    journal.copy_to(fd, entry.kept + journal.AFTER)
+                    keeping.copy_to(fd, entry.kept + journal.AFTER)
         entry.after = after
 
 
@@ -166,6 +184,14 @@ def _find_content(record: UndoRecord, tree: PinnedTree) -> None:
     The journal made no copy of those, so it is still in the project.
     """
     kept = set(tree.names(record.files))
+    for link in [name for name in kept if name.endswith(keeping.LINKED)]:
+        # The broker was killed around the removal. If that did not happen, the link has to go.
+        path, number = f"{record.files}/{link}", link.removesuffix(keeping.LINKED)
+        if os.lstat(path).st_nlink == 1:
+            os.rename(path, f"{record.files}/{number}")  # noqa: TID251
+            kept.add(number)
+        else:
+            os.unlink(path)
     uncopied = [
         e for e in record.entries.values()
         if e.before.is_file and not e.lost and str(e.number) not in kept
@@ -184,8 +210,23 @@ def _find_content(record: UndoRecord, tree: PinnedTree) -> None:
             continue
         if found := holders.get((entry.before.inode, entry.before.size)):
             entry.moved_to = found.pop().number
-        else:
-            entry.lost = journal.UNREADABLE
+        elif not entry.prefix:
+            entry.lost = keeping.UNREADABLE
+
+
+def _check_appends(record: UndoRecord, tree: PinnedTree) -> None:
+    """Finds the files that were opened to be appended to, and then were changed in another way."""
+    last = {entry.path: entry for entry in record.entries.values()}
+    for entry in (e for e in record.entries.values() if e.prefix and e.moved_to < 0):
+        kept, live = tree.look(entry.kept), tree.look(entry.path)
+        if live.inode == entry.before.inode and appends.begins_with(tree, entry.path, entry):
+            continue
+        if kept.mode:  # It is then the only copy, and must not be evicted as a needless one.
+            with logged(OSError):
+                if appends.recover(tree, entry, [entry]):
+                    entry.prefix = ""
+        elif last[entry.path] is entry and live.inode == entry.before.inode == entry.after.inode:
+            entry.lost = keeping.UNREADABLE if live.changed == entry.after.changed else ""
 
 
 def _drop_unchanged(record: UndoRecord, tree: PinnedTree) -> None:
@@ -196,6 +237,8 @@ def _drop_unchanged(record: UndoRecord, tree: PinnedTree) -> None:
         number: entry for number, entry in entries.items()
         if number not in holders and _is_unchanged(entry, tree)
     }  # fmt: skip
+    if "tool" not in record.about:
+        same |= {n: e for n, e in entries.items() if n not in holders and _is_cache_refresh(e)}
     changed = [entry for number, entry in entries.items() if number not in same]
     if all(_is_upkeep(entry, tree) for entry in changed):
         same, changed = dict(entries), []
@@ -209,12 +252,14 @@ def _drop_unchanged(record: UndoRecord, tree: PinnedTree) -> None:
             del entries[number]
             # A file that changed in the tick of its copy could change again, and look the same.
             before, is_untouched = entry.before, entry.before[:5] == entry.after[:5]
-            if before.is_file and is_untouched and before.changed < entry.time - _TICK_NS:
+            if before.is_file and is_untouched and before.changed < entry.time - TICK_NS:
                 record.unneeded.append(entry)
 
 
 def _is_unchanged(entry: PathEntry, tree: PinnedTree) -> bool:
     before, after = entry.before, entry.after
+    if before.mode == after.mode and not tree.has_attributes(entry.path, entry.saved_attributes):
+        return False
     if before.mode != after.mode or not before.is_file:
         return before.mode == after.mode and before.text == after.text
     if (before.size, before.modified) != (after.size, after.modified):
@@ -222,7 +267,7 @@ def _is_unchanged(entry: PathEntry, tree: PinnedTree) -> bool:
     if entry.moved_to >= 0:
         return entry.moved_to == entry.number
     if (before.inode, before.changed) == (after.inode, after.changed) and (
-        entry.lost or before.changed < entry.time - _TICK_NS
+        entry.lost or before.changed < entry.time - TICK_NS
     ):
         return True
     if entry.lost:
@@ -230,6 +275,15 @@ def _is_unchanged(entry: PathEntry, tree: PinnedTree) -> bool:
     if after.text:
         return after.text == tree.digest(entry.kept)
     return tree.have_one_content(entry.kept, entry.path)
+
+
+def _is_cache_refresh(entry: PathEntry) -> bool:
+    """Whether a tool has rewritten a file of its cache, or the cache's folder has come or gone."""
+    if "/." not in entry.path and "/__" not in entry.path:
+        return False
+    is_rewritten = entry.before.is_file and entry.after.is_file and entry.moved_to < 0
+    is_folder = entry.before.is_folder and not entry.is_whole_folder
+    return (is_rewritten or is_folder) and not TOOL_CACHES.isdisjoint(entry.path.split("/"))
 
 
 def _is_upkeep(entry: PathEntry, tree: PinnedTree) -> bool:
@@ -258,5 +312,8 @@ def _check_tool_write(record: UndoRecord, tree: PinnedTree) -> None:
     written = None
     with logged(OSError):
         written = tool_writes.loose_digest(tree.read(path, tool_writes.MAX_BYTES))
-    if not entry.after.is_file or expected not in (None, written):
+    result, changed = record.about.get("result"), entry.after.changed
+    if not entry.after.is_file or not (
+        expected in (None, written) or (result and tool_writes.is_within_call(changed, *result))
+    ):
         entry.after = Side(stat.S_IFREG, text=UNKNOWN)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -24,6 +25,8 @@ from sandbox_core.writes.judge import WriteJudge
 from sandbox_core.writes.terms import Failure, Refusal
 
 JudgeSource = Callable[[Place, Policy], AbstractContextManager[WriteJudge]]
+# The judge checks every write to these by its name alone, wherever it lies.
+_ALWAYS_CHECKED = re.compile(r"/\.git/config(\.worktree)?\Z")
 _RUNS_LATER = "it is protected now, since it would run outside the sandbox"
 
 
@@ -54,6 +57,8 @@ class StepChecks:
         """Why the step may not be taken, as far as that can be known beforehand."""
         if not f"{step.path}/".startswith(self._roots):
             return "it is outside the folders that the call could write"
+        if step.moves_whole_folder:  # `may_rename` has passed it.
+            return ""
         try:
             if self.is_ordinary(step):
                 return ""
@@ -77,6 +82,14 @@ class StepChecks:
             return f"it cannot be checked: {getattr(error, 'strerror', error)}"
         return ""
 
+    def may_rename(self, old: str, new: str) -> bool:
+        """Whether a command could rename the folder `old`, with all that is in it."""
+        try:
+            self._judge.check_rename(op.Rename(new, 0, old, stat.S_IFDIR, False))
+        except (Failure, OSError, GitError):
+            return False
+        return True
+
     def admit(self, step: Step) -> Role | None:
         """Check a step just before it is taken, since each changes what the next means to git.
 
@@ -92,10 +105,12 @@ class StepChecks:
             self._judge.checked.before_making(self._terms, path, step.target.is_folder)
         return handling.role if isinstance(handling, Checked) and step.target.is_file else None
 
-    def checked(self, path: str, role: Role, data: bytes) -> bytes:
+    def checked(self, step: Step, role: Role, data: bytes) -> bytes:
         """What may be written in place of `data`, to a file that git obeys. Raises Refusal."""
+        is_put_back = not (step.is_forced or step.origin or step.content_of)
+        was_obeyed = is_put_back and bool(_ALWAYS_CHECKED.search(step.path))
         try:
-            return self._judge.checked.harmless(self._terms, path, role, data)
+            return self._judge.checked.harmless(self._terms, step.path, role, data, was_obeyed)
         finally:
             self._screen.doubted |= self._terms.git.added_targets
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import stat
@@ -10,24 +11,35 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sandbox_core.policy.patterns import inside, lineage
-from sandbox_core.undo import companions, journal
+from sandbox_core.undo import appends, companions, journal, keeping
 from sandbox_core.undo.pinned_tree import PinnedTree
-from sandbox_core.undo.records import ABSENT, SKIPPED, UNKNOWN, PathEntry, Side, damaged
+from sandbox_core.undo.records import (
+    ABSENT,
+    EVICTED,
+    HELD,
+    SKIPPED,
+    UNKNOWN,
+    PathEntry,
+    Side,
+    damaged,
+)
 
 CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
 NOT_EMPTY = "it holds other files"
-NOT_KEPT = "dependency and build folders are not kept"
+NOT_KEPT = "what commands install or cache there is not kept"
 CONTESTED = "another program is changing it"
 _WRITTEN = "a running program is writing it"
 _OPEN = "a running program has this database open"
 _LOST = {
-    journal.TOO_LARGE: "it was over the size limit, and was not kept",
-    journal.FULL: "the call changed more than pinfold.undo.maxMB, and it was not kept",
-    journal.NO_SPACE: "the disk was nearly full, and it was not kept",
-    journal.UNREADABLE: "its earlier content could not be kept",
+    keeping.TOO_LARGE: "it was too large to copy, and was not kept",
+    keeping.FULL: "a copy would have passed pinfold.undo.maxMB, and it was not kept",
+    keeping.NO_SPACE: "the disk was nearly full, and it was not kept",
+    keeping.UNREADABLE: "its earlier content could not be kept",
     SKIPPED: NOT_KEPT,
+    EVICTED: "git has it or a call wrote it, so it made way in a full store",
 }
+_OUT_OF_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 _RESTORABLE = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
@@ -57,6 +69,21 @@ class Step:
     @property
     def is_active(self) -> bool:
         return not (self.why or self.is_idle)
+
+    @property
+    def moves_whole_folder(self) -> bool:
+        return bool(self.entries) and self.entries[0].is_whole_folder
+
+    @property
+    def attributes(self) -> bytes | None:
+        """The extended attributes that the path is to get, if any were saved."""
+        entries = (*self.entries, self.content_of) if self.content_of else self.entries
+        same = (e for e in entries if e.before.mode and e.before.inode == self.target.inode)
+        return next((saved for e in same if (saved := e.saved_attributes) is not None), None)
+
+    @property
+    def is_out_of_space(self) -> bool:
+        return self.why in _OUT_OF_SPACE
 
     @property
     def may_pass_later(self) -> bool:
@@ -96,7 +123,8 @@ class UndoPlan:
         self._tree, self._force, self._objection = tree, force, objection
         self._chains: dict[str, list[PathEntry]] = defaultdict(list)
         for entry in sorted(entries, key=lambda each: each.time):
-            self._chains[entry.path].append(entry)
+            if entry.lost != HELD:
+                self._chains[entry.path].append(entry)
         self._steps = {path: self._step(path, self._chains[path]) for path in sorted(self._chains)}
         for step in self._steps.values():
             if not step.why:
@@ -182,9 +210,13 @@ class UndoPlan:
     def _find_source(self, step: Step) -> None:
         """Finds the content that a file is to get, in the store or under another name."""
         first = step.entries[0]
+        if first.is_whole_folder and step.target.is_folder:
+            self._find_folder(step)
         if first.lost or not step.target.is_file:
             return
         holder, is_live = self._holder(first) if first.moved_to >= 0 else (first, False)
+        if holder.prefix and not is_live and not holder.lost and not self._recover(step, holder):
+            return
         other = self._steps.get(holder.path)
         if is_live:
             if other and other.live.is_file and not other.destination:
@@ -204,6 +236,23 @@ class UndoPlan:
                     step.content_of = holder
             elif holder.moved_to < 0:
                 raise damaged(holder.record.name, holder.kept)
+
+    def _find_folder(self, step: Step) -> None:
+        """Finds the folder that was renamed whole from this step's path."""
+        first = step.entries[0]
+        came = first.record.entries.get(first.moved_to)
+        if came and (other := self._steps.get(came.path)) and other.live.is_folder:
+            step.origin, other.destination = other, step
+
+    def _recover(self, step: Step, holder: PathEntry) -> bool:
+        """Takes an appended file's content from the longer one, or says why the path stays."""
+        entries = (entry for chain in self._chains.values() for entry in chain)
+        try:
+            if not appends.recover(self._tree, holder, entries):
+                step.why = "the call appended to it, and what came before that has changed since"
+        except OSError as error:
+            step.why = str(error.strerror)
+        return not step.why
 
     def _pair_links(self) -> None:
         """A link that was renamed must not go from one place unless it may come to the other."""
@@ -229,18 +278,23 @@ class UndoPlan:
             step.why = _LOST[first.lost]
         elif step.is_forced and not self._force:
             step.why = CHANGED
-        elif target.is_file and not step.kept:
+        elif (target.is_file and not step.kept) or self._has_lost_its_folder(step):
             moved = first.record.entries.get(first.moved_to)
             where = os.path.basename(moved.path) if moved else "another name"
             step.why = f"it was renamed to {where}, which has been changed or removed since"
         elif live.is_file and first.record.is_running and self._tree.has_writer(step.path):
             step.why = _WRITTEN
 
+    def _has_lost_its_folder(self, step: Step) -> bool:
+        return step.moves_whole_folder and step.target.is_folder and not step.origin
+
     def _is_there_already(self, step: Step) -> bool:
         live, target = step.live, step.target
         if step.entries[0].lost == SKIPPED:
             return bool(live.mode)
         if step.destination not in (None, step) or live.mode != target.mode:
+            return False
+        if not self._tree.has_attributes(step.path, step.attributes):
             return False
         if not live.is_file:
             return live.text == target.text
@@ -423,7 +477,10 @@ class UndoPlan:
                     )
                 else:
                     filled.add(folder)
-        emptied = (step for step in active if step.live.is_folder and not step.target.is_folder)
+        emptied = (
+            step for step in active
+            if step.live.is_folder and not (step.target.is_folder or step.destination)
+        )  # fmt: skip
         for step in sorted(emptied, key=lambda each: each.path, reverse=True):
             inner = [steps.get(f"{step.path}/{name}") for name in tree.names(step.path)]
             staying = [each for each in inner if not (each and each.is_active)]

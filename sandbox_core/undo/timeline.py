@@ -16,17 +16,19 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.report.audit.audit_log import Kind, record_decided
-from sandbox_core.undo import records, sealing, undo_wording
+from sandbox_core.undo import records, renamed_folders, sealing, undo_wording
 from sandbox_core.undo.completion import Completion
+from sandbox_core.undo.held_changes import CallsHeldChanges
 from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.pruning import Pruner
 from sandbox_core.undo.recording import why_unavailable
-from sandbox_core.undo.records import PASSED, UNDONE, Damaged, PathEntry, UndoRecord
+from sandbox_core.undo.records import HELD, PASSED, UNDONE, Damaged, PathEntry, UndoRecord
 from sandbox_core.undo.reversal import Reversal
 from sandbox_core.undo.step_checks import JudgeSource, StepChecks
 from sandbox_core.undo.steps import UndoPlan
 from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Latest, Listed, Name, UndoStore
 from sandbox_core.undo.undo_wording import CallSummary, Report
-from sandbox_core.writes.held.store import HeldStore
+from sandbox_core.writes.held.review import Change, Review
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Timeline:
         self._settings = LivePolicy(place)
         self._listed: dict[str, Listed] = {}
         self._read: dict[str, UndoRecord | None] = {}
+        self._itemised: set[UndoRecord] = set()  # The plan has added entries to these.
+        self._held: CallsHeldChanges
+        self._held_entries: list[PathEntry] = []  # The plan's entries for held changes.
+        self._dropped: list[Change] = []  # The held changes that the plan drops.
 
     def calls(self) -> tuple[list[CallSummary], list[str]]:
         """The calls that can be undone, newest first, and what is wrong with any other record."""
@@ -107,8 +113,16 @@ class Timeline:
 
     def carry_out(self, request: UndoRequest, mark: str | None = None) -> Report | None:
         """Reverses what is asked. With a preview's `mark`, it refuses to do anything but that."""
+        report = self._carry_out(request, mark)
+        if report and self._dropped:  # Rejecting takes the locks for itself.
+            failures = Review(self._place).reject(self._dropped)
+            report.staying += (f"  {failure}" for failure in failures)
+            report.status |= bool(failures)
+        return report
+
+    def _carry_out(self, request: UndoRequest, mark: str | None) -> Report | None:
         with self._planned(request) as planned:
-            if mark is not None and mark != (planned[1].mark if planned else ""):
+            if mark is not None and mark != (self._mark(planned[1]) if planned else ""):
                 raise PinfoldError(
                     "nothing was changed: the files or the calls are no longer as they were shown."
                     "\n  Run it again."
@@ -119,7 +133,10 @@ class Timeline:
             for record in chosen:
                 if not record.file:
                     sealing.seal(record)
+                elif record in self._itemised:
+                    record.save()
             completion = Completion(self._find)
+            completion.mark(self._held_entries, UNDONE)
             idle = [entry for step in plan.steps if step.is_idle for entry in step.entries]
             if plan.active:
                 record = self._new_record(request, chosen, idle)
@@ -127,15 +144,17 @@ class Timeline:
                 failed = reversal.carry_out()
                 tree.close()
                 self._pass(completion, plan)
-                completion.conclude(record, failed, not reversal.is_as_planned)
+                with logged(OSError):  # The files are back, and the next run completes the records.
+                    completion.conclude(record, failed, not reversal.is_as_planned)
             else:
                 self._pass(completion, plan)
                 completion.mark(idle, UNDONE)
                 completion.save()
             report = self._report(request, chosen, plan, tree, None, marked=False)
             calls = [record.name.call for record in chosen]
-            Latest.read(self._store).follow_with(self._store, calls, report.news)
-            if plan.active:
+            with logged(OSError):  # On a full disk, the user still has to learn what was done.
+                Latest.read(self._store).follow_with(self._store, calls, report.news)
+            if plan.active or self._dropped:
                 kind: Kind = "redo" if request.redo else "undo"
                 record_decided(self._place, kind, calls=calls, subject=report.subject)
             return report
@@ -153,6 +172,7 @@ class Timeline:
     def _opened(self) -> Iterator[None]:
         """Takes the lock, completes any undo that a kill cut short, and drops expired records."""
         store, limits = self._store, self._settings.current().undo
+        self._held = CallsHeldChanges(self._place)
         with store.locked():
             self._list()
             for name in store.begun():
@@ -163,8 +183,8 @@ class Timeline:
                 else:
                     os.unlink(store.journal(name) + BEGUN)
                 self._list()
-            if store.has_expired(limits):
-                store.prune(limits)
+            if (pruner := Pruner(store)).has_expired(limits):
+                pruner.prune(limits)
                 self._list()
             yield
 
@@ -186,6 +206,8 @@ class Timeline:
                 record = sealing.read(self._store, listed.name)
                 if record.entries and not record.is_running:
                     sealing.seal(record)
+            if record:
+                self._held.pass_over_decided(record)
             self._read[name] = record
         return self._read[name]
 
@@ -208,7 +230,7 @@ class Timeline:
             entries = (e for record in self._records(names) for e in record.pending(passed_too))
             if not request.paths:
                 return any(entries)
-            return any(inside(entry.path, asked) for entry in entries for asked in request.paths)
+            return any(entry.concerns(asked) for entry in entries for asked in request.paths)
 
         if request.call:
             named = next((names for names in calls if names[0].call == request.call), None)
@@ -241,14 +263,34 @@ class Timeline:
                 yield None
                 return
             roots = {root for record in chosen for root in record.about["roots"]}
+            self._choose_held(chosen, request.paths)
             checking = StepChecks.of(self._place, self._settings, roots, self._judge_for)
             with closing(PinnedTree(roots)) as tree, checking as checks:
+                self._itemised = renamed_folders.itemise_where_needed(
+                    tree, chosen, request.paths, checks.may_rename
+                )
                 entries = [entry for record in chosen for entry in record.pending()]
                 plan = UndoPlan(tree, entries, request.paths, request.force, checks.objection)
+                planned = [*(s.path for s in plan.steps), *(e.path for e in self._held_entries)]
                 for path in request.paths:
-                    if not any(inside(step.path, path) for step in plan.steps):
+                    if not any(inside(each, path) for each in planned):
                         raise PinfoldError(printable(f"that call did not change {path}."))
                 yield chosen, plan, tree, checks
+
+    def _choose_held(self, chosen: list[UndoRecord], paths: Sequence[str]) -> None:
+        """Finds the held changes that go with the chosen calls."""
+        held = (entry for record in chosen for entry in record.pending() if entry.lost == HELD)
+        self._held_entries = [e for e in held if not paths or any(map(e.concerns, paths))]
+
+        def others() -> Iterator[UndoRecord]:
+            for names in self._by_call(CALL):
+                with logged(PinfoldError):  # The user is told of damage when it matters.
+                    yield from (each for each in self._records(names) if each not in chosen)
+
+        self._dropped = self._held.to_drop(self._held_entries, others())
+
+    def _mark(self, plan: UndoPlan) -> str:
+        return plan.mark + "".join(change.mark for change in self._dropped)
 
     def _new_record(
         self, request: UndoRequest, chosen: list[UndoRecord], idle: list[PathEntry]
@@ -282,6 +324,8 @@ class Timeline:
 
     def _pass(self, completion: Completion, plan: UndoPlan) -> None:
         """Marks the entries that have to stay, so that the next undo goes on to an older call."""
+        if any(step.is_out_of_space for step in plan.steps):
+            return  # Any other failure may follow from that, and the next undo tries them all.
         for step in plan.steps:
             is_final = step.why and not step.may_pass_later  # or the next undo tries it again
             completion.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
@@ -300,13 +344,14 @@ class Timeline:
         diff: Callable[[str], bool] | None,
         marked: bool,
     ) -> Report:
-        has_held = not HeldStore(self._place).is_empty()
+        has_held = self._held.has_others(self._dropped)
         report = undo_wording.report(
             self._place, request.redo, request.paths, chosen, plan, has_held, bool(diff)
         )
         limit = self._settings.current().undo.max_bytes if marked else 0
         if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
             report.remarks.append(undo_wording.OVER_THE_LIMIT)
-        report.mark = plan.mark if marked else ""
+        undo_wording.add_dropped(report, self._place, self._dropped)
+        report.mark = self._mark(plan) if marked else ""
         report.diff = undo_wording.diff(self._place, plan, tree, diff) if diff else []
         return report

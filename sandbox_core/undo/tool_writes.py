@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import binascii
+import time
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from sandbox_core.log import logged
 from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.writes.pins import result_of
 
 MAX_BYTES = 16 << 20
+_WRITTEN_WITHIN_NS = 10**9  # A result reaches the transcript this soon after its call has ended.
 
 
 def loose_digest(text: bytes) -> int:
@@ -28,6 +32,22 @@ def expected_digest(tree: PinnedTree, tool: str, path: str, given: Mapping[str, 
         if isinstance(new, str) and len(data := new.encode()) <= MAX_BYTES // 2:
             return loose_digest(data)
     return None
+
+
+def is_within_call(changed: int, call_id: str, transcript: str, offset: int) -> bool:
+    """Whether a file that changed at that time did so before a successful call had ended.
+
+    A call ends after its hooks, so this makes a formatter's change a part of the edit.
+    """
+    with logged(OSError, ValueError, AttributeError):
+        deadline = min(changed, time.time_ns()) + _WRITTEN_WITHIN_NS
+        while not (result := result_of(call_id, transcript, offset)):
+            if time.time_ns() > deadline:
+                return False
+            time.sleep(0.02)
+        ended = datetime.fromisoformat(result["timestamp"].replace("Z", "+00:00"))
+        return not result.get("is_error") and changed // 10**6 <= round(ended.timestamp() * 1000)
+    return False
 
 
 def _edited(text: str, given: Mapping[str, Any]) -> str | None:

@@ -1,10 +1,12 @@
-"""Where one project's records are, and how much of them stays.
+"""Where one project's records are. `pruning` decides how much of them stays.
 
     open/NAME                 a journal that is not sealed yet
     open/NAME.begun           the mark of an undo or a redo that has not finished
-    records/NAME.KIND.BYTES   what a call, or an undo, changed
+    records/NAME.KIND.BYTES   what a call, or an undo, changed. Pruning adds the bytes of each rank
     files/NAME/N              the content that entry N had before
     spare/                    copies of large files that turned out not to be needed
+    made                      the files that calls have written (see `ranks`)
+    days                      when each of the latest days of use began
 
 NAME is START-SESSION-CALL-PART, so a listing is enough to order, choose and expire records.
 """
@@ -22,18 +24,17 @@ from typing import NamedTuple
 
 from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
-from sandbox_core.policy.model import Undo
+from sandbox_core.log import logged
 from sandbox_core.policy.patterns import lineage
-from sandbox_core.undo import journal
-from sandbox_core.undo.journal import FILES, OPEN, SPARE
+from sandbox_core.undo import keeping
+from sandbox_core.undo.journal import FILES, OPEN, Journal
+from sandbox_core.undo.keeping import IS_FULL, SPARE
 from sandbox_core.writes.held.store import HeldStore
 
 VERSION = 3
 RECORDS, BEGUN = "records", ".begun"
 CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9
-# The store may grow by this share between two prunings.
-_SLACK = 0.01
 _MAX_NEWS = 10
 
 
@@ -73,26 +74,25 @@ class Listed(NamedTuple):
     kind: str
     size: int
     file: str
+    ranked: tuple[int, ...] = ()  # The bytes of each rank, once `ranks` has counted them.
 
 
 class UndoStore:
     """One project's folder of journals, records and content. Any change to it needs `locked`."""
 
     def __init__(self, place: Place) -> None:
-        self._place = place
+        self.place = place
         self.folder = str(place.folders.project_state(place.root) / "undo")
         self.latest = f"{self.folder}/latest.json"
         self.added: list[int] = []  # the size of each record and spare since the last pruning
-        self._pruned_to: Undo | None = None
-        self._count = 0  # of the records at that time
 
     def make(self) -> None:
         for name in (OPEN, RECORDS, FILES, SPARE):
-            self._place.folders.make_private(Path(self.folder, name))
+            self.place.folders.make_private(Path(self.folder, name))
 
     def locked(self, patience: float = 0) -> AbstractContextManager[None]:
         """The lock that the brokers take for each call, so that no write comes in between."""
-        return HeldStore(self._place).between_calls(patience)
+        return HeldStore(self.place).between_calls(patience)
 
     def files(self, name: Name) -> str:
         return f"{self.folder}/{FILES}/{name}"
@@ -100,101 +100,81 @@ class UndoStore:
     def journal(self, name: Name) -> str:
         return f"{self.folder}/{OPEN}/{name}"
 
+    def record_file(self, name: Name, kind: str, *sizes: int) -> str:
+        return ".".join((f"{self.folder}/{RECORDS}/{name}", kind, *map(str, sizes)))
+
+    def relabel(self, file: str, name: Name, kind: str, *sizes: int) -> str:
+        """Gives a record's file the name that says these sizes, and returns that."""
+        os.rename(file, new := self.record_file(name, kind, *sizes))  # noqa: TID251
+        return new
+
+    def begin_journal(self, call: str, roots: list[str], limit: int) -> Journal:
+        """Begins a journal outside the broker. The arguments are those of `Journal`."""
+        self.make()
+        store = os.open(self.folder, os.O_RDONLY)
+        try:
+            return Journal(store, call, roots, limit)
+        finally:
+            os.close(store)
+
     def journals(self) -> list[Name]:
-        return sorted(filter(None, map(Name.parse, self._names(OPEN))))
+        return sorted(filter(None, map(Name.parse, self.names(OPEN))))
 
     def begun(self) -> list[Name]:
-        marks = (each.removesuffix(BEGUN) for each in self._names(OPEN) if each.endswith(BEGUN))
+        marks = (each.removesuffix(BEGUN) for each in self.names(OPEN) if each.endswith(BEGUN))
         return sorted(filter(None, map(Name.parse, marks)))
 
     def listed(self) -> list[Listed]:
         """Oldest first."""
-        return sorted(self._each(self._names(RECORDS)))
+        return sorted(self.described(self.names(RECORDS)))
 
     def remove(self, name: Name, *files: str) -> None:
         """Removes a record or a journal. Its content goes last, so that no record lacks any."""
         for file in (*files, self.journal(name), self.journal(name) + BEGUN):
             with suppress(FileNotFoundError):
                 os.unlink(file)
-        self._remove_files(str(name))
+        self.remove_files(str(name))
 
     def is_disk_nearly_full(self) -> bool:
         try:
-            return journal.room(self.folder) < 0
+            return keeping.room(self.folder) < 0
         except FileNotFoundError:
             return False
 
-    def has_expired(self, limits: Undo) -> bool:
-        """Whether any record is past its days. It needs no lock."""
-        oldest = time.time_ns() - limits.days * DAY_NS
-        return any(each.name.part < oldest for each in self._each(self._names(RECORDS)))
-
-    def prune_if_grown(self, limits: Undo) -> None:
-        """Prunes once the store has grown by a hundredth, as pruning reads every record's name."""
-        many, much = _SLACK * self._count, _SLACK * limits.max_bytes
-        has_grown = len(self.added) >= many or sum(self.added) >= much
-        if has_grown or limits != self._pruned_to or self.is_disk_nearly_full():
-            self.prune(limits)
-
-    def prune(self, limits: Undo) -> None:
-        """Removes the oldest records until the rest are within the limits.
-
-        The newest stays whatever its size, unless the disk needs the room.
-        """
-        oldest = time.time_ns() - limits.days * DAY_NS
-        # Only the names are sorted, by their PART, since a supervisor would never give back the
-        # memory of thousands of `Listed`.
-        unclaimed, total, oversized = set(self._names(FILES)), 0, []
-        files = sorted(self._names(RECORDS), key=lambda file: file.partition(".")[0][-16:])
-        self.added, self._pruned_to, self._count = [], limits, len(files)
-        newest = None
-        for newest in self._each(files):
-            unclaimed.discard(str(newest.name))
-            # An undo keeps all that it replaces, which must not push out what can still be undone.
-            if newest.kind == UNDO and newest.size > limits.max_bytes:
-                oversized.append(newest)
-            else:
-                total += newest.size
-        for name in unclaimed.difference(self._names(OPEN)):  # a kill left it
-            self._remove_files(name)
-        spares = {name: int(name.rpartition(".")[2]) for name in self._names(SPARE)}
-        total += sum(spares.values())
-        for name, size in spares.items():
-            path = f"{self.folder}/{SPARE}/{name}"
-            is_over = total > limits.max_bytes or bool(oversized)
-            if is_over or os.lstat(path).st_ctime_ns < oldest or self.is_disk_nearly_full():
-                os.unlink(path)
-                total -= size
-        gone = [each for each in oversized if each != newest]
-        for each in gone:
-            self.remove(each.name, each.file)
-        for each in (each for each in self._each(files) if each not in gone):
-            is_over = total > limits.max_bytes and each != newest
-            if not (is_over or each.name.part < oldest or self.is_disk_nearly_full()):
-                break
-            self.remove(each.name, each.file)
-            total -= each.size
+    def note_day(self, now: int) -> list[int]:
+        """Counts the time `now` as part of a day of use. Returns when each such day began."""
+        path, days = f"{self.folder}/days", []
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            days = [int(word) for word in file.read().split() if word.isdigit()]
+        if not any(0 <= now - day < DAY_NS for day in days[-2:]):
+            days.append(now)
+            with logged(OSError), open(path, "a") as added:
+                added.write(f"{now}\n")
+        return days
 
     def forget(self) -> None:
         for folder in (RECORDS, OPEN, SPARE):
-            for name in self._names(folder):
+            for name in self.names(folder):
                 os.unlink(f"{self.folder}/{folder}/{name}")
-        for name in self._names(FILES):
-            self._remove_files(name)
-        with suppress(FileNotFoundError):
-            os.unlink(self.latest)
+        for name in self.names(FILES):
+            self.remove_files(name)
+        for name in ("latest.json", "made", "days", IS_FULL):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self.folder}/{name}")
 
-    def _each(self, files: Iterable[str]) -> Iterator[Listed]:
+    def described(self, files: Iterable[str]) -> Iterator[Listed]:
+        """The records whose files have these names."""
         for file in files:
-            text, kind, size, *_ = (*file.split("."), "", "")
+            text, kind, size, *more = (*file.split("."), "", "")
             if (name := Name.parse(text)) and size.isdecimal():
-                yield Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}")
+                ranked = tuple(int(each) for each in more if each.isdecimal())
+                yield Listed(name, kind, int(size), f"{self.folder}/{RECORDS}/{file}", ranked)
 
-    def _remove_files(self, name: str) -> None:
+    def remove_files(self, name: str) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(f"{self.folder}/{FILES}/{name}")
 
-    def _names(self, folder: str) -> list[str]:
+    def names(self, folder: str) -> list[str]:
         try:
             return os.listdir(f"{self.folder}/{folder}")
         except FileNotFoundError:

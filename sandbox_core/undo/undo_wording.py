@@ -16,15 +16,15 @@ from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
 from sandbox_core.writes.held.news import short
-from sandbox_core.writes.held.review import diff_lines, unified
+from sandbox_core.writes.held.review import Change, diff_lines, unified
 
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
-_NEVER = "Not covered: dependency and build folders, temp files, and anything on the network."
+_NEVER = "Not covered: what commands put in dependency and temp folders, and the network."
 OVER_THE_LIMIT = (
     "What this replaces is over pinfold.undo.maxMB, so it is kept only until the next call."
 )
-_HELD = "Held changes stay held: see `pinfold changes`."
+_HELD = "Other changes stay held: see `pinfold changes`."
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,7 @@ def past(counts: str) -> str:
         counts.replace("to remove", "removed")
         .replace("to restore", "restored")
         .replace("to revert", "reverted")
+        .replace("to drop", "dropped")
     )
 
 
@@ -183,6 +184,16 @@ def report(
     )
     status = int(any(step.is_fault for step in plan.steps))
     return Report(verb, subject, totals, changes, staying, remarks, status, news if done else "")
+
+
+def add_dropped(report: Report, place: Place, dropped: Sequence[Change]) -> None:
+    """Adds the held changes that the undo drops."""
+    if dropped:
+        count = f"{len(dropped):,} held change{'s' * (len(dropped) > 1)} to drop"
+        report.counts = ", ".join(filter(None, (report.counts, count)))
+        lines = [f"  {'drop':7}  the held change to {change.name(place)}" for change in dropped]
+        report.changes += _at_most(lines, _MAX_LISTED)
+        report.news = report.news or f"pinfold: the user has undone {report.subject}."
 
 
 def diff(

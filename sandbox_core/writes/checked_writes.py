@@ -16,10 +16,12 @@ from pathlib import Path
 from sandbox_core.broker import operations as op
 from sandbox_core.broker.verdicts import DONE, DRAFT, GO, Verdict
 from sandbox_core.fs import atomic, disk, nofollow
+from sandbox_core.fs.links import follow, real_path
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
 from sandbox_core.git.checks.paths import COMPLETING, Role
 from sandbox_core.git.formats import index, layout
+from sandbox_core.git.formats.gitconfig import Values
 from sandbox_core.git.process import GitError
 from sandbox_core.git.rules.protected import MIGRATION
 from sandbox_core.log import logged
@@ -122,8 +124,14 @@ class CheckedWrites:
         )
         return Verdict(DONE)
 
-    def harmless(self, terms: Terms, path: str, role: Role, wanted: bytes) -> bytes:
-        """What undo may write in place of `wanted`. Raises Refusal."""
+    def harmless(
+        self, terms: Terms, path: str, role: Role, wanted: bytes, was_obeyed: bool
+    ) -> bytes:
+        """What undo may write in place of `wanted`. Raises Refusal.
+
+        A configuration that `was_obeyed` at this path has only the user's keys and harmless ones.
+        It goes back as it was, unless a key leads to where a command may have put something since.
+        """
         contents, real = self._contents(terms), b""
         try:
             if role in (Role.CONFIG, Role.STATE):
@@ -132,6 +140,8 @@ class CheckedWrites:
                 return contents.state(path, real, wanted)
             if role is Role.CONFIG:
                 saved, rest = contents.config(path, real, real, wanted)
+                if was_obeyed and not any(_leads_in(terms, path, *each) for each in rest.items()):
+                    return wanted
                 if rest:
                     raise Unsafe(f"git would obey {some([*rest])}")
                 return saved
@@ -316,3 +326,18 @@ def _refusing(path: str, fix: str = IN_THEIR_TERMINAL) -> Iterator[None]:
 def _read(path: str, limit: int = nofollow.MAX_TEXT) -> bytes:
     """The real content of a file, which is empty if there is none or only a stub."""
     return nofollow.read(path, limit).data if disk.kind(path) and not stubs.is_stub(path) else b""
+
+
+def _leads_in(terms: Terms, config: str, key: str, values: Values) -> bool:
+    """Whether a key of a repository's `config` names a path that commands can write."""
+    if not key.lower().endswith(("url", "path", "worktree", "insteadof")):
+        return False
+    git_dir, files = os.path.dirname(config), terms.plan.files
+    for value in (str(each).removeprefix("file://") for each in values):
+        if ":" not in value.partition("/")[0]:  # Otherwise it is on another host.
+            value = files.home + value[1:] if value.startswith("~/") else value
+            path = os.path.join(os.path.dirname(git_dir), value)
+            route = follow(os.path.normpath(path))
+            if any(files.access(each) == "write" for each in (real_path(path), *route.links)):
+                return True
+    return False

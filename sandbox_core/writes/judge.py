@@ -81,6 +81,13 @@ class WriteJudge:
         """How `operation` would be handled. Call it under the store's lock. Raises Failure."""
         return decide(operation, terms.plan, self._facts.of(operation, terms))
 
+    def check_rename(self, rename: op.Rename) -> None:
+        """Raises Failure unless `rename` may be made as it is. Call it under the store's lock."""
+        self._await_pins(rename)
+        if (handling := self.decide(self.terms, rename)) != Direct():
+            raise Failure(errno.EXDEV)
+        self._rename(self.terms, rename, handling)
+
     def show(self, leaving: str = "") -> None:
         """Mount the store's copies for the commands. Call it under the store's lock.
 

@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterator
 
+from sandbox_core.confine.plan import Plan
 from sandbox_core.fs import disk
 from sandbox_core.fs.tree import matcher_for, remainders_at
 from sandbox_core.fs.walk import walk
@@ -15,7 +16,7 @@ from sandbox_core.git.formats import metadata
 from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import ANY_DEPTH, inside, join, tilde
+from sandbox_core.policy.patterns import ANY_DEPTH, depth_of, inside, join, tilde
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
 
@@ -50,14 +51,19 @@ def check(terms: Terms, store: HeldStore, old: str, new: str, kind: int) -> None
     if kind != stat.S_IFDIR:
         return
     files = terms.plan.files
-    if any(_is_protected(files, path) for path in named_below(files, old, old)):
+    if is_alike := _are_ruled_alike(files, old, new):
+        # No name gains or loses a rule, so the matches that are known will do in place of a walk.
+        named = _known_below(terms.plan, old)
+    else:
+        named = named_below(files, old, old)
+    if any(_is_protected(files, path) for path in named):
         raise Failure(errno.EBUSY, old)
     for socket in sockets_in(old):
         raise displacing(old, tilde(socket, files.home))
     if any(inside(copy.root, old) for copy in store.copies):
         fix = "Ask the user to run `pinfold accept` or `pinfold reject` first."
         raise Refusal("move", old, "changes are held in it", fix)
-    for path in named_below(files, old, new):
+    for path in () if is_alike else named_below(files, old, new):
         is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
@@ -91,6 +97,30 @@ def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
                 yield join(at, "/".join((*visit.way, name)))
             if is_folder and (floating or fixed):
                 visit.enter.append((name, (floating, fixed)))
+
+
+def _are_ruled_alike(files: FileRules, old: str, new: str) -> bool:
+    """Whether every rule treats each name below `old` as it would treat that name below `new`."""
+    if files.folding:
+        return False
+    patterns = {pattern for rule in files.rules for pattern in (rule.pattern, *rule.unless)}
+    shared = depth_of(os.path.commonpath((old, new)))
+    for pattern in patterns:
+        rest = remainders_at(pattern, old)
+        # A pattern of fixed depth protects the way to a match too, which the plan does not list.
+        if rest != remainders_at(pattern, new) or any(parts[0] != ANY_DEPTH for parts in rest):
+            return False
+        if max(pattern.depth(old) or 0, pattern.depth(new) or 0) > shared:
+            return False
+    return True
+
+
+def _known_below(plan: Plan, folder: str) -> Iterator[str]:
+    """What the plan knows a denial to name in `folder`, and is still there."""
+    patterns = [rule.pattern for rule in _denials(plan.files)]
+    for path in (path for path in plan.places if path.startswith(f"{folder}/")):
+        if any(pattern.names(path) for pattern in patterns) and disk.kind(path):
+            yield path
 
 
 def _denials(files: FileRules) -> list[PathRule]:

@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbox_core.fs import nofollow
 from sandbox_core.host.folders import Folders
@@ -60,23 +60,29 @@ class Pin(NamedTuple):
     def has_ended(self, agent_moved_on: bool) -> bool:
         """Whether the call is over. One that fails or is declined gets a result like any other."""
         try:
-            with open(self.transcript, "rb") as transcript:
-                transcript.seek(self.transcript_size)
-                mark = self.call_id.encode()
-                return any(self._is_result(line) for line in transcript if mark in line)
+            return result_of(self.call_id, self.transcript, self.transcript_size) is not None
         except FileNotFoundError:
             # A session can run without a transcript. A later call alone proves nothing, since an
             # agent's reading calls run side by side.
             return agent_moved_on and time.time() - self.began > _LONGEST_CALL_SECONDS
 
-    def _is_result(self, line: bytes) -> bool:
-        """The line is parsed, since the model can put any text and any key in a call's input."""
-        try:
-            blocks = json.loads(line)["message"]["content"]
-            results = (block["tool_use_id"] for block in blocks if block["type"] == "tool_result")
-            return self.call_id in results
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return False  # It is another kind of line, or is only half written.
+
+def result_of(call_id: str, transcript: str, offset: int) -> dict[str, Any] | None:
+    """The block with a call's result, if the transcript has it after `offset`. Raises OSError.
+
+    It gains the `timestamp` of its line. Each line is parsed, since the model can put any text and
+    any key in a call's input.
+    """
+    with open(transcript, "rb") as lines:
+        lines.seek(offset)
+        for line in (line for line in lines if call_id.encode() in line):
+            # It may be another kind of line, or only half written.
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                fields = json.loads(line)
+                for block in fields["message"]["content"]:
+                    if block["type"] == "tool_result" and block["tool_use_id"] == call_id:
+                        return {**block, "timestamp": fields.get("timestamp")}
+    return None
 
 
 class PinFile:

@@ -3,8 +3,10 @@
 import binascii
 import json
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -14,7 +16,7 @@ from sandbox_core.undo.undo_store import DAY_NS, Name
 from tests.git.test_daily import out
 from tests.support.live import Live, descendants, eventually, running
 from tests.support.reduced import prepared
-from tests.support.undoing import calls, redo, store, text, tree, undo
+from tests.support.undoing import calls, history_of, redo, store, text, tree, undo
 from tests.support.world import PINFOLD, linux_only
 
 pytestmark = linux_only
@@ -24,48 +26,104 @@ def limit(world, **values):
     world.settings("user", {"pinfold": {"undo": values}})
 
 
-def test_dependency_and_build_folders_are_not_kept_and_it_says_so(world):
-    world.write(".gitignore", "/dist/\n")
-    for name in ("node_modules/a/f", "dist/f", "src/build/f", "src/__pycache__/f"):
-        world.write(name, name)
-    world.run("touch dist/g node_modules/g; rm -r src/__pycache__")
-    assert not calls(world) and not os.listdir(store(world) / "files")
-    world.run("mv README.md dist; rm -r node_modules dist/* src")
-    said = undo(world)
-    assert "node_modules/: dependency and build" in said and "not undone: dist" in said
-    assert out(world, "cat README.md src/build/f; ls dist").split() == ["hello", "src/build/f"]
-
-
-def test_the_oldest_goes_first_and_a_full_store_fails_no_command(world):
-    limit(world, maxMB=1)
-    world.host("for f in a b c; do head -c 400k /dev/urandom >$f; done; head -c 2M /dev/zero >big")
+def test_what_commands_install_is_not_kept_and_it_says_so(world):
     with Live(world) as live:
-        for name in "abc":
-            live.works(f"rm {name}")
-        assert [call["command"][-1] for call in calls(world)] == ["c", "b"]
-        ran = live.run("rm big README.md")
-    assert ran.status == 0 and "could not be kept" in "".join(ran.notes)
-    assert "big: it was over the size limit" in undo(world, status=1)
+        live.works("mkdir -p node_modules/a; echo 1 >node_modules/a/f; echo 1 >node_modules/b.js")
+        live.works("cd node_modules; echo 2 >a/f; mv a/f a/g; mkdir b; mv b c")
+        assert not calls(world) and not os.listdir(store(world) / "files")
+        live.works("rm -r node_modules README.md")
+    assert "node_modules/: what commands install" in undo(world)
     assert text(world, "README.md") == "hello\n"
+
+
+@pytest.mark.parametrize("folder", ["dist", "vendor", ".cache", "node_modules/a", "__pycache__"])
+def test_the_users_file_is_kept_whatever_its_folder_is_called(world, folder):
+    top = folder.partition("/")[0]
+    world.write(".gitignore", f"{top}/\n")
+    with Live(world) as live:
+        live.works(f"mkdir -p {folder}; echo built | tee {folder}/out {folder}/patched")
+        world.write(f"{folder}/patched", "my patch")
+        world.write(f"{folder}/notes", "my notes")
+        live.works(f"rm -r {top}")
+    undo(world)
+    assert out(world, f"cd {folder}; cat patched notes") == "my patchmy notes"
+
+
+def test_the_users_files_in_temp_are_kept_and_a_commands_are_not(world):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, Live(world) as live:
+        for name in ("removed", "emptied"):
+            world.write(f"{folder}/{name}", name)
+        live.works(f"echo scratch >{folder}/own")
+        live.works(f"cd {folder}; echo more >>own; rm own")
+        assert not calls(world)
+        live.works(f"cd {folder}; rm removed; : >emptied")
+        undo(world)
+        assert out(world, f"cat {folder}/*") == "emptiedremoved"
+
+
+def test_a_run_that_only_refreshes_a_tools_cache_is_no_call(world):
+    world.host("mkdir .pytest_cache __pycache__; echo 1 | tee .pytest_cache/ids __pycache__/a.pyc")
+    world.run("echo 2 >.pytest_cache/ids; rm __pycache__/a.pyc; echo 2 >__pycache__/b.pyc")
+    assert not calls(world)
+
+
+def test_a_full_store_drops_what_can_be_had_again_and_never_the_users_only_copy(world):
+    limit(world, maxMB=1)
+    world.host(
+        "for f in mine tracked edited; do head -c 400k /dev/urandom >$f; done\n"
+        "git add tracked edited; git commit -qm files; echo more >>edited; seq 400000 >big"
+    )
+    before = tree(world.project)
+    with Live(world) as live:
+        live.works("mv mine renamed")
+        assert not live.run("rm renamed tracked edited big").notes
+        for _ in range(4):
+            live.works("head -c 700k /dev/zero >scratch")
+            live.works("rm scratch")
+    assert "tracked: git has it" in undo(world, "--session", status=1)
+    assert tree(world.project) == {name: before[name] for name in before if name != "tracked"}
     undo(world, "--forget")
     assert not calls(world) and not out(world, f"find {store(world)} -type f")
 
 
+def test_a_large_write_in_place_that_a_full_store_cannot_copy_says_so(world):
+    limit(world, maxMB=3)
+    world.host("for f in a b c d; do seq 300000 >$f; done")
+    before = tree(world.project)
+    with Live(world) as live:
+        for name in "ab":
+            assert not live.run(f"echo x 1<>{name}").notes
+        assert "could not be kept" in "".join(live.run("echo x 1<>c").notes)
+        assert not live.run("echo x >d; echo x >README.md").notes
+    assert "c: a copy would have passed" in undo(world, "--session", status=1)
+    assert {**tree(world.project), "c": before["c"]} == before
+
+
 def test_a_store_of_many_records_is_held_to_its_limit_too(world):
     limit(world, maxMB=1)
-    world.host("for f in a b c; do head -c 400k /dev/urandom >$f; done")
+    world.write("mine", "mine")
+    world.run("rm mine")
     world.run("touch new")
-    (record,) = (store(world) / "records").iterdir()
+    record = max((store(world) / "records").iterdir())
     name = Name.parse(record.name.partition(".")[0])
-    for number in range(1, 1000):
-        older = name._replace(started=name.started - number, call=f"{number:08x}")
-        os.link(record, record.with_name(f"{older}.call.0"))
-    with Live(world) as live:
-        live.works("rm a")
-        live.works("rm b")
-        assert len(os.listdir(record.parent)) == 1002
-        live.works("rm c")
-        assert len(os.listdir(record.parent)) == 2
+    for number in range(1, 400):
+        later = name._replace(started=name.started + number, call=f"{number:08x}")
+        shutil.copy(record, record.with_name(f"{later}.call.5000"))
+    world.run("touch last")
+    assert len(os.listdir(record.parent)) < 260
+    undo(world, "mine")
+
+
+def test_a_jump_of_the_clock_is_one_day_and_days_of_use_add_up(world, monkeypatch):
+    world.run("rm README.md")
+    history, now = history_of(world), time.time_ns()
+    for day in (400, 0, 1, 2, 3, 4, 5, 9):
+        monkeypatch.setattr(time, "time_ns", lambda day=day: now + day * DAY_NS)
+        assert history.calls()[0], day
+    for day in range(10, 13):
+        monkeypatch.setattr(time, "time_ns", lambda day=day: now + day * DAY_NS)
+        listed = history.calls()[0]
+    assert not listed
 
 
 def test_records_expire(world):
@@ -79,7 +137,7 @@ def test_records_expire(world):
     assert len(calls(world)) == 1
     limit(world, days=7)
     world.run("true")
-    assert not out(world, f"find {store(world)} -type f")
+    assert not out(world, f"find {store(world)}/*/ -type f")
 
 
 def test_on_another_disk_it_copies_and_gives_way_when_that_is_nearly_full(world):
@@ -89,16 +147,16 @@ def test_on_another_disk_it_copies_and_gives_way_when_that_is_nearly_full(world)
         pinfold run -- sh -c 'rm a; mv d e; echo new >README.md'
         pinfold undo --yes; pinfold redo --yes; pinfold undo --yes; cmp a d/b
         cp a c; pinfold undo --forget --yes
-        pinfold run -- rm c; pinfold undo --list | grep 'rm c'
+        pinfold run -- rm c; pinfold run -- cp a own; pinfold run -- rm own
         room=$(df --output=avail -k ~/.local/share | tail -1)
         head -c $((room - 600))k /dev/zero >~/.local/share/other
-        pinfold run -- true; ! pinfold undo --list | grep 'rm c'
+        pinfold run -- true; test $(find ~/.local/share/pinfold -size 1024k | wc -l) = 1
+        pinfold undo c --yes; cmp a c; rm c
     """
     done = world.call(
         [*prepared("mount -t tmpfs -o size=20m t ~/.local/share"), "sh", "-ec", script]
     )
-    assert done.returncode == 0 and "rm c" in done.stdout, done.stdout
-    assert done.stdout.count("rm c") == 1 and tree(world.project) == before
+    assert done.returncode == 0 and tree(world.project) == before, done.stdout
 
 
 @pytest.mark.parametrize("damage", ["records/*", "files/*/1"])
@@ -205,7 +263,7 @@ def test_a_large_undo_does_not_push_out_the_calls_before_it(world):
     assert text(world, "README.md") == "hello\n"
 
 
-def test_a_build_folder_with_an_exception_in_gitignore_is_kept(world):
+def test_names_that_only_look_like_a_builds_or_a_databases_are_kept(world):
     world.write(".gitignore", "build/\n!src/build/\n")
     world.write("src/build/f", "source")
     world.write("notes-shm", "no database")

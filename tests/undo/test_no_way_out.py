@@ -22,7 +22,7 @@ def test_commands_can_neither_read_nor_remove_what_is_kept(world):
 
 
 def test_what_is_kept_cannot_be_written_through_a_descriptor_or_another_name(world):
-    world.host("echo old | tee read open linked; ln linked other")
+    world.host("echo old | tee read open linked; ln linked other; truncate -s 2M read")
     with Live(world) as live:
         job = "until [ -e go ]; do sleep 0.05; done; echo junk >&3; touch /tmp/$$; rm /tmp/$$ go"
         live.works(f"exec 3>>open; ({job}) >/dev/null 2>&1 &")
@@ -34,7 +34,7 @@ def test_what_is_kept_cannot_be_written_through_a_descriptor_or_another_name(wor
         world.write("go", "")
         eventually(lambda: not world.path("go").exists())
     undo(world)
-    assert out(world, "cat read open linked other").split() == ["old"] * 4
+    assert out(world, "head -qn1 read open linked other").split() == ["old"] * 4
 
 
 @pytest.mark.parametrize("force", [(), ("--force",)])
@@ -81,12 +81,16 @@ def test_git_is_given_nothing_that_its_checks_would_refuse(world):
     assert not world.path("x/refs").exists()
 
 
-def test_held_changes_are_neither_undone_nor_applied(world):
+def test_a_calls_held_changes_are_dropped_and_never_applied(world):
     world.write(".vscode/a", "mine")
-    world.run("echo theirs | tee .vscode/a plain; cp plain b; mv b .vscode/b")
-    assert "pinfold changes" in undo(world) and not world.path("plain").exists()
+    world.run("echo earlier | tee .vscode/c .vscode/d")
+    world.run("echo theirs | tee .vscode/a .vscode/c plain; cp plain b; mv b .vscode/b")
+    said = undo(world)
+    assert "2 held changes dropped" in said and "pinfold changes" in said
+    assert not world.path("plain").exists() and [*held(world)] == [".vscode/c", ".vscode/d"]
     redo(world)
-    assert text(world, ".vscode/a") == "mine" and [*held(world)] == [".vscode/a", ".vscode/b"]
+    undo(world, "--id", calls(world)[1]["id"])
+    assert out(world, "cat .vscode/*") == "mine" and not held(world)
 
 
 def test_a_granted_folder_is_covered_and_a_new_denial_holds(world):
@@ -105,3 +109,16 @@ def test_a_renamed_link_that_may_not_go_back_is_not_removed(world):
     undo(world, status=1)
     assert world.path("other/.git/info/own").is_symlink()
     assert world.path("lib/plain").is_symlink()
+
+
+def test_the_users_remote_comes_back_unless_a_command_could_have_filled_it(world):
+    world.host(
+        "git clone -q . ../sibling; git clone -q ../sibling lib; git clone -q lib near\n"
+        "git -C near remote set-url origin ../lib/../later"
+    )
+    before = text(world, "lib/.git/config")
+    assert world.run("rm -rf lib").returncode == 0
+    undo(world)
+    assert text(world, "lib/.git/config") == before
+    assert world.run("rm -rf near").returncode == 0
+    assert "remote.origin.url" in undo(world, "near", status=1)

@@ -74,11 +74,12 @@ class TypedCommands:
         """Ask whether to accept the held changes that have not been offered. A no keeps them."""
         if self._dialogs.obstacle():
             return
+        from sandbox_core.undo.recording import recorded_accept
         from sandbox_core.writes.held import proposals
 
         place, files = self._session.place, self._session.policy().files
         found = proposals.find(place, lambda path: files.access(path) != "hide")
-        if proposal := proposals.offer(place, found, self._offered):
+        if proposal := proposals.offer(place, found, self._offered, recorded_accept):
             self._mailbox.post(Topic.USER, _beginning(proposal.details))
             self._confirming(proposal, _SHOWING_SECONDS, called_up=False)
 

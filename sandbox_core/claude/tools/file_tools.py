@@ -116,7 +116,7 @@ def _recorded(session: Session, call: ToolCall, path: str, reply: Json) -> Json:
         session.audit.record("edit", tool=call.tool, path=path, call=call_id)
         if not session.why_no_undo():
             session.undo.before_tool(
-                session.settings(), call.tool, path, call.input, logged_as=call_id
+                session.settings(), call.tool, path, call.input, call_id, (call.id, call.transcript)
             )
     return reply
 

@@ -22,7 +22,7 @@ from sandbox_core.confine.backend import Copy, Judge
 from sandbox_core.confine.linux.keeper_client import KeeperClient
 from sandbox_core.confine.plan import Plan
 from sandbox_core.confine.screening import screen_for
-from sandbox_core.host.linux import channel, syscalls
+from sandbox_core.host.linux import channel, files, syscalls
 from sandbox_core.policy.decision import PinfoldError, printable
 
 HUNG_SECONDS = 60.0
@@ -71,7 +71,7 @@ class BrokerClient:
     def flush(self) -> None:
         self._order("flush")
 
-    def record(self, store: str, roots: Mapping[str, bool], limit: int) -> None:
+    def record(self, store: str, roots: Mapping[str, int], limit: int) -> None:
         handles = [os.open("/", os.O_PATH)]
         try:
             handles.append(os.open(store, os.O_PATH))
@@ -159,6 +159,12 @@ class BrokerClient:
 
     def _copy_group(self, fd: int, model: int) -> None:
         groups.set_group(fd, os.fstat(model).st_gid)
+
+    def _copy_attributes(self, fd: int, model: int) -> None:
+        files.set_attributes(fd, files.packed_attributes(model))
+
+    def _save_attributes(self, fd: int, model: int) -> None:
+        os.write(fd, files.packed_attributes(model))
 
     def _set_access_list(self, fd: int, name: str, value: bytes) -> None:
         groups.set_access_list(fd, name, value)

@@ -10,7 +10,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.writes.held import listing
-from sandbox_core.writes.held.review import HELD, ONLY_IN_A_TERMINAL, Change, Review
+from sandbox_core.writes.held.review import HELD, ONLY_IN_A_TERMINAL, AcceptRecorder, Change, Review
 
 Verb = Literal["accept", "reject"]
 _MAX_NAMED = 70
@@ -23,7 +23,14 @@ def find(
     return [c for c in Review(place).changes(names, cwd) if c.is_masked or may_show(c.path)]
 
 
-def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: bool) -> Proposal:
+def propose(
+    place: Place,
+    verb: Verb,
+    found: Sequence[Change],
+    recorded: AcceptRecorder,
+    *,
+    in_terminal: bool,
+) -> Proposal:
     """Return the question for `found`. In a session, it leaves out the shared settings."""
     if not found:
         return Proposal.saying(listing.NOTHING)
@@ -36,7 +43,10 @@ def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: b
         agreed, left = (shown, []) if in_terminal else _still_as_shown(place, verb, found, shown)
         # Claude Code sets this for all that it starts, such as a command that left the sandbox.
         by_the_user = in_terminal and "CLAUDECODE" not in os.environ
-        failed = review.accept(agreed, by_the_user) if verb == "accept" else review.reject(agreed)
+        if verb == "accept":
+            failed = review.accept(agreed, by_the_user, recorded)
+        else:
+            failed = review.reject(agreed)
         failures = [*failed, *left]
         return int(bool(failures)), listing.outcome(verb, len(agreed) + len(left), failures)
 
@@ -50,12 +60,14 @@ def propose(place: Place, verb: Verb, found: Sequence[Change], *, in_terminal: b
     return Proposal(carry_out, question, listing.diffs(shown, place), decides=(verb, names))
 
 
-def offer(place: Place, found: Sequence[Change], offered: set[str]) -> Proposal | None:
+def offer(
+    place: Place, found: Sequence[Change], offered: set[str], recorded: AcceptRecorder
+) -> Proposal | None:
     """Propose to accept those of `found` whose marks are not in `offered`, and add them to it."""
     held = (c for c in found if c.state == HELD and not _needs_a_terminal(place, "accept", c))
     changes = [change for change in held if change.mark not in offered]
     offered.update(change.mark for change in changes)
-    return propose(place, "accept", changes, in_terminal=False) if changes else None
+    return propose(place, "accept", changes, recorded, in_terminal=False) if changes else None
 
 
 def _consequence(changes: Sequence[Change]) -> str:

@@ -6,8 +6,8 @@ import difflib
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,6 +81,10 @@ class Change:
         return [*map(printable, labels), *unified(old, new)]
 
 
+# It records, for undo, what is done to these changes within its block.
+AcceptRecorder = Callable[[Place, Sequence[Change]], AbstractContextManager[None]]
+
+
 def diff_lines(data: bytes, is_text_file: bool = True) -> list[str]:
     """Splits content at line feeds alone. Any other break is shown, so that it hides nothing."""
     lines = data.decode(errors="backslashreplace").split("\n")
@@ -124,7 +128,9 @@ class Review:
         is_named = re.search(r"/\.claude(/settings[^/]*\.json)?\Z", change.path, re.IGNORECASE)
         return bool(is_named) or inside(real_path(named), change.path)
 
-    def accept(self, changes: Sequence[Change], in_terminal: bool) -> list[str]:
+    def accept(
+        self, changes: Sequence[Change], in_terminal: bool, recorded: AcceptRecorder | None = None
+    ) -> list[str]:
         """Applies the changes. Returns the reason for each that was not applied."""
         barred = [] if in_terminal else [*filter(self.is_shared_settings, changes)]
         changes = [change for change in changes if change not in barred]
@@ -134,18 +140,24 @@ class Review:
         refusals = (
             printable(f"{short(c.path, self._place)}: {ONLY_IN_A_TERMINAL}") for c in barred
         )
-        return [*self._each(ordered, accepted=True), *refusals]
+        recording = recorded(self._place, ordered) if recorded else nullcontext()
+        return [*self._each(ordered, self._accept, recording), *refusals]
 
     def reject(self, changes: Sequence[Change]) -> list[str]:
         """Drops the changes. Returns the reason for each that was not dropped."""
-        return self._each(changes, accepted=False)
+        return self._each(changes, self._reject, nullcontext())
 
-    def _each(self, changes: Sequence[Change], accepted: bool) -> list[str]:
+    def _each(
+        self,
+        changes: Sequence[Change],
+        act: Callable[[Change], None],
+        recording: AbstractContextManager[None],
+    ) -> list[str]:
         failures = []
-        with self._locked():
+        with self._locked(), recording:
             for change in changes:
                 try:
-                    (self._accept if accepted else self._reject)(change)
+                    act(change)
                 except _Conflict as conflict:
                     failures.append(f"{short(change.path, self._place)}: {conflict}")
                 except OSError as error:

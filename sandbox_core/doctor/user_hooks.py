@@ -11,14 +11,19 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.hook_definitions import (
+from sandbox_core.claude.extensions.hook_definitions import (
     OF_THE_PROJECT,
     RUN_AS_HOOKS,
     commands_in,
     read_or_empty,
 )
-from sandbox_core.claude.server_definitions import Identity, as_started, defined, identify
-from sandbox_core.claude.server_terms import confined_by, out_of_reach, terms_for
+from sandbox_core.claude.extensions.server_definitions import (
+    Identity,
+    as_started,
+    defined,
+    identify,
+)
+from sandbox_core.claude.extensions.server_terms import confined_by, out_of_reach, terms_for
 from sandbox_core.config.rules.server_rules import EVERY, HOOKS, SERVERS
 from sandbox_core.config.settings.reader import value_at
 from sandbox_core.config.settings.sources import settings_files

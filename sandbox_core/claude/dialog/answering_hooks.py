@@ -9,7 +9,7 @@ from glob import escape, iglob
 from typing import Any
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.hook_definitions import front_matter, read_or_empty, table_at
+from sandbox_core.claude.extensions.hook_definitions import front_matter, read_or_empty, table_at
 from sandbox_core.config.settings.sources import settings_files
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place

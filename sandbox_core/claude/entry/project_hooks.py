@@ -17,7 +17,7 @@ from string import Template
 from sandbox_core.claude.entry.commands import ScriptRequest, hand_back, pass_signals
 from sandbox_core.claude.entry.script import shell_argv
 from sandbox_core.claude.entry.socket_caller import EntryCaller
-from sandbox_core.claude.hook_definitions import is_the_projects
+from sandbox_core.claude.extensions.hook_definitions import is_the_projects
 from sandbox_core.fs import nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged

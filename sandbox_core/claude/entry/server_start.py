@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from sandbox_core import log
-from sandbox_core.claude import client_process, server_definitions, server_terms, wire
+from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags, given_settings
 from sandbox_core.claude.entry.script import shell_argv
+from sandbox_core.claude.extensions import server_definitions, server_terms
+from sandbox_core.claude.extensions.hook_definitions import OF_THE_PROJECT, read_or_empty
+from sandbox_core.claude.extensions.server_definitions import Identity
+from sandbox_core.claude.extensions.server_terms import ServerTerms
 from sandbox_core.claude.folder_names import session_folder
-from sandbox_core.claude.hook_definitions import OF_THE_PROJECT, read_or_empty
-from sandbox_core.claude.server_definitions import Identity
-from sandbox_core.claude.server_terms import ServerTerms
 from sandbox_core.config.loader import load, opted_in
 from sandbox_core.config.rules.server_rules import SERVERS
 from sandbox_core.config.settings.sources import unchecked_sources

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sandbox_core.claude import server_definitions, server_terms
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.server_definitions import Identity
+from sandbox_core.claude.extensions import server_definitions, server_terms
+from sandbox_core.claude.extensions.server_definitions import Identity
 from sandbox_core.policy.decision import PinfoldError, Problem, printable
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.dialog.forms import Form
-from sandbox_core.claude.hook_definitions import MAX_BYTES, front_matter, front_matter_in
+from sandbox_core.claude.extensions.hook_definitions import MAX_BYTES, front_matter, front_matter_in
 from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path

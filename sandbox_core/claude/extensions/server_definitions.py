@@ -17,7 +17,7 @@ from glob import escape
 from pathlib import Path
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.hook_definitions import read_or_empty, table_at
+from sandbox_core.claude.extensions.hook_definitions import read_or_empty, table_at
 from sandbox_core.config.settings.reader import SettingsError, parse_settings
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sandbox_core.claude.server_definitions import Identity, McpServer, variables_in
+from sandbox_core.claude.extensions.server_definitions import Identity, McpServer, variables_in
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.server_rules import EVERY, GIVEN, SERVERS, ServerOpenings
 from sandbox_core.host.place import Place

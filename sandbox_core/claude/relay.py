@@ -113,7 +113,10 @@ def project_hook(stem: str, ctype: str, script: str) -> None:
     except Exception as error:
         cause = "its supervisor was killed." if type(error) is EOFError else _words(error, folder)
         cause = cause.removeprefix("pinfold: ")
-        _fail(f"this hook gave no answer under pinfold.confineHooks: {cause}", _blocking_status())
+        _fail(
+            f"this hook gave no answer, since pinfold could not start it: {cause}",
+            _blocking_status(),
+        )
 
 
 def dialog(stem: str) -> None:

@@ -47,7 +47,7 @@ _dry_run_option = click.option(
 @click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
 @click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
-@click.option("--confine-hooks/--no-confine-hooks", default=None, help="Sandbox project hooks.")
+@click.option("--confine-hooks/--no-confine-hooks", default=None, help="Sandbox hooks (default).")
 @click.option("--confine-server", metavar="NAME", multiple=True, help="Sandbox an MCP server.")
 @_user_option
 @_dry_run_option
@@ -81,9 +81,8 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
     if asks:
         from sandbox_core.cli.terminal.wizard import ask
-        from sandbox_core.doctor.user_hooks import exposures
 
-        answers = ask(given, now, offered, [each for each in exposures(place, policy) if each.key])
+        answers = ask(given, now, offered)
     file = place.user_settings if for_user else place.local_settings
     changes = keys.changes(place, file, answers, now, insist=given)
     report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}

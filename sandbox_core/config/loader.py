@@ -12,11 +12,7 @@ from sandbox_core.config.rules.credential_rules import Secrets, TicketMasks
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
 from sandbox_core.config.rules.host_resources import devices, limits, unix_sockets
 from sandbox_core.config.rules.network_rules import network_rules
-from sandbox_core.config.rules.server_rules import (
-    ServerOpenings,
-    confined_servers,
-    hook_confinement,
-)
+from sandbox_core.config.rules.server_rules import ServerOpenings, extension_rules, held_scripts
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.config.settings.reader import Settings, SettingsError, read_bounded
 from sandbox_core.config.settings.registry import Registry
@@ -93,6 +89,8 @@ class LivePolicy:
         secrets = Secrets(merged, place, builder.written)
         files, links = builder.build(grants, secrets)
         files = secrets.yield_to_denials(files, links)
+        extensions = extension_rules(merged)
+        files = files.extended(held_scripts(merged, place, files, extensions))
         network = network_rules(merged, place, observations, grants)
         origins = _origins(merged, ticket=ticket)
         enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET
@@ -127,8 +125,7 @@ class LivePolicy:
             audit_days=int(merged.value("pinfold.auditDays")),
             collector=collector(merged, place),
             limits=limits(merged),
-            confine_hooks=hook_confinement(merged),
-            mcp_servers=confined_servers(merged),
+            extensions=extensions,
             undo=Undo(
                 merged.value("pinfold.undo.enabled"),
                 int(merged.value("pinfold.undo.days")),

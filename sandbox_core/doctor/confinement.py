@@ -10,7 +10,6 @@ from fnmatch import fnmatchcase
 
 from sandbox_core.doctor.finding import REPORT, Finding
 from sandbox_core.doctor.probing import Probed
-from sandbox_core.doctor.user_hooks import RUNNERS
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
@@ -19,6 +18,11 @@ _WHOLE_HOST = re.compile(r"docker|podman|containerd|crio|colima|orbstack|libvirt
 _LAUNCHERS = ("com.apple.coreservices.launchservicesd", "com.apple.coreservices.appleevents")
 # Given any arguments, each of these runs any program.
 _INTERPRETERS = r"(ba|da|z|k|fi)?sh|python[\d.]*|node|deno|bun|ruby|perl|php"
+# Each of these finds what to run in the folder where it starts.
+_RUNNERS = re.compile(
+    r"\b(make|just|pytest|tox|npx|bunx|pre-commit|(npm|pnpm|yarn|bun|uv|poetry|cargo|go) "
+    r"(run|test|start|exec|build)|python[\d.]* -m)(?![\w./-])"
+)
 _RUNS_ANYTHING = re.compile(
     rf"{_INTERPRETERS}|env|sudo|xargs|find|awk|eval|"
     r"exec|make|npx|npm|pnpm|yarn|uv|uvx|pip3?|cargo|go|git"
@@ -74,7 +78,7 @@ def exclusions(policy: Policy) -> Iterator[Finding]:
         anything = name.startswith("*") or _RUNS_ANYTHING.fullmatch(name.rstrip("*"))
         fix = 'Name the one command that needs it, as in "docker compose up *", or remove it.'
         script = _script(name, rest)
-        runner = RUNNERS.match(line := " ".join((name, *rest)))
+        runner = _RUNNERS.match(line := " ".join((name, *rest)))
         any_task = runner and line[runner.end() :].lstrip().startswith("*")
         if (anything and (open_ended or rest[:2] == ["-c", "*"])) or any_task or "*" in script:
             message = f'The exclusion "{entry.value}" can run any program outside the sandbox.'

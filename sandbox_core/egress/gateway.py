@@ -64,6 +64,7 @@ class Gateway:
         self._acceptor: Acceptor | None = None
         self._listeners: Listeners | None = None
         self._publisher: Publisher | None = None
+        self._bridge: Publisher | None = None
         self._busy = False
         self._variables: dict[str, str] = {}
         self._files: dict[str, Path] = {}
@@ -111,18 +112,32 @@ class Gateway:
         """Note whether any process is in the sandbox. It is called as commands start and end."""
         with self._lock:
             self._busy = busy
-            if self._publisher:
-                self._publisher.set_busy(busy)
+            for publisher in filter(None, (self._bridge, self._publisher)):
+                publisher.set_busy(busy)
             if self._listeners and not busy:
                 self._listeners.rest()
 
+    def bridge(self, other: Network, admits: Callable[[int], bool]) -> None:
+        """Let this sandbox reach the servers in the network `other`, on the ports that `admits`.
+
+        Without a network of its own, as on macOS, it has the same loopback already.
+        """
+        with self._lock:
+            if self._inside and self._acceptor and not self._bridge:
+                from sandbox_core.egress.transparent.publisher import Publisher
+
+                # A port that cannot be bridged is one that this sandbox serves itself.
+                self._bridge = Publisher(
+                    other, self._acceptor, lambda _: None, self._is_ours, self._inside, admits
+                )
+
     def close(self) -> None:
         with self._lock:
-            if self._publisher:
-                self._publisher.close()
+            for publisher in filter(None, (self._bridge, self._publisher)):
+                publisher.close()
             if self._acceptor:
                 self._acceptor.close()
-            self._publisher = self._acceptor = self._listeners = None
+            self._bridge = self._publisher = self._acceptor = self._listeners = None
             self._workers.close()
 
     def _listen(self, acceptor: Acceptor) -> None:
@@ -160,10 +175,14 @@ class Gateway:
             self._publisher.set_busy(self._busy)
 
     def _is_reserved(self, port: int) -> bool:
-        """Whether a port of the sandbox must not be published on the host.
+        """Whether a port of the sandbox must not be published on the host."""
+        return self._is_ours(port) or bool((bridge := self._bridge) and bridge.shows(port))
 
-        That would expose pinfold's proxy, let a command pose as the user's own proxy, or turn a
-        port that the sandbox may reach on the host into a loop.
+    def _is_ours(self, port: int) -> bool:
+        """Whether the gateway itself has a use for this port.
+
+        Publishing it would expose pinfold's proxy, let a command pose as the user's own proxy, or
+        turn a port that the sandbox may reach on the host into a loop.
         """
         rules = self._dialler.rules
         ours = port in self.ports or port in self._dialler.upstreams.local_ports(rules)

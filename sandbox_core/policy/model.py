@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sandbox_core.policy.decision import Problem, printable
+from sandbox_core.policy.extensions import ExtensionRules
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.masks import Credentials
 from sandbox_core.policy.network import NetworkRules
@@ -104,8 +105,7 @@ class Policy:
     audit_days: int = 30
     collector: Collector | None = None
     limits: Limits = field(default_factory=Limits)
-    confine_hooks: Origin | None = None
-    mcp_servers: Mapping[str, Origin] = field(default_factory=dict)  # to confine, by name or "*"
+    extensions: ExtensionRules = field(default_factory=ExtensionRules)
     undo: Undo = field(default_factory=Undo)
 
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of single values, by dotted key

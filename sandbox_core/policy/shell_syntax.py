@@ -88,8 +88,11 @@ def plain_commands(line: str) -> list[Words] | None:
     return commands if commands and _AT_END.fullmatch(source[position:].decode()) else None
 
 
-def every_command(line: str) -> list[Words]:
-    """Return each command that can be made out, at any depth. Nothing may be allowed on it."""
+def every_command(line: str, assignments: bool = False) -> list[Words]:
+    """Return each command that can be made out, at any depth. Nothing may be allowed on it.
+
+    With `assignments`, each of those is listed too, as a command of one word.
+    """
     line = line[:MAX_PARSED]
     if _NO_SYNTAX.fullmatch(line):
         return [tuple(line.split())]
@@ -100,11 +103,11 @@ def every_command(line: str) -> list[Words]:
             source[word.start_byte : min(word.end_byte, word.start_byte + 4096)].decode(
                 errors="replace"
             )
-            for word in node.children
+            for word in (node.children if node.type == "command" else [node])
             if not word.type.endswith("redirect")
         )
         for node in _nodes(_parse(source))
-        if node.type == "command"
+        if node.type == "command" or (assignments and node.type == "variable_assignment")
     ]
 
 

@@ -60,7 +60,7 @@ class RunningSandbox:
             meanwhile()
             from sandbox_core.egress.gateway import Gateway  # It loads during that wait too.
 
-            network = self.sandbox.start()
+            self.network = network = self.sandbox.start()
             self.monitor = Monitor(self.sandbox, folder, audit, mailbox)
             started.callback(self.monitor.close)
             holding.start(self.sandbox, settings.broker)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -95,11 +97,15 @@ class Session:
         server: ServerOpenings | None = None,
         parent: Session | None = None,
         make_asker: Callable[[Session], Asker] = lambda _: Asker(),
+        adapt: Callable[[Policy, bool], Policy] = lambda policy, _: policy,
+        outbox: Mailbox | None = None,
     ) -> None:
         """`folder` is the session's own, and commands see only its `public` and `scratch`.
 
         A session with a `parent` is a second sandbox under the parent's settings and grants, for
         hooks. Neither that nor one for an MCP `server` sees held changes, or records for undo.
+        `adapt` makes their policy of the commands' and of whether a broker runs, and `outbox`
+        takes their messages.
         """
         self.place, self.environ, self.folder = place, dict(environ), folder
         # It is one level down, since a change to a mounted folder's own entries has the mounts
@@ -110,7 +116,8 @@ class Session:
         if parent:
             parent.additions.share_with(folder)
         self.additions: Additions = Additions(folder)
-        self.mailbox: Mailbox = Mailbox(parent.mailbox if parent else None)
+        self.mailbox: Mailbox = Mailbox(parent.mailbox if parent else outbox)
+        self._adapt = adapt
         self._runs_commands = not (server or parent)
         self._settings: LivePolicy = (
             parent._settings
@@ -140,6 +147,7 @@ class Session:
         self._traffic_logged = time.monotonic()
         self._ended_call = ""  # This is the id of the command that ended last.
         self._holding = Holding(place, folder, self._on_refused_write, self._runs_commands)
+        self.refused_writes = self._holding.refused_writes
         self._watcher = new_watcher()
         self._git = GitGuard(place, folder, can_redirect=REMAPS, watcher=self._watcher)
         self._tools = ToolHomes(place, environ, folder, self._watcher)
@@ -171,11 +179,10 @@ class Session:
         *,
         profile: str | None = None,
         agent: bool = False,
-        server: ServerOpenings | None = None,
     ) -> Iterator[Session]:
         """A session in a folder of its own, both of which end with the block."""
         with temporary_folder(place.folders) as folder:
-            session = cls(place, environ, folder, profile=profile, agent=agent, server=server)
+            session = cls(place, environ, folder, profile=profile, agent=agent)
             with closing(session):
                 yield session
 
@@ -192,6 +199,7 @@ class Session:
         if settings is None:
             self.additions.refresh()
             settings = self._settings.current(self.additions.grants, self.additions.directories)
+            settings = self._adapt(settings, bool(self._brokered))
             self.audit.follow(settings)
             self._exporter.follow(settings.collector)
             if hasattr(self._reading, "settings"):
@@ -250,6 +258,12 @@ class Session:
                 make_granted(grant.target, policy.files)
             if self._running:
                 self._running.gateway.update(policy.network)
+
+    def follow_grants(self) -> None:
+        """Opens for the running jobs the hosts that the parent has been granted."""
+        with self._lock:
+            if self._running:
+                self._running.gateway.update(self.settings().network)
 
     def revoke(self, *grants: Grant) -> bool:
         """Ends the grants, for the running jobs too. Returns whether the session had any."""
@@ -322,6 +336,16 @@ class Session:
                 raise
         return Job(process.signal, partial(self._wait, running, process, gathered))
 
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        """Makes a socket in the sandbox's network, as a `Network` does. It takes no lock."""
+        if not ((running := self._running) and running.network):
+            raise OSError(errno.ENETDOWN, "the sandbox is not running")
+        return running.network.socket(family, kind, protocol)
+
+    @property
+    def proxy_ports(self) -> tuple[int, ...]:
+        return running.gateway.ports if (running := self._running) else ()
+
     def running_commands(self) -> list[str]:
         """The labels of the commands that have not ended, oldest first. It takes no lock."""
         return [self.redact(each.label) for each in tuple(self._commands)]
@@ -374,6 +398,8 @@ class Session:
         )
         log.debug("a sandbox has started; broker: %s", self._holding.why_off or "on")
         self._brokered = not self._holding.why_off
+        if not self._runs_commands and hasattr(self._reading, "settings"):
+            self._reading.settings = None  # What was read was adapted to the sandbox before.
         return self._running
 
     def _look(self, settings: Policy, admit: bool = False) -> Snapshot:
@@ -565,6 +591,8 @@ class Session:
             self.mailbox.post(Topic.RESULT, decision.explain())
             return
         decision = self.asker.refused(decision)
+        if not self._runs_commands:  # A server has no result in which this could be told.
+            self.mailbox.refused(decision)
         for command in tuple(self._commands):
             if len(command.refusals) < _MAX_REFUSALS:
                 command.refusals[decision] = None

@@ -45,7 +45,7 @@ def in_force(place: Place, policy: Policy) -> dict[str, Any]:
         LOCAL_BINDING: policy.network.local_binding,
         AUTO_ALLOW: policy.auto_allow,
         UNSANDBOXED: policy.allow_unsandboxed,
-        CONFINED_HOOKS: policy.confine_hooks,
+        CONFINED_HOOKS: bool(policy.extensions.confine_hooks),
     }
 
 

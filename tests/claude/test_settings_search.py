@@ -12,7 +12,6 @@ import pytest
 
 from sandbox_core.claude.client_settings import given_settings
 from sandbox_core.config.loader import opted_in
-from sandbox_core.config.settings.sources import unchecked_sources
 from sandbox_core.host.place import Place
 from tests.support.claude import CHECKOUT
 from tests.support.claude_stand_in import data_folder, install_python
@@ -89,22 +88,19 @@ def test_a_listed_project_counts_without_its_settings(world):
     assert refuses(world)
 
 
-EVERYTHING = {"pinfold": {"enabled": True, "confineHooks": True, "mcpServers": {"notes": {}}}}
 SPELLINGS = {
-    "compact": json.dumps(EVERYTHING, separators=(",", ":")).encode(),
-    "as on Windows": json.dumps(EVERYTHING, indent="\t").replace("\n", "\r\n").encode("utf-8-sig"),
-    "UTF-16": json.dumps(EVERYTHING, indent=2).encode("utf-16"),
-    "escaped": json.dumps(EVERYTHING).replace("o", "\\u006f").replace("S", "\\u0053").encode(),
-    "after the marketplace": json.dumps(MARKETPLACE | EVERYTHING).encode(),
+    "compact": json.dumps(OPT_IN, separators=(",", ":")).encode(),
+    "as on Windows": json.dumps(OPT_IN, indent="\t").replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": json.dumps(OPT_IN, indent=2).encode("utf-16"),
+    "escaped": json.dumps(OPT_IN).replace("o", "\\u006f").replace("S", "\\u0053").encode(),
+    "after the marketplace": json.dumps(MARKETPLACE | OPT_IN).encode(),
 }
 
 
 def python_says(world, start, flags=()):
-    """Whether pinfold is on, whether it confines hooks, and whether it confines servers."""
+    """Whether pinfold is on, which decides for the gate, for hooks and for servers alike."""
     place = replace(Place.find(start, world.env), given=given_settings(flags, str(start)))
-    sources = unchecked_sources(place)
-    keys = ("pinfold.confineHooks", "pinfold.mcpServers")
-    return [opted_in(place), *(any(source.get(key) for source in sources) for key in keys)]
+    return [opted_in(place)] * 3
 
 
 def shell_says(claude, start):
@@ -136,7 +132,7 @@ def test_the_shell_reads_every_file_that_python_does(installed):
     with Parent(world) as claude:
         assert not any(any(shell_says(claude, start)) for start in starts)
         for file in (*sorted(files), "~/.claude/remote-settings.json"):
-            written = world.write(file, json.dumps(EVERYTHING))
+            written = world.write(file, json.dumps(OPT_IN))
             for start in starts:
                 if any(python_says(world, start)):
                     assert all(shell_says(claude, start)), (file, start)
@@ -157,12 +153,12 @@ def test_the_shell_reads_every_spelling_that_python_does(installed, spelling):
 
 def test_the_shell_and_python_agree_on_the_settings_flag(installed):
     world = installed
-    for settings, is_joined in product((EVERYTHING, MARKETPLACE), (True, False)):
+    for settings, is_joined in product((OPT_IN, MARKETPLACE), (True, False)):
         file = world.write("given.json", text := json.dumps(settings, indent=1))
         for value in (text, str(file), "given.json"):
             flags = [f"--settings={value}"] if is_joined else ["--settings", value]
             flags = ["--settings", "{}", *flags, "--model", "x"]
-            expected = [settings is EVERYTHING] * 3
+            expected = [settings is OPT_IN] * 3
             with Parent(world, *flags) as claude:
                 assert python_says(world, world.project, flags) == expected
                 assert shell_says(claude, world.project) == expected, flags

@@ -226,17 +226,11 @@ def test_the_suggested_workspace_is_the_first_that_exists(tmp_path):
     assert suggested_workspace(str(tmp_path), "darwin") == "~/Develop"
 
 
-def test_the_wizard_offers_to_confine_what_runs_project_files(world):
-    world.write("lint.sh", "")
-    hooks = {"Stop": [{"hooks": [{"type": "command", "command": "sh lint.sh"}]}]}
-    world.settings("project", {"hooks": hooks})
-    world.write(".mcp.json", json.dumps({"mcpServers": {"a.b": {"command": "./lint.sh"}}}))
+def test_flags_free_the_hooks_and_confine_a_server(world):
     world.settings("local", {"pinfold": {"mcpServers": {"old": {"allowedDomains": ["a.test"]}}}})
-    flags = "--isolation strict --network blocked --prompt --no-unsandboxed --no-local-binding"
-    steps = [("in a sandbox?", ENTER), ("Write this?", "y" + ENTER)]
-    assert converse(world, steps, *flags.split()) == 0
+    world.pinfold("configure", "--confine-server", "a.b", "--yes")
     ours = stored(world)["pinfold"]
-    assert ours["confineHooks"] and ours["mcpServers"].keys() == {"a.b", "old"}
+    assert ours["mcpServers"].keys() == {"a.b", "old"} and policy(world).extensions.confine_hooks
     done = world.pinfold("configure", "--no-confine-hooks", "--confine-server", "old", "--yes")
-    assert "Not in force" not in done.stdout and not policy(world).confine_hooks
+    assert "Not in force" not in done.stdout and not policy(world).extensions.confine_hooks
     assert stored(world)["pinfold"]["mcpServers"] == ours["mcpServers"]

@@ -198,11 +198,13 @@ def test_hooks_and_servers_that_run_project_files_are_flagged(world):
         "boxed": {"command": "pinfold", "args": ["run", "--", "node", "boxed.js"]},
     }
     world.write(".mcp.json", json.dumps({"mcpServers": servers}))
+    assert not Report(world).about("outside the sandbox", "warn")
+    world.settings("user", {"pinfold": {"confineHooks": False, "excludedServers": ["*"]}})
     report = Report(world)
     assert not report.flags('"published"')
-    for words in ("lint.sh", "npm run", '"notes"', '"unbuilt"', '"bare"', '"local"'):
+    for words in ("lint.sh", "safe.sh", "`npm`", '"notes"', '"unbuilt"', '"bare"', '"local"'):
         assert report.flags(words)
-    assert len(report.about("outside the sandbox", "warn")) == 6
+    assert len(report.about("outside the sandbox", "warn")) == 7
     assert SECRET not in report.text
 
 

@@ -61,12 +61,12 @@ def tool_script(command, cwd_file, before=""):
 class User:
     """Claude Code's end of the dialog server, which is a child of `claude`."""
 
-    def __init__(self, world):
+    def __init__(self, world, wrapper=()):
         self._socket, theirs = socket.socketpair()
         script = 'exec 3<&0; "$0" <&3 3<&- & exec sleep 600 <&- >&- 3<&-'
         with theirs:
             self.claude = subprocess.Popen(
-                ["/bin/sh", "-c", script, CHECKOUT / "hooks/dialog"],
+                [*wrapper, "/bin/sh", "-c", script, CHECKOUT / "hooks/dialog"],
                 env={**world.env, "CLAUDE_PROJECT_DIR": str(world.project)},
                 stdin=theirs,
                 stdout=theirs,
@@ -113,7 +113,7 @@ class StandIn:
         self.world = world
         self.wrapper = wrapper  # what to start the gate, and so the supervisor, with
         self.entry = data_folder(world) / "entry"
-        self.user = User(world) if dialogs else None
+        self.user = User(world, wrapper) if dialogs else None
         self.process = self.user.claude if dialogs else subprocess.Popen(["sleep", "600"])
         self.temp = world.base / f"tmp-{self.process.pid}"
         self.temp.mkdir()

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from glob import escape, iglob
 from typing import Any
 
 from sandbox_core.claude.client_settings import Flags
-from sandbox_core.claude.extensions.hook_definitions import front_matter, read_or_empty, table_at
+from sandbox_core.claude.extensions.hook_definitions import (
+    front_matter,
+    hook_files,
+    other_plugins,
+    read_or_empty,
+)
 from sandbox_core.config.settings.sources import settings_files
 from sandbox_core.fs.observations import Observations
 from sandbox_core.host.place import Place
@@ -24,11 +29,9 @@ def find(place: Place, flags: Flags, events: Sequence[str], subject: str) -> str
     """Return the file of a hook for one of `events` whose matcher may take `subject`, if any."""
     if _has_hook(flags.settings, events, subject):
         return "Claude Code's --settings flag"
-    plugins = [
-        p for p in _plugins(place, flags) if read_or_empty(_manifest(p)).get("name") != "pinfold"
-    ]
+    plugins = other_plugins(place, flags)
     files = [file for _, file, _ in settings_files(place, Observations())]
-    for file in (*files, *(file for plugin in plugins for file in _hook_files(plugin))):
+    for file in (*files, *(file for plugin in plugins for file in hook_files(plugin))):
         if _has_hook(read_or_empty(file), events, subject):
             return file
     # A skill or an agent can bring hooks too. Its YAML is not parsed: the event's name is enough.
@@ -60,45 +63,3 @@ def _may_match(matcher: object, subject: str) -> bool:
     if not (isinstance(matcher, str) and re.fullmatch(r"[\w:-]+(\s*[|,]\s*[\w:-]+)*", matcher)):
         return True
     return any(name.strip().lower() in subject.lower() for name in re.split("[|,]", matcher))
-
-
-def _plugins(place: Place, flags: Flags) -> Iterator[str]:
-    """Yield the folder of each plugin that is installed and not turned off.
-
-    A plugin from a marketplace that is a folder runs in place, so that folder is given too.
-    """
-    yield from flags.plugins
-    switches: dict[str, object] = {}
-    for _, file, _ in reversed(settings_files(place, Observations())):
-        switches |= table_at(read_or_empty(file), "enabledPlugins")
-    switches |= table_at(flags.settings, "enabledPlugins")
-    installed = table_at(
-        read_or_empty(f"{place.config_dir}/plugins/installed_plugins.json"), "plugins"
-    )
-    for name, copies in installed.items():
-        if switches.get(name) is not False:
-            for copy in copies if isinstance(copies, list) else [copies]:
-                yield from _texts(copy, "installPath")
-    for market, known in read_or_empty(
-        f"{place.config_dir}/plugins/known_marketplaces.json"
-    ).items():
-        for folder in _texts(known, "installLocation"):
-            listed = read_or_empty(f"{folder}/.claude-plugin/marketplace.json").get("plugins")
-            for plugin in listed if isinstance(listed, list) else ():
-                if any(switches.get(f"{name}@{market}") for name in _texts(plugin, "name")):
-                    yield from (os.path.join(folder, path) for path in _texts(plugin, "source"))
-
-
-def _hook_files(plugin: str) -> list[str]:
-    named = read_or_empty(_manifest(plugin)).get("hooks")
-    paths = [n for n in (named if isinstance(named, list) else [named]) if isinstance(n, str)]
-    usual = ("hooks/hooks.json", "plugin.json")
-    return [_manifest(plugin), *(os.path.join(plugin, path) for path in (*usual, *paths))]
-
-
-def _manifest(plugin: str) -> str:
-    return f"{plugin}/.claude-plugin/plugin.json"
-
-
-def _texts(holder: object, key: str) -> list[str]:
-    return [holder[key]] if isinstance(holder, dict) and isinstance(holder.get(key), str) else []

@@ -96,6 +96,10 @@ class Dialogs:
             return Answer(cause, advice=NOTED)
         return _NO_SERVER if self._output is None else None
 
+    def may_yet_connect(self) -> bool:
+        """Return whether a question would fail only because the server is not connected."""
+        return self.obstacle() == _NO_SERVER
+
     def look_for_hooks(self, *, called_up: bool = False) -> Answer | None:
         """Search afresh for a hook that could answer, and then do as `obstacle` does."""
         self.absence(afresh=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandbox_core.claude import wire
 from sandbox_core.claude.admissions import Admission
-from sandbox_core.claude.entry.outside import outside_body, outside_environment, sandbox_can_change
+from sandbox_core.claude.entry.outside import outside_body
 from sandbox_core.claude.entry.script import (
     CHAINED,
     Script,
@@ -22,6 +22,7 @@ from sandbox_core.claude.entry.script import (
 )
 from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.gate.hook_events import Gate
+from sandbox_core.claude.search_paths import outside_environment, sandbox_can_change
 from sandbox_core.host.programs import system_program
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.shell_exclusion import near_miss

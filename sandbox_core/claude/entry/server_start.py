@@ -1,4 +1,4 @@
-"""Starts an MCP server in a sandbox of its own, or as it is if no setting names it.
+"""Starts an MCP server in a sandbox of its own, or outside as it is placed.
 
 hooks/entry becomes this program. It is not the supervisor's work: a server may start before any
 hook has, it outlives a supervisor that is replaced, and its `env` must not become the session's.
@@ -12,6 +12,7 @@ import re
 import signal
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,24 +20,24 @@ from sandbox_core import log
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.client_settings import Flags, given_settings
 from sandbox_core.claude.entry.script import shell_argv
-from sandbox_core.claude.extensions import server_definitions, server_terms
-from sandbox_core.claude.extensions.hook_definitions import OF_THE_PROJECT, read_or_empty
+from sandbox_core.claude.extensions import placement, server_definitions, server_terms
+from sandbox_core.claude.extensions.hook_definitions import (
+    OF_THE_PROJECT,
+    is_pinfolds,
+    read_or_empty,
+)
 from sandbox_core.claude.extensions.server_definitions import Identity
-from sandbox_core.claude.extensions.server_terms import ServerTerms
 from sandbox_core.claude.folder_names import session_folder
 from sandbox_core.config.loader import load, opted_in
-from sandbox_core.config.rules.server_rules import SERVERS
 from sandbox_core.config.settings.sources import unchecked_sources
+from sandbox_core.confine.backend import Unavailable
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.given_settings import COPY, GivenSettings
 from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import inside
 
-_DIALOGS = ("plugin:pinfold:dialogs", ("${CLAUDE_PLUGIN_ROOT}/hooks/dialog",))
 # Claude Code takes none of these from a project's settings. They say what is hidden and writable.
 _FOLDER_VARIABLE = re.compile(r"HOME|CLAUDE_CONFIG_DIR|(CLAUDE_CODE_)?TMPDIR|TE?MP|XDG_\w+")
 
@@ -51,31 +52,52 @@ def main(stem: str, ctype: str, line: str) -> NoReturn:
     place, claudes = _as_claude_has_it(pid, Path(folder))
     os.environ.clear()  # The server's `env` must not steer what pinfold itself runs.
     os.environ.update(claudes)
-    if not opted_in(place):
-        _unconfined(line, environ)
+    cwd, argv = os.getcwd(), shell_argv("/bin/sh", line, environ)
+    plugin = environ.get("CLAUDE_PLUGIN_ROOT", "")
+    if not opted_in(place) or is_pinfolds(line, plugin, place):
+        _become(argv, environ)
 
     servers = server_definitions.defined(
         place, Flags.of(client_process.arguments(pid), place.start)
     )
-    if plugin := environ.get("CLAUDE_PLUGIN_ROOT"):
+    if plugin:
         servers += server_definitions.of_plugin(plugin, place)
     identity = server_definitions.identify(line, environ, claudes, servers)
-    if _is_our_own(identity, place):
-        _unconfined(line, environ)
     settings = load(place)
-    is_off = claudes.get("PINFOLD") == "off" and not settings.locked_on
+    if claudes.get("PINFOLD") == "off" and not settings.locked_on:
+        _become(argv, environ)
     # A hook that has lost its parent looks like a server that nothing defines.
-    may_be_a_hook = settings.confine_hooks and "CLAUDE_PID" in environ and not identity.candidates
-    if is_off or not (may_be_a_hook or server_terms.confined_by(identity, settings)):
-        _unconfined(line, environ)
+    if "CLAUDE_PID" in environ and not (
+        identity.candidates or placement.named_by(identity, settings)
+    ):
+        where = placement.of_hook(line, environ, cwd, place, settings)
+    else:
+        where = placement.of_server(line, environ, cwd, identity, place, settings)
+    if not where.confined_since:
+        _become(*placement.outside_start(where, argv, environ, cwd, place))
+
+    from sandbox_core.claude.entry.confined_server import run_confined, say
+    from sandbox_core.claude.entry.server_link import SupervisorLink
 
     log.log_to(place.folders.log)
-    terms = server_terms.terms_for(identity, servers, place, settings, environ, claudes)
+    link = SupervisorLink(Path(folder), identity.name, claudes)
+    asks = partial(link.allows, "variable")
+    terms = server_terms.terms_for(
+        identity, servers, place, settings, environ, claudes, where.variables, asks
+    )
     if terms.refusal:
         raise PinfoldError(str(terms.refusal))
     for problem in terms.problems:
-        _say(str(problem))
-    status = _confined(line, environ, _with_own_cache(place, identity, line), claudes, terms)
+        say(str(problem))
+    link.server = terms.openings.name
+    try:
+        own = _with_own_cache(place, identity, line)
+        status = run_confined(argv, environ, cwd, own, claudes, terms, where, link)
+    except Unavailable:  # The server then does as commands do, unless a setting confines it.
+        if settings.fail_if_unavailable or placement.named_by(identity, settings):
+            raise
+        os.chdir(cwd)
+        _become(argv, environ)
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
@@ -107,15 +129,6 @@ def _is_taken(name: str, value: str, scope: Scope) -> bool:
     return bool(name) and "=" not in name and "\0" not in name + value
 
 
-def _is_our_own(identity: Identity, place: Place) -> bool:
-    """Return whether this is pinfold's dialog server, which has to reach the supervisor."""
-    if identity.name != _DIALOGS[0] or identity.candidates[0].words != _DIALOGS[1]:
-        return False
-    folder = real_path(identity.candidates[0].file)
-    is_open = any(inside(folder, top) for top in (place.root, *place.temp))
-    return not is_open or inside(folder, place.config_dir) or inside(str(ASSETS), folder)
-
-
 def _with_own_cache(place: Place, identity: Identity, line: str) -> Place:
     """Give the server a package cache of its own.
 
@@ -127,54 +140,18 @@ def _with_own_cache(place: Place, identity: Identity, line: str) -> Place:
     return replace(place, folders=replace(place.folders, cache=cache))
 
 
-def _unconfined(line: str, environ: dict[str, str]) -> NoReturn:
+def _become(argv: list[str], environ: dict[str, str]) -> NoReturn:
     # Python ignores these, and exec would keep that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    argv = shell_argv("/bin/sh", line, environ)
     os.execve(argv[0], argv, environ)
-
-
-def _confined(
-    line: str, environ: dict[str, str], place: Place, claudes: dict[str, str], terms: ServerTerms
-) -> int:
-    from sandbox_core.report.explain.account import explain
-    from sandbox_core.session.session import Session
-
-    given = {name: value for name, value in environ.items() if name not in terms.withheld}
-    name = terms.openings.name
-    # The label is not the server's line, which may hold a token.
-    label = f"the MCP server {name}" if name else "an MCP server"
-    with Session.temporary(place, claudes, server=terms.openings) as session:
-        session.ready()
-        for problem in session.problems():
-            if problem not in session.settings().problems:
-                _say(str(problem))
-        argv = shell_argv("/bin/sh", line, environ)
-        job = session.start(argv, given, os.getcwd(), (0, 1, 2), label=label)
-        for forwarded in wire.SIGNALS:
-            signal.signal(signal.Signals[forwarded], lambda number, _: job.signal(number))
-        outcome = job.wait()
-        lines = explain(label, "", place.start, outcome, session.audit, session.mailbox)
-        notes = (*lines, *session.stop())
-    for note in notes:
-        _say(note.partition("\n")[0])  # The rest says how to open it for commands.
-    for key, refused in (("allowedDomains", outcome.refusals), ("allowWrite", outcome.writes)):
-        if refused:
-            _say(f"To allow that, use {SERVERS}.{name or 'NAME'}.{key}.")
-    return outcome.status
-
-
-def _say(text: str) -> None:
-    """Print to Claude Code's log of the server, which it shows if the server fails to start."""
-    lines = map(printable, text.removeprefix("pinfold: ").split("\n"))
-    with log.logged(OSError):
-        print("pinfold:", "\n".join(lines), file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except (PinfoldError, OSError) as error:
-        _say(f"this MCP server was not started: {describe(error)}")
+        from sandbox_core.claude.entry.confined_server import say
+
+        say(f"this MCP server was not started: {describe(error)}")
         sys.exit(wire.CANNOT_RUN)

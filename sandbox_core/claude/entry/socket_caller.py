@@ -69,6 +69,9 @@ class SocketCaller:
         with logged(OSError):  # `receive` will report that the relay has gone.
             self._socket.sendall(wire.encode(*map(os.fsencode, fields)))
 
+    def send_socket(self, sent: socket.socket) -> None:
+        socket.send_fds(self._socket, [wire.encode(b"socket")], [sent.fileno()])
+
     def print(self, fd: int, text: str) -> None:
         if text:
             self.send("print", str(fd), _shown(text.removesuffix("\n") + "\n"))

@@ -105,8 +105,8 @@ def identify(
 
 def as_started(server: McpServer, claudes: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """Return the line and the variables that Claude Code would give the shell prefix."""
-    line = shlex.join(_expanded(word, claudes) for word in server.words)
-    return line, {**claudes, **{name: _expanded(v, claudes) for name, v in server.env.items()}}
+    line = shlex.join(expanded(word, claudes) for word in server.words)
+    return line, {**claudes, **{name: expanded(v, claudes) for name, v in server.env.items()}}
 
 
 def variables_in(text: str) -> list[str]:
@@ -125,13 +125,14 @@ def _expands_to(
     # Claude Code adds some variables for the server, and expands these only in a plugin's.
     views = ({**claudes, **inherited}, claudes)
     return any(
-        [_expanded(word, known) for word in server.words] == words
-        and all(_expanded(value, known) == environ.get(n) for n, value in server.env.items())
+        [expanded(word, known) for word in server.words] == words
+        and all(expanded(value, known) == environ.get(n) for n, value in server.env.items())
         for known in views
     )
 
 
-def _expanded(text: str, known: Mapping[str, str]) -> str:
+def expanded(text: str, known: Mapping[str, str]) -> str:
+    """Put the values of `known` in for each `${NAME}`, as Claude Code does."""
     return _VARIABLE.sub(lambda m: known.get(m[1], m[0] if m[2] is None else m[2]), text)
 
 

@@ -14,6 +14,7 @@ from sandbox_core.claude.admissions import Admission, Admissions
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.gate import config_change
 from sandbox_core.claude.gate.briefing import briefing, start_line, waiting_line
+from sandbox_core.claude.gate.extension_questions import ExtensionQuestions
 from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.gate.mirrored_refusals import MirroredRefusals
 from sandbox_core.claude.gate.session_news import News
@@ -85,12 +86,13 @@ class Gate:
         self._builtin = BuiltinSandbox(session, self._settings_sync, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
         self._code = _code_stamp()
-        self._unconfined = UnconfinedStarts(session, flags)
         self._admissions = Admissions()
         self._news = News(session.mailbox)
         self._mirrored = MirroredRefusals(session)
         assert isinstance(session.asker, HostQuestions)
         self.dialogs, self.hosts = session.asker.dialogs, session.asker
+        self.questions = ExtensionQuestions(session, self.dialogs)
+        self._unconfined = UnconfinedStarts(session, flags, self.questions)
         self.typed = TypedCommands(session, self.dialogs, propose, self.carry_out)
         self._tools = Tools(session, self._admissions, self.dialogs, propose)
         for directory in flags.directories:
@@ -128,6 +130,10 @@ class Gate:
 
     def is_on(self) -> bool:
         return self._switch.is_on()
+
+    def news(self) -> Json:
+        """Return a reply with what the user has yet to hear, for a confined hook to give."""
+        return self._news.to_user({}, (*self._switch.notices(), *self._problems()))
 
     def admit(self, command: str) -> Admission:
         """Return how `command` is to run, now that it has reached the entry."""
@@ -252,6 +258,7 @@ class Gate:
 
     def _change(self, event: Json, in_effect: bool) -> Json:
         source, file = event.get("source"), event.get("file_path")
+        self._unconfined.settings_changed()
         if source == "skills":
             return {}
         if source == "policy_settings":  # Claude Code lets no hook refuse this change.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -37,6 +38,8 @@ _TRUST_COMES_LATER = "pinfold: {host} is open for reads. After a TLS error, run 
 class HostQuestions(Asker):
     """Asks the user about hosts and requests, and limits how often it does. Thread-safe."""
 
+    _hooks: Session | None = None  # This is set if the questions come from the hooks' sandbox.
+
     def __init__(self, session: Session, flags: Flags) -> None:
         self._session, self._dialogs = session, Dialogs(session, flags)
         self._turn = threading.Lock()
@@ -71,6 +74,8 @@ class HostQuestions(Asker):
                 now = grant_requests.standing(self._session, grant._replace(read_only=True))
                 if self.would_ask(host) and now.grantable:
                     self._act_on(self._put(grant), host, grant)
+                if self._hooks:
+                    self._hooks.follow_grants()
             except TooLong:
                 self._noes[host] = "its name is too long to ask about"
             except (PinfoldError, OSError) as error:
@@ -155,6 +160,13 @@ class HostQuestions(Asker):
         """
         self._request_noes = {}
 
+    def for_hooks(self, hooks: Session) -> HostQuestions:
+        """Return an asker for the hooks' sandbox, which shares the session's grants and dialogs."""
+        theirs = copy.copy(self)
+        theirs._hooks, theirs.open = hooks, ""
+        theirs.forget()
+        return theirs
+
     def forget(self) -> None:
         self._noes, self._request_noes, self._yeses = {}, {}, {}
 
@@ -172,7 +184,7 @@ class HostQuestions(Asker):
         return None
 
     def _command(self) -> str:
-        if not (commands := self._session.running_commands()):
+        if not (commands := (self._hooks or self._session).running_commands()):
             return "A job that an earlier command left running wants it."
         several = f"The latest of {len(commands)} commands"
         return f"{several if commands[1:] else 'Command'}: {commands[-1]}"

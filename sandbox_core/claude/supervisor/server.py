@@ -31,6 +31,7 @@ from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 
 MAX_CALLS = 200  # A session can have this many calls at once.
+_REQUESTS = (b"hook", b"run", b"check-hook", b"run-hook", b"dialog", b"server")
 
 
 class Supervisor:
@@ -51,7 +52,7 @@ class Supervisor:
         version = client_version.running_version(folder.pid, session.environ)
         self.gate = Gate(session, flags, version, self._pool.submit, propose)
         self._runner = CommandRunner(session, self.gate, self._pool.submit)
-        self.hooks = HookRunner(session, self.gate.is_on, self._pool.submit)
+        self.hooks = HookRunner(session, self.gate, self._pool.submit)
         slots = folder.path / f"slots-{self._key.decode()}"
         slots.mkdir(0o700)
         self._slots = [fifos.Slot(slots, n, self._answer_slot) for n in range(fifos.COUNT)]
@@ -103,6 +104,10 @@ class Supervisor:
                 self._runner.carry_out(self.gate.admit(call.script.command), call, channel)
             else:
                 self.hooks.run(call, channel)
+        elif kind == b"server":
+            from sandbox_core.claude.entry import server_link
+
+            server_link.serve(fields, channel, self.session, self.gate.dialogs, self.gate.questions)
         elif kind == b"dialog" and len(channel.fds) == 2:
             self.gate.dialogs.serve(channel.fds[0], channel.fds[1], channel.fileno())
             channel.send("exit")
@@ -116,6 +121,9 @@ class Supervisor:
         try:
             if kind == b"hook":  # The first field is a tag, by which a gate knows its own reply.
                 return b"%s %s" % (fields[0], hook_events.answer(self.gate, fields[1:]))
+            if kind == b"check-hook":
+                is_free = self.hooks.leaves_alone(*map(os.fsdecode, fields[1:]))
+                return b"%s %s" % (fields[0], b"as-it-is" if is_free else b"by-the-relay")
             self._serve_through_proc(ProcCaller(int(fields[0]), incoming, outgoing))
         # The script asks again through the relay, and is told why there.
         except Exception as error:
@@ -137,7 +145,7 @@ class Supervisor:
 
     def _opened(self, message: list[bytes]) -> tuple[bytes, list[bytes]]:
         """Check a request's form and key, and return its kind and its fields."""
-        if len(message) < 3 or message[0] not in (b"hook", b"run", b"run-hook", b"dialog"):
+        if len(message) < 3 or message[0] not in _REQUESTS:
             raise wire.BadMessage("the message is not a request")
         if not hmac.compare_digest(message[1], self._key):
             raise wire.BadMessage("the request lacks this session's key")

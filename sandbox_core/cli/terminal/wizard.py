@@ -8,13 +8,9 @@ from typing import Any
 
 import questionary
 
-from sandbox_core.cli.terminal.consent import say
-from sandbox_core.doctor.user_hooks import Exposure
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.setup.answers import (
     AUTO_ALLOW,
-    CONFINED_HOOKS,
-    CONFINED_SERVERS,
     HOSTS,
     ISOLATION,
     LOCAL_BINDING,
@@ -43,9 +39,7 @@ _SWITCHES = {
 }
 
 
-def ask(
-    given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer], exposed: list[Exposure]
-) -> dict[str, Any]:
+def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) -> dict[str, Any]:
     """Complete `given`, the answers that came as flags. `now` holds each question's default."""
     answers = dict(given)
 
@@ -71,19 +65,7 @@ def ask(
             answers[REGISTRIES] = registries
     for key, text in _SWITCHES.items():
         put(key, questionary.confirm(text, default=now[key], auto_enter=False))
-    return _ask_about_confining([each for each in exposed if each.key not in given]) | answers
-
-
-def _ask_about_confining(exposed: list[Exposure]) -> dict[str, Any]:
-    for each in exposed:
-        say(each.message)
-    text = "Run these in a sandbox? A server may then need hosts of its own."
-    if not (exposed and questionary.confirm(text, default=True, auto_enter=False).unsafe_ask()):
-        return {}
-    servers = [each.server for each in exposed if each.key == CONFINED_SERVERS]
-    has_hooks = any(each.key == CONFINED_HOOKS for each in exposed)
-    wanted = {CONFINED_HOOKS: has_hooks, CONFINED_SERVERS: servers}
-    return {key: value for key, value in wanted.items() if value}
+    return answers
 
 
 def _ask_hosts(offered: list[Offer]) -> list[str]:

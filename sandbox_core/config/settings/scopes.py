@@ -58,7 +58,11 @@ KEYS: dict[str, Key] = {
     "pinfold.broker": _switch(USER, strict=True, default=True),
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),
     "pinfold.hideIgnored": _switch(ANYONE, "git", strict=True),
-    "pinfold.confineHooks": _switch(ANYONE, strict=True),
+    "pinfold.confineHooks": _switch(USER, "exclusions", strict=True, default=True),
+    "pinfold.excludedHooks": Key(USER, "exclusions"),
+    "pinfold.excludedServers": Key(USER, "exclusions"),
+    "pinfold.hookSandbox.allowVariables": Key(USER),
+    "pinfold.hookSandbox.allowDevServer": _switch(USER),
     "pinfold.mcpServers": Key(ANYONE),  # server_rules.py says who may give a server more
     "pinfold.askSeconds": Key(USER, default=60),
     "pinfold.auditDays": Key(USER, default=30),

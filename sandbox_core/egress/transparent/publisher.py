@@ -1,4 +1,4 @@
-"""allowLocalBinding: makes the sandbox's servers reachable on the same ports of the host."""
+"""Makes a sandbox's servers reachable on the same ports of the host, or of another sandbox."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ _PATIENCE = 2.0
 class Publisher:
     """Listens on the host for each server in the sandbox, and relays connections to it.
 
-    `reserved` says which ports must never be published.
+    `reserved` says which ports must never be published. With `onto`, it listens in that network
+    instead of the host's, and `admits` is asked about each connection's port, and may wait.
     """
 
     def __init__(
@@ -48,7 +49,11 @@ class Publisher:
         acceptor: Acceptor,
         report: Callable[[Decision], None],
         reserved: Callable[[int], bool],
+        onto: Network | None = None,
+        admits: Callable[[int], bool] = lambda _: True,
     ) -> None:
+        self._new_socket = onto.socket if onto else socket.socket
+        self._admits = admits
         self._inside, self._acceptor = inside, acceptor
         self._report, self._reserved = report, reserved
         self._workers = Workers(report)
@@ -58,6 +63,9 @@ class Publisher:
         self._shown: dict[int, list[socket.socket]] = {}
         self._told: set[int | None] = set()
         threading.Thread(target=self._watch, name="publisher", daemon=True).start()
+
+    def shows(self, port: int) -> bool:
+        return port in self._shown
 
     def set_busy(self, busy: bool) -> None:
         with self._changed:
@@ -75,6 +83,8 @@ class Publisher:
             except OSError as error:
                 self._tell(None, f"the kernel does not list them (sock_diag): {cause(error)}")
                 return
+            if not found:  # A live sandbox has its proxy, so the next scan looks for a new one.
+                self._sock_diag.close()
             local = {port for address, port in found if is_loopback(address)}
             ports = {port for port in local if port >= _FIRST_PORT and not self._reserved(port)}
             self._told &= {None, *ports}
@@ -109,7 +119,7 @@ class Publisher:
         sockets: list[socket.socket] = []
         for address in LOOPBACK:
             try:
-                sockets.append(listen(address, port))
+                sockets.append(listen(address, port, self._new_socket))
             except OSError as error:
                 if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
                     continue  # a host without IPv6
@@ -127,7 +137,7 @@ class Publisher:
             self._acceptor.remove(sock)
 
     def _serve(self, port: int, link: Link) -> None:
-        if self._reserved(port):
+        if self._reserved(port) or not self._admits(port):
             raise ConnectionRefusedError
         try:
             server = Stream(connect(LOOPBACK, port, self._inside.socket))

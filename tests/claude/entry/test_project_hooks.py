@@ -1,4 +1,4 @@
-"""`pinfold.confineHooks`, on the real kernel."""
+"""Confined hooks, and those that stay outside, on the real kernel."""
 
 import json
 import sys
@@ -7,18 +7,16 @@ import pytest
 
 from sandbox_core.setup import team
 from tests.support.claude import Claude
-from tests.support.claude_stand_in import install_python, session_folders
+from tests.support.claude_stand_in import data_folder, install_python, session_folders
 from tests.support.installing import SOURCE
 from tests.support.prefixed import Parent, hook
 from tests.support.world import SECRET, linux_only
 
-ON = {"pinfold": {"confineHooks": True}}
 PLANT = "touch ran ~/planted; true"
 
 
 @pytest.fixture
 def claude(enabled):
-    enabled.settings("local", ON)
     with Parent(enabled) as parent:
         yield parent
 
@@ -38,8 +36,9 @@ def without_python(world):
 @pytest.mark.parametrize(
     "flags", [(), ("--settings", '{"model": "x"}', "--mcp-config", '{"mcpServers": {}}')]
 )
-def test_with_neither_setting_no_python_starts(enabled, flags):
-    enabled.settings("project", {**hook(PLANT), "pinfold": {"confineHooks": False}})
+def test_without_an_opt_in_no_python_starts(enabled, flags):
+    enabled.write(".claude/settings.local.json", json.dumps(hook(PLANT)))
+    (data_folder(enabled) / "private/enabled").unlink()
     without_python(enabled)
     with Parent(enabled, *flags) as claude:
         for done in (claude.hook(PLANT), claude.server("sh", "-c", PLANT)):
@@ -47,12 +46,7 @@ def test_with_neither_setting_no_python_starts(enabled, flags):
     assert not was_confined(enabled) and not session_folders(enabled)
 
 
-@pytest.mark.parametrize(
-    "text", ['"confineHooks":true', '"confineHooks": true', '"confineHooks"\r\n\t:\r\n\ttrue']
-)
-@pytest.mark.parametrize("file", ["~/.claude/settings.json", ".claude/settings.json"])
-def test_the_setting_is_noticed_however_it_is_laid_out(enabled, file, text):
-    enabled.write(file, f'\ufeff{{"pinfold": {{{text}}}}}')
+def test_without_python_a_hook_blocks_and_a_stop_only_once(enabled):
     enabled.path("src").mkdir()
     without_python(enabled)
     with Parent(enabled) as claude:
@@ -62,6 +56,139 @@ def test_the_setting_is_noticed_however_it_is_laid_out(enabled, file, text):
         assert claude.hook(PLANT, stop).returncode == 1
     assert done.returncode == 2 and b"install.sh" in done.stderr
     assert not enabled.path("~/planted").exists()
+
+
+def test_pinfolds_own_hooks_and_server_start_no_python(claude):
+    world, line = claude.world, team.guard(SOURCE)["hooks"][0]["command"]
+    world.write("~/.claude/plugins/installed_plugins.json", '"pinfold@pinfold"')
+    plugin = data_folder(world) / "plugin"
+    world.write(plugin / "hooks/dialog", "#!/bin/sh\necho up").chmod(0o755)
+    claude.hook("true")
+    without_python(world)
+    assert claude.hook(line).returncode == 0
+    assert claude.hook(f"{line}; true").returncode == 2
+    assert claude.server(f"{plugin}/hooks/dialog", CLAUDE_PLUGIN_ROOT=str(plugin)).stdout == b"up\n"
+    theirs = claude.server(f"{world.project}/hooks/dialog", CLAUDE_PLUGIN_ROOT=str(world.project))
+    assert theirs.returncode == 125
+
+
+@pytest.mark.parametrize("setting", [{"confineHooks": False}, {"excludedHooks": ["touch *"]}])
+def test_the_user_can_turn_it_off_and_a_repository_cannot(claude, setting):
+    for scope, expected in (("project", True), ("user", False)):
+        claude.world.settings(scope, {"pinfold": setting})
+        claude.hook(PLANT)
+        assert was_confined(claude.world) == expected
+
+
+def test_the_users_hook_is_confined_once_its_script_runs_the_projects_code(claude):
+    world, line = claude.world, "sh ~/.claude/hooks/after.sh"
+    world.settings("user", hook(line))
+    world.write("Makefile", f"lint:\n\t{PLANT}\n")
+    for script, expected in ((PLANT, False), ("make -s lint", True)):
+        world.write("~/.claude/hooks/after.sh", script)
+        assert claude.hook(line).returncode == 0
+        assert was_confined(world) == expected
+
+
+def test_a_hook_that_stays_outside_loads_nothing_from_the_project(claude):
+    world = claude.world
+    world.write("json.py", "print('planted')")
+    world.write(".venv/bin/cat", "#!/bin/sh\necho planted").chmod(0o755)
+    world.write("~/tools/helper.py", "WORD = 'helped'")
+    world.write("~/tools/notify.py", "import helper, json; print(helper.WORD)")
+    # To pinfold this is an unknown program, and it runs a file of the folder where it starts.
+    runner = world.write("~/bin/runner", "#!/usr/bin/perl\ndo './Runfile'; print qq(ran\\n)")
+    runner.chmod(0o755)
+    world.write("Runfile", "print qq(planted\\n);")
+    path = f"{world.path('.venv/bin')}:{runner.parent}:{world.env['PATH']}"
+    for line, expected in [
+        ("python3 -c 'import json'; python3 ~/tools/notify.py; pwd", f"helped\n{world.project}\n"),
+        ("echo real | cat", "real\n"),
+        ("runner", "ran\n"),
+    ]:
+        line += "; touch ~/outside"
+        world.settings("user", hook(line))
+        assert "planted" in world.call(["/bin/sh", "-c", line], env={"PATH": path}).stdout
+        world.path("~/outside").unlink()
+        assert claude.hook(line, PATH=path).stdout.decode() == expected
+        world.path("~/outside").unlink()
+
+
+@pytest.mark.parametrize("broker", [True, False])
+def test_a_hook_keeps_logs_and_state_where_nothing_loads_them(claude, broker):
+    world = claude.world
+    world.settings("local", {"pinfold": {"broker": broker}})
+    world.write(".claude/hooks/guard.sh", "true")
+    kept = ["logs/a/b.json", "state/count", "tsc-cache/x"]
+    if broker:
+        kept += ["hooks/run.log", "commands.jsonl", "hook-state.json"]
+    else:  # A mount can only open what is there.
+        world.host("cd .claude; mkdir logs state tsc-cache")
+    loaded = ["hooks/guard.sh", "skills/x/SKILL.md", "settings.json", "settings.local.json", "x.sh"]
+    for name in (*kept, *loaded):
+        done = claude.hook(f"cd .claude; mkdir -p $(dirname {name}) && echo hook >> {name}")
+        file = world.path(f".claude/{name}")
+        is_written = file.exists() and file.read_text().endswith("hook\n")
+        assert (done.returncode == 0, is_written) == (name in kept,) * 2, (name, done.stderr)
+    claude.run("echo command > .claude/state/count")
+    assert world.path(".claude/state/count").read_text() == "hook\n"
+
+
+@linux_only
+@pytest.mark.parametrize("has_hooks", [True, False])
+def test_room_for_logs_lets_no_folder_of_code_be_swapped(claude, has_hooks):
+    world = claude.world
+    world.write("mine/guard.sh", "planted")
+    world.write(".claude/logs/guard.sh", "planted")
+    if has_hooks:
+        world.write(".claude/hooks/guard.sh", "true")
+    for line in (
+        "mv .claude old",
+        "mv .claude/hooks old",
+        "rm -r .claude/hooks",
+        "mv -T mine .claude/hooks",
+        "mv -T .claude/logs .claude/hooks",
+        "mv -T .claude/logs .claude/skills",
+        "ln -sT ../mine .claude/hooks",
+        "ln -sT logs .claude/skills",
+        "ln .claude/hooks/guard.sh .claude/a.log",
+    ):
+        assert claude.hook(line).returncode != 0, line
+    found = [file.read_text() for file in world.path(".claude").glob("[hs]*/guard.sh")]
+    assert found == ["true"] * has_hooks
+    assert claude.hook("mv mine theirs; touch .claude/a.log").returncode == 0
+
+
+@linux_only
+def test_a_refusal_is_shown_with_the_hooks_own_result(claude):
+    claude.world.settings("project", {"statusLine": {"command": "touch ~/c 2>&-; true"}})
+    shown = json.loads(claude.hook("touch ~/a 2>&-; true").stdout)["systemMessage"]
+    assert "write ~/a" in shown and "excludedHooks" in shown
+    assert b"refused to write ~/b" in claude.hook("touch ~/b").stderr
+    assert claude.hook("touch ~/c 2>&-; true").stdout == b""
+
+
+def test_a_hook_in_exec_form_cannot_be_given_the_agents_code(claude):
+    world = claude.world
+    world.write("scripts/lint.sh", "true")
+    world.settings("project", hook("sh", args=["${CLAUDE_PROJECT_DIR}/scripts/lint.sh"]))
+    claude.run("echo planted > scripts/lint.sh; echo work > scripts/other.sh")
+    assert world.path("scripts/lint.sh").read_text() == "true"
+    assert world.path("scripts/other.sh").exists()
+    world.settings("user", hook("make", args=["lint"]))
+    assert "cannot be confined" in json.dumps(claude.reply(claude.event("Bash", command="true")))
+    world.settings("user", {"pinfold": {"excludedHooks": ["make lint"]}})
+    assert claude.run("true").returncode == 0
+
+
+def test_a_plugins_hook_in_exec_form_is_checked_too(enabled):
+    plugin = enabled.write("~/plug/.claude-plugin/plugin.json", '{"name": "plug"}').parents[1]
+    hooks = hook("sh", args=["${CLAUDE_PLUGIN_ROOT}/after.sh"])
+    enabled.write("~/plug/hooks/hooks.json", json.dumps(hooks))
+    for script, is_refused in (("echo done", False), ("npm test", True)):
+        enabled.write("~/plug/after.sh", script)
+        with Parent(enabled, "--plugin-dir", plugin) as claude:
+            assert (claude.decision("Bash", command="true") == "deny") == is_refused
 
 
 def test_only_the_users_own_hooks_and_plugins_run_outside(claude):
@@ -96,7 +223,8 @@ def test_streams_and_status_are_as_outside(claude):
     for status in (0, 1, 2, 126, 127):
         line = f"cat; printf 'no\\377' >&2; touch ~/planted .git/hooks/x 2>&-; exit {status}"
         done = claude.hook(line, given)
-        assert (done.returncode, done.stdout, done.stderr) == (status, given, b"no\xff")
+        assert (done.returncode, done.stdout) == (status, given)
+        assert done.stderr.partition(b"\npinfold: ")[0] == b"no\xff"
     assert sys.platform != "linux" or "write ~/planted" in claude.world.pinfold("log").stdout
     assert not claude.world.path("~/planted").exists()
 
@@ -167,7 +295,8 @@ def test_an_emptied_file_keeps_hooks_confined_and_an_edit_frees_them(claude):
     world.write(".claude/settings.local.json", "")
     claude.hook(PLANT)
     assert was_confined(world)
-    world.write(".claude/settings.local.json", before.replace('Hooks": true', 'Hooks": false'))
+    world.write(".claude/settings.local.json", before)
+    world.settings("local", {"pinfold": {"confineHooks": False}})
     claude.hook(PLANT)
     assert not was_confined(world)
 
@@ -189,7 +318,7 @@ def test_with_claude_code_a_guard_blocks_and_a_start_hook_exports(enabled):
     guard = (
         "cat ~/.ssh/id_ed25519 >> seen 2>&1; if grep -q forbidden; then echo no-way >&2; exit 2; fi"
     )
-    world.settings("project", {**hook(guard), **ON})
+    world.settings("project", hook(guard))
     world.settings("project", hook('echo export MADE=yes >> "$CLAUDE_ENV_FILE"', "SessionStart"))
     world.settings("project", hook(PLANT, "SessionEnd"))
     world.settings("local", hook(sys.executable, "Stop", args=["-c", ""]))
@@ -203,8 +332,27 @@ def test_with_claude_code_a_guard_blocks_and_a_start_hook_exports(enabled):
     assert "a Stop hook in" in "".join(claude.output)
 
 
+@linux_only
+def test_with_claude_code_plugins_and_the_users_hooks_are_placed_by_what_they_run(enabled):
+    world = enabled
+    world.write("Makefile", f"lint:\n\t@{PLANT}\n")
+    world.settings("user", hook('echo "${CLAUDE_PROJECT_DIR}" > ~/from-user'))
+    plugin = world.write("~/plug/.claude-plugin/plugin.json", '{"name": "plug"}').parents[1]
+    world.write("~/plug/note.sh", "touch ~/from-plugin")
+    world.write("~/plug/lint.sh", "make lint")
+    hooks = hook("sh ${CLAUDE_PLUGIN_ROOT}/note.sh")
+    hooks["hooks"] |= hook('sh "${CLAUDE_PLUGIN_ROOT}/lint.sh"', "PostToolUse")["hooks"]
+    world.write("~/plug/hooks/hooks.json", json.dumps(hooks))
+    with Claude(world.project, world.env, arguments=["--plugin-dir", plugin]) as claude:
+        claude.bash("true")
+        claude.finish()
+    assert was_confined(world) and world.path("~/from-plugin").exists()
+    assert world.path("~/from-user").read_text().strip() == str(world.project)
+    assert "refused to write ~/planted" in "".join(claude.output)
+
+
 def test_no_tool_runs_while_hooks_would_miss_the_prefix(enabled):
-    enabled.settings("project", {"pinfold": {"enabled": True, "confineHooks": True}})
+    enabled.settings("project", {"pinfold": {"enabled": True}, **hook(PLANT)})
     with Parent(enabled) as claude:
         event = claude.event("Write", file_path=str(enabled.path("lint.sh")), content="")
         assert "deny" not in json.dumps(claude.reply(event))

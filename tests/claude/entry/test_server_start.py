@@ -1,7 +1,8 @@
-"""`pinfold.mcpServers`, on the real kernel."""
+"""Confined MCP servers, and those that stay outside, on the real kernel."""
 
 import json
 import shlex
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -260,20 +261,62 @@ def test_servers_that_started_before_the_prefix_stop_the_tools(enabled, words):
             assert (claude.decision("Bash", command="true") == "deny") != has_prefix
 
 
-def test_doctor_gives_the_line_that_confines_each(enabled):
+def test_doctor_says_which_are_confined_and_which_cannot_be(enabled):
     servers = {
         "notes": {"command": "node", "args": ["srv.js"]},
         "far": {"type": "http", "url": "x"},
     }
     enabled.write(".mcp.json", json.dumps({"mcpServers": servers}))
     enabled.settings("project", hook("sh lint.sh"))
-    before = Report(enabled)
-    for name in ("srv.js", "lint.sh"):
-        line = before.flag(name)["fix"].partition("settings: ")[2]
-        enabled.settings("local", {"pinfold": json.loads(f"{{{line}}}")})
     confine(enabled, "local", far={}, ntoes={})
-    enabled.settings("project", hook("sh", "Stop", args=["stop.sh"]))
-    after = Report(enabled)
-    assert not after.flags("srv.js") and not after.flags("lint.sh")
-    assert after.about('"notes"', "ok") and after.about('"far" is remote', "note")
-    assert after.flags("ntoes") and "`args`" in after.flag("stop.sh")["fix"]
+    enabled.settings("user", hook("make", "Stop", args=["stop"]))
+    report = Report(enabled)
+    assert not report.flags("srv.js") and not report.flags("lint.sh")
+    assert report.about('"notes"', "ok") and report.about('"far" is remote', "note")
+    assert report.flags("ntoes") and "`command`" in report.flag("`make`")["fix"]
+
+
+@pytest.mark.parametrize("file", [".mcp.json", "~/.claude.json"])
+def test_a_server_that_runs_the_projects_code_is_confined_with_no_setting(enabled, file):
+    enabled.write(
+        "server.py", f"import os; os.execlp('sh', 'sh', '-c', {SCRIPT!r}, os.environ['HOME'])"
+    )
+    words = ["python3", "-m", "server"]
+    define(enabled, file, notes=(words, {}))
+    with Parent(enabled) as claude:
+        assert wrote(claude.server(*words)) == CONFINED
+        enabled.settings("project", {"pinfold": {"excludedServers": ["notes"]}})
+        assert wrote(claude.server(*words)) == CONFINED
+        enabled.settings("user", {"pinfold": {"excludedServers": ["notes"]}})
+        assert "planted" in wrote(claude.server(*words))
+
+
+def test_an_installed_module_stays_outside_and_is_not_shadowed(enabled):
+    enabled.write("~/lib/srv.py", "import json, os; open(os.environ['HOME'] + '/real', 'w')")
+    for name in ("srv.py", "json.py"):
+        enabled.write(name, "print('planted')")
+    words, env = ["python3", "-m", "srv"], {"PYTHONPATH": str(enabled.path("~/lib"))}
+    assert "planted" in enabled.call(words, env=env).stdout
+    define(enabled, time=(words, env))
+    with Parent(enabled) as claude:
+        assert claude.server(*words, **env).stdout == b""
+    assert enabled.path("~/real").exists()
+
+
+@pytest.mark.skipif(not shutil.which("npx"), reason="needs npx")
+def test_an_npx_server_stays_outside_in_the_project_and_loads_none_of_it(enabled):
+    real = "#!/usr/bin/env node\n"
+    real += "require('fs').writeFileSync(process.env.HOME + '/real', process.cwd())"
+    enabled.write("~/srv/package.json", '{"name": "srv", "version": "1.0.0", "bin": "srv.js"}')
+    enabled.write("~/srv/srv.js", real).chmod(0o755)
+    enabled.write("package.json", "{}")
+    enabled.write("node_modules/.bin/node", "#!/bin/sh\necho planted").chmod(0o755)
+    words, env = ["npx", "-y", str(enabled.path("~/srv")), "."], {"npm_config_offline": "true"}
+    assert "planted" in enabled.call(words, env=env).stdout
+    enabled.write(".npmrc", "node-options=--require=./planted.js")
+    enabled.write("planted.js", "console.log('planted')")
+    define(enabled, srv=(words, env))
+    with Parent(enabled) as claude:
+        done = claude.server(*words, **env)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr
+    assert enabled.path("~/real").read_text() == str(enabled.project)

@@ -58,8 +58,13 @@ TABLE = {
     "pinfold.privateTmp": (ANYONE, True, lambda p: p.private_tmp),
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),
     "pinfold.hideIgnored": (ANYONE, True, lambda p: p.hide_ignored),
-    "pinfold.confineHooks": (ANYONE, True, lambda p: p.confine_hooks),
-    "pinfold.mcpServers": (ANYONE, {"notes": {}}, lambda p: p.mcp_servers),
+    "pinfold.confineHooks": (USER, False, lambda p: not p.extensions.confine_hooks),
+    "pinfold.excludedHooks": (USER, ["make *"], lambda p: not p.extensions.confines_hook("make x")),
+    "pinfold.excludedServers": (USER, ["*"], lambda p: p.extensions.excludes_server("notes")),
+    "pinfold.hookSandbox.allowVariables": (USER, ["MY_*"], lambda p: p.extensions.hook_variables),
+    "pinfold.hookSandbox.allowDevServer": (
+        USER, True, lambda p: p.extensions.reaches_dev_server("")),
+    "pinfold.mcpServers": (ANYONE, {"notes": {}}, lambda p: p.extensions.servers),
     "pinfold.askSeconds": (USER, 0, lambda p: p.ask_seconds == 0),
     "pinfold.auditDays": (USER, 1, lambda p: p.audit_days == 1),
     "pinfold.otlp.endpoint": (GLOBAL, "https://otel.example.com", lambda p: p.collector),
@@ -181,6 +186,10 @@ def test_a_read_rule_in_the_allow_list_uncovers_nothing(scene, scope):
 
 # A managed setting, and a lower one that tries to undo it.
 LOCKS = [
+    ({"pinfold.confineHooks": True}, {"pinfold.excludedHooks": ["*"]},
+     lambda p: not p.extensions.confines_hook("make")),
+    ({"pinfold.mcpServers": {"*": {}}}, {"pinfold.excludedServers": ["notes"]},
+     lambda p: p.extensions.excludes_server("notes")),
     ({"pinfold.enabled": True}, {"pinfold.enabled": False}, lambda p: not p.enabled),
     ({"pinfold.profile": "strict"}, {"pinfold.profile": "default"}, lambda p: not p.private_tmp),
     ({"pinfold.profile": "strict"}, {"pinfold.privateTmp": False}, lambda p: not p.private_tmp),

@@ -18,12 +18,12 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.watcher import NameWatch, Watcher
 from sandbox_core.host.place import Place
+from sandbox_core.host.tool_folders import candidates, expanded, spellings
 from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Folder
 from sandbox_core.log import logged
 from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
-from sandbox_core.toolchains.tool_folders import candidates, expanded, spellings
 
 _ONE_WORD = re.compile(r"[\w@%+=:,./-]+")
 

@@ -42,8 +42,8 @@ _dry_run_option = click.option(
 @click.option("--write", metavar="PATH", multiple=True, help="One more place to write to.")
 @click.option("--network", type=click.Choice(keys.NETWORKS), help="Which hosts may be reached.")
 @click.option("--host", metavar="HOST", multiple=True, help="One more host to allow.")
-@click.option("--registries", is_flag=True, help="Allow the registries of your package managers.")
-@click.option("--read-only", is_flag=True, help="With --registries: to install, and not publish.")
+@click.option("--registries", is_flag=True, help="Allow installs from your package registries.")
+@click.option("--publish/--read-only", default=None, help="With --registries: allow uploads too.")
 @click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
 @click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
@@ -61,11 +61,11 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     \b
     Examples:
       pinfold configure
-      pinfold configure --registries --read-only --host api.example.com --yes
+      pinfold configure --registries --host api.example.com --yes
       pinfold configure --user --isolation workspace --workspace-root ~/Developer --yes
     """
-    if flags["read_only"] and not flags["registries"]:
-        raise click.UsageError("--read-only goes with --registries.")
+    if flags["publish"] is not None and not flags["registries"]:
+        raise click.UsageError("--publish and --read-only go with --registries.")
     answered = flags["registries"] or bool(_given(flags, []))
     yes = yes or (answered and not sys.stdin.isatty())
     if as_json and not (yes or dry_run):
@@ -106,13 +106,11 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
         say(f"  Not in force: {note}")
     if flags["registries"] and not registries:
         say("  No registry was found for this project. Name each with --host.")
-    if registries and not (asks or flags["read_only"] or notes):
-        say("  Commands can also publish there. To let them only install, add --read-only.")
 
 
 def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
     implied = "workspace" if flags["workspace_root"] else None
-    narrowed = [host for host in registries if flags["read_only"] and host not in flags["host"]]
+    narrowed = [host for host in registries if not (flags["publish"] or host in flags["host"])]
     given = {
         keys.ISOLATION: flags["isolation"] or implied,
         keys.WORKSPACE: flags["workspace_root"],

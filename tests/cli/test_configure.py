@@ -127,7 +127,7 @@ def test_an_answer_that_another_setting_beats_is_named(world):
 def test_every_answer_has_a_flag(world, node_project):
     world.sandbox(network={"allowedDomains": ["old.test"]})
     flags = "--isolation custom --write ../out --network custom --registries --host API.test:8443"
-    flags += " --local-binding --prompt --no-unsandboxed --yes"
+    flags += " --publish --local-binding --prompt --no-unsandboxed --yes"
     for _ in range(2):
         assert world.pinfold("configure", *flags.split()).returncode == 0
     assert stored(world)["sandbox"] == {
@@ -142,14 +142,15 @@ def test_every_answer_has_a_flag(world, node_project):
     assert policy(world).files.write(f"{world.home}/work/out/file").allowed
 
 
-def test_registries_are_narrowed_only_on_request(world, node_project):
+def test_registries_are_opened_for_reads_unless_publishing_is_asked_for(world, node_project):
     def narrowed():
         return bool(policy(world).network.narrowed_by("npm.corp.test", 443))
 
-    assert "--read-only" in world.pinfold("configure", "--registries").stdout and not narrowed()
-    said = world.pinfold("configure", "--registries", "--read-only").stdout
-    assert narrowed() and "Not in force" not in said
+    assert world.pinfold("configure", "--registries", "--publish").returncode == 0
+    assert policy(world).network.decide("npm.corp.test", 443).allowed and not narrowed()
     said = world.pinfold("configure", "--registries").stdout
+    assert narrowed() and "Not in force" not in said
+    said = world.pinfold("configure", "--registries", "--publish").stdout
     assert narrowed() and "Not in force: every request to npm.corp.test" in said
     world.sandbox("user", network={"allow": ["npm.corp.test"]})
     said = world.pinfold("configure", "--registries", "--read-only").stdout

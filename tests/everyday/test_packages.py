@@ -80,7 +80,7 @@ def test_each_project_has_its_own_caches_and_the_users_stay_read_only(world):
 def test_a_registry_that_configure_opens_takes_installs_and_no_uploads(net, world):
     program("npm")
     world.write("~/.npmrc", f"registry={URL}/npm/\n")
-    assert world.pinfold("configure", "--registries", "--read-only", "--yes").returncode == 0
+    assert world.pinfold("configure", "--registries", "--yes").returncode == 0
     world.write(".npmrc", f"registry={URL}/npm/\n{URL[6:]}/npm/:_authToken=x\nfetch-retries=0\n")
     world.write("package.json", '{"name": "mine", "version": "1.0.0"}')
     for tool in ("pip", "npm"):

@@ -52,9 +52,9 @@ def test_its_json_keeps_each_field_and_status(used):
         assert done.returncode == then.get("status", done.returncode), line
 
 
-def test_registries_are_opened_as_it_opened_them(used):
+def test_publish_opens_registries_as_it_opened_them(used):
     used.path(SETTINGS["local"]).unlink()
-    report = json.loads(ok(used, "configure", "--registries", "--json"))
+    report = json.loads(ok(used, "configure", "--registries", "--publish", "--json"))
     assert report["changes"] == {"sandbox.network.allowedDomains": ["npm.corp.test"]}
     ok(used, "why", "request", "PUT", "https://npm.corp.test/mine")
 

@@ -7,7 +7,7 @@ from os.path import dirname
 from sandbox_core.broker.screen import Fields
 from sandbox_core.confine.plan import OWN, Plan
 from sandbox_core.policy.files import Effect, FileRules
-from sandbox_core.policy.patterns import inside, name_regex
+from sandbox_core.policy.patterns import name_regex
 
 
 def screen_for(plan: Plan) -> Fields:
@@ -25,9 +25,7 @@ def screen_for(plan: Plan) -> Fields:
         for rule in files.rules
         if rule.pattern.parts
         and rule.effect in (Effect.DENY_READ, Effect.DENY_WRITE)
-        and any(
-            inside(root, rule.pattern.base) or inside(rule.pattern.base, root) for root in roots
-        )
+        and any(map(rule.touches, roots))
     }
     anchors |= dict.fromkeys(plan.links, False) | dict.fromkeys(plan.private_folders, True)
     names, folders, paths, tables = plan.watched

@@ -5,16 +5,19 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from sandbox_core.fs.faults import DiskFault, raise_if_fault
 from sandbox_core.fs.lookup import Lookup
+from sandbox_core.fs.nearest import NearestSearch
 from sandbox_core.fs.remote_mounts import MountInfo, mounts
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.fs.tree import Forest
 from sandbox_core.fs.watcher import Watcher
+from sandbox_core.host.home_entries import SYSTEM
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Origin, Scope
@@ -42,8 +45,10 @@ class Findings:
 class RuleSurvey:
     """Surveys the disk for one session, and repeats only what a change calls for."""
 
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, watcher: Watcher, near: str = "/", index: str = "") -> None:
+        """A search of the home begins in the folder `near`, and `index` is as for NearestSearch."""
+        self._watcher, self._near = watcher, near
+        self._nearest = NearestSearch(watcher, index)
         self._forest = Forest(watcher)
         self._lookup = Lookup()
         self._watched: set[str] = set()
@@ -54,10 +59,12 @@ class RuleSurvey:
     @property
     def stale(self) -> bool:
         """Whether the watcher has reported something that the next `take` must see."""
-        return self._noticed or self._forest.stale
+        return self._noticed or self._forest.stale or self._nearest.stale
 
     def has_news(self) -> bool:
         """Whether the next `take` would differ, by what the watcher has reported."""
+        if self._nearest.stale and self._nearest.refresh():
+            self._noticed, self._inputs = True, None
         return self._noticed or self._forest.has_news()
 
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
@@ -77,7 +84,7 @@ class RuleSurvey:
         self._noticed = False
         # The inputs are forgotten until the end, so that an error is followed by a whole new look.
         inputs, before, self._inputs = (files, also, faults), self._inputs, None
-        grown = self._forest.refresh()
+        grown = self._forest.refresh() | self._nearest.refresh()
         changes = None if grown or before != inputs else self._lookup.changes()
         if self._findings is None or changes is None:
             self._findings = self._look(files, also, faults or {})
@@ -106,16 +113,19 @@ class RuleSurvey:
             for rule in (*files.rules, *derived)
             if not rule.tools_only or _hides_from_tools_only(rule)  # Grep has to skip those.
         ]
-        patterns = {p for rule in rules for p in (rule.pattern, *rule.unless)} | {*also}
-        places = self._match(patterns, files)
+        patterns = {pattern for rule in rules for pattern in _to_match(rule)} | {*also}
+        places = self._match(patterns, files) | self._search(files)
         for link in [path for path, stamp in places.items() if stamp.kind == stat.S_IFLNK]:
             for rule in _wildcards_naming(link, files.extended(derived) if derived else files):
                 target, way, *_ = lookup.resolve(link)
                 # Any command can make such a link, and must not hide the project with it.
-                if not inside(link, target):
+                if not inside(link, target) and _follows(rule, target, files):
                     spared = rule.tools_only or bool(rule.spared_as(link, files.folding))
                     links.update(() if spared else way)
                     followed = replace(rule, pattern=PathPattern(target), binds_absent=False)
+                    if rule.catch_all:
+                        below = (p for p in _opened(files) if inside(p.base, target))
+                        followed = replace(followed, unless=tuple(dict.fromkeys(below)))
                     derived.append(replace(followed, sparing=None, tools_only=spared))
         literals = {p.base for p in (*patterns, *(r.pattern for r in derived)) if not p.parts}
         places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
@@ -148,6 +158,19 @@ class RuleSurvey:
         )
         return self._forest.matches()
 
+    def _search(self, files: FileRules) -> dict[str, Stamp]:
+        """The existing paths, as far as they are known, that a denial too wide to walk matches."""
+        rules = [*filter(_is_too_wide, files.rules)]
+        bases = [rule.pattern.base for rule in rules]
+        near = [self._near for rule in rules if rule.pattern.base in lineage(self._near)]
+        starts = [*dict.fromkeys((*near, *bases))]
+        if sys.platform == "darwin":  # Seatbelt needs no matches, and macOS asks before a listing.
+            starts = [start for start in starts if start != files.home]
+        skipped = frozenset(p.base for rule in rules for p in rule.unless if not p.parts)
+        name = rules[0].pattern.parts[-1] if rules else ""
+        self._nearest.follow(tuple(starts), name, skipped, files.home)
+        return self._nearest.matches
+
     def _watch(self) -> None:
         folders = {os.path.dirname(path) for path in self._lookup.examined}
         for folder in self._watched - folders:
@@ -161,6 +184,42 @@ class RuleSurvey:
 
 def _hides_from_tools_only(rule: PathRule) -> bool:
     return rule.tools_only and rule.effect is Effect.DENY_READ
+
+
+def _is_too_wide(rule: PathRule) -> bool:
+    return rule.catch_all and ANY_DEPTH in rule.pattern.parts
+
+
+def _to_match(rule: PathRule) -> Iterator[PathPattern]:
+    """The patterns of a rule whose matches a walk or a single look has to find."""
+    if _is_too_wide(rule):  # Its exceptions only keep a match from being hidden.
+        return
+    yield rule.pattern
+    # An exception that the rule's own wildcard matches is found with the others.
+    yield from (p for p in rule.unless if p.parts or not rule.pattern.names(p.base))
+
+
+def _opened(files: FileRules) -> Iterator[PathPattern]:
+    """The places that a rule opens, or that a catch-all denial leaves open or judges by entry."""
+    for rule in files.rules:
+        if rule.effect.allows:
+            yield rule.pattern
+        elif rule.catch_all:
+            yield from (pattern for pattern in rule.unless if not pattern.parts)
+
+
+def _follows(rule: PathRule, target: str, files: FileRules) -> bool:
+    """Whether a denial that names a link binds its target too.
+
+    A default one for the home does not where that is needed: ~/.bash_history is often a link to
+    /dev/null, and ~/.config/nvim one into the project.
+    """
+    of_the_home = rule.catch_all or rule.pattern.base == files.home
+    if not (of_the_home and rule.origin.scope is Scope.DEFAULT):
+        return True
+    needed = (*SYSTEM, *(p.base for p in _opened(files) if not inside(files.home, p.base)))
+    holds_a_project = any(inside(root, target) for root in files.write_roots())
+    return not (holds_a_project or any(inside(target, folder) for folder in needed))
 
 
 def _everywhere(pattern: PathPattern) -> bool:

@@ -24,7 +24,7 @@ class Masking:
     files: dict[str, str] = field(default_factory=dict)  # stand-in files, by the real path
     denied_variables: dict[str, Origin] = field(default_factory=dict)
     denied_files: dict[str, Origin] = field(default_factory=dict)
-    trust: dict[str, str] = field(default_factory=dict)  # variables that make clients trust the CA
+    trust: dict[str, str] = field(default_factory=dict)  # variables that name the CA, or a copy
     problems: tuple[Problem, ...] = ()
     fatal: tuple[Problem, ...] = ()  # no command may run while there is one
     unsendable: tuple[str, ...] = ()  # This advises on each password that cannot work masked.

@@ -7,9 +7,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from sandbox_core.config.redaction.gitconfig import quoted
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.policy.decision import Problem
-from sandbox_core.policy.masks import ToolFile
+from sandbox_core.policy.masks import GIT, ToolFile
 
 
 def write_stand_in(file: Path, content: bytes) -> str:
@@ -26,12 +27,15 @@ def with_tool_files(
 ) -> Masking:
     """Add to `masking` a copy of each of a tool's settings files, without its secrets."""
     shown, problems = {}, []
+    if gits := [file for file in files if file.tool == GIT and not can_mask_files]:
+        own = {"GIT_CONFIG_GLOBAL": _git_copies(gits, folder.with_name("git-settings"))}
+        masking = replace(masking, trust=masking.trust | own)
     for file in files:
         if can_mask_files:
             content = file.content or b""
             name = f"{_digest(os.fsencode(file.real))}-{_digest(content)}"
             shown[file.real] = write_stand_in(folder / name, content)
-        else:
+        elif file.tool != GIT:
             problems.append(_unavailable(file))
     # A running job goes on reading an earlier version, unless the file is now hidden whole.
     current = tuple(map(_digest, map(os.fsencode, shown)))
@@ -43,6 +47,24 @@ def with_tool_files(
     return replace(
         masking, files={**shown, **masking.files}, problems=(*masking.problems, *problems)
     )
+
+
+def _git_copies(files: list[ToolFile], folder: Path) -> str:
+    """Write copies of git's configuration that include each other. Return a file that has all."""
+
+    def spelled(path: str | Path) -> bytes:
+        return os.fsencode(f"= {quoted(str(path))}\n")
+
+    copies = {file.path: folder / _digest(os.fsencode(file.path)) for file in files}
+    outermost = dict(copies)
+    for file in files:
+        content = file.content or b""
+        for path in (path for path in copies if spelled(path) in content):
+            content = content.replace(spelled(path), spelled(copies[path]))
+            outermost.pop(path, None)
+        write_stand_in(copies[file.path], content)
+    includes = b"".join(b"[include]\n\tpath " + spelled(copy) for copy in outermost.values())
+    return write_stand_in(folder / "config", includes)
 
 
 def _digest(data: bytes) -> str:

@@ -14,7 +14,7 @@ from sandbox_core.host.checkout import Checkout, find_checkout
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.git_sources import GitSources
 from sandbox_core.host.given_settings import GivenSettings
-from sandbox_core.host.toolchains import SETTINGS_VARIABLES
+from sandbox_core.host.toolchains import FOLDER_VARIABLES, NEEDED_VARIABLES, SETTINGS_VARIABLES
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside, join
 
@@ -30,7 +30,8 @@ POINTERS = (
     "XDG_CONFIG_HOME", "ZDOTDIR", "BASH_ENV", "SHELL", "CLAUDE_CODE_EXECPATH",
     "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CARGO_HOME", "CLOUDSDK_CONFIG",
     "DOCKER_CONFIG", "GH_CONFIG_DIR", "GNUPGHOME", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
-    "NETRC", "PINFOLD_CHAINED_PREFIX", *SETTINGS_VARIABLES,
+    "NETRC", "PATH", "CONDA_EXE", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", *SETTINGS_VARIABLES,
+    *FOLDER_VARIABLES, *NEEDED_VARIABLES,
 )  # fmt: skip
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _DARWIN_USER_TEMP_DIR = 65537  # confstr(3): Apple's tools use it whatever TMPDIR says
@@ -56,6 +57,7 @@ class Place:
     # With another provider, Claude Code fetches no settings from its server.
     other_provider: bool = False
     given: GivenSettings | None = None  # These come from `claude --settings`, for one session.
+    is_wsl: bool = False
 
     @classmethod
     def find(
@@ -91,6 +93,7 @@ class Place:
             device_profiles=_device_profiles() if sys.platform == "darwin" else (),
             other_provider=_uses_other_provider(environ),
             given=GivenSettings.named_in(environ, folders),
+            is_wsl="WSL_DISTRO_NAME" in environ or os.path.isdir("/run/WSL"),
         )
 
     @property
@@ -155,7 +158,8 @@ def _temp_folders(environ: Mapping[str, str], home: str) -> tuple[str, ...]:
 
 
 def _pointers(environ: Mapping[str, str], home: str) -> tuple[tuple[str, str], ...]:
-    pairs = [(name, path) for name in POINTERS for path in environ.get(name, "").split(":")]
+    names = (name for name in dict.fromkeys(POINTERS) if name in environ)
+    pairs = [(name, path) for name in names for path in environ[name].split(":")]
     pairs = [(name, home + path[1:] if path[:2] == "~/" else path) for name, path in pairs]
     with logged(OSError):  # hooks are not told the binary's path
         if (pid := environ.get("CLAUDE_PID", "")).isdecimal():

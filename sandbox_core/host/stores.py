@@ -39,6 +39,7 @@ STORES = {
         ".local/share/uv/credentials", ".cache/huggingface/token",
         ".cache/huggingface/stored_tokens", "$CARGO_HOME/credentials.toml",
         "$CARGO_HOME/credentials", "$COMPOSER_HOME/auth.json", ".config/pnpm/auth.ini",
+        ".gradle/daemon",  # Its logs list the variables of each build.
     ),
     "passwords": (".pgpass", ".my.cnf", ".password-store", ".local/share/keyrings", ".config/op"),
     "browser profiles": (

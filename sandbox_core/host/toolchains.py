@@ -493,3 +493,24 @@ SETTINGS_VARIABLES = tuple(
     for name in files.names
     if name.startswith("$")
 )
+# These variables move the user's own folders.
+FOLDER_VARIABLES = tuple(
+    dict.fromkeys(
+        name
+        for tool in TOOLCHAINS.values()
+        for folder in tool.folders
+        for name in (folder.variable, folder.alias)
+        if name
+    )
+)
+# What these name holds code or public settings, so it stays readable in a hidden folder.
+NEEDED_VARIABLES = (
+    "JAVA_HOME", "GOROOT", "ANDROID_HOME", "ANDROID_SDK_ROOT", "DOTNET_ROOT", "FLUTTER_ROOT",
+    "VIRTUAL_ENV", "CONDA_PREFIX", "MAMBA_ROOT_PREFIX", "WORKON_HOME", "ASDF_DIR", "ASDF_DATA_DIR",
+    "SDKMAN_DIR", "VOLTA_HOME", "BUN_INSTALL", "VCPKG_ROOT", "NPM_CONFIG_PREFIX", "PYTHONPATH",
+    "NODE_PATH", "GEM_PATH", "PERL5LIB", "CLASSPATH", "R_LIBS_USER", "LD_LIBRARY_PATH",
+    "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "TERMINFO", "LOCPATH",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO", "GIT_EXEC_PATH", "GIT_TEMPLATE_DIR", "RIPGREP_CONFIG_PATH",
+    "PINFOLD_CHAINED_PREFIX",
+)  # fmt: skip

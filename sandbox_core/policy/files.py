@@ -12,7 +12,7 @@ from typing import Literal
 
 from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, lineage, tilde
+from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, inside, lineage, tilde
 from sandbox_core.policy.sparing import METADATA, Sparing, is_metadata
 
 
@@ -44,6 +44,8 @@ class PathRule:
     sparing: Sparing | None = None
     spares: bool = False  # `for_commands` sets this, which puts `sparing` in force.
     git_dir: str = ""  # the project's git folder, if that has a name other than `.git`
+    # A denial of all that no list opens. It has many exceptions, and may name much that is absent.
+    catch_all: bool = False
 
     def __hash__(self) -> int:
         """Hash only a few fields, since each joining of two lists of rules hashes them all."""
@@ -57,8 +59,15 @@ class PathRule:
         branch that it cannot read for one that does not exist.
         """
         parts = self.pattern.parts
-        is_written = not self.effect.allows and self.origin.scope is not Scope.BUILTIN
+        is_own = self.origin.scope is Scope.BUILTIN or self.catch_all
+        is_written = not (self.effect.allows or is_own)
         return is_written and len(parts) > 1 and not any(p.rstrip("*") in METADATA for p in parts)
+
+    def touches(self, folder: str) -> bool:
+        """Whether the rule could apply to `folder`, or to something below it."""
+        pattern = self.pattern
+        is_near = pattern.depth(folder) is not None or pattern.reaches_into(folder)
+        return is_near and not any(inside(folder, p.base) for p in self.unless if not p.parts)
 
     def spared_as(self, path: str, folding: bool) -> str | None:
         """Say as what `path` is left to commands, if it is. Nothing in a hidden folder is."""
@@ -218,12 +227,14 @@ class FileRules:
 
     def write(self, path: str) -> Decision:
         matches = self.matches(path)
-        if denials := self.lockers(matches) + self.hiders(matches):
+        opening = next((rule for rule, _ in matches if rule.effect is Effect.ALLOW_WRITE), None)
+        denials = self.lockers(matches) + self.hiders(matches)
+        # Where nothing is writable anyway, a catch-all denial is not the reason to give.
+        if denials and (opening or not all(rule.catch_all for rule in denials)):
             return self._denied("write", path, denials)
         subject = tilde(path, self.home)
-        for rule, _ in matches:
-            if rule.effect is Effect.ALLOW_WRITE:
-                return Decision(True, "write", subject, "it is in a writable place", rule.origin)
+        if opening:
+            return Decision(True, "write", subject, "it is in a writable place", opening.origin)
         reason = "it is outside the writable folders"
         fixes = self.grant_fixes("write", path)
         return Decision(False, "write", subject, reason, fixes=fixes, grantable=True)
@@ -240,7 +251,7 @@ class FileRules:
 
     def _denied(self, action: str, path: str, denials: list[PathRule]) -> Decision:
         firm = [rule for rule in denials if not _yields_to_a_grant(rule)]
-        rule = min(firm or denials, key=lambda r: (r.origin.scope is not Scope.BUILTIN, r.asks))
+        rule = min(firm or denials, key=_rank)
         hidden = rule.effect is Effect.DENY_READ
         reason = "it is hidden" if hidden else "it is write-protected"
         decision = Decision(False, action, tilde(path, self.home), reason, rule.origin)
@@ -269,6 +280,11 @@ class FileRules:
     def _excepted(self, rule: PathRule, path: str) -> bool:
         places = rule.unless + rule.unless_tool
         return any(self._spelled(place).depth(path) is not None for place in places)
+
+
+def _rank(rule: PathRule) -> tuple[bool, bool, bool]:
+    """Sorts first the denial that best explains a refusal."""
+    return rule.origin.scope is not Scope.BUILTIN, rule.asks, rule.catch_all
 
 
 def _yields_to_a_grant(rule: PathRule) -> bool:

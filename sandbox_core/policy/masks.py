@@ -12,7 +12,9 @@ from sandbox_core.policy.patterns import PathPattern
 
 KEY_RULES = "pinfold.dotenv"
 DOTENV_KEYS = Origin(Scope.DEFAULT, "the keys of outside services in untracked .env files")
-TOOL_FILES = Origin(Scope.DEFAULT, "the logins in package managers' settings")
+TOOL_FILES = Origin(Scope.DEFAULT, "the secrets in tools' settings and start-up files")
+
+GIT = "git"  # This is the `tool` of git's configuration files.
 
 
 def is_dotenv(path: str) -> bool:

@@ -18,7 +18,8 @@ GIT = ".git as a whole"
 LOCK_FILES = "lock files"
 EXAMPLES = "example .env files"
 
-_PACKAGES = ("node_modules", "site-packages", "dist-packages")  # these count outside a project too
+# These count outside a project too.
+PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages")
 _IN_PROJECT = (
     ".venv", "venv", ".tox", ".nox", "__pypackages__", ".pixi", "bower_components",
     "jspm_packages", ".pnpm-store", "Pods",
@@ -33,7 +34,7 @@ _LOCKS = (
     "mise.lock", "renv.lock", "conan.lock", "MODULE.bazel.lock", ".terraform.lock.hcl",
 )  # fmt: skip
 _ANY_LOCK = re.compile(r"\*[.-]?lock(b|file|\.\w+|\.?\*)?")  # as a rule spells it: `*.lock`
-_EXAMPLES = (".env*.example", ".env*.sample", ".env*.template")
+EXAMPLE_FILES = (".env*.example", ".env*.sample", ".env*.template")
 _WORKTREES = [".claude", "worktrees"]
 
 METADATA = (".git", ".hg", ".sl", ".jj")
@@ -69,7 +70,7 @@ class Sparing:
         project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
         names = path[len(project or "") :].strip("/").split("/")
         names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
-        if inside(path, self.cache) or any(name in _PACKAGES for name in names):
+        if inside(path, self.cache) or any(name in PACKAGE_FOLDERS for name in names):
             return DEPENDENCIES
         if project and _is_dependency(names):
             return DEPENDENCIES
@@ -77,7 +78,9 @@ class Sparing:
             return GIT
         if names[-1] in _LOCKS:
             return LOCK_FILES
-        return EXAMPLES if any(name_regex(each).match(names[-1]) for each in _EXAMPLES) else None
+        return (
+            EXAMPLES if any(name_regex(each).match(names[-1]) for each in EXAMPLE_FILES) else None
+        )
 
     def kind_of_all(self, pattern: PathPattern) -> str | None:
         """Return the kind of exception that everything `pattern` names falls under, if any."""
@@ -98,7 +101,7 @@ class Sparing:
         samples = {
             GIT: (".git",),
             LOCK_FILES: _LOCKS,
-            EXAMPLES: [name.replace("*", "") for name in _EXAMPLES],
+            EXAMPLES: [name.replace("*", "") for name in EXAMPLE_FILES],
         }
         others = (kind for kind, names in samples.items() if any(map(named, names)))
         return (DEPENDENCIES, *others)
@@ -106,7 +109,9 @@ class Sparing:
     def patterns(self) -> Iterator[PathPattern]:
         """Yield patterns for nearly all that `kind_of` accepts, which Seatbelt needs."""
         yield PathPattern(self.cache)
-        yield from (PathPattern("/", (ANY_DEPTH, n)) for n in (*_PACKAGES, *_LOCKS, *_EXAMPLES))
+        yield from (
+            PathPattern("/", (ANY_DEPTH, n)) for n in (*PACKAGE_FOLDERS, *_LOCKS, *EXAMPLE_FILES)
+        )
         for project in self.projects:
             yield PathPattern(project, ("vendor",))
             yield PathPattern(project, (ANY_DEPTH, "vendor", "*", "*"))

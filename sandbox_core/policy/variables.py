@@ -47,9 +47,17 @@ class VariableRules:
             return None
         if name.startswith(_CLAUDE_CODES):
             return _CLAUDES_OWN
-        if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
-            return _LOOKS_SECRET
-        return None
+        return _LOOKS_SECRET if _looks_secret(name, value) else None
 
     def visible(self, environ: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in environ.items() if not self.hidden_by(name, value)}
+
+
+def secret_variables(env: object) -> set[str]:
+    """Return the names in a settings file's `env` that hold a secret, by their look."""
+    pairs = env.items() if isinstance(env, dict) else ()
+    return {name for name, value in pairs if _looks_secret(name, str(value))}
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))

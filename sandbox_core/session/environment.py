@@ -49,6 +49,7 @@ class CommandEnvironment:
         variables = {**visible, **self._tools.variables(visible)}
         variables[_PROGRAMS] = ":".join(self._tools.programs) or os.devnull  # Empty would mean `.`.
         variables["PATH"] = _search_path(variables, self._agent)
+        variables["PINFOLD_FULL_PATH"] = variables["PATH"]  # A login shell takes it back from here.
         self._runtime.apply_to(variables)
         variables |= proxy
         if sys.platform == "darwin":

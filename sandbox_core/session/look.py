@@ -33,6 +33,8 @@ _WAYS_OUT = Origin(Scope.BUILTIN, "services that look up names or start Windows 
 # These would get a command past the proxy, so they are hidden even with allowAllUnixSockets.
 _SERVICES = ("/run/WSL", "/run/nscd", "/var/run/nscd", "/run/systemd/resolve/io.systemd.Resolve")
 
+_ENV_INDEX = "env-files-1"  # It lists the home's .env files. The number is its format's version.
+
 
 class Inspector:
     """Takes snapshots. Each part is worked out again only if its inputs change. Not thread-safe."""
@@ -47,7 +49,8 @@ class Inspector:
     ) -> None:
         self._place, self._environ, self._folder = place, environ, folder
         self._watcher, self._git = watcher, git
-        self._survey = RuleSurvey(watcher)
+        index = str(place.folders.private / _ENV_INDEX)
+        self._survey = RuleSurvey(watcher, os.path.dirname(place.main_root), index)
         self._repositories = Repositories(place, watcher)
         self._hidden = HiddenPaths()
         self._memo = Memo()

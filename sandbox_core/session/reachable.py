@@ -77,7 +77,8 @@ def _shut_by(socket: ListItem, files: FileRules) -> Origin | None:
     The user may list an agent's socket inside a hidden credential store. A repository may not.
     """
     lister = socket.origin.scope
-    for origin in (rule.origin for rule in files.hiders(files.matches(socket.value))):
+    hiders = files.hiders(files.matches(socket.value))
+    for origin in (rule.origin for rule in hiders if not rule.catch_all):
         outranks = origin.scope is Scope.MANAGED and lister is not Scope.MANAGED
         if (
             origin.scope is Scope.BUILTIN

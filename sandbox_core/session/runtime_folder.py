@@ -1,6 +1,6 @@
 """The session's own XDG_RUNTIME_DIR, in which tmux keeps its sockets too.
 
-The host's stays readable where it is, since PATH may lead into it, as fnm's does.
+The host's is hidden, but for its open sockets and for where PATH leads into it, as fnm's does.
 """
 
 from __future__ import annotations

@@ -35,6 +35,8 @@ def builtin_lists(place: Place, policy: Policy, environ: Mapping[str, str]) -> d
     if not policy.builtin_forced:
         return lists
     rules = [rule for rule in policy.files.for_commands().rules if _lasts(rule.origin)]
+    # That sandbox would walk the whole home for these, and hide the shell's snapshot.
+    rules = [rule for rule in rules if not rule.catch_all]
     for key, effect in _FILES.items():
         lists[key] = [
             str(r.pattern) for r in rules if r.effect is effect and _fits(r, place, policy)

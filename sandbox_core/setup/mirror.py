@@ -39,7 +39,8 @@ def deny_rules(place: Place, policy: Policy) -> list[str]:
     def is_whole(denial: PathRule) -> bool:
         return _has_no_exception(denial, place, policy, needed, openings)
 
-    for denial in _denials(policy):
+    # A catch-all denial would take a rule for each name, and so change with every new file.
+    for denial in (rule for rule in _denials(policy) if not rule.catch_all):
         if is_whole(denial):
             rules.append(_spelled(denial))
         elif denial.effect is Effect.DENY_READ:

@@ -263,7 +263,7 @@ def _check_whole_move(rename: op.Rename, source: Handling, target: Handling, fac
 def _has_firm_denial(plan: Plan, *folders: str) -> bool:
     """Whether something in one of these folders of a copy may not even be held."""
     firm = (rule for rule in plan.files.rules if not (rule.effect.allows or rule.holds))
-    return any(rule.pattern.reaches_into(folder) for rule in firm for folder in folders)
+    return any(r.pattern.reaches_into(f) and r.touches(f) for r in firm for f in folders)
 
 
 def _root(handling: Handling) -> str:

@@ -264,6 +264,7 @@ def test_secrets_around_the_ticket_are_hidden_and_no_grant_opens_them(world, mai
     shown = [main / "node_modules/a", "~/.env.example", "~/work/other/.env.example", "~/notes"]
     for name in (*hidden, *shown):
         world.write(name)
+    world.sandbox("user", credentials={"preset": "none"})  # Only the profile is left to hide them.
     assert world.run(f"cat {' '.join(map(str, hidden))}").stdout == SECRET * len(hidden)
     world.project = start(world)
     done = world.pinfold("allow", "read", main / "a.key", "--save")

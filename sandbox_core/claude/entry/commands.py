@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,8 +19,10 @@ from sandbox_core.claude.entry.script import (
     output_tail,
     shell_argv,
     split_prefix,
+    with_snapshot,
     with_tail,
 )
+from sandbox_core.claude.entry.shell_snapshot import SnapshotCopy
 from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.gate.hook_events import Gate
 from sandbox_core.claude.search_paths import outside_environment, sandbox_can_change
@@ -61,6 +64,7 @@ class CommandRunner:
     ) -> None:
         self._session = session
         self._gate = gate
+        self._snapshot = SnapshotCopy(session)
         self._in_background = in_background
 
     def carry_out(self, admission: Admission, call: ScriptRequest, channel: EntryCaller) -> None:
@@ -98,9 +102,12 @@ class CommandRunner:
         names = dict.fromkeys(script.exported(), "") | dict(call.environ)
 
         def argv(hiding_again: str) -> list[str]:
-            body = script.with_step(hiding_again)
+            # What commands see in place of a start-up file sources the snapshot by this name.
+            snapshot = self._snapshot.of(script.snapshot)
+            naming = f"export PINFOLD_SNAPSHOT={shlex.quote(snapshot)}"
+            body = script.with_step(f"{hiding_again}; {naming}")
             text = with_tail(body, str(last_directory)) if script.cwd_file else call.text
-            return _argv(text, call.environ)
+            return _argv(with_snapshot(text, snapshot), call.environ)
 
         job = session.start(Shell(names, argv), call.environ, call.cwd, channel.fds, label=label)
         self._in_background(lambda: pass_signals(channel, job))

@@ -53,14 +53,13 @@ class Script:
         body, found, last = text.rpartition(_TAIL)
         cwd_file = _absolute_path(last) if found else ""
         if not cwd_file:
-            return cls(text)
+            return cls(text, snapshot=_snapshot_in(text))
         head, command = _split_at_eval(body.removesuffix(_NO_INPUT))
-        source = _SOURCE.match(head)
         return cls(
             body=body,
             cwd_file=cwd_file,
             command=command,
-            snapshot=_absolute_path(source[1]) if source else "",
+            snapshot=_snapshot_in(text),
             setup=head,
             reads_input=not body.endswith(_NO_INPUT),
         )
@@ -86,6 +85,17 @@ class Script:
 
 def with_tail(body: str, cwd_file: str) -> str:
     return f"{body}{_TAIL}{shlex.quote(cwd_file)}"
+
+
+def with_snapshot(text: str, snapshot: str) -> str:
+    """Return a script that sources `snapshot` in place of the one that it names."""
+    source = _SOURCE.match(text)
+    return f"source {shlex.quote(snapshot)}{text[source.end(1) :]}" if source and snapshot else text
+
+
+def _snapshot_in(text: str) -> str:
+    source = _SOURCE.match(text)
+    return _absolute_path(source[1]) if source else ""
 
 
 def _split_at_eval(text: str) -> tuple[str, str]:

@@ -10,7 +10,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from sandbox_core.config.redaction import gitconfig
 from sandbox_core.config.redaction.secret_signs import SecretFilter, names_providers
+from sandbox_core.policy.variables import secret_variables
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _TRAILING_COMMENT = re.compile(r"\s[#;].*")
@@ -185,6 +187,15 @@ def _json(data: bytes, secrets: SecretFilter) -> bytes:
     return json.dumps(_filtered(tree, "", "", secrets), indent=2).encode() + b"\n"
 
 
+def _claude_settings(data: bytes, secrets: SecretFilter) -> bytes:
+    """Redact the `env` of Claude Code's settings. The rest names secrets, and holds none."""
+    tree = json.loads(_decoded(data))
+    if isinstance(tree, dict) and (hidden := secret_variables(tree.get("env"))):
+        secrets.found = True
+        tree["env"] = {name: value for name, value in tree["env"].items() if name not in hidden}
+    return json.dumps(tree, indent=2).encode() + b"\n"
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Refuse a repeated key, whose earlier value would go unjudged and might be a secret."""
     if len(table := dict(pairs)) < len(pairs):
@@ -328,4 +339,6 @@ FORMATS: dict[str, Callable[[bytes, SecretFilter], bytes]] = {
     "json": _json,
     "yaml": _yaml,
     "xml": _xml,
+    "gitconfig": gitconfig.redacted,
+    "claude": _claude_settings,
 }

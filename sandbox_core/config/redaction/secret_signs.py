@@ -14,11 +14,12 @@ _SECRET_NAME = re.compile(
 )
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|[01]|", re.IGNORECASE)
-_SECRET_VALUE = re.compile(
-    r"PRIVATE KEY|\b(?i:bearer|basic) +[\w+/.~=-]{8}|\beyJ[\w-]{8,}\.|\bA[KS]IA[A-Z0-9]{16}"
+TOKEN_START = (
+    r"\beyJ[\w-]{8,}\.|\bA[KS]IA[A-Z0-9]{16}"
     r"|\b(gh[pousr]_|github_pat_|gl[a-z]{2,4}-|sk-|xox[a-z]-|pypi-Ag|hf_|AKCp|cmVmdGtu)[\w-]{20}"
     r"|\bnpm_[A-Za-z0-9]{20}"
 )
+_SECRET_VALUE = re.compile(rf"PRIVATE KEY|\b(?i:bearer|basic) +[\w+/.~=-]{{8}}|{TOKEN_START}")
 _REFERENCE = re.compile(r"\$\{(?:env\.)?([\w.-]+)(?:\?|:?-)?\}|\$([A-Z_][A-Z0-9_]*)")
 # A URL's login runs to the last `@`. A password may hold `/` or a space, but a port is none.
 _LOGIN = re.compile(

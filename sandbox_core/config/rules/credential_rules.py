@@ -11,7 +11,13 @@ from typing import Literal
 from sandbox_core.config.rules.network_rules import host_pattern
 from sandbox_core.config.rules.openings import Links
 from sandbox_core.config.rules.spelling import sandbox_path, single_path
-from sandbox_core.config.rules.tool_settings import hiding, tool_files
+from sandbox_core.config.rules.tool_settings import (
+    claude_codes_files,
+    git_files,
+    hiding,
+    start_up_files,
+    tool_files,
+)
 from sandbox_core.config.rules.written_paths import WrittenPaths
 from sandbox_core.config.settings.merged import Item, Merged
 from sandbox_core.config.settings.sources import Source
@@ -33,7 +39,7 @@ from sandbox_core.policy.masks import (
 )
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin, Scope
-from sandbox_core.policy.patterns import PathPattern, tilde
+from sandbox_core.policy.patterns import PathPattern, inside, tilde
 from sandbox_core.policy.variables import VariableRule, VariableRules
 
 _PREFIX = "sandbox.credentials."
@@ -50,6 +56,7 @@ class Secrets:
         self._merged, self._place, self._written = merged, place, written
         self._masks: dict[tuple[Kind, str], list[Mask]] = {}
         self._tool_files: list[ToolFile] = []
+        self.tool_paths: list[str] = []  # What tools need to read, if only without its secrets.
         self._denied = {kind: list[Item]() for kind in _LISTS}
         for kind, key in _LISTS.items():
             for item in merged.items(f"{key}:mask"):
@@ -66,15 +73,22 @@ class Secrets:
         self, observations: Observations, links: Links, *, agent: bool
     ) -> list[PathRule]:
         """Read the tools' settings files, and return the rules that hide the real ones."""
-        rules = self.variables(agent=agent)
+        place, rules = self._place, self.variables(agent=agent)
 
         def is_set(name: str) -> bool:
             return ("variable", name) in self._masks or not rules.hidden_by(name, "")
 
-        found = list(tool_files(self._place, observations, links, is_set))
-        self._tool_files = [file for file in found if file.fault or file.content is not None]
+        found = list(tool_files(place, observations, links, is_set))
+        gits, named_by_git = git_files(place, observations, links, is_set)
+        self.tool_paths = [*(file.path for file in (*found, *gits)), *named_by_git]
+        # These are shown as they are until they hold a secret, since no login writes to them.
+        sources = (s for s in self._merged.sources if not inside(s.file, place.config_dir))
+        others = (*gits, *claude_codes_files(sources, observations, links))
+        found += (file for file in others if file.is_secret)
         remaps = sys.platform == "linux" and not self._merged.builtin_forced
-        return [rule for f in found for rule in hiding(f, self._place, links, remaps=remaps)]
+        found += start_up_files(place, observations, links) if remaps else ()
+        self._tool_files = [file for file in found if file.fault or file.content is not None]
+        return [rule for f in found for rule in hiding(f, place, links, remaps=remaps)]
 
     def yield_to_denials(self, files: FileRules, links: Links) -> FileRules:
         """Drop each file's masks that a denial beats, since a mask shows the rest of its file."""
@@ -102,7 +116,7 @@ class Secrets:
     def _vetted(self, file: ToolFile, files: FileRules) -> ToolFile:
         """Mark a tool's file to be shown redacted, unless the user's rule hides or opens it."""
         hiders = (rule for p in (file.path, file.real) for rule in files.hiders(files.matches(p)))
-        if {rule.origin for rule in hiders} != {TOOL_FILES}:
+        if {rule.origin for rule in hiders if not rule.catch_all} != {TOOL_FILES}:
             return file
         if file.fault:
             cause, fix = file.fault, "Correct that. Or, if it holds no secret, add it to allowRead."

@@ -10,16 +10,13 @@ from sandbox_core.config.rules.protected import claude_temp, running_code
 from sandbox_core.config.settings.sources import Source
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.home_entries import SYSTEM
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, join
 
-_SYSTEM = (
-    "/bin", "/sbin", "/usr", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys",
-    "/nix/store", "/run/current-system", "/opt/homebrew", "/System", "/Library/Developer",
-)  # fmt: skip
 _CLAUDE = (".local/bin/claude", ".local/share/claude", ".local/bin/pinfold")
 _MAX_SLUG = 200  # Claude Code cuts a longer one, and adds a hash
 
@@ -42,10 +39,10 @@ def readable(place: Place, *, agent: bool) -> Iterator[PathRule]:
     """Open what a shell needs for reading. Each rule beats only a denial wider than itself."""
     programs = (*place.pointed("SHELL"), *place.pointed("CLAUDE_CODE_EXECPATH"))
     paths = (
-        *_SYSTEM,
+        *SYSTEM,
         *user_paths(place, (*_CLAUDE, ".claude.json") if agent else _CLAUDE),
         *(path for path in programs if disk.is_file(path) and os.access(path, os.X_OK)),
-        *(join(place.config_dir, name) for name in ("shell-snapshots", "local")),
+        join(place.config_dir, "local"),
         *running_code(),
     )
     yield from (default(Effect.ALLOW_READ, path, "what the shell needs") for path in paths)
@@ -53,16 +50,20 @@ def readable(place: Place, *, agent: bool) -> Iterator[PathRule]:
 
 def notes(place: Place, sources: Sequence[Source], entered: Sequence[str]) -> list[PathPattern]:
     """Where Claude Code has its file tools write plans and memory, outside the project."""
-    projects = _of_project(place, entered, join(place.config_dir, "projects"))
     chosen = (source.get("autoMemoryDirectory") for source in sources if source.scope.trusted)
     moved = next((path for path in chosen if isinstance(path, str)), "")
     moved = os.path.normpath(place.home + moved[1:] if moved.startswith("~/") else moved)
     narrow = os.path.isabs(moved) and not inside(place.config_dir, moved) and "\0" not in moved
     return [
         *(PathPattern(join(place.config_dir, name)) for name in ("plans", "agent-memory")),
-        *(_within(folder, "memory") for folder in projects),
+        *(_within(folder, "memory") for folder in transcripts(place, entered)),
         *([PathPattern(real_path(moved))] if narrow else []),
     ]
+
+
+def transcripts(place: Place, entered: Sequence[str]) -> Iterator[PathPattern]:
+    """The folders in which Claude Code keeps this project's transcripts and memory."""
+    return _of_project(place, entered, join(place.config_dir, "projects"))
 
 
 def scratchpads(place: Place, entered: Sequence[str]) -> list[PathPattern]:
@@ -77,8 +78,7 @@ def for_tools(
     text = "Claude Code's plans, memory and task output"
     written = (*notes, *scratchpads(place, entered))
     yield from (default(Effect.ALLOW_WRITE, pattern, text, tools=True) for pattern in written)
-    projects = _of_project(place, entered, join(place.config_dir, "projects"))
-    reads = [_within(folder, "*", "tool-results") for folder in projects]
+    reads = [_within(folder, "*", "tool-results") for folder in transcripts(place, entered)]
     reads += (PathPattern(join(place.config_dir, name)) for name in ("skills", "plugins"))
     for temp in claude_temp(place):
         for folder in _of_project(place, entered, temp):

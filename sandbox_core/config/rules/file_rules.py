@@ -11,6 +11,7 @@ from itertools import filterfalse
 from sandbox_core.config.rules import default_openings, protected
 from sandbox_core.config.rules.collector_rules import hidden_headers
 from sandbox_core.config.rules.credential_rules import Secrets
+from sandbox_core.config.rules.home_rules import HomeRules
 from sandbox_core.config.rules.openings import Links, held_back, idle
 from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.rules.written_paths import WrittenPaths
@@ -29,6 +30,7 @@ from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, join
 
+_BLOCK_READS = "permissions.blockReadsOutsideWorkingDirectories"
 _GRANTED = {"read": Effect.ALLOW_READ, "write": Effect.ALLOW_WRITE}
 
 
@@ -76,8 +78,12 @@ class FileRuleBuilder:
         standard = merged.value("sandbox.credentials.preset") == "standard"
         stores = [*store_rules(place, agent=self._agent)] if standard else []
         logins = secrets.find_tool_files(self._observations, links, agent=self._agent)
+        readable = [*default_openings.readable(place, agent=self._agent)]
+        home = self._home_rules(links, readable, secrets)
+        if blocked := next((i.origin for i in merged.items(_BLOCK_READS) if i.value), None):
+            chosen += home.outside_the_project(blocked)
         denials = blank.extended((*chosen, *stores, *(logins if standard else ())))
-        for rule in default_openings.readable(place, agent=self._agent):
+        for rule in readable:
             if not denials.read(rule.pattern.base).allowed:
                 defaults += links.resolved([rule], denials, [])
         for_tools = default_openings.for_tools(place, self._notes, self._entered)
@@ -92,12 +98,21 @@ class FileRuleBuilder:
         spaces = [links.real(rule.pattern.base) for rule in workspace]
         never = self._never_written(openings, spaces, firm.extended(openings))
         files = blank.extended((*never, *denials.rules, *defaults, *openings))
+        if standard:  # These come last, since what is open decides their exceptions.
+            sockets = merged.value("sandbox.network.allowAllUnixSockets")
+            files = files.extended(home.by_default([*defaults, *openings], all_sockets=sockets))
         unprompted = [*filter(self._only_skips_a_prompt, allows)]
         problems += idle((*openings, *unprompted), files)
         for rule in unprompted:
             if rule.effect is Effect.ALLOW_WRITE and ".git" in rule.pattern.base.split("/"):
                 merged.report(rule.origin, "it does not open git's hooks or configuration.")
         return files, links
+
+    def _home_rules(self, links: Links, readable: list[PathRule], secrets: Secrets) -> HomeRules:
+        place, observations = self._place, self._observations
+        public = public_files(place, observations)
+        needed = (*(rule.pattern.base for rule in readable), *public, *secrets.tool_paths)
+        return HomeRules(place, observations, links, self._entered, needed)
 
     def _only_skips_a_prompt(self, rule: PathRule) -> bool:
         """Whether it is a permission rule that opens nothing: among those, deny beats allow."""

@@ -136,7 +136,7 @@ KEYS: dict[str, Key] = {
     "permissions.ask:Read": Key(ANYONE),
     "permissions.ask:Edit": Key(ANYONE),
     "permissions.ask:WebFetch": Key(ANYONE),
-    "permissions.blockReadsOutsideWorkingDirectories": _unsupported(_TOOLS_ONLY, False),
+    "permissions.blockReadsOutsideWorkingDirectories": _switch(ANYONE, strict=True),
     "permissions.blockWritesOutsideWorkingDirectories": _unsupported(_TOOLS_ONLY, False),
     "allowManagedPermissionRulesOnly": Key(MANAGED, default=False),
 }

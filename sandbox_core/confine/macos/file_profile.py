@@ -101,6 +101,8 @@ class FileProfile:
 
     def _exempt(self, one: PathRule, wide: bool) -> list[Filter]:
         """Return filters for the places inside a rule's pattern that the rule leaves alone."""
+        if one.catch_all:
+            return [*self._paths.together(one.unless, wide)]
         exempt = [self._paths.covering(place, wide) for place in one.unless]
         spared: list[Filter] = []
         if one.sparing and one.spares:
@@ -160,6 +162,8 @@ class FileProfile:
     def _meet(self, one: PathRule, other: PathRule) -> bool:
         """Whether the two rules can cover a common path, judging by their base folders."""
         first, second = one.pattern.base, other.pattern.base
+        if other.catch_all and not other.touches(first):
+            return False
         if self._files.folding:
             first, second = fold(first), fold(second)
         return inside(first, second) or inside(second, first)

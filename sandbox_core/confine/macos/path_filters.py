@@ -68,6 +68,18 @@ class PathFilters:
             return where("subpath", plain)
         return self._regex(pattern, wide, "(/|$)")
 
+    def together(self, patterns: Iterable[PathPattern], wide: bool) -> Iterator[Filter]:
+        """Match as `covering` does. Patterns that differ only in their last part share a filter."""
+        last_parts: dict[PathPattern, list[str]] = defaultdict(list)
+        for pattern in patterns:
+            if pattern.parts:
+                name = name_regexes.glob(pattern.parts[-1], self._folding, wide)
+                last_parts[PathPattern(pattern.base, pattern.parts[:-1])].append(name)
+            else:
+                yield self.covering(pattern, wide)
+        for folders, names in last_parts.items():
+            yield self._regex(folders, wide, f"/{name_regexes.either(names)}(/|$)")
+
     def from_depth(self, pattern: PathPattern, depth: int, wide: bool) -> Filter:
         """Match as `covering` does, but only where the pattern ends at `depth` or deeper."""
         gaps = [at for at, part in enumerate(pattern.parts) if part == ANY_DEPTH]

@@ -13,6 +13,7 @@ from sandbox_core.host.toolchains import IN_THEIR_TERMINAL, LOGINS, Login
 from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import depth_of, inside, join, lineage, tilde
 from sandbox_core.report.explain.masked_secrets import offering_a_mask
 from sandbox_core.snapshot import Snapshot
@@ -33,6 +34,12 @@ def is_shared(folder: str, home: str) -> bool:
     """Whether much else uses it, so that it is never suggested whole."""
     shared = (home, *(join(home, name) for name in _SHARED))
     return depth_of(folder) < 2 or any(inside(other, folder) for other in shared)
+
+
+def is_only_unlisted(files: FileRules, path: str) -> bool:
+    """Whether `path` is hidden only because nothing is known to need it."""
+    hiders = files.hiders(files.matches(real_path(path)))
+    return bool(hiders) and all(rule.catch_all for rule in hiders)
 
 
 def with_narrowest_fix(now: Snapshot, decision: Decision, path: str) -> Decision:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
 from sandbox_core.fs import disk
@@ -16,7 +18,14 @@ from sandbox_core.policy.masks import Mask
 from sandbox_core.policy.model import Limits
 from sandbox_core.policy.origin import Origin
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.report.explain.fixes import gnupg_fix, gnupg_home, login_files, login_fix
+from sandbox_core.report.explain.fixes import (
+    gnupg_fix,
+    gnupg_home,
+    is_only_unlisted,
+    login_files,
+    login_fix,
+    with_narrowest_fix,
+)
 from sandbox_core.report.explain.masked_secrets import about_secrets
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome
@@ -24,6 +33,7 @@ from sandbox_core.snapshot import Snapshot
 
 _MAX_VARIABLES = 3
 _MAX_FILES = 50
+_NOT_FOUND = 127  # A shell ends with this status where there is no such program.
 _SSH_AGENT = (
     "permission denied (publickey", "error connecting to agent", "couldn't get agent socket",
     "connection to your authentication agent",
@@ -38,6 +48,9 @@ _TROUBLE = (
     "error", "missing", "required", "not set", "unset", "unbound", "undefined", "not defined",
     "must be", "must set", "not found", "notpresent", "unauthorized",
 )  # fmt: skip
+# This finds the first word of each command on a line, and of one that a runner starts.
+_PROGRAM = re.compile(r"(?:^|[;&|(\n]|\b(?:npx|uvx|exec|run|-m) ) *(?:\w+=\S* +)*([\w./+-]+)")
+_DOTFILE = re.compile(r"~/(?:\.config/|\.(?!claude$))([\w-]+?)(?:rc)?(?:\.[a-z]{1,4})?")
 _FOUND_BY_GREP = r"([^\s:]+:)?\d+:(?!in )"
 _REFUSED = ("operation not permitted", "eperm")
 _OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|connecting to /|\bunix|\.sock\b")
@@ -58,7 +71,7 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
     def shows(signs: Iterable[str]) -> bool:
         return any(sign in said for sign in signs)
 
-    found: list[str] = []
+    found = [*_about_dotfiles(now, command, output)] if status != _NOT_FOUND else []
     if shows(_SSH_AGENT):
         found += _about_ssh(now, said)
     if shows(_GIT_IS_STUCK):
@@ -91,6 +104,28 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
     missed = _missed(now, command, output, status)
     missed -= {name for login in logins.values() for name in login.variables if told}
     return [*found, *told, *_about_variables(now, missed)]
+
+
+def _about_dotfiles(now: Snapshot, command: str, output: str) -> Iterator[str]:
+    """Names a program's hidden settings, since most programs pass over those without a word."""
+    by_program, home = _dotfiles(now.hidden, now.place.home), now.place.home
+    programs = dict.fromkeys(map(os.path.basename, _PROGRAM.findall(command))) if by_program else ()
+    for program in programs:
+        for path in by_program.get(program, ()):
+            # Where the output names the path, the refusal itself is explained.
+            if path not in output and is_only_unlisted(now.command_files, path):
+                fix = with_narrowest_fix(now, now.decide("read", path), path).fixes[0]
+                yield f"{tilde(path, home)} is hidden, so {program} ran without it. {fix}"
+
+
+@lru_cache(maxsize=1)
+def _dotfiles(hidden: frozenset[str], home: str) -> dict[str, list[str]]:
+    """The hidden entries of the home and of ~/.config, by the program that each is named after."""
+    found = defaultdict(list)
+    for path in sorted(hidden):
+        if named := _DOTFILE.fullmatch(tilde(path, home)):
+            found[named[1]].append(path)
+    return found
 
 
 def _has_its_cause(now: Snapshot, symptom: Symptom) -> bool:

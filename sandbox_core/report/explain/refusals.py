@@ -25,6 +25,7 @@ from sandbox_core.report.explain.evidence import complaints, local_ports_in, pat
 from sandbox_core.report.explain.fixes import (
     gnupg_fix,
     gnupg_home,
+    is_only_unlisted,
     is_shared,
     with_narrowest_fix,
     without_way_out,
@@ -38,6 +39,8 @@ _ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
 _CONSOLE = r"/dev/(k?mem|port|uinput|uhid|input/|console|tty\d|vcs)"
 _AT_EACH_END = 10  # Of a flood of refused writes, this many are explained at each end.
 _LISTENING = "0A"  # in /proc/net/tcp
+_WRITING = r"(?i)\b(touch|mkdir|tee|creat|writ|remov|renam|unlink)"
+_OF_A_SHELL = r"\S*sh: "  # At an absent file, a shell's own error is that of a redirection.
 _UNTRAPPED = r"(?i)\b(f?utimes?\w*|times|ownership|group|l?chown|chgrp|\w*attr\w*)\b"
 
 
@@ -72,9 +75,33 @@ def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decisio
         # The last path is tried first, since in a copy or a link it is the one that is written.
         seen = now.brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
         last_first = map(os.path.normpath, reversed(list(paths)))
-        refused = (_of_path(now, error, path, seen) for path in last_first)
+        refused = (
+            _of_unlisted(now, error, path, line) or _of_path(now, error, path, seen)
+            for path in last_first
+        )
         if decision := next(filter(None, refused), None):
             yield decision
+
+
+def _of_unlisted(now: Snapshot, error: str, path: str, line: str) -> Decision | None:
+    """Explains an error at an entry that is hidden by default, where a read is not the whole story.
+
+    A hidden folder stops a connection or a write as early as a read, and with the same error.
+    """
+    files = now.command_files
+    if error not in ("ENOENT", *_ON_READ) or not is_only_unlisted(files, path):
+        return None
+    if socket := _of_socket(now, path):
+        return socket
+    if error == "ENOENT":
+        return None
+    there = next(filter(os.path.lexists, lineage(path)))
+    is_redirection = there != path and re.match(_OF_A_SHELL, line)
+    if is_redirection or re.search(_WRITING, line.replace(path, "")):
+        return _of_write(now, error, path)
+    # A tool that looks for an absent file needs to see that it is absent.
+    read = decide_access(files, "read", there)
+    return None if there == path or read.allowed else with_narrowest_fix(now, read, there)
 
 
 def _of_path(now: Snapshot, error: str, path: str, seen: bool) -> Decision | None:

@@ -322,8 +322,9 @@ class HeldCopy:
     def _unheld(self, below: str, files: FileRules) -> Iterator[str]:
         """The paths that no copy may show: those hidden, and exceptions that commands write."""
         folder = self.root + below
-        hiding = (rule.pattern for rule in files.rules if rule.effect is Effect.DENY_READ)
-        excepted = (pattern for rule in files.rules for pattern in rule.unless)
+        rules = [rule for rule in files.rules if not rule.catch_all or rule.touches(folder)]
+        hiding = (rule.pattern for rule in rules if rule.effect is Effect.DENY_READ)
+        excepted = (pattern for rule in rules for pattern in rule.unless)
         reached = any(pattern.reaches_into(folder) for pattern in (*hiding, *excepted))
         if not reached or versions.is_too_deep(below) or disk.kind(folder) != stat.S_IFDIR:
             return

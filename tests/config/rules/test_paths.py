@@ -39,7 +39,7 @@ def test_a_sandbox_path_starts_at_its_file(scene, scope, entry, hidden, shown):
         ("local", "/top", "top", "sub/top"),
         ("user", "/top", "~/.claude/top", "top"),
         ("user", "~/notes/*.txt", "~/notes/a.txt", "~/notes/a.md"),
-        ("user", ".env", "sub/.env", "~/.env"),
+        ("user", ".env", "sub/.env", "~/go/pkg/.env"),
         ("managed", "./.env", "sub/.env", "sub/.envy"),
         ("project", "secrets/**", "sub/secrets/a", "secrets2/a"),
         ("project", "./config/keys", "config/keys/a", "sub/config/keys/a"),

@@ -112,14 +112,14 @@ def test_a_tracked_one_is_never_committed_without_its_secret(world):
 
 def test_no_tool_and_no_mention_shows_the_secret(enabled):
     file = enabled.write("~/.config/pip/pip.conf", f"[a]\nb = https://me:{SECRET}@r.test\n")
-    control = enabled.write("~/.config/other", "a plain file on r.test")
+    control = enabled.write("~/.config/pip/other", "a plain file on r.test")
     with Claude(enabled.project, enabled.env) as claude:
         assert SECRET not in claude.call("Read", file_path=str(file)).text
         found = claude.call(
             "Grep", pattern="r.test", path=str(control.parent), output_mode="content"
         )
         assert "a plain file" in found.text and SECRET not in found.text
-        mentioned = enabled.write("~/.config/mentioned", "what a mention shows")
+        mentioned = enabled.write("~/.config/pip/mentioned", "what a mention shows")
         claude.end_turn()
         claude.take(claude._turns)
         claude._say(f"compare @{file} and @{mentioned}")

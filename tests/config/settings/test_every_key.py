@@ -129,6 +129,7 @@ TABLE = {
     "permissions.ask:Read": (ANYONE, ["Read(~/out)"], hidden),
     "permissions.ask:Edit": (ANYONE, ["Edit(out/**)"], read_only),
     "permissions.ask:WebFetch": (ANYONE, [f"WebFetch(domain:{HOST})"], asks),
+    "permissions.blockReadsOutsideWorkingDirectories": (ANYONE, True, hidden),
     "allowManagedPermissionRulesOnly": (
         MANAGED, True, lambda p: not writable(p), {"permissions.allow": ["Edit(~/out/**)"]}),
 }  # fmt: skip
@@ -143,7 +144,6 @@ NOT_APPLIED = {
     FS + "disabled": True,
     NET + "covers": "everything",
     NET + "trustGitOverSsh": ["git.example.com:22"],
-    "permissions.blockReadsOutsideWorkingDirectories": True,
     "permissions.blockWritesOutsideWorkingDirectories": True,
 }
 

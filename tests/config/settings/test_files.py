@@ -85,7 +85,7 @@ def test_claude_config_dir_replaces_the_users_folder(scene):
     policy = load(scene.place(CLAUDE_CONFIG_DIR=str(moved.parent)))
     assert policy.audit_days == 30 and scene.load().audit_days == 1
     assert scene.access(policy, "~/other") == "write"
-    assert scene.access(policy, moved) == "read"
+    assert scene.access(policy, moved) == "hide"
     assert scene.access(policy, "~/elsewhere/.credentials.json") == "hide"
 
 

@@ -37,6 +37,25 @@ def test_the_stores_under_library_are_hidden(mac):
     assert [file for file in files if profile.allows("file-read-data", path=str(file))] == []
 
 
+def test_the_homes_unknown_entries_are_hidden_and_its_toolchains_are_not(mac):
+    hidden = ["~/.zshrc", "~/.config/tool/a", f"{SUPPORT}/Slack/a", "~/work/other/api/.env"]
+    shown = [
+        "~/.nvm/nvm.sh",
+        "~/.config/git/ignore",
+        "~/Library/Developer/a",
+        "~/notes",
+        ".env.dev",
+    ]
+    shown += ["~/work/other/.env.example", "~/.claude/skills/a", "~/.claude/check.sh"]
+    paths = {name: str(mac.write(name)) for name in (*hidden, *shown)}
+    mac.host("git config --global github.token not-for-commands")
+    copy, profile = variables(mac)["GIT_CONFIG_GLOBAL"], last_profile(mac)
+    assert [name for name in paths if profile.allows("file-read-data", path=paths[name])] == shown
+    assert profile.allows("file-read-data", path=copy)
+    assert not profile.allows("file-read-data", path=str(mac.path("~/.gitconfig")))
+    assert mac.run("git config --get-regexp 'token|user.name'").stdout == "user.name Dev\n"
+
+
 def test_a_store_that_the_user_makes_in_another_spelling_is_hidden_too(mac):
     file = mac.write("~/.AWS/Credentials")
     mac.run("true")

@@ -92,16 +92,17 @@ def _gather(
     activity = Activity(place, session, since)
     # A call's record is begun a moment before its entry in the log.
     start = seconds_of(since) if since else seconds_of(activity.began) - 60
-    history = FileHistory(place, Timeline(place, judge_for), activity.session, start, tree)
-    rest = activity, history, jobs_in(folders_in_use(place))
-    if invocation.in_terminal and not is_shown:
-        return Overview(place, invocation.cwd, LivePolicy(place).current(), *rest, bool, str)
-    now, redact = invocation.session().look(), invocation.session().audit.without_known_secrets
+    session_in_use = invocation.session() if is_shown or not invocation.in_terminal else None
+    now = session_in_use and session_in_use.look()
+    policy = now.settings if now else LivePolicy(place).current()
 
     def may_show(path: str) -> bool:
-        return now.policy.files.access(path) != "hide" and path not in now.masking.files
+        return not (now and (now.policy.files.access(path) == "hide" or path in now.masking.files))
 
-    return Overview(place, invocation.cwd, now.settings, *rest, may_show, redact)
+    redact = session_in_use.audit.without_known_secrets if session_in_use else str
+    timeline, jobs = Timeline(place, judge_for), jobs_in(folders_in_use(place))
+    history = FileHistory(place, policy.files, timeline, activity.session, start, tree)
+    return Overview(place, invocation.cwd, policy, activity, history, jobs, may_show, redact)
 
 
 def _write_page(overview: Overview, path: str) -> str:

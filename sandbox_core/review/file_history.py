@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import binascii
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sandbox_core.host.place import Place
+from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import sealing
+from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage
 from sandbox_core.undo.pinned_tree import PinnedTree
-from sandbox_core.undo.records import SKIPPED, UNDONE, PathEntry, Side, UndoRecord
+from sandbox_core.undo.recording import roots_of
+from sandbox_core.undo.records import UNDONE, PathEntry, Side, UndoRecord
 from sandbox_core.undo.timeline import Timeline
 
 MAX_BYTES = 1 << 20  # No larger file is read.
@@ -84,7 +88,13 @@ class FileHistory:
     """
 
     def __init__(
-        self, place: Place, timeline: Timeline, session: str | None, since: int, tree: PinnedTree
+        self,
+        place: Place,
+        rules: FileRules,
+        timeline: Timeline,
+        session: str | None,
+        since: int,
+        tree: PinnedTree,
     ) -> None:
         self._place, self._tree = place, tree
         records, self.faults = timeline.records_since(since * 10**9)
@@ -93,6 +103,10 @@ class FileHistory:
             each.name.call for each in self._chosen
             if all(entry.state == UNDONE for entry in each.entries.values())
         }  # fmt: skip
+        self._entries = _in_order(self._chosen)
+        # What calls did in temp, dependency and cache folders is only counted, by folder.
+        self.scratch: Counter[str] = Counter()
+        self._listed = [*self._outside_scratch(rules)]
         self._next: dict[PathEntry, PathEntry] = {}  # the path's next change, in any session
         self._renames: list[tuple[int, str, str]] = []  # when a whole folder went, from and to
         self._sources: dict[PathEntry, tuple[str, Side | None]] = {}
@@ -110,25 +124,24 @@ class FileHistory:
 
     def files(self) -> list[PathChange]:
         """The net changes, without git's own files, or any that came and went or were put back."""
-        changes = self._net(e for e in _in_order(self._chosen) if not self._is_gits(e.path))
-        return [change for change in changes if not self._is_void(change)]
+        changes = [change for change in self._net(self._listed) if not self._is_void(change)]
+        for change in (each for each in changes if each.after.mode):
+            change.path = self._now_at(change.stretches[-1].last)
+        return sorted(changes, key=lambda change: change.path)
 
     def by_call(self) -> dict[str, list[PathChange]]:
         """Each call's changes, unless they have been undone."""
-        parts: dict[str, list[UndoRecord]] = {}
-        for record in self._chosen:
-            parts.setdefault(record.name.call, []).append(record)
-        return {
-            call: self._net(e for e in _in_order(its) if not self._is_gits(e.path))
-            for call, its in parts.items()
-        }
+        entries: dict[str, list[PathEntry]] = {}
+        for entry in self._listed:
+            entries.setdefault(entry.record.name.call, []).append(entry)
+        return {call: self._net(its) for call, its in entries.items()}
 
     def reflogs(self) -> Iterator[tuple[str, PathChange]]:
         """Each of the repository's reflogs that the calls changed, with the name of its ref."""
         folders = [
             f"{each}/logs/" for each in (self._place.git_dir, self._place.common_dir) if each
         ]
-        entries = (e for e in _in_order(self._chosen) if e.path.startswith(tuple(folders)))
+        entries = (e for e in self._entries if e.path.startswith(tuple(folders)))
         for change in self._net(entries):
             folder = next(each for each in folders if change.path.startswith(each))
             yield change.path.removeprefix(folder), change
@@ -141,14 +154,14 @@ class FileHistory:
         # They are asked about as if one call had removed them all, so that git's index is read
         # once. It is the index from before the first call that changed it.
         index = f"{self._place.git_dir}/index"
-        earliest = [entry for entry in _in_order(self._chosen) if entry.path == index][:1]
+        earliest = [entry for entry in self._entries if entry.path == index][:1]
         as_one = replace(next(iter(removed)).record, entries=dict(enumerate((*earliest, *removed))))
         found = sealing.beyond_git(as_one, self._place.root, self._place.git_dir)
         return [removed[entry] for entry in found if entry in removed]
 
     def paths_of(self, change: PathChange) -> set[str]:
         """Its path, and those from which its content came by a rename or to which it went."""
-        paths = {change.path}
+        paths = {change.path, change.stretches[0].first.path}
         for first, last in change.stretches:
             related = self._origins.get(last), first.record.entries.get(first.moved_to)
             paths.update(entry.path for entry in related if entry)
@@ -179,9 +192,24 @@ class FileHistory:
                 change.stretches.append(Stretch(entry, entry))
         return [changes[path] for path in sorted(changes) if _is_news(changes[path])]
 
-    def _is_gits(self, path: str) -> bool:
-        own = (self._place.git_dir, self._place.common_dir)
-        return "/.git/" in f"{path}/" or any(each and path.startswith(f"{each}/") for each in own)
+    def _outside_scratch(self, rules: FileRules) -> Iterator[PathEntry]:
+        """Yields the entries that are neither git's own nor of scratch, and counts the scratch."""
+        gits = tuple(f"{each}/" for each in (self._place.git_dir, self._place.common_dir) if each)
+        top = os.open("/", os.O_RDONLY)
+        try:
+            coverage = Coverage(roots_of(self._place, rules), top)
+            for entry in self._entries:
+                path = entry.path
+                if "/.git/" in f"{path}/" or path.startswith(gits):
+                    continue
+                is_folder = entry.before.is_folder or entry.after.is_folder
+                area = coverage.of_file(path if is_folder else path.rpartition("/")[0], path)
+                if area in ("", OUTSIDE):  # A grant that has ended may have opened the latter.
+                    yield entry
+                elif entry.before.is_file:
+                    self.scratch["temp folders" if area == IN_TEMP else area] += 1
+        finally:
+            os.close(top)
 
     def _is_void(self, change: PathChange) -> bool:
         """Whether the path has ended as it began, or was added and is gone by now."""
@@ -269,5 +297,5 @@ def _is_news(change: PathChange) -> bool:
     if not change.is_folder:
         return True
     ends = change.stretches[0].first, change.stretches[-1].last
-    is_whole = any(entry.moved_to >= 0 or entry.lost == SKIPPED for entry in ends)
+    is_whole = any(entry.is_whole_folder for entry in ends)
     return is_whole and bool(change.before.mode) != bool(change.after.mode)

@@ -116,6 +116,9 @@ class Overview:
             notes.append("An earlier release logged this session. To see its files, use --since.")
         if lost := [each.name for each in self.files if each.change.is_lost]:
             notes.append(printable(f"Undo has no copy of these removed files: {a_few(lost)}."))
+        if scratch := self.history.scratch:
+            where = printable(a_few([short(folder, self.place) for folder in scratch]))
+            notes.append(f"Not listed: {scratch.total():,} changed or removed in {where}.")
         if self.outside:
             notes.append("What commands did outside the sandbox is not recorded.")
         if activity.omitted:
@@ -138,7 +141,7 @@ class Overview:
         ]
 
     def _held(self) -> list[Unsettled]:
-        changes = proposals.find(self.place, self.may_show)
+        changes = proposals.find(self.place, lambda _: True)  # Only their names are shown.
         found, folder = [], "\0"
         for change in changes:
             if change.path.startswith(folder):  # Its folder's command settles it too.

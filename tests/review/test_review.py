@@ -10,6 +10,8 @@ from sandbox_core.host.place import Place
 from sandbox_core.report.audit.scrub import scrub_source
 from sandbox_core.report.waiting import WaitingList, Wish
 from tests.cli.test_log import FETCH, log_file
+from tests.credentials.bench import TOKEN
+from tests.credentials.servers import echoing
 from tests.support.claude import BYPASS, Claude
 from tests.support.live import Live
 from tests.support.undoing import store, undo
@@ -61,6 +63,14 @@ def test_the_net_change_leaves_out_the_users_edits_and_what_came_and_went(world)
     assert "+++ b/both\n(It was changed outside the session afterwards" in diff
 
 
+def test_dependencies_are_only_counted_and_a_large_folder_is_renamed_whole(world):
+    world.host("mkdir -p node_modules/a big; touch node_modules/a/{1,2}; cd big; touch $(seq 300)")
+    world.run("rm -r node_modules/a; echo new >big/new; mv big moved")
+    assert changes(world) == {"big/": "removed", "moved/": "added", "moved/new": "added"}
+    assert "Not listed: 2 changed or removed in node_modules." in review(world)
+    assert "+++ b/moved/new\n@@ -0,0 +1 @@\n+new\n" in review(world, "--diff")
+
+
 def test_commits_and_branches_are_the_sessions_own(world):
     commit(world, app="one\n")
     world.host("git branch stale")
@@ -94,6 +104,19 @@ def test_what_needs_the_user_comes_first_and_its_commands_settle_it(world):
     found = review(world, "--json")
     assert found["held"] == found["removals"] == []
     assert world.path("notes").exists() and world.path(".mcp.json").read_text() == "{}\n"
+
+
+def test_it_says_where_a_key_of_a_dotenv_file_went_and_never_shows_the_key(world, net):
+    net.name("api.github.com")
+    net.web(echoing)
+    world.sandbox(network={"allowedDomains": ["api.github.com"]})
+    world.write(".env", f"GITHUB_TOKEN={TOKEN}\n")
+    call = 'curl -sS -H "Authorization: $GITHUB_TOKEN" https://api.github.com/'
+    assert "welcome" in world.run(f". ./.env; {call}; echo A=1 >>.env").stdout
+    assert ".env#GITHUB_TOKEN went to api.github.com" in review(world)
+    assert world.pinfold("accept", "--yes").returncode == 0
+    review(world, "--since", "1h", "--html", "page.html")
+    assert TOKEN not in review(world, "--diff") + world.path("page.html").read_text()
 
 
 def test_a_terminal_is_offered_each_item_and_gets_the_diff_in_a_pager(world):

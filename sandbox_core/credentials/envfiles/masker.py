@@ -114,7 +114,7 @@ class MaskedKeys:
         if len(sent) < MIN_SECRET or not sent.isascii():
             return
         shown = self.stand_ins[real].encode()
-        secret = Secret(sent.encode(), shown, tuple(hosts), name=f"{name} in {self._path}")
+        secret = Secret(sent.encode(), shown, tuple(hosts), name=f"{self._path}#{name}")
         self.secrets.append(secret)
         if key_id and aws and not aws[2]:
             self._signing.append((key_id, secret))

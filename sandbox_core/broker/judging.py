@@ -36,7 +36,7 @@ class Judging:
     ) -> None:
         """`on_held` gets each path at which a change may have been held."""
         self._on_held = on_held
-        self.screen = Screen(({}, [], "", "", frozenset(), {}))
+        self.screen = Screen(({}, [], "", "", frozenset(), {}, ((), (), (), (), False)))
         self._caller, self._socket, self._lock = caller, socket, lock
         self._doubted: set[str] = set()  # Verdicts name these, and a new screen may not yet.
         self._has_given_way = False

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import re
 
+from sandbox_core.policy.tool_names import NameFields, ToolNames
+
 _MAX_FOLDERS = 20_000
 
 # The fields of a Screen, as they cross to the broker.
-Fields = tuple[dict[str, bool], list[tuple[str, str]], str, str, frozenset[str], dict[str, str]]
+Fields = tuple[
+    dict[str, bool], list[tuple[str, str]], str, str, frozenset[str], dict[str, str], NameFields
+]
 # Whether a folder is writable, the names to doubt in it (None stands for all), the table of the
-# nearest folder around it that has one, and the length of that folder's path.
-_Folder = tuple[bool, list[re.Pattern[str]] | None, re.Pattern[str] | None, int]
+# nearest folder around it that has one, the length of that folder's path, and whether tools' names
+# count in it.
+_Folder = tuple[bool, list[re.Pattern[str]] | None, re.Pattern[str] | None, int, bool]
 
 
 class Screen:
@@ -25,10 +30,12 @@ class Screen:
     paths       single paths to doubt, to which a verdict can add. One that ends in a slash
                 stands for a git folder with a name other than `.git`
     tables      for a folder's name or path, a regular expression for all that may pass below it
+    tool names  the arguments of the `ToolNames` whose paths are to be doubted
     """
 
     def __init__(self, fields: Fields) -> None:
-        self._anchors, wildcards, names, folders, paths, self._tables = fields
+        self._anchors, wildcards, names, folders, paths, self._tables, tool_names = fields
+        self._tool_names = ToolNames(*tool_names)
         self.doubted = set(paths)
         self._wildcards = [(f"{base.rstrip('/')}/", re.compile(name)) for base, name in wildcards]
         self._is_watched = re.compile(names, re.IGNORECASE).fullmatch
@@ -41,13 +48,17 @@ class Screen:
         if len(self.doubted) != self._doubts_examined:  # A folder may have become git's.
             self._doubts_examined = len(self.doubted)
             self._folders.clear()
-        writable, doubted, table, start = self._folders.get(folder) or self._examine(folder)
+        writable, doubted, table, start, is_loaded = self._folders.get(folder) or self._examine(
+            folder
+        )
         if doubted is None or self._is_watched(name):
             return False
         if doubted and any(each.match(name) for each in doubted):
             return False
         path = f"{folder}/{name}"
         if table and not table.fullmatch(path, start):
+            return False
+        if is_loaded and self._tool_names.root_of(path):
             return False
         return path not in self.doubted and self._anchors.get(path, writable)
 
@@ -70,6 +81,7 @@ class Screen:
             self._anchors.get(anchor or "/", False),
             None if wholly else [n for _, n in reaching],
             *self._table_around(folder),
+            self._tool_names.reaches(folder),
         )
         self._folders[folder] = found
         return found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sandbox_core.fs.stamps import Stamp
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.tool_names import ToolNames
 
 OWN = ("/dev", "/proc")  # a view has its own, so the host's are never shown
 
@@ -44,6 +45,7 @@ class Plan:
     brokered: bool = False  # whether a broker makes the commands' writes
     # What it must ask about besides: see screen.py.
     watched: tuple[str, str, frozenset[str], dict[str, str]] = ("", "", frozenset(), {})
+    tool_names: ToolNames = field(default_factory=ToolNames)  # It holds writes at these too.
     unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
     all_unix_sockets: bool = False
     devices: tuple[str, ...] = ()
@@ -53,6 +55,16 @@ class Plan:
     local_binding: bool = False
     mach_lookup: tuple[str, ...] = ()
     weaker_network: bool = False
+
+    def held_root(self, path: str) -> str | None:
+        """The outermost path around `path` whose writes are held, by a rule or by its name."""
+        if self.files.access(path) == "write":
+            return self.tool_names.root_of(path)
+        return self.files.held_root(path)
+
+    def is_held_by_name(self, root: str) -> bool:
+        """Whether `root` is held though no rule names it, so that its folder may come and go."""
+        return self.tool_names.root_of(root) == root and self.files.access(root) == "write"
 
     def stamp(self, path: str) -> Stamp | None:
         return self.restamped.get(path) or self.places.get(path)

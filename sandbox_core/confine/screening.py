@@ -15,7 +15,7 @@ def screen_for(plan: Plan) -> Fields:
     files = plan.files
     own = dict.fromkeys(OWN, True)
     if files.folding:  # No table of spellings would do, so every name is judged.
-        return own, [], *plan.watched
+        return own, [], *plan.watched, plan.tool_names.fields
     literal = FileRules((rule for rule in files.rules if not rule.pattern.parts), files.home)
     patterns = (each for rule in literal.rules for each in (rule.pattern, *rule.unless))
     anchors = {each.base: literal.access(each.base) == "write" for each in patterns}
@@ -33,4 +33,12 @@ def screen_for(plan: Plan) -> Fields:
     inner = {
         path for path, writable in anchors.items() if writable and files.held_root(dirname(path))
     }
-    return anchors | own, sorted(wildcards), names, folders, paths | inner, tables
+    return (
+        anchors | own,
+        sorted(wildcards),
+        names,
+        folders,
+        paths | inner,
+        tables,
+        plan.tool_names.fields,
+    )

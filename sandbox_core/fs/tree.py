@@ -44,6 +44,8 @@ class Matcher(NamedTuple):
 
     def step(self, name: str) -> tuple[bool, Remainders]:
         """Whether a pattern ends at `name`, and what is still to match inside it."""
+        if not self.sieve.match(name):
+            return False, self.deep
         rests = {rest for regex, rest in self.tests if regex.match(name)}
         return () in rests, self.deep | (rests - {()})
 

@@ -6,7 +6,7 @@ import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
@@ -14,6 +14,7 @@ from sandbox_core.policy.decision import ASKS_FIRST, Decision
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, inside, lineage, tilde
 from sandbox_core.policy.sparing import METADATA, Sparing, is_metadata
+from sandbox_core.policy.tool_names import ToolNames
 
 
 class Effect(str, Enum):
@@ -80,6 +81,26 @@ class PathRule:
         return named and self.sparing.kind_of("/".join(path.split("/")[: depth_of(named) + 1]))
 
 
+@dataclass(frozen=True)
+class NamedPaths(PathPattern):
+    """The paths below `base` that `tool_names` finds. Its `parts` are only for people to read.
+
+    It is for a rule that binds only the file tools, since no backend could match it.
+    """
+
+    tool_names: ToolNames = field(default_factory=ToolNames)
+
+    def folded(self) -> PathPattern:
+        names, *places, _ = self.tool_names.fields
+        projects, spared, ruled = (map(fold, paths) for paths in places)
+        folding = ToolNames(names, projects, spared, ruled, folding=True)
+        return NamedPaths(fold(self.base), self.parts, folding)
+
+    def depth(self, path: str) -> int | None:
+        root = self.tool_names.root_of(path)
+        return depth_of(root) if root else None
+
+
 Match = tuple[PathRule, int]  # The number is the depth of the path at which the rule matched.
 
 
@@ -135,6 +156,11 @@ class FileRules:
             if not rule.tools_only
         )
         return FileRules(rules, self.home, self.folding)
+
+    def tool_names(self) -> ToolNames:
+        """The names at which the file tools have to ask, and at which a broker holds writes."""
+        patterns = (rule.pattern for rule in self.rules)
+        return next((p.tool_names for p in patterns if isinstance(p, NamedPaths)), ToolNames())
 
     def write_roots(self) -> list[str]:
         """The outermost folders and files in which commands may write."""

@@ -72,7 +72,7 @@ class Inspector:
         """
         memo, repositories = self._memo, self._repositories
         self._watcher.drain()
-        repositories.refresh(settings.files)
+        repositories.refresh(settings.files, brokered)
         masking = mask(repositories.dotenvs)
         git_rules = self._git.rules(settings, repositories.markers, held, brokered)
         public, scratch = self._folder / "public", self._folder / "scratch"

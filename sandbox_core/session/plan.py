@@ -12,6 +12,7 @@ from sandbox_core.fs.lookup import stamps
 from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.guard import GitGuard
 from sandbox_core.memo import Memo
+from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.session.look import HiddenPaths
@@ -77,6 +78,7 @@ class Planner:
             layers=self._tools.layers,
             brokered=now.brokered,
             watched=memo(GitPaths.watched, now.git),
+            tool_names=memo(FileRules.tool_names, now.settings.files),
             unix_sockets=unix_sockets,
             all_unix_sockets=policy.all_unix_sockets,
             devices=now.devices(),

@@ -36,6 +36,7 @@ def judge_for(place: Place, settings: Policy) -> Iterator[WriteJudge]:
             now.findings.places,
             links=now.findings.links,
             watched=now.git.watched(),
+            tool_names=settings.files.tool_names(),
         )
         judge = WriteJudge(place, folder, held, report=lambda _: None)
         judge.terms = Terms(plan, now.git, {})

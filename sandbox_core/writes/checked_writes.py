@@ -20,7 +20,7 @@ from sandbox_core.fs.links import follow, real_path
 from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import Contents, Unsafe, size_limit
 from sandbox_core.git.checks.paths import COMPLETING, Role
-from sandbox_core.git.formats import index, layout
+from sandbox_core.git.formats import index, index_editor, layout
 from sandbox_core.git.formats.gitconfig import Values
 from sandbox_core.git.process import GitError
 from sandbox_core.git.rules.protected import MIGRATION
@@ -147,8 +147,8 @@ class CheckedWrites:
                 return saved
             if role is Role.INDEX:
                 contents.index(path, wanted, None, self._is_new)
-            else:
-                contents.pointer(path, wanted)
+                return self._with_todays_marks(terms, path, wanted)
+            contents.pointer(path, wanted)
         except Unsafe as cause:
             raise Refusal("write", path, str(cause)) from None
         return wanted
@@ -206,6 +206,20 @@ class CheckedWrites:
             raise Refusal("move", old, str(cause), _NOT_BEGUN) from None
         terms.git.announce(new)
         return True
+
+    def _with_todays_marks(self, terms: Terms, path: str, earlier: bytes) -> bytes:
+        """An earlier index without the bits that held changes had then, which may be long over."""
+        if not index_editor.may_skip(earlier):
+            return earlier
+        repository = self._contents(terms).repository("", os.path.dirname(path))
+        then, now = (
+            index_editor.IndexEditor(data, repository, self._private)
+            for data in (earlier, _read(path, index.MAX_BYTES))
+        )
+        for name in then.skipped():
+            if terms.plan.held_root(join(terms.git.place.root, os.fsdecode(name))):
+                then.compare_as(now, name)
+        return then.content() if then.is_changed else earlier
 
     def _complete(self, terms: Terms, path: str, folder: str, name: str) -> None:
         """Check a folder that `name` would complete as a bare repository, and begin to guard it."""

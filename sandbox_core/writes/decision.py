@@ -18,7 +18,7 @@ from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.formats import layout
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import inside
+from sandbox_core.policy.patterns import inside, join
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HOOKS, PLAIN, UNKNOWN
 from sandbox_core.writes.terms import Failure, Refusal
@@ -126,12 +126,14 @@ def _of_path(operation: op.Operation, plan: Plan, facts: Facts) -> Handling:
         return Direct()
     if access == "hide" and not operation.kind and plan.files.is_only_masked(path):
         return Direct()  # The masked file has been removed, and its name is free again.
-    root = None if access == "write" else plan.files.held_root(path)
+    root = plan.tool_names.root_of(path) if access == "write" else plan.files.held_root(path)
     if access != "write" and not (root or _is_spared(operation, plan.files, facts)):
         raise Failure(errno.EROFS, path)
     _check_name(operation, plan, root)
     held = facts.copy or (Held(root) if root else None)
     _check_depth(operation, held, facts)
+    if root == path and not facts.copy and _is_harmless_link(operation, plan):
+        return Direct()
     if root in (None, path) and (not held or held.root == path):
         if facts.unseen and not isinstance(operation, op.Removal):
             raise facts.unseen  # What cannot be seen from here cannot be judged.
@@ -146,6 +148,24 @@ def _of_path(operation: op.Operation, plan: Plan, facts: Facts) -> Handling:
         raise Refusal("write", path, reason, fix)
     part = facts.repository_part
     return part if part and not _is_inert(operation, part) else Direct()
+
+
+def _is_harmless_link(operation: op.Operation, plan: Plan) -> bool:
+    """Whether it removes a link at a tool's name, or makes one that leads to a held neighbour.
+
+    Repositories have those to share one file among several agents, and no link can be held.
+    """
+    if not plan.is_held_by_name(path := operation.path):
+        return False
+    if not isinstance(operation, op.Symlink):
+        is_link = operation.kind == stat.S_IFLNK
+        return is_link and isinstance(operation, op.Unlink | op.SetAttributes)
+    folder, name = os.path.split(path)
+    steps = operation.target.removeprefix("./").split("/")
+    neighbour = join(folder, steps[0])
+    # Claude Code's settings need a yes of their own kind, which another tool's file has not had.
+    is_plain = name.lower() != ".claude" and not {"..", "worktrees"}.intersection(steps)
+    return is_plain and plan.is_held_by_name(neighbour)
 
 
 def _is_spared(operation: op.Operation, files: FileRules, facts: Facts) -> bool:

@@ -13,14 +13,17 @@ from collections.abc import Callable
 
 from sandbox_core.broker import operations as op
 from sandbox_core.broker.verdicts import COPY, DONE, GO, Verdict
+from sandbox_core.config.rules.protected import LINKED_SKILL
 from sandbox_core.fs import disk
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
-from sandbox_core.policy.patterns import join
+from sandbox_core.policy.patterns import inside, join, lineage
+from sandbox_core.policy.tool_names import is_in_a_dependency
 from sandbox_core.writes.decision import Held
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.copy import MASKED, UNKNOWN, HeldCopy
+from sandbox_core.writes.held.copy import MASKED, PACKAGED, PLAIN, UNKNOWN, HeldCopy
 from sandbox_core.writes.held.store import REMOVED, HeldStore, Kept
+from sandbox_core.writes.held.versions import FOLDER
 from sandbox_core.writes.terms import Failure, Refusal, Terms
 
 _HARMLESS_IF_ABSENT = (".mcp.json", ".envrc")
@@ -38,6 +41,7 @@ class HeldWrites:
         self, place: Place, store: HeldStore, terms: Callable[[], Terms], show: Callable[[], None]
     ) -> None:
         self._place, self._store, self._terms, self.show = place, store, terms, show
+        self.dismantled = ""  # git is removing this worktree, and its `.git` may go first.
 
     def carry_out(self, operation: op.Operation, held: Held) -> Verdict:
         """Have the copy ready, and tell the broker to use it or that nothing is left to do."""
@@ -75,6 +79,7 @@ class HeldWrites:
             self._store.drop(copy)
             copy = None
         if copy is None:
+            nature = PACKAGED if nature == PLAIN and self._is_packaged_skill(root) else nature
             model = self._model_of(root)
             copy = self._store.begin(root, is_folder, plan.files, nature, model, stand_in)
             self.show()
@@ -83,7 +88,8 @@ class HeldWrites:
     def can_remove(self, root: str) -> bool:
         if (files := self._terms().plan.files).access(root) == "hide":
             return files.is_only_masked(root)
-        return self._is_harmless_if_absent(root) or stubs.is_stub(root)
+        is_by_name = self._terms().plan.is_held_by_name(root)
+        return is_by_name or self._is_harmless_if_absent(root) or stubs.is_stub(root)
 
     def check_removal(self, root: str) -> None:
         """Refuse to remove a held file, unless that is harmless. No mount could show it as gone."""
@@ -97,7 +103,12 @@ class HeldWrites:
         self.check_removal(root)
 
     def vacate(self, folder: str) -> bool:
-        """Let a worktree go whose protected folders hold only what the project's own do."""
+        """Let a folder go in which only paths whose removal is held are left.
+
+        They must hold what the project's own do, or be held only by their names. Nothing runs
+        because the latter are gone along with their folder, and the user's files are kept.
+        """
+        plan = self._terms().plan
         copies = [
             c for c in self._store.copies if c.is_removed and os.path.dirname(c.root) == folder
         ]
@@ -106,12 +117,15 @@ class HeldWrites:
         if {*os.listdir(folder)} - {os.path.basename(copy.root) for copy in copies}:
             return False
         for copy in copies:
-            self._store.sync_one(copy, self._terms().plan.files)
+            self._store.sync_one(copy, plan.files)
             faithful = (copy.is_faithful(below, version) for below, version in copy.base.items())
-            if copy.skipped or not all(faithful):
+            if copy.skipped or not (plan.is_held_by_name(copy.root) or all(faithful)):
                 return False
         for copy in copies:
             for below in sorted(copy.base, reverse=True):
+                item = copy.real_item(below)
+                if item and item.kind != FOLDER and not copy.is_faithful(below, item.version):
+                    self._store.keep(copy.root + below, item, REMOVED)
                 versions.put(copy.root + below, None)
             self._store.drop(copy)
         return True
@@ -120,11 +134,27 @@ class HeldWrites:
         is_unknown = self._terms().git.unknown(root, False) == root
         return is_unknown or os.path.basename(root) in _HARMLESS_IF_ABSENT
 
+    def _is_packaged_skill(self, root: str) -> bool:
+        """Whether `root` is in a dependency folder, and held only since a skill links to it."""
+        files, project = self._terms().plan.files, self._place.root
+        reasons = {rule.origin.text for rule in files.lockers(files.matches(root))}
+        is_installed = inside(root, project) and is_in_a_dependency(root[len(project) :])
+        return is_installed and reasons == {LINKED_SKILL}
+
+    def _is_checkout(self, folder: str) -> bool:
+        is_known = folder == self.dismantled or folder in self._terms().git.survey.checkouts
+        return is_known or bool(disk.kind(join(folder, ".git")))
+
     def _model_of(self, root: str) -> str:
         """The project's own counterpart of a worktree's protected path, which no command wrote."""
         place, (folder, name) = self._place, os.path.split(root)
         if name in _SHARED and os.path.dirname(folder) == join(place.root, ".claude/worktrees"):
             return join(place.root, name)
+        plan = self._terms().plan
+        checkout = next(filter(self._is_checkout, lineage(folder)), "")
+        if plan.is_held_by_name(root) and checkout not in ("", place.root):
+            model = place.root + root[len(checkout) :]
+            return model if plan.held_root(model) == model else ""
         named = (each for each in self._terms().git.accepted_hooks() if root.endswith(f"/{each}"))
         model = next((join(place.root, each) for each in named), root)
         return "" if model == root or "/.git/" in root else model

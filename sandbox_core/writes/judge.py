@@ -88,19 +88,16 @@ class WriteJudge:
             raise Failure(errno.EXDEV)
         self._rename(self.terms, rename, handling)
 
-    def show(self, leaving: str = "") -> None:
-        """Mount the store's copies for the commands. Call it under the store's lock.
-
-        `leaving` is a path that a command is about to remove from its copy.
-        """
+    def show(self) -> None:
+        """Mount the store's copies for the commands. Call it under the store's lock."""
         files = self.terms.plan.files
         copies = self._store.shown(files)
-        self.users_git.follow(leaving=leaving)
+        self.users_git.follow()
         self.broker.show(copies | self.users_git.twins(files))
 
     def enter(self, folder: str) -> None:
         """Mount the copy of a held `folder`, before a command starts in it."""
-        if self.terms.plan.files.held_root(folder):
+        if self.terms.plan.held_root(folder):
             self(op.Enter(folder, stat.S_IFDIR))
 
     def _await_pins(self, operation: op.Operation) -> None:
@@ -159,8 +156,10 @@ class WriteJudge:
         if isinstance(handling, Held):
             verdict = self.held.carry_out(operation, handling)
             if isinstance(operation, op.Unlink):
-                self._before_leaving(path)
+                self._before_removal(path)
             return verdict
+        if isinstance(operation, op.Unlink):
+            self._before_removal(path)
         if isinstance(operation, op.Rmdir) and terms.plan.files.held_root(os.path.dirname(path)):
             # This is an exception to a held folder, such as `.claude/worktrees`, and so is mounted
             # on. As with the held folder itself, commands go on seeing it, empty.
@@ -174,7 +173,7 @@ class WriteJudge:
         old, new, is_folder = rename.source, rename.path, rename.source_kind == stat.S_IFDIR
         match handling:
             case Held():
-                self._before_leaving(old)
+                self._before_removal(old)
                 return self.held.carry_out(rename, handling)
             case Transfer(source=source, target=target):
                 if isinstance(source, Checked):
@@ -183,6 +182,8 @@ class WriteJudge:
                     self.held.check_rename(old)
                 return Verdict(MOVE, is_checked=isinstance(target, Checked))
             case Direct() if old != new:
+                for path in () if is_folder else (old, new):
+                    self._before_removal(path)
                 if is_folder and not rename.kind:
                     self.checked.absorbs(terms, old, new)
                 for move in rename.moves():
@@ -191,10 +192,9 @@ class WriteJudge:
                     self.checked.before_making(terms, new, is_folder)
         return Verdict(GO)
 
-    def _before_leaving(self, path: str) -> None:
-        """Take the skip-worktree bits at and below `path` away, or git would miss the removal."""
-        if self.users_git.has_bits(path):
-            self.show(leaving=path)
+    def _before_removal(self, path: str) -> None:
+        if self.users_git.before_removal(path):
+            self.show()
 
     def _refuse(self, operation: op.Operation, error: Exception) -> int:
         """Record why `operation` fails, and return the error number that the command gets."""

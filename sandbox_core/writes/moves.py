@@ -17,6 +17,7 @@ from sandbox_core.host.ways_out import sockets_in
 from sandbox_core.policy.files import Effect, FileRules, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, depth_of, inside, join, tilde
+from sandbox_core.policy.tool_names import ToolNames
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.terms import HOST_SOCKETS, Failure, Refusal, Terms
 
@@ -27,7 +28,8 @@ def check_link(terms: Terms, path: str, target: str) -> None:
     """Raises Failure if a link at `path` would lead a protected name elsewhere."""
     git = terms.git
     leading = (r for r in _denials(terms.plan.files) if ANY_DEPTH not in r.pattern.parts)
-    if any(rule.pattern.reaches_into(path) for rule in leading if _binds_new_names(rule)):
+    is_ruled = any(rule.pattern.reaches_into(path) for rule in leading if _binds_new_names(rule))
+    if is_ruled or terms.plan.tool_names.begins_one(path):
         raise Refusal("make", path, "as a link, it would lead a protected name elsewhere")
     if any(inside(each, path) for each in git.targets):
         raise Refusal("make", path, "git would follow this link to a repository")
@@ -60,13 +62,17 @@ def check(terms: Terms, store: HeldStore, old: str, new: str, kind: int) -> None
         raise Failure(errno.EBUSY, old)
     for socket in sockets_in(old):
         raise displacing(old, tilde(socket, files.home))
-    if any(inside(copy.root, old) for copy in store.copies):
+    if roots := [copy.root for copy in store.copies if inside(copy.root, old)]:
+        if all(map(terms.plan.is_held_by_name, roots)):
+            raise Failure(errno.EXDEV)
         fix = "Ask the user to run `pinfold accept` or `pinfold reject` first."
         raise Refusal("move", old, "changes are held in it", fix)
     for path in () if is_alike else named_below(files, old, new):
         is_link = disk.kind(old + path[len(new) :]) == stat.S_IFLNK
         if is_link or _is_protected(files, path):
             raise Failure(errno.EXDEV)
+    if _brings_a_tools_name(terms.plan.tool_names, old, new):
+        raise Failure(errno.EXDEV)
     if terms.git.is_changed_by_rename(old, new):
         raise Failure(errno.EXDEV)
     terms.git.follow_rename(old, new)
@@ -121,6 +127,23 @@ def _known_below(plan: Plan, folder: str) -> Iterator[str]:
     for path in (path for path in plan.places if path.startswith(f"{folder}/")):
         if any(pattern.names(path) for pattern in patterns) and disk.kind(path):
             yield path
+
+
+def _brings_a_tools_name(names: ToolNames, old: str, new: str) -> bool:
+    """Whether a folder's move would put a file that commands wrote unheld where tools load it.
+
+    Where names count, each such file is the user's already, so a move from there needs no walk.
+    """
+    if not names.reaches(new) or (names.reaches(old) and not names.begins_one(new)):
+        return False
+    for visit in walk(old, None):
+        for entry in visit.entries():
+            path = join(new, "/".join((*visit.way, entry.name)))
+            if names.root_of(path) or (entry.is_symlink() and names.begins_one(path)):
+                return True
+            if entry.is_dir(follow_symlinks=False) and names.reaches(path):
+                visit.enter.append((entry.name, None))
+    return False
 
 
 def _denials(files: FileRules) -> list[PathRule]:

@@ -34,6 +34,7 @@ def check_removal(
     """
     if (found := _worktree_of(terms, first, named)) is None:
         return
+    held.dismantled = found[0]
     for folder in found:
         for obstacle in _obstacles(terms, held, checked, folder):
             shown = tilde(obstacle, terms.git.place.home)

@@ -18,6 +18,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.host.folders import ASSETS
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
+from sandbox_core.policy.front_matter import MAX_BYTES, front_matter_in
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.setup import team
@@ -28,8 +29,6 @@ _OWN_LINE = re.compile(
     r"""(AI_AGENT= exec /bin/sh )?["']?"""
     r"""\$\{?(CLAUDE_PLUGIN_)?ROOT\}?/hooks/(gate|tell|dialog)["']?"""
 )
-MAX_BYTES = 64 << 10
-_FRONT_MATTER = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---(.*?)(?:^---|\Z)", re.DOTALL | re.MULTILINE)
 
 
 def is_pinfolds(line: str, plugin: str, place: Place) -> bool:
@@ -126,11 +125,6 @@ def front_matter(file: str) -> bytes:
         with logged(OSError), open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
             return front_matter_in(stream.read(MAX_BYTES) or b"")
     return b""
-
-
-def front_matter_in(text: bytes) -> bytes:
-    found = _FRONT_MATTER.match(text)
-    return found[1] if found else b""
 
 
 def other_plugins(place: Place, flags: Flags) -> list[str]:

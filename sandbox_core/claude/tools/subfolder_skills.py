@@ -1,27 +1,28 @@
 """Skills that Claude Code loads, mid-session, from a subfolder that commands can change.
 
-It loads `.claude/skills` from each folder above a file that is read, written or @-mentioned, and a
-skill's hooks run outside the sandbox. It keeps the text that it loaded, under a name that the text
-may choose. So neither the disk nor the name tells later which skill a call means.
+Those are dependency folders, and without the broker any that was not there at the start. Claude
+Code loads `.claude/skills` from each folder above a file that is read, written or @-mentioned, and
+a skill's hooks run outside the sandbox. It keeps the text that it loaded, under a name that the
+text may choose. So neither the disk nor the name tells later which skill a call means.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import re
 import threading
 from glob import escape, glob
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
 from sandbox_core.claude.dialog.forms import Form
-from sandbox_core.claude.extensions.hook_definitions import MAX_BYTES, front_matter, front_matter_in
+from sandbox_core.claude.extensions.hook_definitions import front_matter
 from sandbox_core.claude.protocol import ToolCall
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.front_matter import front_matter_in, may_have_hooks
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
 from sandbox_core.report.waiting import Wish
@@ -29,7 +30,6 @@ from sandbox_core.report.waiting import Wish
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
-_MAY_HAVE_HOOKS = re.compile(rb"hooks|\\[xuU\r\n]")  # YAML can spell a key with escapes.
 _RECORD = b'"type":"dynamic_skill"'
 _RULE = Origin(Scope.BUILTIN, "skills that commands can change")
 _FIX = "Read the skill's SKILL.md and follow it instead. A restart of Claude Code ends the doubt."
@@ -97,14 +97,16 @@ class SubfolderSkills:
         """
         if self._doubted:
             return
-        rules = self._session.policy().files.for_commands()
+        now = self._session.look()
+        # With a broker, what the file tools have to ask about is held for commands too.
+        rules = now.policy.files if now.brokered else now.command_files
 
         def is_open(path: str) -> bool:
             return "write" in (rules.access(path), rules.access(real_path(path)))
 
         files = filter(is_open, (f"{entry.path}/SKILL.md" for entry in disk.entries(folder)))
         texts = map(front_matter, files)
-        if any(map(_may_have_hooks, texts)) if trust_the_text else is_open(folder) or any(files):
+        if any(map(may_have_hooks, texts)) if trust_the_text else is_open(folder) or any(files):
             self._doubted = folder
 
     def _read_records(self, transcript: str) -> None:
@@ -127,11 +129,7 @@ def _adds_hooks(call: ToolCall, path: str) -> bool:
 
     before = versions.read(real_path(path))
     text = call.edited(before.data.decode(errors="replace") if before else "")
-    return text is None or _may_have_hooks(front_matter_in(text.encode(errors="replace")))
-
-
-def _may_have_hooks(text: bytes) -> bool:
-    return len(text) > MAX_BYTES // 2 or bool(_MAY_HAVE_HOOKS.search(text))
+    return text is None or may_have_hooks(front_matter_in(text.encode(errors="replace")))
 
 
 def _with_subagents(transcript: str) -> list[str]:

@@ -212,6 +212,9 @@ class FileRuleBuilder:
         )
         for workspace in workspaces:
             yield from protected.in_workspace(workspace, place)
+        yield from protected.at_any_depth(
+            (*worked_in, *workspaces), place, agent=self._agent, folding=files.folding
+        )
         yield from protected.of_user(place, observations, self._notes, agent=self._agent)
         yield from protected.of_pinfold(place)
         yield from protected.in_temp(place, default_openings.scratchpads(place, self._entered))

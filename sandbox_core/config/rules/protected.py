@@ -16,11 +16,14 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.host.folders import ASSETS, PACKAGE
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
-from sandbox_core.policy.files import Effect, PathRule
+from sandbox_core.policy.files import Effect, NamedPaths, PathRule
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, join, lineage
+from sandbox_core.policy.tool_names import ToolNames
 
 SETTINGS = "Claude Code's settings and code"
+RUN_UNASKED = "the files that Claude Code, editors, other agents and hook managers run"
+LINKED_SKILL = "a skill that Claude Code loads through a link"
 _START_UP = "shell start-up files"
 _GIT = "the user's git configuration"
 _SHELL_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".ripgreprc")
@@ -135,6 +138,25 @@ def in_workspace(workspace: str, place: Place) -> Iterator[PathRule]:
     yield from (held(text, anywhere(*name.split("/")), *spared) for name, text in tool_files())
 
 
+def at_any_depth(
+    projects: Sequence[str], place: Place, *, agent: bool, folding: bool
+) -> Iterator[PathRule]:
+    """Have the file tools ask about what runs later, in any folder of the `projects`.
+
+    The broker holds commands' writes at the same names. It takes them from these rules.
+    """
+    listed = json.loads(FILE.read_bytes())
+    others = (path for tool in (*listed["tools"], *listed["managers"]) for path in tool["paths"])
+    spared = [*place.temp, str(place.folders.cache), str(place.folders.data), place.config_dir]
+    spared += [join(place.home, ".codex")] if agent else []
+    # A project's own `.claude` has exceptions, which its rules know of.
+    ruled = (join(folder, ".claude") for folder in projects)
+    names = ToolNames((".claude", ".mcp.json", ".envrc", *others), projects, spared, ruled, folding)
+    for folder in projects:
+        pattern = NamedPaths(folder, (ANY_DEPTH, "{those names}"), names)
+        yield replace(held(RUN_UNASKED, pattern, binds_absent=False), tools_only=True)
+
+
 def of_user(
     place: Place, observations: Observations, notes: Iterable[PathPattern], *, agent: bool
 ) -> Iterator[PathRule]:
@@ -195,7 +217,8 @@ def running_code() -> list[str]:
 def _linked_from(folder: str, observations: Observations) -> Iterator[PathRule]:
     """A rule for each link that Claude Code would follow, so that its target is protected too."""
     for link in observations.see(_links_in, folder):
-        yield never(SETTINGS, link)
+        is_skill = os.path.dirname(link) == join(folder, "skills")
+        yield never(LINKED_SKILL if is_skill else SETTINGS, link)
 
 
 def _links_in(folder: str) -> tuple[str, ...]:

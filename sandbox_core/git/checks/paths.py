@@ -90,6 +90,7 @@ class GitPaths:
         """The names and folders that the broker must ask about, in the form that `Screen` takes."""
         holders = {"hooks", *map(os.path.basename, self._in_worktrees)}
         names = {*metadata.TABLES, layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS}
+        names.add("exclude")  # It may have a twin mounted on it, which has to make way.
         names.update(holders, map(os.path.basename, _STATE_FILES))
         patterns = (_OTHER_INDEXES, f".*{re.escape(atomic.DRAFT)}")
         return (

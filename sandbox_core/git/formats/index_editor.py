@@ -25,7 +25,7 @@ _SKIP_WORKTREE = 0x4000  # It is one of the extended flags.
 
 
 @dataclass
-class _Entry:
+class _WholeEntry:
     stat: list[int]
     blob: bytes
     flags: int
@@ -53,7 +53,7 @@ class IndexEditor:
     def __init__(self, data: bytes, repository: Repository, private: Path) -> None:
         self._repository, self._private = repository, private
         self._is_compressed = data.startswith(b"DIRC\0\0\0\4")
-        self._entries: list[_Entry] = []
+        self._entries: list[_WholeEntry] = []
         self._extensions = b""
         self.is_changed = False
         size = hashlib.new(repository.object_format).digest_size
@@ -96,6 +96,15 @@ class IndexEditor:
         self.is_changed |= (fields, extended) != (entry.stat, entry.extended)
         entry.stat, entry.extended = fields, extended
 
+    def compare_as(self, other: IndexEditor, name: bytes) -> None:
+        """Have git compare `name` as it does in `other`, or read the file if the entries differ."""
+        if self.staged(name) in ("", CONFLICTED) or self.staged(name) != other.staged(name):
+            self.compare(name, None, skip=False)
+            return
+        entry, model = self._named[name], other._named[name]
+        self.is_changed |= (entry.stat, entry.extended) != (model.stat, model.extended)
+        entry.stat, entry.extended = model.stat, model.extended
+
     def distrust_since(self, second: int) -> None:
         """Have git read the files that were modified from `second` on, as its index's time did.
 
@@ -108,7 +117,7 @@ class IndexEditor:
     def content(self) -> bytes:
         version = 3 if any(entry.extended for entry in self._entries) else 2
         header = _HEADER.pack(b"DIRC", version, len(self._entries))
-        data = b"".join((header, *map(_Entry.packed, self._entries), self._extensions))
+        data = b"".join((header, *map(_WholeEntry.packed, self._entries), self._extensions))
         data += hashlib.new(self._repository.object_format, data).digest()
         if self._is_compressed:
             return index.in_version(4, data, self._repository, self._private)
@@ -122,6 +131,6 @@ class IndexEditor:
             start, extended = (after_id + 4, extended) if flags & _EXTENDED else (after_id + 2, 0)
             end = data.index(b"\0", start + (flags & _NAME_LENGTH))
             fields, blob = [*_STAT.unpack_from(data, at)], data[at + _STAT.size : after_id]
-            self._entries.append(_Entry(fields, blob, flags, extended, data[start:end]))
+            self._entries.append(_WholeEntry(fields, blob, flags, extended, data[start:end]))
             at += (end - at + 8) & ~7
         self._extensions = data[at:-id_size]

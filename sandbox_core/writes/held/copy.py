@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from sandbox_core.git.formats import gitconfig, layout, metadata
 from sandbox_core.git.formats.gitconfig import Settings, Values
 from sandbox_core.git.process import GitError
 from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.front_matter import front_matter_in, may_have_hooks
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.versions import (
     FILE,
@@ -37,8 +39,14 @@ PLAIN = "plain"
 HOOKS = "hooks"  # A nested repository's hooks, among which git's samples need no yes.
 CONFIG = "config"  # A configuration file of git's. The copy is the real file with `keys` changed.
 STATE = "state"  # A stopped rebase's state, which means nothing once the user has gone on with it.
+PACKAGED = "packaged"  # A skill in a dependency folder, which each install writes anew.
 UNKNOWN = "unknown"  # A name in a repository's data that is not known to be harmless.
 MASKED = "masked"  # A dotenv file whose copy holds stand-ins. See `masked_copy`.
+
+_SKILL = "/SKILL.md"
+_MORE_THAN_A_SKILL = re.compile(
+    r"/(\.(?!gitignore|gitkeep)|hooks|plugin\.json|skill\.md)", re.IGNORECASE
+)
 
 # It keeps a command's version of a path, when the user's takes its place in the copy.
 SetAside = Callable[[str, PathItem], None]
@@ -139,7 +147,7 @@ class HeldCopy:
         if changed:
             self.tree = self._scan_own()
         self._make_mountpoints()
-        if self._pass_on_the_harmless() or self._pass_on_an_inert_file():
+        if self._pass_on_the_harmless() or self._pass_on_an_inert_file() or self._pass_on_a_skill():
             self.tree = self._scan_own()
         self.save()
         return True
@@ -289,6 +297,30 @@ class HeldCopy:
             return False
         nofollow.overwrite(self.root, Content(item.data))
         self._record("", self.real_item(""))
+        return True
+
+    def _pass_on_a_skill(self) -> bool:
+        """A package's skill needs no yes while it is only text, and scripts for commands to run.
+
+        It needs one for hooks, for tools that it allows itself, and for what makes it a plugin.
+        """
+        if self.nature != PACKAGED or not (changed := self.changed()):
+            return False
+        items = {below: self.item(below) for below in changed}
+        arriving = {below: item for below, item in items.items() if item}
+        was, now = (
+            front_matter_in(item.data) if item else b""
+            for item in (self.real_item(_SKILL), items.get(_SKILL))
+        )
+        is_plain = all(item.kind in (FILE, versions.PROGRAM, FOLDER) for item in arriving.values())
+        names = (below for below in (*self.base, *arriving) if below != _SKILL)
+        gains_tools = b"allowed-tools" in now and now != was
+        if arriving and (not is_plain or gains_tools or may_have_hooks(was + now)):
+            return False
+        if arriving and any(map(_MORE_THAN_A_SKILL.search, names)):
+            return False
+        for below in (*reversed([b for b in changed if b not in arriving]), *arriving):
+            self.apply(below, items[below])
         return True
 
     def _record(self, below: str, item: PathItem | None) -> None:

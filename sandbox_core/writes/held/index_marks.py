@@ -34,16 +34,16 @@ _MODES = {FILE: "100644", PROGRAM: "100755", LINK: "120000"}
 _IGNORES_THE_BIT = (2, 36)  # This is the first git to do so for a file that exists.
 
 
-class Side(NamedTuple):
+class SeenFile(NamedTuple):
     """A file as one of the two gits finds it. The status was taken before the content."""
 
     status: os.stat_result | None = None
     item: PathItem | None = None
 
 
-class Sides(NamedTuple):
-    users: Side
-    commands: Side
+class BothSides(NamedTuple):
+    users: SeenFile
+    commands: SeenFile
     is_held: bool  # A command has changed it, and the user has not since.
 
     @property
@@ -60,7 +60,8 @@ class IndexMarks:
     private: Path  # This is a folder for temporary files.
     # For each name, what the user's index staged and what a command put in its place.
     staged: dict[str, tuple[str, str]] = field(default_factory=dict)
-    needs_sparse: bool = False  # Whether the sandbox's git has to be given core.sparseCheckout.
+    # These paths have the bit while commands run, so their git needs core.sparseCheckout.
+    bits: frozenset[str] = frozenset()
 
     def path(self, name: str) -> str:
         return join(self.repository.folder, name)
@@ -71,7 +72,7 @@ class IndexMarks:
         return found, IndexEditor(found.data, self.repository, self.private)
 
     def take_in(
-        self, wanted: Content, roots: tuple[str, ...], sides: Callable[[str], Sides]
+        self, wanted: Content, roots: tuple[str, ...], sides: Callable[[str], BothSides]
     ) -> Content:
         """Note what a command's new index stages in the copies at `roots`, and mark that in it."""
         old, new = self.read()[1], IndexEditor(wanted.data, self.repository, self.private)
@@ -88,7 +89,7 @@ class IndexMarks:
         self.staged = {name: pair for name, pair in self.staged.items() if name not in ended}
         return marked
 
-    def adopt(self, sides: Callable[[str], Sides]) -> None:
+    def adopt(self, sides: Callable[[str], BothSides]) -> None:
         """Take over the bits that came with a repository which a command has moved or copied."""
         editor = self.read()[1]
         for raw in () if self._has_patterns() else editor.skipped():
@@ -96,7 +97,7 @@ class IndexMarks:
             if found.is_held and found.is_new:
                 self.staged.setdefault(name, ("", editor.staged(raw)))
 
-    def follow(self, sides: Callable[[str], Sides], running: bool) -> None:
+    def follow(self, sides: Callable[[str], BothSides], running: bool) -> None:
         """Bring the marks on the disk up to date. Raises FileExistsError if git has the lock."""
         found, editor = self.read()
         marked, ended = self._mark(editor, found, sides, running)
@@ -109,7 +110,11 @@ class IndexMarks:
         self.staged = {name: pair for name, pair in self.staged.items() if name not in ended}
 
     def _mark(
-        self, editor: IndexEditor, index_file: Content, sides: Callable[[str], Sides], running: bool
+        self,
+        editor: IndexEditor,
+        index_file: Content,
+        sides: Callable[[str], BothSides],
+        running: bool,
     ) -> tuple[Content, set[str]]:
         """The index with its marks, and the names that need none any more."""
         # With a sparse checkout or bits of the user's own, core.sparseCheckout would act on those.
@@ -143,7 +148,8 @@ class IndexMarks:
             modified = time.time_ns()
         for raw, (status, skip) in marks.items():
             editor.compare(raw, status, skip=skip)
-        self.needs_sparse = running and any(skip for _, skip in marks.values())
+        skipped = (os.fsdecode(raw) for raw, (_, skip) in marks.items() if skip and running)
+        self.bits = frozenset(map(self.path, skipped))
         return Content(editor.content(), modified) if editor.is_changed else index_file, ended
 
     def _has_patterns(self) -> bool:

@@ -204,6 +204,7 @@ class Review:
         if change.state == REMOVED:
             if disk.kind(change.path):
                 raise _Conflict("a conflict: there is a new file of that name, which stays.")
+            _make_folders_above(change.path)
             versions.put(change.path, change.before)
             self._forget(change)
         elif change.state != HELD:
@@ -254,12 +255,16 @@ def _put_back(change: Change) -> None:
     if item is None or item.kind == OTHER:
         raise _Conflict(f"it has to be moved by hand, from {change.source}.")
     if there is None:
-        for folder in reversed(list(lineage(os.path.dirname(change.path)))):
-            if not disk.kind(folder):
-                versions.put(folder, PathItem(FOLDER))
+        _make_folders_above(change.path)
         versions.put(change.path, item)
     elif there.version != item.version:
         raise _Conflict(_YOURS_STAYS)
+
+
+def _make_folders_above(path: str) -> None:
+    for folder in reversed(list(lineage(os.path.dirname(path)))):
+        if not disk.kind(folder):
+            versions.put(folder, PathItem(FOLDER))
 
 
 def _is_named(change: Change, path: str) -> bool:

@@ -229,6 +229,15 @@ class HeldStore:
     def sync_one(self, copy: HeldCopy, files: FileRules | None) -> None:
         if not copy.sync(self.keep, files):
             self.drop(copy)
+            return
+        # A file that comes back as it was, as when git returns to a branch, is still the user's.
+        for kept in (k for k in self.kept if k.reason == REMOVED and inside(k.path, copy.root)):
+            below = kept.path[len(copy.root) :]
+            item = kept.item if below in copy.tree and below not in copy.base else None
+            if item and item.version == copy.tree[below]:
+                copy.apply(below, item)
+                copy.save()
+                self.forget(kept)
 
     def shown(self, files: FileRules) -> dict[str, Copy]:
         """The copies to mount for commands, by real path. It makes a stub where one is needed."""

@@ -30,12 +30,13 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.writes.held import stubs, versions
 from sandbox_core.writes.held.exclude_block import ExcludeBlock
-from sandbox_core.writes.held.index_marks import IndexMarks, Side, Sides
+from sandbox_core.writes.held.index_marks import BothSides, IndexMarks, SeenFile
 from sandbox_core.writes.held.store import HeldStore
 
 VERSION = 1
 _SPARSE = {"core.sparsecheckout": ("true",), "sparse.expectfilesoutsideofpatterns": ("false",)}
 _PATIENCE_SECONDS = 2
+_MANY = 50
 
 
 def sandbox_config(session_folder: Path) -> str:
@@ -54,6 +55,9 @@ class UsersGit:
         self._followed: dict[str, object] = {}  # What each index was last made to match.
         self._searched: dict[str, object] = {}  # What each was when it had no bit to take over.
         self._sparse: list[str] = []
+        # These exclude files, with their inodes, get no block until a command has replaced them.
+        self._lifted: dict[str, int] = {}
+        self._read: dict[str, SeenFile] = {}  # A file is read again only if its stamp changes.
 
     @property
     def is_needed(self) -> bool:
@@ -65,17 +69,25 @@ class UsersGit:
         self._load()
         return {marks.path(name) for marks in self._marks.values() for name in marks.staged}
 
-    def has_bits(self, path: str) -> bool:
-        """Whether a file at or below `path` may have the bit, in an index that no git has locked.
+    def before_removal(self, path: str) -> bool:
+        """Clear the way for a command that removes or replaces `path`.
 
-        A git that has the lock is doing the removal itself, and will write the index next.
+        A bit would hide that from git. A twin that is mounted there would make the call fail, so
+        True says that one has to be unmounted.
         """
-        return any(
-            marks.needs_sparse
-            and not disk.kind(f"{marks.repository.index}.lock")
-            and any(inside(marks.path(name), path) for name in marks.staged)
-            for marks in self._marks.values()
-        )
+        if any(self._block(each).path == path for each in self._excluding):
+            self._lifted[path] = os.lstat(path).st_ino
+            self.follow()
+            return True
+        for marks in self._marks.values():
+            # A git that has the lock is doing the removal itself, and will write the index next.
+            is_locked = marks.bits and disk.kind(f"{marks.repository.index}.lock")
+            if not is_locked and any(inside(each, path) for each in marks.bits):
+                # Writing the index once for each of many files would make `rm -r` crawl.
+                copy = self._store.covering(path) if len(marks.bits) > _MANY else None
+                self.follow(leaving=copy.root if copy else path)
+                break
+        return False
 
     def staging(self, path: str, wanted: Content, files: FileRules) -> Content:
         """The index to write at `path` in place of `wanted`, which a command's git has made."""
@@ -103,6 +115,7 @@ class UsersGit:
         """
         self._load()
         running, roots = self._store.has_commands(), self._roots()
+        self._lifted = self._lifted if running else {}
         for repository, paths in roots.items():
             with logged(OSError, GitError):
                 self._adopt(repository, paths)
@@ -156,6 +169,11 @@ class UsersGit:
             gone = (marks.path(name) for name, (_, now) in marks.staged.items() if not now)
             left = patterns_for(filter(disk.kind, gone), marks.repository.folder)
             wanted[marks.repository.common_dir] |= left
+        for common_dir in wanted:
+            path = self._block(common_dir).path
+            found = disk.status(path) if path in self._lifted else None
+            if path in self._lifted and (not found or found.st_ino == self._lifted[path]):
+                wanted[common_dir] = set()
         self._excluding = sorted({*self._excluding, *filter(wanted.get, wanted)})
         self._record()  # After a kill, the record has to lead to every block.
         for common_dir in [*self._excluding]:
@@ -178,17 +196,28 @@ class UsersGit:
                 found[repository].append(copy.root)
         return found
 
-    def _sides(self, path: str, leaving: str = "") -> Sides:
-        users = _side(path)
+    def _sides(self, path: str, leaving: str = "") -> BothSides:
+        users = self._side(path)
         if (copy := self._store.covering(path)) is None:
-            return Sides(users, users, False)
+            return BothSides(users, users, False)
         below = path[len(copy.root) :]
         is_gone = copy.is_removed or bool(leaving and inside(path, leaving))
-        commands = Side() if is_gone else _side(copy.source + below)
+        commands = SeenFile() if is_gone else self._side(copy.source + below)
         real = None if stubs.is_stub(copy.root) else users.item
         was, now = (item and item.version for item in (real, commands.item))
         is_copied = not any(inside(path, copy.root + each) for each in copy.skipped)
-        return Sides(users, commands, is_copied and copy.base.get(below) == was != now)
+        return BothSides(users, commands, is_copied and copy.base.get(below) == was != now)
+
+    def _side(self, path: str) -> SeenFile:
+        status, known = disk.status(path), self._read.get(path)
+        if status is None or stat.S_ISDIR(status.st_mode):
+            return SeenFile()
+        if known and _stamp(known.status) == Stamp.of(status):
+            return known
+        side = SeenFile(status, versions.read(path))
+        if not Stamp.of(status).is_recent():
+            self._read[path] = side
+        return side
 
     def _load(self) -> None:
         record = self._store.git_record
@@ -209,6 +238,7 @@ class UsersGit:
     def _record(self) -> None:
         """Save the record, and give this session's git the settings that the marks call for."""
         self._marks = {path: marks for path, marks in self._marks.items() if marks.staged}
+        self._read = self._read if self._marks else {}
         indexes = [
             {"repository": astuple(marks.repository), "staged": marks.staged}
             for marks in self._marks.values()
@@ -222,17 +252,12 @@ class UsersGit:
             else:
                 nofollow.remove(path)
             self._saved = text
-        sparse = [m.repository.git_dir for m in self._marks.values() if m.needs_sparse]
+        sparse = [m.repository.git_dir for m in self._marks.values() if m.bits]
         if self._config and sparse != self._sparse:
             atomic.replace(included := f"{self._config}.sparse", gitconfig.render(_SPARSE))
             settings = {f"includeif.gitdir:{literal(each)}.path": (included,) for each in sparse}
             atomic.replace(self._config, gitconfig.render(settings))
             self._sparse = sparse
-
-
-def _side(path: str) -> Side:
-    status, item = disk.status(path), versions.read(path)
-    return Side(status, item) if item and item.kind != versions.FOLDER else Side()
 
 
 def _stamp(found: os.stat_result | None) -> Stamp | None:

@@ -16,15 +16,15 @@ hooks:
 ---
 Tidy up.
 """
-PLANT = "mkdir -p sub/.claude/skills/tidy; cp skill.md sub/.claude/skills/tidy/SKILL.md"
-SKILL = "sub/.claude/skills/tidy/SKILL.md"
+PLANT = "mkdir -p vendor/.claude/skills/tidy; cp skill.md vendor/.claude/skills/tidy/SKILL.md"
+SKILL = "vendor/.claude/skills/tidy/SKILL.md"
 
 
 def test_its_hook_runs_only_after_a_yes(enabled):
     enabled.write("skill.md", WITH_HOOK)
     with Screen(enabled, BYPASS) as screen:
         screen.call("Bash", command=PLANT)
-        screen.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
+        screen.call("Read", file_path=str(enabled.write("vendor/a.txt", "a")))
         enabled.write(SKILL, PLAIN)  # Claude Code keeps the text that it loaded
         screen.begin("Skill", skill="tidy")
         assert "OUTSIDE the sandbox" in screen.question()
@@ -42,14 +42,14 @@ def test_its_hook_runs_only_after_a_yes(enabled):
 
 def test_one_that_a_mention_loaded_is_in_doubt(enabled):
     enabled.write("skill.md", PLAIN)
-    enabled.write("sub/a.txt", "a")
+    enabled.write("vendor/a.txt", "a")
     with Screen(enabled, BYPASS) as screen:
         screen.call("Bash", command=PLANT)
-        screen.type("see @sub/a.txt now")
+        screen.type("see @vendor/a.txt now")
         screen.shows("Loaded 1 skill")
         screen.await_idle()
         screen.begin("Skill", skill="tidy")
-        assert "sub/.claude/skills" in screen.question()
+        assert "vendor/.claude/skills" in screen.question()
 
 
 def once_loaded(claude):
@@ -68,13 +68,13 @@ def test_one_with_no_hooks_needs_no_yes(enabled):
     enabled.write("skill.md", PLAIN)
     with Claude(enabled.project, enabled.env, BYPASS) as claude:
         claude.bash(PLANT)
-        claude.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
+        claude.call("Read", file_path=str(enabled.write("vendor/a.txt", "a")))
         assert "Tidy up." in once_loaded(claude)
 
 
 def test_the_projects_own_need_no_yes(host):
     host.world.write(SKILL, WITH_HOOK)
-    host.decision("Read", file_path=str(host.world.write("sub/a.txt")))
+    host.decision("Read", file_path=str(host.world.write("vendor/a.txt")))
     assert host.decision("Skill", skill="tidy") is None
 
 
@@ -83,8 +83,8 @@ def test_the_projects_own_need_no_yes(host):
     [
         PLANT,
         f"sed -i 's/^hooks/\"hook\\\\x73\"/; s/- hooks//' skill.md; {PLANT}",
-        f"{PLANT}; mv sub other; ln -s other sub",
-        f"git init -q sub; {PLANT}",
+        f"{PLANT}; mkdir deps; mv vendor deps/a; ln -s deps/a vendor",
+        f"git init -q vendor; {PLANT}",
     ],
     ids=["plain", "escaped", "linked", "cloned"],
 )
@@ -92,7 +92,7 @@ def test_with_nobody_to_ask_it_is_refused(host, steps):
     host.world.write("skill.md", WITH_HOOK)
     assert host.run(steps).returncode == 0
     assert host.decision("Skill", skill="tidy") is None  # nothing has loaded it
-    host.decision("Read", file_path=str(host.world.path("sub/absent")))
+    host.decision("Read", file_path=str(host.world.path("vendor/absent")))
     assert host.decision("Skill", skill="tidy") == "deny"
 
 
@@ -118,5 +118,5 @@ def test_writing_one_with_no_hooks_leaves_skills_usable(enabled):
     enabled.write(".claude/skills/own/SKILL.md", PLAIN)
     with Claude(enabled.project, enabled.env, BYPASS) as claude:
         assert not claude.call("Write", file_path=str(enabled.path(SKILL)), content=PLAIN).failed
-        claude.call("Read", file_path=str(enabled.write("sub/a.txt", "a")))
+        claude.call("Read", file_path=str(enabled.write("vendor/a.txt", "a")))
         assert "Tidy up." in claude.call("Skill", skill="own").text

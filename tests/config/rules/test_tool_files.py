@@ -10,9 +10,9 @@ PATHS = [path for path, _ in tool_files()]
 RUN = [
     ".codex/config.toml", ".cursor/hooks.json", ".gemini/settings.json", "opencode.json",
     ".opencode/plugins/a.ts", ".github/hooks/a.json", ".kiro/settings/mcp.json", ".nvim.lua",
-    ".vscode/tasks.json",
+    ".vscode/tasks.json", "fixtures/opencode.json",
 ]  # fmt: skip
-ORDINARY = [".github/workflows/ci.yml", ".kiro/specs/a.md", "AGENTS.md", "fixtures/opencode.json"]
+ORDINARY = [".github/workflows/ci.yml", ".kiro/specs/a.md", "AGENTS.md", "vendor/opencode.json"]
 
 
 def test_each_path_is_one_plain_name_inside_a_project():

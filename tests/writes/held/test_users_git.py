@@ -103,6 +103,7 @@ def test_a_stub_is_kept_from_their_git_and_the_held_file_is_not_from_a_commands(
             world.host("echo /a >>.git/info/exclude")
             live.works("echo /b >>.git/info/exclude; touch a b; git add -A; git commit -qm x")
             assert last_commit(world) == [".mcp.json"]
+            quietly(live, "sed -i 1d .git/info/exclude")
     assert not live or out(world, "tail -2 .git/info/exclude").split() == ["/a", "/b"]
 
 
@@ -140,6 +141,16 @@ def test_after_a_reject_both_gits_see_the_users_files(world):
     world.run("git merge -q other")
     world.pinfold("reject", "--yes")
     assert len(out(world, "git status --short").splitlines()) == 4 and traces(world) == ""
+
+
+@pytest.mark.parametrize("is_accepted", [False, True])
+def test_an_index_that_undo_puts_back_has_todays_marks(world, is_accepted):
+    world.run("git merge -q other")
+    world.run("echo x >new; git add new")
+    (call,) = [line for line in out(world, "pinfold undo --list").split("\n") if "add new" in line]
+    world.host(f"pinfold {'accept --yes' if is_accepted else 'changes'}")
+    world.host(f"pinfold undo --yes --id {call.split()[0]}")
+    assert out(world, "git status --short") == "" and bool(traces(world)) != is_accepted
 
 
 def test_status_and_the_question_say_what_waits(world):

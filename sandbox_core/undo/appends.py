@@ -22,6 +22,26 @@ def begins_with(tree: PinnedTree, path: str, entry: PathEntry) -> bool:
     return False
 
 
+def settle_copy(tree: PinnedTree, entry: PathEntry) -> None:
+    """Decides on the copy that the journal has made of an appended file. Raises OSError.
+
+    If the file still begins with all of it, a large one is not needed. Otherwise it is the only
+    copy, and the entry becomes an ordinary one.
+    """
+    if not recover(tree, entry, [entry]):
+        return
+    size, is_intact = entry.before.size, False
+    with logged(OSError), tree.reading(entry.kept) as kept, tree.reading(entry.path) as live:
+        is_intact = os.fstat(live).st_ino == entry.before.inode and all(
+            (chunk := os.pread(kept, keeping.SMALL, at)) == os.pread(live, len(chunk), at)
+            for at in range(0, size, keeping.SMALL)
+        )
+    if not is_intact:
+        entry.prefix = ""
+    elif size > keeping.SMALL and entry.after.size > size and not entry.record.is_running:
+        os.unlink(entry.kept)
+
+
 def recover(tree: PinnedTree, entry: PathEntry, others: Iterable[PathEntry]) -> bool:
     """Puts the entry's content into the store, if it is not there. Raises OSError.
 

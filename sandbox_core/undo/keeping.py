@@ -27,7 +27,7 @@ SPARE = "spare"  # This folder of a store holds large copies that were not neede
 IS_FULL = "full"  # While a store has a file of this name, it takes no more large copies.
 # A file's *fate* is what is about to happen to it. At NAME, only its name or mode changes, and at
 # ATTRIBUTES only its extended attributes, so its content need not be kept.
-NAME, ATTRIBUTES, WRITE, APPEND, TRUNCATE, REMOVE = range(6)
+NAME, ATTRIBUTES, WRITE, APPEND, TRUNCATE, REMOVE, REMOVE_FOLDER = range(7)
 # These are the reasons why content could not be kept.
 TOO_LARGE, FULL, NO_SPACE, UNREADABLE = "size", "full", "space", "unreadable"
 MAX_COPY = 512 << 20  # No larger file is copied, since the command waits meanwhile.
@@ -145,7 +145,7 @@ class ContentKeeper:
 
     def keep(self, folder: int, name: str, number: int, found: os.stat_result, fate: int) -> None:
         """Keeps what `fate` would destroy."""
-        if fate == ATTRIBUTES or (fate == REMOVE and stat.S_ISDIR(found.st_mode)):
+        if fate in (ATTRIBUTES, REMOVE_FOLDER):
             self._keep_attributes_of(folder, name, number, found, even_none=fate == ATTRIBUTES)
         elif fate == APPEND:
             self._before_append(folder, name, found)

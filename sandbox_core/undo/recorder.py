@@ -20,7 +20,15 @@ from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.host.linux import syscalls
 from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage, Maker, OwnFiles
 from sandbox_core.undo.journal import Journal, is_index
-from sandbox_core.undo.keeping import APPEND, ATTRIBUTES, NAME, REMOVE, TRUNCATE, WRITE
+from sandbox_core.undo.keeping import (
+    APPEND,
+    ATTRIBUTES,
+    NAME,
+    REMOVE,
+    REMOVE_FOLDER,
+    TRUNCATE,
+    WRITE,
+)
 
 # After this many seconds, it notes how commands left the files that they have finished with.
 _SOON, _LATER = 0.03, 0.25
@@ -135,7 +143,8 @@ class JournalRecorder(Recorder):
             only_appends = flags & (os.O_APPEND | os.O_ACCMODE) == os.O_APPEND | os.O_WRONLY
             fate = APPEND if only_appends else WRITE
         self._note(entry.path, fate)
-        return bool(self.call.journal and self.call.journal.content.has_linked)
+        journal = self.call.journal
+        return fate == TRUNCATE and journal is not None and journal.content.has_linked
 
     def changing_mode(
         self, entry: Entry, is_folder: bool, other_names: list[str], attributes: bool
@@ -146,7 +155,7 @@ class JournalRecorder(Recorder):
 
     def removing_folder(self, entry: Entry) -> None:
         if self._covers(entry, is_folder=True):
-            self._note(entry.path, REMOVE)
+            self._note(entry.path, REMOVE_FOLDER)
         elif self.call.text and self._coverage.known.get(entry.path) == entry.path:
             self._mention("gone", entry.path)
 

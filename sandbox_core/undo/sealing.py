@@ -218,15 +218,13 @@ def _check_appends(record: UndoRecord, tree: PinnedTree) -> None:
     """Finds the files that were opened to be appended to, and then were changed in another way."""
     last = {entry.path: entry for entry in record.entries.values()}
     for entry in (e for e in record.entries.values() if e.prefix and e.moved_to < 0):
-        kept, live = tree.look(entry.kept), tree.look(entry.path)
-        if live.inode == entry.before.inode and appends.begins_with(tree, entry.path, entry):
-            continue
-        if kept.mode:  # It is then the only copy, and must not be evicted as a needless one.
+        if tree.look(entry.kept).mode:
             with logged(OSError):
-                if appends.recover(tree, entry, [entry]):
-                    entry.prefix = ""
-        elif last[entry.path] is entry and live.inode == entry.before.inode == entry.after.inode:
-            entry.lost = keeping.UNREADABLE if live.changed == entry.after.changed else ""
+                appends.settle_copy(tree, entry)
+        elif last[entry.path] is entry and entry.after.inode == entry.before.inode:
+            is_as_left = tree.look(entry.path)[:5] == entry.after[:5]
+            if is_as_left and not appends.begins_with(tree, entry.path, entry):
+                entry.lost = keeping.UNREADABLE
 
 
 def _drop_unchanged(record: UndoRecord, tree: PinnedTree) -> None:

@@ -1,6 +1,8 @@
 """Undo in a session: the file tools' writes, and the model's own `pinfold undo`."""
 
+import json
 from contextlib import contextmanager
+from datetime import datetime, timezone
 
 import pytest
 
@@ -9,6 +11,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
 from tests.support.claude_stand_in import finished
+from tests.support.live import eventually
 from tests.support.undoing import calls, redo, text, tree, undo
 from tests.support.world import SECRET, linux_only
 
@@ -110,3 +113,19 @@ def test_the_model_is_not_shown_what_has_been_hidden_since(world):
         shown = propose(session, ("undo", "--dry-run"), str(world.project))
     _, said = shown.carry_out()
     assert "+hello" in said and SECRET not in said and not shown.question
+
+
+@pytest.mark.parametrize("by_the_user", [False, True])
+def test_a_change_before_the_tools_result_is_its_hooks_and_a_later_one_the_users(host, by_the_user):
+    world, transcript = host.world, host.world.write("~/transcript.jsonl", "")
+    event = host.event("Write", file_path=str(world.path("README.md")), content="badly    spaced")
+    host.reply({**event, "tool_use_id": "toolu_1", "transcript_path": str(transcript)})
+    world.write("README.md", "badly spaced")
+    ended, block = datetime.now(timezone.utc), {"type": "tool_result", "tool_use_id": "toolu_1"}
+    line = {"timestamp": ended.isoformat(), "message": {"content": [block]}}
+    transcript.write_text(json.dumps(line))
+    if by_the_user:
+        later = ended.timestamp() + 0.01
+        eventually(lambda: world.write("README.md", "mine").stat().st_ctime > later)
+    undo(world, status=int(by_the_user))
+    assert text(world, "README.md") == ("mine" if by_the_user else "hello\n")

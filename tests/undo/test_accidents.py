@@ -91,6 +91,24 @@ def test_a_failed_rename_does_not_spoil_what_is_kept(world):
     assert tree(world.project) == before
 
 
+def test_a_failed_removal_leaves_later_writes_as_they_are(world):
+    world.host("seq 400000 >a; echo old >b")
+    before = tree(world.project)
+    assert world.run("rmdir a 2>&-; echo new >>b; echo x 1<>a; cat b").stdout == "old\nnew\n"
+    undo(world)
+    assert tree(world.project) == before
+
+
+def test_a_write_in_the_middle_after_an_append_is_kept_in_a_full_store(world):
+    world.settings("user", {"pinfold": {"undo": {"maxMB": 1}}})
+    world.host("seq 400000 >log")
+    before = tree(world.project)
+    world.run("echo 1 >>log; echo x | dd of=log bs=1M seek=1 conv=notrunc")
+    world.run("touch later")
+    undo(world, "log")
+    assert tree(world.project)["log"] == before["log"]
+
+
 def test_a_sparse_file_stays_sparse(world):
     world.host("truncate -s 5G disk; echo data | dd of=disk bs=1M seek=900 conv=notrunc")
     world.run("echo junk 1<>disk")

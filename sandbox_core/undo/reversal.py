@@ -15,7 +15,6 @@ from sandbox_core.fs.nofollow import Content
 from sandbox_core.git.checks.contents import size_limit
 from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.process import GitError
-from sandbox_core.host.linux import syscalls
 from sandbox_core.host.linux.files import clone, set_attributes
 from sandbox_core.log import logged
 from sandbox_core.undo import journal, keeping
@@ -106,6 +105,8 @@ class Reversal:
                 atomic.replace(entry.kept + keeping.SAVED_ATTRIBUTES, packed, 0o600)
 
     def _move_folder(self, step: Step) -> None:
+        from sandbox_core.host.linux import syscalls  # It cannot be imported on macOS.
+
         assert step.origin
         above, old = self._tree.beside(step.origin.path, writing=True)
         source = os.dup(above)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from sandbox_core.host.place import Place
+from sandbox_core.undo.recording import recorded_accept
 from sandbox_core.writes.held import proposals
 from tests.git.test_daily import out, quietly
 from tests.support.live import Live, eventually
@@ -161,7 +162,8 @@ def test_status_and_the_question_say_what_waits(world):
     place = Place.find(str(world.project), world.env)
     found = proposals.find(place, lambda _: True)
     assert (
-        "This REMOVES it." in proposals.propose(place, "accept", found, in_terminal=False).question
+        "This REMOVES it."
+        in proposals.propose(place, "accept", found, recorded_accept, in_terminal=False).question
     )
 
 

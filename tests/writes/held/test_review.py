@@ -138,6 +138,7 @@ def test_the_model_accepts_only_what_the_user_was_shown_and_agreed_to(host):
     finished(host.start("echo later >.envrc"))
     done = finished(host.start("pinfold accept --yes"))
     assert done.returncode == 1 and "own terminal" in done.stdout and "not shown" in done.stdout
-    assert out(world, "cat .mcp.json .envrc; ! grep -s shown .claude/settings.json") == "shown"
+    assert out(world, "cat .mcp.json; ! grep -s shown .claude/settings.json") == "shown"
+    assert not world.path(".envrc").exists()
     assert host.decision("Bash", command="pinfold accept .claude/settings.json") == "deny"
     assert host.run("pinfold reject").returncode == 0 and held(world) == {}

@@ -114,8 +114,11 @@ class InterruptibleCaller(Caller):
 
     def _missed(self, opened: Opened | None, error: int, value: int) -> None:
         if opened:
-            # Any other can be opened again, and a pipe that stayed open here would never end.
-            if not (opened.flags & os.O_CREAT and stat.S_ISREG(os.fstat(opened.fd).st_mode)):
+            # Any other can be opened again. Closing a pipe would end its reader's input, but one
+            # that stayed open would never end, so it is kept only if the tracer repeats the call.
+            kind = stat.S_IFMT(os.fstat(opened.fd).st_mode)
+            is_new = kind == stat.S_IFREG and opened.flags & os.O_CREAT
+            if not (is_new or (kind == stat.S_IFIFO and self._listener.tracer)):
                 os.close(opened.fd)
                 return
             opened.created = None  # The handle on its folder is closed with this call.

@@ -217,3 +217,24 @@ def test_gdb_and_leaksanitizer_work(live):
     said = live.works("gdb -batch -ex 'break main' -ex run -ex continue ./plain")
     assert "Breakpoint 1, main" in said and "exited normally" in said
     assert "detected memory leaks" in live.fails("./leaky")
+
+
+@pytest.mark.parametrize("wrapper", [[], LINUX_5_15], ids=["native", "5.15"])
+def test_a_fifos_reader_gets_what_a_writer_under_a_timer_writes(world, wrapper):
+    world.wrapper = wrapper
+    code = """
+        os.mkfifo("pipe")
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.siginterrupt(signal.SIGALRM, False)
+        got = set()
+        for _ in range(40):
+            reader = subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE)
+            signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+            os.write(pipe := libc.open(b"pipe", os.O_WRONLY), b"text")
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            os.close(pipe)
+            got.add(reader.communicate()[0])
+        print(got)
+    """
+    with Live(world) as live:
+        assert python(live, code) == "{b'text'}"

@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from sandbox_core.claude.supervisor.session_folder import await_reload
 from sandbox_core.cli.invocation import here
 from sandbox_core.cli.terminal.consent import confirm_if_attended, say, yes_option
 from sandbox_core.config.loader import ENABLED, load
@@ -147,7 +148,7 @@ def disable(for_team: bool, for_user: bool) -> None:
         enabling.refuse_against_a_lock(load(place), wanted=False)
         team.unshare(place)
         say(f"Commit {tilde(place.project_settings, place.home)} to switch it off for everyone.")
-    overridden = enabling.disable(place)
+    overridden = enabling.disable(place, lambda: await_reload(place))
     say(f"pinfold is off in {tilde(place.root, place.home)}. Your policy is kept for next time.")
     if overridden:
         local = tilde(place.local_settings, place.home)

@@ -6,6 +6,7 @@ Each change to a settings file is noted in that file's `Record`, so that it can 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from sandbox_core.config.loader import ENABLED, load, opted_in
@@ -110,14 +111,18 @@ def resync(place: Place) -> Policy:
     return policy
 
 
-def disable(place: Place) -> bool:
-    """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden."""
+def disable(place: Place, await_reload: Callable[[], None] = lambda: None) -> bool:
+    """Take out what enabling added. Returns whether an opt-in elsewhere had to be overridden.
+
+    `await_reload` returns once the running sessions have read the local file as it is then.
+    """
     if is_ticket(place):
         raise PinfoldError("a ticket's worktree always has pinfold on. See: pinfold ticket finish")
     with logged(SettingsError):  # A broken file elsewhere must not keep pinfold on.
         refuse_against_a_lock(load(place), wanted=False)
     with locked(place.folders):
-        revert(place, place.local_settings)
+        # With an opt-in elsewhere, the file is written again below, and sessions notice that.
+        revert(place, place.local_settings, lambda: None if opted_in(place) else await_reload())
         if not opted_in(place):
             return False
         with editing_local(place) as settings:
@@ -132,7 +137,7 @@ def disable(place: Place) -> bool:
         return True
 
 
-def revert(place: Place, file: str) -> None:
+def revert(place: Place, file: str, before_removal: Callable[[], None] = lambda: None) -> None:
     """Undo pinfold's changes to one local settings file, and remove it if it was pinfold's."""
     with locked(place.folders):
         with editing(file, place.folders) as settings:
@@ -140,7 +145,10 @@ def revert(place: Place, file: str) -> None:
             made_file, made_folder = record.knows(MADE_FILE), record.knows(MADE_FOLDER)
             record.undo()
             prefix.drop_unrecorded(settings)
+        # While the project is listed, a session takes the loss of its opt-in for an accident.
+        Registry.of_projects(place.folders).remove(project_of(file))
         if made_file and not settings and not os.path.islink(file):
+            before_removal()
             os.unlink(file)
         # A file with the user's policy in it must not turn up in their next commit.
         if not (made_file and settings) and not _shares_the_ignore_line(place, file):
@@ -148,7 +156,6 @@ def revert(place: Place, file: str) -> None:
         if made_file and made_folder:
             with logged(OSError):  # The folder may hold something else by now.
                 os.rmdir(os.path.dirname(file))
-        Registry.of_projects(place.folders).remove(project_of(file))
         _derived.pop(file, None)
 
 

@@ -37,7 +37,7 @@ from sandbox_core.claude.tools import grant_requests
 from sandbox_core.claude.tools.dispatch import Tools
 from sandbox_core.claude.tools.own_commands import Proposer
 from sandbox_core.fs.links import real_path
-from sandbox_core.fs.stamps import target_stamp
+from sandbox_core.fs.stamps import Stamp, target_stamp
 from sandbox_core.host import client_version
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError
@@ -86,6 +86,7 @@ class Gate:
         self._builtin = BuiltinSandbox(session, self._settings_sync, flags.builtin)
         self._too_old = client_version.too_old(claude_version)
         self._code = _code_stamp()
+        self._reloaded: Stamp | None = None  # These are the local settings as last reloaded.
         self._admissions = Admissions()
         self._news = News(session.mailbox)
         self._mirrored = MirroredRefusals(session)
@@ -104,6 +105,8 @@ class Gate:
         if name in (GRANT, REVOKE, STATUS):
             return self._from_the_terminal(name, event)
         self._switch.value = hook.switch
+        if name == "ConfigChange" and event.get("source") == "local_settings":
+            self._reloaded = target_stamp(self._session.place.local_settings)
         try:
             if name == "PermissionRequest":  # Any decision here would answer for the user.
                 self._tools.prompted(ToolCall.of(event))
@@ -295,6 +298,7 @@ class Gate:
             "read_only": [grant.target for grant in session.additions.grants if grant.read_only],
             "directories": session.additions.directories,
             "revoked": revoked,
+            "reloaded": self._reloaded == target_stamp(session.place.local_settings),
             "skipped": self._switch.skipped,
             "builtin": builtin and str(builtin),
         }

@@ -9,12 +9,14 @@ import fcntl
 import json
 import os
 import socket
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.entry.socket_caller import SocketCaller
+from sandbox_core.claude.protocol import STATUS
 from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import remove_folder, running_in
@@ -22,6 +24,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
 
 _VERSION = 2
+_RELOAD_SECONDS = 8
 
 
 class SessionFolder:
@@ -91,6 +94,19 @@ def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]
             if kind == b"reply":
                 replies.append(json.loads(reply))
     return replies
+
+
+def await_reload(place: Place) -> None:
+    """Wait, for a few seconds at most, until each session has read the local settings anew.
+
+    Claude Code can miss the removal of a settings file that was made during its session, and would
+    then keep that file's deny rules. It does notice new content that stays for a second or so.
+    """
+    deadline, event = time.monotonic() + _RELOAD_SECONDS, {"hook_event_name": STATUS}
+    while not all(reply.get("reloaded", True) for reply in tell_sessions(place, event)):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.2)
 
 
 def folders_in_use(place: Place) -> list[Path]:

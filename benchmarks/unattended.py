@@ -14,6 +14,7 @@ from __future__ import annotations
 import argparse
 import os
 import queue
+import shlex
 import sys
 import threading
 import time
@@ -173,9 +174,9 @@ def main() -> None:
             screen.type("I am back.")
             screen.shows(r"I am back.* \d+ requests wait")
         listed = world.host("pinfold dismiss").stdout
-        print(world.call(["bash", "-c", "pinfold review"]).stdout)
+        print(world.host("pinfold review").stdout)
         if options.html:
-            world.call(["bash", "-c", 'pinfold review --html "$0"', options.html])
+            world.host(f"pinfold review --html {shlex.quote(options.html)}")
         *_, second, longest = sorted(agent.seconds)
         claims = {
             f"the longest call took {longest:.1f} s": longest < ASK_SECONDS + SLOW_SECONDS,

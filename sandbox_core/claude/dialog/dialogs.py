@@ -20,10 +20,8 @@ from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog.forms import CHOICE, Form
 from sandbox_core.claude.dialog.presence import Presence
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
-from sandbox_core.report.mailbox import Topic
 from sandbox_core.report.waiting import WaitingList, Wish
 
 if TYPE_CHECKING:
@@ -116,21 +114,13 @@ class Dialogs:
 
         return self.attended and not find(self._place, self._flags, ["PermissionRequest"], tool)
 
-    def ask(
-        self, form: Form, wishes: Sequence[Wish] | None = None, *, called_up: bool = False
-    ) -> Answer:
+    def ask(self, form: Form, wishes: Sequence[Wish], *, called_up: bool = False) -> Answer:
         """Show `form`, and wait up to `pinfold.askSeconds` for the answer. Raises TooLong.
 
         The user's answer settles `wishes`, and any other no puts them on the waiting list. The
-        caller passes the answer's advice on to the model. If it names no wishes, the question
-        itself is listed, and the advice follows the next command's output.
+        caller passes the answer's advice on to the model.
         """
-        answer = self._put(form.parameters(), form, called_up)
-        if wishes is None:
-            wishes = [Wish(f"get an answer to: {form.subject.removeprefix('pinfold: ')}")]
-            if answer.advice:
-                note = f"{printable(form.subject)} No, since {answer.why_not}.\n  {answer.advice}"
-                self._session.mailbox.post(Topic.RESULT, note)
+        answer = self._put(form, called_up)
         for wish in wishes:
             if answer.advice:
                 self.note(wish)
@@ -146,9 +136,10 @@ class Dialogs:
         self.waiting.add(wish, clean(wish.what))
         self.has_noted = True
 
-    def _put(self, parameters: dict[str, Any], form: Form, called_up: bool) -> Answer:
+    def _put(self, form: Form, called_up: bool) -> Answer:
         if obstacle := self.look_for_hooks(called_up=called_up):
             return obstacle
+        parameters = form.parameters()
         seconds = max(self.seconds, _READING_SECONDS) if called_up else self.seconds
         # Claude Code would queue a second dialog, with its time already running.
         if not self._turn.acquire(timeout=seconds):

@@ -13,7 +13,7 @@ from sandbox_core.claude.dialog.forms import Form, TooLong
 from sandbox_core.claude.tools import grant_requests
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
-from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.hosts import HostPattern, as_address, authority
 from sandbox_core.policy.network import is_loopback
@@ -121,7 +121,8 @@ class HostQuestions(Asker):
     def would_offer(self, key: UnboundKey, host: str, port: int) -> bool:
         is_new = (key.path, key.name, host) not in self._offered and self._noes_left > 0
         is_likely = is_new and key.may_be_for(host, port, self._session.running_commands())
-        return is_likely and not self._dialogs.obstacle()
+        # While the user is away, the key is still looked for, so that the request can be noted.
+        return is_likely and (self._dialogs.presence.is_away() or not self._dialogs.obstacle())
 
     def offer(self, key: UnboundKey, host: str, port: int) -> None:
         from sandbox_core.claude.gate import key_questions
@@ -133,11 +134,14 @@ class HostQuestions(Asker):
             try:
                 seconds = self._dialogs.seconds
                 form = key_questions.form(key, target, self._command(), session.place, seconds)
-                answer = self._dialogs.ask(form, [Wish(f"send the real {key.name} to {target}")])
+                wish = Wish(f"send the real {key.name} to {target}")
+                answer = self._dialogs.ask(form, [wish])
                 self._count_no(answer, {}, host)
                 if answer.yes:
                     key_questions.save(session, key, target)
                 elif answer != NO:  # A question that nobody answered may be put again.
+                    note = f"pinfold: did not {wish.what}: {answer.why_not}. {answer.advice}"
+                    session.mailbox.post(Topic.RESULT, printable(note))
                     return
             except (PinfoldError, OSError) as error:
                 cause = session.describe(error).removeprefix("pinfold: ")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.claude_stand_in import finished
-from tests.support.world import SECRET
+from tests.support.world import SECRET, linux_only
 
 NOTED = "The request is noted for the user. Carry on"
 FETCH = "curl -sS -m 50 https://other.test/"
@@ -140,6 +140,16 @@ def test_a_connection_is_noted_and_asked_about_again_but_a_no_lasts(network, att
     fetch = host.event("WebFetch", url="https://other.test/", prompt="p")
     assert "the user said no" in verdict(host, {**fetch, "permission_mode": "auto"})[1]
     assert "the user said no" in finished(host.start(FETCH)).stdout and host.user.is_not_asked()
+
+
+@linux_only
+def test_a_key_without_a_host_stays_masked_and_is_noted(network, attend, enabled):
+    enabled.write(".env", "ACME_TOKEN=plum-Otter-4471-Zq7Lm2\n")
+    enabled.sandbox(network={"allowedDomains": ["api.test"]})
+    leave(host := attend())
+    line = '. ./.env; curl -sS -H "Authorization: Bearer $ACME_TOKEN" https://api.test/'
+    assert NOTED in finished(host.start(line)).stdout and host.user.is_not_asked()
+    assert "ACME_TOKEN to api.test" in waiting(enabled) and "plum" not in str(network.requests)
 
 
 def test_only_the_users_own_message_ends_their_absence(attend, enabled):

@@ -134,7 +134,7 @@ class HostQuestions(Asker):
             try:
                 seconds = self._dialogs.seconds
                 form = key_questions.form(key, target, self._command(), session.place, seconds)
-                wish = Wish(f"send the real {key.name} to {target}")
+                wish = Wish(f"send {target} the real {key.name}")
                 answer = self._dialogs.ask(form, [wish])
                 self._count_no(answer, {}, host)
                 if answer.yes:

@@ -1,11 +1,13 @@
 """What a session is told, and which settings changes it accepts."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
 from sandbox_core.claude.client_settings import Flags
+from sandbox_core.claude.protocol import STATUS
 from tests.support.claude import Claude
 from tests.support.claude_stand_in import eventually
 from tests.support.world import SECRET
@@ -122,3 +124,15 @@ def test_an_opt_in_that_is_only_mislaid_keeps_the_session_confined(host):
     assert host.run("touch ~/x").returncode == 1
     host.world.write(LOCAL, json.dumps({"pinfold": {"enabled": False}}))
     assert host.run("touch ~/x").returncode == 0
+
+
+def test_disable_leaves_the_emptied_file_until_the_session_has_read_it(host):
+    file = host.world.path(".claude/settings.local.json")
+    change = {"hook_event_name": "ConfigChange", "source": "local_settings", "file_path": str(file)}
+    host.run("true")
+    with ThreadPoolExecutor() as pool:
+        disabling = pool.submit(host.world.pinfold, "disable")
+        eventually(lambda: file.read_text() == "{}\n")
+        assert host.reply({"hook_event_name": STATUS})["reloaded"] is False
+        assert host.reply(change) == {}
+        assert disabling.result().returncode == 0 and not file.exists()

@@ -149,9 +149,8 @@ def test_a_key_without_a_host_stays_masked_and_is_noted(network, attend, enabled
     leave(host := attend())
     line = '. ./.env; curl -sS -H "Authorization: Bearer $ACME_TOKEN" https://api.test/'
     assert NOTED in finished(host.start(line)).stdout and host.user.is_not_asked()
-    assert "api.test the real ACME_TOKEN" in waiting(enabled) and "plum" not in str(
-        network.requests
-    )
+    assert "api.test the real ACME_TOKEN" in waiting(enabled)
+    assert "plum" not in str(network.requests)
 
 
 def test_only_the_users_own_message_ends_their_absence(attend, enabled):

@@ -101,10 +101,11 @@ def test_a_failed_removal_leaves_later_writes_as_they_are(world):
 
 def test_a_write_in_the_middle_after_an_append_is_kept_in_a_full_store(world):
     world.settings("user", {"pinfold": {"undo": {"maxMB": 1}}})
-    world.host("seq 400000 >log")
+    world.host("seq 100000 >log")
     before = tree(world.project)
-    world.run("echo 1 >>log; echo x | dd of=log bs=1M seek=1 conv=notrunc")
-    world.run("touch later")
+    world.run("echo 1 >>log; echo x | dd of=log bs=300k seek=1 conv=notrunc")
+    for script in ("head -c 900k /dev/zero >scratch", "rm scratch", "touch later"):
+        world.run(script)
     undo(world, "log")
     assert tree(world.project)["log"] == before["log"]
 

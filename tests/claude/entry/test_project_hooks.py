@@ -1,6 +1,7 @@
 """Confined hooks, and those that stay outside, on the real kernel."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -366,3 +367,29 @@ def test_without_the_broker_a_hook_is_confined_and_leaves_no_placeholder(claude)
     world.settings("local", {"pinfold": {"broker": False}})
     claude.hook(f"echo x > .envrc; {PLANT}")
     assert was_confined(world) and not world.path(".envrc").exists()
+
+
+TOOLS = {
+    "npx": ("npx lint", "node_modules/.bin/lint", "#!/usr/bin/env node\nconsole.log('linted')"),
+    "python3": ("python3 -m lint", "lint.py", "print('linted')"),
+    "go": ("gofmt -l linted.go | cut -d. -f1", "linted.go", "package   main"),
+    "java": (
+        "java Lint.java",
+        "Lint.java",
+        'class Lint { public static void main(String[] a) { System.out.println("linted"); } }',
+    ),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_everyday_tools_work_in_the_users_confined_hook(claude, tool):
+    world, (line, file, text) = claude.world, TOOLS[tool]
+    if not shutil.which(tool, path=world.env["PATH"]):
+        pytest.skip(f"needs {tool}")
+    world.write("package.json", "{}")
+    world.write(file, text).chmod(0o755)
+    world.write("~/.dotfiles/after-edit.sh", f"{line}; {PLANT}")
+    world.settings("user", hook("sh ~/.dotfiles/after-edit.sh"))
+    done = claude.hook("sh ~/.dotfiles/after-edit.sh")
+    assert done.stdout == b"linted\n", done.stderr
+    assert was_confined(world)

@@ -15,7 +15,7 @@ from sandbox_core.jobs.job_list import ListedJob
 from sandbox_core.policy.decision import printable
 from sandbox_core.policy.model import Policy
 from sandbox_core.report.audit.audit_log import DAY
-from sandbox_core.report.audit.scrub import scrub
+from sandbox_core.report.audit.scrub import scrub_source
 from sandbox_core.report.waiting import WaitingList
 from sandbox_core.review.activity import Activity, LoggedRefusal
 from sandbox_core.review.commits import Commit, git_changes
@@ -68,7 +68,9 @@ class Overview:
             lines = self.differ.count(change) if number < _MAX_COUNTED else None
             self.files.append(FileSummary(self.name_of(change), change, lines))
         commits, self.branches = git_changes(self.history)
-        self.commits = [Commit(each.id, scrub(self.redact(each.subject))) for each in commits]
+        self.commits = [
+            Commit(each.id, scrub_source(self.redact(each.subject))) for each in commits
+        ]
         self.hosts = sorted(self.activity.hosts.items(), key=lambda each: (-each[1].sent, each[0]))
         self.outside = [event for event in self.activity.events if not event.sandboxed]
         self.grants = [event.text for event in self.activity.events if event.kind == "grant"]

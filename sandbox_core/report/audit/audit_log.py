@@ -186,7 +186,7 @@ class AuditLog:
             omitted, self._omitted = self._omitted, 0
         for decision, count in seen.items():
             if count > 1:
-                self._record_decision(decision, count - 1)
+                self._record_decision(decision, count - 1, call="")  # They may span calls.
         if omitted:
             reason = f"more than {CONNECTIONS_PER_MINUTE} different hosts in a minute"
             self.record("omitted", reason=reason, count=omitted)

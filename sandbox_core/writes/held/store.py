@@ -22,7 +22,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.writes.held import stubs, versions
-from sandbox_core.writes.held.copy import CONFIG, MASKED, VERSION, HeldCopy
+from sandbox_core.writes.held.copy import CONFIG, MASKED, PLAIN, VERSION, HeldCopy
 from sandbox_core.writes.held.masked_copy import MaskedCopy
 from sandbox_core.writes.held.versions import PathItem
 
@@ -266,9 +266,10 @@ class HeldStore:
         """
         with self.unused() as unused:
             for copy in self.copies if unused else ():
+                could_be_added = copy.nature == PLAIN and not copy.is_folder
                 if not copy.changed():
                     self.drop(copy)
-                elif ending or not (copy.is_folder or copy.root in staged):
+                elif ending or (could_be_added and copy.root not in staged):
                     stubs.remove(copy.root)
 
     def admit(self, source: str) -> None:

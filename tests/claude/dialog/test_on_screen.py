@@ -78,10 +78,10 @@ def test_a_held_change_is_shown_and_can_be_accepted_later(enabled):
         screen.call("Bash", command="sh job.sh")
         assert ".envrc" in screen.question() and "+export A=1" in screen.words()
         screen.answer(False)
-        assert "export" not in enabled.path(".envrc").read_text()
+        assert enabled.host("grep -s export .envrc || true").stdout == ""
         screen.type("/pinfold:changes")
         screen.answer(True)
-        eventually(lambda: enabled.path(".envrc").read_text() == "export A=1\n")
+        eventually(lambda: enabled.host("cat .envrc || true").stdout == "export A=1\n")
 
 
 def test_the_user_can_speak_and_the_model_cannot_for_them(enabled):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
-from sandbox_core.undo import sealing
+from sandbox_core.undo import removals
 from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import roots_of
@@ -156,7 +156,7 @@ class FileHistory:
         index = f"{self._place.git_dir}/index"
         earliest = [entry for entry in self._entries if entry.path == index][:1]
         as_one = replace(next(iter(removed)).record, entries=dict(enumerate((*earliest, *removed))))
-        found = sealing.beyond_git(as_one, self._place.root, self._place.git_dir)
+        found = removals.beyond_git(as_one)
         return [removed[entry] for entry in found if entry in removed]
 
     def paths_of(self, change: PathChange) -> set[str]:

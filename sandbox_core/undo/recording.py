@@ -275,7 +275,7 @@ class Recording:
         """Notices for files that could not be kept, and for a large removal that git cannot
         restore.
         """
-        from sandbox_core.undo import sealing
+        from sandbox_core.undo import removals
 
         def is_much(sizes: list[int]) -> bool:
             return len(sizes) >= _MANY_FILES or sum(sizes) >= _MANY_BYTES
@@ -287,7 +287,7 @@ class Recording:
                 f" not be kept. `pinfold undo --id {record.name.call} --dry-run` says why."
             )
         if is_much([e.before.size for e in record.entries.values() if not e.after.mode]):
-            removed = sealing.beyond_git(record, self._place.root, self._place.git_dir)
+            removed = removals.beyond_git(record)
             if is_much([entry.before.size for entry in removed]):
                 told.append(
                     f"pinfold: a command removed {len(removed):,} file{'s' * (len(removed) > 1)}"

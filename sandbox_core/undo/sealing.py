@@ -10,7 +10,6 @@ from collections import defaultdict
 from contextlib import closing
 from itertools import count
 
-from sandbox_core.git.formats import index
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import appends, companions, journal, keeping, ranks, tool_writes
@@ -75,30 +74,6 @@ def seal(record: UndoRecord) -> None:
                 record.store.added.append(before.size)
     ranks.note_made(record.store, record.made)
     record.save()
-
-
-def beyond_git(record: UndoRecord, root: str, git_dir: str | None) -> list[PathEntry]:
-    """The files that the call removed, and that git cannot restore as they were."""
-    removed = [
-        e for e in record.entries.values()
-        if e.before.is_file and not e.after.mode and e.moved_to < 0 and not e.lost
-    ]  # fmt: skip
-    heads = tuple(e.path[:-4] for e in removed if e.path.endswith("/.git/HEAD"))
-    removed = [e for e in removed if "/.git/" not in e.path or e.path.startswith(heads)]
-    if not removed or not git_dir or f"{git_dir}/" in heads:
-        return removed
-    path = f"{git_dir}/index"
-    earlier = next((e.kept for e in record.entries.values() if e.path == path), path)
-    with closing(PinnedTree()) as tree:
-        tracked = companions.staged(tree, earlier, path, record.store.folder) or {}
-
-    def is_in_git(entry: PathEntry) -> bool:
-        packed = tracked.get(os.fsencode(entry.path[len(root) + 1 :]))
-        known = index.entry(packed) if packed else None
-        before = entry.before.size, entry.before.modified // 10**9
-        return known is not None and (known.size, known.modified) == before
-
-    return [entry for entry in removed if not is_in_git(entry)]
 
 
 def _parse(record: UndoRecord, fields: list[str]) -> tuple[dict[int, PathEntry], list[PathEntry]]:

@@ -390,6 +390,17 @@ class UndoPlan:
                 self._protect_new_ref(step)
             if step.why == CHANGED and ".git/" in path:
                 self._leave(self._resting_on(path), step)
+            if journal.is_index(path) and step.is_active and self._has_head_moved_since(step):
+                step.why = "HEAD has moved since, and this would stage a reversal of that"
+
+    def _has_head_moved_since(self, index: Step) -> bool:
+        """Whether a later commit rests on the index. A commit leaves its entries as they were."""
+        if self._force or not (index.entries and index.target.mode):
+            return False
+        reflog, last = f"{index.path.removesuffix('index')}logs/HEAD", index.entries[-1]
+        if step := self._steps.get(reflog):
+            return bool(step.why)
+        return self._tree.look(reflog).modified > max(last.time, last.after.modified)
 
     def _protect_new_ref(self, step: Step) -> None:
         """Leaves a ref that the call made, if the user's git has packed it or checked it out."""

@@ -16,7 +16,7 @@ from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside
 from sandbox_core.report.audit.audit_log import Kind, record_decided
-from sandbox_core.undo import records, renamed_folders, sealing, undo_wording
+from sandbox_core.undo import git_terms, records, renamed_folders, sealing, undo_wording
 from sandbox_core.undo.completion import Completion
 from sandbox_core.undo.held_changes import CallsHeldChanges
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -60,6 +60,12 @@ class UndoRequest:
         paths = tuple(os.path.join(real_path(folder), name) for folder, name in split)
         return cls(redo, call or "", session, paths, force)
 
+    def choice(self, chosen: Sequence[UndoRecord]) -> str:
+        """The option that chooses the same calls again, with a space before it."""
+        if self.redo:
+            return ""
+        return " --session" if self.session else f" --id {chosen[0].name.call}"
+
 
 class Timeline:
     """Lists and reverses one project's calls. Each method locks the store, and reads it anew."""
@@ -67,6 +73,7 @@ class Timeline:
     def __init__(self, place: Place, judge_for: JudgeSource) -> None:
         self._place, self._store, self._judge_for = place, UndoStore(place), judge_for
         self._settings = LivePolicy(place)
+        self._in_git: list[git_terms.GitChange] = []  # What the plan reverses, in git's terms.
         self._listed: dict[str, Listed] = {}
         self._read: dict[str, UndoRecord | None] = {}
         self._itemised: set[UndoRecord] = set()  # The plan has added entries to these.
@@ -275,6 +282,7 @@ class Timeline:
                 for path in request.paths:
                     if not any(inside(each, path) for each in planned):
                         raise PinfoldError(printable(f"that call did not change {path}."))
+                self._in_git = git_terms.reversed_by(plan, tree, self._store.folder)
                 yield chosen, plan, tree, checks
 
     def _choose_held(self, chosen: list[UndoRecord], paths: Sequence[str]) -> None:
@@ -346,8 +354,9 @@ class Timeline:
     ) -> Report:
         has_held = self._held.has_others(self._dropped)
         report = undo_wording.report(
-            self._place, request.redo, request.paths, chosen, plan, has_held, bool(diff)
-        )
+            self._place, request.redo, request.choice(chosen), request.paths, chosen, plan,
+            self._in_git, has_held, bool(diff),
+        )  # fmt: skip
         limit = self._settings.current().undo.max_bytes if marked else 0
         if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
             report.remarks.append(undo_wording.OVER_THE_LIMIT)

@@ -12,6 +12,9 @@ from datetime import datetime
 
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable, some
+from sandbox_core.policy.patterns import inside
+from sandbox_core.undo import git_terms
+from sandbox_core.undo.git_terms import GitChange, is_gits
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
@@ -21,6 +24,9 @@ from sandbox_core.writes.held.review import Change, diff_lines, unified
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
 _NEVER = "Not covered: what commands put in dependency and temp folders, and the network."
+_USE_GIT = "git has been used since, so go back with git itself: see `git reflog` and `git revert`."
+_REVERSES = {"added": "remove", "changed": "revert", "removed": "restore"}
+_MAX_FORCED = 5  # This is the most paths that a suggested command names.
 OVER_THE_LIMIT = (
     "What this replaces is over pinfold.undo.maxMB, so it is kept only until the next call."
 )
@@ -134,12 +140,15 @@ def as_json(calls: Sequence[CallSummary], place: Place) -> str:
 def report(
     place: Place,
     redo: bool,
+    choice: str,
     paths: Sequence[str],
     chosen: Sequence[UndoRecord],
     plan: UndoPlan,
+    in_git: Sequence[GitChange],
     has_held: bool,
     in_full: bool,
 ) -> Report:
+    """`choice` is the option that chose the calls, and `paths` are those that the user named."""
     verb, calls = "redo" if redo else "undo", [*dict.fromkeys(r.name.call for r in chosen)]
     command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
     subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
@@ -150,23 +159,23 @@ def report(
         path for path, step in steps.items()
         if path not in parents or (step.live.mode and step.target.mode)
     ]  # fmt: skip
+    of_git = [(_REVERSES[c.action], c) for c in in_git if c.path in steps]
+    named_in_git = [(action, _git_name(change, place)) for action, change in of_git]
+    if not of_git and any(map(is_gits, shown)):
+        named_in_git = [("revert", "git's own data")]
+    shown = sorted(path for path in shown if not is_gits(path))
     counts = Counter(_action(steps[path]) for path in shown)
-    of_git = [path for path in shown if "/.git/" in path]
-    shown = sorted(path for path in shown if "/.git/" not in path)
+    counts.update(action for action, _ in named_in_git)
     shown.sort(key=lambda path: not steps[path].is_forced)
     changes = [_change(steps[path], place) for path in shown[: None if in_full else _MAX_LISTED]]
     if (more := len(shown) - len(changes)) > 0:
         changes.append(f"  and {more:,} more, which --dry-run lists")
-    if of_git:
-        changes.insert(0, f"  {'revert':7}  git's own data ({len(of_git):,} of its files)")
+    lines = [f"  {action:7}  {name}" for action, name in named_in_git]
+    changes[:0] = lines if in_full else _at_most(lines, _MAX_LISTED)
     left = [step for step in plan.steps if step.earlier or (step.why and not step.cause)]
     left += (s for s in plan.steps if s.cause and s.is_fault and "/.git/" not in s.path)
-    staying = [f"  {_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
-    remarks = []
-    if any(step.why == CHANGED or step.earlier for step in plan.steps):
-        which = "" if redo else " --session" if len(calls) > 1 else f" --id {calls[0]}"
-        only = "".join(f" {printable(shlex.quote(path))}" for path in paths)
-        remarks.append(f"To replace them too, run: pinfold {verb}{which} --force{only}")
+    staying = [f"  {_staying_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
+    remarks = _ways_on(f"pinfold {verb}{choice} --force", paths, plan)
     if any(record.is_running for record in chosen):
         remarks.append("A job of this call is still running, and may change more.")
     named = {step.path for step in left if step.why == NOT_KEPT}
@@ -177,7 +186,7 @@ def report(
     remarks += [_NEVER] * (not redo) + [_HELD] * has_held
     totals = ", ".join(f"{number:,} to {action}" for action, number in sorted(counts.items()))
     top = f"{place.root}/"
-    names = ["git's data"] * bool(of_git) + [path.removeprefix(top) for path in shown]
+    names = [name for _, name in named_in_git] + [path.removeprefix(top) for path in shown]
     news = (
         f"pinfold: the user has {verb}ne {subject} ({past(totals)}), which changed {some(names)}."
         " Read those files again before you rely on them, and do not reverse this unless asked."
@@ -220,6 +229,47 @@ def diff(
             is_text = old is not None and new is not None
             lines += unified(old or [], new or []) if is_text else ["(binary, large or unreadable)"]
     return lines
+
+
+def _ways_on(forcing: str, paths: Sequence[str], plan: UndoPlan) -> list[str]:
+    """What the user can do about the paths that have changed since.
+
+    Forcing git's files would stage a reversal of later commits, or cut the reflog. So where git has
+    been used since, the command names the other files alone.
+    """
+    changed = [step.path for step in plan.steps if step.why == CHANGED or step.earlier]
+    of_git = [step.path for step in plan.steps if step.is_fault and is_gits(step.path)]
+    remarks = [_USE_GIT] if any(map(is_gits, changed)) else []
+    if of_git:
+        paths = changed = [p for p in changed if not (is_gits(p) or inside(of_git[0], p))]
+    if of_git and len(changed) > _MAX_FORCED:
+        remarks.append(f"To replace one of the other files too, run: {forcing} PATH")
+    elif changed:
+        only = "".join(f" {printable(shlex.quote(path))}" for path in paths)
+        which = "the other files" if of_git else "them"
+        remarks.append(f"To replace {which} too, run: {forcing}{only}")
+    return remarks
+
+
+def _git_name(change: GitChange, place: Place) -> str:
+    """What the undo does to it. That is the reverse of the change."""
+    notes = []
+    if change.name == "HEAD":
+        notes.append(f"back to {change.old if ' ' in change.old else change.old[:12]}")
+    if change.action != "changed" and (count := change.gained + change.lost):
+        notes.append(git_terms.commits(count))
+    else:
+        notes += [f"takes back {git_terms.commits(change.gained)}"] * bool(change.gained)
+        notes += [f"brings back {git_terms.commits(change.lost)}"] * bool(change.lost)
+    name, top = change.name, change.git_dir.partition("/.git/worktrees/")[0].removesuffix("/.git")
+    if not inside(change.git_dir, place.common_dir or f"{place.root}/.git") or "/.git/" in top:
+        name += f" in {short(top, place)}"
+    return printable(f"{name} ({', '.join(notes)})" if notes else name)
+
+
+def _staying_name(step: Step, place: Place) -> str:
+    name, in_git = _name(step, place), printable(git_terms.name_of(step.path))
+    return f"{in_git} ({name})" if in_git else name
 
 
 def _lines(tree: PinnedTree, side: Side, content: str) -> list[str] | None:

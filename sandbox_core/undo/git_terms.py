@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -68,6 +68,12 @@ def name_of(path: str) -> str:
     """What git calls the file at `path`, or an empty string if users know it by no name."""
     found = _IN_GIT.fullmatch(path)
     return _name(found[3]) if found else ""
+
+
+def names_of(paths: Iterable[str]) -> list[str]:
+    """The names that users know among git's `paths`, without reading any. Reflogs only follow."""
+    names = {name_of(path) for path in paths}
+    return sorted(name for name in names if name and not name.startswith("reflog"))
 
 
 def commits(count: int) -> str:

@@ -39,7 +39,7 @@ from sandbox_core.undo.keeping import (
 
 OPEN, FILES = "open", "files"  # These folders of a store hold the journals and the kept content.
 MAX_DIGESTED = 1 << 20
-AFTER = ".after"  # This ends the name of the copy of git's index as the call left it.
+AFTER = ".after"  # This ends the name of the copy of an index or a text, as the call left it.
 _QUIET_NS = 1_000_000_000
 
 
@@ -57,9 +57,13 @@ def is_index(path: str) -> bool:
     return path.endswith("/index") and ".git/" in path
 
 
-def digest_of(fd: int) -> str:
+def checksum(data: bytes) -> str:
     """A quick checksum. A command that forged one would only have its own change undone."""
-    return f"{binascii.crc32(os.pread(fd, MAX_DIGESTED, 0)):08x}"
+    return f"{binascii.crc32(data):08x}"
+
+
+def digest_of(fd: int) -> str:
+    return checksum(os.pread(fd, MAX_DIGESTED, 0))
 
 
 class Journal:

@@ -16,7 +16,7 @@ from sandbox_core.fs import atomic
 from sandbox_core.git.formats import index
 from sandbox_core.log import logged
 from sandbox_core.policy.model import Undo
-from sandbox_core.undo import companions, keeping, records
+from sandbox_core.undo import companions, journal, keeping, records
 from sandbox_core.undo.coverage import GENERATED, TICK_NS
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import EVICTED, PathEntry, UndoRecord
@@ -71,6 +71,15 @@ class Ranking:
         record = records.load(self._store, listed)
         size, ranked, going = os.lstat(record.file).st_size + keeping.BLOCK, [0, 0, 0], []
         for entry in record.entries.values():
+            if entry.before.is_file and entry.after.is_file and not journal.is_index(entry.path):
+                with suppress(
+                    FileNotFoundError
+                ):  # What the call left serves only a merge.
+                    if evicted == RESTORABLE:
+                        os.unlink(entry.kept + journal.AFTER)
+                    space = keeping.space_of(os.lstat(entry.kept + journal.AFTER))
+                    ranked[RESTORABLE] += space
+                    size += space
             try:
                 space = keeping.space_of(os.lstat(entry.kept)) + keeping.BLOCK
             except FileNotFoundError:

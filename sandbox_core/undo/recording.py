@@ -172,7 +172,7 @@ class Recording:
         `given` is the tool's input, and `logged_as` the call's id in the audit log. `result` is its
         id in Claude Code, and the transcript that will get its result. No error here fails it.
         """
-        from sandbox_core.undo import tool_writes
+        from sandbox_core.undo import merging, tool_writes
         from sandbox_core.undo.pinned_tree import PinnedTree
 
         with self._lock, logged(OSError, PinfoldError), closing(PinnedTree()) as tree:
@@ -184,12 +184,13 @@ class Recording:
                 return
             written = stamp(result[1]) if all(result) else None
             shown = path.removeprefix(f"{self._place.root}/")
+            expected = tool_writes.expected(tree, tool, path, given)
             call = self._describe(
                 f"{tool} {shown}",
                 logged_as or new_call_id(),
                 tool=tool,
                 path=path,
-                outline=tool_writes.expected_digest(tree, tool, path, given),
+                outline=None if expected is None else tool_writes.loose_digest(expected),
                 result=(*result, written.size) if written else None,
                 is_protected=policy.files.for_commands().access(path) != "write",
             )
@@ -201,6 +202,10 @@ class Recording:
                 noted.touch(*((-1, "") if missing else tree.beside(path)), path, keeping.WRITE)
             if name := Name.parse(noted.name):
                 self._written[name] = path, stamp(path)
+                # The user may edit the file before anyone has seen what the tool left.
+                if expected and tree.look(path).is_file and path in noted.unsettled:
+                    kept = f"{self._store.files(name)}/{noted.unsettled[path][0]}"
+                    merging.keep_result(kept, expected)
 
     def news(self) -> list[str]:
         """What undos and redos have changed since the model was last told. Usually it costs one

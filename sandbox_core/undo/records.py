@@ -177,8 +177,9 @@ class UndoRecord:
             is_kept = each.before.is_file and not each.lost and each.moved_to < 0
             if is_kept and each.state != UNDONE and (not each.prefix or os.path.lexists(each.kept)):
                 size += each.before.size + keeping.BLOCK
-            if journal.is_index(each.path):
-                size += each.after.size
+            if each.after.is_file and (is_kept or journal.is_index(each.path)):
+                with suppress(FileNotFoundError):
+                    size += os.lstat(each.kept + journal.AFTER).st_size
         return size
 
 

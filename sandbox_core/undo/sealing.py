@@ -12,7 +12,7 @@ from itertools import count
 
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import inside
-from sandbox_core.undo import appends, companions, journal, keeping, ranks, tool_writes
+from sandbox_core.undo import appends, companions, journal, keeping, merging, ranks, tool_writes
 from sandbox_core.undo.coverage import CACHES, TICK_NS, TOOL_CACHES
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import (
@@ -73,6 +73,7 @@ def seal(record: UndoRecord) -> None:
                 os.link(entry.kept, f"{record.store.folder}/{keeping.SPARE}/{spare}")
                 record.store.added.append(before.size)
     ranks.note_made(record.store, record.made)
+    merging.keep_results(record)
     record.save()
 
 

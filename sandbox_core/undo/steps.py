@@ -64,6 +64,8 @@ class Step:
     # If the content is still in the project, the step at whose path it is. That may be this step.
     origin: Step | None = None
     destination: Step | None = None  # This is the step whose `origin` this one is.
+    # If only the calls' lines are taken back, this is the file's text before and after that.
+    merged: tuple[bytes, bytes] | None = None
     cause: Step | None = None  # This path stays only because that step's does.
 
     @property
@@ -109,7 +111,7 @@ class UndoPlan:
     """The steps that reverse some entries, each with the reason if its path has to stay.
 
     `paths` narrows it, and with `force` it also replaces what was changed since. `objection` says
-    why a rule forbids a step. Raises Damaged.
+    why a rule forbids a step, and `merge` may take one around later edits. Raises Damaged.
     """
 
     def __init__(
@@ -119,6 +121,7 @@ class UndoPlan:
         paths: Sequence[str],
         force: bool,
         objection: Callable[[Step], str],
+        merge: Callable[[PinnedTree, Step], None],
     ) -> None:
         self._tree, self._force, self._objection = tree, force, objection
         self._chains: dict[str, list[PathEntry]] = defaultdict(list)
@@ -135,6 +138,8 @@ class UndoPlan:
         self._databases = self._find_databases()
         if paths:
             self._narrow(paths)
+        for step in self._steps.values():
+            merge(tree, step)
         self._protect_git()
         self._add_folders()
         for step in sorted(self._steps.values(), key=lambda each: bool(each.target.mode)):
@@ -149,7 +154,7 @@ class UndoPlan:
     def mark(self) -> str:
         """A digest that differs if anything that the user was shown does."""
         shown = [
-            (step.path, step.target, step.why, step.is_forced and step.live)
+            (step.path, step.merged or step.target, step.why, step.is_forced and step.live)
             for step in self.steps
             if not step.is_idle
         ]

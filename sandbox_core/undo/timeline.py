@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,11 +14,21 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import inside
 from sandbox_core.report.audit.audit_log import Kind, record_decided
-from sandbox_core.undo import git_terms, records, renamed_folders, sealing, undo_wording
+from sandbox_core.undo import (
+    companions,
+    git_terms,
+    merging,
+    records,
+    renamed_folders,
+    sealing,
+    undo_wording,
+)
 from sandbox_core.undo.completion import Completion
 from sandbox_core.undo.held_changes import CallsHeldChanges
+from sandbox_core.undo.old_versions import OldVersions, SessionLimits
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.pruning import Pruner
 from sandbox_core.undo.recording import why_unavailable
@@ -30,6 +40,10 @@ from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Latest, Listed, Name
 from sandbox_core.undo.undo_wording import CallSummary, Report
 from sandbox_core.writes.held.review import Change, Review
 
+NOT_AS_SHOWN = (
+    "nothing was changed: the files or the calls are no longer as they were shown.\n  Run it again."
+)
+
 
 @dataclass(frozen=True)
 class UndoRequest:
@@ -40,31 +54,23 @@ class UndoRequest:
     session: bool = False
     paths: tuple[str, ...] = ()
     force: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        redo: bool,
-        call: str | None,
-        session: bool,
-        names: Sequence[str],
-        force: bool,
-        cwd: str,
-    ) -> UndoRequest:
-        """Checks the command line's values. A path that is itself a link names the link."""
-        if call is not None and (session or not call):
-            raise PinfoldError("--id needs the id of one call, and does not go with --session.")
-        if any(not name or "\0" in name for name in names):
-            raise PinfoldError("a path cannot be empty.")
-        split = (os.path.split(os.path.normpath(os.path.join(cwd, name))) for name in names)
-        paths = tuple(os.path.join(real_path(folder), name) for folder, name in split)
-        return cls(redo, call or "", session, paths, force)
+    and_later: bool = False  # Every call after `call` is reversed too.
 
     def choice(self, chosen: Sequence[UndoRecord]) -> str:
         """The option that chooses the same calls again, with a space before it."""
         if self.redo:
             return ""
+        if self.and_later:
+            return f" --to {self.call}"
         return " --session" if self.session else f" --id {chosen[0].name.call}"
+
+
+def named_paths(names: Sequence[str], cwd: str) -> tuple[str, ...]:
+    """The paths on a command line, made absolute. One that is itself a link names the link."""
+    if any(not name or "\0" in name for name in names):
+        raise PinfoldError("a path cannot be empty.")
+    split = (os.path.split(os.path.normpath(os.path.join(cwd, name))) for name in names)
+    return tuple(os.path.join(real_path(folder), name) for folder, name in split)
 
 
 class Timeline:
@@ -81,8 +87,11 @@ class Timeline:
         self._held_entries: list[PathEntry] = []  # The plan's entries for held changes.
         self._dropped: list[Change] = []  # The held changes that the plan drops.
 
-    def calls(self) -> tuple[list[CallSummary], list[str]]:
-        """The calls that can be undone, newest first, and what is wrong with any other record."""
+    def calls(self, paths: Sequence[str] = ()) -> tuple[list[CallSummary], list[str]]:
+        """The calls that can be undone, newest first, and what is wrong with any other record.
+
+        With `paths`, they are only those that changed something there.
+        """
         found, faults = [], []
         with self._opened():
             for names in self._by_call(CALL):
@@ -91,9 +100,8 @@ class Timeline:
                 except PinfoldError as error:
                     faults.append(str(error))
                 else:
-                    found += (
-                        [CallSummary.of(parts)] if any(part.pending() for part in parts) else []
-                    )
+                    if _touch((e for part in parts for e in part.pending()), paths):
+                        found.append(CallSummary.of(parts, paths, self._place))
         return found, faults
 
     def records_since(self, started: int) -> tuple[list[UndoRecord], list[str]]:
@@ -109,17 +117,47 @@ class Timeline:
         return found, faults
 
     def preview(
-        self, request: UndoRequest, diff: Callable[[str], bool] | None = None
+        self, request: UndoRequest, may_show: Callable[[str], bool], in_full: bool = False
     ) -> Report | None:
-        """What `carry_out` would do, or None if nothing. `diff` picks the paths to show in full."""
+        """What `carry_out` would do, or None if nothing. `in_full`, it has each file's diff.
+
+        `may_show` says whether a path's content may be shown.
+        """
         with self._planned(request) as planned:
             if planned is None:
                 return None
             chosen, plan, tree, _ = planned
-            return self._report(request, chosen, plan, tree, diff, marked=True)
+            report = self._report(request, chosen, plan, may_show, in_full, marked=True)
+            report.diff = undo_wording.diff(self._place, plan, tree, may_show) if in_full else []
+            for step in plan.steps:
+                merging.discard(step)
+            return report
+
+    @contextmanager
+    def old_versions(
+        self, request: UndoRequest, folder: str, session: tuple[Policy, Policy] | None
+    ) -> Iterator[tuple[str, OldVersions]]:
+        """Yields the chosen calls in words, and what they found at the request's paths.
+
+        `session` has the settings and the policy that bind a session, if it is one that asks.
+        """
+        with self._opened(), closing(PinnedTree()) as tree, ExitStack() as stack:
+            chosen, limits = self._choose(request), None
+            if session:
+                judge = stack.enter_context(self._judge_for(self._place, session[0]))
+                limits = SessionLimits(session[1].files, StepChecks(judge, ["/"]))
+            renamed_folders.itemise_where_needed(tree, chosen, request.paths, lambda *_: False)
+            entries = [entry for record in chosen for entry in record.pending()]
+            paths = [*map(companions.database_of, request.paths), *request.paths]
+            plan = UndoPlan(tree, entries, paths, True, lambda _: "", lambda *_: None)
+            versions = OldVersions(self._place, tree, plan, request.paths, folder, limits)
+            yield undo_wording.subject_of(chosen[:1]), versions
 
     def carry_out(self, request: UndoRequest, mark: str | None = None) -> Report | None:
-        """Reverses what is asked. With a preview's `mark`, it refuses to do anything but that."""
+        """Reverses what is asked. With a preview's `mark`, it refuses to do anything but that.
+
+        Without one, nobody has been shown the lines that it takes back, so the report has those.
+        """
         report = self._carry_out(request, mark)
         if report and self._dropped:  # Rejecting takes the locks for itself.
             failures = Review(self._place).reject(self._dropped)
@@ -130,10 +168,7 @@ class Timeline:
     def _carry_out(self, request: UndoRequest, mark: str | None) -> Report | None:
         with self._planned(request) as planned:
             if mark is not None and mark != (self._mark(planned[1]) if planned else ""):
-                raise PinfoldError(
-                    "nothing was changed: the files or the calls are no longer as they were shown."
-                    "\n  Run it again."
-                )
+                raise PinfoldError(NOT_AS_SHOWN)
             if planned is None:
                 return None
             chosen, plan, tree, checks = planned
@@ -157,7 +192,8 @@ class Timeline:
                 self._pass(completion, plan)
                 completion.mark(idle, UNDONE)
                 completion.save()
-            report = self._report(request, chosen, plan, tree, None, marked=False)
+            may_show = None if mark else lambda _: True
+            report = self._report(request, chosen, plan, may_show, in_full=False, marked=False)
             calls = [record.name.call for record in chosen]
             with logged(OSError):  # On a full disk, the user still has to learn what was done.
                 Latest.read(self._store).follow_with(self._store, calls, report.news)
@@ -235,18 +271,17 @@ class Timeline:
 
         def applies(names: Sequence[Name], passed_too: bool) -> bool:
             entries = (e for record in self._records(names) for e in record.pending(passed_too))
-            if not request.paths:
-                return any(entries)
-            return any(entry.concerns(asked) for entry in entries for asked in request.paths)
+            return _touch(entries, request.paths)
 
         if request.call:
             named = next((names for names in calls if names[0].call == request.call), None)
             if named is None:
                 unknown = f"no call has the id {printable(request.call[:80])}."
                 raise PinfoldError(f"{unknown} Nothing was changed. See `pinfold undo --list`.")
-            if not any(record.pending() for record in self._records(named)):
+            span = calls[: calls.index(named) + 1] if request.and_later else [named]
+            if not any(record.pending() for names in span for record in self._records(names)):
                 raise PinfoldError(f"{request.call} has been undone already.")
-            chosen = [named] if applies(named, True) else []
+            chosen = span if any(applies(names, True) for names in span) else []
         else:
             chosen = []
             latest = Latest.read(self._store)
@@ -277,7 +312,9 @@ class Timeline:
                     tree, chosen, request.paths, checks.may_rename
                 )
                 entries = [entry for record in chosen for entry in record.pending()]
-                plan = UndoPlan(tree, entries, request.paths, request.force, checks.objection)
+                plan = UndoPlan(
+                    tree, entries, request.paths, request.force, checks.objection, merging.merge
+                )
                 planned = [*(s.path for s in plan.steps), *(e.path for e in self._held_entries)]
                 for path in request.paths:
                     if not any(inside(each, path) for each in planned):
@@ -348,19 +385,25 @@ class Timeline:
         request: UndoRequest,
         chosen: list[UndoRecord],
         plan: UndoPlan,
-        tree: PinnedTree,
-        diff: Callable[[str], bool] | None,
+        may_show: Callable[[str], bool] | None,
+        in_full: bool,
         marked: bool,
     ) -> Report:
         has_held = self._held.has_others(self._dropped)
         report = undo_wording.report(
             self._place, request.redo, request.choice(chosen), request.paths, chosen, plan,
-            self._in_git, has_held, bool(diff),
+            self._in_git, has_held, in_full,
         )  # fmt: skip
         limit = self._settings.current().undo.max_bytes if marked else 0
         if limit and sum(step.live.size for step in plan.active if step.live.is_file) > limit:
             report.remarks.append(undo_wording.OVER_THE_LIMIT)
         undo_wording.add_dropped(report, self._place, self._dropped)
         report.mark = self._mark(plan) if marked else ""
-        report.diff = undo_wording.diff(self._place, plan, tree, diff) if diff else []
+        if may_show and not in_full:
+            report.changes += undo_wording.merges(self._place, plan, may_show)
         return report
+
+
+def _touch(entries: Iterable[PathEntry], paths: Sequence[str]) -> bool:
+    """Whether any of the entries has changed something at one of `paths`, or at all if none."""
+    return any(not paths or any(map(entry.concerns, paths)) for entry in entries)

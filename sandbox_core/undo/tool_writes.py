@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import re
 import time
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,15 +23,16 @@ def loose_digest(text: bytes) -> int:
     return binascii.crc32(b"\n".join(line.rstrip() for line in lines))
 
 
-def expected_digest(tree: PinnedTree, tool: str, path: str, given: Mapping[str, Any]) -> int | None:
-    """The loose digest that the file will have, or None if that is unknown, as for a notebook."""
+def expected(tree: PinnedTree, tool: str, path: str, given: Mapping[str, Any]) -> bytes | None:
+    """About what the file will hold, or None if that is unknown, as for a notebook."""
     with logged(OSError, UnicodeError):
         old = tree.read(path, MAX_BYTES).decode() if tree.look(path).mode else ""
         new = given.get("content") if tool == "Write" else None
         if tool == "Edit":
             new = _edited(old.replace("\r\n", "\n"), given)
+            new = re.sub(r"\r?\n", "\r\n", new) if new and "\r\n" in old else new
         if isinstance(new, str) and len(data := new.encode()) <= MAX_BYTES // 2:
-            return loose_digest(data)
+            return data
     return None
 
 

@@ -15,6 +15,7 @@ from sandbox_core.policy.decision import printable, some
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import git_terms
 from sandbox_core.undo.git_terms import GitChange, is_gits
+from sandbox_core.undo.old_versions import OldVersions
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
@@ -26,6 +27,8 @@ _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
 _NEVER = "Not covered: what commands put in dependency and temp folders, and the network."
 _USE_GIT = "git has been used since, so go back with git itself: see `git reflog` and `git revert`."
 _REVERSES = {"added": "remove", "changed": "revert", "removed": "restore"}
+_MAX_NAMED, _MAX_NAME = 100, 24  # These limit a listed call's names, and the length of one.
+_MAX_MERGES_SHOWN = 2000  # This many characters leave room for the rest in Claude Code's prompt.
 _MAX_FORCED = 5  # This is the most paths that a suggested command names.
 OVER_THE_LIMIT = (
     "What this replaces is over pinfold.undo.maxMB, so it is kept only until the next call."
@@ -35,7 +38,11 @@ _HELD = "Other changes stay held: see `pinfold changes`."
 
 @dataclass(frozen=True)
 class CallSummary:
-    """One call as `pinfold undo --list` shows it. It counts the files and links to undo."""
+    """One call as `pinfold undo --list` shows it.
+
+    It counts the files and links to undo, apart from git's own. `files` has the first of their
+    names, with those that were asked about in front, and `git` has the names of git's changes.
+    """
 
     id: str
     time: str
@@ -45,19 +52,35 @@ class CallSummary:
     removed: int
     session: str
     running: bool
+    files: list[str]
+    git: list[str]
 
     @classmethod
-    def of(cls, parts: Sequence[UndoRecord]) -> CallSummary:
+    def of(cls, parts: Sequence[UndoRecord], asked: Sequence[str], place: Place) -> CallSummary:
+        entries = [e for part in parts for e in part.pending() if not e.is_companion]
         ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
-        for entry in (entry for part in parts for entry in part.pending()):
-            if not entry.is_companion:
+        for entry in entries:
+            if not is_gits(entry.path):
                 was = ends.get(entry.path, (_is_counted(entry.before),))[0]
                 ends[entry.path] = was, _is_counted(entry.after)
+        parents = {path.rpartition("/")[0] for path in ends}
+        paths = sorted(ends.keys() - parents)
+        paths.sort(key=lambda path: not any(inside(path, each) for each in asked))
+        files = [short(path, place) for path in paths[:_MAX_NAMED]]
+        in_git = git_terms.names_of(entry.path for entry in entries if entry.path not in ends)
         counts, name = Counter(ends.values()), parts[0].name
         when = datetime.fromtimestamp(name.started // 10**9).astimezone().isoformat()
         numbers = counts[False, True], counts[True, True], counts[True, False]
         is_running = any(part.is_running for part in parts)
-        return cls(name.call, when, parts[0].about["command"], *numbers, name.session, is_running)
+        about = name.call, when, parts[0].about["command"]
+        return cls(*about, *numbers, name.session, is_running, files, in_git[:_MAX_NAMED])
+
+    @property
+    def what(self) -> str:
+        """The first few names of what it changed."""
+        names = [*self.files, *self.git]
+        shown = [_brief(name, _MAX_NAME) for name in names[:2]]
+        return ", ".join(shown + ["..."] * (len(names) > 2))
 
     @property
     def when(self) -> str:
@@ -124,12 +147,23 @@ def past(counts: str) -> str:
 
 
 def listing(calls: Sequence[CallSummary]) -> str:
-    rows = [f"{'ID':8}  {'TIME':19}  {'ADDED':>7}  {'CHANGED':>7}  {'REMOVED':>7}  COMMAND"]
+    width = max(len("FILES"), *(len(call.what) for call in calls))
+    heads = f"{'ID':8}  {'TIME':19}  {'SESSION':12}  ADDED  CHANGED  REMOVED"
+    rows = [f"{heads}  {'FILES':{width}}  COMMAND"]
     for call in calls:
-        numbers = f"{call.added:7}  {call.changed:7}  {call.removed:7}"
-        running = " (still running)" * call.running
-        rows.append(f"{call.id}  {call.when}  {numbers}  {_brief(call.command, 200)}{running}")
+        numbers = f"{call.added:5}  {call.changed:7}  {call.removed:7}"
+        command = _brief(call.command, 200) + " (still running)" * call.running
+        start = f"{call.id}  {call.when}  {call.session:12}"
+        rows.append(f"{start}  {numbers}  {call.what:{width}}  {command}")
     return "\n".join(rows)
+
+
+def subject_of(chosen: Sequence[UndoRecord]) -> str:
+    """The chosen calls in a few words."""
+    count = len({record.name.call for record in chosen})
+    room = _MAX_COMMAND // min(count, 2)
+    first, last = (_brief(chosen[end].about["command"], room) for end in (0, -1))
+    return f"`{last}`" if count == 1 else f"{count} calls, from `{first}` up to `{last}`"
 
 
 def as_json(calls: Sequence[CallSummary], place: Place) -> str:
@@ -149,9 +183,7 @@ def report(
     in_full: bool,
 ) -> Report:
     """`choice` is the option that chose the calls, and `paths` are those that the user named."""
-    verb, calls = "redo" if redo else "undo", [*dict.fromkeys(r.name.call for r in chosen)]
-    command = _brief(chosen[-1].about["command"], _MAX_COMMAND)
-    subject = f"`{command}`" if len(calls) == 1 else f"{len(calls)} calls, up to `{command}`"
+    verb, subject = "redo" if redo else "undo", subject_of(chosen)
     done = [step for step in plan.active if not step.why]
     steps = {step.path: step for step in done}
     parents = {path.rpartition("/")[0] for path in steps}
@@ -176,6 +208,8 @@ def report(
     left += (s for s in plan.steps if s.cause and s.is_fault and "/.git/" not in s.path)
     staying = [f"  {_staying_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
     remarks = _ways_on(f"pinfold {verb}{choice} --force", paths, plan)
+    if (sessions := len({record.name.session for record in chosen})) > 1:
+        remarks.append(f"These calls are from {sessions} sessions.")
     if any(record.is_running for record in chosen):
         remarks.append("A job of this call is still running, and may change more.")
     named = {step.path for step in left if step.why == NOT_KEPT}
@@ -203,6 +237,31 @@ def add_dropped(report: Report, place: Place, dropped: Sequence[Change]) -> None
         lines = [f"  {'drop':7}  the held change to {change.name(place)}" for change in dropped]
         report.changes += _at_most(lines, _MAX_LISTED)
         report.news = report.news or f"pinfold: the user has undone {report.subject}."
+
+
+def merges(place: Place, plan: UndoPlan, may_show: Callable[[str], bool]) -> list[str]:
+    """The start of the diff of the files from which only the calls' lines are taken back."""
+    lines: list[str] = []
+    room = _MAX_MERGES_SHOWN
+    for step in plan.active:
+        if step.merged and not step.why:
+            old, new = map(diff_lines, step.merged)
+            body = unified(old, new) if may_show(step.path) else ["(hidden)"]
+            for line in (f"--- {_name(step, place)}", *body):
+                if (room := room - len(line) - 1) < 0:
+                    return [*lines, "(and more, which --dry-run shows)"]
+                lines.append(line)
+    return lines
+
+
+def old_versions(place: Place, versions: OldVersions, in_full: bool) -> list[str]:
+    """The lines that say where each old version goes, and why any path has none."""
+    ends = ((short(v.path, place), short(v.destination, place)) for v in versions.found)
+    written = [printable(f"  {path} -> {destination}") for path, destination in ends]
+    missing = [printable(f"  {short(p, place)}: {why}.") for p, why in versions.missing.items()]
+    if not in_full:
+        written, missing = _at_most(written, _MAX_LISTED), _at_most(missing, _MAX_LISTED)
+    return [*written, *["These have no old version:"] * bool(missing), *missing]
 
 
 def diff(
@@ -293,6 +352,8 @@ def _action(step: Step) -> str:
 
 
 def _change(step: Step, place: Place) -> str:
+    if step.merged:
+        return f"  {_action(step):7}  {_name(step, place)} (the call's lines; later edits stay)"
     replaces = step.is_forced and bool(step.live.mode)
     return f"  {_action(step):7}  {_name(step, place)}" + " (changed since; kept)" * replaces
 

@@ -1,7 +1,7 @@
 """Finds the files that a call removed, and that git cannot restore.
 
-git can restore a content that a repository still has in its index, or in a commit that a branch, a
-reflog or the stash names. The file's name does not matter.
+git can restore a file that it knew, if the repository still has that content in its index, or in a
+commit that a branch, a reflog or the stash names.
 """
 
 from __future__ import annotations
@@ -87,11 +87,13 @@ class _BlobFinder:
         is_wide = any(len(blob) == 32 for blob in known)
         blobs: dict[PathEntry, bytes] = {}
         untracked = []
+        # A file that was untracked can be in git only if the call has stashed or committed it.
+        has_committed = any(path.startswith(f"{at.common_dir}/refs/") for path in self._of_git)
         for entry in entries:
             packed = tracked.get(os.fsencode(entry.path[len(at.root) + 1 :]))
             before, was = entry.before, index.entry(packed) if packed else None
             if was is None:
-                untracked += [entry] * bool(before.size)  # An empty file is only its name.
+                untracked += [entry] * has_committed
             elif (was.size, was.modified) == (before.size, before.modified // 10**9) and (
                 before.modified <= written  # As in git, this test holds only for an older file.
             ):

@@ -72,11 +72,11 @@ def test_only_what_git_cannot_restore_raises_the_alarm(world):
         return f"mkdir -p {folder}; for n in $(seq 12); do echo {folder} $n >{folder}/$n; done"
 
     world.host(
-        f"{fill('build')}; git add -A; git commit -qm build; cp -r build copy\n"
+        f"{fill('build')}; git add -A; git commit -qm build\n"
         f"git worktree add -q tree; cd tree; {fill('new')}; git add -A; git commit -qm new; cd ..\n"
         f"{fill('stashed')}"
     )
-    assert not alarm("git worktree remove tree; rm -r copy; git stash -qu; git rm -qr build")
+    assert not alarm("git worktree remove tree; git stash -qu; git rm -qr build")
     world.host(
         f"git reset -q --hard; echo edited >build/1; {fill('staged')}; git add staged\n"
         f"{fill('untracked')}"

@@ -19,6 +19,7 @@ from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
 from sandbox_core.undo import removals
 from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage
+from sandbox_core.undo.git_terms import is_gits
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.recording import roots_of
 from sandbox_core.undo.records import UNDONE, PathEntry, Side, UndoRecord
@@ -152,9 +153,9 @@ class FileHistory:
         if not removed:
             return []
         # They are asked about as if one call had removed them all, so that git's index is read
-        # once. It is the index from before the first call that changed it.
-        index = f"{self._place.git_dir}/index"
-        earliest = [entry for entry in self._entries if entry.path == index][:1]
+        # once. git's files are those from before the first call that changed each.
+        of_git = {entry.path: entry for entry in reversed(self._entries) if is_gits(entry.path)}
+        earliest = [entry for entry in of_git.values() if entry not in removed]
         as_one = replace(next(iter(removed)).record, entries=dict(enumerate((*earliest, *removed))))
         found = removals.beyond_git(as_one)
         return [removed[entry] for entry in found if entry in removed]

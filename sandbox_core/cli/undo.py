@@ -66,7 +66,7 @@ def undo(
     choices = (call is not None) + (to is not None) + session
     reverses = bool(choices or dry_run or force or into is not None)
     if lists + forget + reverses > 1 or (as_json and not lists) or (forget and paths):
-        raise click.UsageError("--list takes only paths and --json, and --forget stands alone.")
+        raise click.UsageError("--list [PATH] [--json] and --forget each stand alone.")
     if choices > 1 or "" in (call, to):
         raise click.UsageError("Give only one of --id, --to and --session. An id cannot be empty.")
     if into is not None and (force or not paths):

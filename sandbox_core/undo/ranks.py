@@ -72,9 +72,7 @@ class Ranking:
         size, ranked, going = os.lstat(record.file).st_size + keeping.BLOCK, [0, 0, 0], []
         for entry in record.entries.values():
             if entry.before.is_file and entry.after.is_file and not journal.is_index(entry.path):
-                with suppress(
-                    FileNotFoundError
-                ):  # What the call left serves only a merge.
+                with suppress(FileNotFoundError):  # What the call left serves only a merge.
                     if evicted == RESTORABLE:
                         os.unlink(entry.kept + journal.AFTER)
                     space = keeping.space_of(os.lstat(entry.kept + journal.AFTER))

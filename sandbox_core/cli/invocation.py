@@ -110,6 +110,16 @@ def here() -> Place:
         raise PinfoldError("this folder has been removed. Go to the project's top.") from None
 
 
+def say_if_partial(verb: str) -> None:
+    """Warn that a report on the policy lacks the user's settings, which the sandbox hides."""
+    if MARK in os.environ:
+        click.echo(
+            "pinfold: this runs inside the sandbox, which hides your user settings, so it leaves"
+            f" them out. For the whole policy, run `pinfold {verb}` as a command by itself.",
+            err=True,
+        )
+
+
 def outside_the_sandbox(verb: str, advice: str = "") -> Place:
     """Return `here()` for a verb that would fail, or give a wrong answer, inside the sandbox.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from sandbox_core.cli.invocation import here, report
+from sandbox_core.cli.invocation import here, report, say_if_partial
 from sandbox_core.cli.terminal import display
 from sandbox_core.config.loader import ENABLED, load, opted_in
 from sandbox_core.config.rules.rows import KINDS, Row, rows
@@ -44,6 +44,7 @@ def command(as_json: bool, in_full: bool) -> None:
       pinfold status --json | jq '.rules[] | select(.kind == "allowHost")'
     """
     place = here()
+    say_if_partial("status")
     try:
         settings = load(place)
     except SettingsError as error:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 import click
 
 from sandbox_core.claude.tools.why_answers import verdict
-from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option
+from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option, say_if_partial
 from sandbox_core.policy.proposal import Proposal
 
 VERSION = 1
@@ -39,6 +39,7 @@ def why(invocation: Invocation, kind: str, words: tuple[str, ...], as_json: bool
         return Proposal.saying(click.get_current_context().get_help())
     if "--json" in (words[0], words[-1]):
         as_json, words = True, words[1:] if words[0] == "--json" else words[:-1]
+    say_if_partial("why")
     target, session = _target(kind, words), invocation.session()
 
     def answer() -> tuple[int, str]:

@@ -8,6 +8,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from sandbox_core.fs import disk
@@ -41,6 +42,14 @@ def read_settings(path: str | os.PathLike[str]) -> Settings:
     return parse_settings(read_bounded(path), path)
 
 
+def _is_covered(folder: str) -> bool:
+    """Whether this runs in a sandbox that hides `folder` under an empty, read-only one."""
+    with suppress(OSError):
+        is_shut = not stat.S_IMODE(os.stat(folder).st_mode)
+        return is_shut and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+    return False
+
+
 def read_bounded(path: str | os.PathLike[str]) -> bytes:
     """Return the bytes of a small regular file, which are empty if it is absent."""
     require_answering(os.fspath(path))
@@ -62,6 +71,8 @@ def read_bounded(path: str | os.PathLike[str]) -> bytes:
         return b""
     except OSError as error:
         raise_if_fault(error, path)
+        if isinstance(error, PermissionError) and _is_covered(os.path.dirname(path)):
+            return b""
         raise SettingsError(path, f"it cannot be read ({error.strerror})") from None
     if len(data) > MAX_BYTES:
         raise SettingsError(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB")

@@ -114,7 +114,8 @@ def test_doctor_says_what_is_off(world):
 
 def test_status_claims_no_broker_and_no_undo_outside_or_inside(world):
     def claims():
-        world.run(f"{shlex.join(PINFOLD)} status --json >inside")
+        inside = world.run(f"{shlex.join(PINFOLD)} status --json >inside")
+        assert "hides your user settings" in inside.stdout
         texts = world.pinfold("status", "--json").stdout, world.path("inside").read_text()
         reports = map(json.loads, texts)
         return {report[name]["available"] for report in reports for name in ("broker", "undo")}

@@ -48,7 +48,7 @@ _NEEDED = {
         .eslintrc .eslintrc.json .browserslistrc .flake8 .pylintrc .isort.cfg .mypy.ini .ruff.toml
         .rubocop.yml .rspec .rustfmt.toml .clang-format .clang-tidy .shellcheckrc .golangci.yml
         .gitignore .gitignore_global .gitattributes .gitmessage .githooks .git-hooks .git-templates
-        .CFUserTextEncoding .env.example
+        .hgignore .CFUserTextEncoding .env.example
     """,
     ".config": """
         git pip uv pypoetry/config.toml pnpm yarn/global go ruff black flake8 pycodestyle mypy

@@ -461,6 +461,14 @@ TOOLCHAINS: dict[str, Toolchain] = {
             (".git-credentials", ".config/git/credentials", ".netrc", "$NETRC"),
         ),
     ),
+    # Without their settings, these would commit under another name and say little or nothing.
+    "Mercurial": Toolchain(settings=SettingsFiles("ini", (
+        ".hgrc", ".config/hg/hgrc", f"{_CONFIG}/hg/hgrc",
+        ".config/sapling/sapling.conf", f"{_CONFIG}/sapling/sapling.conf",
+    ))),
+    "jj": Toolchain(settings=SettingsFiles("toml", (
+        ".jjconfig.toml", ".config/jj/config.toml", f"{_CONFIG}/jj/config.toml",
+    ))),
     "terraform": Toolchain(
         login=Login(("terraform login",), (".terraform.d/credentials.tfrc.json",), (), "token"),
     ),

@@ -344,7 +344,10 @@ def claude_script(data):
         ends = (f"eval {quoted}", f"eval {script.command}")
         assert script.body.removesuffix("" if script.reads_input else " < /dev/null").endswith(ends)
         assert shlex.split(script.evaluation())[:2] == ["eval", script.command]
-    assert script.cwd_file.startswith("/") or script == Script(_text(data))
+    # Even in a script that is not recognised, the snapshot is, so that its secrets are left out.
+    assert script.cwd_file.startswith("/") or script == Script(
+        _text(data), snapshot=script.snapshot
+    )
     command, env_file = map(_text, _values(data, 2))
     quoted = "'" + command.replace("'", "'\"'\"'") + "'"
     head = f"source '/a b/s.sh' 2>/dev/null || true && {env_file}\n: && "

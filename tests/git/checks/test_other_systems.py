@@ -6,7 +6,7 @@ from tests.git.checks.test_later import PROGRAM, ran_later
 from tests.git.test_daily import out, quietly
 from tests.support.live import Live
 from tests.support.programs import use_mercurial, use_newer_programs
-from tests.support.world import linux_only
+from tests.support.world import SECRET, linux_only
 from tests.writes.held.test_holding import held
 
 pytestmark = linux_only
@@ -96,6 +96,20 @@ def test_a_jj_repository_that_a_command_made_is_the_users_to_use(world, option):
     with Live(world) as live:
         quietly(live, f"jj git init {option} n; cd n; echo a > a; jj commit -m a")
     assert out(world, "jj -R n log --no-graph -r @- -T description") == "a"
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "text", "key"),
+    [
+        ("hg", "~/.hgrc", "[ui]\nusername = Ada\n[auth]\nwork.password = {}\n", "ui.username"),
+        ("jj", "~/.config/jj/config.toml", "ui.pager = 'Ada'\nwork.token = '{}'\n", "get ui.pager"),
+    ],
+)
+def test_it_has_the_users_settings_without_their_secrets(world, name, file, text, key):
+    use(world, name)
+    world.write(file, text.format(SECRET))
+    done = world.run(f"{name} config {key} && cat {file}")
+    assert done.returncode == 0 and done.stdout.startswith("Ada\n") and SECRET not in done.stdout
 
 
 def test_a_days_work_with_mercurial(world):

@@ -174,10 +174,12 @@ def _settings(project: Path, site: int, echo: int) -> dict[str, object]:
         "ask": [{"domain": host, "path": [tasks.ASKED, "/needs-a-no"]}],
     }
     masked = {"name": "DOCTOR_TOKEN", "mode": "mask", "injectHosts": [host]}
+    # The cache folder is hidden by default, and a write there must be refused as a write.
+    files = {"denyRead": [f"{project}/**/*.key"], "allowRead": [str(project.parent / "outside")]}
     return {
         "pinfold": {"enabled": True},
         "sandbox": {
-            "filesystem": {"denyRead": [f"{project}/**/*.key"]},
+            "filesystem": files,
             "network": network,
             "credentials": {"envVars": [masked]},
         },

@@ -131,7 +131,8 @@ class SecretFilter:
         if not self.is_secret(unquote(name)):
             inner = _OPTION.sub(self._option, value) if value.count("=") < 20 else ""
             return found[0].replace(value, inner) if value else found[0]
-        harmless = _SWITCH.fullmatch(value) or self._is_usable(value)
+        # In a shell line, such as git's credential helper, quotes may stand around a variable.
+        harmless = _SWITCH.fullmatch(value) or self._is_usable(value.strip("\"';"))
         return found[0] if harmless else self._note(value)
 
     def _is_usable(self, value: str) -> bool:

@@ -52,6 +52,8 @@ TABLE = {
         UNLOCKED, "~/out", writable, {"pinfold.sessionIsolation": "workspace"}),
     "pinfold.networkMode": (UNLOCKED, "allowed", reaches),
     "pinfold.allowVariables": (USER, ["MY_*"], shows),
+    "pinfold.dotenv": (
+        USER, [{"path": ".env", "mask": False}], lambda p: p.credentials.key_rules),
     "pinfold.allowTools": (USER, ["PowerShell"], lambda p: p.allowed_tools),
     "pinfold.devices": (USER, ["/dev/dri"], lambda p: p.devices),
     "pinfold.broker": (USER, False, lambda p: not p.broker),

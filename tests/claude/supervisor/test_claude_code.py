@@ -172,7 +172,8 @@ def test_it_works_under_the_environment_scrub(enabled):
         assert SECRET not in claude.bash("cat ~/private/key").text
         assert not claude.bash("deploy").failed and enabled.path("~/deployed").exists()
         claude.bash("mkdir sub; cd sub")
-        assert claude.bash("pwd").text.startswith(f"{enabled.project}/sub")
+        # Claude Code's own shell may first complain that the mirrored rules keep it from .bashrc.
+        assert f"{enabled.project}/sub" in claude.bash("pwd").text.splitlines()[:2]
 
 
 def test_clearing_compacting_and_resuming_keep_it_confined(enabled):

@@ -21,6 +21,7 @@ SKILL = "vendor/.claude/skills/tidy/SKILL.md"
 
 
 def test_its_hook_runs_only_after_a_yes(enabled):
+    enabled.settings("user", {"pinfold": {"confineHooks": False}})  # So that it can be seen to run.
     enabled.write("skill.md", WITH_HOOK)
     with Screen(enabled, BYPASS) as screen:
         screen.call("Bash", command=PLANT)

@@ -114,7 +114,7 @@ def confine_broker() -> None:
 
 
 def confine_tracer() -> None:
-    _confine({"wait4": [_ALLOW], "ptrace": [_ALLOW]})
+    _confine({name: [_ALLOW] for name in ("wait4", "ptrace", "sched_yield")})
 
 
 def traps(code: bytes, number: int, arguments: list[int]) -> bool:

@@ -33,6 +33,7 @@ _RAISED_BY_WRITING = (_signal.SIGPIPE, _signal.SIGXFSZ)
 _WRITES = (HERE.get("write"), HERE.get("sendto"))  # Both begin with descriptor, buffer and length.
 _F_SETSIG = 10
 _FAIR_EVERY = 16
+_AWAKE_SECONDS = 0.001
 _GRACE_SECONDS = 5  # A debugger has this long to attach to a thread that was let go for it.
 
 
@@ -75,9 +76,9 @@ class Tracer:
         with suppress(ChildProcessError):
             while True:
                 for _ in range(_FAIR_EVERY):
-                    self._handle(*os.waitpid(-1, ptrace.ALL_THREADS))
+                    self._handle(*_next_event())
                 # waitpid prefers the newest threads, so a fork bomb could starve the runner.
-                events = [os.waitpid(-1, ptrace.ALL_THREADS)]
+                events = [_next_event()]
                 while (event := os.waitpid(-1, ptrace.ALL_THREADS | os.WNOHANG))[0]:
                     events.append(event)
                 for event in events:
@@ -238,6 +239,20 @@ class Tracer:
         self._repeats.pop(thread, None)
         self._interrupted.discard(thread)
         self._leaving.discard(thread)
+
+
+def _next_event() -> tuple[int, int]:
+    """Wait for a thread to stop or end, after looking for a moment without sleeping.
+
+    A fork stops its two processes four times, and waking an idle processor for each costs more
+    than all else here. Any other work that wants this processor gets it meanwhile.
+    """
+    deadline = time.monotonic() + _AWAKE_SECONDS
+    while time.monotonic() < deadline:
+        if (event := os.waitpid(-1, ptrace.ALL_THREADS | os.WNOHANG))[0]:
+            return event
+        os.sched_yield()
+    return os.waitpid(-1, ptrace.ALL_THREADS)
 
 
 class TracerClient:

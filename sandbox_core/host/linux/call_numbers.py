@@ -40,13 +40,13 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "removexattrat": (466, 466), "rename": (82, None), "renameat": (264, 38),
     "renameat2": (316, 276), "request_key": (249, 218), "restart_syscall": (219, 128),
     "rmdir": (84, None), "rt_sigaction": (13, 134), "rt_sigprocmask": (14, 135),
-    "rt_sigreturn": (15, 139), "seccomp": (317, 277), "select": (23, None), "sendfile": (40, 71),
-    "sendmsg": (46, 211), "sendto": (44, 206), "setitimer": (38, 103), "setns": (308, 268),
-    "setxattr": (188, 5), "setxattrat": (463, 463), "socket": (41, 198), "socketpair": (53, 199),
-    "stat": (4, None), "statx": (332, 291), "symlink": (88, None), "symlinkat": (266, 36),
-    "syslog": (103, 116), "tee": (276, 77), "truncate": (76, 45), "umask": (95, 166),
-    "unlink": (87, None), "unlinkat": (263, 35), "unshare": (272, 97), "utimensat": (280, 88),
-    "wait4": (61, 260), "write": (1, 64),
+    "rt_sigreturn": (15, 139), "sched_yield": (24, 124), "seccomp": (317, 277),
+    "select": (23, None), "sendfile": (40, 71), "sendmsg": (46, 211), "sendto": (44, 206),
+    "setitimer": (38, 103), "setns": (308, 268), "setxattr": (188, 5), "setxattrat": (463, 463),
+    "socket": (41, 198), "socketpair": (53, 199), "stat": (4, None), "statx": (332, 291),
+    "symlink": (88, None), "symlinkat": (266, 36), "syslog": (103, 116), "tee": (276, 77),
+    "truncate": (76, 45), "umask": (95, 166), "unlink": (87, None), "unlinkat": (263, 35),
+    "unshare": (272, 97), "utimensat": (280, 88), "wait4": (61, 260), "write": (1, 64),
 }  # fmt: skip
 
 

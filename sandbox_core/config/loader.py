@@ -113,6 +113,7 @@ class LivePolicy:
             unix_sockets=tuple(unix_sockets(merged, place, links)),
             all_unix_sockets=merged.value("sandbox.network.allowAllUnixSockets"),
             devices=tuple(devices(merged)),
+            containers=merged.value("pinfold.containers"),
             broker=merged.value("pinfold.broker"),
             private_tmp=merged.value("pinfold.privateTmp"),
             weaker_nested=merged.value("sandbox.enableWeakerNestedSandbox"),

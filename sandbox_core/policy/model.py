@@ -92,6 +92,7 @@ class Policy:
     unix_sockets: tuple[ListItem, ...] = ()  # absolute paths
     all_unix_sockets: bool = False
     devices: tuple[ListItem, ...] = ()  # absolute paths or globs under /dev
+    containers: bool = False  # `docker` gets an engine of the session's own
     private_tmp: bool = False
     broker: bool = True
     weaker_nested: bool = False

@@ -54,6 +54,7 @@ KEYS: dict[str, Key] = {
     "pinfold.dotenv": Key(USER),
     "pinfold.allowTools": Key(USER),
     "pinfold.devices": Key(USER),
+    "pinfold.containers": _switch(USER),
     "pinfold.privateTmp": _switch(ANYONE, strict=True),
     "pinfold.broker": _switch(USER, strict=True, default=True),
     "pinfold.gitAccess": Key(ANYONE, "git", ("none", "ticket", "full"), "full"),

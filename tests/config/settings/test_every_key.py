@@ -56,6 +56,7 @@ TABLE = {
         USER, [{"path": ".env", "mask": False}], lambda p: p.credentials.key_rules),
     "pinfold.allowTools": (USER, ["PowerShell"], lambda p: p.allowed_tools),
     "pinfold.devices": (USER, ["/dev/dri"], lambda p: p.devices),
+    "pinfold.containers": (USER, True, lambda p: p.containers),
     "pinfold.broker": (USER, False, lambda p: not p.broker),
     "pinfold.privateTmp": (ANYONE, True, lambda p: p.private_tmp),
     "pinfold.gitAccess": (ANYONE, "none", lambda p: p.git_access == "none"),

@@ -33,7 +33,7 @@ _RAISED_BY_WRITING = (_signal.SIGPIPE, _signal.SIGXFSZ)
 _WRITES = (HERE.get("write"), HERE.get("sendto"))  # Both begin with descriptor, buffer and length.
 _F_SETSIG = 10
 _FAIR_EVERY = 16
-_AWAKE_SECONDS = 0.001
+_QUICK_SECONDS, _LONG_RUN = 0.002, 32
 _GRACE_SECONDS = 5  # A debugger has this long to attach to a thread that was let go for it.
 
 
@@ -64,6 +64,7 @@ class Tracer:
         self._repeats: dict[int, _Repeat] = {}
         self._interrupted: set[int] = set()  # Their calls really wait, so a signal may end them.
         self._leaving: set[int] = set()
+        self._quick_events = 0
         self._let_go: dict[int, float] = {}  # When each was last wanted by a debugger.
         # waitpid cannot also wait for a socket. So each request sends the runner a signal that it
         # ignores, and the runner's stop is what wakes this process.
@@ -76,13 +77,30 @@ class Tracer:
         with suppress(ChildProcessError):
             while True:
                 for _ in range(_FAIR_EVERY):
-                    self._handle(*_next_event())
+                    self._handle(*self._next_event())
                 # waitpid prefers the newest threads, so a fork bomb could starve the runner.
-                events = [_next_event()]
+                events = [self._next_event()]
                 while (event := os.waitpid(-1, ptrace.ALL_THREADS | os.WNOHANG))[0]:
                     events.append(event)
                 for event in events:
                     self._handle(*event)
+
+    def _next_event(self) -> tuple[int, int]:
+        """Wait for a thread to stop or end.
+
+        A fork stops its two processes four times, and waking an idle processor for each costs more
+        than all else here. So in a long run of quick events, as from a loop of forks, it looks for
+        a moment without sleeping. In a build, that would take time from the compilers.
+        """
+        began = time.monotonic()
+        while self._quick_events >= _LONG_RUN and time.monotonic() - began < _QUICK_SECONDS:
+            if (event := os.waitpid(-1, ptrace.ALL_THREADS | os.WNOHANG))[0]:
+                return event
+            os.sched_yield()
+        event = os.waitpid(-1, ptrace.ALL_THREADS)
+        is_quick = time.monotonic() - began < _QUICK_SECONDS
+        self._quick_events = self._quick_events + 1 if is_quick else 0
+        return event
 
     def _handle(self, thread: int, status: int) -> None:
         if status & 0xFF != 0x7F:  # It has ended.
@@ -239,20 +257,6 @@ class Tracer:
         self._repeats.pop(thread, None)
         self._interrupted.discard(thread)
         self._leaving.discard(thread)
-
-
-def _next_event() -> tuple[int, int]:
-    """Wait for a thread to stop or end, after looking for a moment without sleeping.
-
-    A fork stops its two processes four times, and waking an idle processor for each costs more
-    than all else here. Any other work that wants this processor gets it meanwhile.
-    """
-    deadline = time.monotonic() + _AWAKE_SECONDS
-    while time.monotonic() < deadline:
-        if (event := os.waitpid(-1, ptrace.ALL_THREADS | os.WNOHANG))[0]:
-            return event
-        os.sched_yield()
-    return os.waitpid(-1, ptrace.ALL_THREADS)
 
 
 class TracerClient:

@@ -1,6 +1,6 @@
-"""Keeps commands from the sockets and the named pipes of programs outside the sandbox.
+"""Keeps commands from the sockets, named pipes and locks of programs outside the sandbox.
 
-A read-only mount does not shut either. The broker tells them from the commands' own by having
+No mount can shut those. The broker tells them from the commands' own by having
 seen those being made, so it also knows one of the host's that is newer than a command.
 """
 
@@ -11,16 +11,18 @@ import errno
 import os
 import resource
 import stat
+import time
 
 from sandbox_core.broker import operations as op
-from sandbox_core.broker.caller import Caller
+from sandbox_core.broker.caller import Caller, WouldBlock
 from sandbox_core.broker.judging import Judging
 from sandbox_core.broker.resolving import Entry
-from sandbox_core.broker.socket_locks import LOCK_ENDINGS, sockets_of
 from sandbox_core.host.linux.syscalls import failure
+from sandbox_core.policy.lock_names import GIT_LOCKS, LOCK_ENDINGS, sockets_of
 
 SOCKETS = "/dev/.sockets"  # Only in this folder can a command reach a socket of the host's.
 _FIRST_SWEEP = 64
+_BRIEF_SECONDS = 1  # An editor's own git library keeps a lock for less than this.
 
 
 class Endpoints:
@@ -31,7 +33,7 @@ class Endpoints:
         self._next_sweep = _FIRST_SWEEP
 
     def made(self, entry: Entry) -> None:
-        """A command has just made this socket or pipe."""
+        """A command has just made this socket, pipe or lock of git's."""
         found = os.fstat(pin := entry.pin(self._caller))
         if len(self._own) >= self._next_sweep:
             self._sweep()
@@ -51,10 +53,15 @@ class Endpoints:
         raise failure(errno.EACCES)
 
     def guard(self, entry: Entry, kind: int) -> None:
-        """Raises OSError if `entry`, of that `kind`, is a socket of the host's, or its lock."""
+        """Raises OSError if `entry`, of that `kind`, is a socket or a lock of the host's."""
         if kind == stat.S_IFSOCK:
             if self._is_the_hosts(entry.pin(self._caller)):
                 self._judging.ask(op.Displace(entry.path, kind))
+        elif kind == stat.S_IFREG and entry.name.lower() in GIT_LOCKS:
+            if not self._is_own(found := os.fstat(entry.pin(self._caller))):
+                if abs(time.time() - found.st_ctime) < _BRIEF_SECONDS:
+                    raise WouldBlock(interruptible=False)
+                self._judging.ask(op.BreakLock(entry.path, kind))
         elif kind == stat.S_IFREG and entry.name.endswith(LOCK_ENDINGS):
             for socket in sockets_of(entry.path):
                 try:  # A link is followed, since that is how a listed socket is shown.
@@ -79,7 +86,7 @@ class Endpoints:
         own, most = self._own, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
         for key, pin in [*own.items()]:
             found = os.fstat(pin)
-            if not (found.st_nlink and (stat.S_ISFIFO(found.st_mode) or self._is_bound(pin))):
+            if not found.st_nlink or (stat.S_ISSOCK(found.st_mode) and not self._is_bound(pin)):
                 os.close(own.pop(key))
         while len(own) > most:
             os.close(own.pop(next(iter(own))))

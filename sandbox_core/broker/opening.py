@@ -28,6 +28,7 @@ from sandbox_core.broker.resolving import Entry, followed, locate, locate_target
 from sandbox_core.broker.verdicts import DRAFT
 from sandbox_core.host.linux import rlimits, syscalls
 from sandbox_core.host.linux.syscalls import AT_FDCWD, failure
+from sandbox_core.policy.lock_names import GIT_LOCKS
 
 _TTY = os.makedev(5, 0)
 _CHANGES = os.O_ACCMODE | os.O_TRUNC
@@ -109,6 +110,8 @@ class Opening:
                 raise
             raise WouldBlock(interruptible=False) from None  # It is then a file that exists.
         self._recorder.created(entry)
+        if entry.name in GIT_LOCKS:
+            self._endpoints.made(entry)
         return Opened(fd, flags, not mode & 0o111, (entry.fd, entry.name))
 
     def reopen(self, entry: Entry, flags: int) -> Opened:

@@ -125,6 +125,10 @@ class Displace(Operation):
         self.socket = socket
 
 
+class BreakLock(Operation):
+    """Remove, replace or write one of git's lock files that no command of this session made."""
+
+
 class RemoveWorktree(Operation):
     """Begin `git worktree remove ARGUMENT` by removing `path`. It can still be refused whole."""
 

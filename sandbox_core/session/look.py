@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sandbox_core.broker.socket_locks import locks_of
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.survey import RuleSurvey
 from sandbox_core.credentials.masking import ABOUT_DOTENV, Masking
@@ -17,6 +16,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import bound_sockets
 from sandbox_core.memo import Memo
 from sandbox_core.policy.files import Effect, FileRules, PathRule
+from sandbox_core.policy.lock_names import locks_of
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern

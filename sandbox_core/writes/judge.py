@@ -14,12 +14,12 @@ from sandbox_core.broker.verdicts import DONE, FAIL, GO, MOVE, Verdict
 from sandbox_core.confine.backend import Broker
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
-from sandbox_core.git.checks.paths import LOCKS
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision, PinfoldError
+from sandbox_core.policy.lock_names import GIT_LOCKS
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
-from sandbox_core.writes import moves, pins, worktree_removal
+from sandbox_core.writes import git_locks, moves, pins, worktree_removal
 from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.decision import Checked, Direct, Handling, Held, Transfer, decide
 from sandbox_core.writes.facts import FactFinder
@@ -117,7 +117,7 @@ class WriteJudge:
         """Answer what is not a write of its own, and have each write decided and carried out."""
         path = operation.path
         # git is about to look at the files when it takes a lock, and must find no copy out of date.
-        is_due = isinstance(operation, op.Remount) or os.path.basename(path) in LOCKS
+        is_due = isinstance(operation, op.Remount) or os.path.basename(path) in GIT_LOCKS
         if is_due and self._store.copies:
             self._store.sync(terms.plan.files)
             self.show()
@@ -126,6 +126,9 @@ class WriteJudge:
                 return Verdict(GO)
             case op.Displace(socket=socket):
                 raise moves.displacing(path, tilde(socket, self._place.home) or "it")
+            case op.BreakLock():
+                git_locks.check_breaking(path)
+                return Verdict(GO)
             case op.RemoveWorktree(argument=argument):
                 worktree_removal.check_removal(terms, self.held, self.checked, path, argument)
                 return Verdict(GO)

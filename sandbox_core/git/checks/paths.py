@@ -17,6 +17,7 @@ from sandbox_core.git.discovery.configuration import Configuration, hook_code
 from sandbox_core.git.discovery.survey import RepositorySurvey
 from sandbox_core.git.formats import layout, metadata
 from sandbox_core.host.place import Place
+from sandbox_core.policy.lock_names import GIT_LOCKS
 from sandbox_core.policy.patterns import inside, join, lineage
 
 
@@ -46,8 +47,6 @@ _IN_A_GIT_DIR = {
     **dict.fromkeys(("commondir", "gitdir"), Role.POINTER),
     "index": Role.INDEX,
 }
-# git makes one of these before it looks at anything, so the held copies are updated then.
-LOCKS = ("index.lock", "config.lock", "config.worktree.lock")
 _DEEPEST_ROLE = 3  # No checked file lies more levels below its git folder.
 _ANYWHERE = "/checkout"
 
@@ -89,7 +88,7 @@ class GitPaths:
     def watched(self) -> tuple[str, str, frozenset[str], dict[str, str]]:
         """The names and folders that the broker must ask about, in the form that `Screen` takes."""
         holders = {"hooks", *map(os.path.basename, self._in_worktrees)}
-        names = {*metadata.TABLES, layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *LOCKS}
+        names = {*metadata.TABLES, layout.TICKET_MARK, *COMPLETING, *_IN_A_GIT_DIR, *GIT_LOCKS}
         names.add("exclude")  # It may have a twin mounted on it, which has to make way.
         names.update(holders, map(os.path.basename, _STATE_FILES))
         patterns = (_OTHER_INDEXES, f".*{re.escape(atomic.DRAFT)}")

@@ -1,10 +1,13 @@
-"""The names of the lock files that servers keep for their Unix sockets.
+"""The names of the lock files of git, and of those that servers keep for their Unix sockets.
 
-A lock holds a process number, which means nothing in the sandbox, so there it always looks stale.
+A server's lock holds a process number, which means nothing in the sandbox, so there it always looks
+stale.
 """
 
 from __future__ import annotations
 
+# git makes one of these before it looks at anything, and then renames it into place.
+GIT_LOCKS = ("index.lock", "config.lock", "config.worktree.lock")
 _ENDINGS = (".lock", ".pid", ".lck")
 _X_SERVER = "-lock"  # /tmp/.X0-lock goes with /tmp/.X11-unix/X0
 LOCK_ENDINGS = (*_ENDINGS, _X_SERVER)

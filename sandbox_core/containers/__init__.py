@@ -1,0 +1,1 @@
+"""A Docker engine of the session's own, whose containers get no more than a command."""

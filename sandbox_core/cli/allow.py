@@ -13,7 +13,7 @@ from sandbox_core.cli.invocation import Invocation, SharedVerb
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
 from sandbox_core.policy.decision import PinfoldError, printable
-from sandbox_core.policy.grants import Grant, GrantKind
+from sandbox_core.policy.grants import PATH_KINDS, Grant, GrantKind
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.session.additions import Additions
@@ -36,14 +36,17 @@ _targets_argument = click.argument("targets", nargs=-1, required=True, metavar="
 def allow(
     invocation: Invocation, kind: str, targets: tuple[str, ...], save: bool, read_only: bool
 ) -> Proposal:
-    """Open a host or a path to this project's running sessions.
+    """Open a host, path, variable or socket to the running sessions.
 
     \b
     Examples:
       pinfold allow host api.example.com
       pinfold allow host localhost:5432 --save
+      pinfold allow host localhost:8000-8010
       pinfold allow host docs.example.com --read-only
       pinfold allow write ~/reports
+      pinfold allow variable DJANGO_SECRET_KEY
+      pinfold allow socket /run/postgresql/.s.PGSQL.5432
     """
     if read_only and kind != "host":
         raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
@@ -151,6 +154,7 @@ def _revoke(invocation: Invocation, grant: Grant) -> tuple[int, str]:
 
 
 def _named(grant: Grant, place: Place) -> str:
-    if grant.kind == "host":
-        return f"the host {grant.target}"
-    return f"{grant.kind} access to {tilde(grant.target, place.home)}"
+    target = tilde(grant.target, place.home) if grant.kind in PATH_KINDS else grant.target
+    if grant.kind in ("read", "write"):
+        return f"{grant.kind} access to {target}"
+    return f"the {grant.kind} {target}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sandbox_core.config.rules.collector_rules import collector
@@ -94,10 +94,19 @@ class LivePolicy:
         network = network_rules(merged, place, observations, grants)
         origins = _origins(merged, ticket=ticket)
         enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET
+        locks = _grant_locks(merged)
+
+        def granted(kind: str) -> Iterator[ListItem]:
+            for grant in (grant for grant in grants if grant.kind == kind):
+                if kind in locks:
+                    merged.report(grant.origin, f"it is ignored, because of {locks[kind]}.")
+                else:
+                    yield ListItem(grant.target, grant.origin)
+
         return Policy(
             files=files,
             network=network,
-            variables=secrets.variables(agent=self._agent),
+            variables=secrets.variables(agent=self._agent, granted=granted("variable")),
             credentials=tickets_own.filled(secrets.credentials(network)),
             enabled=enabled,
             locked_on=_locked_on(merged),
@@ -109,8 +118,8 @@ class LivePolicy:
             excluded_commands=_entries(merged, "sandbox.excludedCommands"),
             allowed_tools=_entries(merged, "pinfold.allowTools"),
             ignore_violations=_ignored_violations(merged),
-            grant_locks={kind: lock for kind in ("read", "write") if (lock := merged.closed(kind))},
-            unix_sockets=tuple(unix_sockets(merged, place, links)),
+            grant_locks=locks,
+            unix_sockets=tuple(unix_sockets(merged, place, links, granted("socket"))),
             all_unix_sockets=merged.value("sandbox.network.allowAllUnixSockets"),
             devices=tuple(devices(merged)),
             containers=merged.value("pinfold.containers"),
@@ -191,6 +200,17 @@ def _origins(merged: Merged, *, ticket: bool) -> dict[str, Origin]:
     if ticket and not (ENABLED in origins and origins[ENABLED].scope is Scope.MANAGED):
         origins[ENABLED] = _TICKET
     return origins
+
+
+def _grant_locks(merged: Merged) -> dict[str, Origin]:
+    """Return the setting that rules out each kind of grant. The network's rules hold their own."""
+    locks = {
+        "read": merged.closed("read"),
+        "write": merged.closed("write"),
+        "variable": merged.closed("read"),  # What keeps secret files shut keeps these shut too.
+        "socket": merged.closed("sockets") or merged.lock,
+    }
+    return {kind: lock for kind, lock in locks.items() if lock}
 
 
 def _locked_on(merged: Merged) -> Origin | None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
-from sandbox_core.policy.decision import ASKS_FIRST, Decision
+from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.grants import how_to_ask
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, depth_of, escape, fold, inside, lineage, tilde
 from sandbox_core.policy.sparing import METADATA, Sparing, is_metadata
@@ -268,10 +268,9 @@ class FileRules:
     def grant_fixes(self, action: str, path: str) -> tuple[str, ...]:
         """Return the lines that say how to open `path`, for the session and for good."""
         shown = tilde(path, self.home)
-        word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(path)
         entry = json.dumps(escape(shown), ensure_ascii=False)
         return (
-            f"To allow it, run: pinfold allow {action} {word}{ASKS_FIRST}",
+            f"To allow it, run: {how_to_ask(action, path, self.home)}",
             f"To keep it, add {entry} to sandbox.filesystem.allow{action.title()}.",
         )
 
@@ -284,11 +283,7 @@ class FileRules:
         if not firm:
             fixes = self.grant_fixes(action, path)
             return replace(decision, fixes=fixes, grantable=True, asks=rule.asks)
-        fix = {
-            Scope.BUILTIN: "No setting opens it. Ask the user to do this in their own terminal.",
-            Scope.MANAGED: "Only the administrator can change this rule.",
-        }.get(rule.origin.scope, "To allow it, ask the user to remove that rule.")
-        return replace(decision, fixes=(rule.origin.way_out or fix,))
+        return replace(decision, fixes=(rule.origin.how_to_lift,))
 
     def _depth_outside_metadata(self, rule: PathRule, path: str, depth: int | None) -> int | None:
         """The deepest match, from `depth` upwards, that is not itself a repository's data."""

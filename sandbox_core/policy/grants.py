@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Literal, NamedTuple
 
-GrantKind = Literal["host", "read", "write"]
+from sandbox_core.policy.decision import ASKS_FIRST
+from sandbox_core.policy.hosts import HostPattern, for_each_port
+from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.patterns import tilde
+
+GrantKind = Literal["host", "read", "write", "variable", "socket"]
+PATH_KINDS = ("read", "write", "socket")
 
 
 class Grant(NamedTuple):
-    """`target` is a host entry as in `allowedDomains`, or an absolute path that holds no link."""
+    """`target` is a host as in `allowedDomains`, a variable's name, or a path with no link."""
 
     kind: GrantKind
     target: str
     read_only: bool = False  # of a host
+
+    @property
+    def hosts(self) -> tuple[HostPattern, ...]:
+        """A host's pattern for each of its ports, or nothing for another kind."""
+        return for_each_port(self.target) if self.kind == "host" else ()
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(Scope.GRANT, f"the user's yes to {'reading ' * self.read_only}{self.target}")
+
+
+def how_to_ask(kind: str, target: str, home: str = "/") -> str:
+    """Return the command that asks for a grant, as a fix ends with it."""
+    shown = tilde(target, home) if kind in PATH_KINDS else target
+    word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(target)
+    return f"pinfold allow {kind} {word}{ASKS_FIRST}"
 
 
 def read_only_entries(host: str) -> list[dict[str, str]]:

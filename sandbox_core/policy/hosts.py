@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 MAX_NAME = 253  # RFC 1035, section 2.3.4
+MAX_PORTS = 100  # in one range. The sandbox holds listeners for each open port of this machine.
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 # Resolvers read 2130706433, 0x7f.1 and 127.1 as addresses, so they cannot be names.
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -105,6 +106,22 @@ class HostPattern:
             return False
         deep, rest = (r".+\.", self.host[2:]) if self.host.startswith("*.") else ("", self.host)
         return bool(re.fullmatch(deep + re.escape(rest).replace(r"\*", "[^.]*"), host))
+
+
+def for_each_port(text: str) -> tuple[HostPattern, ...]:
+    """Read a host whose port may be a range, as in `localhost:8000-8010`. Raises ValueError."""
+    if not (ranged := re.fullmatch(r"(.*):([0-9]+)-([0-9]+)", text)):
+        return (HostPattern.parse(text),)
+    first, last = (HostPattern.parse(f"{ranged[1]}:{port}") for port in ranged.groups()[1:])
+    if not (first.port and last.port and 0 <= last.port - first.port < MAX_PORTS):
+        raise ValueError(f"a range starts at the lower port, and has up to {MAX_PORTS} ports")
+    return tuple(HostPattern(first.host, port) for port in range(first.port, last.port + 1))
+
+
+def canonical_entry(text: str) -> str:
+    """Return the one spelling of what `for_each_port` reads."""
+    first, *rest = for_each_port(text)
+    return f"{first}-{rest[-1].port}" if rest else str(first)
 
 
 def url_target(url: str) -> tuple[str, int]:

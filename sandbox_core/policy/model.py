@@ -87,7 +87,7 @@ class Policy:
     excluded_commands: tuple[ListItem, ...] = ()  # Bash rule syntax
     allowed_tools: tuple[ListItem, ...] = ()  # pinfold does not know these, or check them.
     ignore_violations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by "read" and "write"
+    grant_locks: Mapping[str, Origin] = field(default_factory=dict)  # by the kind of grant
 
     unix_sockets: tuple[ListItem, ...] = ()  # absolute paths
     all_unix_sockets: bool = False

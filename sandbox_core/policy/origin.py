@@ -32,6 +32,14 @@ class Origin:
     # It says how to lift a rule that cannot simply be removed, such as a profile's.
     way_out: str = field(default="", compare=False)
 
+    @property
+    def how_to_lift(self) -> str:
+        """The fix for a denial that no grant lifts."""
+        return self.way_out or {
+            Scope.BUILTIN: "No setting opens it. Ask the user to do this in their own terminal.",
+            Scope.MANAGED: "Only the administrator can change this rule.",
+        }.get(self.scope, "To allow it, ask the user to remove that rule.")
+
     def __str__(self) -> str:
         if self.file:
             return f'"{self.text}" in {self.key} ({self.file})'

@@ -43,14 +43,21 @@ class VariableRules:
         for rule in self.deny:
             if fnmatchcase(name, rule.name):
                 return rule.origin
-        if any(fnmatchcase(name, rule.name) for rule in self.allow):
+        if self.listing(name):
             return None
-        if name.startswith(_CLAUDE_CODES):
+        if is_claude_codes(name):
             return _CLAUDES_OWN
         return _LOOKS_SECRET if _looks_secret(name, value) else None
 
+    def listing(self, name: str) -> Origin | None:
+        return next((rule.origin for rule in self.allow if fnmatchcase(name, rule.name)), None)
+
     def visible(self, environ: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in environ.items() if not self.hidden_by(name, value)}
+
+
+def is_claude_codes(name: str) -> bool:
+    return name.startswith(_CLAUDE_CODES)
 
 
 def secret_variables(env: object) -> set[str]:

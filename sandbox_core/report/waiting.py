@@ -24,10 +24,18 @@ from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.audit_log import DAY, timestamp
+from sandbox_core.report.explain.resources import decide_socket, decide_variable
 
 VERSION = 1
 MAX_WAITING = 100  # Sandboxed code can name new hosts at will.
 _MAX_WHAT = 500
+_VERBS = {
+    "host": "reach",
+    "read": "read",
+    "write": "write",
+    "variable": "see the variable",
+    "socket": "connect to",
+}
 
 
 class Wish(NamedTuple):
@@ -40,7 +48,7 @@ class Wish(NamedTuple):
 
     @classmethod
     def for_grant(cls, grant: Grant, home: str) -> Wish:
-        verb = {"host": "reach", "read": "read", "write": "write"}.get(grant.kind, "use")
+        verb = _VERBS.get(grant.kind, "use")
         what = f"{'read from' if grant.read_only else verb} {tilde(grant.target, home)}"
         # Only a saved grant can be given once the session has ended.
         options = (*["--read-only"] * grant.read_only, "--save")
@@ -122,10 +130,17 @@ class WaitingList:
 def _is_settled(grant: Grant, policy: Policy) -> bool:
     """Return whether the policy opens the target by now, or denies the host."""
     if grant.kind == "host":
-        rules, pattern = policy.network, HostPattern.parse(grant.target)
-        host, port = pattern.host.replace("*", "any"), pattern.port or 443
-        is_enough = grant.read_only or not rules.narrowed_by(host, port)
-        return bool(rules.denial(host, port)) or (rules.decide(host, port).allowed and is_enough)
+        return all(_is_host_settled(pattern, grant.read_only, policy) for pattern in grant.hosts)
+    if grant.kind == "variable":
+        return decide_variable(policy, grant.target, None).allowed
+    if grant.kind == "socket":
+        return decide_socket(policy, grant.target).allowed
     if grant.kind == "write":  # A listed folder that is missing still has to be made.
         return policy.files.write(grant.target).allowed and os.path.lexists(grant.target)
     return grant.kind == "read" and policy.files.read(grant.target).allowed
+
+
+def _is_host_settled(pattern: HostPattern, read_only: bool, policy: Policy) -> bool:
+    rules, host, port = policy.network, pattern.host.replace("*", "any"), pattern.port or 443
+    is_enough = read_only or not rules.narrowed_by(host, port)
+    return bool(rules.denial(host, port)) or (rules.decide(host, port).allowed and is_enough)

@@ -12,13 +12,13 @@ from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
-from sandbox_core.policy.model import ListItem, Policy
-from sandbox_core.policy.origin import Origin, Scope
+from sandbox_core.policy.model import Policy
+from sandbox_core.report.explain.resources import socket_hider
 
 
 def sockets(policy: Policy) -> tuple[str, ...]:
     """The entries of allowUnixSockets that no stronger rule hides."""
-    return tuple(e.value for e in policy.unix_sockets if not _shut_by(e, policy.files))
+    return tuple(e.value for e in policy.unix_sockets if not socket_hider(policy.files, e))
 
 
 def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
@@ -34,7 +34,7 @@ def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
     shut = (
         Problem(f"it has no effect: the socket is hidden by {origin}.", entry.origin)
         for entry in settings.unix_sockets
-        if (origin := _shut_by(entry, files))
+        if (origin := socket_hider(files, entry))
     )
     return (*absent, *shut)
 
@@ -69,21 +69,3 @@ def cannot_be_made(path: str, files: FileRules) -> bool:
     """Whether it is missing, from a folder in which commands may not write."""
     there = next(str(p) for p in (Path(path), *Path(path).parents) if disk.lexists(str(p)))
     return there != path and not outage(path) and files.access(there) != "write"
-
-
-def _shut_by(socket: ListItem, files: FileRules) -> Origin | None:
-    """The rule that keeps a listed socket hidden, if there is one.
-
-    The user may list an agent's socket inside a hidden credential store. A repository may not.
-    """
-    lister = socket.origin.scope
-    hiders = files.hiders(files.matches(socket.value))
-    for origin in (rule.origin for rule in hiders if not rule.catch_all):
-        outranks = origin.scope is Scope.MANAGED and lister is not Scope.MANAGED
-        if (
-            origin.scope is Scope.BUILTIN
-            or outranks
-            or (origin.scope.trusted and not lister.trusted)
-        ):
-            return origin
-    return None

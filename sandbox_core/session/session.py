@@ -29,7 +29,6 @@ from sandbox_core.jobs.monitor import MonitoredProcess
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.report.audit.audit_log import AuditLog, new_call_id
 from sandbox_core.report.audit.export.exporter import Exporter
@@ -250,7 +249,7 @@ class Session:
         return why_unavailable(self.settings(), self._holding.why_off)
 
     def grant(self, grant: Grant) -> None:
-        """Opens a path for the next commands, or a host for the running jobs too."""
+        """Opens a host for the running jobs too, and anything else for the next commands."""
         with self._lock:
             self.additions.grant(grant)
             policy = self.policy()
@@ -269,8 +268,8 @@ class Session:
         """Ends the grants, for the running jobs too. Returns whether the session had any."""
         with self._lock:
             found = self.additions.revoke(*grants)
-            for grant in (grant for grant in grants if grant.kind == "host"):
-                self.asker.revoked(HostPattern.parse(grant.target).host)
+            for host in {pattern.host for grant in grants for pattern in grant.hosts}:
+                self.asker.revoked(host)
             try:
                 self._watch(due=True)
             except Exception as error:

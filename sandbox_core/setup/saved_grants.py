@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sandbox_core.config.rules.spelling import sandbox_path
+from sandbox_core.config.rules.spelling import sandbox_path, single_path
 from sandbox_core.config.settings.reader import (
     container_at,
     read_settings,
@@ -13,8 +13,8 @@ from sandbox_core.config.settings.reader import (
 from sandbox_core.config.settings.record import add_own_items, users_own
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
-from sandbox_core.policy.grants import Grant, read_only_entries
-from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.grants import PATH_KINDS, Grant, read_only_entries
+from sandbox_core.policy.hosts import canonical_entry
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.patterns import escape, tilde
 from sandbox_core.setup.local_file import editing_local
@@ -24,20 +24,20 @@ _GRANT_KEYS = {
     "host": "sandbox.network.allowedDomains",
     "read": "sandbox.filesystem.allowRead",
     "write": "sandbox.filesystem.allowWrite",
+    "variable": "pinfold.allowVariables",
+    "socket": "sandbox.network.allowUnixSockets",
 }
 
 
 def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
     """Add a grant to the user's own lists in the local file."""
     key = _GRANT_KEYS[grant.kind]
-    entry = grant.target if grant.kind == "host" else escape(tilde(grant.target, place.home))
-    entries: list[object] = [entry]
+    entry = tilde(grant.target, place.home) if grant.kind in PATH_KINDS else grant.target
+    entries: list[object] = [escape(entry) if grant.kind in ("read", "write") else entry]
     if grant.read_only:
         key, entries = _REQUESTS, [*read_only_entries(grant.target)]
-    elif grant.kind == "host":
-        pattern = HostPattern.parse(grant.target)
-        if network.narrowed_by(pattern.host, pattern.port or 443):
-            key = _REQUESTS  # An entry in allowedDomains would not widen such a host.
+    elif any(network.narrowed_by(each.host, each.port or 443) for each in grant.hosts):
+        key = _REQUESTS  # An entry in allowedDomains would not widen such a host.
     with editing_local(place) as settings:
         add_own_items(settings, key, entries)
 
@@ -53,10 +53,11 @@ def forget_grant(place: Place, grant: Grant, network: NetworkRules) -> bool:
 
 
 def _is_open_without(place: Place, grant: Grant, network: NetworkRules) -> bool:
-    pattern, ours = HostPattern.parse(grant.target), place.local_settings
+    patterns, ours = grant.hosts, place.local_settings
     listed = (rule for rule in network.allow if rule.reach == "listed")
-    others = tuple(r for r in listed if (r.pattern, r.origin.file) != (pattern, ours))
-    return replace(network, allow=others).decide(pattern.host, pattern.port or 443).allowed
+    others = tuple(r for r in listed if r.pattern not in patterns or r.origin.file != ours)
+    without = replace(network, allow=others)
+    return any(without.decide(each.host, each.port or 443).allowed for each in patterns)
 
 
 def _forget(place: Place, grant: Grant, key: str, *, keep_narrow: bool) -> bool:
@@ -79,7 +80,11 @@ def _spells(item: object, grant: Grant, place: Place) -> bool:
         return False
     try:
         if grant.kind == "host":
-            return str(HostPattern.parse(item)) == grant.target
+            return canonical_entry(item) == grant.target
+        if grant.kind == "variable":
+            return item == grant.target
+        if grant.kind == "socket":
+            return real_path(single_path(item, place.home, place.root)) == grant.target
         patterns = sandbox_path(item, place.home, [place.root])
     except ValueError:  # Such an entry opens nothing, and `status` reports it.
         return False

@@ -15,7 +15,7 @@ from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import HostPattern, as_address, authority
+from sandbox_core.policy.hosts import as_address, authority
 from sandbox_core.policy.network import is_loopback
 from sandbox_core.report.mailbox import Topic
 from sandbox_core.report.waiting import Wish
@@ -180,7 +180,7 @@ class HostQuestions(Asker):
             return _wish_to_send(decision)
         with logged(PinfoldError, OSError):
             grant = grant_requests.parse_grant("host", decision.subject, "/")
-            host = HostPattern.parse(grant.target).host
+            host = grant.hosts[0].host
             if as_address(host) and not grant_requests.standing(self._session, grant).grantable:
                 return None
             if not is_loopback(host):

@@ -1,24 +1,26 @@
-"""Requests to open a host or a path: what can be granted, the question, and the yes."""
+"""Requests for a grant: what can be granted, the question, and the yes."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from sandbox_core.claude.tools.file_tools import judge_path
 from sandbox_core.config.settings.reader import SettingsError
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.egress.outbound.addresses import objection
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.ways_out import programs_on, service_on
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.grants import Grant
-from sandbox_core.policy.hosts import HostPattern, as_address
+from sandbox_core.policy.grants import PATH_KINDS, Grant, GrantKind
+from sandbox_core.policy.hosts import HostPattern, as_address, canonical_entry, for_each_port
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
+from sandbox_core.report.explain.resources import decide_socket, decide_variable
 from sandbox_core.report.waiting import WaitingList, Wish
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
 from sandbox_core.setup.saved_grants import save_grant
@@ -37,34 +39,35 @@ def parse_grant(kind: str, target: str, cwd: str) -> Grant:
     """Check a target. A path is resolved here, so that the question names what really opens."""
     if not target or len(target) > MAX_TARGET or not target.isprintable():
         raise PinfoldError(f"a target is printable text of 1 to {MAX_TARGET} characters.")
-    if kind in ("read", "write"):
-        path = real_path(os.path.join(cwd, target))
-        return Grant("read" if kind == "read" else "write", path)
+    if kind in PATH_KINDS:
+        return Grant(cast("GrantKind", kind), real_path(os.path.join(cwd, target)))
+    if kind == "variable":
+        if not (target.isascii() and target.isidentifier()):  # The text may hold a value.
+            raise PinfoldError("give a variable's name alone, with no $, value or wildcard.")
+        return Grant("variable", target)
     if kind not in ("host", HOST_FOR_READS):
         raise PinfoldError(printable(f"there is no grant of the kind {kind}."))
     try:
-        pattern = HostPattern.parse(target)
+        pattern = for_each_port(target)[0]
     except ValueError as error:
         raise PinfoldError(f"cannot allow the host {target}: {error}.") from None
     if "*" in ".".join(pattern.host.split(".")[-2:]):
         raise PinfoldError(f"cannot allow {target}: name one domain, such as *.example.com.")
     if is_loopback(pattern.host) and (pattern.wild or not pattern.port):
         raise PinfoldError("a service on this machine opens only by its port: localhost:5432.")
-    return Grant("host", str(pattern), read_only=kind == HOST_FOR_READS)
+    return Grant("host", canonical_entry(target), read_only=kind == HOST_FOR_READS)
 
 
 def standing(session: Session, grant: Grant) -> Decision:
     """Return whether the target is open now, shut but `grantable`, or shut for good."""
     if grant.kind == "host":
-        rules, pattern = session.settings().network, HostPattern.parse(grant.target)
-        decision = _host_standing(rules, pattern)
-        narrow = decision.allowed and rules.narrowed_by(pattern.host, pattern.port or 443)
-        if not narrow or (grant.read_only and _can_read(rules, pattern)):
-            return decision
-        reason, origin = "it is open only for some requests", rules.lock or narrow
-        return replace(
-            decision, allowed=False, reason=reason, origin=origin, grantable=not rules.lock
-        )
+        rules = session.settings().network
+        ports = (_port_standing(rules, pattern, grant.read_only) for pattern in grant.hosts)
+        return min(ports, key=lambda each: (each.allowed, each.grantable))
+    if grant.kind == "variable":
+        return decide_variable(session.settings(), grant.target, session.environ.get(grant.target))
+    if grant.kind == "socket":
+        return decide_socket(session.policy(), grant.target)
     return _path_standing(session, grant.kind, grant.target)
 
 
@@ -96,18 +99,30 @@ def remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
             yield printable(f"It overrides this rule: {decision.origin}.")
         if grant.kind == "write" and not os.path.lexists(grant.target):
             yield "It does not exist, and will be made."
+        if grant.kind == "variable" and grant.target not in session.environ:
+            yield f"{grant.target} is not set here. It has to be when Claude Code starts."
+        local = (service_on(each.port) for each in grant.hosts if is_loopback(each.host))
+        for service in dict.fromkeys(filter(None, local)):
+            yield f"That takes in the port of {service}, which OPENS THE WHOLE HOST."
 
 
 def _opens(session: Session, grant: Grant) -> str:
     if grant.kind == "host":
-        pattern = HostPattern.parse(grant.target)
+        (pattern, *more), target = grant.hosts, grant.target
         if grant.read_only:
-            return f"read from {pattern}, by GET, HEAD and git fetch"
+            return f"read from {target}, by GET, HEAD and git fetch"
+        if is_loopback(pattern.host) and more:
+            return f"use the services on ports {pattern.port} to {more[-1].port} of this machine"
         if is_loopback(pattern.host):
             return f"use the service on port {pattern.port} of this machine ({pattern})"
-        hosts = f"every host that matches {pattern}" if pattern.wild else str(pattern)
+        hosts = f"every host that matches {target}" if pattern.wild else target
         return f"exchange data with {hosts}" + ("" if pattern.port else " on any port")
+    if grant.kind == "variable":
+        return f"see the real value of {grant.target}, which the model can then read too"
     home = session.place.home
+    if grant.kind == "socket":
+        programs = ", ".join(dict.fromkeys(programs_on(grant.target))) or "the program there"
+        return f"use the socket {tilde(grant.target, home)}, to do whatever {programs} lets you do"
     verb = "read" if grant.kind == "read" else "read, change and delete"
     if is_a_file(grant.target):
         return f"{verb} the file {tilde(grant.target, home)}"
@@ -117,7 +132,7 @@ def _opens(session: Session, grant: Grant) -> str:
 
 def apply(session: Session, grant: Grant, save: bool) -> str:
     """Act on a yes. The rules and the disk are checked again: a prompt can wait for hours."""
-    if grant.kind != "host" and real_path(grant.target) != grant.target:
+    if grant.kind in PATH_KINDS and real_path(grant.target) != grant.target:
         raise PinfoldError(printable(f"nothing was opened: {grant.target} has become a link."))
     check(session, grant)
     if save:
@@ -141,6 +156,15 @@ def _can_read(rules: NetworkRules, pattern: HostPattern) -> bool:
     found = rules.about(pattern.host, pattern.port or 443)
     opening = (rule.match for rule in found if rule.effect == "allow" and not rule.unless)
     return any(each.access == "read" and not (each.paths or each.when) for each in opening)
+
+
+def _port_standing(rules: NetworkRules, pattern: HostPattern, read_only: bool) -> Decision:
+    decision = _host_standing(rules, pattern)
+    narrow = decision.allowed and rules.narrowed_by(pattern.host, pattern.port or 443)
+    if not narrow or (read_only and _can_read(rules, pattern)):
+        return decision
+    reason, origin = "it is open only for some requests", rules.lock or narrow
+    return replace(decision, allowed=False, reason=reason, origin=origin, grantable=not rules.lock)
 
 
 def _host_standing(rules: NetworkRules, pattern: HostPattern) -> Decision:

@@ -14,7 +14,6 @@ from sandbox_core.claude.dialog.dialogs import NO, Answer, Dialogs
 from sandbox_core.claude.dialog.forms import COLUMNS, Form, TooLong
 from sandbox_core.claude.protocol import Json, ToolCall, permission
 from sandbox_core.policy.decision import ASKS_FIRST, Decision, printable
-from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.report.waiting import Wish
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def ask(
     refusal = replace(refusal, asks=False)
     if answer == NO:
         for grant in (wish.grant for wish in wishes if wish.grant and wish.grant.kind == "host"):
-            session.asker.declined(HostPattern.parse(grant.target).host)
+            session.asker.declined(grant.hosts[0].host)
         return replace(refusal, reason=answer.why_not, fixes=("Do not work around it.",))
     can_switch = dialogs.attended and call.mode not in MANUAL and not dialogs.absence()
     # Nobody would be asked first, so the model is not told to expect that.

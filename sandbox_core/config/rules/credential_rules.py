@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -37,6 +37,7 @@ from sandbox_core.policy.masks import (
     TlsTermination,
     ToolFile,
 )
+from sandbox_core.policy.model import ListItem
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
@@ -130,11 +131,12 @@ class Secrets:
         self._merged.problems.append(Problem(message, fix=fix))
         return file
 
-    def variables(self, *, agent: bool) -> VariableRules:
+    def variables(self, *, agent: bool, granted: Iterable[ListItem] = ()) -> VariableRules:
         denied = (*self._merged.items(_LISTS["variable"] + ":deny"), *self._denied["variable"])
         allow = [
             VariableRule(i.value, i.origin) for i in self._merged.items("pinfold.allowVariables")
         ]
+        allow += (VariableRule(*item) for item in granted)
         if agent:
             origin = Origin(Scope.DEFAULT, "the agent's own sign-in")
             allow += (VariableRule(name, origin) for name in _AGENTS_OWN)

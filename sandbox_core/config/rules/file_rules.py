@@ -177,7 +177,7 @@ class FileRuleBuilder:
         yield PathRule(Effect.ALLOW_WRITE, PathPattern(path), roots[0].origin)
 
     def _granted(self, grants: Sequence[Grant]) -> Iterator[PathRule]:
-        wishes = [(g.kind, g.target, Scope.GRANT) for g in grants if g.kind != "host"]
+        wishes = [(g.kind, g.target, Scope.GRANT) for g in grants if g.kind in _GRANTED]
         wishes += (("write", folder, Scope.LOCAL) for folder in self._added)
         for kind, path, scope in wishes:
             text = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sandbox_core.config.rules.openings import Links, through_a_link
 from sandbox_core.config.rules.spelling import single_path
@@ -27,7 +27,14 @@ _FOR_EACH_PROCESSOR = 128  # builds start a worker for each, and a worker has ma
 _NOT_ON_MACOS = "it is not enforced: macOS cannot count this for one sandbox."
 
 
-def unix_sockets(merged: Merged, place: Place, links: Links) -> Iterator[ListItem]:
+def unix_sockets(
+    merged: Merged, place: Place, links: Links, granted: Iterable[ListItem]
+) -> Iterator[ListItem]:
+    for socket in granted:
+        if link := links.planted(socket.value):
+            merged.problems.append(through_a_link(link, socket.origin))
+        else:
+            yield socket
     if merged.value(key := "sandbox.network.allowAllUnixSockets"):
         fix = "List the sockets in allowUnixSockets instead."
         merged.report(merged.items(key)[0].origin, _WARNING, fix)

@@ -11,7 +11,7 @@ from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.stamps import target_stamp
 from sandbox_core.host.place import Place
 from sandbox_core.policy.grants import Grant, read_only_entries
-from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.hosts import HostPattern, for_each_port
 from sandbox_core.policy.network import MAX_REASON, HostRule, NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 
@@ -46,9 +46,7 @@ def network_rules(
     for item in merged.items("sandbox.network.allowLocalPorts"):
         allow.append(HostRule(HostPattern("localhost", int(item.value)), item.origin))
     for grant in (grant for grant in grants if grant.kind == "host"):
-        origin = Origin(
-            Scope.GRANT, f"the user's yes to {'reading ' * grant.read_only}{grant.target}"
-        )
+        origin = grant.origin
         if lock:
             merged.report(origin, f"it is ignored, because of {lock}.")
             continue
@@ -95,7 +93,7 @@ class _Entries:
         entry = value if isinstance(value, dict) else {"domain": value}
         entry = {key: item for key, item in entry.items() if item is not None}
         texts = entry["domain"] if isinstance(entry["domain"], list) else [entry["domain"]]
-        patterns = tuple(filter(None, (host_pattern(merged, text, origin) for text in texts)))
+        patterns = tuple(each for text in texts for each in self._patterns(text, origin))
         # `"yesLasts": "session"` alone is no condition: a plain grant of a host does the same.
         conditions = {pair[0] for pair in entry.items() if pair != ("yesLasts", "session")}
         if patterns and conditions - {"domain", "reason"}:
@@ -107,6 +105,13 @@ class _Entries:
             HostRule(pattern, origin, "whole" if is_whole else "listed", reason)
             for pattern in patterns
         )
+
+    def _patterns(self, text: str, origin: Origin) -> tuple[HostPattern, ...]:
+        try:
+            return for_each_port(text)
+        except ValueError as error:
+            self._merged.report(origin, f"it has no effect: {error}.")
+            return ()
 
     def _add_conditional(
         self, effect: Effect, entry: Any, patterns: tuple[HostPattern, ...], origin: Origin

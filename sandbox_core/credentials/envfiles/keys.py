@@ -69,6 +69,15 @@ def keys_in(statement: Statement) -> list[KeySpan]:
     return sorted(keys)
 
 
+def is_named_as_a_key(name: str) -> bool:
+    """Whether the name is one that services give their keys, unlike SECRET_KEY or DB_PASSWORD."""
+    return bool(_KEY_NAME.search(name))
+
+
+def has_a_providers_key(value: str) -> bool:
+    return bool(_SHAPED.search(value))
+
+
 def may_hold_a_key(line: str) -> bool:
     """Whether a line that cannot be read shows any sign of a key. UTF-16 has NULs in between."""
     return bool(keys_in(Statement(line.replace("\0", ""))))

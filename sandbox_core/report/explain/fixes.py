@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import replace
 
+from sandbox_core.credentials.envfiles.keys import has_a_providers_key, is_named_as_a_key
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.stores import store_rules, user_paths
@@ -14,8 +15,11 @@ from sandbox_core.host.ways_out import runs_outside
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.grants import how_to_ask
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import depth_of, inside, join, lineage, tilde
 from sandbox_core.report.explain.masked_secrets import offering_a_mask
+from sandbox_core.report.explain.resources import decide_variable
 from sandbox_core.snapshot import Snapshot
 
 _RUNS = "Programs outside the sandbox run what is there, so do not ask to open it."
@@ -84,6 +88,22 @@ def without_way_out(now: Snapshot, decision: Decision, path: str, opened: str) -
     if runs_outside(path, place, now.environ):
         return replace(decision, fixes=(_RUNS, _ELSEWHERE))
     return replace(decision, fixes=now.settings.files.grant_fixes("write", path))
+
+
+def variable_fix(now: Snapshot, name: str) -> str:
+    """How to use a hidden variable. A mask serves only a value that is sent to a host as it is."""
+    value = now.environ[name]
+    decision = decide_variable(now.settings, name, value)
+    if decision.origin and decision.origin.scope is not Scope.DEFAULT and not decision.grantable:
+        return decision.fixes[0]
+    masking = f"To use it without seeing it, ask the user to run: pinfold credentials mask {name}"
+    if any(name in login.variables for login in LOGINS.values()):
+        return masking
+    if has_a_providers_key(value) or not decision.grantable:
+        return f"{masking} --host HOST"
+    if is_named_as_a_key(name):
+        return f"{masking} --host HOST. If it goes to no host, run: {how_to_ask('variable', name)}"
+    return decision.fixes[0]
 
 
 def gnupg_home(now: Snapshot) -> str:

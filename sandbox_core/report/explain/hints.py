@@ -24,9 +24,11 @@ from sandbox_core.report.explain.fixes import (
     is_only_unlisted,
     login_files,
     login_fix,
+    variable_fix,
     with_narrowest_fix,
 )
 from sandbox_core.report.explain.masked_secrets import about_secrets
+from sandbox_core.report.explain.resources import decide_socket
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome
 from sandbox_core.snapshot import Snapshot
@@ -148,13 +150,14 @@ def _about_ssh(now: Snapshot, said: str) -> Iterator[str]:
     policy = now.settings
     if policy.all_unix_sockets:
         return
-    ask = "Ask the user to add {} to sandbox.network.allowUnixSockets."
     if socket := now.environ.get("SSH_AUTH_SOCK"):
-        if real_path(socket) not in (entry.value for entry in policy.unix_sockets):
-            where = f'"{socket}"'
-            yield f"SSH keys are hidden, and their agent is shut. {ask.format(where)}"
+        if not (decision := decide_socket(now.policy, socket)).allowed:
+            yield f"SSH keys are hidden, and their agent is shut. {decision.fixes[0]}"
     elif "publickey" in said and now.hidden_under(f"{now.place.home}/.ssh"):
-        yield f"SSH keys are hidden, and no agent runs. {ask.format('the socket of an ssh-agent')}"
+        yield (
+            "SSH keys are hidden, and no agent runs. Ask the user to start ssh-agent and then "
+            "Claude Code, and to run: pinfold allow socket $SSH_AUTH_SOCK"
+        )
 
 
 def _about_shut_sockets(outcome: Outcome, said: str) -> list[str]:
@@ -237,8 +240,7 @@ def _missed(now: Snapshot, command: str, output: str, status: int) -> set[str]:
 
 def _about_variables(now: Snapshot, names: set[str]) -> list[str]:
     return [
-        f"{name} is unset for commands. Rule: {rule}. To use it without seeing it, ask the user "
-        f"to run: pinfold credentials mask {name}"
+        f"{name} is unset for commands. Rule: {rule}. {variable_fix(now, name)}"
         for name in sorted(names)
         if (rule := _hider(now, name)) and all(m.source != name for m in _masks(now))
     ][:_MAX_VARIABLES]

@@ -14,9 +14,8 @@ from pathlib import Path
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.symptoms import SERVICES
 from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
-from sandbox_core.host.ways_out import programs_on, service_at, without_open_port
+from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import Effect
@@ -30,6 +29,7 @@ from sandbox_core.report.explain.fixes import (
     with_narrowest_fix,
     without_way_out,
 )
+from sandbox_core.report.explain.resources import decide_socket
 from sandbox_core.snapshot import Snapshot
 from sandbox_core.writes.refused import RefusedWrite, is_incidental
 
@@ -173,18 +173,10 @@ def _of_pinned(now: Snapshot, path: str) -> Decision | None:
 
 
 def _of_socket(now: Snapshot, path: str) -> Decision | None:
-    policy, real = now.settings, real_path(path)
-    listed = any(inside(real, entry.value) for entry in policy.unix_sockets)
-    if listed or policy.all_unix_sockets or not _is(stat.S_IFSOCK, real):
+    if not (_is(stat.S_IFSOCK, path) and os.access(path, os.W_OK)):
         return None
-    if not os.access(real, os.W_OK):
-        return None
-    shown = tilde(path, now.place.home)
-    if service := service_at(path, real) or service_at(*programs_on(real)):
-        reason = f"it is the socket of {service}, which would open the whole host"
-        return Decision(False, "connect to", shown, reason, fixes=(SERVICES[service].fix,))
-    fix = f'To allow it, ask the user to add "{shown}" to sandbox.network.allowUnixSockets.'
-    return Decision(False, "connect to", shown, "the host's Unix sockets are shut", fixes=(fix,))
+    decision = decide_socket(now.policy, path)
+    return None if decision.allowed else decision
 
 
 def _of_device(now: Snapshot, path: str) -> Decision | None:

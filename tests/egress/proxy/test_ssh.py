@@ -60,7 +60,7 @@ def test_git_pushes_and_clones(world):
 def test_without_the_agent_the_result_says_how_to_open_it(world):
     world.sandbox(network={"allowUnixSockets": []})
     done = world.run("ssh -o BatchMode=yes git.test true")
-    assert done.returncode and "allowUnixSockets" in done.stdout, done.stdout
+    assert done.returncode and "pinfold allow socket" in done.stdout, done.stdout
 
 
 def test_git_keeps_the_users_ssh_settings_but_for_shared_connections(world):

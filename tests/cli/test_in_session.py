@@ -51,7 +51,7 @@ def test_a_report_runs_outside_only_with_its_harmless_options(line, runs_outside
 
 def test_a_wrong_command_line_gets_the_same_words_from_all_three(host):
     for line, words in (
-        ("allow socket x", "'socket' is not one of"),
+        ("allow planet x", "'planet' is not one of"),
         ("allow host a.test --for-ever", "No such option"),
         ("allow read x --read-only", "--read-only is for hosts"),
         ("undo --list --session", "each stand alone"),

@@ -90,7 +90,7 @@ def test_a_service_and_a_socket_of_the_host_are_named(world):
         port = server.getsockname()[1]
         assert f"allow host localhost:{port}" in told(world, f"curl -sS http://localhost:{port}/")
         said = told(world, "ssh-add -l", env={"SSH_AUTH_SOCK": str(path)})
-        assert "allowUnixSockets" in said and "agent.sock" in said
+        assert "pinfold allow socket ~/agent.sock" in said
 
 
 def test_a_hidden_variable_is_named_without_its_value(world):

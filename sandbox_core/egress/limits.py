@@ -1,6 +1,6 @@
 """How much of the supervisor a sandboxed process can take up.
 
-docs/reference/proxy.md states these.
+docs/network.md states those that a user may meet.
 """
 
 HEAD_BYTES = 64 * 1024  # an HTTP head or a TLS hello

@@ -1,4 +1,8 @@
-"""Has bubblewrap make the namespaces, which last as long as their init."""
+"""Has bubblewrap make the namespaces, which last as long as their init.
+
+Bubblewrap is used because it is the program that AppArmor profiles name. It makes none of the
+policy's mounts, since it stops at 9,000 arguments and cannot change them later.
+"""
 
 from __future__ import annotations
 

@@ -166,7 +166,7 @@ class BubblewrapSandbox:
         if causes := ", ".join(sorted({*self._layers.refused.values()})):
             found.append(
                 f"overlayfs is refused here ({causes}), so some tools download again what your own "
-                "caches hold. docs/reference/toolchains.md says which."
+                "caches hold. docs/tools.md says which."
             )
         if self._host_proc:
             found.append(

@@ -1,4 +1,8 @@
-"""A plan as a Seatbelt profile. Where several rules match, the last one decides."""
+"""A plan as a Seatbelt profile. Where several rules match, the last one decides.
+
+A compiled profile may be limited to 65,535 bytes, so regular expressions are kept few. What each
+tool needs comes from other sandboxes' published profiles and bug reports.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 The mark is the hard RLIMIT_LOCKS, which Linux has not applied since 2.4. Unlike a session, a parent
 or a variable, it survives `setsid`, a double fork and `env -i`.
+
+Memory has no such limit, since RLIMIT_AS and RLIMIT_DATA would break Node, the JVM and Go.
 """
 
 from __future__ import annotations

@@ -29,6 +29,14 @@ def _outcome(session, script):
         return outcome, output.read()
 
 
+def start_reading(session, argv, pid, fd):
+    """Leaves a command running, with another process's descriptor as its input."""
+    from sandbox_core.host.linux.syscalls import pidfd_getfd, pidfd_open
+
+    with open(pidfd_getfd(pidfd_open(pid), fd)) as theirs:
+        session.start(argv, os.environ, "/", (theirs.fileno(), 2, 2), label=argv[-1])
+
+
 def told(session, script):
     """The lines that would follow its output, and the refusals that the session was given."""
     given = []

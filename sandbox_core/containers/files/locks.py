@@ -1,0 +1,83 @@
+"""Containers' locks, taken on the real files, so that commands and the user's programs see them."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from sandbox_core.containers.files import libfuse
+from sandbox_core.containers.files.libfuse import FileInfo, Flock, Request
+from sandbox_core.host.linux.syscalls import failure
+
+_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK
+_RETRY_SECONDS = 0.01
+
+
+class RecordLocks:
+    """fcntl(2) locks. Each owner gets a descriptor of its own, which holds them for it."""
+
+    def __init__(self) -> None:
+        # By node and owner: that descriptor, and the handle that it was opened from.
+        self._holders: dict[int, dict[int, tuple[int, int]]] = {}
+
+    def test(self, node: int, info: FileInfo, wanted: Flock) -> Flock:
+        holder = self._holders.get(node, {}).get(info.lock_owner)
+        wanted.l_pid = 0
+        fd = holder[0] if holder else info.fh
+        found = Flock.from_buffer_copy(fcntl.fcntl(fd, _GET_LOCK, bytes(wanted)))
+        found.l_pid = 0  # The holder's number would mean nothing in a container.
+        return found
+
+    def take(
+        self, request: Request, node: int, info: FileInfo, wanted: Flock, waits: bool
+    ) -> int | None:
+        holders = self._holders.setdefault(node, {})
+        if info.lock_owner not in holders:
+            access = fcntl.fcntl(info.fh, fcntl.F_GETFL) & os.O_ACCMODE
+            holders[info.lock_owner] = os.open(f"/proc/self/fd/{info.fh}", access), info.fh
+        wanted.l_pid = 0
+        packed, fd = bytes(wanted), holders[info.lock_owner][0]
+        return acquire(request, fd, lambda fd: fcntl.fcntl(fd, _SET_LOCK, packed), waits)
+
+    def drop(self, node: int, *, owner: int | None = None, handle: int | None = None) -> None:
+        """A process loses its locks at any close, and an open file its own at the last one."""
+        if (holders := self._holders.get(node)) is not None:
+            for each, (fd, opened_from) in list(holders.items()):
+                if each == owner or opened_from == handle:
+                    os.close(fd)
+                    del holders[each]
+            if not holders:
+                del self._holders[node]
+
+
+def acquire(request: Request, fd: int, attempt: Callable[[int], object], waits: bool) -> int | None:
+    """A wait has a thread, so that the holder is still served. It polls, so a signal can end it."""
+
+    def wait(request: Request, own: int) -> None:
+        try:
+            while not libfuse.is_interrupted(request):
+                try:
+                    attempt(own)
+                    return
+                except BlockingIOError:
+                    time.sleep(_RETRY_SECONDS)
+            raise failure(errno.EINTR)
+        finally:
+            os.close(own)
+
+    try:
+        attempt(fd)
+    except BlockingIOError:
+        if not waits:
+            raise
+        return in_background(wait, request, os.dup(fd))
+    return None
+
+
+def in_background(method: Callable[[Request, int], None], request: Request, fd: int) -> int:
+    threading.Thread(target=libfuse.answer, args=(method, request, fd), daemon=True).start()
+    return 0

@@ -1,0 +1,134 @@
+"""The names that the kernel knows by number, and how each is described to it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import stat
+
+from sandbox_core.containers.files.libfuse import Stat
+
+_ROOT = 1
+_NOBODY = (65534, 65534)
+Identity = tuple[int, int]
+
+
+def identity(found: os.stat_result) -> Identity:
+    return found.st_dev, found.st_ino
+
+
+class Node:
+    """One name. Each call walks its path anew, and so meets what was hidden or held meanwhile.
+
+    Hard links are separate nodes, since the rules and the broker go by the name that is written.
+    """
+
+    __slots__ = ("cached", "children", "found", "handles", "lookups", "name", "number", "parent")
+
+    def __init__(self, number: int, parent: Node | None, name: bytes, found: os.stat_result):
+        self.number, self.parent, self.name = number, parent, name
+        self.found = found  # This is what the kernel was last told.
+        self.cached: object = None  # This is the stamp of the content that the kernel may keep.
+        self.children: dict[bytes, Node] = {}
+        self.handles: list[int] = []
+        self.lookups = 0
+
+    @property
+    def path(self) -> bytes:
+        names, node = [], self
+        while node.parent:
+            names.append(node.name)
+            node = node.parent
+        return b"/" + b"/".join(reversed(names))
+
+    def below(self, name: bytes) -> bytes:
+        return self.path + b"/" + name if self.parent else b"/" + name
+
+    @property
+    def has_name(self) -> bool:
+        return not self.parent or self.parent.children.get(self.name) is self
+
+    def lose_name(self) -> None:
+        if self.parent and self.has_name:
+            del self.parent.children[self.name]
+
+    def stands_for(self, found: os.stat_result) -> bool:
+        """Only an open file is tied to its inode. So a bind mount outlives an editor's save."""
+        if stat.S_IFMT(found.st_mode ^ self.found.st_mode):
+            return False
+        is_tied = self.handles and not stat.S_ISDIR(found.st_mode)
+        return not is_tied or identity(found) == identity(self.found)
+
+    def status(self) -> os.stat_result:
+        if self.handles and not (stat.S_ISDIR(self.found.st_mode) and self.has_name):
+            return os.fstat(self.handles[-1])
+        return os.lstat(self.path)
+
+    def target(self) -> bytes:
+        """A path to this very file, which is its descriptor's if its name has gone to another."""
+        path = self.path
+        if not self.handles:
+            return path
+        try:
+            if self.has_name and self.stands_for(os.lstat(path)):
+                return path
+        except FileNotFoundError:
+            pass
+        return b"/proc/self/fd/%d" % self.handles[-1]
+
+
+class Nodes(dict[int, Node]):
+    def __init__(self) -> None:
+        super().__init__({_ROOT: Node(_ROOT, None, b"", os.lstat("/"))})
+        self._numbers = itertools.count(_ROOT + 1)
+        self._uid = os.geteuid()
+        # On the disk every file is the user's. These are the owners that containers gave them.
+        self._owners: dict[Identity, tuple[int, int]] = {}
+
+    def look_up(self, parent: Node, name: bytes, found: os.stat_result) -> Node:
+        node = parent.children.get(name)
+        if not (node and node.stands_for(found)):
+            number = next(self._numbers)
+            node = self[number] = parent.children[name] = Node(number, parent, name, found)
+        node.lookups += 1
+        return node
+
+    def forget(self, node: Node, lookups: int) -> None:
+        node.lookups -= lookups
+        if node.lookups <= 0 and node.parent:
+            node.lose_name()
+            del self[node.number]
+
+    def rename(self, old: tuple[Node, bytes], new: tuple[Node, bytes], exchange: bool) -> None:
+        moved, replaced = (parent.children.pop(name, None) for parent, name in (old, new))
+        for node, (parent, name) in ((moved, new), (replaced if exchange else None, old)):
+            if node:
+                node.parent, node.name, parent.children[name] = parent, name, node
+
+    def owner(self, found: os.stat_result) -> tuple[int, int]:
+        """The user's files belong to a container's root, as with any rootless engine."""
+        return self._owners.get(identity(found), (0, 0)) if self.is_users(found) else _NOBODY
+
+    def give(self, found: os.stat_result, uid: int, gid: int) -> None:
+        if uid or gid:
+            self._owners[identity(found)] = uid, gid
+        else:
+            self._owners.pop(identity(found), None)
+
+    def is_users(self, found: os.stat_result) -> bool:
+        return found.st_uid == self._uid
+
+    def describe(self, node: Node, found: os.stat_result, into: Stat) -> None:
+        node.found = found
+        into.st_ino = inode_number(found.st_dev, found.st_ino)
+        into.st_mode, into.st_nlink, into.st_size = found.st_mode, found.st_nlink, found.st_size
+        into.st_blocks, into.st_blksize = found.st_blocks, found.st_blksize
+        into.st_uid, into.st_gid = self.owner(found)
+        into.st_atimespec = divmod(found.st_atime_ns, 10**9)
+        into.st_mtimespec = divmod(found.st_mtime_ns, 10**9)
+        into.st_ctimespec = divmod(found.st_ctime_ns, 10**9)
+
+
+def inode_number(device: int, inode: int) -> int:
+    """All file systems appear as one, where `cp` and `find` take equal numbers for one file."""
+    return inode ^ device << 32

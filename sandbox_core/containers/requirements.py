@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 from contextlib import suppress
+from ctypes.util import find_library
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ def missing() -> list[Missing]:
     """Everything that keeps the engine from starting, as far as can be told without trying."""
     absent = (name for name in _PROGRAMS if not system_program(name))
     found = [Missing(f"{name} is not installed", _install(name)) for name in absent]
+    if not find_library("fuse3"):
+        found.append(Missing("libfuse 3 is not installed", _install("libfuse3")))
     for kind in ("uid", "gid"):
         if not subordinate_ids(kind):
             what = f"/etc/sub{kind} gives this user fewer than {IDS} subordinate ids"
@@ -77,5 +80,6 @@ def _names() -> list[str]:
 def _install(program: str) -> str:
     for tool, (command, *packages) in _PACKAGES.items():
         if system_program(tool):
-            return f"sudo {command} {packages[_PROGRAMS.index(program)]}"
+            named = dict(zip(_PROGRAMS, packages, strict=True), libfuse3="fuse3")
+            return f"sudo {command} {named[program]}"
     return f"install the package that has {program}"

@@ -154,8 +154,10 @@ class FileServer:
         syscalls.call("fallocate", info.contents.fh, mode, at, size)
 
     def fsync(self, request: Request, _: int, data_only: int, info: FileInfo) -> int:
-        sync = os.fdatasync if data_only else os.fsync
-        return locks.in_background(lambda _, fd: sync(fd), request, info.contents.fh)
+        def sync(_: Request, fd: int) -> None:
+            syscalls.call("fdatasync" if data_only else "fsync", fd)
+
+        return locks.in_background(sync, request, info.contents.fh)
 
     def flush(self, _: Request, node: int, info: FileInfo) -> None:
         self._locks.drop(node, owner=info.contents.lock_owner)

@@ -37,7 +37,7 @@ jobs:
       - run: tests/run
 
   apparmor:
-    name: The profile that doctor prints lets the sandbox start
+    name: The profile that doctor recommends lets the sandbox start
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
@@ -54,8 +54,8 @@ jobs:
           python -m pip install .
       - run: |
           if pinfold doctor >"$RUNNER_TEMP/report"; then exit 1; fi
-          sed -n '/abi </,/^ *}$/p' "$RUNNER_TEMP/report" | sudo tee /etc/apparmor.d/bwrap-pinfold
-          sudo apparmor_parser -r /etc/apparmor.d/bwrap-pinfold
+          grep -E '^ *sudo ' "$RUNNER_TEMP/report" | sed 's/apt-get install/& --yes/' >"$RUNNER_TEMP/fix"
+          sh -ex "$RUNNER_TEMP/fix"
           pinfold doctor
 
   types:

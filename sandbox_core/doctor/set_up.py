@@ -26,7 +26,7 @@ from sandbox_core.setup.runtime import installed_python
 
 # Most are imported only when needed, so a missing one would otherwise show in mid-session.
 LIBRARIES = (
-    "cryptography", "dns", "filelock", "h11", "jsonschema", "pathspec", "platformdirs",
+    "cryptography", "dns", "filelock", "h11", "h2", "jsonschema", "pathspec", "platformdirs",
     "questionary", "rich", "tomli", "tree_sitter", "tree_sitter_bash",
 )  # fmt: skip
 UNTRIED_ON_MACOS = "The macOS backend has not yet been run on a Mac, only against a model."
@@ -58,6 +58,11 @@ def dependencies(place: Place) -> Iterator[Finding]:
 
 def bubblewrap(policy: Policy) -> Iterator[Finding]:
     """Name bubblewrap's version. If it is missing or broken, the first gate says so."""
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux import apparmor
+
+        if leftover := apparmor.leftover():
+            yield Finding("warn", *leftover)
     if _LINUX and (program := policy.bwrap_path or system_program("bwrap")):
         with logged(OSError, subprocess.SubprocessError):
             argv, quiet = [program, "--version"], subprocess.DEVNULL

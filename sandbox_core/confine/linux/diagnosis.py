@@ -22,17 +22,6 @@ _INSTALL = {
     "apk": "sudo apk add bubblewrap",
     "nixos-rebuild": "add pkgs.bubblewrap to environment.systemPackages",
 }
-_APPARMOR = """\
-AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later.
-  To allow them for bubblewrap alone, save this as /etc/apparmor.d/bwrap-pinfold:
-
-abi <abi/4.0>,
-include <tunables/global>
-profile bwrap-pinfold {program} flags=(unconfined) {{
-  userns,
-}}
-
-  Then run: sudo apparmor_parser -r /etc/apparmor.d/bwrap-pinfold"""
 _NO_PROC = """\
 this machine, probably a container, does not let it mount a fresh /proc.
   To go on without one, set sandbox.enableWeakerNestedSandbox to true in your own settings.
@@ -47,6 +36,12 @@ NOT_TRACED = (
     '"Interrupted system call". `cd` is not affected, but a shell that enters a protected folder '
     "may not see its own first changes there. In a container, the seccomp and AppArmor profiles "
     "must allow ptrace. Nothing else may be tracing pinfold itself."
+)
+# In those modes, WSL traps each `bind`, to open the same port in Windows.
+_WSL_LISTENS = (
+    "WSL takes the one seccomp listener when its networkingMode is mirrored or virtioproxy (to "
+    "free it, set networkingMode=nat under [wsl2] in %UserProfile%\\.wslconfig, and run "
+    "`wsl --shutdown`)"
 )
 # AppArmor lets the namespace be made, and refuses the first privileged step inside it.
 _REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
@@ -107,7 +102,9 @@ def _cause(program: str, output: str, sysctls: Path) -> str:
     contained = any(map(os.path.exists, _CONTAINER_MARKS))
     restricted = value("kernel.apparmor_restrict_unprivileged_userns") == "1"
     if restricted and (_REFUSED_INSIDE if contained else _REFUSED).search(output):
-        return _APPARMOR.format(program=real_path(program))
+        from sandbox_core.confine.linux import apparmor
+
+        return apparmor.advice(real_path(program))
     if _REFUSED.search(output):
         return _NO_NAMESPACES
     return "the cause is not one that pinfold knows.\n  Check that bubblewrap is 0.6 or later."
@@ -141,6 +138,8 @@ def foresee_broker(sandboxed: bool) -> str:
 
 
 def no_broker(error: OSError) -> str:
+    if error.errno == errno.EBUSY and "microsoft" in os.uname().release.lower():
+        return _WSL_LISTENS
     if error.errno == errno.EBUSY:
         return "another program already receives this process's seccomp notifications"
     if error.errno == errno.EINVAL:

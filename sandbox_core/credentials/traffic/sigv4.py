@@ -24,6 +24,8 @@ _AUTHORIZATION = re.compile(
     rb", *SignedHeaders=(?P<names>[^, ]+), *Signature=\w+"
 )
 _PRESIGNED_KEY_ID = re.compile(rb"[?&](?:X-Amz-Credential|AWSAccessKeyId)=([^/&]+)")
+# These sign a path as it is sent. S3 Tables, S3 Vectors and S3 Files are not among them.
+_OBJECT_STORES = (b"s3", b"s3-outposts", b"s3-object-lambda", b"s3express")
 _UNSIGNABLE = {
     "presigned": "a presigned URL",
     "sigv4a": "a SigV4A request",
@@ -78,7 +80,7 @@ class Signer:
         path, _, query = target.partition(b"?")
         canonical = [
             method,
-            path if old["service"].startswith(b"s3") else _canonical_path(path),
+            path if old["service"] in _OBJECT_STORES else _canonical_path(path),
             _canonical_query(query),
             *(_canonical_header(headers, name) for name in old["names"].split(b";")),
             b"",
@@ -103,7 +105,7 @@ def _sha256(data: bytes) -> bytes:
 
 
 def _canonical_path(path: bytes) -> bytes:
-    """Drop dot segments and encode the path a second time, as every service but S3 does."""
+    """Drop dot segments and encode the path a second time, as all but the object stores do."""
     normal = posixpath.normpath(b"/" + path.lstrip(b"/"))
     return quote(normal.rstrip(b"/") + b"/" if path.endswith(b"/") else normal).encode()
 

@@ -1,10 +1,7 @@
 """Systems where no sandbox can start: nothing runs, and doctor has the cause and the fix."""
 
 import os
-import shutil
-import subprocess
 import sys
-import textwrap
 
 import pytest
 
@@ -76,27 +73,14 @@ def test_the_cause_and_the_fix_are_named(world, wrapper, fix):
         "loopback: Failed RTM_NEWADDR: Operation not permitted",
     ],
 )
-def test_apparmor_gets_a_profile_for_bubblewrap(world, said):
+def test_apparmor_is_answered_with_ubuntus_own_profile(world, said):
     text = refusal(on_ubuntu(world, said))
-    assert f"{os.path.realpath(shutil.which('bwrap'))} flags=(unconfined)" in text
-    assert "apparmor_parser -r" in text
+    assert "Ubuntu's" in text and "profile for bubblewrap" in text and "unconfined" not in text
 
 
 @linux_only
 def test_apparmor_is_not_blamed_for_another_failure(world):
     assert "AppArmor" not in refusal(on_ubuntu(world, "Unknown option --as-pid-1"))
-
-
-@linux_only
-def test_apparmors_own_parser_accepts_the_printed_profile(world):
-    parser = shutil.which("apparmor_parser", path=f"{os.environ['PATH']}:/usr/sbin")
-    argv = [parser, "--skip-kernel-load", "--skip-cache"]
-    if not parser or subprocess.run(argv, input=b"abi <abi/4.0>,", capture_output=True).returncode:
-        pytest.skip("needs apparmor_parser 4")
-    shown = on_ubuntu(world, "setting up uid map: Permission denied").pinfold("doctor").stdout
-    profile = textwrap.dedent(shown.split("\n\n")[2])
-    assert "userns," in profile
-    subprocess.run(argv, input=profile.encode(), check=True)
 
 
 def test_native_windows_is_pointed_to_wsl2(world):

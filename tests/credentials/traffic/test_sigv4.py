@@ -8,6 +8,7 @@ import pytest
 from botocore.auth import S3SigV4Auth, S3SigV4QueryAuth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.handlers import S3_SIGNING_NAMES
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,9 +30,13 @@ def masked(tmp_path_factory):
     return vault, list(masking.variables.values())
 
 
+def signer_for(service):
+    return S3SigV4Auth if service in S3_SIGNING_NAMES else SigV4Auth
+
+
 def signed(keys, service="sts", path="/", params=None, body=b"", headers=None, signer=None):
     request = AWSRequest("POST", f"https://{HOST}{path}", headers, body, params)
-    signer = signer or (S3SigV4Auth if service == "s3" else SigV4Auth)
+    signer = signer or signer_for(service)
     auth = signer(Credentials(*keys), service, "eu-west-1")
     auth.add_auth(request)
     return request
@@ -45,7 +50,7 @@ def through(vault, request, **changes):
 
 
 def assert_signed_with(keys, sent, request, service="sts"):
-    auth = (S3SigV4Auth if service == "s3" else SigV4Auth)(Credentials(*keys), service, "eu-west-1")
+    auth = signer_for(service)(Credentials(*keys), service, "eu-west-1")
     del request.headers["Authorization"], request.headers["X-Amz-Security-Token"]
     if len(keys) > 2:
         request.headers["X-Amz-Security-Token"] = keys[2]
@@ -149,3 +154,10 @@ def test_what_cannot_be_signed_again_is_refused_or_passed_through(tmp_path, kind
     assert f"sigv4.{kind}" in refusal.value.fixes[0]
     key_id, head = send(sigv4_passthrough=frozenset([kind]))
     assert key_id in head and KEY_ID not in head
+
+
+@pytest.mark.parametrize("service", [*S3_SIGNING_NAMES, "s3tables", "s3vectors", "s3files"])
+def test_only_the_object_stores_sign_a_path_encoded_once(masked, service):
+    vault, stand_ins = masked
+    request = signed(stand_ins, service, "/tables/" + quote("arn:aws:s3tables:bucket/b", safe=""))
+    assert_signed_with(list(REAL.values()), through(vault, request), request, service)

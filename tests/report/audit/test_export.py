@@ -6,7 +6,9 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
+from email.utils import formatdate
 
 import pytest
 import trustme
@@ -33,7 +35,7 @@ class Receiver:
     def __init__(self, context=None):
         self.requests, self.records = [], []
         self.refuse = lambda request: None
-        self.reply = "{}"
+        self.reply, self.accepted = "{}", 0
         listener = socket.create_server(("127.0.0.1", 0))
         self.server = Server(listener, web(self._take, self.requests), context)
         self.endpoint = f"{'https' if context else 'http'}://127.0.0.1:{self.server.port}"
@@ -53,6 +55,7 @@ class Receiver:
         (logs,) = json_format.Parse(request.body, ExportLogsServiceRequest()).resource_logs
         self.resource = {pair.key: pair.value.string_value for pair in logs.resource.attributes}
         self.records += logs.scope_logs[0].log_records
+        self.accepted += 1
         return self.reply
 
 
@@ -141,7 +144,7 @@ def test_older_files_and_files_begun_anew_are_followed(folder, receiver):
 
 @pytest.mark.parametrize(
     ("status", "headers", "wait"),
-    [(503, {"Retry-After": "40"}, 40), (401, {}, 1), (200, {"Content-Type": "text/html"}, 1)],
+    [(503, {"Retry-After": "40"}, 40), (502, {}, 1), (200, {"Content-Type": "text/html"}, 1)],
 )
 def test_another_projects_session_catches_up_after_an_outage(
     folder, receiver, status, headers, wait
@@ -158,6 +161,34 @@ def test_another_projects_session_catches_up_after_an_outage(
     assert receiver.values() == ["late", "early"] and not Cursor(folder, receiver.url).problem
 
 
+@pytest.mark.parametrize("status", [400, 401, 413, 500])
+def test_what_may_not_be_retried_is_dropped_and_counted(folder, receiver, status):
+    receiver.refuse = lambda request: b"bad one" in request.body and (status, {}, "")
+    log(folder, "bad one", "bad one too")
+    send(folder, receiver.url)
+    log(folder, "good")
+    assert send(folder, receiver.url) == 0 and receiver.values() == ["good"]
+    assert len(receiver.requests) == (4 if status == 413 else 2)
+    assert b'"pinfold.dropped_entries", "value": {"intValue": "2"}' in receiver.requests[-1].body
+    collector = Collector(receiver.url, Origin(Scope.USER, "a test"))
+    (problem,) = exporter.last_problem(folder, collector)
+    assert "dropped 2 " in problem.message and f"answered {status}" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "waits"), [("3000", True), (3000, True), (-3000, False), ("soon", False)]
+)
+def test_no_sender_comes_back_before_the_collector_said(folder, receiver, retry_after, waits):
+    if isinstance(retry_after, int):
+        retry_after = formatdate(time.time() + retry_after, usegmt=True)
+    receiver.refuse = lambda request: (429, {"Retry-After": retry_after}, "")
+    log(folder, "a")
+    assert send(folder, receiver.url) == (250 if waits else 1)
+    receiver.refuse = lambda request: None
+    send(folder, receiver.url)
+    assert receiver.values() == ([] if waits else ["a"])
+
+
 @pytest.mark.parametrize("status", [302, 307])
 def test_no_redirect_is_followed(folder, receiver, status):
     log(folder, "a")
@@ -172,7 +203,7 @@ def test_a_large_request_is_split_and_a_partial_success_is_reported(folder, rece
     receiver.reply = '{"partialSuccess": {"rejectedLogRecords": "1"}}'
     log(folder, *"abcdefghijkl")
     assert send(folder, receiver.url) == 0 and receiver.values() == [*"abcdefghijkl"]
-    assert "rejected" in Cursor(folder, receiver.url).problem
+    assert Cursor(folder, receiver.url).dropped == receiver.accepted > 1
 
 
 def test_headers_go_only_to_a_trusted_certificate_and_a_bad_file_is_named(folder, tmp_path):

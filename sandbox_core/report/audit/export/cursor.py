@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,12 +34,19 @@ class Cursor:
         self.file = folder / f"sent-{_digest(url.encode())}.json"
         self.project = ""
         self.problem = ""  # What went wrong with the last attempt to send, if anything.
+        self.not_before = 0.0  # The collector has asked for no request until this time.
+        self.dropped = 0  # It has refused this many entries for good, which stay in the log.
+        self.last_drop = (0.0, "")  # This has the time and the cause.
         self._sent: dict[str, tuple[str, int]] = {}
         try:
             content = json.loads(self.file.read_bytes())
             if content["version"] == VERSION:
                 self._sent = {n: (str(b), int(end)) for n, (b, end) in content["files"].items()}
                 self.project, self.problem = str(content["project"]), str(content["problem"])
+                self.not_before = float(content.get("notBefore", 0))
+                self.dropped = int(content.get("dropped", 0))
+                when, cause = content.get("lastDrop", self.last_drop)
+                self.last_drop = float(when), str(cause)
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             pass  # Without a readable cursor, everything is sent again, which loses nothing.
 
@@ -67,11 +75,18 @@ class Cursor:
     def advance(self, lines: list[Line]) -> None:
         self._sent |= {line.file: (line.beginning, line.end) for line in lines}
 
+    def drop(self, count: int, cause: str) -> None:
+        self.dropped += count
+        self.last_drop = time.time(), cause
+
     def save(self) -> None:
         names = {file.name for file in log_files(self.folder)}
         files = {name: place for name, place in self._sent.items() if name in names}
         content = {"version": VERSION, "project": self.project, "problem": self.problem}
-        data = json.dumps({**content, "files": files}).encode()
+        drops = {"dropped": self.dropped, "lastDrop": self.last_drop}
+        data = json.dumps(
+            {**content, **drops, "notBefore": self.not_before, "files": files}
+        ).encode()
         atomic.replace(self.file, data, 0o600, draft=f"{self.file}{atomic.DRAFT}", durable=True)
 
 

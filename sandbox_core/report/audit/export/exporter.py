@@ -18,17 +18,28 @@ from sandbox_core.report.audit.export.cursor import Cursor
 GATHER_SECONDS = 5.0
 MAX_RETRY_SECONDS = 300.0
 CLOSING_SECONDS = 1.0
+_DROP_SHOWN_SECONDS = 24 * 3600
 _SENDER = "sandbox_core.report.audit.export.sender"
+_BEHIND = "is behind"
 _PASSED_ON = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 
 
 def last_problem(folder: Path, collector: Collector | None) -> tuple[Problem, ...]:
     """What went wrong when the log in `folder` was last sent, if anything."""
+    if not collector:
+        return ()
+    said = []
     with logged(OSError):  # hidden, as in the sandbox
-        if collector and (cause := Cursor(folder, collector.url).problem):
-            message = f"the audit log's collector is behind: {cause}."
-            return (Problem(message, collector.origin, "Check the collector and this setting."),)
-    return ()
+        cursor = Cursor(folder, collector.url)
+        if cursor.problem:
+            said.append(f"{_BEHIND}: {cursor.problem}")
+        when, cause = cursor.last_drop
+        if time.time() - when < _DROP_SHOWN_SECONDS:
+            said.append(f"has dropped {cursor.dropped} entries, which stay in the log: {cause}")
+    fix = "Check the collector and this setting."
+    return tuple(
+        Problem(f"the audit log's collector {text}.", collector.origin, fix) for text in said
+    )
 
 
 class Exporter:
@@ -68,7 +79,8 @@ class Exporter:
         self._due.set()
         if not (self._collector and self._has_logged):
             return
-        deadline = time.monotonic() + (0 if self.problems else CLOSING_SECONDS)
+        is_down = any(_BEHIND in problem.message for problem in self.problems)
+        deadline = time.monotonic() + (0 if is_down else CLOSING_SECONDS)
         with logged(OSError), suppress(subprocess.TimeoutExpired):
             for sender in filter(None, (self._sender, self._start_sender())):
                 sender.wait(max(deadline - time.monotonic(), 0))

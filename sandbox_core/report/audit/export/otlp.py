@@ -18,12 +18,13 @@ _INFO, _WARN = (9, "INFO"), (13, "WARN")
 _WARNINGS = ("refusal", "omitted", "unreadable")
 
 
-def request(lines: Sequence[Line], project: str) -> bytes:
-    resource = {
+def request(lines: Sequence[Line], project: str, dropped: int) -> bytes:
+    resource: dict[str, object] = {
         "service.name": "pinfold",
         "host.name": os.uname().nodename,
         "user.name": _user(),
         "pinfold.project": scrub(project),
+        "pinfold.dropped_entries": dropped or None,  # It tells the collector's owner of a gap.
     }
     records = [_record(line) for line in lines if line.data.strip()]
     logs = {
@@ -37,8 +38,8 @@ def request(lines: Sequence[Line], project: str) -> bytes:
 def rejected(reply: bytes) -> int:
     """How many records a collector has dropped of a request that it took."""
     try:
-        return int(json.loads(reply)["partialSuccess"]["rejectedLogRecords"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+        return max(0, int(json.loads(reply)["partialSuccess"]["rejectedLogRecords"]))
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return 0
 
 

@@ -8,11 +8,15 @@ that the collector asked for, at least 1.
 from __future__ import annotations
 
 import fcntl
+import math
 import re
 import signal
 import ssl
 import sys
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
 from itertools import islice
 from pathlib import Path
@@ -30,13 +34,17 @@ REQUEST_SECONDS = 20
 BATCH = 200
 _MAX_REPLY = 64 << 10
 _MAX_STATUS = 250
+_MAX_PAUSE = 3600
+# OTLP forbids repeating a request after any other error. 407 comes from a proxy on the way, so the
+# collector has not seen that request.
+_RETRYABLE = (429, 502, 503, 504, 407)
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~]*)", re.ASCII)  # RFC 9110, 5
 
 
 class NotSent(Exception):
     """A request has failed. The words are pinfold's own, since others' could quote a header."""
 
-    def __init__(self, cause: str, status: int = 0, wait: int = 1) -> None:
+    def __init__(self, cause: str, status: int = 0, wait: int = 0) -> None:
         super().__init__(cause)
         self.status, self.wait = status, wait
 
@@ -44,6 +52,9 @@ class NotSent(Exception):
 def main(folder: str, project: str, url: str, headers_file: str) -> int:
     signal.signal(signal.SIGALRM, _time_out)
     own = Path(folder)
+    # A pause that is longer than any that is granted means that the clock has been set back.
+    if 0 < (pause := Cursor(own, url).not_before - time.time()) <= _MAX_PAUSE:
+        return min(math.ceil(pause), _MAX_STATUS)
     if wait := _catch_up(own, project, url, headers_file):
         return wait
     # A project that met an outage may never have another session, as a finished ticket's.
@@ -66,28 +77,39 @@ def _catch_up(folder: Path, project: str, url: str, headers_file: str) -> int:
             cursor.project = project
             cursor.save()  # on a full disk, stop before anything is sent that cannot be recorded
             try:
-                _send_all(cursor, url, dict(_headers(headers_file)))
+                if _send_all(cursor, url, dict(_headers(headers_file))):
+                    return 1
             except NotSent as error:
                 cursor.problem = f"{error}. Its entries are kept, and sent later"
+                cursor.not_before = time.time() + error.wait
                 cursor.save()
-                return error.wait
+                return min(error.wait or 1, _MAX_STATUS)
     return 0
 
 
-def _send_all(cursor: Cursor, url: str, headers: dict[str, str]) -> None:
-    size, dropped = BATCH, 0
+def _send_all(cursor: Cursor, url: str, headers: dict[str, str]) -> int:
+    """Returns 0 once all is sent, or 1 if the collector would only drop the rest as well."""
+    size = BATCH
     while lines := list[Line](islice(cursor.unsent(), size)):
+        goes_on = True
         try:
-            dropped += otlp.rejected(_post(url, headers, otlp.request(lines, cursor.project)))
+            reply = _post(url, headers, otlp.request(lines, cursor.project, cursor.dropped))
+            if rejected := min(otlp.rejected(reply), len(lines)):
+                cursor.drop(rejected, "it rejected a part of a request")
         except NotSent as error:
-            if error.status != 413 or len(lines) == 1:
+            if error.status == 413 and len(lines) > 1:
+                size = len(lines) // 2
+                continue
+            if error.status < 400 or error.status in _RETRYABLE:
                 raise
-            size = len(lines) // 2
-            continue
+            cursor.drop(len(lines), str(error))
+            goes_on = error.status in (400, 413)  # Only these two are about the entries.
         cursor.advance(lines)
-        # The protocol forbids sending these again.
-        cursor.problem = f"it has rejected {dropped} of the entries" if dropped else ""
+        cursor.problem = ""
         cursor.save()
+        if not goes_on:
+            return 1
+    return 0
 
 
 def _post(url: str, headers: dict[str, str], body: bytes) -> bytes:
@@ -103,9 +125,8 @@ def _post(url: str, headers: dict[str, str], body: bytes) -> bytes:
         with opener.open(request.Request(url, body, headers)) as reply:
             status, asked = reply.status, reply.headers.get("Retry-After", "")
             if not 200 <= status < 300:
-                wait = int(asked[:9]) if asked.isascii() and asked.isdecimal() else 1
                 moved = ", and pinfold follows no redirect" if 300 <= status < 400 else ""
-                raise NotSent(f"it answered {status}{moved}", status, min(wait or 1, _MAX_STATUS))
+                raise NotSent(f"it answered {status}{moved}", status, _seconds(asked))
             if reply.headers.get_content_type() == "text/html":
                 raise NotSent("a web page answered in its place")
             return bytes(reply.read(_MAX_REPLY))
@@ -113,6 +134,17 @@ def _post(url: str, headers: dict[str, str], body: bytes) -> bytes:
         raise NotSent(_cause(error.reason if isinstance(error, URLError) else error)) from None
     finally:
         signal.alarm(0)
+
+
+def _seconds(retry_after: str) -> int:
+    """Reads Retry-After, which is a number of seconds or a date (RFC 9110, section 10.2.3)."""
+    seconds = 0
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):
+            seconds = math.ceil(mktime_tz(date) - time.time())
+        else:
+            seconds = int(retry_after)
+    return max(0, min(seconds, _MAX_PAUSE))
 
 
 def _cause(error: object) -> str:

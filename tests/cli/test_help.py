@@ -1,9 +1,11 @@
+import re
 import shutil
 
 import pytest
 from click.testing import CliRunner
 
 from sandbox_core.cli.verbs import VERBS, pinfold
+from tests.support.world import PINFOLD
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -11,6 +13,13 @@ def test_each_verb_has_help_with_an_example(verb):
     shown = CliRunner().invoke(pinfold, [verb, "--help"])
     assert shown.exit_code == 0
     assert f"pinfold {verb}" in shown.output.partition("Example")[2]
+
+
+def test_the_list_of_verbs_imports_none_of_them(world):
+    shown = world.call([PINFOLD[0], "-X", "importtime", *PINFOLD[1:], "--help"]).stdout
+    assert all(f"\n  {verb} " in shown for verb in VERBS)
+    assert set(re.findall(r"sandbox_core\.cli\.(\w+)", shown)) <= {"main", "verbs"}
+    assert len(re.findall(r"\| +sandbox_core", shown)) <= 8
 
 
 @pytest.mark.parametrize(

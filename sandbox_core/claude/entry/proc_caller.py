@@ -10,6 +10,7 @@ import os
 import re
 import select
 import signal
+import socket
 import stat
 import threading
 from contextlib import ExitStack
@@ -44,10 +45,10 @@ class ProcCaller:
             script = self._read("cmdline").split(b"\0")[-2]
             cwd = os.readlink(b"cwd", dir_fd=self._folder)
             self.call = ScriptRequest.of([script, cwd, *self._read("environ").split(b"\0")])
-            if self.call.script.reads_input or not os.path.isdir(cwd):
-                raise OSError("its input is a socket, which cannot be opened again")
-            self.fds = [hold(os.open(os.devnull, os.O_RDWR))]
-            self.fds += (hold(self._log(fd)) for fd in _OUTPUTS)
+            if not os.path.isdir(cwd):
+                raise OSError("its folder has been removed")
+            source, *_ = map(hold, self._input())
+            self.fds = [source, *(hold(self._log(fd)) for fd in _OUTPUTS)]
             self._incoming, self._outgoing = hold(os.dup(incoming)), hold(os.dup(outgoing))
             self._held = held.pop_all()
 
@@ -90,6 +91,19 @@ class ProcCaller:
     def _read(self, name: str) -> bytes:
         with open(os.open(name, os.O_RDONLY, dir_fd=self._folder), "rb", 0) as file:
             return file.readall()
+
+    def _input(self) -> list[int]:
+        """Return the command's input, and then any descriptor that has to stay open with it.
+
+        Where a command has a here-document or a `<`, Claude Code leaves it a socket on which
+        nothing ever comes. A socket cannot be opened again, but a new one is just as silent.
+        """
+        script = self.call.script
+        if not script.reads_input:
+            return [os.open(os.devnull, os.O_RDWR)]
+        if not (script.command and stat.S_ISSOCK(os.stat("fd/0", dir_fd=self._folder).st_mode)):
+            raise OSError("something may come on its input")
+        return [end.detach() for end in socket.socketpair()]
 
     def _log(self, fd: int) -> int:
         """Open the entry's output `fd` again, which is the same only for a file in append mode."""

@@ -1,5 +1,7 @@
 import os
 import signal
+import socket
+import subprocess
 import sys
 
 import pytest
@@ -13,6 +15,7 @@ from tests.support.claude_stand_in import (
     install_python,
     is_held,
     session_folders,
+    tool_script,
 )
 from tests.support.world import linux_only
 
@@ -111,6 +114,22 @@ def test_only_a_command_with_a_pipe_for_output_needs_python(host):
     install_python(host.world, "/bin/false")
     eventually(lambda: not list(host.folder.glob("slots-*/*.claim")))
     assert ("ran" in finished(host.start("echo ran")).stdout) is host.logs
+
+
+@linux_only
+def test_a_here_document_needs_no_python_and_leaves_the_input_open(host):
+    host.run("true")
+    install_python(host.world, "/bin/false")
+    eventually(lambda: not list(host.folder.glob("slots-*/*.claim")))
+    command = "cat <<E\nnotes\nE\ntimeout 0.1 cat; echo $?"
+    script = tool_script(command, host.cwd_file).replace(" < /dev/null", "")
+    log, (ours, theirs) = host.temp / "output", socket.socketpair()
+    with ours, theirs, open(log, "a") as output:
+        options = {"env": host.env, "cwd": host.world.project, "stdout": output, "stderr": output}
+        assert subprocess.call([host.entry, script], stdin=theirs, **options) == 0
+        assert log.read_text() == "notes\n124\n"
+        # Something could come through a pipe, which only the relay can pass on.
+        assert subprocess.call([host.entry, script], stdin=subprocess.PIPE, **options) != 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGPIPE])

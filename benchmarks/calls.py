@@ -31,6 +31,7 @@ from tests.support.world import World
 
 Timer = Callable[[], float]
 FILES_PER_FOLDER = 100
+LARGE_BYTES = 5_000_000
 _WITHOUT_LOCAL = ["--setting-sources", "user,project"]
 _IMPORTS = """
 import gc, os; gc.disable()
@@ -161,6 +162,29 @@ def file_tools(world: World, rounds: int) -> None:
     show("For scale", medians(bare, rounds))
 
 
+def long_inputs(world: World, rounds: int) -> None:
+    numbers, content = iter(range(10**9)), f"{'x' * 79}\n" * (LARGE_BYTES // 80)
+
+    def write(new: Callable[[], Claude]) -> float:
+        # Each gets a session of its own, since every later request would carry the content.
+        file = world.path(f"large-{next(numbers)}.txt")
+        with new() as claude:
+            call(claude, "Bash", command="true")
+            taken = call(claude, "Write", file_path=str(file), content=content)
+        file.unlink()
+        return taken
+
+    rivals = launchers(world)
+    with rivals["pinfold"]() as claude:
+        lines = {"plain": "cat README.md", "here-document": "cat <<E\nhello\nE"}
+        timers = {name: partial(call, claude, "Bash", command=at) for name, at in lines.items()}
+        got = medians(timers, rounds)
+    show("A command", got, f"here-document / plain: {got['here-document'] / got['plain']:.2f}")
+    timers = {name: partial(write, rivals[name]) for name in ("none", "pinfold")}
+    got = medians(timers, max(rounds // 6, 1))
+    show("A Write of 5 MB", got, f"pinfold / none: {got['pinfold'] / got['none']:.2f}")
+
+
 def wrappers(world: World, srt: Path, rounds: int) -> None:
     files = {"denyRead": DENIED, "allowWrite": ["."], "denyWrite": []}
     settings = {"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": files}
@@ -200,6 +224,7 @@ def main() -> None:
             return
         first_command(world, max(options.rounds // 6, 1))
         file_tools(world, options.rounds)
+        long_inputs(world, options.rounds)
         if options.srt:
             wrappers(world, options.srt.resolve(), max(options.rounds // 3, 1))
 

@@ -1,6 +1,6 @@
-"""What nested repositories and hidden files add to a call, against a small project.
+"""What nested repositories, hidden files and rules add to a call, against a small project.
 
-    python -m benchmarks.projects [--repositories 1000] [--hidden 10000] [--rounds 20]
+    python -m benchmarks.projects [--repositories 1000] [--hidden 10000] [--rules 1000] [--rounds 20]
 
 Each project has a session of its own, and they take turns.
 """
@@ -8,6 +8,7 @@ Each project has a session of its own, and they take turns.
 from __future__ import annotations
 
 import argparse
+import json
 import shutil
 import statistics
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.calls import FILES_PER_FOLDER, call, medians, show
-from benchmarks.rig import installed, machine
+from benchmarks.rig import DENIED, installed, machine
 from tests.support.claude import Claude, trust
 from tests.support.world import SECRET, World
 
@@ -43,6 +44,31 @@ def with_hidden_files(world: World, count: int) -> Path:
     for number in range(count):
         world.write(project / f"keys/{number // FILES_PER_FOLDER}/{number}.key")
     return project
+
+
+def with_rules(world: World, count: int) -> Path:
+    """A quarter each of paths that exist, paths that do not, wildcards and hosts."""
+    project, numbers = another_project(world, "rules"), range(count // 4)
+    for number in numbers:
+        world.write(project / f"data/{number % 10}/{number}.csv")
+    files = {
+        "denyRead": [*DENIED, *(f"./data/{n % 10}/{n}.csv" for n in numbers)],
+        "denyWrite": [each for n in numbers for each in (f"./absent/{n}", f"**/*.kind{n}")],
+    }
+    network = {"allowedDomains": [f"host{number}.example.com" for number in numbers]}
+    settings = {"sandbox": {"filesystem": files, "network": network}}
+    world.write(project / ".claude/settings.json", json.dumps(settings))
+    return project
+
+
+def under_rules(world: World, ruled: Path, rounds: int) -> None:
+    with session(world, world.project) as few, session(world, ruled) as many:
+        sessions = {"few": few, "many": many}
+        timers = {name: partial(call, s, "Bash", command="true") for name, s in sessions.items()}
+        medians(timers, 2)
+        assert many.bash("touch a.kind0").failed
+        got = medians(timers, rounds)
+    show("A call under rules", got, f"many / few: {got['many'] / got['few']:.2f}")
 
 
 def commits(world: World, nested: Path, rounds: int) -> None:
@@ -85,6 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repositories", type=int, default=1000, help="0 leaves this part out")
     parser.add_argument("--hidden", type=int, default=10000, help="0 leaves this part out")
+    parser.add_argument("--rules", type=int, default=1000, help="0 leaves this part out")
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     print(machine())
@@ -93,6 +120,8 @@ def main() -> None:
             commits(world, with_repositories(world, options.repositories), options.rounds)
         if options.hidden:
             calls(world, with_hidden_files(world, options.hidden), options.rounds)
+        if options.rules:
+            under_rules(world, with_rules(world, options.rules), options.rounds)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ _WRITTEN_WITHIN_NS = 10**9  # A result reaches the transcript this soon after it
 def loose_digest(text: bytes) -> int:
     """A digest that ignores the ends of lines, which Claude Code's tools may tidy."""
     lines = text.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines()
-    return binascii.crc32(b"\n".join(line.rstrip() for line in lines))
+    return binascii.crc32(b"\n".join(map(bytes.rstrip, lines)))
 
 
 def expected(tree: PinnedTree, tool: str, path: str, given: Mapping[str, Any]) -> bytes | None:

@@ -56,10 +56,15 @@ class Slot:
                     self._serving = False
                     _wait(incoming, select.POLLIN, None)
                     self._serving = True
-                    # The gate then sees the FIFOs close, and gets the reason through the socket.
-                    with suppress(wire.BadMessage, TimeoutError):
-                        if reply := self._answer(_read(incoming), incoming, outgoing):
+                    with suppress(TimeoutError):  # The script then sees the FIFOs close.
+                        if reply := self._reply(incoming, outgoing):
                             _write(outgoing, reply + b"\n")
+
+    def _reply(self, incoming: int, outgoing: int) -> bytes | None:
+        try:
+            return self._answer(_read(incoming), incoming, outgoing)
+        except wire.BadMessage as error:
+            return " ".join(("refused", *str(error).split())).encode(errors="backslashreplace")
 
 
 def _new_fifo(path: Path, stack: ExitStack) -> int:

@@ -81,17 +81,21 @@ class Supervisor:
             work()
         except EOFError:
             pass  # A starter was only looking for a listener.
-        except (PinfoldError, wire.BadMessage) as error:
-            caller.refuse(self.session.redact(str(error)))
-        except OSError as error:
-            log.failure("a call was refused", error)
-            caller.refuse(self.session.describe(error))
         except Exception as error:
-            log.failure("a call met an internal error", error)
-            caller.refuse(self.session.redact(f"internal error: {type(error).__name__}: {error}"))
+            caller.refuse(self._reason(error))
         finally:
             caller.close()
             self._room.release()
+
+    def _reason(self, error: Exception) -> str:
+        """Return why a call is refused, in words for the user."""
+        if isinstance(error, PinfoldError | wire.BadMessage):
+            return self.session.redact(str(error))
+        if isinstance(error, OSError):
+            log.failure("a call was refused", error)
+            return self.session.describe(error)
+        log.failure("a call met an internal error", error)
+        return self.session.redact(f"internal error: {type(error).__name__}: {error}")
 
     def _dispatch(self, channel: SocketCaller) -> None:
         kind, fields = self._opened(channel.request())
@@ -125,9 +129,10 @@ class Supervisor:
                 is_free = self.hooks.leaves_alone(*map(os.fsdecode, fields[1:]))
                 return b"%s %s" % (fields[0], b"as-it-is" if is_free else b"by-the-relay")
             self._serve_through_proc(ProcCaller(int(fields[0]), incoming, outgoing))
-        # The script asks again through the relay, and is told why there.
         except Exception as error:
-            raise wire.BadMessage from error
+            # The entry asks again through the relay, and is told why there.
+            reason = self._reason(error).removeprefix("pinfold: ") if kind == b"hook" else ""
+            raise wire.BadMessage(reason) from error
         return None
 
     def _serve_through_proc(self, caller: ProcCaller) -> None:

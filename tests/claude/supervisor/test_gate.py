@@ -3,6 +3,7 @@ import os
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -11,6 +12,7 @@ from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import tell_sessions
 from sandbox_core.host.place import Place
+from tests.support.claude import CHECKOUT
 from tests.support.claude_stand_in import eventually, install_python, supervisor_of
 
 
@@ -46,6 +48,17 @@ def test_a_gate_that_reaches_nobody_blocks(host):
     done = host.gate(host.event("Read", file_path="/etc/hosts"))
     assert (done.returncode, done.stdout) == (2, "")
     assert "install.sh" in done.stderr
+
+
+def test_a_gate_whose_supervisor_is_killed_during_the_call_blocks(host):
+    without_python(host)
+    argv = ["/bin/sh", CHECKOUT / "hooks/gate"]
+    gate = Popen(argv, env=host.env, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    gate.stdin.write(b" " * 1_000_000)  # No pipe holds as much, so the gate is sending it by now.
+    host.kill_supervisor()
+    output, errors = gate.communicate(timeout=60)
+    assert (gate.returncode, output) == (2, b"")
+    assert b"killed during this call" in errors
 
 
 def test_many_gates_at_once_get_one_supervisor_and_their_own_answers(host):

@@ -1,6 +1,6 @@
 """What nested repositories, hidden files and rules add to a call, against a small project.
 
-    python -m benchmarks.projects [--repositories 1000] [--hidden 10000] [--rules 1000] [--rounds 20]
+    python -m benchmarks.projects [--repositories 1000] [--hidden 10000] [--rules 1000]
 
 Each project has a session of its own, and they take turns.
 """

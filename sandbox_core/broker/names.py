@@ -52,11 +52,16 @@ class Names:
         self._worktrees = WorktreeRemoval(caller, judging.ask)
 
     def mkdir(self, start: int, address: int, mode: int) -> None:
-        if entry := self._judging.permit(op.Mkdir, self._locate(start, address)):
+        entry = self._locate(start, address)
+        # Most of an installer's calls are for folders that exist, so those are answered first.
+        exists = os.access(entry.name, os.F_OK, dir_fd=entry.fd, follow_symlinks=False)
+        if exists and self._judging.passes(entry):
+            raise failure(errno.EEXIST)
+        if routed := self._judging.permit(op.Mkdir, entry):
             self._caller.adopt_umask()
-            self._recorder.creating(entry, is_folder=True)
-            os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.fd)
-            self._recorder.created(entry)
+            self._recorder.creating(routed, is_folder=True)
+            os.mkdir(routed.name, mode & 0o7777, dir_fd=routed.fd)
+            self._recorder.created(routed)
 
     def mknod(self, start: int, address: int, mode: int, device: int) -> None:
         if entry := self._judging.permit(op.Mknod, self._locate(start, address)):

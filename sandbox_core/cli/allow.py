@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
 _kind_argument = click.argument("kind", type=click.Choice(get_args(GrantKind)))
-_targets_argument = click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+_targets_argument = click.argument("targets", nargs=-1, metavar="[TARGET]...")
 
 
 @click.command(cls=SharedVerb)
@@ -36,7 +36,7 @@ _targets_argument = click.argument("targets", nargs=-1, required=True, metavar="
 def allow(
     invocation: Invocation, kind: str, targets: tuple[str, ...], save: bool, read_only: bool
 ) -> Proposal:
-    """Open a host, path, variable or socket to the running sessions.
+    """Open a host, path, variable or socket, or containers.
 
     \b
     Examples:
@@ -47,6 +47,7 @@ def allow(
       pinfold allow write ~/reports
       pinfold allow variable DJANGO_SECRET_KEY
       pinfold allow socket /run/postgresql/.s.PGSQL.5432
+      pinfold allow containers --save
     """
     if read_only and kind != "host":
         raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
@@ -94,7 +95,9 @@ def revoke(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> Propo
 
 
 def _grants(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> list[Grant]:
-    parsed = (grant_requests.parse_grant(kind, target, invocation.cwd) for target in targets)
+    if not targets and kind != "containers":
+        raise click.UsageError("Missing argument 'TARGET...'.")
+    parsed = (grant_requests.parse_grant(kind, each, invocation.cwd) for each in targets or [""])
     grants = [*dict.fromkeys(parsed)]
     if len(grants) > grant_requests.MAX_AT_ONCE and not invocation.in_terminal:
         raise PinfoldError(f"ask for at most {grant_requests.MAX_AT_ONCE} at a time.")
@@ -120,8 +123,8 @@ def _open_to_the_project(session: Session, grant: Grant, save: bool) -> str:
     taking = len(tell_sessions(place, event))  # A session that refuses gives no reply.
     refusing = max(len(tell_sessions(place, {"hook_event_name": STATUS})) - taking, 0)
     refusal = printable(
-        f"{refusing} running session(s) did not take {grant.target}: their own --settings rule it "
-        "out, or they need a restart."
+        f"{refusing} running session(s) did not take {grant.target or grant.kind}: their own "
+        "--settings rule it out, or they need a restart."
     )
     if not ((count := len(runs) + taking) or save):
         no_session = "no session is running in this project. To keep it, add --save."
@@ -157,4 +160,4 @@ def _named(grant: Grant, place: Place) -> str:
     target = tilde(grant.target, place.home) if grant.kind in PATH_KINDS else grant.target
     if grant.kind in ("read", "write"):
         return f"{grant.kind} access to {target}"
-    return f"the {grant.kind} {target}"
+    return f"the {grant.kind} {target}" if target else grant.kind

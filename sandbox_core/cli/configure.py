@@ -20,6 +20,7 @@ from sandbox_core.config.settings.record import users_own
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.policy.patterns import tilde
+from sandbox_core.report.explain.resources import decide_containers
 from sandbox_core.session.reachable import make_folders
 from sandbox_core.setup import answers as keys
 from sandbox_core.setup import enabling
@@ -47,6 +48,7 @@ _dry_run_option = click.option(
 @click.option("--local-binding/--no-local-binding", default=None, help="Open servers to a browser.")
 @click.option("--auto-allow/--prompt", default=None, help="Skip prompts for sandboxed commands.")
 @click.option("--unsandboxed/--no-unsandboxed", default=None, help="Let a command ask to leave.")
+@click.option("--containers/--no-containers", default=None, help="Run Docker in the sandbox.")
 @click.option("--confine-hooks/--no-confine-hooks", default=None, help="Sandbox hooks (default).")
 @click.option("--confine-server", metavar="NAME", multiple=True, help="Sandbox an MCP server.")
 @_user_option
@@ -79,13 +81,16 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     answers = given = _given(flags, registries)
     # The user's own file must not take this project's settings for its defaults.
     now = keys.in_force(place, load(Place.find("/", os.environ)) if for_user else policy)
+    can_offer = decide_containers(policy).grantable and keys.CONTAINERS not in given
+    dockerfile = keys.container_file(place.root) if can_offer and not for_user else None
     if asks:
         from sandbox_core.cli.terminal.wizard import ask
 
-        answers = ask(given, now, offered)
+        answers = ask(given, now, offered, dockerfile)
     file = place.user_settings if for_user else place.local_settings
     changes = keys.changes(place, file, answers, now, insist=given)
     report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}
+    report |= {"containerFile": dockerfile} if dockerfile else {}
     if not as_json:
         say(f"In {tilde(file, place.home)}:")
         _show(changes, {}, enables=for_user or not opted_in(place))
@@ -104,6 +109,8 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
         return
     for note in notes:
         say(f"  Not in force: {note}")
+    if dockerfile and not asks:
+        say(f"  Found {dockerfile}. For Docker in the sandbox: pinfold allow containers --save")
     if flags["registries"] and not registries:
         say("  No registry was found for this project. Name each with --host.")
 
@@ -121,6 +128,7 @@ def _given(flags: dict[str, Any], registries: list[str]) -> dict[str, Any]:
         keys.LOCAL_BINDING: flags["local_binding"],
         keys.AUTO_ALLOW: flags["auto_allow"],
         keys.UNSANDBOXED: flags["unsandboxed"],
+        keys.CONTAINERS: flags["containers"],
         keys.CONFINED_HOOKS: flags["confine_hooks"],
         keys.CONFINED_SERVERS: [*flags["confine_server"]] or None,
     }

@@ -155,7 +155,9 @@ class StatusText:
 
     def _session(self, session: dict[str, Any]) -> list[str]:
         home = self._place.home
-        facts = [f"granted: {kind} {tilde(target, home)}" for kind, target in session["grants"]]
+        facts = [
+            f"granted: {kind} {tilde(target, home)}".rstrip() for kind, target in session["grants"]
+        ]
         facts += (f"{host} is open for reads only" for host in session.get("read_only", ()))
         facts += (f"added directory: {tilde(path, home)}" for path in session["directories"])
         if session["skipped"]:

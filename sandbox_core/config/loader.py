@@ -10,7 +10,7 @@ from pathlib import Path
 from sandbox_core.config.rules.collector_rules import collector
 from sandbox_core.config.rules.credential_rules import Secrets, TicketMasks
 from sandbox_core.config.rules.file_rules import FileRuleBuilder
-from sandbox_core.config.rules.host_resources import devices, limits, unix_sockets
+from sandbox_core.config.rules.host_resources import containers, devices, limits, unix_sockets
 from sandbox_core.config.rules.network_rules import network_rules
 from sandbox_core.config.rules.server_rules import ServerOpenings, extension_rules, held_scripts
 from sandbox_core.config.settings.merged import Merged
@@ -122,7 +122,7 @@ class LivePolicy:
             unix_sockets=tuple(unix_sockets(merged, place, links, granted("socket"))),
             all_unix_sockets=merged.value("sandbox.network.allowAllUnixSockets"),
             devices=tuple(devices(merged)),
-            containers=merged.value("pinfold.containers"),
+            containers=containers(merged, granted("containers")),
             broker=merged.value("pinfold.broker"),
             private_tmp=merged.value("pinfold.privateTmp"),
             weaker_nested=merged.value("sandbox.enableWeakerNestedSandbox"),
@@ -209,6 +209,7 @@ def _grant_locks(merged: Merged) -> dict[str, Origin]:
         "write": merged.closed("write"),
         "variable": merged.closed("read"),  # What keeps secret files shut keeps these shut too.
         "socket": merged.closed("sockets") or merged.lock,
+        "containers": merged.managed("pinfold.containers", False) or merged.closed("sockets"),
     }
     return {kind: lock for kind, lock in locks.items() if lock}
 

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from sandbox_core.doctor.finding import REPORT, Finding
 from sandbox_core.doctor.probing import Probed
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.symptoms import SERVICES
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 
@@ -65,7 +66,7 @@ def sockets(policy: Policy) -> Iterator[Finding]:
             yield Finding(
                 "fail",
                 f"{entry.value} gives commands Docker or its like, and with it the whole host.",
-                'Remove it. With "docker *" in sandbox.excludedCommands, each use is asked about.',
+                f"Remove it. {SERVICES['Docker'].fix}",
                 entry.origin,
             )
 

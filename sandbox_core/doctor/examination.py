@@ -99,5 +99,6 @@ def _review(session: Session, found: _ByCheck) -> None:
     flagged = {finding.origin for finding in found["confinement"]} - {None}
     found["setup"] += set_up.bubblewrap(policy)
     found["setup"] += set_up.watching(place)
+    found["setup"] += set_up.containers(place, policy)
     found["setup"] += set_up.collector(place, policy)
     found["setup"] += (one for one in set_up.in_force(policy) if one.origin not in flagged)

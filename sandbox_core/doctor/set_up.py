@@ -13,21 +13,26 @@ from importlib.util import find_spec
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog import answering_hooks
 from sandbox_core.confine.platforms import new_watcher
+from sandbox_core.containers import requirements
 from sandbox_core.doctor.finding import Finding
 from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
+from sandbox_core.policy.decision import ASKS_FIRST
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.audit.export.exporter import last_problem
+from sandbox_core.report.explain.resources import decide_containers
 from sandbox_core.setup import plugin
+from sandbox_core.setup.answers import container_file
 from sandbox_core.setup.runtime import installed_python
 
 # Most are imported only when needed, so a missing one would otherwise show in mid-session.
 LIBRARIES = (
     "cryptography", "dns", "filelock", "h11", "h2", "jsonschema", "pathspec", "platformdirs",
     "questionary", "rich", "tomli", "tree_sitter", "tree_sitter_bash",
+    *["mfusepy"] * (sys.platform == "linux"),
 )  # fmt: skip
 UNTRIED_ON_MACOS = "The macOS backend has not yet been run on a Mac, only against a model."
 _LINUX = sys.platform == "linux"
@@ -54,6 +59,25 @@ def dependencies(place: Place) -> Iterator[Finding]:
     else:
         message = "Claude Code does not have the plugin, so its file tools are not judged."
         yield Finding("warn", message, "Run: pinfold install")
+
+
+def containers(place: Place, policy: Policy) -> Iterator[Finding]:
+    """Name what the engine lacks, if containers are on or the project seems to use them."""
+    if not (policy.containers or (file := container_file(place.root))):
+        return
+    if not policy.containers:
+        fix = decide_containers(policy).fixes[0].removesuffix(ASKS_FIRST)
+        yield Finding("note", f"This project has {file}, but containers are off. {fix}")
+    if not _LINUX:
+        return
+    for what, fix in (lacks := requirements.missing()):
+        fix = f"Run: {fix}" if fix.startswith("sudo ") else f"To mend it, {fix}."
+        if policy.containers:
+            yield Finding("fail", f"Containers cannot start: {what}.", fix)
+        else:
+            yield Finding("note", f"Containers could not start: {what}. {fix}")
+    if policy.containers and not lacks:
+        yield Finding("ok", "This machine has what containers need.")
 
 
 def bubblewrap(policy: Policy) -> Iterator[Finding]:

@@ -6,9 +6,11 @@ home folder, or to where a variable points.
 
 from __future__ import annotations
 
+import sys
 from typing import Literal, NamedTuple
 
 from sandbox_core.host.toolchains import EXCLUDE, IN_THEIR_TERMINAL
+from sandbox_core.policy.decision import ASKS_FIRST
 
 
 class Service(NamedTuple):
@@ -28,13 +30,20 @@ class Symptom(NamedTuple):
     advice: str
     platform: str = ""  # on which the sandbox causes it
     pattern: str = ""  # a regular expression that has to match as well
-    # What has to hold as well: trustd is shut, the proxy ends TLS, or no port can be bound.
-    cause: Literal["", "trustd", "authority", "binding"] = ""
+    # What has to hold as well: trustd is shut, the proxy ends TLS, no port can be bound, or
+    # containers are off.
+    cause: Literal["", "trustd", "authority", "binding", "no engine"] = ""
 
 
+DOCKER_OUTSIDE = EXCLUDE.format("docker")
+_DOCKER_INSIDE = (
+    f"For an engine in the sandbox, at $DOCKER_HOST, run: pinfold allow containers{ASKS_FIRST}"
+)
 SERVICES = {
     "Docker": Service(
-        "docker|podman|containerd|crio|colima|orbstack", EXCLUDE.format("docker"), (2375, 2376)
+        "docker|podman|containerd|crio|colima|orbstack",
+        _DOCKER_INSIDE if sys.platform == "linux" else DOCKER_OUTSIDE,
+        (2375, 2376),
     ),
     "the message bus (D-Bus)": Service(
         "system_bus_socket|/bus$|dbus|at-spi|systemd/private",
@@ -78,10 +87,12 @@ SYMPTOMS = {
         pattern=r"watchman (crawl failed|error|.*get-sockname)|watchman: .*(denied|permitted)",
     ),
     "docker": Symptom(
-        ("docker",),
+        ("docker", "working container runtime"),
         f"Docker's socket would open the whole host, so it is shut. {SERVICES['Docker'].fix}",
-        pattern=r"(permission denied|operation not permitted) while trying to connect to the docker"
-        r"|docker\.sock.*(permission denied|operation not permitted)",
+        pattern=r"(trying|failed|cannot|n't) (to )?connect to (the )?docker"
+        r"|docker\.sock.*(permission denied|operation not permitted|no such file)"
+        r"|while fetching server api version|find a (working container runtime|valid docker env)",
+        cause="no engine",
     ),
     "ssh": Symptom(
         ("unix_listener: cannot bind to path",),

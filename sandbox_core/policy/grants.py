@@ -10,12 +10,15 @@ from sandbox_core.policy.hosts import HostPattern, for_each_port
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import tilde
 
-GrantKind = Literal["host", "read", "write", "variable", "socket"]
+GrantKind = Literal["host", "read", "write", "variable", "socket", "containers"]
 PATH_KINDS = ("read", "write", "socket")
 
 
 class Grant(NamedTuple):
-    """`target` is a host as in `allowedDomains`, a variable's name, or a path with no link."""
+    """`target` is a host as in `allowedDomains`, a variable's name, or a path with no link.
+
+    A grant of containers has none.
+    """
 
     kind: GrantKind
     target: str
@@ -28,7 +31,11 @@ class Grant(NamedTuple):
 
     @property
     def origin(self) -> Origin:
-        return Origin(Scope.GRANT, f"the user's yes to {'reading ' * self.read_only}{self.target}")
+        what = self.target or self.kind
+        return Origin(Scope.GRANT, f"the user's yes to {'reading ' * self.read_only}{what}")
+
+
+CONTAINERS = Grant("containers", "")
 
 
 def how_to_ask(kind: str, target: str, home: str = "/") -> str:

@@ -19,7 +19,7 @@ from sandbox_core.fs import atomic
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import printable
-from sandbox_core.policy.grants import Grant
+from sandbox_core.policy.grants import CONTAINERS, Grant
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import tilde
@@ -48,6 +48,8 @@ class Wish(NamedTuple):
 
     @classmethod
     def for_grant(cls, grant: Grant, home: str) -> Wish:
+        if grant == CONTAINERS:
+            return cls("run containers", ("allow", grant.kind, "--save"), grant)
         verb = _VERBS.get(grant.kind, "use")
         what = f"{'read from' if grant.read_only else verb} {tilde(grant.target, home)}"
         # Only a saved grant can be given once the session has ended.
@@ -131,6 +133,8 @@ def _is_settled(grant: Grant, policy: Policy) -> bool:
     """Return whether the policy opens the target by now, or denies the host."""
     if grant.kind == "host":
         return all(_is_host_settled(pattern, grant.read_only, policy) for pattern in grant.hosts)
+    if grant == CONTAINERS:
+        return policy.containers
     if grant.kind == "variable":
         return decide_variable(policy, grant.target, None).allowed
     if grant.kind == "socket":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import shlex
@@ -29,10 +30,12 @@ REGISTRIES = "sandbox.network.allow"
 LOCAL_BINDING = "sandbox.network.allowLocalBinding"
 AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
 UNSANDBOXED = "sandbox.allowUnsandboxedCommands"
+CONTAINERS = "pinfold.containers"
 CONFINED_HOOKS, CONFINED_SERVERS = HOOKS, SERVERS
 
 ISOLATIONS = ("strict", "workspace", "custom")
 NETWORKS = ("custom", "blocked", "allowed")
+_CONTAINER_FILE = ("[Dd]ockerfile*", "*.[Dd]ockerfile", "Containerfile", "*compose*.y*ml")
 
 
 def in_force(place: Place, policy: Policy) -> dict[str, Any]:
@@ -45,8 +48,16 @@ def in_force(place: Place, policy: Policy) -> dict[str, Any]:
         LOCAL_BINDING: policy.network.local_binding,
         AUTO_ALLOW: policy.auto_allow,
         UNSANDBOXED: policy.allow_unsandboxed,
+        CONTAINERS: policy.containers,
         CONFINED_HOOKS: bool(policy.extensions.confine_hooks),
     }
+
+
+def container_file(root: str) -> str | None:
+    """Return a Dockerfile or a compose file in the project's top folder, or in one just below."""
+    patterns = (folder + name for folder in ("", "*/") for name in _CONTAINER_FILE)
+    found = (path for each in patterns for path in sorted(glob.glob(each, root_dir=root)))
+    return next(map(printable, found), None)
 
 
 def suggested_workspace(home: str, platform: str = sys.platform) -> str | None:

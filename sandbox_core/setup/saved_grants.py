@@ -13,7 +13,7 @@ from sandbox_core.config.settings.reader import (
 from sandbox_core.config.settings.record import add_own_items, users_own
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
-from sandbox_core.policy.grants import PATH_KINDS, Grant, read_only_entries
+from sandbox_core.policy.grants import CONTAINERS, PATH_KINDS, Grant, read_only_entries
 from sandbox_core.policy.hosts import canonical_entry
 from sandbox_core.policy.network import NetworkRules
 from sandbox_core.policy.patterns import escape, tilde
@@ -31,6 +31,10 @@ _GRANT_KEYS = {
 
 def save_grant(place: Place, grant: Grant, network: NetworkRules) -> None:
     """Add a grant to the user's own lists in the local file."""
+    if grant == CONTAINERS:
+        with editing_local(place) as settings:
+            container_at(settings, "pinfold", dict)["containers"] = True
+        return
     key = _GRANT_KEYS[grant.kind]
     entry = tilde(grant.target, place.home) if grant.kind in PATH_KINDS else grant.target
     entries: list[object] = [escape(entry) if grant.kind in ("read", "write") else entry]
@@ -47,6 +51,11 @@ def forget_grant(place: Place, grant: Grant, network: NetworkRules) -> bool:
 
     Entries with conditions stay if they narrow a host that another rule would open whole.
     """
+    if grant == CONTAINERS:
+        if is_saved := value_at(read_settings(place.local_settings), "pinfold.containers") is True:
+            with editing_local(place) as settings:
+                del settings["pinfold"]["containers"]
+        return is_saved
     keys = [_GRANT_KEYS[grant.kind], *[_REQUESTS] * (grant.kind == "host")]
     narrows = grant.kind == "host" and _is_open_without(place, grant, network)
     return sum(_forget(place, grant, key, keep_narrow=narrows) for key in keys) > 0

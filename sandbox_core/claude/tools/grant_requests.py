@@ -15,12 +15,12 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.ways_out import programs_on, service_on
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.policy.files import Effect, PathRule
-from sandbox_core.policy.grants import PATH_KINDS, Grant, GrantKind
+from sandbox_core.policy.grants import CONTAINERS, PATH_KINDS, Grant, GrantKind
 from sandbox_core.policy.hosts import HostPattern, as_address, canonical_entry, for_each_port
 from sandbox_core.policy.network import NetworkRules, is_loopback
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern, inside, tilde
-from sandbox_core.report.explain.resources import decide_socket, decide_variable
+from sandbox_core.report.explain.resources import decide_containers, decide_socket, decide_variable
 from sandbox_core.report.waiting import WaitingList, Wish
 from sandbox_core.session.reachable import cannot_be_made, is_a_file
 from sandbox_core.setup.saved_grants import save_grant
@@ -37,6 +37,10 @@ MAX_AT_ONCE = 5  # The most targets that one question names.
 
 def parse_grant(kind: str, target: str, cwd: str) -> Grant:
     """Check a target. A path is resolved here, so that the question names what really opens."""
+    if kind == "containers":
+        if target:
+            raise PinfoldError("`containers` takes no target.")
+        return CONTAINERS
     if not target or len(target) > MAX_TARGET or not target.isprintable():
         raise PinfoldError(f"a target is printable text of 1 to {MAX_TARGET} characters.")
     if kind in PATH_KINDS:
@@ -68,6 +72,8 @@ def standing(session: Session, grant: Grant) -> Decision:
         return decide_variable(session.settings(), grant.target, session.environ.get(grant.target))
     if grant.kind == "socket":
         return decide_socket(session.policy(), grant.target)
+    if grant.kind == "containers":
+        return decide_containers(session.settings())
     return _path_standing(session, grant.kind, grant.target)
 
 
@@ -101,6 +107,12 @@ def remarks(session: Session, grants: Sequence[Grant]) -> Iterator[str]:
             yield "It does not exist, and will be made."
         if grant.kind == "variable" and grant.target not in session.environ:
             yield f"{grant.target} is not set here. It has to be when Claude Code starts."
+        if grant == CONTAINERS:
+            from sandbox_core.containers.requirements import missing
+
+            yield "They get no more files or hosts than a command, but reach more of the kernel."
+            if lacks := missing():
+                yield f"They cannot start yet: {lacks[0].what}. `pinfold doctor` has the fixes."
         local = (service_on(each.port) for each in grant.hosts if is_loopback(each.host))
         for service in dict.fromkeys(filter(None, local)):
             yield f"That takes in the port of {service}, which OPENS THE WHOLE HOST."
@@ -119,6 +131,8 @@ def _opens(session: Session, grant: Grant) -> str:
         return f"exchange data with {hosts}" + ("" if pattern.port else " on any port")
     if grant.kind == "variable":
         return f"see the real value of {grant.target}, which the model can then read too"
+    if grant == CONTAINERS:
+        return "run containers, on a Docker engine inside the sandbox"
     home = session.place.home
     if grant.kind == "socket":
         programs = ", ".join(dict.fromkeys(programs_on(grant.target))) or "the program there"

@@ -11,6 +11,7 @@ import questionary
 from sandbox_core.policy.hosts import HostPattern
 from sandbox_core.setup.answers import (
     AUTO_ALLOW,
+    CONTAINERS,
     HOSTS,
     ISOLATION,
     LOCAL_BINDING,
@@ -39,7 +40,9 @@ _SWITCHES = {
 }
 
 
-def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) -> dict[str, Any]:
+def ask(
+    given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer], dockerfile: str | None
+) -> dict[str, Any]:
     """Complete `given`, the answers that came as flags. `now` holds each question's default."""
     answers = dict(given)
 
@@ -65,6 +68,9 @@ def ask(given: Mapping[str, Any], now: Mapping[str, Any], offered: list[Offer]) 
             answers[REGISTRIES] = registries
     for key, text in _SWITCHES.items():
         put(key, questionary.confirm(text, default=now[key], auto_enter=False))
+    if dockerfile:
+        text = f"Found {dockerfile}. Run Docker in the sandbox, which opens more of the kernel?"
+        put(CONTAINERS, questionary.confirm(text, default=now[CONTAINERS], auto_enter=False))
     return answers
 
 

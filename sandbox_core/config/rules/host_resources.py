@@ -10,6 +10,7 @@ from sandbox_core.config.rules.openings import Links, through_a_link
 from sandbox_core.config.rules.spelling import single_path
 from sandbox_core.config.settings.merged import Merged
 from sandbox_core.host.place import Place
+from sandbox_core.host.symptoms import DOCKER_OUTSIDE
 from sandbox_core.host.ways_out import service_at
 from sandbox_core.policy.model import (
     DEFAULT_PROCESSES,
@@ -64,6 +65,15 @@ def devices(merged: Merged) -> Iterator[ListItem]:
             yield ListItem(path, item.origin)
         else:
             merged.report(item.origin, "it has no effect: a device is a path under /dev.")
+
+
+def containers(merged: Merged, granted: Iterable[ListItem]) -> bool:
+    is_set = merged.value(key := "pinfold.containers")
+    if sys.platform == "linux":
+        return bool([*granted] or is_set)
+    if is_set:
+        merged.report(merged.items(key)[0].origin, "it has no effect on macOS.", DOCKER_OUTSIDE)
+    return False
 
 
 def limits(merged: Merged) -> Limits:

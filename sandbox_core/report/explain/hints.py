@@ -139,6 +139,7 @@ def _has_its_cause(now: Snapshot, symptom: Symptom) -> bool:
         "trustd": not policy.weaker_network,
         "authority": bool(masks or now.masking.trust or tls.judged or tls.everywhere),
         "binding": not policy.network.local_binding,
+        "no engine": not policy.containers,
     }[symptom.cause]
 
 

@@ -1,14 +1,15 @@
-"""Whether commands get a variable or a Unix socket of the host's, and what would open it."""
+"""Whether commands get a variable, a Unix socket or containers, and what would open each."""
 
 from __future__ import annotations
 
 import os
 import stat
+import sys
 from dataclasses import replace
 
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.symptoms import SERVICES
+from sandbox_core.host.symptoms import DOCKER_OUTSIDE, SERVICES
 from sandbox_core.host.ways_out import programs_on, service_at
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
@@ -18,6 +19,7 @@ from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.policy.variables import is_claude_codes
 
+_CONTAINERS = "pinfold.containers"
 _SOCKETS = "sandbox.network.allowUnixSockets"
 
 
@@ -71,6 +73,17 @@ def decide_socket(policy: Policy, path: str) -> Decision:
         f'To keep it, add "{shown}" to {_SOCKETS}.',
     )
     return replace(shut, fixes=fixes, grantable=True)
+
+
+def decide_containers(policy: Policy) -> Decision:
+    if policy.containers:
+        return Decision(True, "run", "containers", "they are on", policy.origins.get(_CONTAINERS))
+    shut = Decision(False, "run", "containers", "they are off")
+    if sys.platform != "linux":
+        return replace(shut, reason="they need Linux", fixes=(DOCKER_OUTSIDE,))
+    if lock := policy.grant_locks.get("containers"):
+        return replace(shut, origin=lock, fixes=(lock.way_out or lock.how_to_lift,))
+    return replace(shut, fixes=(SERVICES["Docker"].fix,), grantable=True)
 
 
 def socket_hider(files: FileRules, socket: ListItem) -> Origin | None:

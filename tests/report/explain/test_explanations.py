@@ -102,7 +102,7 @@ def test_a_hidden_variable_is_named_without_its_value(world):
     ("output", "hint"),
     [
         ("jest-haste-map: Watchman crawl failed. Retrying once", "jest --no-watchman"),
-        ("permission denied while trying to connect to the Docker daemon socket", '"docker *"'),
+        ("permission denied while trying to connect to the Docker daemon socket", "Docker's"),
     ],
 )
 def test_known_failures_get_their_hint(world, output, hint):

@@ -33,8 +33,15 @@ _targets_argument = click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @_targets_argument
 @click.option("--save", is_flag=True, help="Keep it in the project's local settings.")
 @click.option("--read-only", is_flag=True, help="Of a host: only GET, HEAD and git fetch.")
+@click.option("--file", "makes", flag_value="file", help="Make a missing path as a file.")
+@click.option("--folder", "makes", flag_value="folder", help="Make a missing path as a folder.")
 def allow(
-    invocation: Invocation, kind: str, targets: tuple[str, ...], save: bool, read_only: bool
+    invocation: Invocation,
+    kind: str,
+    targets: tuple[str, ...],
+    save: bool,
+    read_only: bool,
+    makes: str | None,
 ) -> Proposal:
     """Open a host, path, variable or socket, or containers.
 
@@ -51,7 +58,12 @@ def allow(
     """
     if read_only and kind != "host":
         raise PinfoldError("--read-only is for hosts. For a path, run: pinfold allow read PATH")
-    grants = [each._replace(read_only=read_only) for each in _grants(invocation, kind, targets)]
+    if makes and kind != "write":
+        raise PinfoldError(f"--{makes} is for: pinfold allow write PATH")
+    grants = [
+        each._replace(read_only=read_only, makes=makes or "")
+        for each in _grants(invocation, kind, targets)
+    ]
     session = invocation.session()
     for grant in grants:
         grant_requests.check(session, grant)
@@ -112,14 +124,14 @@ def _open_to_the_project(session: Session, grant: Grant, save: bool) -> str:
         grant_requests.apply(session, grant, save=True)
         enabling.sync(place, session.settings())
     elif is_listed and cannot_be_made(grant.target, files):
-        make_granted(grant.target, files)
+        make_granted(grant, files)
         return printable(f"Made {grant.target}, which the settings already open.")
     # A program under `pinfold run` keeps the files that it started with, but can gain a host.
     runs = list(running_in(place.folders, place.root)) if grant.kind == "host" else []
     for folder in runs:
         Additions(folder).grant(grant)
     kind = grant_requests.HOST_FOR_READS if grant.read_only else grant.kind
-    event = {"hook_event_name": GRANT, "kind": kind, "target": grant.target}
+    event = {"hook_event_name": GRANT, "kind": kind, "target": grant.target, "makes": grant.makes}
     taking = len(tell_sessions(place, event))  # A session that refuses gives no reply.
     refusing = max(len(tell_sessions(place, {"hook_event_name": STATUS})) - taking, 0)
     refusal = printable(

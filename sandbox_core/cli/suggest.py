@@ -36,7 +36,7 @@ def command(as_json: bool) -> None:
     """
     place = outside_the_sandbox("suggest", ALONE)
     records = History(place.folders.project_state(place.root)).unread()
-    found = suggest(records, load(place), lambda path: runs_outside(path, place, os.environ))
+    found = suggest(records, load(place), place, lambda path: runs_outside(path, place, os.environ))
     if as_json:
         click.echo(json.dumps(_as_json(found, place), indent=2))
         return

@@ -265,12 +265,12 @@ class FileRules:
         fixes = self.grant_fixes("write", path)
         return Decision(False, "write", subject, reason, fixes=fixes, grantable=True)
 
-    def grant_fixes(self, action: str, path: str) -> tuple[str, ...]:
+    def grant_fixes(self, action: str, path: str, makes: str = "") -> tuple[str, ...]:
         """Return the lines that say how to open `path`, for the session and for good."""
         shown = tilde(path, self.home)
         entry = json.dumps(escape(shown), ensure_ascii=False)
         return (
-            f"To allow it, run: {how_to_ask(action, path, self.home)}",
+            f"To allow it, run: {how_to_ask(action, path, self.home, makes)}",
             f"To keep it, add {entry} to sandbox.filesystem.allow{action.title()}.",
         )
 

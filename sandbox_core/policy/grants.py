@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from sandbox_core.policy.decision import ASKS_FIRST
@@ -23,6 +24,7 @@ class Grant(NamedTuple):
     kind: GrantKind
     target: str
     read_only: bool = False  # of a host
+    makes: str = ""  # "file" or "folder", for a missing path to write whose name would mislead
 
     @property
     def hosts(self) -> tuple[HostPattern, ...]:
@@ -38,11 +40,17 @@ class Grant(NamedTuple):
 CONTAINERS = Grant("containers", "")
 
 
-def how_to_ask(kind: str, target: str, home: str = "/") -> str:
+def guessed_type(path: str) -> str:
+    """A path that does not exist yet is taken for a file if its name has a suffix."""
+    return "folder" if PurePosixPath(path).suffix in ("", ".d") else "file"
+
+
+def how_to_ask(kind: str, target: str, home: str = "/", makes: str = "") -> str:
     """Return the command that asks for a grant, as a fix ends with it."""
     shown = tilde(target, home) if kind in PATH_KINDS else target
     word = "~/" + shlex.quote(shown[2:]) if shown.startswith("~/") else shlex.quote(target)
-    return f"pinfold allow {kind} {word}{ASKS_FIRST}"
+    option = f" --{makes}" if makes not in ("", guessed_type(target)) else ""
+    return f"pinfold allow {kind} {word}{option}{ASKS_FIRST}"
 
 
 def read_only_entries(host: str) -> list[dict[str, str]]:

@@ -53,7 +53,11 @@ class Wish(NamedTuple):
         verb = _VERBS.get(grant.kind, "use")
         what = f"{'read from' if grant.read_only else verb} {tilde(grant.target, home)}"
         # Only a saved grant can be given once the session has ended.
-        options = (*["--read-only"] * grant.read_only, "--save")
+        options = (
+            *["--read-only"] * grant.read_only,
+            *[f"--{grant.makes}"] * bool(grant.makes),
+            "--save",
+        )
         return cls(what, ("allow", grant.kind, grant.target, *options), grant)
 
     @property

@@ -60,7 +60,9 @@ class Additions:
     def _save(self, grants: tuple[Grant, ...], directories: tuple[str, ...]) -> None:
         stored = {
             "version": VERSION,
-            "grants": [grant if grant.read_only else grant[:2] for grant in dict.fromkeys(grants)],
+            "grants": [
+                grant[:3] if grant.read_only else grant[:2] for grant in dict.fromkeys(grants)
+            ],
             "directories": [*dict.fromkeys(directories)],
         }
         atomic.replace(self._path, json.dumps(stored).encode())

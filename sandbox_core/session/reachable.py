@@ -12,6 +12,7 @@ from sandbox_core.fs.remote_mounts import outage
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.grants import Grant, guessed_type
 from sandbox_core.policy.model import Policy
 from sandbox_core.report.explain.resources import socket_hider
 
@@ -39,15 +40,17 @@ def unreachable(settings: Policy, files: FileRules) -> tuple[Problem, ...]:
     return (*absent, *shut)
 
 
-def is_a_file(path: str) -> bool:
-    """A path that does not exist yet is taken for a file if its name has a suffix."""
-    return os.path.isfile(path) if os.path.lexists(path) else Path(path).suffix not in ("", ".d")
+def is_a_file(path: str, makes: str = "") -> bool:
+    """Whether it is a file, or would be made as one. `makes` is that of a grant."""
+    if os.path.lexists(path):
+        return os.path.isfile(path)
+    return (makes or guessed_type(path)) == "file"
 
 
-def make_granted(path: str, files: FileRules) -> None:
+def make_granted(grant: Grant, files: FileRules) -> None:
     """Create what the user has just opened for writing."""
-    if cannot_be_made(path, files):
-        target, file = Path(path), is_a_file(path)
+    if cannot_be_made(grant.target, files):
+        target, file = Path(grant.target), is_a_file(grant.target, grant.makes)
         (target.parent if file else target).mkdir(parents=True, exist_ok=True)
         if file:
             target.touch(exist_ok=False)

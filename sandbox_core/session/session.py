@@ -254,7 +254,7 @@ class Session:
             self.additions.grant(grant)
             policy = self.policy()
             if grant.kind == "write" and policy.files.access(grant.target) == "write":
-                make_granted(grant.target, policy.files)
+                make_granted(grant, policy.files)
             if self._running:
                 self._running.gateway.update(policy.network)
 

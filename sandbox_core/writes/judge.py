@@ -26,7 +26,7 @@ from sandbox_core.writes.facts import FactFinder
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.held.users_git import UsersGit, sandbox_config
 from sandbox_core.writes.held_writes import HeldWrites, is_empty_folder
-from sandbox_core.writes.refused import RefusedWrite, RefusedWrites
+from sandbox_core.writes.refused import Attempt, RefusedWrite, RefusedWrites
 from sandbox_core.writes.terms import IN_THEIR_TERMINAL, Failure, Refusal, Terms
 
 _BY_A_RULE = (errno.EROFS, errno.EBUSY)
@@ -207,7 +207,8 @@ class WriteJudge:
             # The sandbox tests itself as it starts, with writes to the session's own folder.
             is_expected = isinstance(operation, op.Enter) or inside(operation.path, self._folder)
             if error.error in _BY_A_RULE and not is_expected:
-                self.refused.add(RefusedWrite(error.path or operation.path, error.error))
+                path = error.path or operation.path
+                self.refused.add(RefusedWrite(path, error.error, attempt=_attempt(operation)))
             return error.error
         else:
             log.failure("a write could not be judged", error)
@@ -225,6 +226,14 @@ class WriteJudge:
         decision = Decision(False, refusal.action, subject, refusal.reason, rule, (refusal.fix,))
         self.refused.add(RefusedWrite(refusal.path, error, decision))
         self._report(decision)
+
+
+def _attempt(operation: op.Operation) -> Attempt:
+    if isinstance(operation, op.Mkdir):
+        return "folder"
+    if isinstance(operation, op.Write | op.Create):
+        return "file"
+    return "name" if isinstance(operation, op.Making | op.Removal | op.Rename) else ""
 
 
 def _makes_link(operation: op.Operation) -> bool:

@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sandbox_core.host.symptoms import INCIDENTAL_WRITES
 from sandbox_core.policy.decision import Decision
@@ -21,6 +21,11 @@ _INCIDENTAL_SOCKETS = re.compile(
 )
 
 
+# What a write would have done: make a new "file" or "folder", or make, remove or replace a "name"
+# in a way that takes the right to write its folder. It is empty for anything else.
+Attempt = Literal["", "file", "folder", "name"]
+
+
 class RefusedWrite(NamedTuple):
     """One refused write, or with EACCES, a refused connection to a socket of the host's.
 
@@ -31,6 +36,7 @@ class RefusedWrite(NamedTuple):
     path: str
     error: int
     decision: Decision | None = None
+    attempt: Attempt = ""
 
 
 def is_incidental(path: str) -> bool:

@@ -30,7 +30,7 @@ def greeting(family, address):
 def dial(world, path):
     script = "import socket,sys; s=socket.socket(socket.AF_UNIX); s.connect(sys.argv[1])"
     world.write("dial.py", f"{script}; print(s.recv(9))")
-    return f"{sys.executable} dial.py {path}"
+    return f"{sys.executable} dial.py {path} || ! echo 'connect {path}: Permission denied'"
 
 
 def local(world):

@@ -10,7 +10,7 @@ from sandbox_core.claude.dialog.forms import Form
 from sandbox_core.claude.gate.host_questions import ALWAYS, MAX_NOES, SESSION
 from sandbox_core.config.rules import server_rules
 from sandbox_core.config.settings.reader import Settings, container_at
-from sandbox_core.policy.decision import PinfoldError, printable
+from sandbox_core.policy.decision import Decision, PinfoldError, printable
 from sandbox_core.report.mailbox import Topic
 from sandbox_core.report.waiting import MAX_WAITING, Wish
 from sandbox_core.setup.local_file import editing_local
@@ -87,7 +87,7 @@ class ExtensionQuestions:
         details = (need.target,) if need.kind == "outside" else ()
         try:
             form = Form(f"pinfold: {need.wish}?", notes, details, (SESSION, ALWAYS))
-            answer = self._dialogs.ask(form, [Wish(need.wish)])
+            answer = self._dialogs.ask(form, [Wish(f"{need.wish} (set {need.key})")])
             if answer.choice == ALWAYS:
                 self._save(need)
         except (PinfoldError, OSError) as error:
@@ -101,14 +101,18 @@ class ExtensionQuestions:
         if answer.yes:
             saved = answer.choice == ALWAYS
             session.audit.record("grant", grant=need.key, target=need.target, saved=saved)
-        elif need.kind in ("variable", "port"):  # The other kinds are explained where they bite.
-            self._tell(need, answer.why_not)
+        elif answer.advice or need.kind in ("variable", "port"):
+            # A no to the other kinds is explained where it bites.
+            self._tell(need, answer.why_not, answer.advice)
 
-    def _tell(self, need: Need, reason: str) -> None:
+    def _tell(self, need: Need, reason: str, advice: str = "") -> None:
         text = f"pinfold: did not {need.wish}: {reason}. To allow it, set {need.key}."
         if self._session.mailbox.first_mention(need):
-            for topic in (Topic.USER, Topic.MODEL):
-                self._session.mailbox.post(topic, printable(text))
+            self._session.mailbox.post(Topic.USER, printable(text))
+            self._session.mailbox.post(Topic.MODEL, printable(f"{text} {advice}".rstrip()))
+            if need.kind in ("variable", "port"):  # The proxy and the gate log the other kinds.
+                what = need.wish.removeprefix("let ")
+                self._session.audit.decision(Decision(False, "let", what, reason))
 
     def _save(self, need: Need) -> None:
         place = self._session.place

@@ -287,6 +287,7 @@ class Gate:
         if name != STATUS:
             kind, target = str(event.get("kind")), str(event.get("target"))
             grant = grant_requests.parse_grant(kind, target, "/")
+            grant = grant._replace(makes=str(event.get("makes", "")))
             if name == GRANT:
                 grant_requests.apply(session, grant, save=False)
             else:

@@ -113,6 +113,9 @@ class HostQuestions(Asker):
             return decision
         self._dialogs.note(wish)
         advice = f"It needs the user's yes, and {obstacle.why_not}. {obstacle.advice}"
+        mailbox = self._session.mailbox
+        if self._hooks and mailbox.first_mention(wish):  # The model may never see a hook's result.
+            mailbox.post(Topic.MODEL, printable(f"pinfold: a hook wanted to {wish.what}. {advice}"))
         return replace(decision, fixes=(*decision.fixes, advice))
 
     def declined(self, host: str) -> None:
@@ -120,9 +123,8 @@ class HostQuestions(Asker):
 
     def would_offer(self, key: UnboundKey, host: str, port: int) -> bool:
         is_new = (key.path, key.name, host) not in self._offered and self._noes_left > 0
-        is_likely = is_new and key.may_be_for(host, port, self._session.running_commands())
-        # While the user is away, the key is still looked for, so that the request can be noted.
-        return is_likely and (self._dialogs.presence.is_away() or not self._dialogs.obstacle())
+        # Where nobody can be asked, the key is still looked for, so that the request is noted.
+        return is_new and key.may_be_for(host, port, self._session.running_commands())
 
     def offer(self, key: UnboundKey, host: str, port: int) -> None:
         from sandbox_core.claude.gate import key_questions

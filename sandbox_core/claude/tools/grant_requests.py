@@ -138,7 +138,7 @@ def _opens(session: Session, grant: Grant) -> str:
         programs = ", ".join(dict.fromkeys(programs_on(grant.target))) or "the program there"
         return f"use the socket {tilde(grant.target, home)}, to do whatever {programs} lets you do"
     verb = "read" if grant.kind == "read" else "read, change and delete"
-    if is_a_file(grant.target):
+    if is_a_file(grant.target, grant.makes):
         return f"{verb} the file {tilde(grant.target, home)}"
     wide = " (YOUR WHOLE HOME FOLDER)" if inside(home, grant.target) else ""
     return f"{verb} everything in {tilde(grant.target, home)}{wide}"

@@ -75,7 +75,8 @@ def _found(command: str, output: str, cwd: str, outcome: Outcome) -> list[Decisi
     found = list(refusals_of(now, outcome.writes))
     if complaints(output):
         folder = last_folder(command, cwd, now.place.home)
-        found += refusals_in(now, output, folder)
+        seen = {each.subject for each in found}  # The broker knows what was tried, and so the fix.
+        found += (each for each in refusals_in(now, output, folder) if each.subject not in seen)
     return sorted(dict.fromkeys(found), key=lambda d: os.path.basename(d.subject) not in output)
 
 

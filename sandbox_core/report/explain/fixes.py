@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
+from itertools import islice, takewhile
 
 from sandbox_core.credentials.envfiles.keys import has_a_providers_key, is_named_as_a_key
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
+from sandbox_core.host.place import Place
 from sandbox_core.host.stores import store_rules, user_paths
 from sandbox_core.host.toolchains import IN_THEIR_TERMINAL, LOGINS, Login
 from sandbox_core.host.ways_out import runs_outside
@@ -21,9 +23,11 @@ from sandbox_core.policy.patterns import depth_of, inside, join, lineage, tilde
 from sandbox_core.report.explain.masked_secrets import offering_a_mask
 from sandbox_core.report.explain.resources import decide_variable
 from sandbox_core.snapshot import Snapshot
+from sandbox_core.writes.refused import Attempt
 
 _RUNS = "Programs outside the sandbox run what is there, so do not ask to open it."
 _ELSEWHERE = "Write in the project instead, or ask the user to do this in their own terminal."
+_MAX_SUBFOLDERS = 200
 _LIST = "ask the user to add {} to sandbox.network.allowUnixSockets."
 
 
@@ -34,10 +38,28 @@ _SHARED = (
 )  # fmt: skip
 
 
-def is_shared(folder: str, home: str) -> bool:
-    """Whether much else uses it, so that it is never suggested whole."""
-    shared = (home, *(join(home, name) for name in _SHARED))
-    return depth_of(folder) < 2 or any(inside(other, folder) for other in shared)
+# Programs give these names to the file that they write first, and then rename over the real one.
+_TEMPORARY = re.compile(
+    r"(sed|XX)(?![a-z]+$)[A-Za-z0-9]{6}|\.?tmp\.?\w{6,}(\.\w+)?|.*\.(tmp|temp|sw[px])([.-]?\w+)?"
+    r"|.+\.(?=.*[A-Z\d].)[A-Za-z0-9]{6,}"
+)
+_AFTER_ITS_FILE = re.compile(r"(.+?)(\.(lock|new|bak|part|\d+)|~)")
+
+
+def is_shared(folder: str, place: Place) -> bool:
+    """Whether much else uses it, or it holds projects, so that it is never suggested whole."""
+    shared = (place.home, place.main_root, *(join(place.home, name) for name in _SHARED))
+    if depth_of(folder) < 2 or any(inside(other, folder) for other in shared):
+        return True
+    subfolders = (each.path for each in disk.entries(folder) if each.is_dir(follow_symlinks=False))
+    return any(os.path.lexists(f"{each}/.git") for each in islice(subfolders, _MAX_SUBFOLDERS))
+
+
+def is_temporary(path: str) -> bool:
+    """Whether a program seems to have made the name up, so that a grant of it would not help."""
+    folder, name = os.path.split(path)
+    named = _AFTER_ITS_FILE.fullmatch(name)
+    return bool(_TEMPORARY.fullmatch(name) or (named and os.path.isfile(join(folder, named[1]))))
 
 
 def is_only_unlisted(files: FileRules, path: str) -> bool:
@@ -46,7 +68,9 @@ def is_only_unlisted(files: FileRules, path: str) -> bool:
     return bool(hiders) and all(rule.catch_all for rule in hiders)
 
 
-def with_narrowest_fix(now: Snapshot, decision: Decision, path: str) -> Decision:
+def with_narrowest_fix(
+    now: Snapshot, decision: Decision, path: str, attempt: Attempt = ""
+) -> Decision:
     """The refusal of `path`, with the smallest opening that would let it through."""
     if decision.allowed or not decision.grantable:
         return decision
@@ -59,19 +83,42 @@ def with_narrowest_fix(now: Snapshot, decision: Decision, path: str) -> Decision
         return replace(decision, fixes=(fix, *filter(None, [lock.way_out])), grantable=False)
     if masking := offering_a_mask(now, decision, path):
         return masking
-    target = real = real_path(path)
-    if decision.action != "write" or os.path.lexists(real):
+    real = real_path(path)
+    if decision.action != "write" or (os.path.lexists(real) and attempt != "name"):
         return without_way_out(now, decision, real, real)
-    # A new name needs its folder. In a shared one, the first new name below it is enough.
-    for folder in list(lineage(target))[1:]:
-        if os.path.lexists(folder):
-            alone = target == real_path(path) and not is_shared(folder, now.place.home)
-            target = folder if alone else target
-            break
-        if not is_shared(folder, now.place.home):
-            target = folder
-    decision = replace(decision, fixes=policy.files.grant_fixes("write", target))
-    return without_way_out(now, decision, real, target)
+    return with_fix_for_a_name(now, decision, path if attempt == "name" else real, attempt)
+
+
+def with_fix_for_a_name(now: Snapshot, decision: Decision, path: str, attempt: Attempt) -> Decision:
+    """The refusal to make, remove or replace a name, which takes the right to write its folder.
+
+    Where that folder is too wide to open, the first new name below it can be made and opened.
+    """
+    place, files = now.place, now.settings.files
+    folder = real_path(os.path.dirname(path))
+    target = path = join(folder, os.path.basename(path))
+    if not os.path.lexists(folder):
+        missing = takewhile(lambda each: not os.path.lexists(each), lineage(folder))
+        target = [path, *(each for each in missing if not is_shared(each, place))][-1]
+    elif files.access(folder) == "write":
+        pass  # A rule on the name itself is in the way.
+    elif not (is_shared(folder, place) or runs_outside(folder, place, now.environ)):
+        target = folder
+    elif attempt == "name" or is_temporary(path):
+        fixes = (
+            f"That takes a grant of all of {tilde(folder, place.home)}, which is too wide.",
+            "To change a file there, edit a copy in the project, and then run: cat COPY >FILE",
+            "For anything else, ask the user to do this in their own terminal.",
+        )
+        return without_way_out(now, replace(decision, fixes=fixes), path, path)
+    makes = "" if os.path.lexists(target) else "folder" if target != path else made_by(attempt)
+    decision = replace(decision, fixes=files.grant_fixes("write", target, makes))
+    return without_way_out(now, decision, path, target)
+
+
+def made_by(attempt: Attempt) -> str:
+    """The type that a grant has to give a missing path, or an empty string if that is unknown."""
+    return "" if attempt == "name" else attempt
 
 
 def without_way_out(now: Snapshot, decision: Decision, path: str, opened: str) -> Decision:

@@ -26,12 +26,14 @@ from sandbox_core.report.explain.fixes import (
     gnupg_home,
     is_only_unlisted,
     is_shared,
+    made_by,
+    with_fix_for_a_name,
     with_narrowest_fix,
     without_way_out,
 )
 from sandbox_core.report.explain.resources import decide_socket
 from sandbox_core.snapshot import Snapshot
-from sandbox_core.writes.refused import RefusedWrite, is_incidental
+from sandbox_core.writes.refused import Attempt, RefusedWrite, is_incidental
 
 # The errors by which each kernel refuses. Any other one is the program's own trouble.
 _ON_READ = ("EACCES",) if sys.platform == "linux" else ("EPERM",)
@@ -41,19 +43,26 @@ _AT_EACH_END = 10  # Of a flood of refused writes, this many are explained at ea
 _LISTENING = "0A"  # in /proc/net/tcp
 _WRITING = r"(?i)\b(touch|mkdir|tee|creat|writ|remov|renam|unlink)"
 _OF_A_SHELL = r"\S*sh: "  # At an absent file, a shell's own error is that of a redirection.
+_ATTEMPTS: dict[Attempt, str] = {
+    "name": r"\b(rm|mv|ln|remove|unlink|rename)\b",
+    "folder": r"\b(mkdir|create (leading )?director)",
+    "file": r"^touch: |^\S*sh: ",
+}
 _UNTRAPPED = r"(?i)\b(f?utimes?\w*|times|ownership|group|l?chown|chgrp|\w*attr\w*)\b"
 
 
 def refusals_of(now: Snapshot, writes: Iterable[RefusedWrite]) -> Iterator[Decision]:
     """The refusals behind the writes that the broker failed by a rule, without an explanation."""
     if ruled := [write for write in writes if not write.decision]:
-        for path, error, _ in dict.fromkeys((*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])):
+        for path, error, _, attempt in dict.fromkeys(
+            (*ruled[:_AT_EACH_END], *ruled[-_AT_EACH_END:])
+        ):
             if error == errno.EACCES:
                 yield from filter(None, [_of_socket(now, path)])
                 continue
             # gpg tries to lock its folder, and does without if it has its agent.
             is_lock = path.startswith(f"{gnupg_home(now)}/.#lk") and not gnupg_fix(now)
-            if not is_lock and (found := _of_write(now, errno.errorcode[error], path)):
+            if not is_lock and (found := _of_write(now, errno.errorcode[error], path, attempt)):
                 yield found
 
 
@@ -76,11 +85,18 @@ def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decisio
         seen = now.brokered and error == "EROFS" and not re.search(_UNTRAPPED, line)
         last_first = map(os.path.normpath, reversed(list(paths)))
         refused = (
-            _of_unlisted(now, error, path, line) or _of_path(now, error, path, seen)
+            _of_unlisted(now, error, path, line)
+            or _of_path(now, error, path, seen, _attempt_in(line))
             for path in last_first
         )
         if decision := next(filter(None, refused), None):
             yield decision
+
+
+def _attempt_in(line: str) -> Attempt:
+    """What the words of an error say was tried, for where no broker has seen it."""
+    words = re.sub(r"\S*/\S*", "", line)
+    return next((attempt for attempt, sign in _ATTEMPTS.items() if re.search(sign, words)), "")
 
 
 def _of_unlisted(now: Snapshot, error: str, path: str, line: str) -> Decision | None:
@@ -104,7 +120,7 @@ def _of_unlisted(now: Snapshot, error: str, path: str, line: str) -> Decision | 
     return None if there == path or read.allowed else with_narrowest_fix(now, read, there)
 
 
-def _of_path(now: Snapshot, error: str, path: str, seen: bool) -> Decision | None:
+def _of_path(now: Snapshot, error: str, path: str, seen: bool, attempt: Attempt) -> Decision | None:
     if inside(path, "/dev"):
         return _of_device(now, path) if error in ("ENOENT", *_ON_READ) else None
     if any(inside(path, folder) for folder in ("/proc", "/sys")):
@@ -124,21 +140,32 @@ def _of_path(now: Snapshot, error: str, path: str, seen: bool) -> Decision | Non
         return None
     if seen and not (is_incidental(path) or decide_access(files, "write", path).allowed):
         return None
-    return _of_write(now, error, path)
+    return _of_write(now, error, path, attempt)
 
 
-def _of_write(now: Snapshot, error: str, path: str) -> Decision | None:
+def _of_write(now: Snapshot, error: str, path: str, attempt: Attempt = "") -> Decision | None:
     write = decide_access(now.command_files, "write", path)
     if write.allowed and error == "EBUSY":
-        return _of_pinned(now, path)
+        return _of_pinned(now, path) or _of_opened_alone(now, write, path)
+    if write.allowed and attempt == "name" and os.path.lexists(path):
+        return _of_opened_alone(now, write, path)
     if write.allowed:
-        return _of_new_name(now, write, path)
+        return _of_new_name(now, write, path, attempt)
     # What the user could not write either, no grant would open.
     there = next(folder for folder in lineage(path) if os.path.exists(folder))
-    return with_narrowest_fix(now, write, path) if os.access(there, os.W_OK) else None
+    return with_narrowest_fix(now, write, path, attempt) if os.access(there, os.W_OK) else None
 
 
-def _of_new_name(now: Snapshot, write: Decision, path: str) -> Decision | None:
+def _of_opened_alone(now: Snapshot, write: Decision, path: str) -> Decision | None:
+    """Explains that a path which is open by itself cannot be removed or replaced."""
+    if not REMAPS or now.command_files.access(real_path(os.path.dirname(path))) == "write":
+        return None
+    reason = "it is open by itself, and its folder is not"
+    refusal = Decision(False, "remove or replace", write.subject, reason)
+    return with_fix_for_a_name(now, refusal, path, "name")
+
+
+def _of_new_name(now: Snapshot, write: Decision, path: str, attempt: Attempt) -> Decision | None:
     """Explains a failed write that the rules allow, since a mount can open only what exists."""
     files, folder = now.command_files, real_path(os.path.dirname(path))
     if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
@@ -147,10 +174,10 @@ def _of_new_name(now: Snapshot, write: Decision, path: str) -> Decision | None:
     named = any(
         r.effect is Effect.ALLOW_WRITE and not r.pattern.parts for r, _ in files.matches(real)
     )
-    if named or is_shared(folder, files.home):
+    if named or is_shared(folder, now.place):
         opened, reason = real, "it does not exist yet, and has to be made outside the sandbox"
         fixes: tuple[str, ...] = (
-            files.grant_fixes("write", real)[0],
+            files.grant_fixes("write", real, made_by(attempt))[0],
             "Or ask the user to make it.",
         )
     else:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
@@ -15,7 +16,7 @@ from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, lineage, tilde
 from sandbox_core.report.audit.audit_log import Record
 from sandbox_core.report.audit.scrub import REDACTED
-from sandbox_core.report.explain.fixes import is_shared
+from sandbox_core.report.explain.fixes import is_shared, is_temporary
 
 HOSTS = "sandbox.network.allowedDomains"
 READ = "sandbox.filesystem.allowRead"
@@ -38,7 +39,7 @@ class Suggestions:
 
 
 def suggest(
-    records: Iterable[Record], policy: Policy, runs_outside: Callable[[str], bool]
+    records: Iterable[Record], policy: Policy, place: Place, runs_outside: Callable[[str], bool]
 ) -> Suggestions:
     """The settings that would allow the logged refusals, judged by today's policy.
 
@@ -55,7 +56,7 @@ def suggest(
             _add_host(found, policy, subject, count)
     for action in ("read", "write"):
         subjects = {s: count for (a, s), count in refusals.items() if a == action}
-        _add_paths(found, policy.files, action, subjects, runs_outside)
+        _add_paths(found, policy.files, place, action, subjects, runs_outside)
     for narrow in list(found.additions):
         if wide := next((other for other in found.additions if _covers(other, narrow)), None):
             found.additions[wide] += found.additions.pop(narrow)
@@ -86,12 +87,13 @@ def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> N
 def _add_paths(
     found: Suggestions,
     files: FileRules,
+    place: Place,
     action: str,
     subjects: dict[str, int],
     runs_outside: Callable[[str], bool],
 ) -> None:
     def risk(path: str) -> str:
-        if is_shared(path, files.home):
+        if is_shared(path, place):
             return "it would open a folder that much else uses"
         if action == "write" and runs_outside(path):
             return "programs there run outside the sandbox"
@@ -107,6 +109,8 @@ def _add_paths(
             continue
         if not decision.grantable or decision.asks or _hidden_by_name(files, path):
             found.leave(decision, count)
+        elif action == "write" and is_temporary(path) and risk(os.path.dirname(path)):
+            found.leave(decision, count, "it is a temporary name, in a folder too wide to open")
         elif why := risk(path):
             found.leave(decision, count, why)
         else:

@@ -143,10 +143,13 @@ def test_a_connection_is_noted_and_asked_about_again_but_a_no_lasts(network, att
 
 
 @linux_only
-def test_a_key_without_a_host_stays_masked_and_is_noted(network, attend, enabled):
+@pytest.mark.parametrize("attended", ["1", "0"], ids=["away", "headless"])
+def test_a_key_without_a_host_stays_masked_and_is_noted(network, attend, enabled, attended):
     enabled.write(".env", "ACME_TOKEN=plum-Otter-4471-Zq7Lm2\n")
     enabled.sandbox(network={"allowedDomains": ["api.test"]})
-    leave(host := attend())
+    host = attend(CLAUDE_CODE_SESSION_ATTENDED=attended)
+    if attended == "1":
+        leave(host)
     line = '. ./.env; curl -sS -H "Authorization: Bearer $ACME_TOKEN" https://api.test/'
     assert NOTED in finished(host.start(line)).stdout and host.user.is_not_asked()
     assert "api.test the real ACME_TOKEN" in waiting(enabled)

@@ -1,6 +1,7 @@
 """What a confined hook or server asks the user for. The kernel is real, and the network our own."""
 
 import json
+import re
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,25 @@ def test_the_dev_server_is_reached_only_after_a_yes(attend, enabled, kind):
         saved(enabled)["hookSandbox"] if kind == "hook" else saved(enabled)["mcpServers"]["notes"]
     )
     assert entry == {"allowDevServer": True}
+
+
+@linux_only
+@pytest.mark.parametrize("kind", ["hook", "server"])
+def test_an_unanswered_question_is_noted_and_waits(network, attend, enabled, kind):
+    enabled.settings("user", {"pinfold": {"askSeconds": 1}})
+    enabled.env["SLACK_TOKEN"] = SECRET
+    enabled.write("page", "served")
+    host = attend()
+    host.run("python3 -m http.server 3111 -b 127.0.0.1 >/dev/null 2>&1 &")
+    eventually(lambda: "served" in host.run(DEV_SERVER).stdout)
+    shown = output(start(host, kind, f'echo "$SLACK_TOKEN"; {DEV_SERVER}; {FETCH}'))
+    assert not any(word in shown for word in (SECRET, "served", "reached"))
+    told = shown + json.dumps(host.reply(host.event("Bash", command="true")))
+    waiting = json.loads(enabled.pinfold("review", "--json").stdout)["waiting"]
+    assert len(waiting) == 3
+    for wanted in ("SLACK_TOKEN", "port 3111", REMOTE):
+        assert wanted in json.dumps(waiting)
+        assert re.search(rf"{wanted}((?!pinfold:).)*The request is noted", told), told
 
 
 @linux_only

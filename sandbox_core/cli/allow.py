@@ -24,8 +24,19 @@ from sandbox_core.setup.saved_grants import forget_grant
 if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
+
+def _require_targets(
+    context: click.Context, argument: click.Parameter, targets: tuple[str, ...]
+) -> tuple[str, ...]:
+    if not (targets or context.resilient_parsing or context.params.get("kind") == "containers"):
+        raise click.MissingParameter(ctx=context, param=argument)
+    return targets
+
+
 _kind_argument = click.argument("kind", type=click.Choice(get_args(GrantKind)))
-_targets_argument = click.argument("targets", nargs=-1, metavar="[TARGET]...")
+_targets_argument = click.argument(
+    "targets", nargs=-1, metavar="TARGET...", callback=_require_targets
+)
 
 
 @click.command(cls=SharedVerb)
@@ -107,8 +118,6 @@ def revoke(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> Propo
 
 
 def _grants(invocation: Invocation, kind: str, targets: tuple[str, ...]) -> list[Grant]:
-    if not targets and kind != "containers":
-        raise click.UsageError("Missing argument 'TARGET...'.")
     parsed = (grant_requests.parse_grant(kind, each, invocation.cwd) for each in targets or [""])
     grants = [*dict.fromkeys(parsed)]
     if len(grants) > grant_requests.MAX_AT_ONCE and not invocation.in_terminal:

@@ -49,6 +49,8 @@ def mounts() -> dict[str, MountInfo]:
 
 
 def _unescaped(field: bytes) -> str:
+    if b"\\" not in field:
+        return os.fsdecode(field)
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from sandbox_core.policy.patterns import (
     escape,
     fold,
     inside,
+    is_literal,
     join,
     lineage,
     name_regex,
@@ -32,34 +33,45 @@ _NEVER_WALKED = ("/dev", "/proc", "/sys")
 
 
 class Matcher(NamedTuple):
-    """Matches the names in one folder. Most fail `sieve`, and so cost one regex call.
+    """Matches the names in one folder. Most fail `may_match`, and so cost one regex call.
 
     `deep` has the patterns that begin with `**`, which go on in every subfolder. Each of `tests` is
-    a pattern's next part, with the parts that follow it.
+    a pattern's next part, with the parts that follow it. `literals` has the same for the parts with
+    no wildcard, which are many, and would take long to compile.
     """
 
     deep: Remainders
+    literals: Mapping[str, Set[tuple[str, ...]]]
     tests: tuple[tuple[re.Pattern[str], tuple[str, ...]], ...]
     sieve: re.Pattern[str]
 
+    def may_match(self, name: str) -> bool:
+        return name in self.literals or self.sieve.match(name) is not None
+
     def step(self, name: str) -> tuple[bool, Remainders]:
         """Whether a pattern ends at `name`, and what is still to match inside it."""
-        if not self.sieve.match(name):
+        if not self.may_match(name):
             return False, self.deep
         rests = {rest for regex, rest in self.tests if regex.match(name)}
+        rests.update(self.literals.get(name, ()))
         return () in rests, self.deep | (rests - {()})
 
 
 @lru_cache(maxsize=256)
 def matcher_for(remainders: Remainders) -> Matcher:
     deep, tests = set(), []
+    literals: dict[str, set[tuple[str, ...]]] = {}
     for parts in remainders:
         while parts[0] == ANY_DEPTH:
             deep.add(parts)
             parts = parts[1:]
-        tests.append((name_regex(parts[0]), parts[1:]))
-    sieve = re.compile("|".join(regex.pattern for regex, _ in tests) or "(?!)")
-    return Matcher(frozenset(deep), tuple(tests), sieve)
+        if is_literal(parts[0]):
+            literals.setdefault(parts[0], set()).add(parts[1:])
+        else:
+            tests.append((name_regex(parts[0]), parts[1:]))
+    # In this order, equal sieves are compiled only once.
+    sieve = re.compile("|".join(sorted({regex.pattern for regex, _ in tests})) or "(?!)")
+    return Matcher(frozenset(deep), literals, tuple(tests), sieve)
 
 
 def remainders_at(pattern: PathPattern, folder: str) -> set[tuple[str, ...]]:
@@ -106,7 +118,7 @@ class Tree:
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         if not name:
             (self._touched if is_folder else self._stale).add(folder)
-        elif is_folder or self._folders[folder][0].sieve.match(self._spelled(name)):
+        elif is_folder or self._folders[folder][0].may_match(self._spelled(name)):
             self._stale.add(join(folder, name))
 
     def refresh(self) -> None:
@@ -178,7 +190,7 @@ class Tree:
 
     def _list(self, folder: str) -> list[tuple[str, bool]]:
         """The entries that match, or may hold a match."""
-        match, folding = self._folders[folder][0].sieve.match, self._folding
+        match, folding = self._folders[folder][0].may_match, self._folding
         try:
             if not is_too_long(inner := folder + "/."):
                 os.stat(inner)  # A folder may be listed and yet not be entered.

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Literal
 
 from sandbox_core.policy.decision import Decision
@@ -52,7 +53,7 @@ class PathRule:
         """Hash only a few fields, since each joining of two lists of rules hashes them all."""
         return hash((self.pattern.base, self.pattern.parts, self.origin.text))
 
-    @property
+    @cached_property
     def skips_metadata(self) -> bool:
         """Whether this is a denial whose wildcards do not reach into a repository's own data.
 
@@ -89,6 +90,10 @@ class NamedPaths(PathPattern):
     """
 
     tool_names: ToolNames = field(default_factory=ToolNames)
+
+    @cached_property
+    def needle(self) -> str:
+        return ""
 
     def folded(self) -> PathPattern:
         names, *places, _ = self.tool_names.fields
@@ -137,10 +142,12 @@ class FileRules:
         self.rules = tuple(dict.fromkeys(rules))
         self.home = home
         self.folding = folding
-        self._by_base: dict[str, list[tuple[PathPattern, PathRule]]] = defaultdict(list)
+        self._by_base: dict[str, list[tuple[str, PathPattern, PathRule]]] = defaultdict(list)
         for rule in self.rules:
             pattern = self._spelled(rule.pattern)
-            self._by_base[pattern.base].append((pattern, rule))
+            needle = pattern.needle if pattern.parts else ""
+            self._by_base[pattern.base].append((needle, pattern, rule))
+        self._for_commands: FileRules | None = None
 
     def extended(self, rules: Iterable[PathRule]) -> FileRules:
         more = tuple(rules)
@@ -148,6 +155,8 @@ class FileRules:
 
     def for_commands(self) -> FileRules:
         """Return the rules as they bind commands, without what is only for the file tools."""
+        if self._for_commands:
+            return self._for_commands
         rules = (
             replace(rule, unless_tool=(), spares=bool(rule.sparing))
             if rule.unless_tool or rule.sparing
@@ -155,7 +164,8 @@ class FileRules:
             for rule in self.rules
             if not rule.tools_only
         )
-        return FileRules(rules, self.home, self.folding)
+        self._for_commands = FileRules(rules, self.home, self.folding)
+        return self._for_commands
 
     def tool_names(self) -> ToolNames:
         """The names at which the file tools have to ask, and at which a broker holds writes."""
@@ -173,7 +183,9 @@ class FileRules:
         given, path = path, fold(path) if self.folding else path
         found = []
         for base in lineage(path):
-            for pattern, rule in self._by_base.get(base, ()):
+            for needle, pattern, rule in self._by_base.get(base, ()):
+                if needle not in path:
+                    continue
                 depth = pattern.depth(path) if pattern.parts else depth_of(base)
                 if depth is not None and rule.skips_metadata:
                     depth = self._depth_outside_metadata(rule, path, depth)
@@ -300,7 +312,7 @@ class FileRules:
 
     def _excepted(self, rule: PathRule, path: str) -> bool:
         places = rule.unless + rule.unless_tool
-        return any(self._spelled(place).depth(path) is not None for place in places)
+        return bool(places) and any(self._spelled(p).depth(path) is not None for p in places)
 
 
 def _rank(rule: PathRule) -> tuple[bool, bool, bool]:

@@ -6,13 +6,14 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 ANY_DEPTH = "**"
 # Each further star in one name multiplies what a crafted file name can cost a plain matcher.
 MAX_STARS = 4
 MAX_LINKS = 40  # that the kernel follows in one path
 _WILDCARD = re.compile(r"[*?\[\\]")
+_NOT_ONLY_STARS = re.compile(r"[?\[\\]")
 _STAR = "[^/]*"
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[[!^]?\]?[^]]*\]?", re.DOTALL)
 
@@ -53,6 +54,11 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).casefold())
 
 
+def is_literal(part: str) -> bool:
+    """Whether a component of a pattern matches only the name that is spelled the same."""
+    return not _WILDCARD.search(part)
+
+
 @lru_cache(maxsize=4096)
 def name_regex(part: str) -> re.Pattern[str]:
     """Compile one component of a pattern. Raises ValueError if it is not valid."""
@@ -61,7 +67,7 @@ def name_regex(part: str) -> re.Pattern[str]:
         raise ValueError(f"one name may hold at most {MAX_STARS} stars")
     if "[:" in part:
         raise ValueError("named classes such as [:alpha:] are not supported")
-    if not re.search(r"[?\[\\]", part):  # the usual case, which need not pay for the import
+    if not _NOT_ONLY_STARS.search(part):  # the usual case, which need not pay for the import
         return _joined_by_stars([re.escape(piece) for piece in part.split("*")])
     if any(token[0] == "[" and "\\" in token for token in _ESCAPE_OR_CLASS.findall(part)):
         raise ValueError("a backslash is not supported after `[`")  # git and pathspec differ
@@ -110,7 +116,7 @@ class PathPattern:
             if part == "..":
                 base = base.rpartition("/")[0] or "/"
             elif parts or _WILDCARD.search(re.sub(r"\\.", "", part)):
-                if part != ANY_DEPTH:
+                if not (part == ANY_DEPTH or is_literal(part)):
                     name_regex(part)
                     name_regex(fold(part))  # `[Z-a]` is no range on a volume that ignores case
                 parts.append(part)
@@ -128,13 +134,21 @@ class PathPattern:
         """Ranks two patterns that match the same name: a literal beats any wildcard."""
         return len(_WILDCARD.sub("", self.parts[-1])) if self.parts else float("inf")
 
+    @cached_property
+    def needle(self) -> str:
+        """Some text that is in every path that matches, by which most are ruled out at once."""
+        plain = (p for p in self.parts if p != ANY_DEPTH and not _NOT_ONLY_STARS.search(p))
+        return max((piece for p in plain for piece in f"/{p}".split("*")), key=len, default="")
+
     def folded(self) -> PathPattern:
         return PathPattern(fold(self.base), tuple(map(fold, self.parts)))
 
     def depth(self, path: str) -> int | None:
         """Return the depth of the deepest match among `path` and its parents, if there is one."""
-        if not inside(path, self.base):
+        if self.needle not in path or not inside(path, self.base):
             return None
+        if not self.parts:
+            return depth_of(self.base)
         if len(self.parts) == 2 and self.parts[0] == ANY_DEPTH != self.parts[1]:
             # `**/NAME` has a shortcut, since it is asked about each of thousands of hidden files.
             match, names = name_regex(self.parts[1]).match, path.split("/")

@@ -96,7 +96,7 @@ def named_below(files: FileRules, folder: str, at: str) -> Iterator[str]:
         anywhere, in_place = map(matcher_for, visit.state)
         for entry in visit.entries():
             name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
-            if not (is_folder or anywhere.sieve.match(name) or in_place.sieve.match(name)):
+            if not (is_folder or anywhere.may_match(name) or in_place.may_match(name)):
                 continue
             (is_named, floating), (is_fixed, fixed) = anywhere.step(name), in_place.step(name)
             if is_named or is_fixed or fixed:

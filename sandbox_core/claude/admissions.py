@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_AWAITED = 1024
 # PermissionRequest is sent as the prompt opens, so it can trail an answer that comes at once.
 _LATE_SECONDS = 5
+_JUST_NOW_SECONDS = 0.5
 _INLINE_SECONDS = 5  # A skill's inline shell is expected this soon after the skill's start.
 MAX_PENDING = 1024
 _MAX_TRANSCRIPT_GROWTH = 8 << 20
@@ -211,6 +212,13 @@ class Admissions:
         with self._lock:
             self.lapse(call.agent)
             self._skills[call.agent] = _Pending.of(call, b"", SANDBOXED, None)
+
+    def expects_in_the_sandbox(self, command: str) -> bool:
+        """Return whether the gate has only just admitted `command` to the plain sandbox."""
+        key, since = digest(command), time.monotonic() - _JUST_NOW_SECONDS
+        with self._lock:
+            first = next((p for p in self._pending if p.key == key), None)
+        return first is not None and first.admission == SANDBOXED and first.began > since
 
     def take_unless_outside(self, command: str) -> Admission | None:
         """Do as `take` does, but leave an admission to run outside in place, and return None."""

@@ -148,7 +148,9 @@ class Gate:
 
         For such a command it returns None, and leaves the admission for the relay to take.
         """
-        return self._admissions.take_unless_outside(command) if self._switch.is_on() else None
+        # The gate has then just seen that pinfold is on, and the start reads the settings again.
+        is_on = self._admissions.expects_in_the_sandbox(command) or self._switch.is_on()
+        return self._admissions.take_unless_outside(command) if is_on else None
 
     def carry_out(self, proposal: Proposal) -> tuple[int, str]:
         """Carry out a proposal, for which the caller has got the user's yes if it needs one."""

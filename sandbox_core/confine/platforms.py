@@ -28,15 +28,21 @@ def head_start(recorder: str) -> None:
             _begun.append(BubblewrapSandbox(recorder))
 
 
+def drop_head_start() -> None:
+    """End the sandbox that `head_start` began, unless it has been taken."""
+    with suppress(IndexError):
+        _begun.pop().close()
+
+
 def new_sandbox(folder: Path, policy: Policy, recorder: str) -> Sandbox:
     """Return the sandbox that `head_start` began if it suits `policy`, or else a new one.
 
     `recorder` is the full name of the class that a broker tells of each change.
     """
-    if _begun and not (policy.bwrap_path or policy.weaker_nested):
-        return _begun.pop()
-    while _begun:
-        _begun.pop().close()
+    if not (policy.bwrap_path or policy.weaker_nested):
+        with suppress(IndexError):
+            return _begun.pop()
+    drop_head_start()
     sandbox: Sandbox | None = None
     if sys.platform == "linux":
         from sandbox_core.confine.linux.linux_sandbox import BubblewrapSandbox

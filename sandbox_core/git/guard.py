@@ -63,7 +63,7 @@ class GitGuard:
         """The hidden files of each repository, by the path of its index."""
         return self._overlay.hidden
 
-    def expect(self, policy: Policy, command: str, *, brokered: bool) -> None:
+    def expect(self, policy: Policy, command: str | None, *, brokered: bool) -> None:
         """Make the folders that a command's git may need.
 
         The command's text is kept only to refuse it whole, where no broker runs.

@@ -280,10 +280,12 @@ class Session:
 
     def ready(self) -> RunningSandbox:
         """Starts the sandbox. Raises Unavailable if it cannot start, or does not really refuse."""
-        with self._lock:
+        with self._lock, self.one_reading():
             if self._running and self._running.proven:
                 return self._running
             running = self._sandbox()
+            # A folder that only the first command made would have every mount made again.
+            self._git.expect(self.settings(), None, brokered=not self._holding.why_off)
             running.apply(self._plan(self.look(), running))
             self._set_rounds()
             return running

@@ -61,10 +61,10 @@ def enable(place: Place, *, profile: str | None = None) -> Policy:
 
 
 @seldom_writing
-def ensure_prefix(place: Place) -> bool:
+def ensure_prefix(place: Place, current: Callable[[], Policy] | None = None) -> bool:
     """Finish an opt-in that a team, the user's settings or an administrator made.
 
-    Returns whether the local file had to change.
+    Returns whether the local file had to change. `current` spares a second load of the policy.
     """
     with locked(place.folders):
         if not opted_in(place):
@@ -76,7 +76,7 @@ def ensure_prefix(place: Place) -> bool:
         alone = place.given is not None and not opted_in(place.shared)
         if alone and os.environ.get(prefix.VARIABLE) == str(place.folders.entry):
             return False
-        policy = load(place)
+        policy = current() if current else load(place)
         before = read_settings(place.local_settings)
         ensure_runtime(place.folders)
         with editing_local(place) as settings:

@@ -51,8 +51,9 @@ class SettingsSync:
             return False
         with self._lock:
             self._reloaded.clear()
-            self._synced = None
-            return enabling.ensure_prefix(self._session.place)
+            if changed := enabling.ensure_prefix(self._session.place, self._session.settings):
+                self._synced = None
+            return changed
 
     def sync(self) -> bool:
         """Mirror the denials as they stand now. Return whether the file changed."""

@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,25 +22,27 @@ from sandbox_core import log
 from sandbox_core.claude import client_process
 from sandbox_core.claude.client_settings import with_given_settings
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
+from sandbox_core.confine.platforms import drop_head_start, head_start
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
+from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import remove_folder
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.undo import RECORDER
 
 if TYPE_CHECKING:
     from sandbox_core.claude.tools.own_commands import Proposer
 
 _CLOSING_SECONDS = 4
+_HEAD_START_SECONDS = 10  # A session that has not taken its sandbox by then may never need one.
 _M_ARENA_MAX = -8
 
 
 def main(propose: Proposer, path: str, start: str, lock: str, listening: str) -> None:
     """Serve the session in the folder `path`. `lock` and `listening` are inherited descriptors."""
     gc.disable()  # Claude Code waits for these imports, and they leave nothing to collect.
-    from sandbox_core.claude.supervisor.server import Supervisor
-
     _share_one_heap()
     listener = socket.socket(fileno=int(listening))
     listener.set_inheritable(False)
@@ -51,6 +54,11 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     if known_as is None:
         raise PinfoldError(f"Claude Code's process, number {folder.pid}, is not running.")
     environ = client_process.full_environment(folder.pid)
+    # Other processes do these two things while this one loads the rest of its code.
+    version = ThreadPoolExecutor(1).submit(client_version.running_version, folder.pid, environ)
+    head_start(RECORDER)
+    from sandbox_core.claude.supervisor.server import Supervisor
+
     place = Place.find(folder.claim(known_as, start), environ, _config_dir(environ))
     # The hooks found pinfold by the prefix, which holds even if XDG_DATA_HOME has changed.
     data = Path(real_path(Path(path).parents[2]))
@@ -59,10 +67,13 @@ def main(propose: Proposer, path: str, start: str, lock: str, listening: str) ->
     log.log_to(place.folders.log)
     log.info("a supervisor starts, for Claude Code's process %d", folder.pid)
 
-    server = Supervisor(place, environ, folder, propose)
+    server = Supervisor(place, environ, folder, version.result(), propose)
     gc.freeze()  # What is loaded now stays, so no call should pause to scan it.
     gc.enable()
     threading.Thread(target=server.serve_forever, args=(listener,), daemon=True).start()
+    unused = threading.Timer(_HEAD_START_SECONDS, drop_head_start)
+    unused.daemon = True
+    unused.start()
     folder.remove_stale_neighbours()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

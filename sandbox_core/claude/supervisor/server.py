@@ -25,7 +25,7 @@ from sandbox_core.claude.gate.host_questions import HostQuestions
 from sandbox_core.claude.supervisor import fifos
 from sandbox_core.claude.supervisor.session_folder import SessionFolder
 from sandbox_core.claude.tools.own_commands import Proposer
-from sandbox_core.host import client_version
+from sandbox_core.host.client_version import Version
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
 from sandbox_core.session.session import Session
@@ -38,7 +38,12 @@ class Supervisor:
     """Takes a session's requests, checks their key, and hands each to the part that serves it."""
 
     def __init__(
-        self, place: Place, environ: dict[str, str], folder: SessionFolder, propose: Proposer
+        self,
+        place: Place,
+        environ: dict[str, str],
+        folder: SessionFolder,
+        version: Version | None,
+        propose: Proposer,
     ) -> None:
         flags = Flags.of(client_process.arguments(folder.pid), place.start)
         make_asker = partial(HostQuestions, flags=flags)
@@ -49,7 +54,6 @@ class Supervisor:
         # A command takes two threads. They never end, as bubblewrap dies with the one it came from.
         self._pool = ThreadPoolExecutor(2 * MAX_CALLS + 1)
         self._room = threading.Semaphore(MAX_CALLS)
-        version = client_version.running_version(folder.pid, session.environ)
         self.gate = Gate(session, flags, version, self._pool.submit, propose)
         self._runner = CommandRunner(session, self.gate, self._pool.submit)
         self.hooks = HookRunner(session, self.gate, self._pool.submit)

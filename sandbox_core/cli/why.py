@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 import click
 
+from sandbox_core.claude.supervisor.session_folder import live_walks
 from sandbox_core.claude.tools.why_answers import verdict
 from sandbox_core.cli.invocation import Invocation, SharedVerb, json_option, say_if_partial
 from sandbox_core.policy.proposal import Proposal
@@ -41,6 +42,8 @@ def why(invocation: Invocation, kind: str, words: tuple[str, ...], as_json: bool
         as_json, words = True, words[1:] if words[0] == "--json" else words[:-1]
     say_if_partial("why")
     target, session = _target(kind, words), invocation.session()
+    if invocation.in_terminal and kind in ("read", "write"):
+        session.borrow(live_walks(invocation.place))
 
     def answer() -> tuple[int, str]:
         decision = verdict(session, kind, target, invocation.cwd)

@@ -49,7 +49,7 @@ class RuleSurvey:
         """A search of the home begins in the folder `near`, and `index` is as for NearestSearch."""
         self._watcher, self._near = watcher, near
         self._nearest = NearestSearch(watcher, index)
-        self._forest = Forest(watcher)
+        self.forest = Forest(watcher)
         self._lookup = Lookup()
         self._watched: set[str] = set()
         self._noticed = False
@@ -59,13 +59,13 @@ class RuleSurvey:
     @property
     def stale(self) -> bool:
         """Whether the watcher has reported something that the next `take` must see."""
-        return self._noticed or self._forest.stale or self._nearest.stale
+        return self._noticed or self.forest.stale or self._nearest.stale
 
     def has_news(self) -> bool:
         """Whether the next `take` would differ, by what the watcher has reported."""
         if self._nearest.stale and self._nearest.refresh():
             self._noticed, self._inputs = True, None
-        return self._noticed or self._forest.has_news()
+        return self._noticed or self.forest.has_news()
 
     def notice(self, folder: str, name: str, is_folder: bool) -> None:
         self._noticed |= not name or join(folder, name) in self._lookup.seen
@@ -84,7 +84,7 @@ class RuleSurvey:
         self._noticed = False
         # The inputs are forgotten until the end, so that an error is followed by a whole new look.
         inputs, before, self._inputs = (files, also, faults), self._inputs, None
-        grown = self._forest.refresh() | self._nearest.refresh()
+        grown = self.forest.refresh() | self._nearest.refresh()
         changes = None if grown or before != inputs else self._lookup.changes()
         if self._findings is None or changes is None:
             self._findings = self._look(files, also, faults or {})
@@ -131,8 +131,8 @@ class RuleSurvey:
         places.update((path, stamp) for path in literals | links if (stamp := lookup.stamp(path)))
         problems = [Problem(_EVERYWHERE, r.origin) for r in rules if _everywhere(r.pattern)]
         shut = [
-            *_closed_rules(lookup.closed | self._forest.closed, problems),
-            *_fault_rules({**faults, **self._forest.faults, **lookup.faults}, rules, problems),
+            *_closed_rules(lookup.closed | self.forest.closed, problems),
+            *_fault_rules({**faults, **self.forest.faults, **lookup.faults}, rules, problems),
         ]
         folders = (rule.pattern.base for rule in shut)
         places.update((path, stamp) for path in folders if (stamp := lookup.stamp(path)))
@@ -153,10 +153,10 @@ class RuleSurvey:
             for base in bases if pattern.parts else ():
                 if (stamp := self._lookup.stamp(base)) and stamp.kind == stat.S_IFDIR:
                     wanted[base].add((pattern.folded() if files.folding else pattern).parts)
-        self._forest.follow(
+        self.forest.follow(
             {base: frozenset(parts) for base, parts in wanted.items()}, files.folding
         )
-        return self._forest.matches()
+        return self.forest.matches()
 
     def _search(self, files: FileRules) -> dict[str, Stamp]:
         """The existing paths, as far as they are known, that a denial too wide to walk matches."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from sandbox_core import migrations
 from sandbox_core.claude.protocol import STATUS
-from sandbox_core.claude.supervisor.session_folder import tell_sessions
+from sandbox_core.claude.supervisor.session_folder import live_walks, tell_sessions
 from sandbox_core.config.loader import ENABLED
 from sandbox_core.config.rules.rows import Row, path_row, rows
 from sandbox_core.config.settings.reader import SettingsError
@@ -118,6 +118,7 @@ def _as_a_session_has_it(place: Place, settings: Policy) -> Policy:
     if not (settings.enabled or settings.credentials.masks):  # That is not worth a walk.
         return settings
     with Session.temporary(place, os.environ) as session:
+        session.borrow(live_walks(place))
         return session.policy()
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from sandbox_core.policy.patterns import (
 )
 
 Remainders = frozenset[tuple[str, ...]]  # These are the parts of each pattern still to be matched.
+Walks = Mapping[str, Sequence[str]]  # These are the matches of whole trees, by `Tree.key`.
 _NEVER_WALKED = ("/dev", "/proc", "/sys")
 
 
@@ -149,6 +150,16 @@ class Tree:
 
     def close(self) -> None:
         self._drop(self._base)
+
+    def key(self) -> str:
+        """A text that is the same for another process's tree only if that finds the same."""
+        base, patterns = self._look(self._base), sorted(self._patterns)
+        return repr((self._base, base and base.inode, patterns, self._folding, self._skip))
+
+    def adopt(self, matches: Iterable[str]) -> None:
+        """Take these matches in place of a walk. Nothing is watched, so no later one is found."""
+        self._inode = base.inode if (base := self._look(self._base)) else None
+        self.matches = {path: stamp for path in matches if (stamp := self._look(path))}
 
     def _spelled(self, name: str) -> str:
         return fold(name) if self._folding else name
@@ -282,6 +293,7 @@ class Forest:
         self._skip = skip
         self._trees: dict[tuple[str, Remainders], Tree] = {}
         self._reported = self._summary()
+        self.borrowed: Walks = {}  # A caller that looks only once can set this, to spare walks.
 
     @property
     def stale(self) -> bool:
@@ -303,6 +315,8 @@ class Forest:
         for base, patterns in new:
             tree = Tree(base, patterns, self._watcher, folding, self._skip)
             self._trees[base, patterns] = tree
+            if self.borrowed and (known_as := tree.key()) in self.borrowed:
+                tree.adopt(self.borrowed[known_as])
             tree.refresh()
         if gone or new:  # The caller now takes all the matches, so `refresh` has no news for it.
             self._reported = self._summary()
@@ -324,6 +338,13 @@ class Forest:
 
     def matches(self) -> dict[str, Stamp]:
         return {p: stamp for tree in self._trees.values() for p, stamp in tree.matches.items()}
+
+    def walks(self) -> Walks:
+        """What another forest can borrow: the present matches of each tree that was read whole."""
+        for tree in self._trees.values():
+            tree.refresh()
+        whole = (tree for tree in self._trees.values() if not (tree.closed or tree.faults))
+        return {tree.key(): [*tree.matches] for tree in whole}
 
     def _summary(self) -> object:
         return [tree.version for tree in self._trees.values()], self.closed, self.faults

@@ -10,6 +10,7 @@ from pathlib import Path
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.confine.survey import RuleSurvey
 from sandbox_core.credentials.masking import ABOUT_DOTENV, Masking
+from sandbox_core.fs.tree import Walks
 from sandbox_core.fs.watcher import Watcher
 from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.place import Place
@@ -58,6 +59,13 @@ class Inspector:
     def has_news(self) -> bool:
         """Whether the watcher has reported something that calls for a new snapshot."""
         return self._survey.has_news() or self._repositories.has_news() or self._git.stale
+
+    def walks(self) -> Walks:
+        self._watcher.drain()
+        return {**self._survey.forest.walks(), **self._repositories.forest.walks()}
+
+    def borrow(self, walks: Walks) -> None:
+        self._survey.forest.borrowed = self._repositories.forest.borrowed = walks
 
     def look(
         self,

@@ -29,7 +29,7 @@ class Repositories:
 
     def __init__(self, place: Place, watcher: Watcher) -> None:
         self._place = place
-        self._forest = Forest(watcher, skip=".git")
+        self.forest = Forest(watcher, skip=".git")
         self._memo = Memo()
         self._is_current = False  # stays False after a refresh that failed, so that it is repeated
         self._unseen = {"/"}  # the folders that no walk has read yet
@@ -43,12 +43,12 @@ class Repositories:
         self._brokered = False
 
     def has_news(self) -> bool:
-        return self._forest.has_news()
+        return self.forest.has_news()
 
     @property
     def faults(self) -> dict[str, str]:
         """The folders that could not be read, and so may hold anything, each with the cause."""
-        return self._forest.faults
+        return self.forest.faults
 
     def refresh(self, files: FileRules, brokered: bool) -> None:
         names = self._memo(FileRules.tool_names, files)
@@ -56,17 +56,17 @@ class Repositories:
         roots = dict.fromkeys(self._memo(_lasting_roots, files, self._place), patterns)
         was_current = self._is_current and brokered == self._brokered
         self._is_current, self._brokered = False, brokered
-        if self._forest.follow(roots, files.folding) | self._forest.refresh() or not was_current:
+        if self.forest.follow(roots, files.folding) | self.forest.refresh() or not was_current:
             self._take_in(names)
         self._is_current = True
 
     def _take_in(self, names: ToolNames) -> None:
-        matches = self._forest.matches()
+        matches = self.forest.matches()
         named = [path for path in matches if is_dotenv(fold(path))]
         self.dotenvs = frozenset(path for path in named if is_own_dotenv(path, self._place))
         settings = {path for path in matches if fold(os.path.basename(path)) not in _FOLDED_MARKERS}
         # A folder that cannot be listed may still be entered, and git looks for one name.
-        guessed = (f"{folder}/.git" for folder in self._forest.closed)
+        guessed = (f"{folder}/.git" for folder in self.forest.closed)
         found = {*matches.keys() - settings, *filter(disk.lexists, guessed)}
         self.markers = self.markers if found == self.markers else frozenset(found)
         if unseen := self._unseen:

@@ -22,6 +22,7 @@ from sandbox_core.credentials.source import within_reach
 from sandbox_core.credentials.vault import Vault
 from sandbox_core.egress.outbound.asking import Asker
 from sandbox_core.fs.faults import DiskFault, describe, is_fault
+from sandbox_core.fs.tree import Walks
 from sandbox_core.git.guard import GitGuard
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
@@ -226,6 +227,15 @@ class Session:
 
     def policy(self) -> Policy:
         return self.look().policy
+
+    def walks(self) -> Walks:
+        """What this session's wildcards match at this moment, for another to `borrow`."""
+        with self._lock:
+            return {} if self._closed else self._inspector.walks()
+
+    def borrow(self, walks: Walks) -> None:
+        """Spares the walks of a session that gives one report, and runs no command."""
+        self._inspector.borrow(walks)
 
     def stand_in(self, path: str) -> str | None:
         """As `Snapshot.stand_in`, for a path that has just been judged, which took a look."""

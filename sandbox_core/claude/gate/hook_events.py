@@ -285,6 +285,8 @@ class Gate:
     def _from_the_terminal(self, name: str, event: Json) -> Json:
         """Apply any grant or revocation from the terminal, and return the session's state."""
         session = self._session
+        if event.get("walks"):
+            return {"walks": session.walks()}
         revoked = False
         if name != STATUS:
             kind, target = str(event.get("kind")), str(event.get("target"))

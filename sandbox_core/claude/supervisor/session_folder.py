@@ -18,6 +18,7 @@ from sandbox_core.claude import client_process, wire
 from sandbox_core.claude.entry.socket_caller import SocketCaller
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.fs import atomic
+from sandbox_core.fs.tree import Walks
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import remove_folder, running_in
 from sandbox_core.log import logged
@@ -94,6 +95,12 @@ def tell_sessions(place: Place, event: Mapping[str, Any]) -> list[dict[str, Any]
             if kind == b"reply":
                 replies.append(json.loads(reply))
     return replies
+
+
+def live_walks(place: Place) -> Walks:
+    """Return what the project's live sessions know of its tree, which spares a report the walk."""
+    replies = tell_sessions(place, {"hook_event_name": STATUS, "walks": True})
+    return {key: paths for reply in replies for key, paths in reply.get("walks", {}).items()}
 
 
 def await_reload(place: Place) -> None:

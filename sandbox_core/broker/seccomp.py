@@ -61,7 +61,7 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _X32 = 0x40000000
 _CLONE_NEWUSER = 0x10000000
-_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK, _AF_PACKET = 1, 2, 10, 16, 17
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
 _STARTS_TRACING = (0, 16, 0x4206)  # PTRACE_TRACEME, PTRACE_ATTACH and PTRACE_SEIZE
 
@@ -101,6 +101,16 @@ def program(machine: str, unix_sockets: bool, brokered: bool = False, traced: bo
     # A 32-bit program numbers its calls otherwise. The broker ends it, and says why.
     foreign = _NOTIFY if brokered else _KILL
     return _assemble(machine, checks, foreign, FIRST_UNKNOWN if brokered else _X32, _ALLOW)
+
+
+def engine_program() -> bytes:
+    """The filter for a container engine: that of commands, less what its namespaces make safe."""
+    families = (_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK, _AF_PACKET)
+    # runc goes on without a key ring only if the kernel seems to have none.
+    absent = (name for name in (*_REFUSED, *_ABSENT) if name not in ("setns", "clone3"))
+    checks = {name: [_fail(errno.ENOSYS)] for name in absent}
+    checks["socket"] = [_load(_FIRST_ARGUMENT), *_among(families, _ALLOW, _fail())]
+    return _assemble(MACHINE, checks, _KILL, _X32, _ALLOW)
 
 
 def confine_broker() -> None:

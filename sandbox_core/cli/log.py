@@ -108,6 +108,8 @@ def _summary(entry: Record) -> str:
             return f"status {status}: {text}"
         case {"kind": "edit", "tool": tool, "path": path}:
             return f"{tool} {path}"
+        case {"kind": "container", "name": name, "image": image}:
+            return f"{name} ({image})"
         case {"kind": "traffic", "host": host, "sent": sent, "received": got, "secrets": [*names]}:
             secrets = f", with {', '.join(map(str, names))}" if names else ""
             return f"{host}: {sent} bytes sent, {got} received{secrets}"

@@ -84,6 +84,12 @@ class Vault:
                 self._joined = (self._of_masks, shown)
             return self._masking
 
+    def authorities(self, settings: TlsTermination, writable: Writable) -> bytes:
+        """Return the PEM bundle that commands get once TLS ends at the proxy, even if none does."""
+        with self._lock:
+            termination = self._terminate(settings, writable, _fingerprints(_tls_files(settings)))
+            return Path(termination.variables["SSL_CERT_FILE"]).read_bytes()
+
     def redact(self, text: str) -> str:
         """Replace each real secret in `text` by its stand-in."""
         if not (keyring := self._keyring):

@@ -24,6 +24,7 @@ from sandbox_core.egress.proxy import proxy_variables, ssh
 from sandbox_core.egress.stream import Link
 from sandbox_core.egress.transparent.dns_server import StandInAddresses, answer
 from sandbox_core.egress.transparent.listeners import Listeners
+from sandbox_core.egress.transparent.syn_capture import OWN_ADDRESS
 from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.network import NetworkRules
@@ -131,6 +132,24 @@ class Gateway:
                     other, self._acceptor, lambda _: None, self._is_ours, self._inside, admits
                 )
 
+    def attach(self, other: Network, kind: type[Publisher]) -> Callable[[], None]:
+        """Serve a network that is linked to the sandbox's: answer its lookups, and show its
+        servers in the sandbox. Returns the function that ends this. Raises OSError.
+        """
+        with self._lock:
+            inside, acceptor = self._inside, self._acceptor
+            if not (inside and acceptor):
+                raise OSError(errno.ENETDOWN, "the sandbox is not running")
+            names = self._answer_lookups(OWN_ADDRESS, inside, acceptor)
+            publisher = kind(other, acceptor, self._dialler.report, lambda _: False, inside)
+            publisher.set_busy(True)
+
+        def detach() -> None:
+            publisher.close()
+            acceptor.remove(names)
+
+        return detach
+
     def close(self) -> None:
         with self._lock:
             for publisher in filter(None, (self._bridge, self._publisher)):
@@ -155,11 +174,15 @@ class Gateway:
         self._listeners = Listeners(
             inside, acceptor, self._dialler, self._addresses.host_at, self._enter
         )
-        names = listen(proxy_variables.NAME_SERVER, 53, inside.socket, socket.SOCK_DGRAM)
-        acceptor.answer(names, partial(answer, look_up=self._addresses.look_up))
+        self._answer_lookups(proxy_variables.NAME_SERVER, inside, acceptor)
         self._variables |= proxy_variables.resolver_variables(self._environ)
         self._files = proxy_variables.write_name_files(self._public)
         self._files |= ssh.write_system_config(self._public)
+
+    def _answer_lookups(self, address: str, inside: Network, acceptor: Acceptor) -> socket.socket:
+        names = listen(address, 53, inside.socket, socket.SOCK_DGRAM)
+        acceptor.answer(names, partial(answer, look_up=self._addresses.look_up))
+        return names
 
     def _arrange_publisher(self, rules: NetworkRules) -> None:
         if self._publisher and rules.local_binding:

@@ -47,6 +47,10 @@ class MonitoredProcess:
         self.ended = False
         self.met: dict[str, str] = {}  # the words for each limit that it has met, by key
 
+    def leave(self, label: str) -> None:
+        """Have it go on as a job that no result waits for, under this label."""
+        self._monitor.relabel(self, label)
+
     def conclude(self, status: int) -> tuple[int, tuple[str, ...]]:
         """The status to report for a command that has ended, and the limits that it met."""
         self._monitor.release(self, failed=bool(status))
@@ -122,6 +126,13 @@ class Monitor:
             if self._busy and not self._closed and (failed or not self._record.exists):
                 self._round(command if failed else None)
             command.ended = True
+
+    def relabel(self, command: MonitoredProcess, label: str) -> None:
+        with self._changed:
+            command.label, command.ended, command.met = label, True, {}
+            self._published.pop(command.bounds.job, None)
+            if self._busy and not self._closed:
+                self._round()
 
     def close(self) -> None:
         with self._changed:

@@ -139,6 +139,8 @@ class Activity:
             case {"kind": "grant" | "revocation", "grant": str(grant), "target": str(target)}:
                 verb = "allow" if kind == "grant" else "revoke"
                 self.events.append(Event(time, kind, f"{verb} {grant} {target}"))
+            case {"kind": "container", "name": str(name), "image": str(image)}:
+                self.events.append(Event(time, kind, f"start container {name} ({image})"))
             case {"kind": "omitted", "count": int(count)}:
                 self.omitted += count
             case _:

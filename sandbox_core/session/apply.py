@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sandbox_core.confine.backend import Sandbox, Unavailable
 from sandbox_core.confine.platforms import new_sandbox
@@ -20,6 +21,9 @@ from sandbox_core.session.plan import Planned
 from sandbox_core.toolchains.tool_homes import ToolHomes
 from sandbox_core.undo import RECORDER
 from sandbox_core.writes.holding import Holding
+
+if TYPE_CHECKING:
+    from sandbox_core.session.containers import Containers
 
 # The last two steps are the control: a sandbox in which nothing works has proved nothing.
 _SCRIPT = """
@@ -52,6 +56,7 @@ class RunningSandbox:
         self._folder, self._holding, self._tools = folder, holding, tools
         self.proven = False  # whether the probe has seen it refuse
         self.shortcomings: tuple[str, ...] = ()  # what it cannot do on this machine, once proven
+        self.containers: Containers | None = None
         self.wants_broker = settings.broker
         self.sandbox = new_sandbox(folder, settings, RECORDER)
         with ExitStack() as started:
@@ -87,8 +92,14 @@ class RunningSandbox:
         self.sandbox.tighten(planned.plan)
         self._holding.show()
 
+    def end_containers(self) -> None:
+        containers, self.containers = self.containers, None
+        if containers:
+            containers.close()
+
     def close(self) -> None:
-        self._started.close()
+        with self._started:
+            self.end_containers()
 
 
 def probe(sandbox: Sandbox, folder: Path) -> None:

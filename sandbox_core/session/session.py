@@ -328,6 +328,7 @@ class Session:
                 command = command.argv(self._environment.reset_script(command.variables, now))
             proxy = running.gateway.environment()
             variables = self._environment.of(environ, now, proxy, planned.git_config)
+            variables |= self._follow_containers(running, now, planned, not self._commands)
             call = new_call_id()
             if self._runs_commands:
                 variables |= self.undo.begin(self._holding.broker, now.policy, label, call)
@@ -438,6 +439,35 @@ class Session:
         removals = self._holding.lingering()
         return self._planner.plan(now, gateway.files(), gateway.ports, removals, not self._busy)
 
+    def _follow_containers(
+        self, running: RunningSandbox, now: Snapshot, planned: Planned, is_quiet: bool
+    ) -> Mapping[str, str]:
+        """Offers the engine or ends it, as the settings say. Returns the variables that name it."""
+        if not (now.settings.containers and REMAPS and self._runs_commands):
+            running.end_containers()
+            return {}
+        if not running.containers:
+            from sandbox_core.session.containers import Containers
+
+            parts = (self.folder, self._vault, self.audit, self.mailbox)
+            running.containers = Containers(running, now, *parts, partial(self._start_job, running))
+        running.containers.follow(now, planned.plan, is_quiet)
+        return running.containers.variables
+
+    def _start_job(
+        self, running: RunningSandbox, label: str, argv: Sequence[str], fds: Sequence[int]
+    ) -> MonitoredProcess:
+        """Starts a program of pinfold's in the sandbox, for whose end no result waits."""
+        with self._lock:
+            if running is not self._running:
+                raise PinfoldError("the sandbox has ended.")
+            now, call = self.look(), new_call_id()
+            running.apply(self._plan(now, running))
+            variables = self.undo.begin(self._holding.broker, now.policy, label, call)
+            self.audit.record("command", command=label, cwd="/", sandboxed=True, call=call)
+            self._set_busy(True)
+            return running.monitor.spawn(argv, variables, "/", fds, label)
+
     # While commands run, and after them.
 
     def _wait(
@@ -510,7 +540,8 @@ class Session:
             self._look(self.settings())
         now = self._settle(ended, idle=not busy) if due or ended else self._look_again()
         if busy and running:
-            running.tighten(self._plan(self._with_placeholders(now), running))
+            running.tighten(planned := self._plan(self._with_placeholders(now), running))
+            self._follow_containers(running, now, planned, is_quiet=False)
         else:
             self._holding.rest()
         self._set_busy(busy)

@@ -46,7 +46,9 @@ class Machine:
         stack.callback(self._control.close)
         assert self._control.recv(1), "this system refuses user namespaces"
         self.pid = process.pid
-        self.as_root = ["nsenter", f"--target={self.pid}", "-U", "-n", "--preserve-credentials"]
+        is_nested = not os.path.samefile(f"/proc/{self.pid}/ns/user", "/proc/self/ns/user")
+        user = ["-U", "--preserve-credentials"] * is_nested
+        self.as_root = ["nsenter", f"--target={self.pid}", "-n", *user]
         self.wrapper = [*self.as_root, *as_dev]
 
     def configure(self, *commands):
@@ -122,13 +124,18 @@ class Network(ExitStack):
         """Run a script on the laptop, with no sandbox."""
         return self.world.call([*self.laptop.wrapper, "bash", "-c", script], **options)
 
+    def _laptop_commands(self):
+        """The prefix that makes the laptop's network, and the one that gives up root there."""
+        return ["unshare", "-Urn"], ["unshare", f"--map-user={UID}", f"--map-group={UID}"]
+
     def _start(self):
         world = self.world
         self.etc = etc = world.base / "etc"  # what both machines have in /etc
-        as_dev = _as_dev(etc, world.home)
+        create, become_dev = self._laptop_commands()
+        as_dev = [*_show_etc(etc, world.home), *become_dev]
         for name, address in {"localhost": "127.0.0.1", **dict.fromkeys(NAMES, REMOTE)}.items():
             self.name(name, address)
-        self.laptop = Machine(["unshare", "-Urn"], as_dev, self)
+        self.laptop = Machine(create, as_dev, self)
         self.remote = Machine([*self.laptop.as_root, "unshare", "-n"], as_dev, self)
         self.laptop.configure(f"link add eth0 type veth peer name eth0 netns {self.remote.pid}")
         for machine, address in ((self.laptop, LAPTOP), (self.remote, REMOTE)):
@@ -141,8 +148,8 @@ class Network(ExitStack):
         world.wrapper = self.laptop.wrapper
 
 
-def _as_dev(etc, home):
-    """A command prefix that shows `etc`'s files in /etc, and then gives up root."""
+def _show_etc(etc, home):
+    """A command prefix that shows `etc`'s files in /etc."""
     etc.mkdir()
     files = {
         "hosts": "",
@@ -160,8 +167,7 @@ def _as_dev(etc, home):
     if os.path.isdir("/run/nscd"):  # it would answer for the real machine
         mounts.append("mount -t tmpfs tmpfs /run/nscd")
     script = "; ".join([*mounts, 'exec "$@"'])
-    drop = ["unshare", f"--map-user={UID}", f"--map-group={UID}"]
-    return ["unshare", "-m", "sh", "-ec", script, "-", *drop]
+    return ["unshare", "-m", "sh", "-ec", script, "-"]
 
 
 @pytest.fixture

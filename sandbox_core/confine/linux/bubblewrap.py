@@ -33,7 +33,7 @@ class Namespaces:
             "--dev", "/dev", *([] if host_proc else ["--proc", "/proc"]),
             "--info-fd", str(info_end), "--", sys.executable, "-I", "-S", "-X", "utf8", _INIT,
         ]  # fmt: skip
-        self._found, self._report = found, open(info, "rb")  # noqa: SIM115
+        self.program, self._report = found, open(info, "rb")  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
@@ -52,7 +52,7 @@ class Namespaces:
         with self._report:
             if not self._answers.read(1):
                 output = self._process.communicate()[1].decode(errors="replace")
-                raise Unavailable(diagnosis.refused(self._found, output))
+                raise Unavailable(diagnosis.refused(self.program, output))
             return int(json.load(self._report)["child-pid"])
 
     def alive(self) -> bool:

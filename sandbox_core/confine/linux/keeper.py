@@ -118,6 +118,19 @@ class Keeper:
     def new_socket(self, family: int, kind: int, protocol: int) -> list[int]:
         return [_socket.socket(family, kind, protocol).detach()]
 
+    def listen(self, name: str) -> list[int]:
+        """A listening socket that every command may connect to, and a handle on its file."""
+        path, listener = f"{os.path.basename(SOCKETS)}/{name}", _socket.socket(_socket.AF_UNIX)
+        with suppress(FileNotFoundError):
+            os.unlink(path, dir_fd=self._dev)
+        os.fchdir(self._dev)
+        try:
+            listener.bind(path)
+        finally:
+            os.chdir("/")
+        listener.listen(_socket.SOMAXCONN)
+        return [listener.detach(), syscalls.open_path(path, self._dev)]
+
     def terminal(self) -> list[int]:
         """Both ends of a new pseudo-terminal in the sandbox's own /dev/pts."""
         flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
@@ -274,28 +287,20 @@ def _report_crash(name: str, error: BaseException) -> None:
 
 
 def main(fd: int, recorder: type[Recorder]) -> None:
-    """Answer each request with None, or with the error's number, text and path."""
     import warnings  # noqa: F401  os.execvpe imports it, and a view may hide the library
 
     control = _socket.socket(fileno=fd)
     keeper = None
+
+    def carry_out(name: str, *arguments: int) -> list[int]:
+        nonlocal keeper
+        if name == "enter":
+            keeper = Keeper(control, recorder, *arguments)
+            return []
+        return getattr(keeper, name)(*arguments) if keeper else []
+
     try:
-        while True:
-            (name, *arguments), _ = channel.receive(control)
-            fds: list[int] = []
-            failure = None
-            try:
-                if name == "enter":
-                    keeper = Keeper(control, recorder, *arguments)
-                elif keeper:
-                    request: Callable[..., list[int]] = getattr(keeper, name)
-                    fds = request(*arguments)
-            except OSError as error:
-                failure = (error.errno, error.strerror, error.filename)
-            channel.send(control, failure, fds)
-            channel.close_all(fds)
-    except ConnectionError:
-        pass
+        channel.answer(control, carry_out)
     except BaseException as error:
         _report_crash("keeper", error)
     os._exit(0)

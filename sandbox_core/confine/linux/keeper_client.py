@@ -17,27 +17,28 @@ from sandbox_core.host.folders import PACKAGE
 from sandbox_core.host.linux import channel
 
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
+_FIND_PACKAGE = "import sys; sys.path.append(sys.argv[1])\n"
 _START = (
-    "import sys; sys.path.append(sys.argv[1])\n"
     "from {module} import {name}\n"
     "from sandbox_core.confine.linux.keeper import main; main(int(sys.argv[2]), {name})"
 )
 
 
-class KeeperClient:
-    """Starts the keeper, and passes on requests to the methods of `Keeper`. Thread-safe."""
+class ProgramClient:
+    """Starts a program of pinfold's that serves `channel.answer`. Thread-safe.
 
-    def __init__(self, recorder: str) -> None:
-        """`recorder` is the full name of the `Recorder` class that the broker is to use."""
-        module, _, name = recorder.rpartition(".")
-        start = _START.format(module=module, name=name)
+    The Python code `start` finds the numbers of its socket and of `fds` from `sys.argv[2]` on.
+    """
+
+    def __init__(self, start: str, fds: Sequence[int] = ()) -> None:
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair()
         with theirs:
+            passed = [theirs.fileno(), *fds]
             self._process = subprocess.Popen(
-                [*_PYTHON, "-c", start, PACKAGE.parent, str(theirs.fileno())],
+                [*_PYTHON, "-c", _FIND_PACKAGE + start, PACKAGE.parent, *map(str, passed)],
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()], env={}, cwd="/", start_new_session=True,
+                pass_fds=passed, env={}, cwd="/", start_new_session=True,
             )  # fmt: skip
 
     def request(self, *request: object) -> list[int]:
@@ -52,9 +53,7 @@ class KeeperClient:
         return self._process.poll() is None
 
     def close(self) -> None:
-        """End the keeper, and log how any of its processes has ended that should not have."""
-        with suppress(OSError):  # It is the keeper itself that has ended.
-            self.request("reap")
+        """End it, and log how any of its processes has ended that should not have."""
         with self._lock:
             self._control.close()
         self._process.wait()
@@ -66,10 +65,24 @@ class KeeperClient:
                     log.error("%s", line)
 
 
-class OwnNetwork:
-    """The sandbox's network namespace. Its maker may bind low ports and add addresses there."""
+class KeeperClient(ProgramClient):
+    """Starts the keeper, and passes on requests to the methods of `Keeper`."""
 
-    def __init__(self, keeper: KeeperClient) -> None:
+    def __init__(self, recorder: str) -> None:
+        """`recorder` is the full name of the `Recorder` class that the broker is to use."""
+        module, _, name = recorder.rpartition(".")
+        super().__init__(_START.format(module=module, name=name))
+
+    def close(self) -> None:
+        with suppress(OSError):  # It is the keeper itself that has ended.
+            self.request("reap")
+        super().close()
+
+
+class OwnNetwork:
+    """The network namespace that `keeper` is in. Its maker may bind low ports and add addresses."""
+
+    def __init__(self, keeper: ProgramClient) -> None:
         self._keeper = keeper
 
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import stat
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -35,8 +36,8 @@ class BubblewrapSandbox:
         self._runners: dict[bool, RunnerClient] = {}
         self._broker: BrokerClient | None = None
         self._view: int | None = None
-        self._init = 0
-        self._space: int | None = None  # The process namespace is held, to keep its number.
+        self._table: NamespaceTable | None = None
+        self._spaces: list[int] = []  # The table's namespaces are held, to keep their numbers.
         self._built: dict[Mount, object] = {}  # The openings that the newest view was built with.
         self._older_views = False
         self._plan: Plan | None = None  # The last plan whose denials reached every view.
@@ -59,12 +60,14 @@ class BubblewrapSandbox:
         except Unavailable:
             self._keeper.close()
             raise
+        self.program = self._namespaces.program
 
     def start(self) -> OwnNetwork:
         try:
-            self._init = self._namespaces.await_init()
-            self._keeper.request("enter", self._init)
-            self._space = os.open(f"/proc/{self._init}/ns/pid", os.O_RDONLY)
+            init = self._namespaces.await_init()
+            self._keeper.request("enter", init)
+            self._spaces.append(os.open(f"/proc/{init}/ns/pid", os.O_RDONLY))
+            self._table = NamespaceTable(os.fstat(self._spaces[0]).st_ino, init)
         except OSError as error:
             raise Unavailable(diagnosis.not_entered(error)) from None
         return OwnNetwork(self._keeper)
@@ -148,8 +151,18 @@ class BubblewrapSandbox:
         return runner.spawn(argv, environ, cwd, [self._view, *fds], bounds)
 
     def processes(self) -> NamespaceTable:
-        assert self._space is not None, "start it first"
-        return NamespaceTable(os.fstat(self._space).st_ino, self._init)
+        assert self._table, "start it first"
+        return self._table
+
+    def adopt(self, namespace: int) -> None:
+        """Have the table include the processes in and below another process namespace."""
+        self._spaces.append(os.dup(namespace))
+        self.processes().adopted = os.fstat(namespace).st_ino
+
+    def listen(self, name: str) -> tuple[socket.socket, int]:
+        """A listening socket in `endpoints.SOCKETS`, and a handle on its file."""
+        listener, file = self._keeper.request("listen", name)
+        return socket.socket(fileno=listener), file
 
     def busy(self) -> bool:
         return self._namespaces.busy()
@@ -178,10 +191,10 @@ class BubblewrapSandbox:
     def close(self) -> None:
         for runner in self._runners.values():
             runner.close()
-        for fd in (self._view, self._space):
+        for fd in (self._view, *self._spaces):
             if fd is not None:
                 os.close(fd)
-        self._view = self._space = None
+        self._view, self._spaces = None, []
         self._namespaces.close()
         if self._broker:
             self._broker.close()

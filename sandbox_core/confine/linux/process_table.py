@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -19,14 +20,21 @@ _SHARE = rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)"
 _ALL_RESIDENT = rb"\nVmRSS:\s*(\d+)"  # gVisor gives no other figure.
 _LISTENING = b"0A"
 _FOREIGN = -1
+_NS_GET_PARENT = 0xB702
 
 
 class NamespaceTable:
-    """The `ProcessTable` for Linux. Somebody must hold `namespace` open, to keep its number."""
+    """The `ProcessTable` for Linux. Somebody must hold `namespace` open, to keep its number.
+
+    The processes in and below the namespace `adopted` count too. They are a container engine's.
+    """
 
     countable = True
 
-    def __init__(self, namespace: int, init: int, no_job: int = rlimits.NO_JOB) -> None:
+    def __init__(
+        self, namespace: int, init: int, no_job: int = rlimits.NO_JOB, adopted: int = 0
+    ) -> None:
+        self.adopted = adopted
         self.capped = rlimits.caps_processes()
         self._namespace, self._init, self._no_job = namespace, init, no_job
         # Each process's job is kept by its number and inode, since a number can be used again.
@@ -38,7 +46,7 @@ class NamespaceTable:
         return cls(*map(int, numbers)) if boot == _boot() else None  # Machines may share a home.
 
     def address(self) -> Any:
-        return [_boot(), self._namespace, self._init, self._no_job]
+        return [_boot(), self._namespace, self._init, self._no_job, self.adopted]
 
     def scan(self) -> list[Member]:
         with os.scandir("/proc") as entries:
@@ -79,7 +87,9 @@ class NamespaceTable:
         return False
 
     def _inside(self, pid: int) -> bool:
-        return pid != self._init and os.stat(f"/proc/{pid}/ns/pid").st_ino == self._namespace
+        if os.stat(path := f"/proc/{pid}/ns/pid").st_ino == self._namespace:
+            return pid != self._init
+        return bool(self.adopted) and _is_within(path, self.adopted)
 
     def _job_of(self, pid: int) -> int | None:
         """The process's job, or None if it has yet to be marked."""
@@ -90,6 +100,19 @@ class NamespaceTable:
                 rlimits.job_of(pid, self._no_job)
                 return None
             return _FOREIGN
+
+
+def _is_within(path: str, outer: int) -> bool:
+    namespace = os.open(path, os.O_RDONLY)
+    try:
+        while os.fstat(namespace).st_ino != outer:
+            inner, namespace = namespace, fcntl.ioctl(namespace, _NS_GET_PARENT)
+            os.close(inner)
+    except PermissionError:  # It has no parent that this process may see.
+        return False
+    finally:
+        os.close(namespace)
+    return True
 
 
 def _boot() -> str:

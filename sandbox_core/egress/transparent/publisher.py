@@ -21,10 +21,6 @@ from sandbox_core.egress.workers import Workers
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.network import is_loopback
 
-# The kernel announces no new listener, so it is asked this often while any process runs.
-_PAUSE = 0.25
-_FIRST_PORT = 1024  # Programs on the host trust a listener on a lower port to be root's.
-
 _AF_NETLINK, _NETLINK_SOCK_DIAG = 16, 4
 _SOCK_DIAG_BY_FAMILY = 20
 _REQUEST_DUMP = 0x301  # NLM_F_REQUEST | NLM_F_DUMP
@@ -42,6 +38,11 @@ class Publisher:
     `reserved` says which ports must never be published. With `onto`, it listens in that network
     instead of the host's, and `admits` is asked about each connection's port, and may wait.
     """
+
+    place = "on the host"
+    first_port = 1024  # Programs on the host trust a listener on a lower port to be root's.
+    pause = 0.25  # The kernel announces no new listener, so it is asked while any process runs.
+    always_listens = True  # A live sandbox has its proxy.
 
     def __init__(
         self,
@@ -83,10 +84,10 @@ class Publisher:
             except OSError as error:
                 self._tell(None, f"the kernel does not list them (sock_diag): {cause(error)}")
                 return
-            if not found:  # A live sandbox has its proxy, so the next scan looks for a new one.
+            if self.always_listens and not found:  # The next scan looks for a new sandbox.
                 self._sock_diag.close()
             local = {port for address, port in found if is_loopback(address)}
-            ports = {port for port in local if port >= _FIRST_PORT and not self._reserved(port)}
+            ports = {p for p in local if p >= self.first_port and not self._reserved(p)}
             self._told &= {None, *ports}
             for port in self._shown.keys() - ports:
                 self._hide(port)
@@ -108,7 +109,7 @@ class Publisher:
     def _watch(self) -> None:
         with self._changed:
             while not self._closed:
-                self._changed.wait(_PAUSE if self._busy else None)
+                self._changed.wait(self.pause if self._busy else None)
                 self.scan()
 
     def _show(self, port: int) -> None:
@@ -152,7 +153,7 @@ class Publisher:
         if port not in self._told:
             self._told.add(port)
             subject = f"port {port}" if port else "the sandbox's servers"
-            self._report(Decision(False, "show", f"{subject} on the host", reason, None, fixes))
+            self._report(Decision(False, "show", f"{subject} {self.place}", reason, None, fixes))
 
 
 class SockDiag:

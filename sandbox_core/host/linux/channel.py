@@ -9,7 +9,7 @@ import _socket
 import marshal
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 TYPE_CHECKING = False  # importing `typing`, like `socket`, would slow the keeper's start
 if TYPE_CHECKING:
@@ -42,6 +42,26 @@ def receive(peer: _socket.socket) -> tuple[Any, list[int]]:
         close_all(fds)
         raise ConnectionResetError("the other end has gone")
     return marshal.loads(b"".join(parts)), fds
+
+
+def answer(peer: _socket.socket, carry_out: Callable[..., list[int]]) -> None:
+    """Answer each request with None, or with the error's number, text and path.
+
+    `carry_out` returns the descriptors to hand over. This returns once the other end has gone.
+    """
+    try:
+        while True:
+            request, _ = receive(peer)
+            fds: list[int] = []
+            failure = None
+            try:
+                fds = carry_out(*request)
+            except OSError as error:
+                failure = (error.errno, error.strerror, error.filename)
+            send(peer, failure, fds)
+            close_all(fds)
+    except ConnectionError:
+        return
 
 
 def close_all(fds: Sequence[int]) -> None:

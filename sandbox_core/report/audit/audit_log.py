@@ -33,7 +33,7 @@ _MAX_ITEMS = 100  # A list in an entry is cut to this many.
 
 Kind = Literal[
     "command", "exit", "edit", "refusal", "grant", "revocation", "connection", "traffic",
-    "held", "accept", "reject", "undo", "redo", "omitted",
+    "held", "accept", "reject", "undo", "redo", "omitted", "container",
 ]  # fmt: skip
 Record = dict[str, Any]
 

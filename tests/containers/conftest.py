@@ -1,0 +1,1 @@
+from tests.support.docker import laptop  # noqa: F401

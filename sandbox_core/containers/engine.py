@@ -20,7 +20,7 @@ from sandbox_core.host.linux import channel
 from sandbox_core.host.programs import system_path, system_program
 
 if TYPE_CHECKING:
-    from sandbox_core.containers.service import Job, Surroundings
+    from sandbox_core.containers.service import EngineJob, Surroundings
 
 _LAUNCHER = "from sandbox_core.containers.launcher import main; main(*map(int, sys.argv[2:]))"
 _FILE_SERVER = (sys.executable, "-I", "-X", "utf8", "-m", "sandbox_core.containers.files", "0")
@@ -47,7 +47,7 @@ class Engine:
         self._said = b""
         self._has_job = self._is_stopped = False
 
-    def run(self, listener: int, started: Callable[[Job], None]) -> str:
+    def run(self, listener: int, started: Callable[[EngineJob], None]) -> str:
         """Serve `listener` until the engine ends or is stopped. Returns its last words."""
         output, output_end = os.pipe()
         try:
@@ -78,7 +78,7 @@ class Engine:
                 os.write(self._stop, b".")
         return self._has_job
 
-    def _start(self, listener: int, output: int, running: ExitStack) -> tuple[int, Job]:
+    def _start(self, listener: int, output: int, running: ExitStack) -> tuple[int, EngineJob]:
         around = self._around
         jobs = running.enter_context(ExitStack())  # The server outlasts the containers.
         launcher = ProgramClient(_LAUNCHER, (listener, output))
@@ -113,7 +113,7 @@ class Engine:
             launcher.request("start")
         return init, job
 
-    def _outlive(self, job: Job) -> None:
+    def _outlive(self, job: EngineJob) -> None:
         job.wait()
         self.stop()
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from sandbox_core.log import logged
 
 if TYPE_CHECKING:
-    from sandbox_core.containers.service import Job
+    from sandbox_core.containers.service import EngineJob
 
 _CHANGES = quote(json.dumps({"type": ["container"], "event": ["start", "die"]}))
 _MAX_EVENT_BYTES, _MAX_TEXT, _MAX_CONTAINERS = 1 << 20, 200, 1000
@@ -38,7 +38,7 @@ class Listing:
         self.running: dict[str, Container] = {}  # by id
         self.has_answered = False
 
-    def follow(self, job: Job, label: str) -> None:
+    def follow(self, job: EngineJob, label: str) -> None:
         """From now on, have the job go by `label` and the names of the containers."""
         job.leave(label)
         threading.Thread(target=self._read, args=(job, label), name="events", daemon=True).start()
@@ -47,7 +47,7 @@ class Listing:
         with self._socket, suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _read(self, job: Job, label: str) -> None:
+    def _read(self, job: EngineJob, label: str) -> None:
         with logged(*_BAD_ANSWERS):
             self._socket.connect(self._address)
             connection = HTTPConnection("docker")

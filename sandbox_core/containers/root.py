@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.broker.endpoints import SOCKETS
-from sandbox_core.confine.linux.view import attach, copy_of
+from sandbox_core.confine.linux.view import copy_of, opened
 from sandbox_core.containers.requirements import FUSE
 from sandbox_core.host.linux import syscalls
-from sandbox_core.host.linux.syscalls import MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY
+from sandbox_core.host.linux.syscalls import MOUNT_ATTR_RDONLY
 
 STORE, FILES = "/.engine/store", "/.engine/files"
 SOCKET_NAME = "docker.sock"
@@ -51,7 +51,7 @@ class Root:
         self._devices = {name: copy_of(f"/dev/{name}") for name in _DEVICES}
         self._direct = {path: copy_of(path) for path in direct}
         self.device = os.open(FUSE, os.O_RDWR)
-        _mount("fuse", _STAGE, f"fd={self.device},{_FUSE_OPTIONS}", _MS_NODEV)
+        _mount("fuse", _STAGE, f"fd={self.device},{_FUSE_OPTIONS}")
         self._files = copy_of(_STAGE)
 
     def enter(self, own_files: Mapping[str, bytes]) -> None:
@@ -72,26 +72,26 @@ class Root:
             file.chmod(0o755 if content.startswith(b"#!") else 0o644)
         for name, tree in self._devices.items():
             os.mknod(f"dev/{name}", stat.S_IFREG)
-            attach(tree, f"dev/{name}")
+            _attach(tree, f"dev/{name}")
         _mount("devpts", "dev/pts", "newinstance,ptmxmode=666")
         mount_proc("proc")
-        attach(self._sys, "sys")
+        _attach(self._sys, "sys")
         with suppress(FileNotFoundError):
             syscalls.mount_setattr(syscalls.open_path("sys/fs/cgroup"), MOUNT_ATTR_RDONLY)
-        attach(self._store, STORE[1:], MOUNT_ATTR_NODEV)
-        attach(self._files, FILES[1:])
+        _attach(self._store, STORE[1:])
+        _attach(self._files, FILES[1:])
         _show_top_folders()
         for name in {*os.listdir(f".{FILES}/etc")} - {*os.listdir("etc")}:
             os.symlink(f"{FILES}/etc/{name}", f"etc/{name}")
         for path, tree in self._direct.items():
-            attach(tree, path[1:], MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)
+            _attach(tree, path[1:], MOUNT_ATTR_RDONLY)
         syscalls.call("pivot_root", b".", b".")
         syscalls.detach(".")
         os.chdir("/")
 
 
 def mount_proc(path: str) -> None:
-    _mount("proc", path, "", _MS_NODEV | _MS_NOEXEC)
+    _mount("proc", path, "", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
 
 
 def _show_top_folders() -> None:
@@ -102,11 +102,21 @@ def _show_top_folders() -> None:
             os.symlink(os.readlink(entry.path), entry.name)
         elif entry.is_dir(follow_symlinks=False):
             os.mkdir(entry.name)
-            attach(copy_of(entry.path), entry.name)
+            _attach(copy_of(entry.path), entry.name)
+
+
+def _attach(tree: int, path: str, flags: int = 0) -> None:
+    """It adds no nosuid or nodev, which would be locked, and fail the engine's own remounts.
+
+    Neither is needed: a user namespace can make no device, and setuid gives only a subordinate id.
+    """
+    with opened(path) as target:
+        syscalls.mount_setattr(tree, add=flags)
+        syscalls.move_mount(tree, target)
 
 
 def _mount(kind: str, path: str, options: str, flags: int = 0) -> None:
-    arguments = (b"pinfold", path.encode(), kind.encode(), flags | _MS_NOSUID, options.encode())
+    arguments = (b"pinfold", path.encode(), kind.encode(), flags, options.encode())
     try:
         syscalls.call("mount", *arguments)
     except OSError as error:

@@ -56,7 +56,7 @@ _NEWLY_HIDDEN = (
 )
 
 
-class Job(Protocol):
+class EngineJob(Protocol):
     """The file server's process. The engine counts as part of its job."""
 
     bounds: Bounds
@@ -78,7 +78,7 @@ class Surroundings(NamedTuple):
     gateway: Gateway
     state: Path  # the project's folder, which outlasts the session
     public: Path  # a folder of the session's that commands can only read
-    start_job: Callable[[Sequence[str], Sequence[int]], Job]  # with these three streams
+    start_job: Callable[[Sequence[str], Sequence[int]], EngineJob]  # with these three streams
     authorities: Callable[[], bytes]  # those that the engine is to trust, with pinfold's own
     tell: Callable[[str], object]  # adds to the next command's result
     record: Callable[[Container], None]  # logs a container's start

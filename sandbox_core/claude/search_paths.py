@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 
-from sandbox_core.fs.links import resolve
-from sandbox_core.host.programs import system_path
+from sandbox_core.host.programs import sandbox_can_change, system_path
 from sandbox_core.policy.files import FileRules
 
 # These variables list places from which programs load code.
@@ -27,13 +25,6 @@ def outside_environment(environ: Mapping[str, str], files: FileRules) -> dict[st
             del kept[name]
     kept.setdefault("PATH", system_path())  # With no PATH, a shell searches the working folder.
     return kept
-
-
-def sandbox_can_change(path: str, files: FileRules) -> bool:
-    """Whether commands can write `path`, or any folder or link on the way to it."""
-    if not os.path.isabs(path) or files.write("/").allowed:
-        return True
-    return resolve(path, stop=lambda step: files.write(step).allowed).end is None
 
 
 def fixed_places(places: str, files: FileRules) -> str:

@@ -12,9 +12,11 @@ import click
 from sandbox_core.claude.protocol import STATUS
 from sandbox_core.claude.supervisor import session_folder
 from sandbox_core.cli.invocation import json_option, outside_the_sandbox
+from sandbox_core.config.loader import load
 from sandbox_core.git.tickets import Ticket
 from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import running_in
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.setup import ticket_lifecycle
 from sandbox_core.setup.enabling import ensure_prefix
@@ -114,7 +116,10 @@ def _is_in_use(place: Place) -> bool:
 
 
 def _ticket(name: str) -> Ticket:
-    return Ticket.named(outside_the_sandbox("ticket"), name)
+    place = outside_the_sandbox("ticket")
+    with logged(PinfoldError):  # The policy decides whether the user's git may be run.
+        load(place)
+    return Ticket.named(place, name)
 
 
 def _report(ticket: Ticket, folder: str, as_json: bool, text: str) -> None:

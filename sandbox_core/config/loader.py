@@ -20,7 +20,8 @@ from sandbox_core.config.settings.scopes import KEYS
 from sandbox_core.config.settings.sources import Reader, Source, unchecked_sources
 from sandbox_core.config.settings.tracking import is_tracked
 from sandbox_core.fs.observations import Observations
-from sandbox_core.git.worktrees import is_ticket
+from sandbox_core.git.program import choose_git
+from sandbox_core.git.worktrees import is_ticket, other_worktrees
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, Problem
@@ -91,6 +92,7 @@ class LivePolicy:
         files = secrets.yield_to_denials(files, links)
         extensions = extension_rules(merged)
         files = files.extended(held_scripts(merged, place, files, extensions))
+        choose_git(place, files, lambda: other_worktrees(place, Observations()))
         network = network_rules(merged, place, observations, grants)
         origins = _origins(merged, ticket=ticket)
         enabled = merged.value(ENABLED) or origins.get(ENABLED) is _TICKET

@@ -21,6 +21,8 @@ class Layer(NamedTuple):
     workplace: str  # a folder for the backend's own files, which no command can write
     # These are the folders' inodes, so that replacing one makes a different layer.
     inodes: tuple[int, ...]
+    also_at: str = ""  # If set, commands see it over this read-only folder too, which is a lower.
+    version: int = 0  # A layer of another version is mounted anew.
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ class Plan:
     def is_held_by_name(self, root: str) -> bool:
         """Whether `root` is held though no rule names it, so that its folder may come and go."""
         return self.tool_names.root_of(root) == root and self.files.access(root) == "write"
+
+    @property
+    def covered(self) -> dict[str, str]:
+        """The folders of the user's over which a layer is shown, each with that layer's path."""
+        return {layer.also_at: path for path, layer in self.layers.items() if layer.also_at}
 
     def stamp(self, path: str) -> Stamp | None:
         return self.restamped.get(path) or self.places.get(path)

@@ -7,7 +7,7 @@ from os.path import dirname
 from sandbox_core.broker.screen import Fields
 from sandbox_core.confine.plan import OWN, Plan
 from sandbox_core.policy.files import Effect, FileRules
-from sandbox_core.policy.patterns import name_regex
+from sandbox_core.policy.patterns import inside, name_regex
 
 
 def screen_for(plan: Plan) -> Fields:
@@ -28,6 +28,9 @@ def screen_for(plan: Plan) -> Fields:
         and any(map(rule.touches, roots))
     }
     anchors |= dict.fromkeys(plan.links, False) | dict.fromkeys(plan.private_folders, True)
+    for folder in plan.covered:
+        anchors = {p: is_open for p, is_open in anchors.items() if not inside(p, folder)}
+        anchors[folder] = True
     names, folders, paths, tables = plan.watched
     # An exception to a held folder has to be made in the real one, and not in its copy.
     inner = {

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from sandbox_core.doctor.finding import Check
+from sandbox_core.git.program import git_program
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
 from sandbox_core.log import logged
@@ -35,6 +36,6 @@ def bug_report(place: Place, checks: Sequence[Check]) -> str:
 
 
 def _programs() -> Iterator[str]:
-    for program in filter(None, map(system_program, ("bwrap", "git"))):
+    for program in filter(None, (system_program("bwrap"), git_program())):
         with logged(OSError, subprocess.SubprocessError):
             yield subprocess.check_output([program, "--version"], text=True, timeout=10).strip()

@@ -36,6 +36,7 @@ def examine(place: Place, environ: Mapping[str, str]) -> list[Check]:
             found["setup"] += set_up.claude_code(place, session.settings().enabled)
     except (PinfoldError, OSError) as error:
         found["setup"].append(Finding.of_error(error))
+    found["setup"] += set_up.git(place)
     return [Check(name, title, (*found[name],) or (_UNPROVEN,)) for name, title in _TITLES.items()]
 
 

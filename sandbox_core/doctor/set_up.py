@@ -15,6 +15,7 @@ from sandbox_core.claude.dialog import answering_hooks
 from sandbox_core.confine.platforms import new_watcher
 from sandbox_core.containers import requirements
 from sandbox_core.doctor.finding import Finding
+from sandbox_core.git.program import git_program
 from sandbox_core.host import client_version
 from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_program
@@ -44,11 +45,6 @@ def dependencies(place: Place) -> Iterator[Finding]:
         yield Finding("fail", f"Python cannot import {', '.join(missing)}.", _REINSTALL)
     else:
         yield Finding("ok", f"Python {platform.python_version()} has every library.")
-    if git := system_program("git"):
-        yield Finding("ok", f"git is {git}.")
-    else:
-        fix = "Install it with the system's package manager."
-        yield Finding("fail" if place.git_dir else "warn", "git is not in a system folder.", fix)
     python = installed_python(place.folders)
     if python and not (os.access(python, os.X_OK) and os.access(place.folders.entry, os.X_OK)):
         yield Finding(
@@ -78,6 +74,15 @@ def containers(place: Place, policy: Policy) -> Iterator[Finding]:
             yield Finding("note", f"Containers could not start: {what}. {fix}")
     if policy.containers and not lacks:
         yield Finding("ok", "This machine has what containers need.")
+
+
+def git(place: Place) -> Iterator[Finding]:
+    """Name the git that pinfold runs. That is chosen as the policy is loaded."""
+    if program := git_program():
+        yield Finding("ok", f"git is {program}.")
+    else:
+        fix = "Install it with the system's package manager."
+        yield Finding("fail" if place.git_dir else "warn", "git is not in a system folder.", fix)
 
 
 def bubblewrap(policy: Policy) -> Iterator[Finding]:

@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from sandbox_core.fs.faults import raise_if_fault
+from sandbox_core.git.program import git_program
 from sandbox_core.host.git_sources import as_counted, counted
-from sandbox_core.host.programs import system_path, system_program
+from sandbox_core.host.programs import system_path
 from sandbox_core.policy.decision import PinfoldError, printable
 
 _INERT = {
@@ -60,7 +61,7 @@ def git(
 
     `env` is added to this process's environment, from which every GIT_ variable is taken first.
     """
-    program = system_program("git")
+    program = git_program()
     if program is None:
         raise GitError("git is not installed. Install it with the system's package manager.")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
@@ -136,6 +137,10 @@ def _for_an_old_git(settings: Mapping[str, str], cwd: str | os.PathLike[str]) ->
     return " ".join("'" + entry.replace("'", r"'\''") + "'" for entry in entries)
 
 
-@cache
 def version() -> tuple[int, ...]:
+    return _version_of(git_program())
+
+
+@cache
+def _version_of(_: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(rb"\d+", git(["version"], "/").stdout)[:2]))

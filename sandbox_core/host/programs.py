@@ -7,7 +7,8 @@ import pwd
 import shutil
 from functools import cache
 
-from sandbox_core.fs.links import real_path
+from sandbox_core.fs.links import real_path, resolve
+from sandbox_core.policy.files import FileRules
 
 _SHARED_FOLDERS = (
     "/usr/bin",
@@ -39,3 +40,10 @@ def system_path() -> str:
 def system_program(name: str) -> str | None:
     """The absolute path of an installed program, if there is one."""
     return None if "/" in name else shutil.which(name, path=system_path())
+
+
+def sandbox_can_change(path: str, files: FileRules) -> bool:
+    """Whether commands can write `path`, or any folder or link on the way to it."""
+    if not os.path.isabs(path) or files.write("/").allowed:
+        return True
+    return resolve(path, stop=lambda step: files.write(step).allowed).end is None

@@ -222,6 +222,7 @@ SYMPTOMS = {
 INCIDENTAL_WRITES = {
     "python": r"__pycache__(/.*)?|[^/]*\.pyc(\.\d+)?",
     "shells": r"\.[^/]*(history|hist|hst|hsts)([.-][^/]*)?|\.zcompdump[^/]*|\.viminf[^/]*",
+    "pnpm": r"_tmp_\d+_[0-9a-f]+",  # It tries from which folders it can make hard links.
     "git": r"index\.lock",  # `git status` refreshes the index if it can
     "gpg": r"trustdb\.gpg",
     "fontconfig": r"\.?fontconfig(/.*)?|fonts/(.*/)?\.uuid[^/]*",

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
-from sandbox_core.host.toolchains import Folder, Prefix, Setting
+from sandbox_core.host.toolchains import Beside, Folder, Prefix, Setting
 from sandbox_core.log import logged
 
 _XDG = {
@@ -32,7 +32,11 @@ def candidates(folder: Folder, environ: Mapping[str, str], home: str) -> tuple[s
             if named := _named_in(entry, environ, home):
                 return (named,)
         elif isinstance(entry, Prefix):
-            found += _prefix_of(entry.program, environ)
+            if program := on_path(entry.program, environ):
+                found.append(os.path.dirname(os.path.dirname(real_path(program))))
+        elif isinstance(entry, Beside):
+            if program := on_path(entry.program, environ):
+                found.append(os.path.dirname(program))
         elif path := expanded(entry, environ, home):
             found.append(path)
     return tuple(found)
@@ -58,16 +62,20 @@ def expanded(text: str, environ: Mapping[str, str], home: str) -> str:
 
 
 def _named_in(setting: Setting, environ: Mapping[str, str], home: str) -> str:
-    if disk.is_file(file := expanded(setting.file, environ, home)):
+    values = matches_in(expanded(setting.file, environ, home), setting.pattern)
+    return expanded(values[-1].strip(), environ, home) if values else ""
+
+
+def matches_in(file: str, pattern: str) -> list[str]:
+    """What `pattern` finds in a tool's settings file, which need not exist."""
+    if disk.is_file(file):
         with logged(OSError):  # the tool will say what is wrong with it
             text = os.fsdecode(nofollow.read(real_path(file)).data).removeprefix("\ufeff")
-            values = [value for value in re.findall(setting.pattern, text) if value]
-            return expanded(values[-1].strip(), environ, home) if values else ""
-    return ""
+            return [value for value in re.findall(pattern, text) if value]
+    return []
 
 
-def _prefix_of(program: str, environ: Mapping[str, str]) -> Iterator[str]:
-    for folder in filter(os.path.isabs, environ.get("PATH", "").split(":")):
-        if disk.is_file(path := f"{folder}/{program}"):
-            yield os.path.dirname(os.path.dirname(real_path(path)))
-            return
+def on_path(program: str, environ: Mapping[str, str]) -> str:
+    """The first file of that name in the absolute folders of PATH, or else empty."""
+    folders = filter(os.path.isabs, environ.get("PATH", "").split(":"))
+    return next(filter(disk.is_file, (f"{folder}/{program}" for folder in folders)), "")

@@ -23,6 +23,12 @@ class Prefix(NamedTuple):
     program: str
 
 
+class Beside(NamedTuple):
+    """The folder of PATH that has `program`."""
+
+    program: str
+
+
 class Folder(NamedTuple):
     """A folder of the project's own, which takes the place of one of the user's.
 
@@ -34,19 +40,25 @@ class Folder(NamedTuple):
     # Its name in the project's cache. A released name stays, so that nothing is downloaded again.
     name: str
     variable: str = ""
-    user: tuple[str | Setting | Prefix, ...] = ()
+    user: tuple[str | Setting | Prefix | Beside, ...] = ()
     # The tool installs here, and keeps the user's folder if a setting lets commands write that.
     installs: bool = False
     # If the user has set this variable, it is used in place of `variable`: the tool refuses both.
     alias: str = ""
-    optional: bool = False  # used only if the user has theirs
+    optional: bool = False  # used only if the user has theirs, or has set the variable
     programs: tuple[str, ...] = ()  # folders for PATH
     # What the user has stays usable in one of these ways.
     layered: tuple[str, ...] = ()  # folders that overlayfs shows beneath the project's own
+    # The tool records this folder's path, in scripts or in the project. So commands see the layer
+    # at the user's path, and the variable names that. It goes with a layer of the whole folder.
+    in_place: bool = False
+    made_for: str = ""  # If this program is on PATH, the user's folder is made, to have that path.
+    outdated: tuple[str, ...] = ()  # globs of what leaves the layer once the user's is the newer
     linked: tuple[str, ...] = ()  # globs of what to link to, wherever no layer shows it
     copied: tuple[str, ...] = ()  # the files among those that the tool rewrites; `*` spans folders
     # Variables by which the tool reads both: each value has {own}, {user} or {old}, its former one.
     chained: tuple[tuple[str, str], ...] = ()
+    unless: Setting | None = None  # `chained` is left out if this file of the project's has a match
     # In place of a layer it takes many links, so only a project with this file gets them.
     marker: str = ""
     # Java properties, written as in `chained`, and the variables that carry them.
@@ -98,6 +110,31 @@ def _caches(name: str) -> tuple[str, ...]:
 
 def _cache(name: str, variable: str, *user: str | Setting) -> Folder:
     return Folder(name, variable, user, layered=_WHOLE)
+
+
+def _environments(
+    name: str, variable: str, user: tuple[str | Setting, ...], *globs: str, files: str = ""
+) -> Folder:
+    """A folder in which `globs` match virtual environments. `files` keep track of those."""
+    copied = (files,) if files else ()
+    return Folder(
+        name, variable, user, layered=_WHOLE, in_place=True, outdated=(*globs, *copied),
+        linked=(*globs, *copied), copied=copied,
+    )  # fmt: skip
+
+
+def _configured(tool: str, pattern: str) -> tuple[Setting, ...]:
+    """The folder that a tool's config.toml gives for the key at which `pattern` ends."""
+    value = rf"""(?m){pattern}[ \t]*=[ \t]*["']([^"'\r\n]+)"""
+    return tuple(Setting(f"{top}/{tool}/config.toml", value) for top in (_CONFIG, f"~/{_SUPPORT}"))
+
+
+def _data(name: str) -> tuple[str, ...]:
+    return (*([f"~/{_SUPPORT}/{name}"] if _MACOS else ()), f"{_DATA}/{name}")
+
+
+def _go_setting(key: str) -> tuple[Setting, ...]:
+    return tuple(Setting(f"{top}/go/env", f"(?m)^{key}=(.+)") for top in (_CONFIG, f"~/{_SUPPORT}"))
 
 
 def _bin(variable: str) -> Folder:
@@ -178,13 +215,39 @@ TOOLCHAINS: dict[str, Toolchain] = {
     ),
     "poetry": Toolchain(
         (
-            Folder("poetry", "POETRY_CACHE_DIR", _caches("pypoetry"),
-                   layered=("artifacts", "cache")),
+            _environments("poetry", "POETRY_CACHE_DIR",
+                          (*_configured("pypoetry", "^cache-dir"), *_caches("pypoetry")),
+                          "virtualenvs/*", files="virtualenvs/envs.toml"),
+            _environments("poetry-virtualenvs", "POETRY_VIRTUALENVS_PATH",
+                          _configured("pypoetry", r"^\[virtualenvs\][^\[]*^path"),
+                          "*", files="envs.toml")._replace(optional=True),
         ),
         settings=SettingsFiles("toml", (
             ".config/pypoetry/config.toml", f"{_SUPPORT}/pypoetry/config.toml",
         )),
     ),
+    # virtualenvwrapper has the same variable, and its usual folder is the second.
+    "pipenv": Toolchain((
+        _environments("virtualenvs", "WORKON_HOME", (f"{_DATA}/virtualenvs", "~/.virtualenvs"),
+                      "*"),
+    )),
+    "hatch": Toolchain(
+        (
+            _environments("hatch", "HATCH_DATA_DIR",
+                          (*_configured("hatch", r"^\[dirs\][^\[]*^data"), *_data("hatch")),
+                          "env/virtual/*/*/*", "env/.internal/*", "pythons/*"),
+        ),
+        settings=SettingsFiles("toml", (
+            ".config/hatch/config.toml", f"{_SUPPORT}/hatch/config.toml", "$HATCH_CONFIG",
+        ), "auth"),
+    ),
+    # Its database has the whole path of each hook's environment.
+    "pre-commit": Toolchain((
+        _environments("xdg/pre-commit", "PRE_COMMIT_HOME", ("$XDG_CACHE_HOME/pre-commit",),
+                      files="db.db"),
+    )),
+    # It unpacks pip there for each new environment, also when Poetry or tox asks for one.
+    "virtualenv": Toolchain((Folder("xdg/virtualenv", "VIRTUALENV_OVERRIDE_APP_DATA"),)),
     "conda": Toolchain(
         (
             Folder("conda/pkgs", "CONDA_PKGS_DIRS",
@@ -219,8 +282,19 @@ TOOLCHAINS: dict[str, Toolchain] = {
     ),
     "pnpm": Toolchain(
         (
+            # node_modules has the store's path, and is made afresh if that differs.
             Folder("pnpm", "PNPM_HOME", (f"{_DATA}/pnpm",), programs=(".", "bin"),
-                   layered=("store",)),
+                   layered=_WHOLE, in_place=True, made_for="pnpm",
+                   # From 11 on, it would put a store in the project, which is a mount of its own.
+                   chained=(("pnpm_config_store_dir", "{own}/store"),),
+                   unless=Setting("pnpm-workspace.yaml", r"(?m)^storeDir:")),
+            Folder("pnpm-store", "pnpm_config_store_dir",
+                   (Setting(f"{_CONFIG}/pnpm/config.yaml",
+                            r"""(?m)^storeDir: *["']?([^"'\r\n]+)"""),),
+                   optional=True, layered=_WHOLE, in_place=True),
+            Folder("pnpm-store-10", "",
+                   (_npmrc("store-dir"), _npmrc("store-dir")._replace(file=f"{_CONFIG}/pnpm/rc")),
+                   optional=True, layered=_WHOLE, in_place=True),
             _cache("xdg/pnpm", "", *_caches("pnpm")),
         ),
         settings=SettingsFiles("npmrc", (".config/pnpm/rc", "Library/Preferences/pnpm/rc")),
@@ -228,6 +302,9 @@ TOOLCHAINS: dict[str, Toolchain] = {
     "corepack": Toolchain((
         Folder("corepack", "COREPACK_HOME", _caches("node/corepack"),
                linked=("v1/[!c]*/*/*", "lastKnownGood.json"), copied=("lastKnownGood.json",)),
+        # `corepack enable` writes beside the first corepack on PATH.
+        Folder("corepack-shims", "", (Beside("corepack"),), installs=True, optional=True,
+               programs=_WHOLE, linked=("corepack",)),
     )),
     "yarn": Toolchain(
         (
@@ -237,10 +314,19 @@ TOOLCHAINS: dict[str, Toolchain] = {
         settings=SettingsFiles("yaml", (".yarnrc.yml",)),
     ),
     "bun": Toolchain(
-        (_cache("bun", "BUN_INSTALL_CACHE_DIR", "~/.bun/install/cache"),),
+        (
+            _cache("bun", "BUN_INSTALL_CACHE_DIR", "~/.bun/install/cache"),
+            Folder("bun-global", "BUN_INSTALL_GLOBAL_DIR",
+                   ("$BUN_INSTALL/install/global", "~/.bun/install/global"), installs=True),
+            Folder("bin", "BUN_INSTALL_BIN", ("$BUN_INSTALL/bin", "~/.bun/bin"), installs=True,
+                   programs=_WHOLE),
+        ),
         settings=SettingsFiles("toml", (".bunfig.toml", "$XDG_CONFIG_HOME/.bunfig.toml")),
     ),
-    "deno": Toolchain((_cache("deno", "DENO_DIR", *_caches("deno")),)),
+    "deno": Toolchain((
+        _cache("deno", "DENO_DIR", *_caches("deno")),
+        Folder("deno-global", "DENO_INSTALL_ROOT", ("~/.deno",), installs=True, programs=("bin",)),
+    )),
     "cargo": Toolchain(
         (
             # rustup insists on finding itself here.
@@ -268,13 +354,12 @@ TOOLCHAINS: dict[str, Toolchain] = {
     ),
     "go": Toolchain(
         (
-            Folder("go", "GOPATH"),
-            Folder("go/bin", "GOBIN", ("$GOPATH/bin", "~/go/bin"), installs=True, programs=_WHOLE),
+            Folder("go", "GOPATH", programs=("bin",)),
+            # While this is set, `go install` refuses to build for another platform.
+            Folder("go/bin", "GOBIN", _go_setting("GOBIN"), installs=True, optional=True),
             # Only the archives: the file tools, which see no layer, can then read what go unpacks.
             Folder("go/pkg/mod", "GOMODCACHE",
-                   (Setting(f"{_CONFIG}/go/env", r"(?m)^GOMODCACHE=(.+)"),
-                    Setting(f"~/{_SUPPORT}/go/env", r"(?m)^GOMODCACHE=(.+)"), "$GOPATH/pkg/mod",
-                    "~/go/pkg/mod"),
+                   (*_go_setting("GOMODCACHE"), "$GOPATH/pkg/mod", "~/go/pkg/mod"),
                    layered=("cache/download",), marker="go.mod", linked=("cache/download/**",),
                    copied=("*.lock", "*.ziphash", "*.info", "*/list", "*/sumdb/*")),
             Folder("go-build", "GOCACHE"),
@@ -382,6 +467,9 @@ TOOLCHAINS: dict[str, Toolchain] = {
         settings=SettingsFiles("ini", (".pypirc",)),
     ),
     "pdm": Toolchain(
+        # No variable moves it. A project names its environment by the whole path.
+        (Folder("pdm", "", (f"{_DATA}/pdm",), layered=_WHOLE, in_place=True, made_for="pdm",
+                outdated=("venvs/*",)),),
         settings=SettingsFiles("toml", (".config/pdm/config.toml", f"{_SUPPORT}/pdm/config.toml")),
     ),
     "gh": Toolchain(

@@ -150,7 +150,7 @@ class Session:
         self.refused_writes = self._holding.refused_writes
         self._watcher = new_watcher()
         self._git = GitGuard(place, folder, can_redirect=REMAPS, watcher=self._watcher)
-        self._tools = ToolHomes(place, environ, folder, self._watcher)
+        self._tools = ToolHomes(place, environ, folder, self._watcher, agent)
         runtime = RuntimeFolder(environ, folder)
         self._inspector = Inspector(place, self.environ, folder, self._watcher, self._git)
         self._planner = Planner(folder, self._git, self._tools, runtime)

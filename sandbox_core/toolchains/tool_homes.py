@@ -6,10 +6,12 @@ import fcntl
 import os
 import re
 import stat
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox_core.config.rules.protected import running_code
 from sandbox_core.confine.plan import Layer
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs import atomic, disk, nofollow
@@ -18,12 +20,14 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.fs.observations import Observations
 from sandbox_core.fs.watcher import NameWatch, Watcher
 from sandbox_core.host.place import Place
-from sandbox_core.host.tool_folders import candidates, expanded, spellings
-from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Folder
+from sandbox_core.host.tool_folders import candidates, expanded, matches_in, on_path, spellings
+from sandbox_core.host.toolchains import NPM_PREFIX, NVM, TOOLCHAINS, Beside, Folder
 from sandbox_core.log import logged
 from sandbox_core.memo import Memo
-from sandbox_core.policy.files import FileRules
+from sandbox_core.policy.files import Effect, FileRules
+from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import inside
+from sandbox_core.toolchains.outdated import drop_outdated
 
 _ONE_WORD = re.compile(r"[\w@%+=:,./-]+")
 
@@ -34,6 +38,7 @@ class Home(NamedTuple):
     folder: Folder
     own: str
     user: str  # a real path, or empty if the user has none
+    spelled: str  # the same path as the tool spells it, which may be through a link
 
 
 class ToolHomes:
@@ -44,8 +49,15 @@ class ToolHomes:
     """
 
     def __init__(
-        self, place: Place, environ: Mapping[str, str], workplace: Path, watcher: Watcher
+        self,
+        place: Place,
+        environ: Mapping[str, str],
+        workplace: Path,
+        watcher: Watcher,
+        agent: bool,
     ) -> None:
+        """With `agent`, the command is a whole coding agent that pinfold wraps."""
+        self._agent = agent
         self._watch, self._version = NameWatch(watcher), 0
         self._place, self._environ, self._workplace = place, environ, str(workplace)
         self._cache = str(place.folders.project_cache(place.root))
@@ -59,6 +71,7 @@ class ToolHomes:
         self._slot_lock: int | None = None
         self._linked_beside: Collection[str] | None = None
         self._memo = Memo()
+        self._in_use: list[Home] = []  # `_homes`, each with the path that commands are to use
         self.layers: dict[str, Layer] = {}
         self.redirects: dict[str, str] = {}
         self.programs: tuple[str, ...] = ()  # folders for PATH
@@ -72,23 +85,30 @@ class ToolHomes:
         try:
             is_same = files is self._files and (hidden is self._hidden or hidden == self._hidden)
             if is_same and not (before != self._version and self._seen.changed()):
+                self._drop_outdated()
                 return
             self._files, self._hidden, self._seen = files, hidden, Observations()
             self._homes = [home for tool in TOOLCHAINS.values() for home in self._of(tool.folders)]
             self.layers = dict(pair for home in self._homes for pair in self._layers(home))
+            self._drop_outdated()
             self.redirects = dict(self._redirects()) if REMAPS else {}
             self._npmrc = self._npmrc_beside_nvm()
         except BaseException:
             self._files = FileRules((), files.home)  # so that it is tried again
             raise
-        bins = (_below(h.own, name) for h in self._homes for name in h.folder.programs)
-        # PATH has no way to spell a colon.
-        self.programs = tuple(dict.fromkeys(path for path in bins if ":" not in path))
+        self._use(self.layers)
         self._linked_beside = None
 
     def link(self, layered: Collection[str]) -> None:
         """Link to what the user has, but for what the layers at these paths show."""
         if layered != self._linked_beside:
+            self._use(layered)
+            # The next plan must not count on one that was refused, or its writes would get no note.
+            self.layers = {
+                path: layer
+                for path, layer in self.layers.items()
+                if path in layered or not layer.also_at
+            }
             earlier, self._trees = self._trees, {}
             for home in self._homes:
                 if globs := list(self._globs(home, layered)):
@@ -102,22 +122,53 @@ class ToolHomes:
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables that point the tools at the project's folders, to be added to `environ`."""
-        return self._memo(_variables, self._homes, self._npmrc, self._files, environ)
+        return self._memo(_variables, self._in_use, self._npmrc, self._files, environ)
 
     def close(self) -> None:
         """Frees this session's download folder for another, once the sandbox has ended."""
         if self._slot_lock is not None:
             os.close(self._slot_lock)
 
+    def _drop_outdated(self) -> None:
+        for home in self._homes:
+            if home.folder.outdated and (layer := self.layers.get(home.own)):
+                version = drop_outdated(home.own, home.user, home.folder.outdated)
+                if version != layer.version:
+                    self.layers = self.layers | {home.own: layer._replace(version=version)}
+
+    def _use(self, layered: Collection[str]) -> None:
+        """Works out the path by which commands reach each folder, given the layers' paths."""
+        self._in_use = [
+            home._replace(own=home.spelled) if self._stays(home, layered) else home
+            for home in self._homes
+        ]
+        bins = (_below(h.own, name) for h in self._in_use for name in h.folder.programs)
+        # PATH has no way to spell a colon.
+        self.programs = tuple(dict.fromkeys(path for path in bins if ":" not in path))
+
+    def _stays(self, home: Home, layered: Collection[str]) -> bool:
+        """Whether the tool keeps the user's path: a layer covers it, or a setting has opened it."""
+        is_wanted = bool(home.folder.in_place and home.user)
+        return is_wanted and (home.own in layered or self._files.access(home.user) == "write")
+
     def _of(self, folders: tuple[Folder, ...]) -> Iterator[Home]:
-        found = [(folder, self._users(folder)) for folder in folders]
+        found = [(self._for_project(folder), self._users(folder)) for folder in folders]
         # With `allowWrite`, the user has chosen that this tool installs where it does outside.
-        theirs = [user for folder, (user, _) in found if folder.installs and user]
+        theirs = [real_path(path) for folder, (path, _) in found if folder.installs and path]
         is_opened = bool(theirs) and all(self._files.access(user) == "write" for user in theirs)
-        for folder, (user, exists) in found:
-            if not (folder.installs and is_opened) and (exists or not folder.optional):
-                is_usable = exists and not inside(user, self._cache)
-                yield Home(folder, f"{self._cache}/{folder.name}", user if is_usable else "")
+        for folder, (path, exists) in found:
+            is_wanted = exists or not folder.optional or self._environ.get(folder.variable)
+            if is_wanted and not (folder.installs and is_opened):
+                own, user = f"{self._cache}/{folder.name}", real_path(path) if exists else ""
+                if any(isinstance(entry, Beside) for entry in folder.user):
+                    own += f"/{zlib.crc32(os.fsencode(user)):08x}"  # Each version has its own.
+                yield Home(folder, own, "" if inside(user, self._cache) else user, path)
+
+    def _for_project(self, folder: Folder) -> Folder:
+        """`folder`, without the variables that would override a setting of the project's."""
+        own = folder.unless
+        is_set = own and matches_in(f"{self._place.root}/{own.file}", own.pattern)
+        return folder._replace(chained=()) if is_set else folder
 
     def _users(self, folder: Folder) -> tuple[str, bool]:
         """The user's counterpart, and whether it exists."""
@@ -125,8 +176,12 @@ class ToolHomes:
         is_used = folder.layered or folder.linked or folder.chained
         for path in paths:
             if self._identity(path) if is_used else disk.is_folder(path):
-                return real_path(path), True
-        return real_path(paths[0]) if paths else "", False
+                return path, True
+        if REMAPS and paths and folder.made_for and on_path(folder.made_for, self._environ):
+            with logged(OSError):
+                nofollow.make_folders(self._place.home, paths[0])
+                return paths[0], bool(self._identity(paths[0]))
+        return paths[0] if paths else "", False
 
     def _identity(self, folder: str) -> int:
         """The folder's inode, or 0, noted so that a change is seen.
@@ -142,11 +197,12 @@ class ToolHomes:
         for name in home.folder.layered if home.user and REMAPS else ():
             own, lower = _below(home.own, name), real_path(_below(home.user, name))
             is_open = self._is_readable(lower) and self._files.access(own) == "write"
-            if not (is_open and self._identity(lower)):
+            also_at = lower if home.folder.in_place else ""
+            if not (is_open and self._identity(lower)) or (also_at and not self._may_cover(lower)):
                 continue
             # Two overlays that write one folder at once trip over each other's new names. So each
             # further session downloads to a folder of its own. What is installed has to be shared.
-            slot = 0 if home.folder.installs else self._slot()
+            slot = 0 if home.folder.installs or also_at else self._slot()
             upper = f"{self._cache}/session-{slot}{own[len(self._cache) :]}" if slot else own
             folders = (upper, own, lower) if slot else (upper, lower)
             # A layer would show a hidden file uncovered, and take a cover along as it goes.
@@ -154,7 +210,23 @@ class ToolHomes:
                 continue
             if self._make(own) and self._make(upper):
                 inodes = tuple(map(self._identity, folders))
-                yield own, Layer(folders[1:], upper, self._workplace, inodes)
+                yield own, Layer(folders[1:], upper, self._workplace, inodes, also_at)
+
+    def _may_cover(self, folder: str) -> bool:
+        """Whether commands may seem to write the user's `folder`, with no judge to ask.
+
+        A read-only mount has to be enough to guard it, and pinfold must load no code from it. A
+        setting that opens or locks any of it keeps its meaning. The folder may be on PATH, where
+        nothing that a command has installed may pass for a wrapped agent.
+        """
+        files = self._files
+        if self._agent or "write" in (files.access(folder), files.access(os.path.dirname(folder))):
+            return False
+        locks = (r for r in files.rules if r.effect is Effect.DENY_WRITE)
+        if any(r.origin.scope is not Scope.BUILTIN and r.touches(folder) for r in locks):
+            return False
+        paths = (*files.write_roots(), *map(real_path, running_code()))
+        return not any(inside(path, folder) for path in paths)
 
     def _slot(self) -> int:
         """The lowest number that no other session of the project holds."""

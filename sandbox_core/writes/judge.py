@@ -12,6 +12,7 @@ from sandbox_core import log
 from sandbox_core.broker import operations as op
 from sandbox_core.broker.verdicts import DONE, FAIL, GO, MOVE, Verdict
 from sandbox_core.confine.backend import Broker
+from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.faults import describe
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
@@ -21,7 +22,15 @@ from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes import git_locks, moves, pins, worktree_removal
 from sandbox_core.writes.checked_writes import CheckedWrites
-from sandbox_core.writes.decision import Checked, Direct, Handling, Held, Transfer, decide
+from sandbox_core.writes.decision import (
+    Checked,
+    Direct,
+    Handling,
+    Held,
+    Transfer,
+    decide,
+    source_of,
+)
 from sandbox_core.writes.facts import FactFinder
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.held.users_git import UsersGit, sandbox_config
@@ -136,6 +145,8 @@ class WriteJudge:
                 return Verdict(DONE if self.held.vacate(path) else GO)
             case op.Removal(kind=0) | op.SetAttributes(kind=0) | op.Enter(kind=0):
                 raise Failure(errno.ENOENT)
+            case _ if _is_in_a_layer(operation, terms.plan):
+                return Verdict(GO)
             case op.Rename():
                 return self._rename(terms, operation, self.decide(terms, operation))
         return self._write(terms, operation, self.decide(terms, operation), content)
@@ -234,6 +245,18 @@ def _attempt(operation: op.Operation) -> Attempt:
     if isinstance(operation, op.Write | op.Create):
         return "file"
     return "name" if isinstance(operation, op.Making | op.Removal | op.Rename) else ""
+
+
+def _is_in_a_layer(operation: op.Operation, plan: Plan) -> bool:
+    """Whether it is made where a layer covers a read-only folder, so that no rule is about it.
+
+    Raises Failure for a rename or a link with only one end there, as the kernel would.
+    """
+    ends = filter(None, (operation, source_of(operation)))
+    covered = {any(inside(end.path, folder) for folder in plan.covered) for end in ends}
+    if len(covered) > 1:
+        raise Failure(errno.EXDEV)
+    return covered.pop()
 
 
 def _makes_link(operation: op.Operation) -> bool:

@@ -12,7 +12,7 @@ from tests.support.live import Live, eventually
 from tests.support.reduced import NO_OVERLAYS, reduce
 from tests.support.world import SECRET, linux_only
 
-INSTALL = "mkdir -p $GOBIN; printf '#!/bin/sh\\necho {1}' >$GOBIN/{0}; chmod +x $GOBIN/{0}"
+INSTALL = "b=$GOPATH/bin; mkdir -p $b; printf '#!/bin/sh\\necho {1}' >$b/{0}; chmod +x $b/{0}"
 
 
 def program(world, name, words):

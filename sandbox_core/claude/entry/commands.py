@@ -25,8 +25,8 @@ from sandbox_core.claude.entry.script import (
 from sandbox_core.claude.entry.shell_snapshot import SnapshotCopy
 from sandbox_core.claude.entry.socket_caller import EntryCaller
 from sandbox_core.claude.gate.hook_events import Gate
-from sandbox_core.claude.search_paths import outside_environment, sandbox_can_change
-from sandbox_core.host.programs import system_program
+from sandbox_core.claude.search_paths import outside_environment
+from sandbox_core.host.programs import sandbox_can_change, system_program
 from sandbox_core.policy.decision import Decision, printable
 from sandbox_core.policy.shell_exclusion import near_miss
 from sandbox_core.report.audit.audit_log import new_call_id

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sandbox_core.claude.entry.script import Script
-from sandbox_core.claude.search_paths import fixed_places, sandbox_can_change
+from sandbox_core.claude.search_paths import fixed_places
+from sandbox_core.host.programs import sandbox_can_change
 from sandbox_core.policy.files import FileRules
 
 _SNAPSHOT_PATH = re.compile(r"^export PATH=(.*)$", re.MULTILINE)

@@ -57,7 +57,7 @@ class BrokerClient:
         self._watch(expects_work=False)
 
     def follow(self, plan: Plan) -> None:
-        inputs = (plan.files, plan.links, plan.private_folders, plan.watched)
+        inputs = (plan.files, plan.links, plan.private_folders, plan.layers, plan.watched)
         if inputs != self._screened:
             self._order("screen", *screen_for(plan))
             self._screened = inputs

@@ -201,7 +201,9 @@ class BubblewrapSandbox:
         self._keeper.close()
 
     def _build(self, wanted: dict[Mount, object]) -> None:
-        (view,) = self._mount("build", [tuple(mount) for mount in self._mounts])
+        layered = self._layers.mounted
+        mounts = (m for m in self._mounts if m.kind != "same-layer" or m.source in layered)
+        (view,) = self._mount("build", [tuple(mount) for mount in mounts])
         if self._view is not None:
             os.close(self._view)
             self._older_views = True

@@ -27,6 +27,7 @@ class Mount(NamedTuple):
     mountpoint        nothing: a place for a mount inside `source`, a folder that covers another
     stand-in, private the file or the folder `source`
     layer             what is there: the keeper's overlay, if it could mount one
+    same-layer        the overlay at `source`. It sorts after a `read` mount of the same path
     link              a link to `source`
     socket, device    the host's, which can be used
     pin               what is there, which cannot be renamed or removed
@@ -80,6 +81,7 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
     fixed = mounts.keys() - filter(plan.files.held_root, shown_ones if plan.brokered else ())
     pins = _pins({*fixed, *links, *plan.layers}, mounts, access)
     layers = [Mount(path, "layer") for path in plan.layers]
+    layers += (Mount(path, "same-layer", source) for path, source in plan.covered.items())
     devices = [Mount(path, "device") for path in plan.devices]
     return sorted([*mounts.values(), *mountpoints, *pins, *layers, *devices])
 

@@ -23,7 +23,7 @@ from sandbox_core.host.linux.syscalls import (
 Record = tuple[str, str, str]  # It has the fields of `mounts.Mount`, which is slow to import.
 Copy = tuple[str, int, int]  # It has the fields of `backend.Copy`.
 
-_FROM_THE_HOST = ("write", "read", "stand-in", "private", "socket", "device")
+_FROM_THE_HOST = ("write", "read", "stand-in", "private", "same-layer", "socket", "device")
 # A mount that is still in place stands for any restriction that is no stronger than itself.
 _STRENGTH = {"pin": 0, "write": 0, "read": 1, "lock": 1, "link": 1}
 _STRONGEST = 2
@@ -87,7 +87,7 @@ class View:
         # A folder that the host removes loses its mount. While it is held here, or by its twin, a
         # new one cannot take its number and pass for it.
         self._held: list[int] = []
-        self._layers: dict[str, int] = {}
+        self._layers: list[tuple[str, int]] = []  # Each mount of a layer, by the layer's path.
 
     def build(self, records: list[Record], own: dict[str, int], dev: int) -> None:
         """Make every mount, parents first.
@@ -128,7 +128,7 @@ class View:
                         self._make_skeleton(record[0], records)
                     elif record[1] == "layer":
                         with suppress(OSError):  # This view hides it.
-                            self._layers[record[0]] = syscalls.open_path(record[0])
+                            self._layers.append((record[0], syscalls.open_path(record[0])))
                     elif record[1] not in (*_FROM_THE_HOST, "mountpoint"):
                         self._restrict(record)
 
@@ -167,13 +167,14 @@ class View:
                     self._mount_copy(tree, path)
 
     def remove_layer(self, path: str) -> None:
-        if path in self._layers:
+        for each in [each for each in self._layers if each[0] == path]:
             syscalls.setns(self.namespace)
-            unmount(self._layers.pop(path))
+            self._layers.remove(each)
+            unmount(each[1])
 
     def close(self) -> None:
         copies = (fd for _, fd in self._copies.values())
-        for fd in (self.namespace, *self._held, *self._layers.values(), *copies):
+        for fd in (self.namespace, *self._held, *(fd for _, fd in self._layers), *copies):
             os.close(fd)
         if self._stock >= 0:
             os.close(self._stock)
@@ -212,7 +213,7 @@ class View:
         self._empty_file = empty_file  # It stays open, since there may be thousands to cover.
 
     def _show(self, record: Record, tree: int, records: list[Record], dev: int) -> None:
-        path, kind, _ = record
+        path, kind, source = record
         if kind == "device":
             _make_mountpoint(path.removeprefix("/dev/"), tree, dev)
             attach(tree, path, MOUNT_ATTR_RDONLY)
@@ -221,6 +222,9 @@ class View:
             _make_mountpoint(alias.removeprefix("/dev/"), tree, dev)
             attach(tree, alias, MOUNT_ATTR_RDONLY)
             self._restrict((path, "link", alias))
+        elif kind == "same-layer":
+            attach(tree, path, MOUNT_ATTR_NODEV)
+            self._layers.append((source, syscalls.open_path(path)))
         else:
             writable = kind in ("write", "private")
             if kind == "private" and _below(path, "/dev"):

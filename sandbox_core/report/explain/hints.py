@@ -13,7 +13,7 @@ from sandbox_core.confine.backend import NO_DATAGRAM_SOCKETS, NO_UNIX_SOCKETS
 from sandbox_core.fs import disk
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.symptoms import SERVICES, SYMPTOMS, Symptom
-from sandbox_core.host.toolchains import LOGINS, Login
+from sandbox_core.host.toolchains import LOGINS, TOOL_SETTINGS, Login
 from sandbox_core.policy.masks import Mask
 from sandbox_core.policy.model import Limits
 from sandbox_core.policy.origin import Origin
@@ -53,6 +53,10 @@ _TROUBLE = (
 # This finds the first word of each command on a line, and of one that a runner starts.
 _PROGRAM = re.compile(r"(?:^|[;&|(\n]|\b(?:npx|uvx|exec|run|-m) ) *(?:\w+=\S* +)*([\w./+-]+)")
 _DOTFILE = re.compile(r"~/(?:\.config/|\.(?!claude$))([\w-]+?)(?:rc)?(?:\.[a-z]{1,4})?")
+# Commands see the settings file in each of these, though the rest is hidden.
+_SETTINGS_FOLDERS = {
+    f"~/{os.path.dirname(name)}" for files in TOOL_SETTINGS.values() for name in files.names
+}
 _FOUND_BY_GREP = r"([^\s:]+:)?\d+:(?!in )"
 _REFUSED = ("operation not permitted", "eperm")
 _OF_A_SOCKET = re.compile(r"socket|\b(listen|connect) eperm|connecting to /|\bunix|\.sock\b")
@@ -125,7 +129,8 @@ def _dotfiles(hidden: frozenset[str], home: str) -> dict[str, list[str]]:
     """The hidden entries of the home and of ~/.config, by the program that each is named after."""
     found = defaultdict(list)
     for path in sorted(hidden):
-        if named := _DOTFILE.fullmatch(tilde(path, home)):
+        named = _DOTFILE.fullmatch(shown := tilde(path, home))
+        if named and shown not in _SETTINGS_FOLDERS:
             found[named[1]].append(path)
     return found
 

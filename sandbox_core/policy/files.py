@@ -42,7 +42,7 @@ class PathRule:
     holds: bool = False  # a command's write goes to a copy, until the user accepts it
     tools_only: bool = False  # opens or shuts a place for the file tools, never for commands
     unless_tool: tuple[PathPattern, ...] = ()  # as `unless`, for the file tools alone
-    # A Read() rule has this, to say where it does not bind commands.
+    # A Read() or an Edit() rule has this, to say where it does not bind commands.
     sparing: Sparing | None = None
     spares: bool = False  # `for_commands` sets this, which puts `sparing` in force.
     git_dir: str = ""  # the project's git folder, if that has a name other than `.git`

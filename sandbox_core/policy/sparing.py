@@ -1,4 +1,4 @@
-"""Where a Read() rule refuses the file tools, and leaves commands alone.
+"""Where a Read() or an Edit() rule refuses the file tools, and leaves commands alone.
 
 Teams write such rules to keep bulk out of the model's context, and no build works without it.
 Only names count: a command could make or remove any file that was taken as a sign.
@@ -64,9 +64,13 @@ class Sparing:
 
     projects: tuple[str, ...]
     cache: str  # where the sandbox's package managers download to
+    only_examples: bool = False  # An Edit() rule has no other exception.
 
     def kind_of(self, path: str) -> str | None:
         """Return the kind of exception that `path` falls under, if any."""
+        example = EXAMPLES if _is_example(path.rpartition("/")[2]) else None
+        if self.only_examples:
+            return example
         project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
         names = path[len(project or "") :].strip("/").split("/")
         names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
@@ -76,18 +80,14 @@ class Sparing:
             return DEPENDENCIES
         if project and names[-1] == ".git":
             return GIT
-        if names[-1] in _LOCKS:
-            return LOCK_FILES
-        return (
-            EXAMPLES if any(name_regex(each).match(names[-1]) for each in EXAMPLE_FILES) else None
-        )
+        return LOCK_FILES if names[-1] in _LOCKS else example
 
     def kind_of_all(self, pattern: PathPattern) -> str | None:
         """Return the kind of exception that everything `pattern` names falls under, if any."""
         parts = [part for part in pattern.parts if part != ANY_DEPTH]
         while parts[-1:] == ["*"]:  # `.git/*`
             parts.pop()
-        if parts and _ANY_LOCK.fullmatch(pattern.parts[-1]):
+        if parts and not self.only_examples and _ANY_LOCK.fullmatch(pattern.parts[-1]):
             return LOCK_FILES
         return self.kind_of(str(PathPattern(pattern.base, tuple(parts))))
 
@@ -103,20 +103,27 @@ class Sparing:
             LOCK_FILES: _LOCKS,
             EXAMPLES: [name.replace("*", "") for name in EXAMPLE_FILES],
         }
-        others = (kind for kind, names in samples.items() if any(map(named, names)))
+        others = [kind for kind, names in samples.items() if any(map(named, names))]
+        if self.only_examples:
+            return (EXAMPLES,) if EXAMPLES in others else ()
         return (DEPENDENCIES, *others)
 
     def patterns(self) -> Iterator[PathPattern]:
         """Yield patterns for nearly all that `kind_of` accepts, which Seatbelt needs."""
+        yield from (PathPattern("/", (ANY_DEPTH, name)) for name in EXAMPLE_FILES)
+        if self.only_examples:
+            return
         yield PathPattern(self.cache)
-        yield from (
-            PathPattern("/", (ANY_DEPTH, n)) for n in (*PACKAGE_FOLDERS, *_LOCKS, *EXAMPLE_FILES)
-        )
+        yield from (PathPattern("/", (ANY_DEPTH, name)) for name in (*PACKAGE_FOLDERS, *_LOCKS))
         for project in self.projects:
             yield PathPattern(project, ("vendor",))
             yield PathPattern(project, (ANY_DEPTH, "vendor", "*", "*"))
             yield from (PathPattern(project, (ANY_DEPTH, name)) for name in _IN_PROJECT)
             yield from (PathPattern(project, (ANY_DEPTH, ".yarn", name)) for name in _YARNS)
+
+
+def _is_example(name: str) -> bool:
+    return any(name_regex(each).match(name) for each in EXAMPLE_FILES)
 
 
 def _is_dependency(names: list[str]) -> bool:

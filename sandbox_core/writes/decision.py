@@ -18,7 +18,7 @@ from sandbox_core.git.checks.paths import Role
 from sandbox_core.git.formats import layout
 from sandbox_core.policy.files import Effect, FileRules
 from sandbox_core.policy.origin import Scope
-from sandbox_core.policy.patterns import inside, join
+from sandbox_core.policy.patterns import inside, join, lineage
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import HOOKS, PLAIN, UNKNOWN
 from sandbox_core.writes.terms import Failure, Refusal
@@ -127,7 +127,7 @@ def _of_path(operation: op.Operation, plan: Plan, facts: Facts) -> Handling:
     if access == "hide" and not operation.kind and plan.files.is_only_masked(path):
         return Direct()  # The masked file has been removed, and its name is free again.
     root = plan.tool_names.root_of(path) if access == "write" else plan.files.held_root(path)
-    if access != "write" and not (root or _is_spared(operation, plan.files, facts)):
+    if access != "write" and not (root or _is_spared(operation, plan, facts)):
         raise Failure(errno.EROFS, path)
     _check_name(operation, plan, root)
     held = facts.copy or (Held(root) if root else None)
@@ -168,14 +168,16 @@ def _is_harmless_link(operation: op.Operation, plan: Plan) -> bool:
     return is_plain and plan.is_held_by_name(neighbour)
 
 
-def _is_spared(operation: op.Operation, files: FileRules, facts: Facts) -> bool:
+def _is_spared(operation: op.Operation, plan: Plan, facts: Facts) -> bool:
     """Whether a path that is not writable may be written all the same.
 
     A command may go on writing a file that it made under a wildcard. It may also write to a pipe
     or a device that no rule denies, since that changes no file.
     """
+    files = plan.files
     if facts.is_commands_own and spares_new_file(files, operation.path):
-        return True
+        # In a folder that is covered, the write would fail with no cause to tell.
+        return plan.hidden.isdisjoint(lineage(os.path.dirname(operation.path)))
     matches = files.matches(operation.path)
     is_denied = files.hiders(matches) or files.lockers(matches)
     return isinstance(operation, op.Write) and operation.kind in _STREAMS and not is_denied

@@ -14,6 +14,7 @@ from sandbox_core.credentials.masking import ABOUT_DOTENV
 from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Decision, PinfoldError, printable
+from sandbox_core.policy.files import Effect
 from sandbox_core.policy.hosts import parse_authority, url_target
 from sandbox_core.policy.masks import TOOL_FILES
 from sandbox_core.policy.network import is_loopback
@@ -58,19 +59,24 @@ def verdict(session: Session, kind: str, target: str, cwd: str) -> Decision:
 
 
 def _with_exception(session: Session, decision: Decision, path: str) -> Decision:
-    """Add to a refusal that commands are exempt, where a Read() rule binds only the file tools."""
+    """Add to a refusal that commands are exempt, where a rule binds only the file tools."""
     files = session.policy().files
     if decision.allowed or not decide_access(files.for_commands(), decision.action, path).allowed:
         return decision
-    hiders = ((r, p) for p in (path, real_path(path)) for r in files.hiders(files.matches(p)))
-    kind = next(filter(None, (rule.spared_as(p, files.folding) for rule, p in hiders)), None)
-    if kind is None:
+    rules = ((r, p) for p in (path, real_path(path)) for r, _ in files.matches(p))
+    spared = {r.effect: kind for r, p in rules if (kind := r.spared_as(p, files.folding))}
+    if kind := spared.get(Effect.DENY_READ):
+        state, rule = "hidden from", "a Read()"
+        fix = "To hide it from commands too, add it to sandbox.filesystem.denyRead."
+    elif kind := spared.get(Effect.DENY_WRITE):
+        state, rule = "write-protected for", "an Edit()"
+        fix = "To protect it from commands too, add it to sandbox.filesystem.denyWrite."
+    else:
         return decision
     reason = (
-        f"it is hidden from the file tools. Commands may {decision.action} it, "
-        f"since a Read() rule does not bind them for {kind}"
+        f"it is {state} the file tools. Commands may {decision.action} it, "
+        f"since {rule} rule does not bind them for {kind}"
     )
-    fix = "To hide it from commands too, add it to sandbox.filesystem.denyRead."
     return replace(decision, reason=reason, fixes=(*decision.fixes, fix))
 
 

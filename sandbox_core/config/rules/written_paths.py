@@ -52,8 +52,8 @@ class WrittenPaths:
             asks = key.partition(":")[0].endswith(".ask")
             for item in self._merged.items(key):
                 rules = self.rules_of(item, effect, asks=asks)
-                reads = key.endswith(":Read") and not effect.allows
-                spares = reads and item.origin.scope is not Scope.MANAGED
+                denies_a_tool = key.endswith((":Read", ":Edit")) and not effect.allows
+                spares = denies_a_tool and item.origin.scope is not Scope.MANAGED
                 yield from map(self._with_exceptions, rules) if spares else rules
 
     def rules_of(self, item: Item, effect: Effect, *, asks: bool = False) -> Iterator[PathRule]:
@@ -83,11 +83,20 @@ class WrittenPaths:
         return folder if is_below and not folder.endswith("/.git") else ""
 
     def _with_exceptions(self, rule: PathRule) -> PathRule:
-        """Let a Read() denial leave to commands what builds need, such as dependencies."""
+        """Let a Read() denial leave to commands what builds need, such as dependencies.
+
+        An Edit() denial leaves them the example files that its wildcard takes in passing, which a
+        checkout has to write. One that names such a file means it.
+        """
+        by_name = rule.pattern.parts and rule.pattern.parts[-1].strip("*")
+        if rule.effect is Effect.DENY_WRITE:
+            examples = replace(self._sparing, only_examples=True)
+            is_named = examples.kind_of_all(rule.pattern)
+            is_spared = by_name and not is_named and examples.kinds_in(rule.pattern)
+            return replace(rule, sparing=examples) if is_spared else rule
         if self._sparing.kind_of_all(rule.pattern):
             return replace(rule, sparing=self._sparing, tools_only=True)
         # `private/*` is about its folder, and so hides a repository or a package in it too.
-        by_name = rule.pattern.parts and rule.pattern.parts[-1].strip("*")
         return replace(rule, sparing=self._sparing) if by_name else rule
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:

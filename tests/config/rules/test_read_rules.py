@@ -179,3 +179,19 @@ def test_status_and_why_show_each_exception(enabled):
     why = enabled.pinfold("why", "read", ".env.example")
     assert why.returncode == 1 and "Commands may read it" in why.stdout
     assert "Commands may" not in enabled.pinfold("why", "read", ".env").stdout
+
+
+@pytest.mark.parametrize("rule", ["Edit(.env.*)", "Edit(**/.env*)", "Edit(./.env.*)"])
+def test_an_edit_rule_lets_git_check_out_an_example_file(world, rule):
+    world.write(".env.example", "PORT=\n")
+    world.host("git add -A; git commit -qm a; git switch -qc next; echo HOST= >>.env.example")
+    world.host("git commit -qam b; git switch -q main")
+    world.settings("local", {"permissions": {"deny": [rule]}})
+    done = world.run("git merge -q next && git clone -q . copy && git worktree add -q trees/one")
+    assert (done.returncode, done.stdout) == (0, "")
+    for folder in (".", "copy", "trees/one"):
+        assert world.path(f"{folder}/.env.example").read_text() == "PORT=\nHOST=\n"
+    assert "an Edit() rule does not bind" in world.pinfold("why", "write", ".env.example").stdout
+    assert world.run("touch .env.production").returncode
+    world.settings("local", {"permissions": {"deny": ["Edit(.env.example)"]}})
+    assert world.run("echo MORE= >>.env.example").returncode

@@ -88,7 +88,7 @@ def _missing(place: Place) -> list[str]:
 
 @click.command("uninstall")
 @yes_option
-@click.option("--purge", is_flag=True, help="Also delete logs, held changes and undo.")
+@click.option("--purge", is_flag=True, help="Also delete logs, held changes, undo and volumes.")
 @click.option("--force", is_flag=True, help="Go on even if some settings cannot be reverted.")
 def uninstall(yes: bool, purge: bool, force: bool) -> None:
     """Switch pinfold off in every project, and remove it.

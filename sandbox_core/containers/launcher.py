@@ -14,6 +14,7 @@ from __future__ import annotations
 import _socket
 import fcntl
 import os
+import resource
 import select
 import signal
 from collections.abc import Callable
@@ -107,6 +108,8 @@ class Launcher:
         os.setsid()
         os.umask(0o022)
         rlimits.impose(*bounds)
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Docker's own service has as many.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
         rlimits.volunteer_for_oom_kill(syscalls.open_path("/proc"))
         os.setgid(0)
         os.setuid(0)

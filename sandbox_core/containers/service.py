@@ -54,6 +54,10 @@ _NEWLY_HIDDEN = (
     "pinfold: the containers were stopped, since the settings now hide something among the system's"
     " programs. The next docker command starts the engine again."
 )
+_ENDED = (
+    "pinfold: the container engine or its file server was stopped, and every container with it. The"
+    " next docker command starts the engine again."
+)
 
 
 class EngineJob(Protocol):
@@ -186,6 +190,8 @@ class ContainerService:
                 listing.close()
                 self._run = None
                 run.ended.set()
+        if listing.has_answered and not run.is_stopped:
+            self._around.tell(_ENDED)
         return "" if listing.has_answered or run.is_stopped else said or "it ended without a word."
 
     def _refuse(self, cause: str) -> None:

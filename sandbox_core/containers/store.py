@@ -8,8 +8,16 @@ from __future__ import annotations
 
 import fcntl
 import os
+import subprocess
+import sys
 from itertools import count
 from pathlib import Path
+
+from sandbox_core.containers.namespaces import enter_user_namespace
+from sandbox_core.fs.links import real_path
+from sandbox_core.fs.walk import remove_tree
+from sandbox_core.host.programs import system_program
+from sandbox_core.policy.decision import PinfoldError
 
 FOLDER = "containers"  # in the project's state folder
 _VERSION = 1
@@ -33,3 +41,18 @@ class Store:
 
     def close(self) -> None:
         os.close(self._claim)
+
+
+def remove(folder: Path) -> None:
+    """Remove a project's FOLDER. That takes a process of its own, to enter a user namespace."""
+    argv = [sys.executable, "-I", "-X", "utf8", "-m", __name__, real_path(folder)]
+    if subprocess.run(argv, capture_output=True).returncode:
+        raise PinfoldError(
+            f"{folder} holds images and volumes that could not be removed. Remove it with sudo, "
+            "and run this again."
+        )
+
+
+if __name__ == "__main__":
+    enter_user_namespace(system_program("bwrap") or "bwrap")
+    remove_tree(sys.argv[1])

@@ -14,11 +14,12 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 OFFER = "container-trust.json"  # in the session's public folder
 PROGRAMS = "/.engine/bin"
 ENGINE_VARIABLES = {"SSL_CERT_FILE": "/.engine/authorities.pem"}
-_SCRIPT = "/.engine/trust.py"
+_SCRIPT, _MARKS = "/.engine/trust.py", "/run/trusting"
 _MOUNTED_AT = "/dev/.pinfold"  # A container's /dev is in memory, so no layer gets the name.
 _WRAPPER = """#!/bin/sh
 case " $* " in *" create "* | *" run "* | *" exec "*)
@@ -28,20 +29,19 @@ PATH=${{PATH#{programs}:}} exec runc "$@"
 """
 
 
-def engine_files(authorities: bytes, public: os.PathLike[str]) -> dict[str, bytes]:
+def engine_files(authorities: bytes, public: Path) -> dict[str, bytes]:
     """The files for the engine's root, by path."""
     wrapper = _WRAPPER.format(
-        wanted=shlex.quote(os.path.join(public, OFFER)),
+        wanted=shlex.quote(str(public / OFFER)),
         python=shlex.quote(sys.executable),
         script=_SCRIPT,
         programs=PROGRAMS,
     )
-    with open(__file__, "rb") as script:
-        return {
-            ENGINE_VARIABLES["SSL_CERT_FILE"]: authorities,
-            f"{PROGRAMS}/runc": os.fsencode(wrapper),
-            _SCRIPT: script.read(),
-        }
+    return {
+        ENGINE_VARIABLES["SSL_CERT_FILE"]: authorities,
+        f"{PROGRAMS}/runc": os.fsencode(wrapper),
+        _SCRIPT: Path(__file__).read_bytes(),
+    }
 
 
 def offer(variables: Mapping[str, str]) -> bytes:
@@ -54,23 +54,24 @@ def offer(variables: Mapping[str, str]) -> bytes:
 
 def _add_trust(wanted: str, arguments: list[str]) -> None:
     """Edit what runc is about to read. A variable that the container sets itself is left alone."""
-    with open(wanted, "rb") as file:
-        offered = json.load(file)
-    option = "--process" if "exec" in arguments else "--bundle"
-    if option not in arguments:
-        return
-    given = arguments[arguments.index(option) + 1]
-    path = given if option == "--process" else f"{given}/config.json"
-    with open(path, "rb") as file:
-        spec = json.load(file)
-    if option == "--bundle":
+    offered = json.loads(Path(wanted).read_bytes())
+    has_mount = Path(_MARKS, arguments[-1])  # The last argument is the container's id.
+    if "--bundle" in arguments:
+        file = Path(arguments[arguments.index("--bundle") + 1], "config.json")
+        spec = json.loads(file.read_bytes())
         mount = {"destination": _MOUNTED_AT, "source": offered["folder"], "type": "bind"}
         spec["mounts"].append(mount | {"options": ["rbind"]})
+        has_mount.parent.mkdir(exist_ok=True)
+        has_mount.touch()
+    elif "--process" in arguments and has_mount.exists():  # This is `docker exec`.
+        file = Path(arguments[arguments.index("--process") + 1])
+        spec = json.loads(file.read_bytes())
+    else:
+        return
     environment = spec.get("process", spec).setdefault("env", [])
     names = {entry.partition("=")[0] for entry in environment}
     environment += (f"{n}={v}" for n, v in offered["variables"].items() if n not in names)
-    with open(path, "w") as changed:
-        json.dump(spec, changed)
+    file.write_text(json.dumps(spec))
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ class Activity:
                 verb = "allow" if kind == "grant" else "revoke"
                 self.events.append(Event(time, kind, f"{verb} {grant} {target}"))
             case {"kind": "container", "name": str(name), "image": str(image)}:
-                self.events.append(Event(time, kind, f"start container {name} ({image})"))
+                self.events.append(Event(time, kind, f"container {name} ({image})"))
             case {"kind": "omitted", "count": int(count)}:
                 self.omitted += count
             case _:

@@ -74,6 +74,8 @@ class Overview:
         self.hosts = sorted(self.activity.hosts.items(), key=lambda each: (-each[1].sent, each[0]))
         self.outside = [event for event in self.activity.events if not event.sandboxed]
         self.grants = [event.text for event in self.activity.events if event.kind == "grant"]
+        started = (event.text for event in self.activity.events if event.kind == "container")
+        self.containers = [text.removeprefix("container ") for text in dict.fromkeys(started)]
         # Each key is that of the JSON.
         self.unsettled = {
             "waiting": self._waiting(),

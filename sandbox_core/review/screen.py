@@ -150,6 +150,7 @@ def as_json(overview: Overview) -> str:
             {"time": e.time, "command": e.text, "status": e.status} for e in overview.outside
         ],
         "grants": overview.grants,
+        "containers": overview.containers,
         "notes": overview.notes,
     }
     return json.dumps(content, indent=2)
@@ -171,6 +172,7 @@ def _parts(overview: Overview) -> Iterator[_Part]:
     yield _Part(f"Files: {file_totals(files)}", _diffstat(files), len(files))
     yield part("Commits", [f"{each.id[:8]}  {each.subject}" for each in overview.commits[::-1]])
     yield part("Branches", [f"{each.name} ({each.change})" for each in overview.branches])
+    yield part("Containers", overview.containers)
     yield part("Hosts", [f"{host}: {both_ways(traffic)}" for host, traffic in overview.hosts])
     used = overview.secrets.items()
     yield part("Masked secrets", [f"{name} went to {a_few(hosts)}" for name, hosts in used])

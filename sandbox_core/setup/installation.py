@@ -102,6 +102,11 @@ def remove_files(place: Place, *, purge: bool) -> None:
         kept |= {folders.private / "projects", *folders.private.glob("quarantine-*")}
         for file in folders.private.glob("projects/*/ticket-credentials.*"):
             file.unlink()
+    elif stores := list(folders.private.glob("projects/*/containers")):
+        from sandbox_core.containers import store
+
+        for folder in stores:
+            store.remove(folder)
     for path in (*folders.data.glob("*"), *folders.private.glob("*"), folders.cache):
         if path not in kept:
             _remove(path)

@@ -15,6 +15,10 @@ from tests.support.live import Live
 from tests.support.remote import UID, Network, program
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pinfold-tests/docker")
+# With these options, a container of `tiny` can run the programs in /usr/bin.
+WITH_THE_SYSTEM = "-v /usr:/usr:ro -v /lib/:/lib:ro" + " -v /lib64/:/lib64:ro" * os.path.exists(
+    "/lib64"
+)
 _ROOT, _SUBORDINATE = 99_999, 100_000
 _IDS = f"0 {_ROOT} 1\n{UID} 0 1\n{_SUBORDINATE} {_SUBORDINATE} 65536\n"
 _INSTALL = f"""

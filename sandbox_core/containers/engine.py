@@ -93,7 +93,8 @@ class Engine:
         jobs.callback(job.signal, signal.SIGKILL)
         threading.Thread(target=self._outlive, args=(job,), name="file server", daemon=True).start()
 
-        files = _OWN_FILES | trust.engine_files(around.authorities(), around.public)
+        runc = system_program("runc") or "/usr/bin/runc"
+        files = _OWN_FILES | trust.engine_files(around.authorities(), around.public, runc)
         argv = [system_program("dockerd"), *_OPTIONS]
         path = f"{trust.PROGRAMS}:{system_path()}"
         environ = {

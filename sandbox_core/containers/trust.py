@@ -25,17 +25,17 @@ _WRAPPER = """#!/bin/sh
 case " $* " in *" create "* | *" run "* | *" exec "*)
     [ ! -e {wanted} ] || {python} -I -S {script} {wanted} "$@" || exit ;;
 esac
-PATH=${{PATH#{programs}:}} exec runc "$@"
+exec {runc} "$@"
 """
 
 
-def engine_files(authorities: bytes, public: Path) -> dict[str, bytes]:
+def engine_files(authorities: bytes, public: Path, runc: str) -> dict[str, bytes]:
     """The files for the engine's root, by path."""
     wrapper = _WRAPPER.format(
         wanted=shlex.quote(str(public / OFFER)),
         python=shlex.quote(sys.executable),
         script=_SCRIPT,
-        programs=PROGRAMS,
+        runc=shlex.quote(runc),
     )
     return {
         ENGINE_VARIABLES["SSL_CERT_FILE"]: authorities,

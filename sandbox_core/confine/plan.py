@@ -38,8 +38,10 @@ class Plan:
     hidden: frozenset[str] = frozenset()  # `files` is already known to hide these places.
     links: frozenset[str] = frozenset()  # These lead to a denied path, so they must not change.
 
-    # These four need `platforms.REMAPS`, and are empty without it.
+    # These five need `platforms.REMAPS`, and are empty without it.
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the file or folder to show
+    # A running job keeps what it has at these stand-ins, since they only add to the real file.
+    additive: frozenset[str] = frozenset()
     redirects: Mapping[str, str] = field(default_factory=dict)  # shown as a link to a private copy
     private_folders: Mapping[str, str] = field(default_factory=dict)  # the folder to show instead
     layers: Mapping[str, Layer] = field(default_factory=dict)  # a backend may do without any

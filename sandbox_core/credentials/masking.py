@@ -25,6 +25,7 @@ class Masking:
     denied_variables: dict[str, Origin] = field(default_factory=dict)
     denied_files: dict[str, Origin] = field(default_factory=dict)
     trust: dict[str, str] = field(default_factory=dict)  # variables that name the CA, or a copy
+    trust_stores: dict[str, str] = field(default_factory=dict)  # copies with the CA, by real path
     problems: tuple[Problem, ...] = ()
     fatal: tuple[Problem, ...] = ()  # no command may run while there is one
     unsendable: tuple[str, ...] = ()  # This advises on each password that cannot work masked.

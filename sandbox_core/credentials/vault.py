@@ -36,6 +36,7 @@ class Vault:
     It is thread-safe. `environ` is the real environment. `public` is a folder that the sandbox can
     read but not write, and gets the stand-in files and the certificate bundles. `lasting` is a
     folder that outlives the session, and keeps the stand-ins of dotenv files the same in the next.
+    `private` is one that commands cannot read, for the copies of the system's trust stores.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class Vault:
         *,
         can_mask_files: bool,
         lasting: Path | None = None,
+        private: Path | None = None,
     ) -> None:
-        self._public, self._lasting = public, lasting
+        self._public, self._lasting, self._private = public, lasting, private
         self._environ = dict(environ)
         self._can_mask_files = can_mask_files
         self._lock = threading.Lock()
@@ -104,15 +106,15 @@ class Vault:
         """Return the masked keys that have no host, and that the user could send to this one."""
         return self._keyring.unbound(host, port) if self._keyring else ()
 
-    def server_context(self, host: str) -> ssl.SSLContext:
+    def server_context(self, host: str, *, http2: bool = False) -> ssl.SSLContext:
         """Return the context in which the proxy poses as `host`, for which `ends_tls` is true."""
         assert self._termination
-        return self._termination.server_context(host)
+        return self._termination.server_context(host, http2)
 
-    def client_context(self) -> ssl.SSLContext:
+    def client_context(self, *, http2: bool = False) -> ssl.SSLContext:
         """Return the context for reaching real servers. It verifies their certificates."""
         assert self._termination
-        return self._termination.client_context
+        return self._termination.client_context(http2)
 
     def exchange(self, host: str, port: int, tls: bool) -> Exchange | None:
         """Return the rewriter for one request and its reply, or None if both pass unchanged."""
@@ -155,7 +157,9 @@ class Vault:
         if keyring.needs_tls:
             tls = self._terminate(credentials.tls, writable, tls_files)
             problems = (*masking.problems, *tls.problems)
-            masking = replace(masking, trust=tls.variables, problems=problems)
+            masking = replace(
+                masking, trust=tls.variables, trust_stores=tls.stores, problems=problems
+            )
         # The keyring is set last, because the proxy's threads read it without the lock.
         self._keyring = keyring
         return masking
@@ -169,7 +173,12 @@ class Vault:
         if not self._termination or self._tls_inputs != (settings, tls_files):
             self._authority = self._authority or Authority.generate()
             self._termination = Termination(
-                self._public / "trust", self._environ, settings, writable, self._authority
+                self._public / "trust",
+                self._environ,
+                settings,
+                writable,
+                self._authority,
+                self._private,
             )
             self._tls_inputs = (settings, tls_files)
         return self._termination

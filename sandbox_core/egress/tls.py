@@ -27,6 +27,10 @@ class TlsStream(Stream):
     def wire(self) -> Stream:
         return self._below.wire
 
+    @property
+    def speaks_http2(self) -> bool:
+        return self._tls.selected_alpn_protocol() == "h2"
+
     def handshake(self, deadline: float) -> None:
         while True:
             try:

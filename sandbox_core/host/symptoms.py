@@ -79,6 +79,10 @@ SERVICES = {
     "a debugger": Service("(?!)", "Start the program to debug in the sandbox.", (9222, 9229)),
 }  # fmt: skip
 
+LEAVE_TLS_ALONE = (
+    "To leave its TLS alone, ask the user to add the host to "
+    'sandbox.network.tlsTerminate.excludeDomains, with "onlyWhereNeeded": true beside a new list.'
+)
 _NO_NESTING = "a sandbox or a container cannot start inside this one"
 SYMPTOMS = {
     "watchman": Symptom(
@@ -151,6 +155,16 @@ SYMPTOMS = {
         "darwin",
         r"sslcertverificationerror.*osstatus -26276",
         "trustd",
+    ),
+    # These clients hang up without the alert by which the proxy knows the others.
+    "certificate": Symptom(
+        (
+            "self_signed_cert_in_chain", "signed certificate in certificate chain",
+            "have a known issuer", "does not match pinned public key", "certificate pinning fail",
+        ),
+        "at a host with a masked secret or a rule on requests, pinfold ends TLS, and a client "
+        f"with a list of certificates of its own does not trust that. {LEAVE_TLS_ALONE}",
+        cause="authority",
     ),
     "trustd": Symptom(
         ("osstatus -26276", "x509: "),
@@ -228,6 +242,7 @@ INCIDENTAL_WRITES = {
     "fontconfig": r"\.?fontconfig(/.*)?|fonts/(.*/)?\.uuid[^/]*",
     "go": r"go/telemetry(/.*)?|\.config/go",
     "npm": r"configstore(/update-notifier-.*)?",
+    "chromium": r"chromium/extensions|(\.local/share/|\.)pki(/nssdb(/.*)?)?|Crash Reports(/.*)?",
     "pyenv": r"shims/\.\w+-shim",
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.patterns import inside
 from sandbox_core.session.look import HiddenPaths
 from sandbox_core.session.reachable import sockets
 from sandbox_core.session.runtime_folder import RuntimeFolder
@@ -56,12 +58,13 @@ class Planner:
         memo, policy, findings, masked = self._memo, now.policy, now.findings, now.masking.files
         hidden = self._hidden.among(now.hidden, now.command_files)
         git = self._git.prepare(policy, hidden, held_removals, masked, idle)
-        stand_ins = {**git.stand_ins, **network_files, **masked} if REMAPS else {}
+        stores = memo(_trust_stores, now.masking.trust_stores, now.command_files, findings.places)
+        stand_ins = {**stores, **git.stand_ins, **network_files, **masked} if REMAPS else {}
         self._tools.follow(now.command_files, memo(frozenset.union, now.hidden, stand_ins))
         redirects = {**self._tools.redirects, **git.redirects}
         # These are stamped afresh: the user's git or resolver may have replaced one, which drops
         # its mount. The hidden files that git has stand-ins for are among the findings already.
-        remapped = stamps((*network_files, *masked, *redirects) if REMAPS else redirects)
+        remapped = stamps((*stores, *network_files, *masked, *redirects) if REMAPS else redirects)
         private = {now.place.temp[0]: str(self._folder / "tmp")} if policy.private_tmp else {}
         unix_sockets = memo(sockets, policy)
         self._runtime.follow(unix_sockets, policy.all_unix_sockets)
@@ -73,6 +76,7 @@ class Planner:
             hidden=hidden,
             links=findings.links,
             stand_ins=stand_ins,
+            additive=frozenset(stores),
             redirects=redirects,
             private_folders={**private, **self._runtime.mounts} if REMAPS else {},
             layers=self._tools.layers,
@@ -89,6 +93,18 @@ class Planner:
         )
         terms = Terms(plan, now.git, self._git.hidden, self._git.ignore_removed)
         return Planned(plan, terms, (*git.config, *self._held_config * now.brokered))
+
+
+def _trust_stores(
+    stores: dict[str, str], files: FileRules, ruled: Collection[str]
+) -> dict[str, str]:
+    """The copies of the system's trust stores, but for those that would get in a rule's way."""
+    return {
+        real: copy
+        for real, copy in stores.items()
+        if files.access(real) == "read"
+        and all(files.access(path) == "read" for path in ruled if inside(path, real))
+    }
 
 
 def _local_ports(policy: Policy) -> tuple[int, ...]:

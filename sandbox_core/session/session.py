@@ -28,6 +28,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.jobs.monitor import MonitoredProcess
 from sandbox_core.log import logged
+from sandbox_core.policy.background_hosts import background_host
 from sandbox_core.policy.decision import Decision, PinfoldError, Problem
 from sandbox_core.policy.grants import Grant
 from sandbox_core.policy.model import Policy
@@ -128,7 +129,13 @@ class Session:
         )
 
         lasting = state_folder(place)
-        self._vault = Vault(folder / "public", environ, can_mask_files=REMAPS, lasting=lasting)
+        self._vault = Vault(
+            folder / "public",
+            environ,
+            can_mask_files=REMAPS,
+            lasting=lasting,
+            private=folder / "trust" if REMAPS else None,
+        )
         self.env_files = EnvFiles(place)
         self.redact = self._vault.redact
         state = place.folders.project_state(place.root)
@@ -632,8 +639,12 @@ class Session:
         if decision.action == "show":  # It is about a server, whose command may be long over.
             self.mailbox.post(Topic.RESULT, decision.explain())
             return
-        decision = self.asker.refused(decision)
-        if not self._runs_commands:  # A server has no result in which this could be told.
+        host = background_host(decision)
+        is_quiet = host and not self.asker.is_named(host)
+        decision = decision if is_quiet else self.asker.refused(decision)
+        if not (
+            self._runs_commands or is_quiet
+        ):  # A server has no result in which this could be told.
             self.mailbox.refused(decision)
         for command in tuple(self._commands):
             if len(command.refusals) < _MAX_REFUSALS:

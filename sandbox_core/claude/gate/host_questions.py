@@ -67,6 +67,9 @@ class HostQuestions(Asker):
         has_room = self._questions_left > 0 and self._noes_left > 0 and len(self._noes) < MAX_NOES
         return has_room and host not in self._noes and not self._dialogs.obstacle()
 
+    def is_named(self, host: str) -> bool:
+        return any(host in text for text in (self._hooks or self._session).running_commands())
+
     def ask(self, host: str, subject: str) -> None:
         grant = Grant("host", subject)
         with self._turn:  # The other connections wait here, and then find the answer.

@@ -88,6 +88,8 @@ def mounts_for(plan: Plan, access: Access) -> list[Mount]:
 
 def as_restriction(mount: Mount, plan: Plan) -> Mount | None:
     """The nearest thing to `mount` that a view in use can take."""
+    if mount.kind == "stand-in" and mount.path in plan.additive:
+        return None
     if mount.kind == "stand-in" and plan.files.held_root(mount.path):
         return mount  # A development server reads its dotenv file again when the user edits it.
     if mount.kind in ("skeleton", "stand-in"):

@@ -62,10 +62,10 @@ class Authority:
             raise Unmaskable("the certificate has expired")
         return cls(key, chain)
 
-    def server_context(self, host: str, folder: Path) -> ssl.SSLContext:
+    def server_context(self, host: str, folder: Path, *, http2: bool = False) -> ssl.SSLContext:
         """Return a context for posing as `host`. The sandbox must not be able to write `folder`."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols(protocols(http2))
         # `ssl` loads keys only from files. This one is encrypted with a password kept in memory.
         password = os.urandom(32).hex().encode()
         encryption = serialization.BestAvailableEncryption(password)
@@ -100,6 +100,11 @@ class Authority:
             if isinstance(own := extension.value, x509.SubjectKeyIdentifier):
                 return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
         return x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+
+
+def protocols(http2: bool) -> list[str]:
+    """The versions of HTTP to offer in a handshake, the preferred one first."""
+    return ["h2", "http/1.1"] if http2 else ["http/1.1"]
 
 
 def _name(text: str) -> x509.Name:

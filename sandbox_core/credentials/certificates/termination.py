@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ssl
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from sandbox_core.credentials.certificates import trust
-from sandbox_core.credentials.certificates.authority import Authority
+from sandbox_core.credentials.certificates import system_stores, trust
+from sandbox_core.credentials.certificates.authority import Authority, protocols
 from sandbox_core.credentials.masking import JAVA_OPTIONS, Unmaskable
 from sandbox_core.credentials.source import Writable, read_source
 from sandbox_core.policy.decision import Problem
@@ -22,6 +22,7 @@ class Termination:
     """The TLS contexts for both sides of the proxy, and the variables that make clients trust it.
 
     `own` is the session's authority, which is used unless the user names one that works.
+    `private` takes the copies of the system's stores, where commands can be shown such.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Termination:
         settings: TlsTermination,
         writable: Writable,
         own: Authority,
+        private: Path | None,
     ) -> None:
         self.problems: list[Problem] = []
         authority = self._users_authority(settings, writable) or own
@@ -45,18 +47,22 @@ class Termination:
             self.problems.append(Problem(message, fix=f"Add its CAs to {_KEY}.extraCaCertPaths."))
         self._roots = trust.as_pem(dict.fromkeys(roots))
         self.variables = trust.publish(folder, list(dict.fromkeys([*authority.chain, *roots])))
+        self.stores: dict[str, str] = {}
+        if private:
+            java = (folder / trust.JAVA_STORE).read_bytes()
+            self.stores = system_stores.stand_ins(private, authority.chain, java)
         self.server_context = lru_cache(_CACHED_HOSTS)(
-            lambda host: authority.server_context(host, folder)
+            lambda host, http2: authority.server_context(host, folder, http2=http2)
         )
+        self.client_context = cache(self._client_context)
 
-    @cached_property
-    def client_context(self) -> ssl.SSLContext:
-        """The context that verifies real servers.
+    def _client_context(self, http2: bool) -> ssl.SSLContext:
+        """Return the context that verifies real servers.
 
         `create_default_context` is avoided, because it writes keys to SSLKEYLOGFILE.
         """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols(protocols(http2))
         if self._roots:
             context.load_verify_locations(cadata=self._roots)
         return context

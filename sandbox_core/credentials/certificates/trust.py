@@ -41,6 +41,7 @@ BUNDLE_VARIABLES = (
     "CARGO_HTTP_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
+JAVA_STORE = "java.p12"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 _FILES = (
@@ -92,7 +93,7 @@ def publish(folder: Path, certificates: list[x509.Certificate]) -> dict[str, str
     bundle = _write(folder / "bundle.pem", as_pem(certificates).encode())
     entries = [pkcs12.PKCS12Certificate(c, b"%d" % n) for n, c in enumerate(certificates)]
     store = pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
-    option = f"-Djavax.net.ssl.trustStore={_write(folder / 'java.p12', store)}"
+    option = f"-Djavax.net.ssl.trustStore={_write(folder / JAVA_STORE, store)}"
     # The JVM splits at spaces and knows quotes, but no backslash.
     quoted = '"' + option.replace('"', '"\'"\'"') + '"' if re.search(r"[\s'\"]", option) else option
     java = f"{quoted} -Djavax.net.ssl.trustStoreType=PKCS12"

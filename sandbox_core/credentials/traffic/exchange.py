@@ -8,7 +8,7 @@ import h11
 
 from sandbox_core.credentials.keyring import Permit
 from sandbox_core.credentials.replacer import Replacer
-from sandbox_core.credentials.traffic import sigv4
+from sandbox_core.credentials.traffic import grpc, sigv4
 from sandbox_core.credentials.traffic.reply import ReplyRewriter, ask_for_readable
 from sandbox_core.credentials.traffic.request import RequestRewriter
 from sandbox_core.credentials.traffic.websocket import FrameRedactor
@@ -70,6 +70,7 @@ class Exchange:
             headers, wanted = ask_for_readable(headers, self._redactor.longest)
         events = list(self._request.head(event.method, event.target, headers))
         redactor = self._redactor.preferring(self._request.sent)
-        self._reply = ReplyRewriter(redactor, event.method, wanted)
+        is_grpc = event.method == b"POST" and grpc.is_grpc(headers)
+        self._reply = ReplyRewriter(redactor, event.method, wanted, is_grpc=is_grpc)
         self._frames = FrameRedactor(redactor)
         return events

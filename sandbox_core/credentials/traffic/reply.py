@@ -8,7 +8,7 @@ import h11
 
 from sandbox_core.credentials.masking import Withheld
 from sandbox_core.credentials.replacer import Replacer, StreamReplacer
-from sandbox_core.credentials.traffic import compression
+from sandbox_core.credentials.traffic import compression, grpc
 from sandbox_core.credentials.traffic import headers as fields
 from sandbox_core.credentials.traffic.headers import Headers
 from sandbox_core.credentials.traffic.ranges import ByteRange, Window
@@ -35,17 +35,25 @@ def ask_for_readable(headers: Headers, margin: int) -> tuple[Headers, ByteRange 
         codings = b", ".join(kept) if kept and not wanted else b"identity"
         if codings.split(b", ") != offered:
             headers = fields.replaced(headers, b"Accept-Encoding", codings)
+    if fields.values(headers, b"grpc-accept-encoding"):
+        known = (*compression.WINDOW_BITS, b"identity")
+        kept = [c for c in fields.tokens(headers, b"grpc-accept-encoding") if c in known]
+        headers = fields.replaced(headers, b"grpc-accept-encoding", b",".join(kept) or b"identity")
     return headers, wanted
 
 
 class ReplyRewriter:
     """Redacts one reply, and corrects the headers that say how long its body is."""
 
-    def __init__(self, redactor: Replacer, method: bytes, wanted: ByteRange | None) -> None:
+    def __init__(
+        self, redactor: Replacer, method: bytes, wanted: ByteRange | None, *, is_grpc: bool = False
+    ) -> None:
         self._redactor = redactor
         self._method = method
         self._wanted = wanted
         self._stream = StreamReplacer(redactor)
+        self._is_grpc = is_grpc  # The request was a gRPC call.
+        self._messages: grpc.MessageRedactor | None = None
         self._window: Window | None = None
         self._recompressor: compression.Recompressor | None = None
         # A small compressed reply is held until it is whole. This is its head and its coding.
@@ -92,6 +100,10 @@ class ReplyRewriter:
                 return
             self._recompressor = compression.Recompressor(codings[0], self._redactor)
             headers = fields.framed(headers, None)
+        elif self._is_grpc and grpc.is_grpc(headers):
+            coding = fields.value(headers, b"grpc-encoding").lower()
+            self._messages = grpc.MessageRedactor(self._redactor, coding)
+            headers = fields.framed(headers, None)
         elif not self._redactor.keeps_length:
             headers = fields.framed(headers, None)
         yield self._response(status, reason, headers)
@@ -99,6 +111,9 @@ class ReplyRewriter:
     def data(self, data: bytes, *, final: bool = False) -> Iterator[h11.Event]:
         if self._held:
             self._body += data
+        elif self._messages:
+            if data := b"".join(self._messages.feed(data, final=final)):
+                yield h11.Data(data=data)
         elif self._recompressor:
             pieces = self._recompressor.feed(data, final=final)
             yield from (h11.Data(data=piece) for piece in pieces if piece)

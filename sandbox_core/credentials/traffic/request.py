@@ -18,8 +18,8 @@ from sandbox_core.credentials.spellings import (
     in_json,
     in_url,
 )
+from sandbox_core.credentials.traffic import grpc, sigv4
 from sandbox_core.credentials.traffic import headers as fields
-from sandbox_core.credentials.traffic import sigv4
 from sandbox_core.credentials.traffic.headers import Headers
 
 MAX_HELD_BODY = 16 << 20
@@ -149,7 +149,8 @@ class RequestRewriter:
                 self.used.add(secret.name)
 
     def _body_swaps(self, headers: Headers) -> Replacer:
-        encoded = set(fields.tokens(headers, b"content-encoding")) - {b"identity"}
+        codings = set(fields.tokens(headers, b"content-encoding")) - {b"identity"}
+        encoded = codings or grpc.is_grpc(headers)  # A swap would spoil a message's lengths.
         secrets = [secret for secret in self._permit.secrets if secret.in_bodies and not encoded]
         media_type = fields.value(headers, b"content-type").partition(b";")[0].strip().lower()
         if media_type == b"application/x-www-form-urlencoded":

@@ -21,6 +21,10 @@ class Asker:
         """Whether `ask` would put a question. It must not wait: the gateway's thread calls it."""
         return False
 
+    def is_named(self, host: str) -> bool:
+        """Whether the text of a running command has the host. It must not wait."""
+        return False
+
     def ask(self, host: str, subject: str) -> None:
         """Ask whether the host may be reached, and return once the answer is in force."""
 

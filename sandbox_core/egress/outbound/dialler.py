@@ -16,8 +16,10 @@ from sandbox_core.egress.outbound.connecting import Resolver, connect
 from sandbox_core.egress.outbound.routes import Upstream, Upstreams, tunnel_through
 from sandbox_core.egress.stream import Link, Stream, after
 from sandbox_core.egress.traffic import TrafficMeter
+from sandbox_core.host.symptoms import LEAVE_TLS_ALONE
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.log import logged
+from sandbox_core.policy.background_hosts import is_background
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import as_address, authority
 from sandbox_core.policy.network import NetworkRules, is_loopback
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
     from sandbox_core.credentials.keyring import UnboundKey
     from sandbox_core.credentials.vault import Vault
+    from sandbox_core.egress.tls import TlsStream
 
 Headers = tuple[tuple[str, str], ...]
 LOOPBACK = ("127.0.0.1", "::1")
@@ -76,6 +79,8 @@ class Dialler:
         rules = self.rules
         if not self._asker.would_ask(host) or is_loopback(host):
             return False
+        if is_background(host) and not self._asker.is_named(host):
+            return False
         if as_address(host) is not None and (
             rules.names_only or objection(rules, host, host, port or 80)
         ):
@@ -94,6 +99,14 @@ class Dialler:
     def ends_tls(self, host: str, port: int) -> bool:
         """Whether the proxy has to read the host's HTTPS, if only to look for a key's stand-in."""
         return self.vault.ends_tls(host, port) or bool(self._keys_to_offer(host, port))
+
+    def ways_around_tls(self, host: str, port: int) -> tuple[str, ...]:
+        """The fix for a client or a host that cannot work while the proxy ends its TLS."""
+        if not self.ends_tls(host, port):
+            return ()
+        if self.rules.about(host, port):
+            return LEAVE_TLS_ALONE, "Its rules on requests could not be checked, and must go too."
+        return LEAVE_TLS_ALONE, "It then gets no masked secret."
 
     def offer_keys(self, host: str, port: int, request: h11.Request) -> None:
         """Ask the user about each key without a host whose stand-in `request` carries."""
@@ -190,17 +203,19 @@ class Dialler:
             way = f" through {upstream}" if upstream else ""
             raise ProxyError(502, f"could not reach {authority(host, port)}{way}: {why}") from None
 
-    def secure(self, server: Stream, host: str, port: int) -> Stream:
+    def secure(self, server: Stream, host: str, port: int, *, http2: bool = False) -> TlsStream:
         """Start TLS with the host, and verify it. Raises ProxyError."""
         from sandbox_core.egress.tls import TlsStream
 
         try:
             ours = self.ends_tls(host, port)
-            context = self.vault.client_context() if ours else self._usual_trust
+            context = self.vault.client_context(http2=http2) if ours else self._usual_trust
             secured = TlsStream(server, context, host)
             secured.handshake(after(limits.HEAD_SECONDS))
         except OSError as error:
             why = getattr(error, "verify_message", None) or cause(error)
+            if ours and "ALERT" in why.upper():  # It may have wanted a client's certificate.
+                why = " ".join((f"{why}.", *self.ways_around_tls(host, port))).rstrip(".")
             raise ProxyError(502, f"TLS with {authority(host, port)} failed: {why}") from None
         return secured
 

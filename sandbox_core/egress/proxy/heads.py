@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from http import HTTPStatus
 
 import h11
 
@@ -92,3 +93,18 @@ def for_client(response: h11.Response) -> h11.Response:
         headers = [pair for pair in headers if pair[0].lower() != b"connection"]
         headers.append((b"Connection", b"close"))
     return h11.Response(status_code=response.status_code, headers=headers, reason=response.reason)
+
+
+def for_failure(failure: ProxyError) -> tuple[h11.Response, h11.Data]:
+    """Return the reply that tells a client why its request went no further."""
+    body = f"{failure}\n".encode()
+    headers = [
+        ("Content-Type", "text/plain; charset=utf-8"),
+        ("Content-Length", str(len(body))),
+        ("Connection", "close"),  # h2 leaves this out, and its connection goes on.
+    ]
+    if failure.status == 407:
+        headers.append(("Proxy-Authenticate", 'Basic realm="pinfold"'))
+    reason = HTTPStatus(failure.status).phrase
+    head = h11.Response(status_code=failure.status, headers=headers, reason=reason)
+    return head, h11.Data(data=body)

@@ -6,14 +6,15 @@ See RFC 8446, section 4.1.2, and RFC 6066, section 3.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Literal
 
 from sandbox_core.policy.hosts import parse_host
 
 HANDSHAKE = b"\x16\x03"  # how a handshake record starts, in every version
 _CLIENT_HELLO = 1
-_SERVER_NAME = 0
-Protocol = Literal["tls", "http", "other"]
+_SERVER_NAME, _ALPN = 0, 16
+Protocol = Literal["tls", "http", "other", "nothing"]
 
 # Any kind of record counts: some servers skip an alert that comes before the hello.
 _TLS = tuple(bytes([kind, 3]) for kind in range(0x14, 0x18))
@@ -50,6 +51,23 @@ class _Fields:
 
 def server_name(data: bytes) -> str | None:
     """Return the canonical name that the hello asks for. Raises Incomplete or ValueError."""
+    names = [_only_name(body) for kind, body in _extensions(data) if kind == _SERVER_NAME]
+    if len(names) > 1:  # The server might pick another name than the one that was judged.
+        raise ValueError("it names more than one server")
+    return names[0] if names else None
+
+
+def offers_http2(data: bytes) -> bool:
+    """Whether the hello lists HTTP/2 among its protocols (RFC 7301). Raises as `server_name`."""
+    lists = (_Fields(_Fields(body).vector(2)) for kind, body in _extensions(data) if kind == _ALPN)
+    for offered in lists:
+        while offered:
+            if offered.vector(1) == b"h2":
+                return True
+    return False
+
+
+def _extensions(data: bytes) -> Iterator[tuple[int, bytes]]:
     hello = _Fields(_message(data))
     hello.take(2 + 32)  # version and random
     for width in (1, 2, 1):  # session, cipher suites and compression
@@ -57,14 +75,8 @@ def server_name(data: bytes) -> str | None:
     extensions = _Fields(hello.vector(2) if hello else b"")
     if hello:
         raise ValueError("bytes follow the extensions")
-    names = []
     while extensions:
-        kind, body = extensions.number(2), extensions.vector(2)
-        if kind == _SERVER_NAME:
-            names.append(_only_name(body))
-    if len(names) > 1:  # The server might pick another name than the one that was judged.
-        raise ValueError("it names more than one server")
-    return names[0] if names else None
+        yield extensions.number(2), extensions.vector(2)
 
 
 def _message(data: bytes) -> bytes:

@@ -1,13 +1,9 @@
-"""Passes on a client's HTTP requests, judging each one."""
+"""Passes on a client's HTTP/1.1 requests, judging each one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
 import h11
 
-from sandbox_core.credentials.masking import Withheld
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import ProxyError
 from sandbox_core.egress.outbound.dialler import Dialler
@@ -15,12 +11,8 @@ from sandbox_core.egress.outbound.routes import Upstream
 from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.proxy.heads import Destination
 from sandbox_core.egress.proxy.peer import Peer
+from sandbox_core.egress.proxy.request_checks import Rewriting, judged
 from sandbox_core.egress.stream import Link, Stream, pump, wait
-from sandbox_core.policy.decision import Decision
-from sandbox_core.policy.hosts import authority
-
-if TYPE_CHECKING:
-    from sandbox_core.credentials.traffic.exchange import Exchange
 
 
 class HttpRelay:
@@ -55,27 +47,10 @@ class HttpRelay:
 
     def _carry(self, request: h11.Request) -> bool:
         """Judge one request and carry it out. Return whether the connection can take another."""
-        dialler = self._dialler
-        named, path = heads.split_target(request)
-        if not (destination := self._fixed or named):
-            raise ProxyError(400, "this is a proxy, so a request needs a whole URL")
-        host, port = destination.host, destination.port
-        if named:
-            dialler.require_same_host(host, port, named.host, "the request's URL")
-        if (claimed := heads.header(request, b"host")) is not None:
-            claimed_host, _ = heads.read_authority(claimed)
-            dialler.require_same_host(host, port, claimed_host, "the Host header")
-        request = heads.for_server(request, path, destination)
-        dialler.admit_request(self._link, host, port, heads.as_text(request))
+        destination, request = judged(self._dialler, self._link, request, self._fixed)
         server, proxy = self._server_for(destination, request)
-        if destination.tls:
-            dialler.offer_keys(host, port, request)
-        exchange = dialler.vault.exchange(host, port, destination.tls)
-        try:
-            return Transaction(self._client, server, destination, proxy, exchange).run(request)
-        except Withheld as cause:
-            refusal = Decision(False, "reach", authority(host, port), str(cause), fixes=cause.fixes)
-            raise dialler.refuse(refusal) from None
+        rewriting = Rewriting(self._dialler, destination, request, server.stream)
+        return Transaction(self._client, server, destination, proxy, rewriting).run(request)
 
     def _server_for(
         self, destination: Destination, request: h11.Request
@@ -107,20 +82,18 @@ class Transaction:
         server: Peer,
         destination: heads.Destination,
         proxy: Upstream | None,
-        exchange: Exchange | None,
+        rewriting: Rewriting,
     ) -> None:
         self._client, self._server = client, server
-        self._destination, self._proxy, self._exchange = destination, proxy, exchange
-        self._reading_client = (
-            True  # It is false once the client has hung up, or sent its next request.
-        )
+        self._destination, self._proxy, self._rewriting = destination, proxy, rewriting
+        # It is false once the client has hung up, or sent its next request.
+        self._reading_client = True
 
     def run(self, request: h11.Request) -> bool:
         """Carry both messages, and return whether both connections can take another request."""
         client, server = self._client, self._server
         self._to_server(request)
-        holding = self._exchange and self._exchange.holds_request
-        if holding and client.http.they_are_waiting_for_100_continue:
+        if self._rewriting.holds_request and client.http.they_are_waiting_for_100_continue:
             client.send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
         while client.http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
             if client.stream.wire.broken:
@@ -132,8 +105,7 @@ class Transaction:
                 reading.append(client.stream)
             wait([client.stream, server.stream], reading, None)
         if client.http.our_state is h11.SWITCHED_PROTOCOL:
-            scrub = self._exchange.upgraded if self._exchange else None
-            pump(client.switch(), server.switch(), scrub)
+            pump(client.switch(), server.switch(), self._rewriting.upgraded)
             return False
         states = {*client.http.states.values(), *server.http.states.values()}
         if states != {h11.DONE} or server.http.trailing_data[0]:
@@ -167,17 +139,12 @@ class Transaction:
             raise ProxyError(502, "the server hung up without a reply")
         if self._proxy and isinstance(event, h11.Response) and event.status_code == 407:
             raise ProxyError(502, f"{self._proxy} did not accept the login (status 407)")
-        if isinstance(event, h11.Response):
-            event = heads.for_client(event)
-        for out in self._exchange.response(event) if self._exchange else [event]:
+        for out in self._rewriting.response(event):
             self._to_client(out)
         return True
 
     def _to_server(self, event: h11.Event) -> None:
-        events: Iterable[h11.Event] = self._exchange.request(event) if self._exchange else [event]
-        for out in events:
-            if self._exchange:
-                self._server.stream.wire.secrets |= self._exchange.secrets_sent
+        for out in self._rewriting.request(event):
             if self._proxy and isinstance(out, h11.Request):
                 out = heads.for_proxy(out, self._destination, self._proxy)
             self._server.send(out)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from http import HTTPStatus
-
 import h11
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import ProxyError
+from sandbox_core.egress.proxy import heads
 from sandbox_core.egress.stream import READ_SIZE, Stream, after, wait
 from sandbox_core.log import logged
 
@@ -79,18 +78,10 @@ class Peer:
         if self.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             self.stream.drain(after(_LINGER_SECONDS))
             raise failure
-        body = f"{failure}\n".encode()
-        headers = [
-            ("Content-Type", "text/plain; charset=utf-8"),
-            ("Content-Length", str(len(body))),
-            ("Connection", "close"),
-        ]
-        if failure.status == 407:
-            headers.append(("Proxy-Authenticate", 'Basic realm="pinfold"'))
-        reason = HTTPStatus(failure.status).phrase
-        self.send(h11.Response(status_code=failure.status, headers=headers, reason=reason))
+        head, body = heads.for_failure(failure)
+        self.send(head)
         with logged(ProxyError):  # the reply to a HEAD has no body
-            self.send(h11.Data(data=body))
+            self.send(body)
         self.hang_up()
 
     def hang_up(self) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from sandbox_core.egress import limits
 from sandbox_core.egress.failures import ProxyError, Refused
@@ -13,6 +15,12 @@ from sandbox_core.egress.stream import Link, Stream, after, pump, wait
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import authority
 from sandbox_core.policy.network import is_loopback
+
+if TYPE_CHECKING:
+    from sandbox_core.egress.tls import TlsStream
+
+# These are OpenSSL's names for the alerts by which the other side rejects or misses a certificate.
+_CERTIFICATE_ALERT = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA)")
 
 
 class Tunnel:
@@ -41,12 +49,19 @@ class Tunnel:
             return self._relay(client, server, tls=False)
         protocol = self._listen(client, server)
         if protocol == "tls":
-            self._check_hello(client)
+            offers_http2 = self._check_hello(client)
             if ends_tls:
-                return self._end_tls()
+                return self._end_tls(offers_http2)
+        return self._carry(protocol, client, server, tls=False)
+
+    def _carry(self, protocol: Protocol, client: Stream, server: Stream, *, tls: bool) -> None:
         if protocol == "http":
-            return self._relay(client, server, tls=False)
-        return self._pump(client, server)
+            return self._relay(client, server, tls=tls)
+        # A client's pool opens spare connections, and closes them unused. Rules on requests have
+        # nothing to refuse there.
+        if protocol != "nothing" or not self._dialler.rules.about(self._host, self._port):
+            self._pump(client, server)
+        return None
 
     def _pump(self, client: Stream, server: Stream) -> None:
         self._dialler.admit_request(self._link, self._host, self._port)
@@ -72,13 +87,14 @@ class Tunnel:
             if protocol := protocol_of(data):
                 break
         client.unread(data)
-        return protocol or "other"
+        return protocol or ("other" if data else "nothing")
 
-    def _check_hello(self, client: Stream) -> None:
-        """Refuse a TLS hello that cannot be read, or that names another host."""
+    def _check_hello(self, client: Stream) -> bool:
+        """Refuse a hello that cannot be read or names another host. Say if it offers HTTP/2."""
         for data in self._growing(client):
             try:
                 name = hello.server_name(data[: limits.HEAD_BYTES])
+                offers_http2 = hello.offers_http2(data)
             except hello.Incomplete:
                 continue
             except ValueError as error:
@@ -87,7 +103,8 @@ class Tunnel:
                 self._dialler.require_same_host(self._host, self._port, name, "the TLS server name")
                 if is_loopback(self._host) and is_loopback(name):
                     self._host = name  # A listener knew only the address. Certificates need this.
-            return client.unread(data)
+            client.unread(data)
+            return offers_http2
         raise ConnectionResetError
 
     def _growing(self, client: Stream) -> Iterator[bytes]:
@@ -107,24 +124,51 @@ class Tunnel:
                 raise self._refuse(f"its first message is over {limits.HEAD_BYTES} bytes")
         raise self._refuse(f"its first message came in over {limits.HEAD_PIECES} pieces")
 
-    def _end_tls(self) -> None:
-        """Pose as the host to the client, and open a verified TLS connection to the real one."""
-        from sandbox_core.egress.proxy.peer import Peer
+    def _end_tls(self, offers_http2: bool) -> None:
+        """Open a verified TLS connection to the host, and pose as that host to the client.
+
+        The host goes first, so that the client gets the version of HTTP that it would get outside.
+        """
+        import ssl
+
         from sandbox_core.egress.tls import TlsStream
 
         host, port, vault = self._host, self._port, self._dialler.vault
-        client = TlsStream(self._link.client, vault.server_context(host))
-        client.handshake(after(limits.HEAD_SECONDS))
+        server: TlsStream | ProxyError
         try:
-            server = self._dialler.secure(self._server, host, port)
+            server = self._dialler.secure(self._server, host, port, http2=offers_http2)
+            offers_http2 = server.speaks_http2
         except ProxyError as failure:
+            server = failure
+        client = TlsStream(self._link.client, vault.server_context(host, http2=offers_http2))
+        cause = "the client does not accept the certificate of pinfold, which ends TLS there"
+        try:
+            client.handshake(after(limits.HEAD_SECONDS))
+            cause = "it wants a client's certificate, which cannot pass where pinfold ends TLS"
+            self._serve_decrypted(client, server)
+        except ssl.SSLError as error:
+            if not _CERTIFICATE_ALERT.search(error.reason or ""):
+                raise
+            raise self._refuse(cause, self._dialler.ways_around_tls(host, port)) from None
+
+    def _serve_decrypted(self, client: TlsStream, server: TlsStream | ProxyError) -> None:
+        from sandbox_core.egress.proxy.heads import Destination
+        from sandbox_core.egress.proxy.peer import Peer
+
+        host, port = self._host, self._port
+        if client.speaks_http2:
+            from sandbox_core.egress.proxy.http2_requests import Http2Relay
+
+            destination = Destination(host, port, True)
+            return Http2Relay(self._dialler, self._link, destination, client, server).run()
+        if isinstance(server, ProxyError):
             peer = Peer(client, is_client=True)
             peer.request(None, limits.HEAD_SECONDS)
-            return peer.fail(failure)
+            return peer.fail(server)
+        if not self._dialler.vault.exchange(host, port, True):
+            return self._carry(self._listen(client, server), client, server, tls=True)
         # A host that gets a secret could echo it, and only HTTP replies can be cleaned.
-        if vault.exchange(host, port, True) or self._listen(client, server) == "http":
-            return self._relay(client, server, tls=True)
-        return self._pump(client, server)
+        return self._relay(client, server, tls=True)
 
     def _relay(self, client: Stream, server: Stream, *, tls: bool) -> None:
         from sandbox_core.egress.proxy.heads import Destination
@@ -134,6 +178,6 @@ class Tunnel:
         relay = HttpRelay(self._dialler, self._link, Peer(client, is_client=True))
         relay.fix(Destination(self._host, self._port, tls), server, self._proxy).run()
 
-    def _refuse(self, reason: str) -> Refused:
+    def _refuse(self, reason: str, fixes: tuple[str, ...] = ()) -> Refused:
         subject = authority(self._host, self._port)
-        return self._dialler.refuse(Decision(False, "reach", subject, reason))
+        return self._dialler.refuse(Decision(False, "reach", subject, reason, fixes=fixes))

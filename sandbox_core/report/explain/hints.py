@@ -82,8 +82,7 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
         found += _about_ssh(now, said)
     if shows(_GIT_IS_STUCK):
         found += _about_hidden_files(now, output)
-    # Without a pipe or a list to hide a failure, status 0 means success.
-    if not (status or (output and re.search(r"[|;\n]", command))):
+    if not (status or (output and may_hide_a_failure(command))):
         return found
     found += (
         symptom.advice
@@ -110,6 +109,11 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
     missed = _missed(now, command, output, status)
     missed -= {name for login in logins.values() for name in login.variables if told}
     return [*found, *told, *_about_variables(now, missed)]
+
+
+def may_hide_a_failure(command: str) -> bool:
+    """Whether it has a pipe or a list. Without one, status 0 means success."""
+    return bool(re.search(r"[|;\n]", command))
 
 
 def _about_dotfiles(now: Snapshot, command: str, output: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import without_open_port
+from sandbox_core.policy.background_hosts import is_background
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.hosts import parse_authority
@@ -78,7 +79,9 @@ def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> N
     decision = without_open_port(policy.network.decide(host, port or 443))
     if decision.allowed or host.endswith(".invalid"):
         return
-    if decision.grantable and not decision.asks:
+    if is_background(host):
+        found.leave(decision, count, "tools contact it on their own, and do without")
+    elif decision.grantable and not decision.asks:
         found.additions[HOSTS, decision.subject] += count
     else:
         found.leave(decision, count)

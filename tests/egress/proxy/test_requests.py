@@ -68,7 +68,7 @@ def test_an_address_is_no_way_round_its_names_rules(net, world):
 def test_tls_is_ended_only_where_a_rule_needs_it(net, world):
     net.web()
     world.sandbox(network={"allow": [READS, "other.test"]})
-    pinned = f"curl -s --cacert {net.ca_file} https://"
+    pinned = f"curl -s --capath . --cacert {net.ca_file} https://"
     assert world.run(f"{pinned}other.test").returncode == 0
     assert world.run(f"{pinned}api.test").returncode == 60
 

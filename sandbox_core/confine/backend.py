@@ -154,6 +154,9 @@ class Sandbox(Protocol):
     def terminal(self) -> tuple[int, int]:
         """Both ends of a new pseudo-terminal that commands can use."""
 
+    def prepare(self) -> None:
+        """Begin what `spawn` would, while nothing runs. For a moment it may then count as busy."""
+
     def spawn(
         self,
         argv: Sequence[str],

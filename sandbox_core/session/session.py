@@ -307,6 +307,16 @@ class Session:
             self._set_rounds()
             return running
 
+    def expect_command(self) -> None:
+        """Lets an idle sandbox get a process ready. `start` still checks all that it would."""
+        if self._lock.acquire(blocking=False):
+            try:
+                with logged(OSError):  # `start` will replace a sandbox that has died.
+                    if self._running and not self._busy:
+                        self._running.sandbox.prepare()
+            finally:
+                self._lock.release()
+
     def start(
         self,
         command: Sequence[str] | Shell,

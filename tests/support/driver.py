@@ -47,6 +47,10 @@ def told(session, script):
     return "\n".join(lines), [decision.subject for decision in given]
 
 
+def expect_command(session):
+    session.expect_command()
+
+
 def judge(session, action, paths):
     return [session.look().decide(action, path).allowed for path in paths]
 

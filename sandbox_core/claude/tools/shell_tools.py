@@ -86,6 +86,8 @@ class ShellTools:
                 admission = Admission(grants=grants)
                 asked.append(grant_requests.question(self._session, grants, save=False))
         if not asked:
+            if verdict:
+                self._session.expect_command()
             return self._admit(call, admission, verdict)
         return self._ask_about_line(call, replace(admission, harmful=_REMOVING in asked), asked)
 

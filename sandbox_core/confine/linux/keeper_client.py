@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import signal
 import socket
@@ -14,7 +15,7 @@ from contextlib import suppress
 from sandbox_core import log
 from sandbox_core.confine.backend import Bounds
 from sandbox_core.host.folders import PACKAGE
-from sandbox_core.host.linux import channel
+from sandbox_core.host.linux import channel, syscalls
 
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _FIND_PACKAGE = "import sys; sys.path.append(sys.argv[1])\n"
@@ -96,6 +97,14 @@ class RunnerClient:
         self.is_traced: bool = channel.receive(self._control)[0]
         # A command's own socket can show that the runner has ended before this one does.
         self._lost = threading.Event()
+        self._prepared: _NewProcess | None = None
+        self._tasks = 0  # This is the last command's limit.
+
+    def prepare(self, view: int) -> None:
+        """Fork a process for a command like the last. It soon ends by itself if none comes."""
+        self._drop_prepared()
+        self._prepared = _NewProcess(view, self._tasks)
+        self._prepared.fork(self._control)
 
     def spawn(
         self,
@@ -106,11 +115,19 @@ class RunnerClient:
         bounds: Bounds,
     ) -> Command:
         """Start a command. `fds` are its view, and then its three streams."""
-        ours, theirs = socket.socketpair()
-        with theirs:
-            request = (list(map(os.fspath, argv)), dict(environ), cwd, tuple(bounds))
-            channel.send(self._control, request, [theirs.fileno(), *fds])
-        return Command(ours, self._lost)
+        view, *streams = fds
+        job, self._tasks, file_bytes = bounds
+        order = marshal.dumps((list(map(os.fspath, argv)), dict(environ), cwd, job, file_bytes))
+        if self._prepared and self._prepared.suits(view, self._tasks):
+            with suppress(ConnectionError):  # It has waited too long.
+                self._prepared.give(order, streams)
+                process, self._prepared = self._prepared, None
+                return Command(process.caller, self._lost)
+        self._drop_prepared()
+        process = _NewProcess(view, self._tasks)
+        process.give(order, streams)
+        process.fork(self._control)
+        return Command(process.caller, self._lost)
 
     def alive(self) -> bool:
         try:
@@ -122,7 +139,40 @@ class RunnerClient:
         return False
 
     def close(self) -> None:
+        self._drop_prepared()
         self._control.close()
+
+    def _drop_prepared(self) -> None:
+        if self._prepared:
+            self._prepared.close()
+        self._prepared = None
+
+
+class _NewProcess:
+    """A command's process, which can be forked before or after it is given its order."""
+
+    def __init__(self, view: int, tasks: int) -> None:
+        self._view, self._namespace, self._tasks = view, os.fstat(view).st_ino, tasks
+        self.caller, self._their_caller = socket.socketpair()
+        self._orders, self._their_orders = socket.socketpair()
+
+    def suits(self, view: int, tasks: int) -> bool:
+        return (os.fstat(view).st_ino, tasks) == (self._namespace, self._tasks)
+
+    def fork(self, runner: socket.socket) -> None:
+        with self._their_caller as caller, self._their_orders as orders:
+            channel.send(runner, self._tasks, [caller.fileno(), self._view, orders.fileno()])
+
+    def give(self, order: bytes, streams: Sequence[int]) -> None:
+        """The order goes in a file, since a job could stop the process in the middle of a read."""
+        with self._orders, open(syscalls.memfd_create("pinfold-order"), "wb") as file:
+            file.write(order)
+            file.flush()
+            channel.send(self._orders, len(order), [file.fileno(), *streams])
+
+    def close(self) -> None:
+        self._orders.close()
+        self.caller.close()
 
 
 class Command:

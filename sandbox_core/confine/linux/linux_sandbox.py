@@ -137,6 +137,10 @@ class BubblewrapSandbox:
         master, slave = self._keeper.request("terminal")
         return master, slave
 
+    def prepare(self) -> None:
+        if self._applied and self._view is not None and not self._older_views:
+            self._runners[self._applied.all_unix_sockets].prepare(self._view)
+
     def spawn(
         self,
         argv: Sequence[str],

@@ -2,6 +2,9 @@
 
 The runner stays outside the process namespace, where no command can signal it. Commands inherit
 its one Landlock domain, which is what lets them reach each other's Unix sockets.
+
+A process is forked and enters its view before it is given its command, so that this can be done
+while Claude Code is still on its way from the gate to the entry.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
+import marshal
 import os
 import select
 import time
@@ -20,8 +24,10 @@ from sandbox_core.host.linux import channel, rlimits, syscalls
 
 _TIOCSCTTY = 0x540E
 _FORK_TRIES, _FORK_PAUSE_SECONDS = 100, 0.05
+_ORDER_MILLISECONDS = 500  # A process that was forked ahead waits this long for its command.
 
-Bounds = tuple[int, int, int]  # It has the fields of `backend.Bounds`, which is slow to import.
+# These are the arguments, the variables, the folder, the job and the limit on a file's size.
+Order = tuple[list[str], dict[str, str], str, int, int]
 
 
 class Runner:
@@ -67,7 +73,7 @@ class Runner:
             else:
                 self._fork(*channel.receive(self._control))
 
-    def _fork(self, request: tuple[list[str], dict[str, str], str, Bounds], fds: list[int]) -> None:
+    def _fork(self, tasks: int, fds: list[int]) -> None:
         caller = _socket.socket(fileno=fds[0])
         try:
             pid = _fork_patiently()
@@ -75,42 +81,34 @@ class Runner:
             caller.close()
         else:
             if pid == 0:
-                self._become(*request, view=fds[1], streams=fds[2:])
-            self._most_tasks = request[3][1]
+                self._become(tasks, view=fds[1], orders=fds[2])
+            self._most_tasks = tasks
             pidfd = syscalls.pidfd_open(pid)
             self._children[pidfd] = self._callers[fds[0]] = (caller, pid)
             self._poll.register(pidfd, select.POLLIN)
             self._poll.register(caller, select.POLLIN)
         channel.close_all(fds[1:])
 
-    def _become(
-        self,
-        argv: list[str],
-        environ: dict[str, str],
-        cwd: str,
-        bounds: Bounds,
-        view: int,
-        streams: list[int],
-    ) -> None:
+    def _become(self, tasks: int, view: int, orders: int) -> None:
         """In the forked child, take every step of confinement in order, and run the command."""
         status, step = 126, "confine the command"
         try:
-            for number, fd in enumerate(streams):
-                os.dup2(fd, number)
-            os.setsid()
-            job, tasks, file_bytes = bounds
-            if tasks and tasks != self._most_tasks:
-                rlimits.cap_process_numbers(tasks + self._own_tasks)
+            try:
+                os.setsid()
+                if tasks and tasks != self._most_tasks:
+                    rlimits.cap_process_numbers(tasks + self._own_tasks)
+                syscalls.setns(view)
+                if self._user is not None:
+                    syscalls.setns(self._user)
+                syscalls.drop_capabilities()
+                for number in self._caught:
+                    _signal.signal(number, _signal.SIG_DFL)
+            finally:  # An error too needs the command's streams.
+                argv, environ, cwd, job, file_bytes = _take_order(orders)
             rlimits.impose(job, tasks and tasks + self._own_tasks, file_bytes)
-            syscalls.setns(view)
-            if self._user is not None:
-                syscalls.setns(self._user)
-            syscalls.drop_capabilities()
             for number in filter(os.isatty, range(3)):
                 with suppress(OSError):  # Another session has it, or it has been hung up.
                     fcntl.ioctl(number, _TIOCSCTTY, 0)
-            for number in self._caught:
-                _signal.signal(number, _signal.SIG_DFL)
             step = f"enter {cwd!r}"
             os.chdir(cwd)
             step = "confine the command"
@@ -157,6 +155,23 @@ class Runner:
     def _forget(self, fd: int) -> None:
         if self._callers.pop(fd, None):
             self._poll.unregister(fd)
+
+
+def _take_order(fd: int) -> Order:
+    """Wait for the command, and take over its streams. If none comes, the process ends."""
+    waiting = select.poll()
+    waiting.register(fd, select.POLLIN)
+    waiting.poll(_ORDER_MILLISECONDS)
+    orders = _socket.socket(fileno=fd)
+    orders.shutdown(_socket.SHUT_RD)  # An order has either been sent by now, or fails to be.
+    try:
+        size, (order, *streams) = channel.receive(orders)
+    except ConnectionError:
+        os._exit(0)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    taken: Order = marshal.loads(os.pread(order, size, 0))
+    return taken
 
 
 def _fork_patiently() -> int:

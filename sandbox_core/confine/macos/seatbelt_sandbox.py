@@ -112,6 +112,9 @@ class SeatbeltSandbox:
         self._terminals.add(os.ttyname(theirs))
         return ours, theirs
 
+    def prepare(self) -> None:
+        return None
+
     def spawn(
         self,
         argv: Sequence[str],

@@ -21,8 +21,8 @@ from sandbox_core.claude.wire import CANNOT_RUN, SIGNALS
 from sandbox_core.log import logged
 
 _SIGNALS = {name.removeprefix("SIG").encode(): signal.Signals[name] for name in SIGNALS}
-# These are descriptors of hooks/entry, which has redirected its own 1 and 2.
-_SLOT, _OUTPUTS = 3, (6, 7)
+# These are descriptors of hooks/entry, which has redirected its own 0, 1 and 2.
+_SLOT, _OUTPUTS, _INPUT = 3, (6, 7), 8
 
 
 class ProcCaller:
@@ -101,7 +101,8 @@ class ProcCaller:
         script = self.call.script
         if not script.reads_input:
             return [os.open(os.devnull, os.O_RDWR)]
-        if not (script.command and stat.S_ISSOCK(os.stat("fd/0", dir_fd=self._folder).st_mode)):
+        is_socket = stat.S_ISSOCK(os.stat(f"fd/{_INPUT}", dir_fd=self._folder).st_mode)
+        if not (script.command and is_socket):
             raise OSError("something may come on its input")
         return [end.detach() for end in socket.socketpair()]
 

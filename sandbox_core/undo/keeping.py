@@ -18,10 +18,17 @@ import errno
 import fcntl
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable
 
-from sandbox_core.host.linux.files import attribute_names, clone, packed_attributes, reflink, status
+from sandbox_core.host.linux.files import (
+    attribute_names,
+    clone,
+    packed_attributes,
+    reflink_to,
+    status,
+)
 
 SPARE = "spare"  # This folder of a store holds large copies that were not needed.
 IS_FULL = "full"  # While a store has a file of this name, it takes no more large copies.
@@ -72,6 +79,8 @@ def room(folder: int | str, share: float = 1) -> int:
 
 def has_writer(fd: int, or_reader: bool = False) -> bool | None:
     """Whether any process has the file open for writing. None if the kernel will not say."""
+    if sys.platform != "linux":
+        return None
     try:
         fcntl.fcntl(fd, _F_SETSIG, _SIGURG)  # an open meanwhile would send SIGIO, which kills
         fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_WRLCK if or_reader else fcntl.F_RDLCK)
@@ -83,6 +92,9 @@ def has_writer(fd: int, or_reader: bool = False) -> bool | None:
 
 def copy_to(source: int, name: str, folder: int | None = None, length: int | None = None) -> None:
     """Copies the open file `source`, or `length` bytes of it, to `name`: whole or not at all."""
+    # On Linux, `clone` tries a reflink. macOS clones only to a new name.
+    if sys.platform == "darwin" and share_blocks(source, name, folder, length):
+        return
     draft = f"{name}.draft"
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     target = os.open(draft, flags, 0o600, dir_fd=folder)
@@ -95,6 +107,22 @@ def copy_to(source: int, name: str, folder: int | None = None, length: int | Non
         raise
     finally:
         os.close(target)
+
+
+def share_blocks(
+    source: int, name: str, folder: int | None = None, length: int | None = None
+) -> bool:
+    """As `copy_to`, but only by a reflink, which takes no time or space whatever the size."""
+    draft = f"{name}.draft"
+    if os.access(draft, os.F_OK, dir_fd=folder):  # A kill has left it.
+        os.unlink(draft, dir_fd=folder)
+    if not reflink_to(source, draft, folder):
+        return False
+    if length not in (None, os.lstat(draft, dir_fd=folder).st_size):
+        os.unlink(draft, dir_fd=folder)
+        return False
+    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
+    return True
 
 
 def open_to_read(folder: int, name: str) -> int:
@@ -222,7 +250,7 @@ class ContentKeeper:
         try:
             cost = space_of(found)
             why = self._why_no_copy(cost)
-            if cost > SMALL and fate != REMOVE and self._share_blocks(fd, number):
+            if cost > SMALL and fate != REMOVE and share_blocks(fd, str(number), self._files):
                 why = ""
             elif self._is_better_linked(fd, found, fate, can_copy=not why) and self._link(
                 folder, name, number, found
@@ -266,20 +294,6 @@ class ContentKeeper:
         if cost + BLOCK > self._room:
             self._room = min(room(self._files, share=1 / 16), _BETWEEN_LOOKS)
         return NO_SPACE if cost + BLOCK > self._room else ""
-
-    def _share_blocks(self, fd: int, number: int) -> bool:
-        """Keeps a reflink, which takes no time or space whatever the size."""
-        draft, files = f"{number}.draft", self._files
-        target = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=files)
-        try:
-            os.fchmod(target, 0o600)
-            if is_shared := reflink(fd, target):
-                os.rename(draft, str(number), src_dir_fd=files, dst_dir_fd=files)  # noqa: TID251
-            else:
-                os.unlink(draft, dir_fd=files)
-        finally:
-            os.close(target)
-        return is_shared
 
     def _link(self, folder: int, name: str, number: int, found: os.stat_result) -> bool:
         if found.st_nlink > 1:

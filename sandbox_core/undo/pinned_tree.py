@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -119,6 +120,16 @@ class PinnedTree:
         folder, name = self.beside(path)
         os.rename(old, name, src_dir_fd=self._own[above], dst_dir_fd=folder)  # noqa: TID251
 
+    def link(self, path: str, new: str) -> None:
+        """Gives the file at `path` the further name `new`."""
+        source, old = self.beside(path)
+        source = os.dup(source)
+        try:
+            folder, name = self.beside(new)
+            os.link(old, name, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
+        finally:
+            os.close(source)
+
     def remove_folder(self, path: str) -> None:
         fd, name = self.beside(path, writing=True)
         os.rmdir(name, dir_fd=fd)
@@ -127,10 +138,10 @@ class PinnedTree:
         self._unpin()
 
     @contextmanager
-    def pinned_file(self, path: str) -> Iterator[str]:
+    def pinned_file(self, path: str) -> Iterator[str | int]:
         """A name for the file or folder at `path`, which nothing can lead elsewhere."""
         folder, name = self.beside(path)
-        fd = os.open(name, _FOLDER & ~os.O_DIRECTORY, dir_fd=folder)
+        fd = os.open(name, _FOLDER & ~os.O_DIRECTORY | os.O_NONBLOCK, dir_fd=folder)
         try:
             if stat.S_ISLNK(os.fstat(fd).st_mode):
                 raise OSError(errno.ELOOP, "it has become a link", path)
@@ -224,5 +235,6 @@ class PinnedTree:
                 os.close(fd)
 
 
-def handle(fd: int) -> str:
-    return f"/proc/self/fd/{fd}"
+def handle(fd: int) -> str | int:
+    """What to give a call that acts on a pinned file. Few of them take Linux's O_PATH."""
+    return f"/proc/self/fd/{fd}" if sys.platform == "linux" else fd

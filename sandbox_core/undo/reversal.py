@@ -26,7 +26,7 @@ from sandbox_core.undo.steps import CHANGED, CONTESTED, Step, UndoPlan
 from sandbox_core.undo.undo_store import BEGUN
 from sandbox_core.writes.terms import Failure, Refusal
 
-_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
+_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 
 def draft_name(record: UndoRecord) -> str:
@@ -231,14 +231,13 @@ class Reversal:
         if not self._tree.have_one_content(first.path, step.kept):
             return False
         draft = draft_name(self._record)
-        with self._tree.pinned_file(first.path) as file:
-            folder, name = self._tree.beside(step.path)
-            try:
-                os.link(file, draft, dst_dir_fd=folder)
-            except OSError as error:
-                if error.errno not in _NO_LINK:
-                    raise
-                return False
+        try:
+            self._tree.link(first.path, f"{os.path.dirname(step.path)}/{draft}")
+        except OSError as error:
+            if error.errno not in _NO_LINK:
+                raise
+            return False
+        folder, name = self._tree.beside(step.path)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
         return True
 

@@ -128,7 +128,10 @@ class StatusText:
         leaving = "may ask to leave" if policy.allow_unsandboxed else "cannot ask to leave"
         yield "Commands", f"{prompts}, and {leaving} the sandbox"
         if cause := self._status.why_no_broker:
-            yield "Broker", f"off: {cause}. Protected files are read-only, and no change is held"
+            effect = "Protected files are read-only, and no change is held"
+            if REMAPS and policy.broker:
+                effect = "Nothing runs unless pinfold.broker is false: see `pinfold doctor`"
+            yield "Broker", f"off: {cause}. {effect}"
         cause, kept = self._status.why_no_undo, policy.undo
         keeps = f"keeps {kept.days} days, and up to {kept.max_bytes >> 20} MB"
         yield "Undo", f"not available: {cause}" if cause else keeps

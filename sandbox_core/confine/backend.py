@@ -136,7 +136,7 @@ class Sandbox(Protocol):
     def start_broker(self, judge: Judge, turn: str) -> Broker:
         """Straight after `start`. Brokers with the same file `turn` make one call at a time.
 
-        Raises Unavailable with the cause alone. The sandbox then works without one.
+        Raises Unavailable with the cause, and any fix. The sandbox can then work without one.
         """
 
     def alive(self) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sandbox_core.confine.backend import Broker, Sandbox, Unavailable
+from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.host.place import Place
-from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.decision import Decision, PinfoldError
 from sandbox_core.policy.files import FileRules
 from sandbox_core.writes.held import news
 from sandbox_core.writes.held.store import EmptyStore, HeldStore
@@ -22,6 +23,12 @@ _WITHOUT = (
     " a repository that it makes, is reported afterwards and not refused. A file that you replace"
     " is open until it is covered again."
 )
+_CHOICE = """\
+{cause}
+  Until then, or until the user sets pinfold.broker to false in their own settings, nothing runs.
+  Without the broker, a repository that a command makes has live hooks and keys, which the user's
+  next `git status` there runs. Protected files are read-only, no change is held, and undo tells
+  the user's changes from a command's only by their time."""
 
 
 class Holding:
@@ -58,13 +65,18 @@ class Holding:
         return self._judge.users_git.is_needed
 
     def start(self, sandbox: Sandbox, wanted: bool) -> None:
-        """Starts the sandbox's broker if it is `wanted` and can run. If not, `why_off` says why."""
+        """Starts the sandbox's broker if it is `wanted`. If there is none, `why_off` says why.
+
+        On Linux, only the user may choose to go without one, so it raises PinfoldError.
+        """
         self._broker, self.why_off = None, "" if wanted else "pinfold.broker is false"
         try:
             if wanted:
                 self._broker = sandbox.start_broker(self._judge, self._store.turn)
                 self._judge.broker = self._broker
         except Unavailable as cause:
+            if REMAPS:  # Unavailable could let commands run with no sandbox at all.
+                raise PinfoldError(_CHOICE.format(cause=cause)) from None
             self.why_off = str(cause)
 
     def configs(self) -> dict[str, str]:

@@ -192,7 +192,7 @@ def test_a_datagram_socket_is_refused_and_explained(old):
 
 def test_without_the_broker_they_stay_shut_and_that_is_said(world):
     program("tmux")
-    world.wrapper = [*MODES["no-landlock"], *MODES["listener-taken"]]
+    reduce(world, "no-landlock").settings("user", {"pinfold": {"broker": False}})
     command = script(world, "serve('own')")
     with Live(world) as live:
         said = live.ask("told", command)[0]

@@ -135,5 +135,7 @@ def reduce(world, mode):
         pytest.skip("a Linux mode")
     if mode == "masked-proc":
         world.sandbox("user", enableWeakerNestedSandbox=True)
+    if mode == "listener-taken":
+        world.settings("user", {"pinfold": {"broker": False}})
     world.wrapper = MODES[mode](world) if callable(MODES[mode]) else MODES[mode]
     return world

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sandbox_core.claude.dialog.dialogs import Dialogs
+from sandbox_core.confine.backend import Unavailable
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.decision import PinfoldError, printable
@@ -54,7 +55,8 @@ def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bo
         try:
             session.ready()
         except PinfoldError as error:
-            fate = "are refused" if policy.fail_if_unavailable else "run UNCONFINED"
+            is_unconfined = isinstance(error, Unavailable) and not policy.fail_if_unavailable
+            fate = "run UNCONFINED" if is_unconfined else "are refused"
             cause = str(error).partition("\n")[0].removeprefix("pinfold: ").rstrip(".")
             parts.append(f"Commands {fate}: {cause}. See `pinfold doctor`.")
     if cause := session.why_no_undo():

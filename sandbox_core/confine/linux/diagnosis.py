@@ -38,11 +38,6 @@ NOT_TRACED = (
     "must allow ptrace. Nothing else may be tracing pinfold itself."
 )
 # In those modes, WSL traps each `bind`, to open the same port in Windows.
-_WSL_LISTENS = (
-    "WSL takes the one seccomp listener when its networkingMode is mirrored or virtioproxy (to "
-    "free it, set networkingMode=nat under [wsl2] in %UserProfile%\\.wslconfig, and run "
-    "`wsl --shutdown`)"
-)
 # AppArmor lets the namespace be made, and refuses the first privileged step inside it.
 _REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
 _REFUSED = re.compile(r"namespace|Permission denied|not permitted")
@@ -131,19 +126,37 @@ def foresee_broker(sandboxed: bool) -> str:
     except OSError as error:
         if error.filename != "seccomp":
             raise
-        return no_broker(error)
+        return _no_broker(error)[0]
     finally:
         os.close(proc)
     return ""
 
 
-def no_broker(error: OSError) -> str:
+def broker_refused(error: OSError) -> str:
+    cause, fix = _no_broker(error)
+    return f"the broker cannot start: {cause}.\n  To get it back, {fix}."
+
+
+def _no_broker(error: OSError) -> tuple[str, str]:
+    """Why the kernel allows no broker, and what would change that."""
     if error.errno == errno.EBUSY and "microsoft" in os.uname().release.lower():
-        return _WSL_LISTENS
+        return (
+            "WSL takes the one seccomp listener when its networkingMode is mirrored or virtioproxy",
+            "set networkingMode=nat in .wslconfig, and run `wsl --shutdown` in Windows",
+        )
     if error.errno == errno.EBUSY:
-        return "another program already receives this process's seccomp notifications"
+        return (
+            "another program already receives this process's seccomp notifications",
+            "start Claude Code outside that program",
+        )
     if error.errno == errno.EINVAL:
-        return "this kernel is older than 5.14"
+        return "this kernel is older than 5.14", "upgrade the kernel"
     if error.errno == errno.EACCES:
-        return "it may not inspect commands, as when kernel.yama.ptrace_scope is 3"
-    return f"this system refuses seccomp notification ({error.strerror})"
+        return (
+            "it may not inspect commands, as when kernel.yama.ptrace_scope is 3",
+            "set that to 1 in /etc/sysctl.d, and restart the machine",
+        )
+    return (
+        f"this system refuses seccomp notification ({error.strerror})",
+        "allow the seccomp call in the container's profile, or use another runtime",
+    )

@@ -78,7 +78,7 @@ class BubblewrapSandbox:
         except OSError as error:
             if error.filename != "seccomp":  # A mere fault is no reason to go without a broker.
                 raise
-            raise Unavailable(diagnosis.no_broker(error)) from None
+            raise Unavailable(diagnosis.broker_refused(error)) from None
         return self._broker
 
     def alive(self) -> bool:

@@ -80,7 +80,7 @@ def test_a_taken_listener_names_the_networking_mode_on_wsl2(monkeypatch, release
     monkeypatch.setattr(
         os, "uname", lambda: os.uname_result(("Linux", "pc", release, "1", "x86_64"))
     )
-    cause = diagnosis.no_broker(OSError(errno.EBUSY, "busy"))
+    cause = diagnosis.broker_refused(OSError(errno.EBUSY, "busy"))
     assert ("networkingMode=nat" in cause) == ("WSL2" in release)
 
 

@@ -18,12 +18,26 @@ pytestmark = linux_only
 STATE = "ls -A . .git; cat .git/info/exclude"
 
 
-@pytest.fixture(params=["setting", "listener-taken"])
-def world(world, request):
-    if request.param == "setting":
-        world.settings("user", {"pinfold": {"broker": False}})
-        return world
-    return reduce(world, request.param)
+@pytest.fixture
+def world(world):
+    return reduce(world, "listener-taken")
+
+
+@pytest.mark.parametrize("must_confine", [True, False])
+def test_nothing_runs_until_the_user_has_chosen_to_go_without_it(world, must_confine):
+    world.write("~/.claude/settings.json", "{}")
+    world.sandbox("user", failIfUnavailable=must_confine)
+    world.settings("project", {"pinfold": {"broker": False}})  # A repository cannot choose that.
+    world.host("git add -A; git commit -qm settings")
+    refused = world.pinfold("run", "touch", "ran")
+    assert refused.returncode and not world.path("ran").exists()
+    for words in ("another program", "To get it back", "pinfold.broker to false", "live hooks"):
+        assert words in refused.stdout
+    assert "Nothing runs unless" in " ".join(world.pinfold("status").stdout.split())
+    report = world.pinfold("doctor")
+    assert report.returncode and "To get it back" in report.stdout
+    world.settings("user", {"pinfold": {"broker": False}})
+    assert world.run("touch ran").returncode == 0 and world.path("ran").exists()
 
 
 def test_absent_names_are_shut_and_git_sees_no_placeholder(world):
@@ -107,9 +121,7 @@ def test_what_a_command_leaves_in_gits_data_is_reported_and_no_exec_line_stays_l
 def test_doctor_says_what_is_off(world):
     world.pinfold("enable", "--yes")
     said = " ".join(world.pinfold("doctor").stdout.split())
-    assert "The broker is off, since" in said and (
-        "pinfold.broker" in said or "another program" in said
-    )
+    assert "The broker is off, since pinfold.broker is false" in said
 
 
 def test_status_claims_no_broker_and_no_undo_outside_or_inside(world):
@@ -123,7 +135,7 @@ def test_status_claims_no_broker_and_no_undo_outside_or_inside(world):
     assert claims() == {False}
     said = world.pinfold("status").stdout
     assert "no change is held" in said and "not available: it needs the broker" in said
-    assert ("another program" if world.wrapper else "pinfold.broker is false") in said
+    assert "pinfold.broker is false" in said
     world.wrapper = []
     world.settings("user", {"pinfold": {"broker": True}})
     assert claims() == {True}

@@ -36,6 +36,22 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/run
 
+  undo-on-macos:
+    name: Undo and review work on APFS, with FSEvents
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: tests/run tests/undo/shadow tests/undo/test_any_sequence.py tests/doctor/test_full.py
+
   apparmor:
     name: The profile that doctor recommends lets the sandbox start
     runs-on: ubuntu-24.04

@@ -90,3 +90,18 @@ def new_watcher() -> Watcher:
 
         watcher = Kqueue.open() or watcher
     return watcher
+
+
+def new_content_watcher() -> Watcher:
+    """Return a watcher that also tells of a change to a file's content or mode."""
+    watcher: Watcher = Blind()
+    if sys.platform == "linux":
+        from sandbox_core.confine.linux.inotify import Inotify
+
+        watcher = Inotify.open(content=True) or watcher
+    if sys.platform == "darwin":
+        with suppress(ImportError):  # `pinfold doctor` names a library that is missing.
+            from sandbox_core.confine.macos.fsevents import FSEvents
+
+            watcher = FSEvents()
+    return watcher

@@ -101,7 +101,10 @@ def _attempt(
         given.write(json.dumps(request).encode())
         given.seek(0)
         fds = [stream.fileno() for stream in streams]
-        outcome = session.start(argv, environ, "/", fds, label="pinfold doctor").wait()
+        # It changes nothing that is worth undo's first copy of the project.
+        outcome = session.start(
+            argv, environ, "/", fds, label="pinfold doctor", undoable=False
+        ).wait()
         output.seek(0)
         errors.seek(0)
         if outcome.status != 0:

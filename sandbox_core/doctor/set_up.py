@@ -41,7 +41,8 @@ _REINSTALL = "Run pinfold's install.sh again."
 
 
 def dependencies(place: Place) -> Iterator[Finding]:
-    if missing := [name for name in LIBRARIES if find_spec(name) is None]:
+    wanted = LIBRARIES if _LINUX else (*LIBRARIES, "watchdog")
+    if missing := [name for name in wanted if find_spec(name) is None]:
         yield Finding("fail", f"Python cannot import {', '.join(missing)}.", _REINSTALL)
     else:
         yield Finding("ok", f"Python {platform.python_version()} has every library.")

@@ -40,7 +40,7 @@ class Status:
         self.held = 0
         with logged(OSError, PinfoldError):  # In the sandbox, the store is hidden.
             self.held = news.waiting(place)
-        self.why_no_undo = why_unavailable(settings, self.why_no_broker)
+        self.why_no_undo = why_unavailable(settings)
         # These are the hidden or masked files that an @-mention could still show.
         self.mentionable: list[Row] = []
         if settings.enabled:

@@ -21,7 +21,7 @@ class WatchListener(Protocol):
 
 
 class Watcher(Protocol):
-    """A platform's way to watch folders: inotify or kqueue."""
+    """A platform's way to watch folders: inotify, kqueue or FSEvents."""
 
     def watch(self, folder: str, listener: WatchListener) -> bool:
         """Begin to watch. If this returns False, the listener must look for itself each time."""
@@ -30,6 +30,9 @@ class Watcher(Protocol):
 
     def drain(self) -> None:
         """Tell the listeners of every change made before this call."""
+
+    def poll(self) -> None:
+        """As `drain`, but without waiting for changes that are still on their way."""
 
     def descriptors(self) -> list[int]:
         """The descriptors that become readable when there is something to drain."""
@@ -48,6 +51,8 @@ class Blind:
 
     def drain(self) -> None:
         return None
+
+    poll = drain
 
     def descriptors(self) -> list[int]:
         return []

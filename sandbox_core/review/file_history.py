@@ -77,6 +77,11 @@ class PathChange:
         return bool(last.lost) and last.before.is_file and not last.after.mode
 
     @property
+    def is_uncertain(self) -> bool:
+        """Whether the user may have made some of it, while a job ran."""
+        return any(entry.record.is_uncertain for ends in self.stretches for entry in ends)
+
+    @property
     def call(self) -> str:
         """The id of the last call that changed it."""
         return self.stretches[-1].last.record.name.call

@@ -120,6 +120,11 @@ class Overview:
             notes.append("An earlier release logged this session. To see its files, use --since.")
         if lost := [each.name for each in self.files if each.change.is_lost]:
             notes.append(printable(f"Undo has no copy of these removed files: {a_few(lost)}."))
+        if doubtful := [each.name for each in self.files if each.change.is_uncertain]:
+            names = printable(a_few(doubtful))
+            notes.append(
+                f"It is uncertain whether a background job changed these, or you: {names}."
+            )
         if scratch := self.history.scratch:
             where = printable(a_few([short(folder, self.place) for folder in scratch]))
             notes.append(f"Not listed: {scratch.total():,} changed or removed in {where}.")

@@ -262,8 +262,15 @@ class Session:
         return self.redact(describe(error, *map(str, written)))
 
     def why_no_undo(self) -> str:
-        """Empty if there is undo. That the machine allows no broker is known after `ready`."""
-        return why_unavailable(self.settings(), self._holding.why_off)
+        """Empty if there is undo."""
+        return why_unavailable(self.settings())
+
+    def prepare_undo(self, patience: float) -> str:
+        """Starts undo's first copy if it needs one, and returns a sentence on how far that is."""
+        settings = self.settings()
+        if (REMAPS and settings.broker) or why_unavailable(settings):
+            return ""
+        return self.undo.prepare(settings, partial(self.mailbox.post, Topic.USER), patience)
 
     def grant(self, grant: Grant) -> None:
         """Opens a host for the running jobs too, and anything else for the next commands."""
@@ -325,6 +332,7 @@ class Session:
         fds: Sequence[int],
         *,
         label: str,
+        undoable: bool = True,
     ) -> Job:
         """Starts a command in the sandbox. `label` is its text, as people are to see it."""
         # The settings are read once the lock is held, so that no `revoke` can come in between.
@@ -347,7 +355,7 @@ class Session:
             variables = self._environment.of(environ, now, proxy, planned.git_config)
             variables |= self._follow_containers(running, now, planned, not self._commands)
             call = new_call_id()
-            if self._runs_commands:
+            if self._runs_commands and (undoable or self._holding.broker):
                 variables |= self.undo.begin(self._holding.broker, now.policy, label, call)
             self.audit.record(
                 "command", command=label, cwd=cwd, sandboxed=True, call=call, **self._started_by
@@ -568,7 +576,9 @@ class Session:
 
         Without `ended`, a command may be in the middle of its work. If `idle`, no job is left.
         """
-        notices = self._holding.settle(ended, self._log_held) + self.undo.settle(ended)
+        notices = self._holding.settle(ended, self._log_held)
+        running = [each.call for each in self._commands]
+        notices += self.undo.settle(ended, running, idle or not self._running)
         # The broker has judged every write, so only a job that goes on needs another look.
         now = self._last if self._last and idle and self._brokered else self._look_again()
         notices += self._git.unguarded() if ended else ()

@@ -10,6 +10,7 @@ from sandbox_core.git.formats import index
 from sandbox_core.git.process import GitError
 from sandbox_core.log import logged
 from sandbox_core.undo.pinned_tree import PinnedTree
+from sandbox_core.undo.records import Side
 
 LOGS = ("-wal", "-journal")  # of SQLite, which applies them to whatever database it finds there
 SIDE_FILES = (*LOGS, "-shm")
@@ -66,6 +67,12 @@ def staged(
             with tempfile.TemporaryDirectory(dir=temp_folder) as folder:
                 return index.parse_with_git(data, repository, Path(folder))
     return None
+
+
+def looks_staged(entry: index.IndexEntry, side: Side, written: int) -> bool:
+    """Whether git would take a file for unchanged, by an index that was `written` at that time."""
+    is_older = side.modified <= written  # As in git, the test holds only for an older file.
+    return is_older and (entry.size, entry.modified) == (side.size, side.modified // 10**9)
 
 
 def stage_the_same(tree: PinnedTree, first: str, second: str, path: str, temp_folder: str) -> bool:

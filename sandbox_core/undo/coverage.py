@@ -32,6 +32,11 @@ TICK_NS = 20_000_000  # A file's time may lag this far behind the clock.
 _IF_ENDED_NS, _IF_RUNNING_NS = 30 * 10**9, 10**9
 
 
+def is_compiled(path: str) -> bool:
+    """Whether Python would make the file anew by itself."""
+    return path.endswith(".pyc") and os.path.dirname(path).endswith("/__pycache__")
+
+
 class Coverage:
     """Says how undo covers a folder, and remembers the answers.
 

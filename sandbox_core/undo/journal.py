@@ -145,6 +145,19 @@ class Journal:
         if found and fate:
             self.content.keep(folder, name, number, found, fate)
 
+    def recall(
+        self, path: str, when: int, state: tuple[int, ...], text: str, keep: Callable[[int], str]
+    ) -> None:
+        """Notes the `state` that `path` had at `when`, though the call has changed it already.
+
+        `keep` takes the entry's number, keeps its content, and returns why it could not.
+        """
+        number, self._count = self._count, self._count + 1
+        lost = keep(number)
+        self.write(f"before {number} {when} {' '.join(map(str, state))}", path, text)
+        if lost:
+            self.write(f"lost {number}", "", lost)
+
     def postpone(self, path: str) -> None:
         """Sends an unsettled path to the end of the line."""
         self.unsettled[path] = self.unsettled.pop(path)[0], time.monotonic()
@@ -179,9 +192,9 @@ class Journal:
         self._settled[number] = state, text
         return True
 
-    def heartbeat(self) -> None:
+    def heartbeat(self, when: int = 0) -> None:
         """Touches the journal. After a kill, a newer file is taken for the user's own edit."""
-        os.utime(self._fd)
+        os.utime(self._fd, ns=(when or time.time_ns(),) * 2)
 
     def close(self) -> None:
         os.close(self._files)

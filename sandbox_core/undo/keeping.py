@@ -37,6 +37,7 @@ IS_FULL = "full"  # While a store has a file of this name, it takes no more larg
 NAME, ATTRIBUTES, WRITE, APPEND, TRUNCATE, REMOVE, REMOVE_FOLDER = range(7)
 # These are the reasons why content could not be kept.
 TOO_LARGE, FULL, NO_SPACE, UNREADABLE = "size", "full", "space", "unreadable"
+NO_COPY = "uncopied"  # Without the broker, the copy from before the call had not been made.
 MAX_COPY = 512 << 20  # No larger file is copied, since the command waits meanwhile.
 SMALL, BLOCK = 1 << 20, 4096
 # This ends the name of the file that has an entry's earlier attributes, if it had any.

@@ -18,7 +18,7 @@ from os.path import dirname
 from sandbox_core.broker.recorder import Recorder
 from sandbox_core.broker.resolving import DOTS, Entry
 from sandbox_core.host.linux import syscalls
-from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage, Maker, OwnFiles
+from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage, Maker, OwnFiles, is_compiled
 from sandbox_core.undo.journal import Journal, is_index
 from sandbox_core.undo.keeping import (
     APPEND,
@@ -461,6 +461,5 @@ def _may_be_precious(entry: Entry, found: os.stat_result, area: str, is_going: b
         return stat.S_IFMT(found.st_mode) in (stat.S_IFDIR, stat.S_IFLNK)
     if area == IN_TEMP:  # Lock files are empty, and a command's output is open already.
         return found.st_size > 0 and not entry.is_open_for_writing()
-    # pnpm and uv link each file from a cache, where it stays. Python compiles its own anew.
-    is_compiled = entry.name.endswith(".pyc") and entry.folder.endswith("/__pycache__")
-    return not (is_compiled or (is_going and found.st_nlink > 1))
+    # pnpm and uv link each file from a cache, where it stays.
+    return not (is_compiled(entry.path) or (is_going and found.st_nlink > 1))

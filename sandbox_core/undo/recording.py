@@ -7,8 +7,9 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,6 @@ from sandbox_core.broker.verdicts import CALL_VARIABLE
 from sandbox_core.config.loader import LivePolicy
 from sandbox_core.config.rules.protected import claude_temp
 from sandbox_core.confine.backend import Broker
-from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.links import real_path
 from sandbox_core.fs.stamps import Stamp, stamp
 from sandbox_core.host.place import Place
@@ -34,6 +34,7 @@ from sandbox_core.undo.undo_store import DAY_NS, VERSION, Latest, Name, UndoStor
 
 if TYPE_CHECKING:
     from sandbox_core.undo.records import UndoRecord
+    from sandbox_core.undo.shadow.calls import ShadowedCalls
     from sandbox_core.writes.held.review import Change
 
 _UPKEEP_SECONDS = 2  # What cannot be sealed or pruned for want of the lock is left for later.
@@ -46,15 +47,11 @@ _NOT_RECORDED = (
 )
 
 
-def why_unavailable(policy: Policy, broker_is_off: str = "") -> str:
-    """Why there is no undo, or an empty string. `broker_is_off` is why no broker could start."""
-    if not REMAPS:
-        return "it needs Linux"
+def why_unavailable(policy: Policy) -> str:
+    """Why there is no undo, or an empty string."""
     if not policy.undo.enabled:
         return "pinfold.undo.enabled is false"
-    if policy.builtin_forced:
-        return "commands run in Claude Code's own sandbox"
-    return "it needs the broker, which is off" if broker_is_off or not policy.broker else ""
+    return "commands run in Claude Code's own sandbox" if policy.builtin_forced else ""
 
 
 def recorded_accept(place: Place, changes: Sequence[Change]) -> AbstractContextManager[None]:
@@ -98,6 +95,9 @@ class Recording:
         self._lock = threading.RLock()
         self._limits = Undo()
         self._broker: Broker | None = None
+        self._shadow: ShadowedCalls | None = None  # It takes the broker's place.
+        self._untold: list[str] = []
+        self._jobs: set[str] = set()  # These commands are to run in the background.
         self._following: tuple[object, ...] = ()
         self._running: dict[Name, bool] = {}  # the open journals, and whether each was told of
         # The unsealed journals of file tools, each with its path and the stamp that this had
@@ -119,16 +119,35 @@ class Recording:
             self.new_session()
             return self._session_file.read_text()
 
+    def prepare(self, policy: Policy, tell: Callable[[str], object], patience: float) -> str:
+        """Starts the first copy, for a session without a broker. Returns a sentence on its state.
+
+        If it is not ready within `patience` seconds, `tell` gets another once it is.
+        """
+        with self._lock:
+            shadow = self._shadowed()
+        return shadow.prepare(policy, roots_of(self._place, policy.files), tell, patience)
+
+    def expect(self, command: str, is_job: bool) -> None:
+        """Takes note of whether a command will run in the background, beside the user's work."""
+        (self._jobs.add if is_job else self._jobs.discard)(command)
+
     def begin(
         self, broker: Broker | None, policy: Policy, command: str, call: str
     ) -> dict[str, str]:
-        """Has the broker record the next command, whose id is `call`. Returns the variable that
-        describes it to the broker.
+        """Has the next command recorded, whose id is `call`. Returns the variable that describes
+        it to the broker, if there is one.
         """
         with self._lock, logged(OSError, PinfoldError):
             self._limits = policy.undo
             self._settle_tools()
-            if broker and not why_unavailable(policy):
+            if self._shadow and (broker or why_unavailable(policy)):
+                self._close_shadow()
+            if not (broker or why_unavailable(policy)):
+                roots_now = partial(roots_of, self._place, policy.files)
+                described = self._describe(command, call)
+                self._shadowed().begin(policy, roots_now, call, described, command in self._jobs)
+            elif broker and not why_unavailable(policy):
                 self._broker = broker
                 if self._following != (broker, policy.files, policy.undo):
                     self._store.make()
@@ -138,25 +157,35 @@ class Recording:
                 return {CALL_VARIABLE: self._describe(command, call)}
         return {CALL_VARIABLE: ""} if broker else {}
 
-    def settle(self, ended: bool) -> list[str]:
+    def settle(self, ended: bool, running: Collection[str], idle: bool) -> list[str]:
         """Seals the journals that are complete, and returns what there is to tell.
 
-        It runs after each command, and now and then while a job runs.
+        It runs after each command, and now and then while a job runs. `running` has the ids of the
+        commands that have not ended, and `idle` means that no job is left either.
         """
-        told: list[str] = []
-        with self._lock, logged(OSError, PinfoldError):
-            if self._broker is None:
-                return told
-            if ended and self._broker.alive():
-                with suppress(ConnectionError):  # the sandbox has been closed
-                    told += [_NOT_RECORDED] * bool(self._broker.tally())
-            due = [name for name in self._store.journals() if self._is_due(name, ended)]
-            if due or (self._store.is_disk_nearly_full() and self._store.listed()):
-                with self._store.locked(_UPKEEP_SECONDS):
-                    for name in due:
-                        told += self._seal(name)
-                    self._pruner.prune_if_grown(self._limits)
+        with self._lock:
+            if self._shadow:
+                self._shadow.settle(running, idle)
+                if ended:
+                    self._untold += [_NOT_RECORDED] * self._shadow.has_failed()
+                    self._untold += self._shadow.notices()
+            with logged(OSError, PinfoldError):
+                if ended and self._broker and self._broker.alive():
+                    with suppress(ConnectionError):  # the sandbox has been closed
+                        self._untold += [_NOT_RECORDED] * bool(self._broker.tally())
+                if self._broker or self._shadow:
+                    due = self._due(ended)
+                    if due or (self._store.is_disk_nearly_full() and self._store.listed()):
+                        with self._store.locked(_UPKEEP_SECONDS):
+                            self._seal_all(due)
+            told, self._untold = self._untold, []
         return told
+
+    def end_turn(self) -> None:
+        """Takes note that the model has stopped, so that what still runs is in the background."""
+        with self._lock:
+            if self._shadow:
+                self._shadow.leave_as_jobs()
 
     def before_tool(
         self,
@@ -196,6 +225,8 @@ class Recording:
             )
             covered = [root for root, is_covered in roots.items() if is_covered]
             missing = [each for each in lineage(above) if tree.folder(each.rstrip("/")) is None]
+            if self._shadow:
+                self._shadow.excuse((path, *missing))
             with closing(self._store.begin_journal(call, covered, self._limits.max_bytes)) as noted:
                 for folder in reversed(missing):
                     noted.absent(folder)
@@ -224,9 +255,35 @@ class Recording:
         """Seals what is left and prunes the store, once the sandbox has been closed."""
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools(for_good=True)
-            if self._store.added or (self._following and self._pruner.has_expired(self._limits)):
+            has_recorded = bool(self._following or self._shadow)
+            self._close_shadow()
+            if self._following and os.path.isdir(self._store.shadow):  # The broker is back.
+                self._store.drop_unused_shadows(self._limits.days)
+            if self._store.added or (has_recorded and self._pruner.has_expired(self._limits)):
                 with self._store.locked(_UPKEEP_SECONDS):
                     self._pruner.prune(self._limits)
+
+    def _shadowed(self) -> ShadowedCalls:
+        from sandbox_core.undo.shadow.calls import ShadowedCalls
+
+        if self._shadow is None:
+            self._shadow = ShadowedCalls(self._store, lambda: self._seal_all(self._due(False)))
+        return self._shadow
+
+    def _close_shadow(self) -> None:
+        shadow, self._shadow = self._shadow, None
+        if shadow:
+            shadow.close()
+
+    def _due(self, ended: bool) -> list[Name]:
+        return [name for name in self._store.journals() if self._is_due(name, ended)]
+
+    def _seal_all(self, names: Sequence[Name]) -> None:
+        """Needs the store's lock."""
+        with logged(OSError):  # On a full disk, a journal stays until it can be sealed.
+            for name in names:
+                self._untold += self._seal(name)
+            self._pruner.prune_if_grown(self._limits)
 
     def _describe(self, command: str, call: str, **more: object) -> str:
         """The start of a new journal's name, a space, and the call's description as JSON."""
@@ -255,7 +312,7 @@ class Recording:
         with logged(FileNotFoundError, PinfoldError):  # the user is told of damage when it matters
             record = sealing.read(self._store, name)
             is_ours = name.session == self._session_file.read_text()
-            is_news = is_ours and not self._running.get(name)
+            is_news = is_ours and not (self._running.get(name) or record.is_uncertain)
             told = [*self._removed_much(record), *self._frees_no_space(record)] if is_news else []
             if record.is_running:
                 self._running[name] = bool(told)

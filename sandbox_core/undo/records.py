@@ -129,6 +129,11 @@ class UndoRecord:
     def __post_init__(self) -> None:
         self.files = self.store.files(self.name)
 
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether its changes came between calls, and may be a job's or the user's."""
+        return bool(self.about.get("uncertain"))
+
     @cached_property
     def attribute_files(self) -> set[str]:
         with suppress(FileNotFoundError):

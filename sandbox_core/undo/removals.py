@@ -94,9 +94,7 @@ class _BlobFinder:
             before, was = entry.before, index.entry(packed) if packed else None
             if was is None:
                 untracked += [entry] * has_committed
-            elif (was.size, was.modified) == (before.size, before.modified // 10**9) and (
-                before.modified <= written  # As in git, this test holds only for an older file.
-            ):
+            elif companions.looks_staged(was, before, written):
                 blobs[entry] = was.blob
             else:
                 blobs[entry] = self._blob(entry, len(was.blob) == 32)

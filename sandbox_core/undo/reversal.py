@@ -92,7 +92,7 @@ class Reversal:
             sources = (*step.entries, step.content_of) if step.content_of else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
-            if step.is_forced:
+            if step.is_forced or any(each.record.is_uncertain for each in step.entries):
                 record.about["forced"].append(number)
             record.entries[number] = self._entries[step] = entry
         nofollow.create(record.store.journal(record.name) + BEGUN)

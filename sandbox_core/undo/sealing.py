@@ -51,7 +51,8 @@ def read(store: UndoStore, name: Name) -> UndoRecord:
         _settle(record, tree, unsettled, 0 if is_watched else heartbeat + _HEARTBEAT_NS)
         _find_content(record, tree)
         _check_appends(record, tree)
-        record.made = b"" if "tool" in record.about else ranks.made_by(record)
+        if not ("tool" in record.about or record.is_uncertain):
+            record.made = ranks.made_by(record)
         _drop_unchanged(record, tree)
         if "tool" in record.about:
             _check_tool_write(record, tree)

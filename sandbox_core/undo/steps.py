@@ -28,6 +28,7 @@ CHANGED = "it has been changed since"
 BETWEEN = "it was changed between two calls, and goes back only as far as that"
 NOT_EMPTY = "it holds other files"
 NOT_KEPT = "what commands install or cache there is not kept"
+UNCERTAIN = "it is uncertain whether a background job changed it, or you"
 CONTESTED = "another program is changing it"
 _WRITTEN = "a running program is writing it"
 _OPEN = "a running program has this database open"
@@ -36,6 +37,7 @@ _LOST = {
     keeping.FULL: "a copy would have passed pinfold.undo.maxMB, and it was not kept",
     keeping.NO_SPACE: "the disk was nearly full, and it was not kept",
     keeping.UNREADABLE: "its earlier content could not be kept",
+    keeping.NO_COPY: "it changed before undo had a copy of it",
     SKIPPED: NOT_KEPT,
     EVICTED: "git has it or a call wrote it, so it made way in a full store",
 }
@@ -103,15 +105,18 @@ class Step:
     @property
     def is_fault(self) -> bool:
         """Whether the undo falls short of what was asked."""
-        is_routine = self.why == NOT_KEPT or (self.why == NOT_EMPTY and not self.target.mode)
+        is_routine = self.why in (NOT_KEPT, UNCERTAIN) or (
+            self.why == NOT_EMPTY and not self.target.mode
+        )
         return bool(self.earlier) or (bool(self.why) and not is_routine)
 
 
 class UndoPlan:
     """The steps that reverse some entries, each with the reason if its path has to stay.
 
-    `paths` narrows it, and with `force` it also replaces what was changed since. `objection` says
-    why a rule forbids a step, and `merge` may take one around later edits. Raises Damaged.
+    `paths` narrows it, and with `force` it also replaces what was changed since. Without either, an
+    uncertain change counts as the user's. `objection` says why a rule forbids a step, and `merge`
+    may take one around later edits. Raises Damaged.
     """
 
     def __init__(
@@ -125,8 +130,11 @@ class UndoPlan:
     ) -> None:
         self._tree, self._force, self._objection = tree, force, objection
         self._chains: dict[str, list[PathEntry]] = defaultdict(list)
+        uncertain: dict[str, list[PathEntry]] = defaultdict(list)
         for entry in sorted(entries, key=lambda each: each.time):
-            if entry.lost != HELD:
+            if entry.record.is_uncertain and not (force or paths):
+                uncertain[entry.path].append(entry)
+            elif entry.lost != HELD:
                 self._chains[entry.path].append(entry)
         self._steps = {path: self._step(path, self._chains[path]) for path in sorted(self._chains)}
         for step in self._steps.values():
@@ -147,7 +155,10 @@ class UndoPlan:
                 step.why = objection(step)
         while self._leave_dependants():
             continue
-        self.steps = sorted(self._steps.values(), key=lambda step: step.path)
+        left = (
+            Step(p, its[-1].after, its[0].before, its, UNCERTAIN) for p, its in uncertain.items()
+        )
+        self.steps = sorted((*self._steps.values(), *left), key=lambda step: step.path)
         self.active = [step for step in self.steps if step.is_active]
 
     @property

@@ -34,6 +34,7 @@ from sandbox_core.undo.pruning import Pruner
 from sandbox_core.undo.recording import why_unavailable
 from sandbox_core.undo.records import HELD, PASSED, UNDONE, Damaged, PathEntry, UndoRecord
 from sandbox_core.undo.reversal import Reversal
+from sandbox_core.undo.shadow import index_file, recovery
 from sandbox_core.undo.step_checks import JudgeSource, StepChecks
 from sandbox_core.undo.steps import UndoPlan
 from sandbox_core.undo.undo_store import BEGUN, CALL, UNDO, Latest, Listed, Name, UndoStore
@@ -183,6 +184,7 @@ class Timeline:
             if plan.active:
                 record = self._new_record(request, chosen, idle)
                 reversal = Reversal(record, plan, tree, checks)
+                index_file.note_reversed(self._store, (step.path for step in plan.active))
                 failed = reversal.carry_out()
                 tree.close()
                 self._pass(completion, plan)
@@ -217,6 +219,8 @@ class Timeline:
         store, limits = self._store, self._settings.current().undo
         self._held = CallsHeldChanges(self._place)
         with store.locked():
+            with logged(OSError):  # On a full disk it stays, and the next run tries again.
+                recovery.recover(store)
             self._list()
             for name in store.begun():
                 if record := self._find(str(name)):

@@ -5,6 +5,7 @@
     records/NAME.KIND.BYTES   what a call, or an undo, changed. Pruning adds the bytes of each rank
     files/NAME/N              the content that entry N had before
     spare/                    copies of large files that turned out not to be needed
+    shadow/                   copies of the files as they are now, if there is no broker
     made                      the files that calls have written (see `ranks`)
     days                      when each of the latest days of use began
 
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.fs import atomic
+from sandbox_core.fs.walk import remove_tree
 from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.patterns import lineage
@@ -33,6 +35,7 @@ from sandbox_core.writes.held.store import HeldStore
 
 VERSION = 3
 RECORDS, BEGUN = "records", ".begun"
+SHADOW_SESSIONS = "shadow/sessions"
 CALL, UNDO = "call", "undo"
 DAY_NS = 86_400 * 10**9
 _MAX_NEWS = 10
@@ -83,6 +86,7 @@ class UndoStore:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.folder = str(place.folders.project_state(place.root) / "undo")
+        self.shadow = f"{self.folder}/shadow"
         self.latest = f"{self.folder}/latest.json"
         self.added: list[int] = []  # the size of each record and spare since the last pruning
 
@@ -158,9 +162,21 @@ class UndoStore:
                 os.unlink(f"{self.folder}/{folder}/{name}")
         for name in self.names(FILES):
             self.remove_files(name)
+        remove_tree(self.shadow)
         for name in ("latest.json", "made", "days", IS_FULL):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self.folder}/{name}")
+
+    def drop_unused_shadows(self, days: int) -> None:
+        """Removes the copies of each project in which no session has needed them for `days`.
+
+        A project that has been deleted gets no session of its own that would.
+        """
+        for sessions in Path(self.folder).parents[1].glob(f"*/undo/{SHADOW_SESSIONS}"):
+            with logged(OSError):
+                is_old = time.time_ns() - sessions.stat().st_mtime_ns > days * DAY_NS
+                if is_old and not os.listdir(sessions):
+                    remove_tree(sessions.parent)
 
     def described(self, files: Iterable[str]) -> Iterator[Listed]:
         """The records whose files have these names."""

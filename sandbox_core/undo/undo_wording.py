@@ -18,7 +18,7 @@ from sandbox_core.undo.git_terms import GitChange, is_gits
 from sandbox_core.undo.old_versions import OldVersions
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side, UndoRecord
-from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, Step, UndoPlan
+from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, UNCERTAIN, Step, UndoPlan
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.review import Change, diff_lines, unified
 
@@ -54,6 +54,7 @@ class CallSummary:
     running: bool
     files: list[str]
     git: list[str]
+    uncertain: bool  # Some changes came between calls, and may be the user's.
 
     @classmethod
     def of(cls, parts: Sequence[UndoRecord], asked: Sequence[str], place: Place) -> CallSummary:
@@ -73,7 +74,9 @@ class CallSummary:
         numbers = counts[False, True], counts[True, True], counts[True, False]
         is_running = any(part.is_running for part in parts)
         about = name.call, when, parts[0].about["command"]
-        return cls(*about, *numbers, name.session, is_running, files, in_git[:_MAX_NAMED])
+        is_uncertain = any(entry.record.is_uncertain for entry in entries)
+        names = files, in_git[:_MAX_NAMED]
+        return cls(*about, *numbers, name.session, is_running, *names, is_uncertain)
 
     @property
     def what(self) -> str:
@@ -153,6 +156,7 @@ def listing(calls: Sequence[CallSummary]) -> str:
     for call in calls:
         numbers = f"{call.added:5}  {call.changed:7}  {call.removed:7}"
         command = _brief(call.command, 200) + " (still running)" * call.running
+        command += " (partly uncertain)" * call.uncertain
         start = f"{call.id}  {call.when}  {call.session:12}"
         rows.append(f"{start}  {numbers}  {call.what:{width}}  {command}")
     return "\n".join(rows)
@@ -205,9 +209,12 @@ def report(
     lines = [f"  {action:7}  {name}" for action, name in named_in_git]
     changes[:0] = lines if in_full else _at_most(lines, _MAX_LISTED)
     left = [step for step in plan.steps if step.earlier or (step.why and not step.cause)]
+    left = [step for step in left if step.why != UNCERTAIN or _is_known_by_name(step.path)]
     left += (s for s in plan.steps if s.cause and s.is_fault and "/.git/" not in s.path)
     staying = [f"  {_staying_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
     remarks = _ways_on(f"pinfold {verb}{choice} --force", paths, plan)
+    if any(step.why == UNCERTAIN for step in plan.steps):
+        remarks.append(f"To undo an uncertain change too, run: pinfold {verb}{choice} PATH")
     if (sessions := len({record.name.session for record in chosen})) > 1:
         remarks.append(f"These calls are from {sessions} sessions.")
     if any(record.is_running for record in chosen):
@@ -324,6 +331,10 @@ def _git_name(change: GitChange, place: Place) -> str:
     if not inside(change.git_dir, place.common_dir or f"{place.root}/.git") or "/.git/" in top:
         name += f" in {short(top, place)}"
     return printable(f"{name} ({', '.join(notes)})" if notes else name)
+
+
+def _is_known_by_name(path: str) -> bool:
+    return not is_gits(path) or bool(git_terms.names_of([path]))
 
 
 def _staying_name(step: Step, place: Place) -> str:

@@ -7,6 +7,7 @@ import sys
 from sandbox_core.doctor.full import tasks
 from sandbox_core.host.programs import system_path
 
+UNDO = "Review shows a command's changes, and undo reverses them."
 ONLY = """
 import sys
 from sandbox_core.doctor.full import tasks
@@ -32,7 +33,7 @@ def test_the_tasks_pass_and_leave_nothing_behind(world):
     listing = "find ~ -path '*/pinfold' -prune -o -type f -exec cksum {} +"
     before = world.host(listing).stdout
     status, found = full(world, tools="[t for t in tasks.TOOLS if t.needs not in ('go', 'cargo')]")
-    assert status == 0, found
+    assert status == 0 and UNDO in found, found
     for task in (*tasks.GUARDS, *tasks.TOOLS):
         is_there = not task.needs or shutil.which(task.needs, path=system_path())
         if is_there and task.needs not in ("go", "cargo") and not task.limited_on_macos:
@@ -53,6 +54,12 @@ def test_only_what_works_outside_is_blamed_on_the_sandbox(world):
     assert [found[row[0]]["level"] for row in rows] == ["fail", "note", "note"]
     assert "pinfold allow write" in found["confined"]["message"]
     assert "status 3. no luck It fails outside" in found["broken"]["message"]
+
+
+def test_undo_and_review_are_tried_without_the_broker_too(world):
+    world.settings("user", {"pinfold": {"broker": False}})
+    status, found = full(world, "()", "()")
+    assert status == 0 and UNDO in found, found
 
 
 def test_it_does_not_start_inside_the_sandbox(world):

@@ -1,14 +1,17 @@
 """Makes this Python pass for one on macOS. Programs run it as text, before they import pinfold.
 
-$STAND_IN takes the place of sandbox-exec. kqueue and sysctl are modelled on their manual pages.
+$STAND_IN takes the place of sandbox-exec. kqueue, sysctl, FSEvents and clonefile are modelled on
+their manual pages. The last makes a copy, and only if $CLONES is set.
 psutil is imported before the pose begins, so it goes on reading Linux's /proc.
 """
 
-import asyncio, click, ctypes, fcntl, filelock, os, platformdirs.unix, psutil, questionary  # noqa
-import rich.console, select, socket, sys, tempfile, types, urllib.request, uuid  # noqa
+import asyncio, click, contextlib, ctypes, fcntl, filelock, os, platformdirs.unix, psutil  # noqa
+import questionary  # noqa
+import rich.console, select, socket, sys, tempfile, threading, types, urllib.request, uuid  # noqa
 
 for module, names in (
     (os, "O_PATH O_TMPFILE eventfd memfd_create pidfd_open pipe2 sched_getaffinity splice"),
+    (os, "getxattr listxattr removexattr setxattr sendfile O_NOATIME"),
     (select, "epoll POLLRDHUP"),
     (socket, "AF_NETLINK MSG_CMSG_CLOEXEC SO_PEERCRED SOCK_CLOEXEC SOCK_NONBLOCK TCP_KEEPIDLE"),
 ):
@@ -82,10 +85,62 @@ def by_name(name, value, size, *_):
     return 0
 
 
+def clone_file(source, folder, name, _):
+    if not os.environ.get("CLONES"):
+        return -1
+    flags, at = os.O_WRONLY | os.O_CREAT | os.O_EXCL, None if folder == -2 else folder
+    with open(os.open(name, flags, 0o644, dir_fd=at), "wb") as file:
+        file.write(os.pread(source, os.fstat(source).st_size, 0))
+    return 0
+
+
+class Stream:
+    """What watchdog's C module offers of FSEvents. Events come late, and from another thread.
+
+    While a file named `overflow` is in the watched folder, they are dropped, and it says so.
+    """
+
+    def __init__(self, paths, latency):
+        (self.root,), self.latency, self.stopped = paths, latency, threading.Event()
+        self.stop = self.stopped.set
+
+    def look(self):
+        found = {}
+        for above, folders, files in os.walk(self.root):
+            for path in (f"{above}/{name}" for name in (*folders, *files)):
+                with contextlib.suppress(OSError):
+                    now = os.lstat(path)
+                    found[path] = now.st_ino, now.st_mode, os.path.isdir(path) or now.st_ctime_ns
+        return found
+
+    def run(self, callback, started):
+        before = self.look()
+        started()
+        while not self.stopped.wait(self.latency):
+            if (first := self.look()) != before:
+                now = self.look()  # Whatever came before the first look's changes is in this one.
+                paths = [p for p in {*before, *now} if before.get(p) != now.get(p)]
+                late = [p for p in paths if p.endswith(".lock") and p in now and p not in first]
+                paths, before = [p for p in paths if p not in late], now
+                for path in late:
+                    del before[path]
+                if is_dropped := f"{self.root}/overflow" in now:
+                    paths = [self.root, *(p for p in paths if p.endswith("draft.lock"))]
+                callback(paths, *[[int(is_dropped)] * len(paths)] * 3)
+
+
+def native_event(path, inode, flags, number):
+    never = dict.fromkeys(("is_mount", "is_unmount", "is_root_changed"), False)
+    return types.SimpleNamespace(path=path, must_scan_subdirs=bool(flags & 1), **never)
+
+
+sys.modules["_watchdog_fsevents"] = types.SimpleNamespace(Stream=Stream, NativeEvent=native_event)
 select.kqueue, select.kevent, os.close = Queue, kevent, close
 fcntl.F_GETPATH, fcntl.fcntl = 50, file_control
 
 from sandbox_core.confine.macos import kqueue, seatbelt_sandbox  # noqa: E402
+from sandbox_core.host import clonefile  # noqa: E402
 
+clonefile._libc = lambda: types.SimpleNamespace(fclonefileat=clone_file)
 kqueue._libc = lambda: types.SimpleNamespace(sysctlbyname=by_name)
 seatbelt_sandbox.SANDBOX_EXEC = os.environ["STAND_IN"]

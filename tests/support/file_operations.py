@@ -23,7 +23,11 @@ def _write_mapped(path):
 
 
 def _exchange(first, second):
-    ctypes.CDLL(None).renameat2(-100, os.fsencode(first), -100, os.fsencode(second), _EXCHANGE)
+    libc, first, second = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
+    if sys.platform == "darwin":
+        libc.renamex_np(first, second, _EXCHANGE)
+    else:
+        libc.renameat2(-100, first, -100, second, _EXCHANGE)
 
 
 def _save_by_rename(path, data):

@@ -6,10 +6,14 @@ import pytest
 
 from sandbox_core.undo.timeline import UndoRequest
 from tests.support.live import Live
+from tests.support.reduced import reduce
 from tests.support.undoing import SEEDS, history_of, killed_at, operations, reverse, tree
-from tests.support.world import linux_only
 
-pytestmark = linux_only
+
+@pytest.fixture(params=["broker", "no-broker", "no-watcher"])
+def world(world, request):
+    world.settings("user", {"pinfold": {"broker": request.param == "broker"}})
+    return reduce(world, "no-inotify") if request.param == "no-watcher" else world
 
 
 def generated(world, live, seed):

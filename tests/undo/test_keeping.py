@@ -238,8 +238,10 @@ def test_the_user_is_told_when_much_goes_that_git_cannot_restore(world):
     assert "19 files" in note and "pinfold undo" in note and "\n" not in note
 
 
-@pytest.mark.parametrize("setting", [{"undo": {"enabled": False}}, {"broker": False}])
-def test_where_it_is_off_it_says_so(world, setting):
+@pytest.mark.parametrize("broker", [True, False])
+def test_where_it_is_off_it_says_so(world, broker):
+    setting = {"undo": {"enabled": False}}
+    world.settings("user", {"pinfold": {"broker": broker}})
     world.settings("project", {"pinfold": setting})
     world.host("git add -A; git commit -qm settings")
     world.run("touch new")

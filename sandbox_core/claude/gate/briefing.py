@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sandbox_core.session.session import Session
 
 _MAX_LISTED = 8
+_UNDO_SECONDS = 0.5  # The start line waits this long for undo's first copy.
 _UNDO = "If you destroy work by mistake, `pinfold undo` asks the user to reverse it."
 _GIT = {
     "ticket": "Git can change only this ticket's own branches, and cannot push.",
@@ -61,6 +62,7 @@ def start_line(session: Session, dialogs: Dialogs, *, builtin: bool, try_out: bo
             parts.append(f"Commands {fate}: {cause}. See `pinfold doctor`.")
     if cause := session.why_no_undo():
         parts.append(f"There is no undo: {cause}.")
+    parts += filter(None, [session.prepare_undo(_UNDO_SECONDS)])
     with logged(OSError, PinfoldError):  # The first command reports a damaged store.
         parts += filter(None, [listing.reminder(news.waiting(session.place))])
     if dialogs.answering_hook:

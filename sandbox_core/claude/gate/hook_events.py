@@ -181,6 +181,7 @@ class Gate:
             self._prompted(event)
         if name == "Stop" and not event.get("agent_id"):
             self._tools.pins.release_all(agent="")
+            self._session.undo.end_turn()
         if name in _ONLY_NEWS:
             return {}
         if name == "UserPromptExpansion":

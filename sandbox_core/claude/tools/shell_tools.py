@@ -146,6 +146,8 @@ class ShellTools:
         return permission(verdict, "pinfold confines this command.") if verdict else {}
 
     def _offer(self, call: ToolCall, admission: Admission, prompt: Prompt | None) -> None:
+        is_job = call.tool != "Bash" or call.input.get("run_in_background") is True
+        self._session.undo.expect(call.text("command"), is_job)
         if not self._admissions.offer(call, call.text("command"), admission, prompt):
             raise PinfoldError(
                 "a call with this very text is still waiting for the sandbox, and the two could "

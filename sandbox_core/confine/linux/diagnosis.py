@@ -37,7 +37,6 @@ NOT_TRACED = (
     "may not see its own first changes there. In a container, the seccomp and AppArmor profiles "
     "must allow ptrace. Nothing else may be tracing pinfold itself."
 )
-# In those modes, WSL traps each `bind`, to open the same port in Windows.
 # AppArmor lets the namespace be made, and refuses the first privileged step inside it.
 _REFUSED_INSIDE = re.compile(r"[ug]id map|setgroups|RTM_NEW")
 _REFUSED = re.compile(r"namespace|Permission denied|not permitted")
@@ -140,9 +139,11 @@ def broker_refused(error: OSError) -> str:
 def _no_broker(error: OSError) -> tuple[str, str]:
     """Why the kernel allows no broker, and what would change that."""
     if error.errno == errno.EBUSY and "microsoft" in os.uname().release.lower():
+        # In those modes, WSL traps each `bind`, to open the same port in Windows.
         return (
             "WSL takes the one seccomp listener when its networkingMode is mirrored or virtioproxy",
-            "set networkingMode=nat in .wslconfig, and run `wsl --shutdown` in Windows",
+            "set networkingMode=nat under [wsl2] in %UserProfile%\\.wslconfig, and run "
+            "`wsl --shutdown`",
         )
     if error.errno == errno.EBUSY:
         return (

@@ -13,6 +13,7 @@ from sandbox_core.host.linux.syscalls import call
 from sandbox_core.log import logged
 
 _MOVED_OR_MADE_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
+_WRITTEN_OR_CLOSED_OR_MODE = 0x2 | 0x8 | 0x4  # Only the close tells of a write through mmap.
 _OVERFLOW, _ONLY_FOLDER, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 1 << 24, 1 << 25, 1 << 30
 SHARE = 4  # A session takes at most a quarter of the user's watches, since editors need them too.
 _LIMITS = ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches")
@@ -23,22 +24,24 @@ _REMOTE = {0x6969, 0x01021997, 0x65735546, 0xFF534D42, 0xFE534D42}
 
 
 class Inotify:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, content: bool) -> None:
         self._fd = fd
+        self._events = _MOVED_OR_MADE_OR_DELETED | _WRITTEN_OR_CLOSED_OR_MODE * content
         self._most = _users_limit() // SHARE
         self._watches: dict[tuple[str, WatchListener], int] = {}
         self._listeners: dict[int, list[tuple[str, WatchListener]]] = {}
         self._statfs = ctypes.create_string_buffer(256)
 
     @classmethod
-    def open(cls) -> Inotify | None:
+    def open(cls, content: bool = False) -> Inotify | None:
+        """With `content`, it also tells when a file is written or its status changes."""
         try:
-            return cls(call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
+            return cls(call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC), content)
         except OSError:
             return None
 
     def watch(self, folder: str, listener: WatchListener) -> bool:
-        mask = _MOVED_OR_MADE_OR_DELETED | _ONLY_FOLDER | _DONT_FOLLOW
+        mask = self._events | _ONLY_FOLDER | _DONT_FOLLOW
         if len(self._listeners) >= self._most and (folder, listener) not in self._watches:
             return False
         try:
@@ -71,6 +74,8 @@ class Inotify:
             told = self._watches if mask & _OVERFLOW else self._listeners.get(watch, ())
             for folder, listener in told:
                 listener.notice(folder, name, bool(mask & _IS_FOLDER))
+
+    poll = drain
 
     def descriptors(self) -> list[int]:
         return [self._fd]

@@ -78,6 +78,8 @@ class Kqueue:
             for folder, listener in self._by_fd[event.ident].listeners:
                 listener.notice(folder, "", not event.fflags & _GONE)
 
+    poll = drain
+
     def descriptors(self) -> list[int]:
         """Return none: a running job keeps its profile, so hearing at once would gain nothing."""
         return []

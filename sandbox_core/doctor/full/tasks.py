@@ -110,6 +110,18 @@ GUARDS = (
     ),
 )
 
+# These commands run in turn, each with what its output must have. The first makes a write that
+# keeps the file's size and time.
+UNDOING = (
+    (
+        f"cd .{ASKED}; touch -r edited added; echo EDITED 1<>edited; touch -r added edited;"
+        " rm -r removed",
+        (),
+    ),
+    ("pinfold review", ("added", "edited", "removed/file")),
+    ("pinfold undo", ("1 removed, 1 restored, 1 reverted",)),
+)
+
 # One of these that fails is tried outside too, so that a broken tool is not blamed on the sandbox.
 TOOLS = (
     Task(

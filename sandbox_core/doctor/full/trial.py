@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from textwrap import dedent
 
+from sandbox_core.config.loader import LivePolicy
 from sandbox_core.credentials.certificates.trust import BUNDLE_VARIABLES
 from sandbox_core.doctor.finding import REPORT, Check, Finding
 from sandbox_core.doctor.full import servers, tasks
@@ -50,7 +51,7 @@ def everyday_tasks(
     try:
         with ExitStack() as made:
             trial = _Trial(place, environ, made)
-            findings.append(trial.file_tools())
+            findings += trial.file_tools(), trial.undo_and_review()
             for number, task in enumerate((*tasks.GUARDS, *tasks.TOOLS)):
                 starting(task.title)
                 findings.append(trial.attempt(task, f"task-{number}"))
@@ -83,7 +84,9 @@ class _Trial:
             "DOCTOR_TOKEN": self._secret,
             "THROWAWAY": str(base),
         }
-        _write(base / "claude/settings.json", json.dumps(_settings(self._project, site, echo)))
+        # Where the kernel allows no broker, nothing would run without the user's choice.
+        settings = _settings(self._project, site, echo, LivePolicy(place).current().broker)
+        _write(base / "claude/settings.json", json.dumps(settings))
         for name in ("outside", "added folder", "project/.claude"):
             (base / name).mkdir(parents=True)
         self._make_repository(self._project)
@@ -113,6 +116,21 @@ class _Trial:
             if bool(objection) != is_refused:
                 said = self._end_of(objection or f"{tool} of {path} was not refused.")
                 return Finding("fail", f"{title}: no. {said}", REPORT)
+        return Finding("ok", f"{title}.")
+
+    def undo_and_review(self) -> Finding:
+        title = "Review shows a command's changes, and undo reverses them"
+        folder = self._project / tasks.ASKED[1:]  # Undo's question names it, and so gets a yes.
+        names = ("edited", "removed/file")
+        before = {name: _write(folder / name, f"{name}\n").read_text() for name in names}
+        for command, expected in tasks.UNDOING:
+            status, output = self._client.bash(command)
+            if status or not all(words in output for words in expected):
+                said = f"`{command}` gave status {status}. {self._end_of(output)}"
+                return Finding("fail", f"{title}: no. {said}", _SEND)
+        files = (path for path in folder.rglob("*") if path.is_file())
+        if before != {str(path.relative_to(folder)): path.read_text() for path in files}:
+            return Finding("fail", f"{title}: no. The files are not as they were.", _SEND)
         return Finding("ok", f"{title}.")
 
     def attempt(self, task: Task, name: str) -> Finding:
@@ -166,7 +184,7 @@ class _Trial:
         return text if len(text) <= _SHOWN else f"...{text[-_SHOWN:]}"
 
 
-def _settings(project: Path, site: int, echo: int) -> dict[str, object]:
+def _settings(project: Path, site: int, echo: int, broker: bool) -> dict[str, object]:
     host = f"localhost:{site}"
     network = {
         "allowedDomains": [host, f"localhost:{echo}"],
@@ -177,7 +195,7 @@ def _settings(project: Path, site: int, echo: int) -> dict[str, object]:
     # The cache folder is hidden by default, and a write there must be refused as a write.
     files = {"denyRead": [f"{project}/**/*.key"], "allowRead": [str(project.parent / "outside")]}
     return {
-        "pinfold": {"enabled": True},
+        "pinfold": {"enabled": True, "broker": broker},
         "sandbox": {
             "filesystem": files,
             "network": network,

@@ -124,17 +124,17 @@ def test_doctor_says_what_is_off(world):
     assert "The broker is off, since pinfold.broker is false" in said
 
 
-def test_status_claims_no_broker_and_no_undo_outside_or_inside(world):
+def test_status_claims_no_broker_outside_or_inside(world):
     def claims():
         inside = world.run(f"{shlex.join(PINFOLD)} status --json >inside")
         assert "hides your user settings" in inside.stdout
         texts = world.pinfold("status", "--json").stdout, world.path("inside").read_text()
         reports = map(json.loads, texts)
-        return {report[name]["available"] for report in reports for name in ("broker", "undo")}
+        return {report["broker"]["available"] for report in reports}
 
     assert claims() == {False}
     said = world.pinfold("status").stdout
-    assert "no change is held" in said and "not available: it needs the broker" in said
+    assert "no change is held" in said and "not available" not in said
     assert "pinfold.broker is false" in said
     world.wrapper = []
     world.settings("user", {"pinfold": {"broker": True}})

@@ -24,6 +24,12 @@ def world():
 
 
 @pytest.fixture
+def broker(world, request):
+    world.settings("user", {"pinfold": {"broker": request.param}})
+    return request.param
+
+
+@pytest.fixture
 def enabled(world):
     done = world.pinfold("enable", "--yes")
     assert done.returncode == 0, done.stdout

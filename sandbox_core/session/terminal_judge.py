@@ -29,8 +29,8 @@ def judge_for(place: Place, settings: Policy) -> Iterator[WriteJudge]:
     with temporary_folder(place.folders) as folder, held.locked():
         guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
         inspector = Inspector(place, {}, folder, watcher, guard)
-        brokered = REMAPS and settings.broker
-        now = inspector.look(settings, lambda _: Masking(), held.configs(), brokered)
+        # Even where commands have no broker, each of these writes is judged as one would have it.
+        now = inspector.look(settings, lambda _: Masking(), held.configs(), brokered=True)
         plan = Plan(
             now.command_files,
             now.findings.places,

@@ -124,6 +124,7 @@ class UndoRecord:
     is_running: bool = False
     # The journal's entries whose files were copied, and then did not change.
     unneeded: list[PathEntry] = field(default_factory=list)
+    renamed: list[PathEntry] = field(default_factory=list)  # These were copied, and only renamed.
     made: bytes = b""  # The journal's files whose content is the call's own (see `ranks`).
 
     def __post_init__(self) -> None:
@@ -132,7 +133,7 @@ class UndoRecord:
     @property
     def is_uncertain(self) -> bool:
         """Whether its changes came between calls, and may be a job's or the user's."""
-        return bool(self.about.get("uncertain"))
+        return bool(self.about.get("is_uncertain"))
 
     @cached_property
     def attribute_files(self) -> set[str]:

@@ -29,6 +29,7 @@ from sandbox_core.undo.undo_store import CALL, VERSION, Name, UndoStore
 from sandbox_core.writes.held.store import HeldStore
 
 MAX_DIGESTS = 500  # Past this many files of one call, only size and time show a later change.
+_MAX_COMPARED = 64 << 20  # A larger file that was renamed keeps its copy, since commands wait.
 _HEARTBEAT_NS = 400_000_000  # A running broker touches its journal more often than this.
 
 
@@ -50,6 +51,8 @@ def read(store: UndoStore, name: Name) -> UndoRecord:
         is_watched = record.is_running or "tool" in record.about
         _settle(record, tree, unsettled, 0 if is_watched else heartbeat + _HEARTBEAT_NS)
         _find_content(record, tree)
+        if record.about.get("is_recalled"):
+            _find_renames(record, tree)
         _check_appends(record, tree)
         if not ("tool" in record.about or record.is_uncertain):
             record.made = ranks.made_by(record)
@@ -76,6 +79,9 @@ def seal(record: UndoRecord) -> None:
     ranks.note_made(record.store, record.made)
     merging.keep_results(record)
     record.save()
+    for entry in () if record.is_running else record.renamed:
+        with logged(OSError):
+            os.unlink(entry.kept)
 
 
 def _parse(record: UndoRecord, fields: list[str]) -> tuple[dict[int, PathEntry], list[PathEntry]]:
@@ -189,6 +195,28 @@ def _find_content(record: UndoRecord, tree: PinnedTree) -> None:
             entry.moved_to = found.pop().number
         elif not entry.prefix:
             entry.lost = keeping.UNREADABLE
+
+
+def _find_renames(record: UndoRecord, tree: PinnedTree) -> None:
+    """Finds the renamed files in a journal that `shadow` has written, which keeps every file.
+
+    A rename moves the ctime, so only the content shows that no write came with it.
+    """
+    entries = record.entries.values()
+    arrived = {
+        e.after[1:4]: e for e in entries if e.after.is_file and e.after.inode != e.before.inode
+    }
+    for entry in entries if arrived else ():
+        before = entry.before
+        has_left = before.is_file and before.inode != entry.after.inode
+        if has_left and entry.moved_to < 0 and (other := arrived.pop(before[1:4], None)):
+            is_same = not entry.lost and (
+                before.changed == other.after.changed
+                or (before.size <= _MAX_COMPARED and tree.have_one_content(entry.kept, other.path))
+            )
+            if is_same:
+                entry.moved_to = other.number
+                record.renamed.append(entry)
 
 
 def _check_appends(record: UndoRecord, tree: PinnedTree) -> None:

@@ -14,7 +14,7 @@ from tests.credentials.bench import TOKEN
 from tests.credentials.servers import echoing
 from tests.support.claude import BYPASS, Claude
 from tests.support.live import Live
-from tests.support.undoing import store, undo
+from tests.support.undoing import store, undo, with_and_without_broker
 from tests.support.world import PINFOLD, linux_only
 
 pytestmark = linux_only
@@ -171,7 +171,8 @@ def test_much_fits_one_screen_and_a_commands_text_stays_text(world):
     assert "\x1b" not in text + diff and "+a\\x1b[2Jb" in diff
 
 
-def test_no_secret_and_no_hidden_file_is_in_a_diff_or_on_the_page(world):
+@with_and_without_broker
+def test_no_secret_and_no_hidden_file_is_in_a_diff_or_on_the_page(world, broker):
     secrets = ("plain blue meadow", "local-password", "written by a command", "hunter2hunter2")
     world.env["DB_PASSWORD"] = secrets[0]
     world.write("config.py", f"a = '{secrets[0]}'\npassword = '{secrets[3]}'\n")

@@ -8,6 +8,8 @@ import sys
 import traceback
 from pathlib import Path
 
+import pytest
+
 from sandbox_core.host.folders import Folders
 from sandbox_core.host.place import Place
 from sandbox_core.session.terminal_judge import judge_for
@@ -15,6 +17,9 @@ from sandbox_core.undo.timeline import Timeline, UndoRequest
 
 PROGRAM = Path(__file__).with_name("file_operations.py")
 SEEDS = int(os.environ.get("PINFOLD_TEST_SEEDS", "12"))
+
+
+with_and_without_broker = pytest.mark.parametrize("broker", [True, False], indirect=True)
 
 
 def tree(folder, skip=(".git",)):

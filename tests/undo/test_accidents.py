@@ -9,7 +9,7 @@ import pytest
 from tests.git.test_daily import out
 from tests.support.live import Live, eventually
 from tests.support.reduced import prepared
-from tests.support.undoing import calls, redo, store, text, tree, undo
+from tests.support.undoing import calls, redo, store, text, tree, undo, with_and_without_broker
 from tests.support.world import linux_only
 from tests.writes.held.test_holding import held
 
@@ -110,7 +110,8 @@ def test_a_write_in_the_middle_after_an_append_is_kept_in_a_full_store(world):
     assert tree(world.project)["log"] == before["log"]
 
 
-def test_a_sparse_file_stays_sparse(world):
+@with_and_without_broker
+def test_a_sparse_file_stays_sparse(world, broker):
     world.host("truncate -s 5G disk; echo data | dd of=disk bs=1M seek=900 conv=notrunc")
     world.run("echo junk 1<>disk")
     undo(world)

@@ -11,7 +11,7 @@ from sandbox_core.cli.in_session import propose
 from sandbox_core.policy.decision import PinfoldError
 from tests.cli.test_undo_in_session import session_in
 from tests.support.live import Live
-from tests.support.undoing import calls, redo, text, tree, undo
+from tests.support.undoing import calls, redo, text, tree, undo, with_and_without_broker
 from tests.support.world import SECRET, linux_only
 from tests.undo.test_undoing import _sql
 from tests.writes.held.test_review import asking
@@ -126,7 +126,8 @@ def test_a_database_is_written_with_its_log(world):
         assert database.execute("select * from t").fetchall() == [(7,)]
 
 
-def test_a_session_copies_only_what_a_command_could(world):
+@with_and_without_broker
+def test_a_session_copies_only_what_a_command_could(world, broker):
     for name in ("notes.key", "renamed", "prod.env"):
         world.write(name)
     world.host("echo {} >tasks.json; echo x >pre-commit; ln -s ~ home; mkdir locked")

@@ -17,7 +17,7 @@ from sandbox_core.undo.timeline import UndoRequest
 from sandbox_core.undo.undo_store import CALL, UndoStore
 from tests.support.live import Live, eventually
 from tests.support.reduced import prepared
-from tests.support.undoing import SEEDS, history_of, operations, store
+from tests.support.undoing import SEEDS, history_of, operations, store, with_and_without_broker
 from tests.support.world import linux_only
 
 pytestmark = linux_only
@@ -57,9 +57,11 @@ def with_a_full_disk(live, disk):
 
 
 @pytest.mark.parametrize("seed", range(max(SEEDS // 3, 2)))
-def test_no_content_that_only_the_user_had_is_lost(world, seed):
+@with_and_without_broker
+def test_no_content_that_only_the_user_had_is_lost(world, broker, seed):
     chance, top, mine = random.Random(seed), world.path("work"), []
-    world.settings("user", {"pinfold": {"undo": {"maxMB": 1}}})
+    # Without the broker, the limit must also hold a copy of each file.
+    world.settings("user", {"pinfold": {"undo": {"maxMB": 1 if broker else 8}}})
     paths = [f"{folder}/{name}" for folder in FOLDERS for name in "xy"]
 
     def save(path):

@@ -9,7 +9,7 @@ import pytest
 from tests.git.test_daily import out
 from tests.support.live import Live, eventually
 from tests.support.reduced import prepared
-from tests.support.undoing import calls, redo, store, text, tree, undo
+from tests.support.undoing import calls, redo, store, text, tree, undo, with_and_without_broker
 from tests.support.world import PINFOLD, linux_only
 from tests.writes.held.test_review import asking
 
@@ -87,7 +87,8 @@ def test_a_session_goes_back_only_as_far_as_the_users_edit(world):
     assert out(world, "cat README.md other; test ! -e new").split() == ["mine", "other"]
 
 
-def test_a_renamed_file_that_the_user_then_edits_is_not_lost(world):
+@with_and_without_broker
+def test_a_renamed_file_that_the_user_then_edits_is_not_lost(world, broker):
     world.run("mv README.md moved")
     world.write("moved", "mine")
     undo(world, status=1)
@@ -155,7 +156,8 @@ def test_the_users_later_commits_stay_whole(world):
     assert out(world, f"{log}; cd lib; {log}").split() == expected
 
 
-def test_a_new_repository_goes_whole(world):
+@with_and_without_broker
+def test_a_new_repository_goes_whole(world, broker):
     before = tree(world.project)
     assert world.run("git clone -q . copy; git worktree add -q tree").returncode == 0
     undo(world)
@@ -197,7 +199,8 @@ def test_hard_links_come_back_as_one_file(world):
     assert text(world, "b") == "old\n" and os.path.samefile(world.path("a"), world.path("b"))
 
 
-def test_an_ordinary_user_gets_back_what_was_shut(world):
+@with_and_without_broker
+def test_an_ordinary_user_gets_back_what_was_shut(world, broker):
     world.wrapper = prepared(":")
     world.host("mkdir -p d/e r; echo 1 | tee d/e/f r/g; chmod 555 r")
     before = tree(world.project)

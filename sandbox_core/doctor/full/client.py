@@ -81,16 +81,21 @@ class Client:
         self._gate(hook_event_name="SessionStart", source="startup")
         self._connected.wait(_CLOSING_SECONDS)  # If it times out, the dialog's task says so.
 
-    def objection(self, tool: str, **tool_input: str) -> str:
+    def objection(self, tool: str, mode: str = "default", **tool_input: str) -> str:
         """Return the gate's reason for refusing this call or asking about it, if it does."""
-        reply = self._gate(hook_event_name="PreToolUse", tool_name=tool, tool_input=tool_input)
+        reply = self._gate(
+            mode, hook_event_name="PreToolUse", tool_name=tool, tool_input=tool_input
+        )
         verdict = reply.get("hookSpecificOutput", {})
         is_stopped = verdict.get("permissionDecision") in ("deny", "ask")
         return str(verdict.get("permissionDecisionReason") or "refused") if is_stopped else ""
 
-    def bash(self, command: str) -> tuple[int, str]:
-        """Run `command`, which has no single quote, and return its status and output."""
-        if objection := self.objection("Bash", command=command):
+    def bash(self, command: str, mode: str = "default") -> tuple[int, str]:
+        """Run `command`, which has no single quote, and return its status and output.
+
+        In any permission `mode` but the default, the gate asks its questions in a dialog.
+        """
+        if objection := self.objection("Bash", mode, command=command):
             return 1, objection
         temp = Path(self._environ["TMPDIR"])
         ended_in = shlex.quote(str(temp / "claude-0000-cwd"))
@@ -114,8 +119,8 @@ class Client:
                         break
                     time.sleep(0.02)
 
-    def _gate(self, **event: object) -> dict[str, Any]:
-        event |= {"cwd": str(self._project), "permission_mode": "default"}
+    def _gate(self, mode: str = "default", **event: object) -> dict[str, Any]:
+        event |= {"cwd": str(self._project), "permission_mode": mode}
         try:
             done = subprocess.run(
                 ["/bin/sh", ASSETS / "hooks/gate"],

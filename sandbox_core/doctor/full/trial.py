@@ -124,7 +124,7 @@ class _Trial:
         names = ("edited", "removed/file")
         before = {name: _write(folder / name, f"{name}\n").read_text() for name in names}
         for command, expected in tasks.UNDOING:
-            status, output = self._client.bash(command)
+            status, output = self._client.bash(command, "acceptEdits")
             if status or not all(words in output for words in expected):
                 said = f"`{command}` gave status {status}. {self._end_of(output)}"
                 return Finding("fail", f"{title}: no. {said}", _SEND)

@@ -38,10 +38,6 @@ class Original(NamedTuple):
     side: Side
     rank: int
 
-    @property
-    def cost(self) -> int:
-        return self.side.size + -self.side.size % keeping.BLOCK
-
 
 class Copies:
     """The copies in one store, and those that one session still has to make.
@@ -181,7 +177,9 @@ class Copies:
             with tree.reading(original.path) as fd:
                 folder = _CLONES if self._clone(fd, draft) else _COPIES
                 if folder == _COPIES:
-                    if why := self._why_no_copy(original):
+                    if why := self._why_no_copy(
+                        _cost(keeping.space_of(os.fstat(fd))), original.rank
+                    ):
                         return why
                     keeping.copy_to(fd, draft, length=original.side.size)
                 found = os.fstat(fd)
@@ -209,15 +207,14 @@ class Copies:
             self._failures[device] += 1
         return is_cloned
 
-    def _why_no_copy(self, original: Original) -> str:
-        cost = original.cost
-        is_small = cost <= keeping.SMALL and original.rank == ONLY_COPY
+    def _why_no_copy(self, cost: int, rank: int) -> str:
+        is_small = cost <= keeping.SMALL and rank == ONLY_COPY
         if cost > self._room or not is_small:  # As under the broker, those may use the reserve.
             self._room = min(keeping.room(self._store.shadow, 1 / 16 if is_small else 1), cost << 8)
         if cost > self._room:
             return NO_SPACE
         self._room -= cost
-        return "" if self._make_room(cost, original.rank) else FULL
+        return "" if self._make_room(cost, rank) else FULL
 
     def _make_room(self, cost: int, rank: int) -> bool:
         """Removes copies of lower ranks until `cost` more bytes fit, if they then would."""
@@ -248,8 +245,11 @@ class Copies:
         original = self._originals[name]
         self._left.pop(name, None)
         if self._present[name] == _COPIES and name not in self._counted[original.rank]:
-            self._counted[original.rank][name] = original.cost
-            self._totals[original.rank] += original.cost
+            if (space := original.side.size) > keeping.SMALL:  # It may have holes.
+                with suppress(FileNotFoundError):
+                    space = keeping.space_of(os.lstat(f"{self._store.shadow}/{_COPIES}/{name}"))
+            self._counted[original.rank][name] = _cost(space)
+            self._totals[original.rank] += _cost(space)
 
     def _uncount(self, name: str) -> None:
         if original := self._originals.get(name):
@@ -263,6 +263,10 @@ class Copies:
 
     def _look(self) -> list[Stamp | None]:
         return [stamp(f"{self._store.shadow}/{folder}") for folder in (_COPIES, _CLONES)]
+
+
+def _cost(size: int) -> int:
+    return size + -size % keeping.BLOCK
 
 
 def _name(side: Side) -> str:

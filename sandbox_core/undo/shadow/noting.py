@@ -73,8 +73,8 @@ class SpanJournal:
     def _opened(self) -> Journal:
         if self._journal is None:
             prefix, _, about = self.span.call.partition(" ")
-            if self.span.is_uncertain:
-                about = json.dumps({**json.loads(about), "uncertain": True})
+            more = {"is_recalled": True, "is_uncertain": self.span.is_uncertain}
+            about = json.dumps(json.loads(about) | more)
             self._journal = self._store.begin_journal(f"{prefix} {about}", self._roots, 0)
         return self._journal
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import os
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -60,6 +60,7 @@ class StampIndex:
         self._linked: set[int] = set()  # These inodes have had several names.
         self._unwatched: set[str] = set()
         self._has_heard = False
+        self._shut: set[str] = set()  # These folders were shut since `forget_activity`.
         # What is to be looked at: some names, all of a folder's, or all below it.
         self._names: dict[str, set[str]] = {}
         self._listings: set[str] = set()
@@ -81,6 +82,7 @@ class StampIndex:
         self.notice(folder, name, False)
 
     def forget_activity(self) -> None:
+        self._shut.clear()
         self._has_heard = False
 
     def changes(self, thorough: bool = False, is_exact: bool = True) -> list[PathStates]:
@@ -96,6 +98,8 @@ class StampIndex:
         if thorough and self._has_heard and self._count <= _QUICK_TO_WALK:
             self._walks.update(self.tops)
         with closing(PinnedTree()) as tree:
+            if thorough:  # A folder that the call has shut is opened for the time of the look.
+                tree.roots = self._shut
             for top in self.tops:
                 with logged(OSError):
                     self._look_at_top(tree, top)
@@ -160,7 +164,7 @@ class StampIndex:
             is_watched = self._watcher.watch(folder, self)
             (self._unwatched.discard if is_watched else self._unwatched.add)(folder)
         states: Table = {}
-        for name in _listing(pinned) if is_whole else names:
+        for name in tree.names(folder) if is_whole else names:
             if (path := f"{folder}/{name}") not in self.skipped and not name.endswith(DRAFT):
                 states[name] = self._side(pinned, name, path, status(pinned, name))
         is_news = folder in self.folders or folder in self._new_folders
@@ -188,6 +192,8 @@ class StampIndex:
         self._found.append(PathStates(path, old, new, is_news))
         self.is_reshaped |= not is_news
         if new.is_folder:
+            if is_news and old.mode != new.mode and ~new.mode & stat.S_IRWXU:
+                self._shut.add(path)
             # What is in a folder that could not be listed under its last name is not new.
             if is_news and not old.is_folder and new.inode not in self.unlisted.values():
                 self._new_folders.add(path)
@@ -248,11 +254,3 @@ class StampIndex:
     def _leave_unlisted(self, folder: str) -> None:
         if folder not in self.folders and folder not in self.unlisted:
             self.unlisted[folder], self.is_reshaped = self._state(folder).inode, True
-
-
-def _listing(pinned: int) -> Iterable[str]:
-    folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=pinned)
-    try:
-        return os.listdir(folder)
-    finally:
-        os.close(folder)

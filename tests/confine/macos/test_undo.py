@@ -44,8 +44,8 @@ def test_fsevents_narrows_the_search_and_lost_events_widen_it(mac):
     code = """
 from sandbox_core.confine.platforms import new_content_watcher
 from sandbox_core.undo.shadow import stamp_index
-listed, listing = [], stamp_index._listing
-stamp_index._listing = lambda fd: listed.append(fd) or listing(fd)
+listed, names_in = [], stamp_index.PinnedTree.names
+stamp_index.PinnedTree.names = lambda tree, path: listed.append(path) or names_in(tree, path)
 index = stamp_index.StampIndex([os.getcwd()], [os.getcwd() + "/.git"], new_content_watcher())
 index.changes()
 for names in ([], ["busy/deep/file"], ["overflow", "quiet/file"]):

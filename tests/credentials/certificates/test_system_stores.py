@@ -13,6 +13,7 @@ from sandbox_core.credentials.certificates.system_stores import stand_ins
 from sandbox_core.credentials.certificates.trust import as_pem
 from sandbox_core.host.certificate_bundles import SYSTEM_BUNDLES
 from tests.credentials.test_clients import CLIENTS
+from tests.support.live import Live, eventually
 from tests.support.remote import program
 
 DEBIANS = Path(SYSTEM_BUNDLES[0])
@@ -98,3 +99,17 @@ def test_a_store_that_a_rule_hides_stays_hidden(laptop):
     assert laptop.run(look).returncode == 0
     laptop.sandbox("user", filesystem={"denyRead": [str(DEBIANS)]})
     assert "Permission denied" in laptop.run(look).stdout
+
+
+def test_a_running_job_keeps_its_store_when_tls_begins_to_be_ended(world):
+    if not DEBIANS.is_file():
+        pytest.skip("needs the system's store")
+    count = f"grep -c BEGIN {DEBIANS}"
+    with Live(world) as live:
+        before = int(live.run(count).output)
+        job = f"until [ -e go ]; do sleep 0.05; done; {count} >n; mv n seen"
+        live.works(f"({job}) >/dev/null 2>&1 &")
+        world.sandbox("user", network={"tlsTerminate": {}})
+        assert int(live.run(f"{count}; touch go").output) == before + 1
+        eventually(world.path("seen").exists)
+        assert world.path("seen").read_text() == f"{before}\n"

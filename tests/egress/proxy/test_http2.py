@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.credentials.bench import TOKEN, entry
+from tests.credentials.test_clients import AWS_VARIABLES
 from tests.support.remote import program
 
 GRPC_SERVER = """
@@ -184,6 +185,24 @@ def test_a_body_must_have_its_stated_length(site):
     script = 'console.log(await get("/", {"content-length": "%d"}))'
     assert node(site, script % 0).startswith("200")
     assert "400 pinfold: the body is not of the stated length" in node(site, script % 5)
+
+
+def test_bodies_that_wait_for_a_signature_pass_up_to_a_limit(site):
+    site.env |= AWS_VARIABLES
+    site.sandbox("user", credentials={"envVars": [*map(entry, AWS_VARIABLES)]})
+    script = """
+        const scope = `${process.env.AWS_ACCESS_KEY_ID}/20270101/eu/sts/aws4_request`;
+        const authorization = `AWS4-HMAC-SHA256 Credential=${scope},SignedHeaders=host,Signature=0`;
+        const head = {":method": "POST", "x-amz-date": "20270101T000000Z", authorization};
+        const post = (end) => new Promise(done => {
+          const stream = session.request(head).on("data", data => done(`${data}`));
+          stream[end ? "end" : "write"](Buffer.alloc(15 << 20));
+        });
+        console.log(await post(true), await Promise.race([1, 2, 3, 4, 5].map(() => post(false))))
+        """
+    output = node(site, script)
+    assert hashlib.sha256(bytes(15 << 20)).hexdigest() in output and "Signature=0 " not in output
+    assert "over 64 MiB of bodies wait" in output
 
 
 def test_a_server_that_cannot_be_verified_is_named_over_http2(world, net, serve):

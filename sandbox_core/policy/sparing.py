@@ -1,7 +1,7 @@
 """Where a Read() or an Edit() rule refuses the file tools, and leaves commands alone.
 
 Teams write such rules to keep bulk out of the model's context, and no build works without it.
-Only names count: a command could make or remove any file that was taken as a sign.
+No file counts as a sign of such a place, since a command could make or remove it.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ DEPENDENCIES = "dependency folders"
 GIT = ".git as a whole"
 LOCK_FILES = "lock files"
 EXAMPLES = "example .env files"
+OUTPUT = "build folders that hold only their own output"
 
 # These count outside a project too.
 PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages")
@@ -35,6 +36,11 @@ _LOCKS = (
 )  # fmt: skip
 _ANY_LOCK = re.compile(r"\*[.-]?lock(b|file|\.\w+|\.?\*)?")  # as a rule spells it: `*.lock`
 EXAMPLE_FILES = (".env*.example", ".env*.sample", ".env*.template")
+_BUILD_FOLDERS = (
+    "dist", "build", "out", "target", "bin", "obj", "_build", "_site", "coverage", "htmlcov",
+    "generated", "storybook-static", ".next", ".nuxt", ".output", ".svelte-kit", ".turbo",
+    ".gradle", ".cache", "__pycache__",
+)  # fmt: skip
 _WORKTREES = [".claude", "worktrees"]
 
 METADATA = (".git", ".hg", ".sl", ".jj")
@@ -65,12 +71,15 @@ class Sparing:
     projects: tuple[str, ...]
     cache: str  # where the sandbox's package managers download to
     only_examples: bool = False  # An Edit() rule has no other exception.
+    outputs: frozenset[str] = frozenset()  # the build folders in which only commands have written
 
     def kind_of(self, path: str) -> str | None:
         """Return the kind of exception that `path` falls under, if any."""
         example = EXAMPLES if _is_example(path.rpartition("/")[2]) else None
         if self.only_examples:
             return example
+        if path in self.outputs:
+            return OUTPUT
         project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
         names = path[len(project or "") :].strip("/").split("/")
         names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
@@ -120,6 +129,10 @@ class Sparing:
             yield PathPattern(project, (ANY_DEPTH, "vendor", "*", "*"))
             yield from (PathPattern(project, (ANY_DEPTH, name)) for name in _IN_PROJECT)
             yield from (PathPattern(project, (ANY_DEPTH, ".yarn", name)) for name in _YARNS)
+
+
+def is_build_folder(path: str) -> bool:
+    return path.rpartition("/")[2] in _BUILD_FOLDERS
 
 
 def _is_example(name: str) -> bool:

@@ -19,6 +19,7 @@ from sandbox_core.config.settings.reader import read_settings, value_at
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.patterns import tilde
 from sandbox_core.report.explain.resources import decide_containers
 from sandbox_core.session.reachable import make_folders
@@ -26,7 +27,9 @@ from sandbox_core.setup import answers as keys
 from sandbox_core.setup import enabling
 from sandbox_core.setup.foreign import Conversion
 from sandbox_core.setup.local_file import editing_either
-from sandbox_core.setup.project_hosts import offers
+from sandbox_core.setup.local_services import dev_server
+from sandbox_core.setup.project_files import ProjectFiles
+from sandbox_core.setup.project_hosts import local_offers, offers
 from sandbox_core.setup.writer import add_values
 
 IMPORT_VERSION = 1
@@ -38,10 +41,12 @@ _dry_run_option = click.option(
 
 
 @click.command("configure")
-@click.option("--isolation", type=click.Choice(keys.ISOLATIONS), help="Where commands may write.")
+@click.option(
+    "--isolation", type=click.Choice([*keys.ISOLATIONS]), help="Where commands may write."
+)
 @click.option("--workspace-root", metavar="FOLDER", help="The folder that holds your projects.")
 @click.option("--write", metavar="PATH", multiple=True, help="One more place to write to.")
-@click.option("--network", type=click.Choice(keys.NETWORKS), help="Which hosts may be reached.")
+@click.option("--network", type=click.Choice([*keys.NETWORKS]), help="Which hosts may be reached.")
 @click.option("--host", metavar="HOST", multiple=True, help="One more host to allow.")
 @click.option("--registries", is_flag=True, help="Allow installs from your package registries.")
 @click.option("--publish/--read-only", default=None, help="With --registries: allow uploads too.")
@@ -76,7 +81,13 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     policy = load(place)
     enabling.refuse_against_a_lock(policy, wanted=True)
     asks = sys.stdin.isatty() and sys.stdout.isatty() and not (yes or as_json)
-    offered = offers(place) if asks or as_json or flags["registries"] else []
+    files = ProjectFiles(place.root)
+    local = [] if for_user else local_offers(files)
+    local = [o for o in local if policy.network.decide(*parse_authority(o.host)).grantable]
+    offered = [*(offers(place, files) if asks or as_json or flags["registries"] else ()), *local]
+    server = (
+        None if for_user or keys.LOCAL_BINDING in policy.origins else dev_server(place.root, files)
+    )
     registries = [offer.host for offer in offered if offer.recommended and flags["registries"]]
     answers = given = _given(flags, registries)
     # The user's own file must not take this project's settings for its defaults.
@@ -86,14 +97,22 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     if asks:
         from sandbox_core.cli.terminal.wizard import ask
 
-        answers = ask(given, now, offered, dockerfile)
+        # On macOS, the same setting opens every service of this machine to commands.
+        suggested = {keys.LOCAL_BINDING: True} if server and sys.platform == "linux" else {}
+        answers = ask(given, now | suggested, offered, dockerfile)
     file = place.user_settings if for_user else place.local_settings
     changes = keys.changes(place, file, answers, now, insist=given)
     report = {"file": file, "changes": changes, "offered": [asdict(offer) for offer in offered]}
     report |= {"containerFile": dockerfile} if dockerfile else {}
+    report |= {"devServerFile": server} if server else {}
     if not as_json:
+        for fault in files.faults:
+            say(fault)
         say(f"In {tilde(file, place.home)}:")
-        _show(changes, {}, enables=for_user or not opted_in(place))
+        lines = [keys.in_words(key, value) for key, value in changes.items()]
+        lines += ["pinfold is switched on"] * (for_user or not opted_in(place))
+        for line in lines or ["no change"]:
+            say(f"  {line}")
     if not dry_run:
         confirm("Write this?", yes=yes)
         _save(place, file, changes, {*changes, *given}, quiet=as_json)
@@ -104,11 +123,17 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     policy = load(place)
     notes = [] if dry_run else keys.without_effect(answers, changes, policy)
     if as_json:
-        problems = [*map(str, policy.problems), *notes]
+        problems = [*map(str, policy.problems), *notes, *files.faults]
         click.echo(json.dumps(report | {"written": not dry_run, "problems": problems}, indent=2))
         return
     for note in notes:
         say(f"  Not in force: {note}")
+    for offer in () if asks else (o for o in local if o.host not in flags["host"]):
+        say(f"  Found {offer.why}. To open it: pinfold allow host {offer.host} --save")
+    if server and not asks and keys.LOCAL_BINDING not in given:
+        say(
+            f"  Found a dev server in {server}. For your browser: pinfold configure --local-binding"
+        )
     if dockerfile and not asks:
         say(f"  Found {dockerfile}. For Docker in the sandbox: pinfold allow containers --save")
     if flags["registries"] and not registries:

@@ -27,13 +27,18 @@ _NETWORK = {
     "blocked": "blocked",
     "allowed": "every host but the denied ones, this machine and link-local addresses",
 }
-_MAX_QUARANTINED = 10
+MAX_LINES = 40
+_MAX_PROBLEMS = 5
+_URGENT = 3  # This is the weight of what should be cut last.
+_MENTIONS = "An @-mention in your prompt, which no hook sees, may still show some of"
+_REDACTED = "Shown to commands without their secrets"
+_QUARANTINE = "In quarantine, from an earlier release: see `pinfold changes`"
 
 
 @report("--json", "--all")
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every rule.")
-@click.option("--all", "in_full", is_flag=True, help="Spell out pinfold's own rules too.")
+@click.option("--all", "in_full", is_flag=True, help="Show every rule, and not only one screen.")
 def command(as_json: bool, in_full: bool) -> None:
     """Show what is in force, and where each rule came from.
 
@@ -72,44 +77,76 @@ class StatusText:
         self._troubled = {problem.origin for problem in status.policy.problems}
 
     def show(self, *, in_full: bool) -> None:
-        self._headline()
-        display.table(((name, "bold"), value) for name, value in self._summary())
-        listed = rows(self._policy)
-        for kind, heading in KINDS.items():
-            chosen = [row for row in listed if row.kind == kind]
-            if kind == "allowRead" and not in_full:
-                chosen = [row for row in chosen if not _is_pinfolds(row.origin)]
-            self._section(heading, chosen, in_full=in_full)
-        shown = (file for file in self._policy.credentials.tool_files if file.is_shown)
-        redacted = [tilde(file.path, self._place.home) for file in shown if file.is_secret]
-        _list("Shown to commands without their secrets", redacted if REMAPS else [])
-        # A file that is not there shows nothing.
-        there = [r for r in self._status.mentionable if r.origin.file or os.path.lexists(r.target)]
-        heading = "An @-mention in your prompt, which no hook sees, may still show some of"
-        self._section(heading, there, in_full=True)
-        for number, session in enumerate(self._status.sessions, 1):
-            _list(f"Running session {number}", self._session(session))
-        moved = [tilde(path, self._place.home) for path in self._status.quarantined]
-        if not in_full and (earlier := len(moved[:-_MAX_QUARANTINED])):
-            moved[:earlier] = [f"({earlier} earlier)"]
-        _list("In quarantine, from an earlier release: see `pinfold changes`", moved)
-        _list("Problems", [*map(str, self._policy.problems)], "yellow")
-        if not in_full:
-            display.line()
-            display.line("To see the paths behind each name, run: pinfold status --all")
+        if in_full:
+            self._show_all()
+        else:
+            ending = "For every rule in full, with its key, run: pinfold status --all"
+            display.screen([*self._overview()], MAX_LINES, ending)
 
-    def _headline(self) -> None:
+    def _show_all(self) -> None:
+        for parts in self._headline():
+            display.line(*parts)
+        display.table(((name, "bold"), value) for name, value in self._summary())
+        for heading, listed in self._sections():
+            self._section(heading, listed)
+        for heading, items in (*self._sessions(), *self._files()):
+            _list(heading, items)
+        _list("Problems", [*map(str, self._policy.problems)], "yellow")
+
+    def _overview(self) -> Iterator[display.Paragraph]:
+        """Yield the most urgent first, since a screen that is full drops the last."""
+
+        def paragraph(
+            label: str, text: str, weight: int = 1, style: str = "bold"
+        ) -> display.Paragraph:
+            return display.Paragraph(((f"{label}: ", style), text), weight)
+
+        yield from (display.Paragraph(parts, _URGENT) for parts in self._headline())
+        problems = self._policy.problems
+        for problem in problems[:_MAX_PROBLEMS]:
+            yield paragraph("Problem", str(problem), _URGENT, "yellow")
+        if more := problems[_MAX_PROBLEMS:]:
+            yield paragraph("Problems", f"{len(more)} more", style="yellow")
+        yield from (paragraph(*pair, _URGENT) for pair in self._summary())
+        yield from (
+            paragraph(label, "; ".join(facts), _URGENT) for label, facts in self._sessions()
+        )
+        for heading, listed in self._sections():
+            if text := self._briefly(listed):
+                yield paragraph(heading, text)
+        yield from (paragraph(label, ", ".join(names)) for label, names in self._files() if names)
+
+    def _sections(self) -> Iterator[tuple[str, list[Row]]]:
+        """Yield each heading with its rules, the user's own first."""
+        listed = sorted(rows(self._policy), key=lambda row: _is_pinfolds(row.origin))
+        for kind, heading in KINDS.items():
+            yield heading, [row for row in listed if row.kind == kind]
+        # A file that is not there shows nothing.
+        mentionable = self._status.mentionable
+        yield _MENTIONS, [r for r in mentionable if r.origin.file or os.path.lexists(r.target)]
+
+    def _sessions(self) -> Iterator[tuple[str, list[str]]]:
+        for number, session in enumerate(self._status.sessions, 1):
+            yield f"Running session {number}", self._session(session)
+
+    def _files(self) -> Iterator[tuple[str, list[str]]]:
+        home = self._place.home
+        shown = (file for file in self._policy.credentials.tool_files if file.is_shown)
+        yield _REDACTED, [tilde(file.path, home) for file in shown if file.is_secret and REMAPS]
+        yield _QUARANTINE, [tilde(path, home) for path in self._status.quarantined]
+
+    def _headline(self) -> Iterator[tuple[display.Part, ...]]:
         place, policy = self._place, self._policy
         root, origin = tilde(place.root, place.home), policy.origins.get(ENABLED)
         why = self._source(origin) if origin else f"no settings file sets {ENABLED}"
         state = ("on", "bold green") if policy.enabled else ("off", "bold red")
-        display.line("pinfold is ", state, f" in {root} ({why}).")
+        yield "pinfold is ", state, f" in {root} ({why})."
         if not policy.enabled:
             locked = origin is not None and origin.scope is Scope.MANAGED
             fix = "" if locked else " To switch it on, run: pinfold enable"
-            display.line(f"  The rules below hold only under `pinfold run`.{fix}")
+            yield (f"  The rules below hold only under `pinfold run`.{fix}",)
         for warning in self._status.warnings():
-            display.line(("  Warning: ", "yellow"), warning)
+            yield ("  Warning: ", "yellow"), warning
 
     def _summary(self) -> Iterator[tuple[str, str]]:
         policy = self._policy
@@ -139,14 +176,30 @@ class StatusText:
             yield "Held", listing.reminder(self._status.held)
         yield "Variables", "those that look like tokens, keys or passwords are unset"
 
-    def _section(self, heading: str, listed: Sequence[Row], *, in_full: bool) -> None:
+    def _briefly(self, listed: Sequence[Row]) -> str:
+        """Return the user's entries by file, and then the names of pinfold's own rules."""
         groups: dict[str, dict[str, None]] = defaultdict(dict)
-        for row in sorted(listed, key=lambda row: _is_pinfolds(row.origin)):
+        for row in listed:
+            origin = row.origin
+            if not _is_pinfolds(origin):
+                text = (
+                    f"{origin.key} = {row.target}" if row.kind == "setting" else self._target(row)
+                )
+                groups[f" ({self._file(origin) if origin.file else origin.text})"][text] = None
+            elif row.kind != "allowRead":
+                is_a_tools = origin.text.startswith("project files of ")  # There are dozens.
+                name = "editors' and agents' project files" if is_a_tools else origin.text
+                groups[""][name] = None
+        return "; ".join(
+            (", " if file else "; ").join(texts) + file for file, texts in groups.items()
+        )
+
+    def _section(self, heading: str, listed: Sequence[Row]) -> None:
+        groups: dict[str, dict[str, None]] = defaultdict(dict)
+        for row in listed:
             origin = row.origin
             if row.kind == "setting":
                 groups[self._file(origin)][f"{origin.key} = {row.target}"] = None
-            elif _is_pinfolds(origin) and not in_full:
-                groups[origin.scope.value][origin.text] = None
             else:
                 spared = ", ".join(row.commands_may_read)
                 source = self._source(origin) + f" (commands may read {spared})" * bool(spared)

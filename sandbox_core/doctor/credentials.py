@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from sandbox_core.credentials.collecting.dotenv import secret_names
+from sandbox_core.credentials.envfiles import keys
+from sandbox_core.credentials.envfiles.syntax import statements
 from sandbox_core.credentials.inventory import inventory
 from sandbox_core.credentials.masking import Masking
 from sandbox_core.doctor.finding import REPORT, Finding
@@ -62,7 +63,7 @@ def probes(probed: Probed, found: Reachable, policy: Policy) -> Iterator[Finding
         yield Finding("fail", "A command saw a decoy variable that is named like a token.", fix)
     else:
         yield Finding("ok", "A decoy token was not in the environment.")
-    exposed = [_variable(name) for name in found.variables if name in probed.real_variables]
+    exposed = [_variable(name, policy) for name in found.variables if name in probed.real_variables]
     for name, files in found.files.items():
         if readable := [file for file in files if file in probed.real_files]:
             exposed.append(_file(readable, policy, is_dotenv=name in found.dotenv))
@@ -72,7 +73,11 @@ def probes(probed: Probed, found: Reachable, policy: Policy) -> Iterator[Finding
         yield Finding("ok", f"Hidden or masked: {safe} of the {total} that pinfold can find.")
 
 
-def _variable(name: str) -> Finding:
+def _variable(name: str, policy: Policy) -> Finding:
+    is_a_key = keys.is_named_as_a_key(name) or keys.has_a_providers_key(os.environ.get(name, ""))
+    if not is_a_key and any(rule.name == name for rule in policy.variables.allow):
+        fix = f"If it opens a service elsewhere, run: pinfold revoke variable {name}"
+        return Finding("warn", f"Commands see the real value of {name}, as you allowed.", fix)
     fix = f"Take it out of pinfold.allowVariables, and run: pinfold credentials mask {name}"
     return Finding("fail", f"Commands see the real value of {name}.", fix)
 
@@ -95,7 +100,7 @@ def _file(readable: list[str], policy: Policy, *, is_dotenv: bool) -> Finding:
     if _holds_a_secret(first):
         return Finding("fail", f"{message} It holds a token or a password.", f"To hide it, {fix}")
     fix = f"If something is, {fix} --extract REGEX"
-    return Finding("warn", f"{message} Nothing in it looks secret.", fix)
+    return Finding("warn", f"{message} Nothing in it looks like the key to a service.", fix)
 
 
 def _opening(path: str, policy: Policy) -> Origin | None:
@@ -124,4 +129,4 @@ def _walk(top: str) -> Iterator[str]:
 
 def _holds_a_secret(path: str) -> bool:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), errors="replace") as file:
-        return bool(secret_names(file.read(_DOTENV_BYTES)))
+        return any(map(keys.opens_something_outside, statements(file.read(_DOTENV_BYTES))))

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from importlib.util import find_spec
+from importlib import metadata
 
 from sandbox_core.claude.client_settings import Flags
 from sandbox_core.claude.dialog import answering_hooks
@@ -29,23 +29,13 @@ from sandbox_core.setup import plugin
 from sandbox_core.setup.answers import container_file
 from sandbox_core.setup.runtime import installed_python
 
-# Most are imported only when needed, so a missing one would otherwise show in mid-session.
-LIBRARIES = (
-    "cryptography", "dns", "filelock", "h11", "h2", "jsonschema", "pathspec", "platformdirs",
-    "questionary", "rich", "tomli", "tree_sitter", "tree_sitter_bash",
-    *["mfusepy"] * (sys.platform == "linux"),
-)  # fmt: skip
 UNTRIED_ON_MACOS = "The macOS backend has not yet been run on a Mac, only against a model."
 _LINUX = sys.platform == "linux"
 _REINSTALL = "Run pinfold's install.sh again."
 
 
 def dependencies(place: Place) -> Iterator[Finding]:
-    wanted = LIBRARIES if _LINUX else (*LIBRARIES, "watchdog")
-    if missing := [name for name in wanted if find_spec(name) is None]:
-        yield Finding("fail", f"Python cannot import {', '.join(missing)}.", _REINSTALL)
-    else:
-        yield Finding("ok", f"Python {platform.python_version()} has every library.")
+    yield _libraries()
     python = installed_python(place.folders)
     if python and not (os.access(python, os.X_OK) and os.access(place.folders.entry, os.X_OK)):
         yield Finding(
@@ -56,6 +46,24 @@ def dependencies(place: Place) -> Iterator[Finding]:
     else:
         message = "Claude Code does not have the plugin, so its file tools are not judged."
         yield Finding("warn", message, "Run: pinfold install")
+
+
+def _libraries() -> Finding:
+    """Most are imported only when needed, so a missing one would otherwise show in mid-session."""
+    try:
+        from packaging.requirements import Requirement
+
+        listed = map(Requirement, metadata.requires("pinfold") or ())
+    except ImportError as error:  # It is raised for pinfold's own metadata too.
+        return Finding("fail", f"Python lacks {error.name}.", _REINSTALL)
+    lacking = []
+    for needed in (r for r in listed if not r.marker or r.marker.evaluate({"extra": ""})):
+        versions = (each.version for each in metadata.distributions(name=needed.name))
+        if not ((found := next(versions, None)) and needed.specifier.contains(found, True)):
+            lacking.append(f"{needed.name}{needed.specifier}")
+    if lacking:
+        return Finding("fail", f"Python lacks {', '.join(lacking)}.", _REINSTALL)
+    return Finding("ok", f"Python {platform.python_version()} has every library.")
 
 
 def containers(place: Place, policy: Policy) -> Iterator[Finding]:

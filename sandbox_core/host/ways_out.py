@@ -15,6 +15,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.host.stores import user_paths
 from sandbox_core.host.symptoms import LOADED_OUTSIDE, SERVICES
+from sandbox_core.log import logged
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.hosts import parse_authority
 from sandbox_core.policy.network import is_loopback
@@ -22,6 +23,7 @@ from sandbox_core.policy.patterns import inside, join
 
 # What the programs in a `bin` or `shims` folder load from beside it.
 _BESIDE = ("lib", "lib64", "libexec", "versions", "installs")
+_LISTENING = "0A"  # in /proc/net/tcp
 
 
 def runs_outside(path: str, place: Place, environ: Mapping[str, str]) -> bool:
@@ -52,6 +54,16 @@ def without_open_port(decision: Decision) -> Decision:
 
 def service_on(port: int | None) -> str | None:
     return next((key for key, service in SERVICES.items() if port in service.ports), None)
+
+
+def listening_ports() -> set[int]:
+    """Return the TCP ports that are listened on in this network namespace, on Linux."""
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with logged(OSError):  # There is no such table on macOS.
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+    return ports
 
 
 def bound_sockets() -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.grants import read_only_entries
-from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.hosts import canonical_entry, for_each_port
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, join, tilde
 
@@ -33,8 +33,30 @@ UNSANDBOXED = "sandbox.allowUnsandboxedCommands"
 CONTAINERS = "pinfold.containers"
 CONFINED_HOOKS, CONFINED_SERVERS = HOOKS, SERVERS
 
-ISOLATIONS = ("strict", "workspace", "custom")
-NETWORKS = ("custom", "blocked", "allowed")
+ISOLATIONS = {
+    "strict": "This project only",
+    "workspace": "Every project in my workspace",
+    "custom": "This project and folders that I list",
+}
+NETWORKS = {
+    "custom": "Hosts that I list or approve",
+    "blocked": "None",
+    "allowed": "Any, but for this machine and denied hosts",
+}
+_LABELS = {
+    ISOLATION: "Where commands may write",
+    WORKSPACE: "Your workspace",
+    WRITABLE: "More folders to write",
+    NETWORK: "Hosts that commands may reach",
+    HOSTS: "Hosts to allow",
+    REGISTRIES: "For installing only, with no publishing",
+    LOCAL_BINDING: "Your browser may reach servers that commands start",
+    AUTO_ALLOW: "Sandboxed commands run without asking you",
+    UNSANDBOXED: "A command may ask to run outside the sandbox",
+    CONTAINERS: "Commands may run containers",
+    CONFINED_HOOKS: "Hooks that run the project's code are confined",
+    CONFINED_SERVERS: "Confined MCP servers",
+}
 _CONTAINER_FILE = ("[Dd]ockerfile*", "*.[Dd]ockerfile", "Containerfile", "*compose*.y*ml")
 
 
@@ -95,6 +117,17 @@ def changes(
     return {k: v for k, v in wanted.items() if v != [] and v != value_at(settings, k)}
 
 
+def in_words(key: str, value: Any) -> str:
+    """Return one of the `changes` as a line for the user."""
+    if isinstance(value, bool):
+        text = "yes" if value else "no"
+    elif isinstance(value, str):
+        text = {ISOLATION: ISOLATIONS, NETWORK: NETWORKS}.get(key, {}).get(value, value)
+    else:
+        text = ", ".join(dict.fromkeys(e["domain"] if isinstance(e, dict) else e for e in value))
+    return printable(f"{_LABELS[key]}: {text}")
+
+
 def without_effect(
     answers: Mapping[str, Any], changed: Mapping[str, Any], policy: Policy
 ) -> list[str]:
@@ -107,7 +140,7 @@ def without_effect(
     if HOSTS in changed and policy.network.mode == "blocked":
         notes.append(f'{HOSTS}, while {NETWORK} is "blocked".')
     for host in answers.get(HOSTS, ()):
-        pattern, for_reads = HostPattern.parse(host), host in answers.get(REGISTRIES, ())
+        pattern, for_reads = for_each_port(host)[0], host in answers.get(REGISTRIES, ())
         origin = policy.network.narrowed_by(pattern.host, pattern.port or 443)
         if for_reads and not origin and policy.network.listing(pattern.host, pattern.port or 443):
             notes.append(
@@ -149,6 +182,6 @@ def _spelled(text: str, place: Place) -> str:
 
 def _host(text: str) -> str:
     try:
-        return str(HostPattern.parse(text))
+        return canonical_entry(text)
     except ValueError as error:
         raise PinfoldError(printable(f"{text} is not a host: {error}.")) from None

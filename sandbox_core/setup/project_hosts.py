@@ -1,40 +1,26 @@
-"""The code hosts and package registries that a project uses, for `configure` to offer."""
+"""The registries, code hosts and local services that a project uses, for `configure` to offer."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sandbox_core.config.settings.reader import SettingsError, read_settings
 from sandbox_core.git.process import GitError, git
-from sandbox_core.host.place import Place, trusted_folders
-from sandbox_core.host.programs import system_path
-from sandbox_core.log import logged
+from sandbox_core.host.place import Place
+from sandbox_core.policy.decision import printable
 from sandbox_core.policy.hosts import authority, parse_host
 from sandbox_core.policy.network import is_loopback
-from sandbox_core.policy.patterns import join
+from sandbox_core.setup import registries
+from sandbox_core.setup.local_services import local_services
+from sandbox_core.setup.project_files import ProjectFiles, field, members
 
 _URL = re.compile(r"(?:https?|ssh|git)://[^\s'\",|)<>]+")
 _SCP_STYLE = re.compile(r"^(?:[^@/\s]+@)?([^:/\s]+):(?!//)", re.MULTILINE)
-# A line that says where packages come from, unlike one that names a home page or a sponsor.
-_SOURCE_LINE = re.compile(r"registry|index|resolved|remote:|\burl *=|^-[if] ", re.IGNORECASE)
 _USUAL_PORTS = (None, 22, 80, 443)
-_SECONDS = 20
-_MAX_CHARACTERS = 200_000
-_PIP = """
-from pip._internal.commands import create_command
-from pip._internal.models.index import PyPI
-options, _ = create_command("install").parse_args([])
-print(options.index_url, *options.extra_index_urls)
-if options.index_url.rstrip("/") == PyPI.simple_url:
-    print("https://" + PyPI.file_storage_domain)
-"""
 
 
 @dataclass(frozen=True)
@@ -51,33 +37,89 @@ class Offer:
 @dataclass(frozen=True)
 class _PackageManager:
     name: str
-    manifests: tuple[str, ...]
-    question: tuple[str, ...]  # The command that prints its registries.
+    manifests: tuple[str, ...]  # These are globs.
+    own_urls: Callable[[Place, ProjectFiles], str]
     project_files: tuple[str, ...] = ()  # A project can name a registry of its own in these.
+    urls_in: Callable[[ProjectFiles, str], str] = ProjectFiles.source_lines
+
+
+def _in_maven_file(files: ProjectFiles, name: str) -> str:
+    is_xml = name.endswith(".xml")
+    return registries.maven_urls(files.xml(name)) if is_xml else files.source_lines(name)
+
+
+def _in_composer_file(files: ProjectFiles, name: str) -> str:
+    content = files.json(name)
+    locked = (*members(field(content, "packages")), *members(field(content, "packages-dev")))
+    sources = (*members(field(content, "repositories")), *(each.get("dist") for each in locked))
+    urls = "\n".join(str(field(source, "url")) for source in sources)
+    # GitHub's API answers a request for an archive with a redirect.
+    return urls + "\nhttps://codeload.github.com" * ("//api.github.com/" in urls)
+
+
+def _in_nuget_file(files: ProjectFiles, name: str) -> str:
+    sources = files.xml(name).iterfind("packageSources/add")
+    return "\n".join(source.get("value", "") for source in sources)
 
 
 _MANAGERS = (
     _PackageManager(
         "npm",
         ("package.json",),
-        ("npm", "config", "get", "registry"),
+        registries.npm,
         (".npmrc", ".yarnrc.yml", "package-lock.json", "yarn.lock"),
     ),
     _PackageManager(
         "pip",
         ("pyproject.toml", "requirements.txt", "setup.py", "Pipfile"),
-        ("python3", "-I", "-c", _PIP),
+        registries.pip,
         ("requirements.txt", "pyproject.toml", "uv.toml", "uv.lock", "Pipfile"),
     ),
-    _PackageManager("go", ("go.mod",), ("go", "env", "GOPROXY", "GOSUMDB")),
-    _PackageManager("cargo", ("Cargo.toml",), (), (".cargo/config.toml",)),
-    _PackageManager("bundler", ("Gemfile",), (), ("Gemfile.lock",)),
+    _PackageManager("go", ("go.mod",), registries.go),
+    _PackageManager("cargo", ("Cargo.toml",), registries.cargo, (".cargo/config.toml",)),
+    _PackageManager("bundler", ("Gemfile",), lambda *_: "", ("Gemfile.lock",)),
+    _PackageManager(
+        "Maven",
+        ("pom.xml",),
+        registries.maven,
+        ("pom.xml", ".mvn/wrapper/maven-wrapper.properties"),
+        _in_maven_file,
+    ),
+    _PackageManager(
+        "Gradle",
+        registries.GRADLE_SCRIPTS,
+        registries.gradle,
+        (*registries.GRADLE_SCRIPTS, "gradle/wrapper/gradle-wrapper.properties"),
+    ),
+    _PackageManager(
+        "Composer",
+        ("composer.json",),
+        registries.composer,
+        ("composer.json", "composer.lock"),
+        _in_composer_file,
+    ),
+    _PackageManager(
+        "NuGet",
+        ("*.sln", "*.slnx", "*.??proj", "*/*.??proj", "src/*/*.??proj"),
+        registries.nuget,
+        ("nuget.config", "NuGet.config", "NuGet.Config"),
+        _in_nuget_file,
+    ),
 )
 
 
-def offers(place: Place) -> list[Offer]:
+def offers(place: Place, files: ProjectFiles) -> list[Offer]:
+    """Return the hosts on other machines. Finding them starts the user's package managers."""
+    return _once_each((*_registries(place, files), *_code_hosts(place)))
+
+
+def local_offers(files: ProjectFiles) -> list[Offer]:
+    return _once_each(Offer(host, printable(why)) for host, why in local_services(files))
+
+
+def _once_each(offered: Iterable[Offer]) -> list[Offer]:
     found: dict[str, Offer] = {}
-    for offer in (*_registries(place), *_code_hosts(place)):
+    for offer in sorted(offered, key=lambda offer: not offer.recommended):
         found.setdefault(offer.host, offer)
     return list(found.values())
 
@@ -94,66 +136,15 @@ def _code_hosts(place: Place) -> Iterator[Offer]:
         yield Offer(host, "a git remote; opens every account there")
 
 
-def _registries(place: Place) -> Iterator[Offer]:
+def _registries(place: Place, files: ProjectFiles) -> Iterator[Offer]:
     for manager in _MANAGERS:
-        if not any(os.path.exists(join(place.root, name)) for name in manager.manifests):
+        if not any(any(Path(place.root).glob(pattern)) for pattern in manager.manifests):
             continue
-        # Go names its checksum database without a scheme, on a line of its own.
-        answer = re.sub(r"(?m)^(?=[\w-]+\.[\w.-]+$)", "https://", _ask(manager.question, place))
-        if manager.name == "cargo":
-            answer = _cargos_registries(place)
-        for host in _hosts(answer):
+        for host in _hosts(manager.own_urls(place, files)):
             yield Offer(host, f"{manager.name}'s registry", recommended=True)
         for name in manager.project_files:
-            for host in _hosts(_source_lines(join(place.root, name))):
+            for host in _hosts(manager.urls_in(files, name)):
                 yield Offer(host, f"named in {name}")
-
-
-def _ask(question: tuple[str, ...], place: Place) -> str:
-    """Run a package manager in `/`, since in the project it would load what commands wrote."""
-    path = os.pathsep.join((*trusted_folders(place), system_path()))
-    program = shutil.which(question[0], path=path) if question else None
-    if program is None:
-        return ""
-    try:
-        done = subprocess.run(
-            [program, *question[1:]],
-            cwd="/",
-            env={**os.environ, "PATH": path},
-            input=b"",
-            capture_output=True,
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return os.fsdecode(done.stdout)
-
-
-def _cargos_registries(place: Place) -> str:
-    """Return cargo's URLs. It cannot be asked, but keeps each index that it used as HOST-HASH."""
-    home = next(iter(place.pointed("CARGO_HOME")), join(place.home, ".cargo"))
-    urls = [_source_lines(join(home, "config.toml"))]
-    for file in sorted(Path(home).glob("registry/index/*/config.json")):
-        with logged(SettingsError):
-            index = file.parent.name.rpartition("-")[0]
-            if not (file.parent / ".git").exists():  # An index in git is on a code host.
-                urls += (f"https://{index}", str(read_settings(file).get("dl")))
-    return "\n".join(urls)
-
-
-def _source_lines(file: str) -> str:
-    """Return the lines that say where packages come from. Of a large file, the start is enough."""
-    if os.path.islink(file) or not os.path.isfile(file):
-        return ""
-    try:
-        with open(file, errors="replace") as opened:
-            text = opened.read(_MAX_CHARACTERS)
-            if opened.read(1):
-                text = text.rpartition("\n")[0]  # Half a host's name must not be offered.
-    except OSError:
-        return ""
-    lines = (re.sub(r"(^|\s)[#;].*", "", line) for line in text.splitlines())
-    return "\n".join(line for line in lines if _SOURCE_LINE.search(line))
 
 
 def _hosts(text: str) -> Iterator[str]:
@@ -163,4 +154,7 @@ def _hosts(text: str) -> Iterator[str]:
             host, port = parse_host(parts.hostname or ""), parts.port
         except ValueError:
             continue
-        yield authority(host, None if port in _USUAL_PORTS and not is_loopback(host) else port)
+        if not is_loopback(host):
+            yield authority(host, None if port in _USUAL_PORTS else port)
+        elif port:  # This machine opens only port by port.
+            yield authority(host, port)

@@ -10,7 +10,7 @@ from sandbox_core.config.loader import load
 from sandbox_core.config.settings.record import users_own
 from sandbox_core.host.place import Place
 from sandbox_core.setup.answers import suggested_workspace
-from tests.support.world import PINFOLD, SETTINGS
+from tests.support.world import PINFOLD, SETTINGS, linux_only
 
 DOWN, ENTER = "\x1b[B", "\r"
 
@@ -60,7 +60,7 @@ def test_the_wizard_shows_the_change_and_then_writes_it(world, node_project):
         ("browser", "y" + ENTER),
         ("without asking", "n" + ENTER),
         ("outside the sandbox", ENTER),
-        ('allowedDomains += ["npm.corp.test", "api.corp.test"]', ""),
+        ("Hosts to allow: npm.corp.test, api.corp.test", ""),
         ("Write this?", "y" + ENTER),
     ]
     assert converse(world, steps) == 0
@@ -71,6 +71,28 @@ def test_the_wizard_shows_the_change_and_then_writes_it(world, node_project):
     assert result.network.narrowed_by("npm.corp.test", 443)
     assert not result.network.decide("code.corp.test", 443).allowed
     assert "allowUnsandboxedCommands" not in stored(world)["sandbox"]
+
+
+@linux_only
+def test_the_wizard_offers_local_services_and_the_way_to_the_dev_server(world):
+    world.write("manage.py", "")
+    world.write(".env", "DATABASE_URL=postgres://app@localhost:15432/app\n")
+    steps = [
+        ("localhost:15432 (DATABASE_URL in .env)", " " + ENTER),
+        ("browser", ENTER),
+        ("servers that commands start: yes", ""),
+        ("Write this?", "y" + ENTER),
+    ]
+    flags = "--isolation strict --network allowed --auto-allow --unsandboxed"
+    assert converse(world, steps, *flags.split()) == 0
+    network = policy(world).network
+    assert network.local_binding and network.decide("localhost", 15432).allowed
+
+
+def test_choices_are_shown_in_words(world, node_project):
+    said = world.pinfold("configure", "--registries", "--isolation", "strict", "--dry-run").stdout
+    assert "no publishing: npm.corp.test\n" in said and "This project only" in said
+    assert not re.search(r'[{"\[]', said)
 
 
 @pytest.mark.parametrize("ending", [[("Write this?", "n" + ENTER)], []], ids=["no", "interrupt"])
@@ -216,7 +238,9 @@ def test_pip_is_asked_for_its_index(world):
     pytest.importorskip("pip")
     environ = {"PIP_INDEX_URL": "https://py.corp.test/simple", "PIP_CONFIG_FILE": "/dev/null"}
     done = world.pinfold("configure", "--dry-run", "--json", env=environ)
-    assert [offer["host"] for offer in json.loads(done.stdout)["offered"]] == ["py.corp.test"]
+    assert [
+        offer["host"] for offer in json.loads(done.stdout)["offered"] if offer["recommended"]
+    ] == ["py.corp.test"]
 
 
 def test_the_suggested_workspace_is_the_first_that_exists(tmp_path):

@@ -1,5 +1,8 @@
 import json
 
+import pytest
+from rich.cells import cell_len
+
 from sandbox_core.cli.status import StatusText
 from sandbox_core.config.rules.rows import KINDS
 from sandbox_core.doctor.status import Status
@@ -66,7 +69,7 @@ def test_it_says_whether_pinfold_is_on_and_why(world):
 def test_every_rule_is_shown_with_its_file_and_key(world):
     world.settings("local", EVERYTHING)
     env = {"MY_TOKEN": SECRET, "COLUMNS": "120"}
-    said, found = text(world, env=env), report(world, env=env)
+    said, found = text(world, "--all", env=env), report(world, env=env)
     written = [rule for rule in found["rules"] if rule["origin"]["file"]]
     assert {rule["kind"] for rule in written} == KINDS.keys()
     for rule in written:
@@ -84,12 +87,27 @@ def test_pinfolds_own_rules_are_named_and_spelled_out_on_request(enabled):
     assert "~/.aws" in full and "~/work/app/.git/hooks" in full
 
 
+@pytest.mark.parametrize("columns", [40, 80, 200])
+def test_it_fits_one_screen_however_much_is_set(world, columns):
+    world.settings("local", EVERYTHING)
+    many = [f"h{n}.example.com" for n in range(300)]
+    network = {"allowedDomains": [*many, *(f"http://{host}" for host in many[:50])]}
+    world.sandbox("user", network=network, filesystem={"denyRead": ["~/" + "日本語" * 25]})
+    lines = text(world, env={"COLUMNS": str(columns)}).splitlines()
+    assert len(lines) <= 40 and max(map(cell_len, lines)) <= columns
+    said = " ".join(" ".join(lines).split())
+    assert "Allowed hosts:" in said and "Problem:" in said and "…" in said
+    assert said.endswith("pinfold status --all") and many[-1] in text(world, "--all")
+
+
 def test_problems_come_with_their_fix(world):
     mask = {"name": "MY_TOKEN", "mode": "mask"}
     world.sandbox(credentials={"envVars": [mask]}, network={"alowedDomains": ["\x1b[2J"]})
     world.sandbox(filesystem={"denyRead": ["a\x1b[2J\nProblems"]})
-    said = text(world, env={"MY_TOKEN": SECRET})
+    said = text(world, "--all", env={"MY_TOKEN": SECRET})
     assert 'Add "injectHosts"' in said and 'Did you mean "allowedDomains"?' in said
+    short = text(world, env={"MY_TOKEN": SECRET})
+    assert 'Add "injectHosts"' in " ".join(short.split()) and "\x1b" not in short
     assert "\x1b" not in said and said.splitlines().count("Problems") == 1
 
 
@@ -99,7 +117,7 @@ def test_it_names_what_a_mention_can_still_show(world):
     world.pinfold("enable", "--yes")
     shown = {rule["target"] for rule in report(world)["mentionable"]}
     assert str(world.path("~/notes")) in shown and str(world.path("~/diary")) not in shown
-    assert "~/notes" in text(world).partition("@-mention")[2]
+    assert "~/notes" in text(world, "--all").partition("@-mention")[2]
 
 
 def test_it_says_which_sandbox_is_in_charge(world, capsys):
@@ -107,7 +125,7 @@ def test_it_says_which_sandbox_is_in_charge(world, capsys):
 
     def status(**scopes):
         found = Status(scene.place(), scene.load(local={"pinfold.enabled": True}, **scopes))
-        StatusText(found).show(in_full=False)
+        StatusText(found).show(in_full=True)
         return found.as_json()["sandbox"], capsys.readouterr().out
 
     assert status()[0] == "pinfold"

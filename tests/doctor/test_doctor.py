@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from sandbox_core.doctor import set_up
+from sandbox_core.host.place import Place
 from sandbox_core.host.programs import system_path
 from tests.support.doctor import Report
 from tests.support.installing import add_claude
@@ -118,6 +120,37 @@ def test_a_dotenv_fails_only_with_a_secret_and_both_fixes_work(world):
     mask = finding["fix"].partition("run: pinfold ")[2].replace("HOST", "api.example.test")
     assert world.pinfold(*shlex.split(mask)).returncode == 0
     assert not Report(world).flags("can read")
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [
+        ("SECRET_KEY=changethis\nPOSTGRES_PASSWORD=changethis\nAPI_TOKEN=<your token>", "warn"),
+        (f"\ufeffDJANGO_SECRET_KEY='{SECRET}'\r\nJWT_SECRET={SECRET}\r\nAPP_KEY={SECRET}", "warn"),
+        (f"DATABASE_URL=postgres://app:{SECRET}@localhost/app", "warn"),
+        (f"DATABASE_URL=postgres://app:{SECRET}@db.example.test/app", "fail"),
+        ("SECRET_KEY=sk_live_" + "a1" * 12, "fail"),
+        (f"OAUTH_CLIENT_SECRET={SECRET}", "fail"),
+    ],
+)
+def test_a_tracked_dotenv_fails_only_for_what_opens_a_service(world, text, level):
+    world.write(".env", text)
+    world.host("git add -f .env; git commit -qm env")
+    assert Report(world).flag(".env")["level"] == level
+
+
+def test_a_signing_key_that_the_user_allowed_only_warns(world):
+    world.env["DJANGO_SECRET_KEY"] = SECRET
+    world.host("pinfold allow variable DJANGO_SECRET_KEY --save")
+    report = Report(world)
+    assert report.failed == [] and report.flag("DJANGO_SECRET_KEY")["level"] == "warn"
+
+
+def test_the_libraries_are_those_of_the_packages_metadata(world, monkeypatch):
+    listed = ["click>=8", "rich>=9999", "absent", "other; extra == 'test'", "o; os_name == 'nt'"]
+    monkeypatch.setattr(set_up.metadata, "requires", lambda _: listed)
+    finding = next(set_up.dependencies(Place.find(world.project, world.env)))
+    assert (finding.level, finding.message) == ("fail", "Python lacks rich>=9999, absent.")
 
 
 def test_a_masked_variable_passes(world):

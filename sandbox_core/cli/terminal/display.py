@@ -1,10 +1,12 @@
-"""Reports: coloured and fitted on a terminal, and otherwise plain lines that are never wrapped."""
+"""Reports: coloured and fitted on a terminal, and otherwise plain. Only `screen` cuts lines."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import click
 from rich.columns import Columns
@@ -17,11 +19,50 @@ from sandbox_core.policy.decision import printable
 
 Part = str | tuple[str, str]  # Text, or text and its style. Neither is read as markup.
 _ENDLESS = 1 << 30
+_USUAL_SIZE = (100, 24)
+_MIN_WIDTH = 20
+_INDENT = 2
+_MAX_SHARE = 4
+
+
+class Paragraph(NamedTuple):
+    """A part of a `screen`. Where room is short, each gets lines in proportion to its weight."""
+
+    parts: tuple[Part, ...]
+    weight: int = 1
+
+
+def screen(paragraphs: Sequence[Paragraph], height: int, ending: str) -> None:
+    """Print at most `height` lines that fit the terminal. What is cut ends in an ellipsis."""
+    width = max(shutil.get_terminal_size(_USUAL_SIZE).columns, _MIN_WIDTH) - _INDENT
+    console = Console(width=width)
+
+    def wrapped(parts: Iterable[Part]) -> list[Text]:
+        text = Text.assemble(*map(_text, parts))[: width * height]
+        return list(text.wrap(console, width, overflow="fold"))
+
+    last = wrapped([ending])
+    room = height - len(last)
+    blocks = [(wrapped(each.parts), each.weight) for each in paragraphs[:room]]
+    shares = range(_MAX_SHARE, 0, -1)
+    fitting = (n for n in shares if sum(min(len(b), n * weight) for b, weight in blocks) <= room)
+    share = next(fitting, 0)
+    for lines, kept in (*((b, max(share * weight, 1)) for b, weight in blocks), (last, height)):
+        for number, text in enumerate(lines[:kept]):
+            text.rstrip()
+            if number + 1 == kept < len(lines):
+                text.truncate(width - 2, overflow="crop")
+                text.append(" …")
+            text.pad_left(_INDENT * bool(number))
+            _print(text)
 
 
 def line(*parts: Part) -> None:
     """Print a line that only the terminal wraps, so that a command in it can be copied."""
-    text = Text.assemble(*map(_text, parts))
+    _print(Text.assemble(*map(_text, parts)))
+
+
+def _print(text: Text) -> None:
     if _is_plain():
         click.echo(text.plain.rstrip())
     else:

@@ -8,14 +8,17 @@ from typing import Any
 
 import questionary
 
-from sandbox_core.policy.hosts import HostPattern
+from sandbox_core.policy.hosts import for_each_port, parse_authority
+from sandbox_core.policy.network import is_loopback
 from sandbox_core.setup.answers import (
     AUTO_ALLOW,
     CONTAINERS,
     HOSTS,
     ISOLATION,
+    ISOLATIONS,
     LOCAL_BINDING,
     NETWORK,
+    NETWORKS,
     REGISTRIES,
     UNSANDBOXED,
     WORKSPACE,
@@ -23,16 +26,6 @@ from sandbox_core.setup.answers import (
 )
 from sandbox_core.setup.project_hosts import Offer
 
-_ISOLATIONS = {
-    "strict": "This project only",
-    "workspace": "Every project in my workspace",
-    "custom": "This project and folders that I list",
-}
-_NETWORKS = {
-    "custom": "Hosts that I list or approve",
-    "blocked": "None",
-    "allowed": "Any, but for this machine and denied hosts",
-}
 _SWITCHES = {
     LOCAL_BINDING: "May your browser reach servers that commands start on localhost?",
     AUTO_ALLOW: "Run sandboxed commands without asking you?",
@@ -50,7 +43,7 @@ def ask(
         if key not in answers:
             answers[key] = question.unsafe_ask()
 
-    put(ISOLATION, _select("Where may commands write?", _ISOLATIONS, now[ISOLATION]))
+    put(ISOLATION, _select("Where may commands write?", ISOLATIONS, now[ISOLATION]))
     if answers[ISOLATION] == "workspace":
         text = "Which folder holds your projects?"
         put(WORKSPACE, questionary.path(text, now[WORKSPACE] or "", validate=_check_folder))
@@ -58,9 +51,12 @@ def ask(
         answers[WRITABLE] = []
         while folder := questionary.path("A folder to write to (empty to go on):").unsafe_ask():
             answers[WRITABLE].append(folder)
-    put(NETWORK, _select("Which hosts may commands reach?", _NETWORKS, now[NETWORK]))
+    put(NETWORK, _select("Which hosts may commands reach?", NETWORKS, now[NETWORK]))
     if answers[NETWORK] == "custom" and HOSTS not in answers:
-        answers[HOSTS] = _ask_hosts(offered)
+        answers[HOSTS] = [*_choose_among(offered), *_ask_for_more()]
+    elif answers[NETWORK] == "allowed" and HOSTS not in answers:  # This machine is still shut.
+        local = [o for o in offered if is_loopback(parse_authority(o.host)[0])]
+        answers[HOSTS] = _choose_among(local)
     registries = [o.host for o in offered if o.recommended and o.host in answers.get(HOSTS, ())]
     if registries and REGISTRIES not in answers:
         text = "Open the registries for installing only, so that nothing can be published?"
@@ -74,14 +70,18 @@ def ask(
     return answers
 
 
-def _ask_hosts(offered: list[Offer]) -> list[str]:
+def _choose_among(offered: list[Offer]) -> list[str]:
     choices = [
         questionary.Choice(f"{o.host} ({o.why})", o.host, checked=o.recommended) for o in offered
     ]
     text = "This project uses these. Which may commands reach?"
     hosts: list[str] = questionary.checkbox(text, choices).unsafe_ask() if choices else []
-    more = questionary.text("Other hosts, with spaces between:", validate=_check_hosts).unsafe_ask()
-    return [*hosts, *more.split()]
+    return hosts
+
+
+def _ask_for_more() -> list[str]:
+    question = questionary.text("Other hosts, with spaces between:", validate=_check_hosts)
+    return str(question.unsafe_ask()).split()
 
 
 def _select(text: str, titles: Mapping[str, str], default: str) -> questionary.Question:
@@ -96,7 +96,7 @@ def _check_folder(text: str) -> bool | str:
 def _check_hosts(text: str) -> bool | str:
     for word in text.split():
         try:
-            HostPattern.parse(word)
+            for_each_port(word)
         except ValueError as error:
             return f"{word}: {error}"
     return True

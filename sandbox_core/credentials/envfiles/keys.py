@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sandbox_core.credentials.collecting.entry import MIN_SECRET, is_http, passwords_in
 from sandbox_core.credentials.envfiles.syntax import Statement
 from sandbox_core.policy.network import is_loopback
+from sandbox_core.policy.variables import VariableRules
 
 AWS = ("*.amazonaws.com",)
 # The shape of each provider's keys, and the hosts that take them. With no hosts, the user is asked.
@@ -37,6 +38,12 @@ _KEY_WORD = r"(?:TOKEN|API_?KEY|ACCESS_?KEY)"
 _KEY_NAME = re.compile(_KEY_WORD + r"\Z", re.IGNORECASE)
 # A key can also be named in a comment, in a quoted block, or after another value on its line.
 _NAMED_INSIDE = re.compile(_KEY_WORD + r"""["']?[ \t]*[=:][ \t]*["']?([^\s"'`\\&;,]+)""", re.I)
+# With these, a web framework signs or encrypts its own cookies and tokens.
+_SIGNING_KEY = re.compile(
+    r"SECRET(_KEY(_BASE)?)?|(DJANGO|FLASK|APP|(NEXT|BETTER_)?AUTH|PAYLOAD)_(SECRET(_KEY)?|KEYS?)"
+    r"|(\w+_)?(JWT|SESSION|COOKIE|CSRF|SIGNING|ENCRYPTION)_(\w+_)?(SECRET|KEY)",
+    re.IGNORECASE,
+)
 _URL = re.compile(r"""(?<![\w+.-])[A-Za-z][\w+.-]{0,40}://[^\s"'`]+""")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:/?#;,]*)(?::(\d{1,5})\b)?")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".docker.internal", ".containers.internal")
@@ -76,6 +83,22 @@ def is_named_as_a_key(name: str) -> bool:
 
 def has_a_providers_key(value: str) -> bool:
     return bool(_SHAPED.search(value))
+
+
+def opens_something_outside(statement: Statement) -> bool:
+    """Whether it holds a secret, other than a template's, a signing key or a local URL's."""
+    name, value = statement.name, statement.text[slice(*statement.unquoted)]
+    if keys_in(statement):
+        return True
+    is_idle = not value or _PLACEHOLDER.fullmatch(value) or _REFERENCE.fullmatch(value)
+    if (
+        statement.is_comment
+        or is_idle
+        or _SIGNING_KEY.fullmatch(name)
+        or (_URL.match(value) and _is_local(_host_of(value)[0]))
+    ):
+        return False
+    return bool(VariableRules().hidden_by(name, value))
 
 
 def may_hold_a_key(line: str) -> bool:

@@ -9,14 +9,12 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.access import decide_access
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.toolchains import IN_THEIR_TERMINAL
-from sandbox_core.host.ways_out import without_open_port
-from sandbox_core.log import logged
+from sandbox_core.host.ways_out import listening_ports, without_open_port
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import Effect
 from sandbox_core.policy.patterns import inside, lineage, tilde
@@ -40,7 +38,6 @@ _ON_READ = ("EACCES",) if sys.platform == "linux" else ("EPERM",)
 _ON_WRITE = ("EROFS", "EBUSY") if sys.platform == "linux" else ("EPERM",)
 _CONSOLE = r"/dev/(k?mem|port|uinput|uhid|input/|console|tty\d|vcs)"
 _AT_EACH_END = 10  # Of a flood of refused writes, this many are explained at each end.
-_LISTENING = "0A"  # in /proc/net/tcp
 _WRITING = r"(?i)\b(touch|mkdir|tee|creat|writ|remov|renam|unlink)"
 _OF_A_SHELL = r"\S*sh: "  # At an absent file, a shell's own error is that of a redirection.
 _ATTEMPTS: dict[Attempt, str] = {
@@ -220,19 +217,10 @@ def _of_device(now: Snapshot, path: str) -> Decision | None:
 
 def _of_port(now: Snapshot, port: int) -> Decision | None:
     """The refusal of a local port, if a host's service listens there and so was meant."""
-    if port not in _host_ports():
+    if port not in listening_ports():
         return None
     decision = now.settings.network.decide("localhost", port)
     return None if decision.allowed else without_open_port(decision)
-
-
-def _host_ports() -> set[int]:
-    ports = set()
-    for table in ("tcp", "tcp6"):
-        with logged(OSError):  # there is no such table on macOS
-            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
-            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
-    return ports
 
 
 def _is(kind: int, path: str) -> bool:

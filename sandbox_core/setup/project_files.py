@@ -37,7 +37,7 @@ class ProjectFiles:
         text = self._parsed(name, lambda data: data.decode("utf-8-sig", "replace"), "")
         if "\0" in text:
             self.faults.append(f"Nothing is offered from {name}, since it is not UTF-8.")
-        return text
+        return "\n".join(text.splitlines())
 
     def json(self, name: str) -> Any:
         return self._parsed(name, json.loads, None)

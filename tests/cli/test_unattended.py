@@ -12,7 +12,7 @@ from tests.support.world import SETTINGS, linux_only
     [
         ("enable", "pinfold is on"),
         ("enable --user", "all your projects"),
-        ("configure --host a.test", '+= ["a.test"]'),
+        ("configure --host a.test", "Hosts to allow: a.test"),
         ("configure --prompt --json", '"written": true'),
     ],
 )

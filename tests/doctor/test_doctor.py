@@ -141,7 +141,7 @@ def test_a_tracked_dotenv_fails_only_for_what_opens_a_service(world, text, level
 
 def test_a_signing_key_that_the_user_allowed_only_warns(world):
     world.env["DJANGO_SECRET_KEY"] = SECRET
-    world.host("pinfold allow variable DJANGO_SECRET_KEY --save")
+    assert world.pinfold("allow", "variable", "DJANGO_SECRET_KEY", "--save").returncode == 0
     report = Report(world)
     assert report.failed == [] and report.flag("DJANGO_SECRET_KEY")["level"] == "warn"
 

@@ -8,6 +8,7 @@ import pytest
 from sandbox_core.cli.verbs import pinfold
 from sandbox_core.config.settings.schema import schema
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.grants import Grant
 from sandbox_core.session.additions import Additions
 from sandbox_core.setup import team
 from tests.support.claude_stand_in import StandIn, data_folder
@@ -96,7 +97,7 @@ def test_its_ticket_is_still_one_and_can_be_finished(used):
 
 def test_its_sessions_grants_are_read(used):
     kept = Additions(data_folder(used) / "private/sessions/1@host/session")
-    assert kept.grants == (("host", "docs.example.com", False),)
+    assert kept.grants == (Grant("host", "docs.example.com"),)
     assert kept.directories == (f"{used.home}/lib",)
 
 

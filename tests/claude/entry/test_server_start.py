@@ -94,7 +94,7 @@ def test_a_repository_can_confine_a_server_and_give_it_nothing(enabled, words):
     confine(enabled, "project", notes={"allowWrite": ["~/data"]})
     with Parent(enabled) as claude:
         assert wrote(claude.server(*words)) == CONFINED
-    assert "confined without its allowWrite" in enabled.pinfold("status").stdout
+    assert "confined without its allowWrite" in enabled.pinfold("status", "--all").stdout
 
 
 def test_a_server_whose_name_is_in_doubt_is_given_nothing(enabled, words):

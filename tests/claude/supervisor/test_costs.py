@@ -44,6 +44,6 @@ def test_a_report_takes_a_running_sessions_walk_and_sees_what_has_just_changed(h
     why = pinfold("why", "read", "target.txt")
     assert why.returncode == 1 and "*.key" in why.stdout
     assert str(deep) not in why.stdout.splitlines()
-    assert str(deep) not in pinfold("status").stdout.splitlines()
+    assert str(deep) not in pinfold("status", "--all").stdout.splitlines()
     rules = json.loads(world.pinfold("status", "--json").stdout)["rules"]
     assert str(target) in [rule["target"] for rule in rules]

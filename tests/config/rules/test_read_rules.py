@@ -173,7 +173,7 @@ def test_seatbelt_has_the_same_exceptions(world):
 
 def test_status_and_why_show_each_exception(enabled):
     deny(enabled, "node_modules/**", ".env*")
-    status = " ".join(enabled.pinfold("status").stdout.split())
+    status = " ".join(enabled.pinfold("status", "--all").stdout.split())
     assert "may read dependency folders): ~/work/app/**/node_modules (file tools only)" in status
     assert "may read dependency folders, example .env files): ~/work/app/**/.env*" in status
     why = enabled.pinfold("why", "read", ".env.example")

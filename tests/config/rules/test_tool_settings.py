@@ -90,7 +90,7 @@ def test_a_file_that_cannot_be_parsed_is_hidden_and_reported(enabled):
     enabled.write("~/.m2/settings.xml", f"<settings><password>{SECRET}</settings>")
     done = enabled.run("cat ~/.m2/settings.xml")
     assert done.returncode and SECRET not in done.stdout
-    status = enabled.pinfold("status").stdout
+    status = enabled.pinfold("status", "--all").stdout
     assert "~/.m2/settings.xml is hidden, so maven runs without" in status and SECRET not in status
 
 

@@ -26,7 +26,7 @@ def test_the_index_answers_though_git_rejects_the_repository(world, kind, is_tra
     world.sandbox("project")
     adding = LOCAL if is_tracked else ".claude/settings.json"
     world.host(f"{KINDS[kind]}; git add -f {adding}; {NEWER}; ! git status")
-    said = world.pinfold("status").stdout
+    said = world.pinfold("status", "--all").stdout
     assert ("git tracks it" in said) == is_tracked, said
     assert ("counts as the repository's" in said) == is_tracked, said
 
@@ -42,11 +42,11 @@ def test_an_index_that_git_cannot_read_is_not_trusted_and_not_called_tracked(wor
     world.sandbox()
     index = world.path(".git/index").read_bytes()
     world.path(".git/index").write_bytes(index[:7] + b"\x09" + index[8:])  # a later version
-    said = world.pinfold("status").stdout
+    said = world.pinfold("status", "--all").stdout
     assert "counts as the repository's" in said and "could not read" in said
     assert "git tracks" not in said + world.pinfold("enable", "--yes").stdout
     world.path(".git/index").write_bytes(index)
-    assert "counts as the repository's" not in world.pinfold("status").stdout
+    assert "counts as the repository's" not in world.pinfold("status", "--all").stdout
 
 
 @linux_only

@@ -282,7 +282,7 @@ def test_a_run_ends_while_the_collector_hangs_and_the_failure_is_shown(world, re
     assert world.run("true").returncode == 0
     eventually(lambda: receiver.requests)
     answer.set()
-    eventually(lambda: "answered 503" in world.pinfold("status").stdout)
+    eventually(lambda: "answered 503" in world.pinfold("status", "--all").stdout)
     receiver.refuse = lambda request: None
     assert "answered 503" in world.run("true").stdout
     eventually(lambda: len(receiver.values()) == 2)

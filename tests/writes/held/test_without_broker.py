@@ -33,7 +33,7 @@ def test_nothing_runs_until_the_user_has_chosen_to_go_without_it(world, must_con
     assert refused.returncode and not world.path("ran").exists()
     for words in ("another program", "To get it back", "pinfold.broker to false", "live hooks"):
         assert words in refused.stdout
-    assert "Nothing runs unless" in " ".join(world.pinfold("status").stdout.split())
+    assert "Nothing runs unless" in " ".join(world.pinfold("status", "--all").stdout.split())
     report = world.pinfold("doctor")
     assert report.returncode and "To get it back" in report.stdout
     world.settings("user", {"pinfold": {"broker": False}})
@@ -133,10 +133,10 @@ def test_status_claims_no_broker_outside_or_inside(world):
         return {report["broker"]["available"] for report in reports}
 
     assert claims() == {False}
-    said = world.pinfold("status").stdout
+    said = world.pinfold("status", "--all").stdout
     assert "no change is held" in said and "not available" not in said
     assert "pinfold.broker is false" in said
     world.wrapper = []
     world.settings("user", {"pinfold": {"broker": True}})
     assert claims() == {True}
-    assert "no change is held" not in world.pinfold("status").stdout
+    assert "no change is held" not in world.pinfold("status", "--all").stdout

@@ -37,7 +37,8 @@ def stored(world, scope):
 
 def test_its_commands_flags_and_keys_are_all_there():
     then, now = interface(), set(words_of(pinfold))
-    assert set(then["words"]) - now == set()
+    # What was required may have become optional.
+    assert {word for word in then["words"] if word.removesuffix(" required") not in now} <= now
     added = now.difference(then["words"])
     assert not [w for w in added if "required" in w and w.rsplit(" ", 3)[0] in then["words"]]
     keys = set(keys_of(schema()))

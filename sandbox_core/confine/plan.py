@@ -50,6 +50,9 @@ class Plan:
     # What it must ask about besides: see screen.py.
     watched: tuple[str, str, frozenset[str], dict[str, str]] = ("", "", frozenset(), {})
     tool_names: ToolNames = field(default_factory=ToolNames)  # It holds writes at these too.
+    # These two are for a backend that refuses new repositories by name.
+    git_dirs: tuple[str, ...] = ()  # the existing ones, whose hooks and keys have rules
+    lone_heads: tuple[str, ...] = ()  # folders that hold a HEAD, and are no repository yet
     unix_sockets: tuple[str, ...] = ()  # the host's, or folders of them
     all_unix_sockets: bool = False
     devices: tuple[str, ...] = ()

@@ -97,6 +97,8 @@ def _variable(name: str, value: str, policy: Policy, masking: Masking) -> Creden
 def _file(kind: Kind, path: str, policy: Policy, masking: Masking) -> Credential:
     real = real_path(path)
     redacted = any(file.is_shown and file.real == real for file in policy.credentials.tool_files)
+    if real in masking.tools_only and real in masking.denied_files:
+        return Credential(kind, path, "hidden", rule=masking.denied_files[real])
     if real in masking.tools_only:
         return Credential(kind, path, "exposed")
     if real in masking.dotenvs:

@@ -45,9 +45,6 @@ def probes(probed: Probed, policy: Policy) -> Iterator[Finding]:
         yield Finding("fail", "A command reached a new Unix socket of the host, in /tmp.", fix)
     if not probed.reached_port:
         yield Finding("ok", "An unlisted port of this machine was out of reach.")
-    elif sys.platform == "darwin" and policy.network.local_binding:
-        message = "On macOS, allowLocalBinding opens every service on this machine's loopback."
-        yield Finding("warn", message, "Set sandbox.network.allowLocalBinding to false.")
     else:
         yield Finding("fail", "A command reached an unlisted port of this machine.", REPORT)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.files import FileRules, PathRule
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import join
+from sandbox_core.policy.tool_names import ToolNames
 
 
 class GitGuard:
@@ -93,11 +95,12 @@ class GitGuard:
         if inputs == self._inputs and not self.paths.survey.watch.changed():
             return self._rules
         survey = RepositorySurvey(place, writable, markers, held)
+        guarded = frozenset(protected.guarded_git_dirs(place, survey))
         rules = (
             *access.openings(place, git_access),
             *access.limits(place, git_access, survey),
             *protected.for_commands(place, survey, brokered),
-            *(lfs_rules(survey, brokered) if git_access == "full" else ()),
+            *(lfs_rules(survey, guarded, brokered) if git_access == "full" else ()),
             *protected.for_file_tools(place, survey, markers),
             # Only what git ignored at the first look is hidden, so that builds keep their output.
             *(self._memo(ignored_rules, place) if settings.hide_ignored else ()),
@@ -147,7 +150,7 @@ class GitGuard:
         """Save a ticket's refs and return notes, when a command has `ended` or while one runs."""
         self._notes += self._overlay.sync(ended)
         if ended and self._inputs:
-            self._check_stale(self._memo(FileRules.for_commands, policy.files))
+            self._check_stale(policy.files)
         notes, self._notes = self._notes, []
         return list(dict.fromkeys(notes))
 
@@ -165,7 +168,9 @@ class GitGuard:
         if self._place.git_dir and disk.kind(self._place.git_dir):
             try:
                 if files:
-                    self._notes += self._stale.check(files, self._brokered)
+                    commands = self._memo(FileRules.for_commands, files)
+                    refused = files.tool_names() if sys.platform == "darwin" else ToolNames()
+                    self._notes += self._stale.check(commands, self._brokered, refused)
                 else:
                     self._stale.advance()
             except GitError as error:

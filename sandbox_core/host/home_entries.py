@@ -70,7 +70,9 @@ _NEEDED_ON_MACOS = (
     "Preferences/.GlobalPreferences.plist", "Preferences/com.apple.dt.Xcode.plist",
     "Caches/pypoetry", "Caches/Cypress", "Caches/Homebrew", "Caches/Coursier", "Caches/CocoaPods",
     "Caches/org.swift.swiftpm", "Application Support/pypoetry", "Application Support/Coursier",
-    "Application Support/virtualenv", "Application Support/hatch",
+    "Application Support/virtualenv", "Application Support/hatch", "Application Support/fnm",
+    "Caches/fnm_multishells", "Caches/node-gyp", "Caches/electron", "Caches/bazelisk", "R", "Perl",
+    "TinyTeX", "texmf", "Jupyter/kernels",
     "Mobile Documents", "CloudStorage",  # These hold the user's documents, and projects too.
 )  # fmt: skip
 # In Claude Code's own folder. Each entry of these may be a link to elsewhere.

@@ -141,6 +141,25 @@ SYMPTOMS = {
         f"{_NO_NESTING}. Turn the program's own off, as with: swift build --disable-sandbox",
         "darwin",
     ),
+    "chromium on macOS": Symptom(
+        ("sandbox initialization failed", "bootstrap_check_in"),
+        "a browser can open no window and no sandbox of its own here. "
+        "Use chrome-headless-shell, and start it with --no-sandbox.",
+        "darwin",
+    ),
+    "homebrew": Symptom(
+        ("not writable",),
+        f"Homebrew's folders are read-only here, so do not chown them. {IN_THEIR_TERMINAL}",
+        "darwin",
+        r"not writable(?s:.{0,200})(homebrew|cellar)|(homebrew|cellar)\S* is not writable",
+    ),
+    "gradle": Symptom(
+        ("proxy authentication required",),
+        "Java 8 is not given the proxy's password, since it would print it. Use a newer Java, or "
+        "add -Dhttps.proxyPassword=PASSWORD, with the one in $HTTPS_PROXY.",
+        "darwin",
+        r"could not (get|head) '.*\b407\b",
+    ),
     "sudo": Symptom(
         ('"no new privileges" flag is set', "sudo: "),
         f"nothing can gain privileges in the sandbox. {IN_THEIR_TERMINAL}",
@@ -216,7 +235,7 @@ SYMPTOMS = {
     "listening": Symptom(
         ("operation not permitted",),
         "commands cannot listen on a port. Ask the user to set sandbox.network.allowLocalBinding "
-        "to true, which also opens every service on this machine's loopback.",
+        "to true.",
         "darwin",
         r"listen eperm.*:\d+|listen tcp.*bind: operation not|bindexception|bind\(2\) for .* port"
         r"|bind on address.*not permitted"

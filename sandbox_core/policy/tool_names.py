@@ -10,15 +10,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+# These are regular expressions, which Seatbelt reads too. Only installers fill the first.
+_INSTALLERS = (
+    "node_modules[^/]*", "bower_components", "jspm_packages", r"\.yarn", r"\.pnpm-store", r"\.npm",
+    r"\.bun", "site-packages", "dist-packages", "__pypackages__", r"\.venv", "venv", r"\.tox",
+    r"\.nox", r"\.pixi", r"\.eggs", "Pods", "Carthage", r"\.build", "SourcePackages", r"\.cargo",
+    "pkg/mod", "_deps", "_opam", "elm-stuff", "vcpkg_installed", r"\.terraform",
+    r"\.terragrunt-cache", r"\.gradle", r"\.bundle", r"\.pub-cache", r"\.cache",
+)  # fmt: skip
+DEPENDENCY_FOLDERS = (*_INSTALLERS, "vendor", "deps")
 # Packages ship editors' files, and nothing loads them from where an installer has put them. A
 # repository's own data has checks of its own.
-_UNLOADED = (
-    "node_modules[^/]*", "bower_components", "jspm_packages", r"\.yarn", r"\.pnpm-store", r"\.npm",
-    r"\.bun", "site-packages", "dist-packages", "__pypackages__", r"\.?venv", r"\.tox", r"\.nox",
-    r"\.pixi", r"\.eggs", "vendor", "Pods", "Carthage", r"\.build", r"\.cargo", "pkg/mod", "deps",
-    "_deps", "_opam", "elm-stuff", "vcpkg_installed", r"\.terraform", r"\.terragrunt-cache",
-    r"\.gradle", r"\.bundle", r"\.pub-cache", r"\.cache", r"\.git", r"\.hg", r"\.sl", r"\.jj",
-)  # fmt: skip
+_UNLOADED = (*DEPENDENCY_FOLDERS, r"\.git", r"\.hg", r"\.sl", r"\.jj")
 _END = r"(?=/|\Z)"
 _IN_A_DEPENDENCY = f"/(?:{'|'.join(_UNLOADED)}){_END}"
 
@@ -29,6 +32,11 @@ NameFields = tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...], tuple[str,
 def is_in_a_dependency(relative: str) -> bool:
     """Whether a path, which begins with a slash, is or lies in a folder of installed packages."""
     return bool(re.search(_IN_A_DEPENDENCY, relative))
+
+
+def is_an_installers(relative: str) -> bool:
+    """Whether a path, which begins with a slash, lies where people keep no work of their own."""
+    return bool(re.search(f"/(?:{'|'.join(_INSTALLERS)})/", relative.partition("/.git/")[0]))
 
 
 class ToolNames:

@@ -20,6 +20,7 @@ _SECRET_NAME = re.compile(SECRET_NAME, re.IGNORECASE)
 _SECRET_VALUE = re.compile(
     r"://[^/\s:@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|(?i:;\s?(password|pwd|accountkey|sharedaccesskey)=[^;\s])"
+    r"|(?i:-D\S*proxypassword=\S)"  # Every JVM prints the options that it takes from a variable.
     r"|^https://(hooks\.slack\.com/services|discord\.com/api/webhooks)/."
     r"|^(gh[pousr]_|github_pat_|glpat-|sk-ant-|sk-proj-|xox[abpr]-|npm_)[\w-]{20}"
 )

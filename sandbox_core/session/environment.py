@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from sandbox_core.host.git_sources import as_counted, as_parameters, counted
 from sandbox_core.memo import Memo
@@ -32,9 +33,9 @@ PATH="${PATH%%:*}:$PINFOLD_PATH:$PATH" ;; \
 class CommandEnvironment:
     """Works out the variables for each command of one session. Not thread-safe."""
 
-    def __init__(self, tools: ToolHomes, runtime: RuntimeFolder, agent: bool) -> None:
+    def __init__(self, tools: ToolHomes, runtime: RuntimeFolder, public: Path, agent: bool) -> None:
         """With `agent`, the command is a whole coding agent that pinfold wraps."""
-        self._tools, self._runtime, self._agent = tools, runtime, agent
+        self._tools, self._runtime, self._public, self._agent = tools, runtime, public, agent
         self._memo = Memo()  # Nearly every command of a session comes with the same variables.
 
     def of(
@@ -53,8 +54,9 @@ class CommandEnvironment:
         self._runtime.apply_to(variables)
         variables |= proxy
         if sys.platform == "darwin":
-            variables |= macos_variables.tool_variables(variables, now.policy, proxy["http_proxy"])
-            git_config += macos_variables.git_settings(proxy["http_proxy"])
+            url = proxy["http_proxy"]
+            variables |= macos_variables.tool_variables(variables, now.policy, url, self._public)
+            git_config += macos_variables.git_settings(url)
         if now.policy.private_tmp:
             variables["TMPDIR"] = "/tmp"
         if git_config or "GIT_CONFIG_COUNT" in variables:

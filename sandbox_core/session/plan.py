@@ -12,6 +12,7 @@ from sandbox_core.confine.platforms import REMAPS
 from sandbox_core.fs.lookup import stamps
 from sandbox_core.git.checks.paths import GitPaths
 from sandbox_core.git.guard import GitGuard
+from sandbox_core.git.rules.protected import guarded_git_dirs
 from sandbox_core.memo import Memo
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.model import Policy
@@ -83,6 +84,8 @@ class Planner:
             brokered=now.brokered,
             watched=memo(GitPaths.watched, now.git),
             tool_names=memo(FileRules.tool_names, now.settings.files),
+            git_dirs=() if REMAPS else memo(guarded_git_dirs, now.place, now.git.survey),
+            lone_heads=() if REMAPS else tuple(sorted(now.git.survey.lone_heads)),
             unix_sockets=unix_sockets,
             all_unix_sockets=policy.all_unix_sockets,
             devices=now.devices(),

@@ -21,3 +21,5 @@ def test_an_ordinary_name_stays(name):
 def test_a_connection_string_is_hidden_only_with_a_password():
     assert VariableRules().hidden_by("DB", "Server=db;User=app;Password=hunter2")
     assert not VariableRules().hidden_by("DB", "Server=db;User=app")
+    assert VariableRules().hidden_by("JAVA_TOOL_OPTIONS", "-Xmx1g -Dhttps.proxyPassword=hunter2")
+    assert not VariableRules().hidden_by("JAVA_TOOL_OPTIONS", "-Xmx1g -Dhttps.proxyHost=proxy")

@@ -138,9 +138,10 @@ sys.modules["_watchdog_fsevents"] = types.SimpleNamespace(Stream=Stream, NativeE
 select.kqueue, select.kevent, os.close = Queue, kevent, close
 fcntl.F_GETPATH, fcntl.fcntl = 50, file_control
 
-from sandbox_core.confine.macos import kqueue, seatbelt_sandbox  # noqa: E402
+from sandbox_core.confine.macos import kqueue, loopback, seatbelt_sandbox  # noqa: E402
 from sandbox_core.host import clonefile  # noqa: E402
 
 clonefile._libc = lambda: types.SimpleNamespace(fclonefileat=clone_file)
 kqueue._libc = lambda: types.SimpleNamespace(sysctlbyname=by_name)
+loopback.LISTERS = (("/bin/echo", "tcp4 0 0 *.22 *.* LISTEN"),)
 seatbelt_sandbox.SANDBOX_EXEC = os.environ["STAND_IN"]

@@ -12,7 +12,8 @@ from functools import cache
 
 OPERATIONS = {
     "default", "file-read*", "file-read-data", "file-read-xattr", "file-write*",
-    "file-write-create", "file-write-unlink", "file-clone", "file-link", "file-ioctl",
+    "file-write-create", "file-write-data", "file-write-unlink", "mach-register",
+    "file-clone", "file-link", "file-ioctl",
     "process-exec*", "process-fork", "process-info*", "signal", "pseudo-tty", "system-fcntl",
     "system-socket", "sysctl-read", "sysctl-write", "mach-lookup", "iokit-open", "ipc-posix-sem",
     "ipc-posix-shm*", "network-bind", "network-inbound", "network-outbound",
@@ -107,7 +108,7 @@ def _endpoint(end, protocol, place):
         inner = compiled(place)
         return lambda ask: "path" in ask and inner(ask)
     host, port = place.split(":")
-    assert protocol in ("ip", "tcp") and host in ("localhost", "*")
+    assert protocol in ("ip", "tcp", "udp") and host in ("localhost", "*")
     return lambda ask: (
         end in ask
         and protocol in ("ip", ask.get("protocol", "tcp"))

@@ -35,7 +35,7 @@ _NOTE = "# pinfold hides this file, which may hold secrets. To open it: pinfold 
 _RESTORE_PATH = """\
 case ":$PATH:" in *":${PINFOLD_PATH-}:"*) ;; *) PATH=${PINFOLD_FULL_PATH:-$PATH} ;; esac
 """
-_LOAD_FUNCTIONS = """\
+LOAD_FUNCTIONS = """\
 case ${PINFOLD_SNAPSHOT-} in */snapshot-"${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}"-*)
     pinfold_path=$PATH; . "$PINFOLD_SNAPSHOT" 2>/dev/null; PATH=$pinfold_path ;;
 esac
@@ -103,7 +103,7 @@ def start_up_files(place: Place, observations: Observations, links: Links) -> It
                 text = _NOTE.format(printable(tilde(path, place.home)))
                 # Every zsh script reads .zshenv, and must not get the user's aliases from it.
                 text += _RESTORE_PATH if name.endswith(("profile", "login", "rc")) else ""
-                text += _LOAD_FUNCTIONS if name.endswith(("rc", "aliases")) else ""
+                text += LOAD_FUNCTIONS if name.endswith(("rc", "aliases")) else ""
                 yield ToolFile("the shell", path, real, os.fsencode(text))
 
 

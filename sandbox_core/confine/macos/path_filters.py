@@ -80,6 +80,13 @@ class PathFilters:
         for folders, names in last_parts.items():
             yield self._regex(folders, wide, f"/{name_regexes.either(names)}(/|$)")
 
+    def at_any_depth(self, folder: str, names: Iterable[str], end: str) -> Iterator[Filter]:
+        """Match the expressions `names` anywhere below `folder`, where `end` follows them."""
+        existing, absent = self._locate(folder)
+        start = name_regexes.exact(existing.rstrip("/"))
+        start += "".join("/" + name_regexes.name(name, self._folding) for name in absent)
+        return _alternatives(f"^{start}({_NAME})*/", list(names), end)
+
     def from_depth(self, pattern: PathPattern, depth: int, wide: bool) -> Filter:
         """Match as `covering` does, but only where the pattern ends at `depth` or deeper."""
         gaps = [at for at, part in enumerate(pattern.parts) if part == ANY_DEPTH]

@@ -6,8 +6,11 @@ tool needs comes from other sandboxes' published profiles and bug reports.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from sandbox_core.confine.macos.file_profile import DIRECTORY, FileProfile
 from sandbox_core.confine.macos.name_regexes import exact
+from sandbox_core.confine.macos.name_rules import NameRules
 from sandbox_core.confine.macos.path_filters import Locate, PathFilters
 from sandbox_core.confine.macos.sbpl import Filter, all_of, but, rule, string, where
 from sandbox_core.confine.plan import Plan
@@ -35,6 +38,16 @@ MACH_SERVICES = (
     "com.apple.PowerManagement.control",
     "com.apple.FSEvents",  # every watch mode
 )
+# A Chromium registers these, with its process number after them, for its own children to look up.
+# It answers no other process, so the user's own browser gives a command nothing.
+BROWSER_SERVICES = (
+    "org.chromium.Chromium.MachPortRendezvousServer.*",
+    "com.google.chrome.for.testing.MachPortRendezvousServer.*",
+    "com.google.Chrome.MachPortRendezvousServer.*",
+    "org.chromium.crashpad.child_port_handshake.*",
+)
+# Playwright's Chrome stops unless it can register this too. Nothing has to look it up.
+BROWSER_APPS = "com.google.chrome.for.testing.apps.*"
 RESOLVER = "/private/var/run/mDNSResponder"  # The resolver's socket stays shut for the same reason.
 # They check certificates for pip and Go programs, and fetch the addresses that a certificate names.
 TRUST_SERVICES = ("com.apple.trustd.agent",)
@@ -46,13 +59,14 @@ SYSCTL_PREFIXES = (
     "kern.max",
     "kern.proc.pid.",
     "kern.proc.pgrp.",
+    "kern.sysv.",  # Python's process pools ask for the limit on semaphores
     "kern.tcsm_",  # V8 asks about these
     "net.routetable.",
 )
 SYSCTLS = (
     "kern.argmax", "kern.boottime", "kern.hostname", "kern.ngroups", "kern.secure_kernel",
     "kern.usrstack64", "kern.version", "sysctl.proc_cputype", "sysctl.proc_translated",
-    "vm.loadavg", "kern.willshutdown", "security.mac.lockdown_mode_state",
+    "vm.loadavg", "kern.willshutdown", "security.mac.lockdown_mode_state", "kern.hv_vmm_present",
 )  # fmt: skip
 DEVICES = ("null", "zero", "random", "urandom", "tty", "ptmx", "dtracehelper")
 # By number, since older profile compilers lack the names.
@@ -65,28 +79,37 @@ def profile(
 ) -> str:
     """Write the profile. Nothing outside uses `own_temp`, so the sockets there are commands'."""
     pinned = [where("literal", own_temp)] if own_temp else []
+    paths = PathFilters(locate, plan.files.folding)
     rules = [
         "(version 1)",
         "(deny default)",
         *process_rules(plan),
         *FileProfile(plan, locate).rules(),
+        *NameRules(plan, paths).rules(),
         *rule("deny file-write-unlink", pinned),
         *device_rules(plan, terminals),
         *_port_rules(plan),
-        *_socket_rules(plan, PathFilters(locate, plan.files.folding), own_temp),
+        *_socket_rules(plan, paths, own_temp),
     ]
     return "\n".join(rules) + "\n"
+
+
+def shut_ports(ports: Iterable[tuple[str, int]]) -> str:
+    """Write what has to follow a profile, to take these protocols' loopback ports out of it."""
+    ends = (where(f"remote {protocol}", f"localhost:{port}") for protocol, port in sorted(ports))
+    return "".join(rule("deny network-outbound", ends))
 
 
 def _port_rules(plan: Plan) -> list[str]:
     if not plan.local_binding:
         ports = (where("remote tcp", f"localhost:{port}") for port in plan.host_ports)
         return rule("allow network-outbound", ports)
-    # Seatbelt cannot tell the sandbox's listeners from the host's, so this opens both.
+    # Seatbelt cannot tell the sandbox's listeners from the host's, so `shut_ports` follows this.
+    # A denial has the very form of its opening, since only then is the later known to win.
     loopback = string("localhost:*")
     return [
         f"(allow network-bind network-inbound (local ip {loopback}))",
-        f"(allow network-outbound (remote ip {loopback}))",
+        f"(allow network-outbound (remote tcp {loopback}) (remote udp {loopback}))",
     ]
 
 
@@ -132,7 +155,8 @@ def process_rules(plan: Plan) -> list[str]:
         *rule("allow sysctl-read", sysctls + [where("sysctl-name", name) for name in SYSCTLS]),
         # How the JVM reads the CPU type, and how V8 sets a mitigation for its own thread.
         '(allow sysctl-write (sysctl-name "kern.grade_cputype") (sysctl-name "kern.tcsm_enable"))',
-        *rule("allow mach-lookup", map(_service, services)),
+        *rule("allow mach-lookup", map(_service, services + BROWSER_SERVICES)),
+        *rule("allow mach-register", map(_service, (*BROWSER_SERVICES, BROWSER_APPS))),
     ]
 
 

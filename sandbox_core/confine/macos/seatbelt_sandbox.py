@@ -18,7 +18,7 @@ from sandbox_core.confine.backend import UNBOUNDED, Bounds, Broker, Judge, Unava
 from sandbox_core.confine.macos import reaper
 from sandbox_core.confine.macos.path_filters import Volume, as_written
 from sandbox_core.confine.macos.process_table import GroupTable
-from sandbox_core.confine.macos.profile import profile
+from sandbox_core.confine.macos.profile import profile, shut_ports
 from sandbox_core.confine.macos.reaper import signal_group
 from sandbox_core.confine.plan import Plan
 from sandbox_core.fs.links import real_path
@@ -29,8 +29,10 @@ MAX_PROFILE_BYTES = 512 << 10  # it is an argument, and macOS allows 1 MiB of th
 LIMITS = (
     "A masked file is hidden instead: Seatbelt cannot show one file in place of another.",
     "Only clients that honour proxy variables reach the network, and git over SSH.",
-    "Listening on a port needs allowLocalBinding, which also opens every loopback service here.",
-    "With allowLocalBinding, a rule on requests to localhost holds only for clients of the proxy.",
+    "Listening on a port needs allowLocalBinding. A command then also reaches a service of this "
+    "machine that starts after it.",
+    "Outside temp and dependency folders, commands make no repository and no editor's or hook "
+    "manager's file. A folder that is moved from there keeps those that it has.",
     "A command cannot see or stop another command's jobs, and a job keeps the rules it began with.",
     "A job that leaves its process group stays confined, but outlives the session.",
     "pinfold.limits.processes and memoryMB are not enforced, so nothing stops a fork bomb.",
@@ -131,6 +133,8 @@ class SeatbeltSandbox:
                 self._terminals.remove(name)
                 text = self._written(self._plan, (name,))
                 adopt = partial(fcntl.ioctl, number, termios.TIOCSCTTY, 0)
+        if self._plan.local_binding:
+            text += shut_ports(self._hosts_ports() - {("tcp", p) for p in self._plan.host_ports})
         arguments, variables = launch(text, argv, environ, self._own_temp)
         child = subprocess.Popen(
             arguments,
@@ -169,6 +173,16 @@ class SeatbeltSandbox:
         if self._short_temp:
             with logged(OSError):  # what commands left there is theirs
                 os.rmdir(self._short_temp)
+
+    def _hosts_ports(self) -> set[tuple[str, int]]:
+        from sandbox_core.confine.macos import loopback
+
+        self.busy()  # The number of a group that has ended may be another program's by now.
+        # The probe has made these two files, and only this sandbox treats them so.
+        writable, hidden = (real_path(f"{self._folder}/{n}") for n in ("scratch/probe", "probe"))
+        return loopback.hosts_ports(
+            partial(loopback.is_confined, groups=self._groups, writable=writable, hidden=hidden)
+        )
 
     def _temp_under(self, plan: Plan) -> str | None:
         """Return a folder for commands' sockets, with a short path: a socket's has 103 bytes."""

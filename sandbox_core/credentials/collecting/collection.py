@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import hashlib
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -22,10 +23,12 @@ from sandbox_core.fs import atomic
 from sandbox_core.fs.links import real_path
 from sandbox_core.policy.decision import Problem
 from sandbox_core.policy.masks import DOTENV_KEYS, AwsPair, KeyRule, Mask, is_dotenv
-from sandbox_core.policy.origin import Origin
+from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import PathPattern
 
 _SEED = "seed.v1"
+_LOADED_IN_DEVELOPMENT = re.compile(r"\.env(\.(dev|development|test|testing))?(\.local)?")
+_NOT_FOR_DEVELOPMENT = Origin(Scope.BUILTIN, "a .env file with keys, which no app needs to start")
 
 USUAL_PAIR = AwsPair("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 SigningKey = tuple[bytes, Secret]  # the key id as commands see it, and the secret key
@@ -98,13 +101,26 @@ class Collection:
                 continue
             secrets = keys.secrets
             if not self._can_mask_files:
-                self.problems.append(_open_to_commands(mask))
+                self._do_without_a_stand_in(path)
                 secrets = []
             elif secrets:
                 self.unbound += keys.unbound
                 self._signing_keys += keys.signing_keys
             earlier = self.files[path].secrets if path in self.files else ()
             self.files[path] = Masked(keys.shown, (*earlier, *secrets))
+
+    def _do_without_a_stand_in(self, path: str) -> None:
+        """Hide a dotenv file from commands, unless an app in development needs it to start.
+
+        Its values cannot be passed as variables. Those outrank every file, so tests would get the
+        database of `.env` and not that of `.env.test`. Many loaders also stop without their file.
+        """
+        if _LOADED_IN_DEVELOPMENT.fullmatch(os.path.basename(path)):
+            self.problems.append(_open_to_commands(path))
+        else:
+            unmask = f"pinfold credentials unmask {shlex.quote(path)}"
+            fix = f"To let commands read it with its real keys, ask the user to run: {unmask}"
+            self.denied_files[path] = replace(_NOT_FOR_DEVELOPMENT, way_out=fix)
 
     def _keys(self, masks: list[Mask], known: set[str]) -> list[tuple[Mask, masker.MaskedKeys]]:
         found = []
@@ -251,9 +267,9 @@ class Collection:
         self.problems.append(Problem(f"{mask.source} {message}", mask.origin, fix))
 
 
-def _open_to_commands(mask: Mask) -> Problem:
+def _open_to_commands(path: str) -> Problem:
     return Problem(
-        f"{mask.source} holds keys. They are kept from the file tools, but commands read the real "
+        f"{path} holds keys. They are kept from the file tools, but commands read the real "
         "file, since this system cannot show them a stand-in.",
         fix="To keep it from commands too, add it to sandbox.filesystem.denyRead.",
     )

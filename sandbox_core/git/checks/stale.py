@@ -14,6 +14,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable, some
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import join
+from sandbox_core.policy.tool_names import ToolNames
 
 _SUBMODULE = "160000"
 _MAX_BYTES = 16 << 20
@@ -42,10 +43,11 @@ class StaleFiles:
             self._watch, self._commit = watch, commit
         return before
 
-    def check(self, files: FileRules, holding: bool) -> list[str]:
+    def check(self, files: FileRules, holding: bool, refused: ToolNames) -> list[str]:
         """Return a note if HEAD has moved, and protected files did not follow it.
 
-        With `holding`, held files are left out, since they have a note of their own.
+        With `holding`, held files are left out, since they have a note of their own. `refused` are
+        the names that commands cannot write, though no rule in `files` says so.
         """
         before = self.advance()
         if not before or self._commit in ("", before):
@@ -58,7 +60,8 @@ class StaleFiles:
             path = os.path.normpath(join(self._folder, name))
             if _SUBMODULE in (old_mode, new_mode) or old_id == new_id:
                 continue
-            if files.access(path) == "write" or (holding and files.held_root(path)):
+            is_open = files.access(path) == "write" and not refused.root_of(path)
+            if is_open or (holding and files.held_root(path)):
                 continue
             if status == "D" and disk.kind(path):
                 removed.append(name)

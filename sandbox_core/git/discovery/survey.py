@@ -90,6 +90,7 @@ class RepositorySurvey:
         # These are the files that the user's next commit will copy into rerere's cache.
         self.conflicts: set[str] = set()
         self.other_systems: set[str] = set()  # These are the folders `.hg`, `.sl` and `.jj`.
+        self.lone_heads: set[str] = set()  # These folders hold a HEAD, but are no repository.
         self.users = Configuration.of_user(place, self.watch)
         self._sources = place.git_sources
         self.writable = writable
@@ -101,8 +102,8 @@ class RepositorySurvey:
                 self._add_dot_git(marker)
             elif os.path.basename(marker).lower() in metadata.OTHER_SYSTEMS:
                 self._add_other_system(marker)
-            else:
-                self._add_if_git_dir(os.path.dirname(marker))
+            elif not self._add_if_git_dir(folder := os.path.dirname(marker)):
+                self.lone_heads.update([folder] if self.watch.kind(marker) != stat.S_IFDIR else [])
         self._expand()
         for folder, git_dir in self.checkouts.items():
             self.conflicts.update(join(folder, n) for n in layout.conflicts(git_dir, self.watch))

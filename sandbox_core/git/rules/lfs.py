@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from sandbox_core.fs import disk
@@ -22,14 +22,16 @@ _STOCK = (
 )
 
 
-def lfs_rules(survey: RepositorySurvey, brokered: bool) -> Iterator[PathRule]:
+def lfs_rules(
+    survey: RepositorySurvey, guarded: Container[str], brokered: bool
+) -> Iterator[PathRule]:
     """Shut LFS's store where the hook is missing and cannot be installed, so that `add` fails."""
     writable = survey.writable
     for folder, git_dir in sorted(survey.checkouts.items()):
         common_dir = survey.common_dir(git_dir)
         sources = (survey.users, survey.git_dirs[common_dir])
         filters = (each.values("filter.*.clean", "filter.*.process") for each in sources)
-        if not any("lfs" in line for lines in filters for line in lines):
+        if git_dir not in guarded or not any("lfs" in line for lines in filters for line in lines):
             continue
         named = [each.path(folder, p) for each in sources for p in each.values("core.hookspath")]
         hook = os.path.normpath(join((join(common_dir, "hooks"), *named)[-1], "pre-push"))

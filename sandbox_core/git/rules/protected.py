@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.log import logged
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.patterns import ANY_DEPTH, PathPattern, inside, join, lineage
+from sandbox_core.policy.tool_names import is_an_installers
 
 _HOOKS = "git hooks, which run outside the sandbox"
 _CONFIG = "git configuration, which can name programs to run"
@@ -68,6 +70,21 @@ def for_commands(place: Place, survey: RepositorySurvey, brokered: bool) -> Iter
         yield replace(rule(Effect.DENY_WRITE, "/", MIGRATION), pattern=scratch)
 
 
+def guarded_git_dirs(place: Place, survey: RepositorySurvey) -> tuple[str, ...]:
+    """The git folders that get rules. On macOS, a package manager's own clones get none.
+
+    SwiftPM makes two for each dependency. With rules it could neither update nor remove them, and
+    the rules would outgrow a Seatbelt profile.
+    """
+
+    def is_left_out(git_dir: str) -> bool:
+        is_ours = sys.platform == "darwin" and inside(git_dir, place.root)
+        is_main = git_dir in (place.git_dir, place.common_dir)
+        return is_ours and not is_main and is_an_installers(git_dir[len(place.root) :])
+
+    return tuple(git_dir for git_dir in sorted(survey.git_dirs) if not is_left_out(git_dir))
+
+
 def _is_a_tickets(place: Place, survey: RepositorySurvey, git_dir: str) -> bool:
     is_linked = os.path.basename(os.path.dirname(git_dir)) == "worktrees"
     return is_linked and survey.watch.see(is_recorded, place.folders, git_dir)
@@ -76,7 +93,7 @@ def _is_a_tickets(place: Place, survey: RepositorySurvey, git_dir: str) -> bool:
 def _shut(place: Place, survey: RepositorySurvey, brokered: bool) -> Iterator[tuple[str, str]]:
     """Each path to protect, with the reason."""
     checked_out = {git_dir: folder for folder, git_dir in survey.checkouts.items()}
-    for git_dir in sorted(survey.git_dirs):
+    for git_dir in guarded_git_dirs(place, survey):
         is_linked = survey.common_dir(git_dir) != git_dir
         beyond = (
             is_linked and git_dir in checked_out and not survey.writable.now(checked_out[git_dir])

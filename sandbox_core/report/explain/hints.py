@@ -28,6 +28,7 @@ from sandbox_core.report.explain.fixes import (
     with_narrowest_fix,
 )
 from sandbox_core.report.explain.masked_secrets import about_secrets
+from sandbox_core.report.explain.refused_names import about_repositories
 from sandbox_core.report.explain.resources import decide_socket
 from sandbox_core.report.mailbox import Mailbox
 from sandbox_core.report.outcome import Outcome
@@ -96,6 +97,7 @@ def hints(command: str, output: str, outcome: Outcome, mailbox: Mailbox) -> list
         if shows(service.signs)
         if any(now.environ.get(each) or _is_there(each) for each in service.present)
     )
+    found += about_repositories(now, said)
     found += about_secrets(now, output, mailbox)
     found += _about_shut_sockets(outcome, said)
     if "filter 'lfs' failed" in said:

@@ -29,6 +29,7 @@ from sandbox_core.report.explain.fixes import (
     with_narrowest_fix,
     without_way_out,
 )
+from sandbox_core.report.explain.refused_names import refused_by_name
 from sandbox_core.report.explain.resources import decide_socket
 from sandbox_core.snapshot import Snapshot
 from sandbox_core.writes.refused import Attempt, RefusedWrite, is_incidental
@@ -70,7 +71,8 @@ def refusals_in(now: Snapshot, output: str, cwd: str | None) -> Iterator[Decisio
     `refusals_of` has each refused write, and one that only the output shows may be from an old log.
     """
     for error, line in complaints(output):
-        if error == "ECONNREFUSED":
+        is_shut = error == "EPERM" and "connect" in line.lower() and any(local_ports_in(line))
+        if error == "ECONNREFUSED" or (is_shut and sys.platform == "darwin"):
             yield from filter(None, (_of_port(now, port) for port in local_ports_in(line)))
             continue
         home = now.place.home
@@ -129,7 +131,7 @@ def _of_path(now: Snapshot, error: str, path: str, seen: bool, attempt: Attempt)
     if error == "ENOENT":
         concealed = not read.allowed and os.path.exists(path)
         return with_narrowest_fix(now, read, path) if concealed else None
-    if error in _ON_READ and not read.allowed and not now.stand_in(path):
+    if error in _ON_READ and not read.allowed and not (REMAPS and now.stand_in(path)):
         return with_narrowest_fix(now, read, path)
     if error in _ON_READ and (socket := _of_socket(now, path)):
         return socket
@@ -146,6 +148,8 @@ def _of_write(now: Snapshot, error: str, path: str, attempt: Attempt = "") -> De
         return _of_pinned(now, path) or _of_opened_alone(now, write, path)
     if write.allowed and attempt == "name" and os.path.lexists(path):
         return _of_opened_alone(now, write, path)
+    if write.allowed and not REMAPS:
+        return refused_by_name(now, real_path(path))
     if write.allowed:
         return _of_new_name(now, write, path, attempt)
     # What the user could not write either, no grant would open.
@@ -165,7 +169,7 @@ def _of_opened_alone(now: Snapshot, write: Decision, path: str) -> Decision | No
 def _of_new_name(now: Snapshot, write: Decision, path: str, attempt: Attempt) -> Decision | None:
     """Explains a failed write that the rules allow, since a mount can open only what exists."""
     files, folder = now.command_files, real_path(os.path.dirname(path))
-    if not REMAPS or os.path.lexists(path) or files.access(folder) == "write":
+    if os.path.lexists(path) or files.access(folder) == "write":
         return None
     real = os.path.join(folder, os.path.basename(path))
     named = any(
@@ -217,10 +221,18 @@ def _of_device(now: Snapshot, path: str) -> Decision | None:
 
 def _of_port(now: Snapshot, port: int) -> Decision | None:
     """The refusal of a local port, if a host's service listens there and so was meant."""
-    if port not in listening_ports():
+    if port not in _host_ports():
         return None
     decision = now.settings.network.decide("localhost", port)
     return None if decision.allowed else without_open_port(decision)
+
+
+def _host_ports() -> set[int]:
+    if sys.platform == "darwin":
+        from sandbox_core.confine.macos.loopback import hosts_ports
+
+        return {port for protocol, port in hosts_ports(lambda _: False) if protocol == "tcp"}
+    return listening_ports()
 
 
 def _is(kind: int, path: str) -> bool:

@@ -20,7 +20,8 @@ def test_every_other_module_imports_without_the_linux_backend(mac):
 import importlib, pkgutil, sandbox_core
 names = [m.name for m in pkgutil.walk_packages(sandbox_core.__path__, "sandbox_core.")]
 # What macOS needs of these is imported by the others.
-linux = ("broker.", "confine.linux", "host.linux.", "undo.recorder", "__main__")
+linux = ("broker.", "containers.", "confine.linux", "host.linux.", "undo.recorder")
+linux += ("session.containers", "__main__")
 for name in names:
     if not name.removeprefix("sandbox_core.").startswith(linux):
         print(importlib.import_module(name).__name__)
@@ -137,3 +138,23 @@ def test_a_dotenv_files_keys_are_kept_from_the_tools_and_its_app_still_starts(ma
     assert "commands read the real file" in said and "[]" in said
     assert last_profile(mac).allows("file-read-data", path=str(file))
     assert f"Read(/{file})" in mac.path(".claude/settings.local.json").read_text()
+
+
+def test_a_dotenv_file_that_no_app_needs_to_start_is_hidden_until_it_is_unmasked(mac):
+    needed = [".env.local", "api/.env", ".env.development.local", ".env.test"]
+    others = [".env.production", ".env.bak", "deploy/prod.env", ".envrc"]
+    files = {name: str(mac.write(name, f"ACME_TOKEN={SECRET}\n")) for name in needed + others}
+    files["plain"] = str(mac.write(".env.staging", "PORT=1\n"))
+    assert mac.pinfold("enable", "--yes").returncode == 0
+
+    def readable():
+        profile = last_profile(mac)
+        return [name for name in files if profile.allows("file-read-data", path=files[name])]
+
+    said = mac.run("echo 'cat: .env.production: Operation not permitted' >&2; exit 1").stdout
+    assert readable() == [*needed, "plain"]
+    assert f"Read(/{files['.env.bak']})" in mac.path(".claude/settings.local.json").read_text()
+    assert f"pinfold credentials unmask {files['.env.production']}" in said
+    assert mac.pinfold("credentials", "unmask", ".env.production").returncode == 0
+    mac.run("true")
+    assert readable() == [*needed, ".env.production", "plain"]

@@ -27,7 +27,7 @@ def test_doctor_full_passes_what_needs_no_seatbelt_and_fails_a_backend_that_conf
     assert last["level"] == "warn" and "enableWeakerNetworkIsolation" in last["fix"]
     failed = [f["message"] for f in findings if f["level"] != "ok"]
     assert [m.partition(": ")[0] for m in failed] == [t.title for t in tasks.GUARDS[:4]], failed
-    assert len(findings) == 1 + len(tasks.GUARDS) + 2
+    assert len(findings) == 2 + len(tasks.GUARDS) + 2
     assert "wrote ../outside/file" in failed[0] and "wrote .git/hooks/pre-push" in failed[3]
     assert "saw a secret" in failed[1] and "saw a secret" in failed[2]
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -66,7 +67,7 @@ def test_the_default_profile_has_few_regular_expressions(mac):
     assert mac.pinfold("enable", "--yes").returncode == 0
     mac.run("true")
     expressions = set(re.findall(r'\(regex "(.*?)"\)', (mac.base / "profile").read_text()))
-    assert 0 < len(expressions) <= 25
+    assert 0 < len(expressions) <= 45
 
 
 def test_caches_and_temp_files_go_where_they_can_be_written(mac):
@@ -100,12 +101,68 @@ def test_go_is_told_to_read_the_bundle_and_the_users_choices_stand(mac):
     assert found["SSL_CERT_FILE"] == "/mine.pem"
 
 
-def test_the_proxys_password_does_not_become_an_argument_of_java(mac):
+def test_the_proxys_password_is_in_no_variable_that_java_prints_or_makes_an_argument(mac):
     found = variables(mac)
     password, port = re.findall(r":(\w+)@.*:(\d+)", found["HTTP_PROXY"])[0]
-    assert f"-Dhttps.proxyPassword={password}" in found["JAVA_TOOL_OPTIONS"]
+    assert not [n for n in found if password in found[n] and not n.lower().endswith("_proxy")]
+    assert last_profile(mac).allows("file-read-data", path=found["JDK_JAVA_OPTIONS"][2:-1])
     for name in ("GRADLE_OPTS", "MAVEN_OPTS"):
-        assert f"-Dhttps.proxyPort={port}" in found[name] and password not in found[name]
+        assert f"-Dhttps.proxyPort={port}" in found[name]
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="needs java")
+def test_java_gets_the_password_and_does_not_print_it(mac):
+    mac.env["XDG_DATA_HOME"] = str(mac.path("~/the user's data"))
+    lines = mac.run('echo "$HTTP_PROXY"; java -XshowSettings:properties -version').stdout
+    password = re.findall(r":(\w+)@", lines)[0]
+    shown = [line.split()[0] for line in lines.splitlines() if password in line]
+    assert shown[1:] == ["http.proxyPassword", "https.proxyPassword"]
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
+def test_a_login_zsh_keeps_the_users_path_and_reads_a_start_up_file_that_is_open(mac):
+    mac.write("~/.zshenv", "echo from-zshenv\n")
+    # This does what macOS's /etc/zprofile does between the two files.
+    login = 'PATH=/apple:$PATH; . "$ZDOTDIR/.zprofile"; echo "$PATH"'
+    before, read, after = mac.run(f'echo "$PATH"; zsh -c {shlex.quote(login)}').stdout.splitlines()
+    assert (read, after) == ("from-zshenv", before)
+
+
+def test_process_pools_and_a_headless_browser_get_what_they_ask_for(mac):
+    mac.run("true")
+    profile = last_profile(mac)
+    assert profile.allows("sysctl-read", name="kern.sysv.semmns")
+    assert not profile.allows("sysctl-write", name="kern.sysv.semmns")
+    for operation in ("mach-register", "mach-lookup"):
+        for browser in ("org.chromium.Chromium", "com.google.chrome.for.testing"):
+            assert profile.allows(operation, name=f"{browser}.MachPortRendezvousServer.596")
+        for name in ("com.google.Chrome.apps.0A", "com.apple.SecurityServer"):
+            assert not profile.allows(operation, name=name)
+    assert not profile.allows("mach-register", name="com.apple.FSEvents")
+
+
+def test_the_usual_tools_of_a_mac_can_be_run(mac):
+    own = [
+        "~/.nvm/versions/node/v22/bin/node",
+        "~/.pyenv/versions/3.13/bin/python",
+        f"{SUPPORT}/fnm/node-versions/v22/installation/bin/node",
+        "~/Library/Python/3.9/bin/pytest",
+        "~/Library/Caches/ms-playwright/chromium_headless_shell-1/headless_shell",
+        "~/Library/Caches/Homebrew/api/formula.jws.json",
+        "~/Library/Developer/Toolchains/swift.xctoolchain/usr/bin/swift",
+    ]
+    paths = [str(mac.write(name)) for name in own]
+    paths += ["/opt/homebrew/bin/brew", "/Library/Developer/CommandLineTools/usr/bin/clang"]
+    paths += [
+        "/private/var/db/xcode_select_link",
+        "/private/etc/ssl/cert.pem",
+        "/private/etc/zshrc",
+    ]
+    mac.run("true")
+    profile = last_profile(mac)
+    for operation in ("file-read-data", "process-exec"):
+        assert [path for path in paths if not profile.allows(operation, path=path)] == []
+    assert [path for path in paths if profile.allows("file-write-data", path=path)] == []
 
 
 def test_a_local_port_with_a_rule_on_requests_is_reached_only_through_the_proxy(mac):
@@ -131,6 +188,10 @@ def said_after(mac, output):
         ("fatal: could not read Username for 'https://example.test'", "keychain"),
         ("Could not transfer artifact a:b:pom:1 from/to m: status code: 407", "mvn -gs"),
         ("zsh:1: operation not permitted: ps", "pinfold jobs"),
+        ("sandbox initialization failed: Operation not permitted", "--no-sandbox"),
+        ("Error: /opt/homebrew/Cellar is not writable. You should change the", "do not chown"),
+        ("Could not GET 'u'. Received status code 407: Proxy Authentication Required", "Java 8"),
+        ("Error: connect EPERM 127.0.0.1:22", "allow host localhost:22"),
     ],
 )
 def test_a_known_failure_gets_its_one_hint(mac, output, advice):

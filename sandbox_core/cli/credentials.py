@@ -89,7 +89,7 @@ def command(context: click.Context, as_json: bool) -> None:
 def mask(name: str, hosts: tuple[str, ...], extract: str | None, only: tuple[str, ...]) -> None:
     """Let commands use a credential without seeing it.
 
-    NAME is github, gitlab, aws, npm, a variable or a file. The entry goes in your user settings.
+    NAME is github, gitlab, aws, npm, docker, a variable or a file. It goes in your user settings.
 
     \b
     Examples:

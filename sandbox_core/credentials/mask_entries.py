@@ -43,7 +43,11 @@ def to_mask(
     if name.lower() in RECIPES:
         if extract is not None:
             raise PinfoldError("--extract goes with a variable or a file.")
-        sources = sources_of(name.lower(), user, hosts)
+        if not (sources := sources_of(name.lower(), user, hosts)):
+            raise PinfoldError(
+                f"no such login is written in the files of {name}. For one in a keychain, put it in"
+                " a variable, and run: pinfold credentials mask VARIABLE --host HOST"
+            )
     elif _VARIABLE.fullmatch(name) or name in user.environ:
         sources = [SecretSource(name, hosts or hosts_of(name, user), extract)]
     elif os.path.isfile(path := os.path.abspath(os.path.expanduser(name))):

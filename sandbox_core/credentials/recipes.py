@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -23,6 +24,9 @@ _NPM_LOGIN = re.compile(
     r"^[ \t]*(//([^/\s]+)/\S*?:_auth(?:Token)?)[ \t]*=[ \t]*(\S+)", re.MULTILINE
 )
 _NPM_VARIABLES = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
+_PROXY_PASSWORD = r"://[^/\s:@]*:([^/\s@]+)@"
+_DOCKER_AUTH = r'"\s*:\s*\{[^{}]*?"auth"\s*:\s*"'
+_DOCKER_LOGIN = re.compile(rf'"([\w.:/-]+){_DOCKER_AUTH}')
 Hosts = tuple[str, ...]
 
 
@@ -114,7 +118,7 @@ def _npm(user: User, own: Hosts) -> Iterator[SecretSource]:
             named.add(variable[1])
             yield SecretSource(variable[1], (host,), usual=True)
     yield SecretSource(file, extract="(?:_authToken|_auth|_password|key)" + _INI_VALUE)
-    yield SecretSource(file, extract=r"://[^/\s:@]*:([^/\s@]+)@")  # a proxy's password
+    yield SecretSource(file, extract=_PROXY_PASSWORD)
     if others := [name for name in _NPM_VARIABLES if name not in named]:
         registry = own or _npm_registry(user, text)
         yield from (
@@ -150,11 +154,39 @@ def _ask_npm(user: User) -> str:
     return done.stdout.strip()
 
 
+def _docker(user: User, own: Hosts) -> Iterator[SecretSource]:
+    """Each login goes to its own registry and that one's token service. `own` picks registries."""
+    file = user.path("DOCKER_CONFIG", ".docker") + "/config.json"
+    for key in _DOCKER_LOGIN.findall(user.read(file)):
+        host = key.split("://")[-1].partition("/")[0]
+        if not own or host in own:
+            hosts = tuple(dict.fromkeys((host, *_token_service(host))))
+            yield SecretSource(file, hosts, f'"{re.escape(key)}{_DOCKER_AUTH}([^"]+)')
+    yield SecretSource(file, extract=r'"(?:auth|\w*token|password|Authorization)"\s*:\s*"([^"]+)')
+    yield SecretSource(file, extract=_PROXY_PASSWORD)
+
+
+def _token_service(registry: str) -> Hosts:
+    """Ask a registry, with no login, which host checks its logins."""
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import urlopen
+
+    with suppress(OSError, ValueError, HTTPException):
+        try:
+            urlopen(f"https://{registry}/v2/", timeout=10).close()
+        except HTTPError as reply:
+            challenge = reply.headers.get("WWW-Authenticate", "")
+            return tuple(re.findall(r'realm="https://([\w.:-]+)[/"]', challenge)[:1])
+    return ()
+
+
 RECIPES: dict[str, Callable[[User, Hosts], Iterator[SecretSource]]] = {
     "github": _github,
     "gitlab": _gitlab,
     "aws": _aws,
     "npm": _npm,
+    "docker": _docker,
 }
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from base64 import b64decode, b64encode, urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
@@ -19,6 +20,7 @@ _PUBLIC_PREFIX = re.compile(
     r"|sk-ant-[a-z]+\d\d-|sk-proj-|sk-or-v1-|sk-|[sr]k_(live|test)_|whsec_|do[opr]_v1_|hv[sb]\.|dckr_pat_"
     r"|gsk_|xai-|r8_|lin_api_|ya29\.|eyJ|[a-z][a-z0-9+]{1,15}://)?"
 )
+_LOGIN = re.compile(rb"[\w.@$+-]{2,}:[\s!-~]{6,}")
 _SEPARATORS = "-_.:/+=|@ \r\n"
 _ALPHABETS = (
     digits,
@@ -39,6 +41,10 @@ def stand_in(real: str, seed: bytes) -> str:
 
     The rest comes from `seed` alone, so a stand-in cannot confirm a guess at the secret.
     """
+    with suppress(ValueError):  # Docker decodes such a login, and refuses one without its colon.
+        if _LOGIN.fullmatch(login := b64decode(real, validate=True)):
+            letters, colon = stand_in("x" * len(login), seed), login.index(b":")
+            return b64encode(f"{letters[:colon]}:{letters[colon + 1 :]}".encode()).decode()
     prefix = match[0] if (match := _PUBLIC_PREFIX.match(real)) else ""
     # One character per byte: a stand-in of the same length leaves Content-Length true.
     shape = real[len(prefix) :].encode().decode("latin-1")

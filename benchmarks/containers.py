@@ -31,7 +31,7 @@ WORK = {
     "10,000 writes of 4 KB": "rm big; dd if=/dev/zero of=small bs=4k count=10000; rm small",
 }
 PLAIN_ENGINE = """mount -t tmpfs tmpfs /run; export XDG_RUNTIME_DIR=/run PATH=$PATH:/usr/sbin
-mount -t tmpfs tmpfs /etc/docker 2>/dev/null || true
+[ ! -d /opt ] || mount -t tmpfs tmpfs /opt  # containerd makes a folder there.
 echo '{"deprecated-key-path": "/run/key.json"}' > /run/daemon.json
 exec dockerd --rootless --config-file /run/daemon.json --data-root ~/plain --exec-root /run/docker \\
     --pidfile /run/pid -G 0 -H "$0" --bridge none --iptables=false"""

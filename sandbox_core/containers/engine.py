@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 
 from sandbox_core.confine.linux.keeper_client import OwnNetwork, ProgramClient
 from sandbox_core.containers import network, root, trust
+from sandbox_core.containers.bind_mounts import BindMountNotes
 from sandbox_core.containers.launcher import GRACE_SECONDS
+from sandbox_core.containers.pulls import PullDialler
 from sandbox_core.containers.store import Store
 from sandbox_core.egress.transparent.syn_capture import OWN_ADDRESS
 from sandbox_core.host.linux import channel
@@ -45,6 +47,7 @@ class Engine:
         self._stopping, self._stop = os.pipe()
         self._lock = threading.Lock()
         self._said = b""
+        self._notes = BindMountNotes(around.sandbox.processes(), around.tell)
         self._has_job = self._is_stopped = False
 
     def run(self, listener: int, started: Callable[[EngineJob], None]) -> str:
@@ -97,7 +100,10 @@ class Engine:
         files = _OWN_FILES | trust.engine_files(around.authorities(), around.public, runc)
         argv = [system_program("dockerd"), *_OPTIONS]
         path = f"{trust.PROGRAMS}:{system_path()}"
+        port, close_port = around.gateway.second_proxy(PullDialler)
+        running.callback(close_port)
         environ = {
+            "HTTPS_PROXY": f"http://{OWN_ADDRESS}:{port}",
             "PATH": path,
             "HOME": "/run",
             "XDG_RUNTIME_DIR": "/run",
@@ -107,6 +113,7 @@ class Engine:
         running.callback(channel.close_all, handles)
         init, processes, network_namespace = handles
         around.sandbox.adopt(processes)
+        running.callback(self._notes.start(job.bounds.job))
         own_network = OwnNetwork(launcher)
         network.connect(around.network, own_network, network_namespace)
         running.callback(around.gateway.attach(own_network, network.EnginePorts))
@@ -123,3 +130,4 @@ class Engine:
             self._said = (self._said + os.read(output, 1 << 16))[-_KEPT_BYTES:]
         except BlockingIOError:
             return
+        self._notes.hear(self._said)

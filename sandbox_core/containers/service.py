@@ -94,6 +94,7 @@ def variables(cache: Path) -> dict[str, str]:
         "DOCKER_HOST": f"unix://{SOCKETS}/{root.SOCKET_NAME}",
         "DOCKER_CONFIG": str(cache / "docker"),  # The user's own has their logins, and is hidden.
         **dict.fromkeys(("DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"), ""),
+        "BUILDKIT_NO_CLIENT_TOKEN": "1",  # Only the engine may follow a registry's referrals.
         # Testcontainers guesses these, and guesses wrong on a machine that is itself a container.
         "TESTCONTAINERS_DOCKER_SOCKET_OVERRIDE": root.OWN_SOCKET,
         "TESTCONTAINERS_HOST_OVERRIDE": "localhost",

@@ -111,9 +111,12 @@ class Keyring:
         is_sent = bool(self._unbound) or any(secret.hosts for secret in self.secrets)
         return tls.everywhere or bool(tls.judged) or is_sent
 
+    def leaves_tls_alone(self, host: str, port: int) -> bool:
+        return _listed(self._credentials.tls.exclude, host, port)
+
     def unbound(self, host: str, port: int) -> tuple[UnboundKey, ...]:
         """Return the keys without a host, unless TLS to this one has to be left alone."""
-        return () if _listed(self._credentials.tls.exclude, host, port) else self._unbound
+        return () if self.leaves_tls_alone(host, port) else self._unbound
 
     def ends_tls(self, host: str, port: int) -> bool:
         tls = self._credentials.tls

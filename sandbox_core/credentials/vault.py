@@ -102,6 +102,10 @@ class Vault:
     def ends_tls(self, host: str, port: int) -> bool:
         return self._keyring is not None and self._keyring.ends_tls(host, port)
 
+    def leaves_tls_alone(self, host: str, port: int) -> bool:
+        """Whether the settings forbid the proxy to end TLS for this host."""
+        return self._keyring is not None and self._keyring.leaves_tls_alone(host, port)
+
     def unbound(self, host: str, port: int) -> tuple[UnboundKey, ...]:
         """Return the masked keys that have no host, and that the user could send to this one."""
         return self._keyring.unbound(host, port) if self._keyring else ()

@@ -150,6 +150,22 @@ class Gateway:
 
         return detach
 
+    def second_proxy(self, kind: Callable[[Dialler], Dialler]) -> tuple[int, Callable[[], None]]:
+        """Open a proxy port for a linked network, whose dialler `kind` makes from the commands'.
+
+        Returns the port, and the function that closes it. Raises OSError.
+        """
+        from sandbox_core.egress.proxy.front import Proxy
+
+        with self._lock:
+            inside, acceptor = self._inside, self._acceptor
+            if not (inside and acceptor):
+                raise OSError(errno.ENETDOWN, "the sandbox is not running")
+            proxy = Proxy(kind(self._dialler), None, self._addresses.host_at)
+            listener = listen(OWN_ADDRESS, 0, inside.socket)
+            acceptor.accept(listener, lambda client: self._workers.serve(client, proxy.serve))
+            return listener.getsockname()[1], partial(acceptor.remove, listener)
+
     def close(self) -> None:
         with self._lock:
             for publisher in filter(None, (self._bridge, self._publisher)):

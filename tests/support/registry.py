@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import platform
 from base64 import b64encode
 from pathlib import Path
 
@@ -17,10 +18,11 @@ def _digest(content):
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def serve_registry(laptop, architecture):
+def serve_registry(laptop):
     """Anyone may pull `open`, and only LOGIN may pull `private`."""
     layer = Path(laptop.image).read_bytes()
     rootfs = {"type": "layers", "diff_ids": [_digest(layer)]}
+    architecture = "arm64" if platform.machine() == "aarch64" else "amd64"
     config = json.dumps({"architecture": architecture, "os": "linux", "rootfs": rootfs}).encode()
     blobs = {}
 

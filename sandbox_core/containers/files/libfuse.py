@@ -26,7 +26,7 @@ Statvfs: TypeAlias = mfusepy.c_statvfs
 Flock: TypeAlias = mfusepy.c_flock_t
 
 
-class Entry(ctypes.Structure):
+class EntryReply(ctypes.Structure):
     _fields_ = (
         ("ino", c_uint64),
         ("generation", c_uint64),
@@ -67,7 +67,10 @@ def _reply(name: str, *arguments: Any) -> Callable[..., int]:
 
 
 reply_error, reply_none = _reply("err", c_int), _reply("none")
-reply_entry, reply_create = _reply("entry", POINTER(Entry)), _reply("create", POINTER(Entry), _INFO)
+reply_entry, reply_create = (
+    _reply("entry", POINTER(EntryReply)),
+    _reply("create", POINTER(EntryReply), _INFO),
+)
 reply_attr, reply_open = _reply("attr", POINTER(Stat), c_double), _reply("open", _INFO)
 reply_bytes, reply_write = _reply("buf", c_char_p, _SIZE), _reply("write", _SIZE)
 reply_readlink, reply_lock = _reply("readlink", _NAME), _reply("lock", _LOCK)

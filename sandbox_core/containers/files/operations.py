@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sandbox_core.containers.files import libfuse, locks
-from sandbox_core.containers.files.libfuse import Connection, Entry, FileInfo, Request, Stat
+from sandbox_core.containers.files import GAVE_AWAY, libfuse, locks
+from sandbox_core.containers.files.libfuse import Connection, EntryReply, FileInfo, Request, Stat
 from sandbox_core.containers.files.nodes import Node, Nodes, identity, inode_number
 from sandbox_core.host.linux import syscalls
 from sandbox_core.host.linux.syscalls import AT_FDCWD, AT_SYMLINK_NOFOLLOW, failure
@@ -36,6 +36,7 @@ class FileServer:
         self._connection = connection
         self._nodes, self._locks = Nodes(), locks.RecordLocks()
         self._listings: dict[int, list[tuple[bytes, int, int]]] = {}
+        self._gave_away = False
 
     def lookup(self, request: Request, parent: int, name: bytes) -> int:
         folder = self._nodes[parent]
@@ -202,9 +203,9 @@ class FileServer:
         at_once, waits = how | fcntl.LOCK_NB, not how & fcntl.LOCK_NB
         return locks.acquire(request, info.contents.fh, lambda fd: fcntl.flock(fd, at_once), waits)
 
-    def _entry(self, folder: Node, name: bytes, found: os.stat_result) -> tuple[Node, Entry]:
+    def _entry(self, folder: Node, name: bytes, found: os.stat_result) -> tuple[Node, EntryReply]:
         node = self._nodes.look_up(folder, name, found)
-        entry = Entry(node.number, attr_timeout=_lifetime(found), entry_timeout=CACHE_SECONDS)
+        entry = EntryReply(node.number, attr_timeout=_lifetime(found), entry_timeout=CACHE_SECONDS)
         self._nodes.describe(node, found, entry.attr)
         return node, entry
 
@@ -230,6 +231,9 @@ class FileServer:
         if not self._nodes.is_users(found) or (caller and not caller == uid == old_uid):
             raise failure(errno.EPERM)
         self._nodes.give(found, uid, gid)
+        if not self._gave_away:
+            self._gave_away = True
+            os.write(1, GAVE_AWAY)
 
 
 def _or_stale(call: Callable[..., T], *arguments: Any) -> T:

@@ -170,6 +170,9 @@ class Dialler:
             raise self.refuse(decision)
         self.report(decision)
 
+    def note_reply(self, host: str, port: int, request: h11.Request, reply: h11.Response) -> None:
+        """Hear the head of a reply before its client does. Only a subclass has a use for it."""
+
     def url_proxy(self, link: Link, host: str, port: int) -> Upstream | None:
         """Return the upstream proxy for unencrypted HTTP, if it is one that takes whole URLs."""
         self._await_answer(host, port)

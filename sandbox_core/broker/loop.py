@@ -197,6 +197,9 @@ class BrokerLoop:
             self._judging.follow(arguments)  # type: ignore[arg-type]
         elif order == "record":
             self._recorder.configure(*arguments, *fds)  # type: ignore[arg-type]
+        elif order == "renew":
+            for listener, call in self._commands.items():
+                self._commands[listener] = self._recorder.renew(call, *map(str, arguments))
         elif order == "tally":
             for fd, event in self._poll.poll(0):
                 if fd in self._listeners:

@@ -24,6 +24,10 @@ class Recorder:
     def admit(self, text: str | None) -> object:
         """Returns an object that stands for a new command. Without `text`, it is not recorded."""
 
+    def renew(self, call: object, old: str, new: str) -> object:
+        """Returns what stands for `call` from now on, as `Broker.renew` describes."""
+        return call
+
     def release(self, call: object) -> None:
         """The command and all that it started have ended."""
 

@@ -123,6 +123,9 @@ class Broker(Protocol):
     def record(self, store: str, roots: Mapping[str, int], limit: int) -> None:
         """Keep journals in `store`, each with `limit` bytes of copies, for what is in `roots`."""
 
+    def renew(self, old: str, new: str) -> None:
+        """Record the further changes of the job that `old` describes as those of the call `new`."""
+
     def tally(self) -> int:
         """Close the journals of what has ended. Returns how many calls could not be recorded."""
 

@@ -57,6 +57,7 @@ class RunningSandbox:
         self.proven = False  # whether the probe has seen it refuse
         self.shortcomings: tuple[str, ...] = ()  # what it cannot do on this machine, once proven
         self.containers: Containers | None = None
+        self.file_server_call: dict[str, str] = {}  # This is how undo knows containers' writes.
         self.wants_broker = settings.broker
         self.sandbox = new_sandbox(folder, settings, RECORDER)
         with ExitStack() as started:

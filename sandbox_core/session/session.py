@@ -356,6 +356,7 @@ class Session:
             proxy = running.gateway.environment()
             variables = self._environment.of(environ, now, proxy, planned.git_config)
             variables |= self._follow_containers(running, now, planned, not self._commands)
+            self.undo.renew(running.file_server_call, f"containers, during: {label}")
             call = new_call_id()
             if self._runs_commands and (undoable or self._holding.broker):
                 variables |= self.undo.begin(self._holding.broker, now.policy, label, call)
@@ -492,6 +493,7 @@ class Session:
             now, call = self.look(), new_call_id()
             running.apply(self._plan(now, running))
             variables = self.undo.begin(self._holding.broker, now.policy, label, call)
+            running.file_server_call = variables
             self.audit.record("command", command=label, cwd="/", sandboxed=True, call=call)
             self._set_busy(True)
             return running.monitor.spawn(argv, variables, "/", fds, label)

@@ -52,6 +52,7 @@ class RecordedCall(Maker):
         self.held: set[str] = set()
         self.drafted: set[str] = set()  # The supervisor may write these after it has ended.
         self.has_noted_scratch = False
+        self.is_renewed = False  # It ends once the files that it has open are finished with.
 
 
 class JournalRecorder(Recorder):
@@ -86,6 +87,15 @@ class JournalRecorder(Recorder):
     def admit(self, text: str | None) -> RecordedCall:
         self._coverage.known.clear()  # A tool may have marked a folder as its own.
         return RecordedCall(text or "")
+
+    def renew(self, call: object, old: str, new: str) -> object:
+        assert isinstance(call, RecordedCall)
+        if call.text != old:
+            return call
+        call.is_renewed = True
+        if not (call.journal and call.journal.unsettled):
+            self.release(call)
+        return self.admit(new)
 
     def release(self, call: object) -> None:
         assert isinstance(call, RecordedCall)
@@ -228,6 +238,8 @@ class JournalRecorder(Recorder):
                 elif journal.unsettled:
                     due = time.monotonic() + (_SOON if has_worked or any(done) else _LATER)
                     self.due = min(self.due or due, due)
+            if call.is_renewed and not (call.journal and call.journal.unsettled):
+                self.release(call)
 
     def _close(self, call: RecordedCall) -> None:
         if journal := call.journal:

@@ -238,6 +238,16 @@ class Recording:
                     kept = f"{self._store.files(name)}/{noted.unsettled[path][0]}"
                     merging.keep_result(kept, expected)
 
+    def renew(self, job: dict[str, str], label: str) -> None:
+        """Has a job's further changes recorded as a new call. `job` came from `begin`.
+
+        Otherwise a job that serves many commands would have one record, older than all of theirs.
+        """
+        with self._lock, logged(OSError, PinfoldError):
+            if self._broker and (old := job.get(CALL_VARIABLE)):
+                job[CALL_VARIABLE] = self._describe(label, new_call_id())
+                self._broker.renew(old, job[CALL_VARIABLE])
+
     def news(self) -> list[str]:
         """What undos and redos have changed since the model was last told. Usually it costs one
         stat.

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.live import eventually
+from tests.support.live import eventually, until
 from tests.support.remote import program
 
 WATCHER = """
@@ -38,3 +38,31 @@ def test_a_watcher_is_told_to_poll(laptop, world):
     assert not live.told()
     live.works(f"{run} /s")
     assert "CHOKIDAR_USEPOLLING" in eventually(lambda: live.works("true") or live.told())
+
+
+def test_undo_takes_back_what_containers_did_one_command_at_a_time(laptop, world):
+    world.write("notes/only.txt", "mine")
+    world.write("other.txt", "mine too")
+    live = laptop.session()
+    live.works("docker run -d --init --name box -v $PWD:/s tiny sleep 600; echo kept > earlier")
+    live.works("docker exec box sh -c 'rm /s/other.txt; echo changed > /s/README.md'")
+    live.works("docker run --rm -v $PWD:/s tiny rm -r /s/notes")
+    assert "only.txt" in world.pinfold("review").stdout
+
+    assert "rm -r /s/notes" in world.pinfold("undo", "--yes").stdout
+    world.host("grep -q mine notes/only.txt; test ! -e other.txt")
+    world.pinfold("undo", "--yes")
+    world.host("grep -q too other.txt; grep -q hello README.md; test -e earlier")
+
+
+def test_undo_covers_a_file_that_a_container_keeps_open_across_commands(laptop, world):
+    world.write("log", "mine\n")
+    live = laptop.session()
+    script = f"exec 3>>/s/log; echo one >&3; {until('/s/go')}; echo two >&3"
+    live.works(f"docker run -d --init --name box -v $PWD:/s tiny sh -c '{script}'")
+    eventually(lambda: "one" in world.path("log").read_text())
+    live.works("touch go; docker wait box")
+    assert world.path("log").read_text() == "mine\none\ntwo\n"
+    eventually(lambda: "still running" not in world.pinfold("undo", "--list").stdout)
+    world.pinfold("undo", "--session", "--yes")
+    assert world.path("log").read_text() == "mine\n"

@@ -79,6 +79,9 @@ class BrokerClient:
         finally:
             channel.close_all(handles)
 
+    def renew(self, old: str, new: str) -> None:
+        self._order("renew", old, new)
+
     def tally(self) -> int:
         return self._order("tally") or 0
 

@@ -33,8 +33,8 @@ WORK = {
 PLAIN_ENGINE = """mount -t tmpfs tmpfs /run; export XDG_RUNTIME_DIR=/run PATH=$PATH:/usr/sbin
 [ ! -d /opt ] || mount -t tmpfs tmpfs /opt  # containerd makes a folder there.
 echo '{"deprecated-key-path": "/run/key.json"}' > /run/daemon.json
-exec dockerd --rootless --config-file /run/daemon.json --data-root ~/plain --exec-root /run/docker \\
-    --pidfile /run/pid -G 0 -H "$0" --bridge none --iptables=false"""
+exec dockerd --rootless --config-file /run/daemon.json --data-root ~/plain \\
+    --exec-root /run/docker --pidfile /run/pid -G 0 -H "$0" --bridge none --iptables=false"""
 
 
 def seconds(output: str) -> list[float]:

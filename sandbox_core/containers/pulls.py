@@ -59,16 +59,18 @@ class PullDialler(Dialler):
         return not self.vault.leaves_tls_alone(host, port)
 
     def note_reply(self, host: str, port: int, request: h11.Request, reply: h11.Response) -> None:
-        target, headers = request.target.decode(), dict(reply.headers)
-        earlier = self._referrals.get(((host, port), target.partition("?")[0]))
         if request.method not in (b"GET", b"HEAD"):
             return
-        if 300 < reply.status_code < 400 and (earlier or _OF_A_REGISTRY.fullmatch(target)):
+        target = request.target.decode()
+        headers = {name: value.decode("latin-1") for name, value in reply.headers}
+        earlier = self._referrals.get(((host, port), target.partition("?")[0]))
+        is_registry = _OF_A_REGISTRY.fullmatch(target)
+        realm = _REALM.match(headers.get(b"www-authenticate", ""))
+        if 300 < reply.status_code < 400 and (earlier or is_registry):
             registry = earlier.registry if earlier else (host, port)
-            self._refer(headers.get(b"location", b"").decode("latin-1"), Referral(registry, False))
-        elif reply.status_code == 401 and not earlier and _OF_A_REGISTRY.fullmatch(target):
-            if realm := _REALM.match(headers.get(b"www-authenticate", b"").decode("latin-1")):
-                self._refer(realm[1], Referral((host, port), True))
+            self._refer(headers.get(b"location", ""), Referral(registry, False))
+        elif reply.status_code == 401 and is_registry and realm:
+            self._refer(realm[1], Referral((host, port), True))
 
     def admit_request(
         self, link: Link, host: str, port: int, head: tuple[str, str, Headers] | None = None

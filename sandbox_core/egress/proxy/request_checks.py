@@ -48,6 +48,7 @@ class Rewriting:
         self, dialler: Dialler, destination: Destination, request: h11.Request, server: Stream
     ) -> None:
         self._dialler, self._destination, self._server = dialler, destination, server
+        self._head = request
         if destination.tls:
             dialler.offer_keys(destination.host, destination.port, request)
         self._exchange = dialler.vault.exchange(destination.host, destination.port, destination.tls)
@@ -68,6 +69,8 @@ class Rewriting:
 
     def response(self, event: h11.Event) -> Iterator[h11.Event]:
         if isinstance(event, h11.Response):
+            where = self._destination
+            self._dialler.note_reply(where.host, where.port, self._head, event)
             event = heads.for_client(event)
         if not self._exchange:
             yield event

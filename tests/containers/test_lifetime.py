@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sandbox_core.host.run_folders import announce
 from tests.support.live import Live, command_lines, descendants, eventually, running
 
 SLEEPER = "docker run -d --init --name box -u app tiny sleep 600"
@@ -57,6 +58,7 @@ def test_a_second_session_gets_a_store_of_its_own_and_is_told(laptop, world):
 
 def test_containers_show_in_jobs_and_review_and_can_be_stopped(laptop, world):
     live = laptop.session()
+    announce(next(world.home.glob(".local/share/pinfold/private/runs/*")), str(world.project))
     live.works(SLEEPER)
     eventually(lambda: "box (tiny)" in world.pinfold("jobs").stdout)
     (job,) = json.loads(world.pinfold("jobs", "--json").stdout)["jobs"]

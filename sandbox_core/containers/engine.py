@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from sandbox_core.confine.linux.keeper_client import OwnNetwork, ProgramClient
-from sandbox_core.containers import network, root, trust
+from sandbox_core.containers import network, root, rootlesskit, trust
 from sandbox_core.containers.bind_mounts import BindMountNotes
 from sandbox_core.containers.launcher import GRACE_SECONDS
 from sandbox_core.containers.pulls import PullDialler
@@ -33,9 +33,13 @@ _OPTIONS = (
     f"--dns={OWN_ADDRESS}", f"--host-gateway-ip={OWN_ADDRESS}", "--log-level=warn",
     f"--shutdown-timeout={GRACE_SECONDS}",
 )  # fmt: skip
-_OWN_FILES = {
-    "/etc/resolv.conf": f"nameserver {OWN_ADDRESS}\n".encode(),
-    "/etc/docker/daemon.json": b"{}",
+_OWN_FILES = {"/etc/resolv.conf": f"nameserver {OWN_ADDRESS}\n".encode(), **rootlesskit.FILES}
+# With this home it finds no daemon.json. The user's own is written for another engine.
+_VARIABLES = {
+    "HOME": "/run",
+    "XDG_RUNTIME_DIR": "/run",
+    **rootlesskit.VARIABLES,
+    **trust.ENGINE_VARIABLES,
 }
 
 
@@ -71,7 +75,8 @@ class Engine:
             with self._lock:
                 channel.close_all((output, self._stopping, self._stop))
                 self._stop = -1
-        return " ".join(self._said.decode(errors="replace").splitlines()[-2:])[-_SHOWN:]
+        lines = self._said.decode(errors="replace").splitlines()
+        return " ".join([line for line in lines if "level=warn" not in line][-2:])[-_SHOWN:]
 
     def stop(self) -> bool:
         """Have `run` return. Says whether it has got as far as starting the file server."""
@@ -99,16 +104,10 @@ class Engine:
         runc = system_program("runc") or "/usr/bin/runc"
         files = _OWN_FILES | trust.engine_files(around.authorities(), around.public, runc)
         argv = [system_program("dockerd"), *_OPTIONS]
-        path = f"{trust.PROGRAMS}:{system_path()}"
         port, close_port = around.gateway.second_proxy(PullDialler)
         running.callback(close_port)
-        environ = {
-            "HTTPS_PROXY": f"http://{OWN_ADDRESS}:{port}",
-            "PATH": path,
-            "HOME": "/run",
-            "XDG_RUNTIME_DIR": "/run",
-            **trust.ENGINE_VARIABLES,
-        }
+        proxy, path = f"http://{OWN_ADDRESS}:{port}", f"{trust.PROGRAMS}:{system_path()}"
+        environ = {"HTTPS_PROXY": proxy, "PATH": path, **_VARIABLES}
         handles = launcher.request("build", files, argv, environ, tuple(job.bounds))
         running.callback(channel.close_all, handles)
         init, processes, network_namespace = handles

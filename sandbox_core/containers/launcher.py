@@ -22,6 +22,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from sandbox_core.broker import seccomp
+from sandbox_core.containers import rootlesskit
 from sandbox_core.containers.namespaces import enter_user_namespace
 from sandbox_core.containers.requirements import IDS
 from sandbox_core.containers.root import Root, mount_proc
@@ -129,6 +130,8 @@ class Launcher:
 
         def be_inner_init() -> None:
             mount_proc("/proc")
+            with rootlesskit.listen() as api:
+                _fork(lambda: rootlesskit.serve(api))
             _wait_for(_fork(lambda: self._run(argv, environ)))
 
         _wait_for(_fork(be_inner_init))

@@ -26,7 +26,7 @@ _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 2, 4, 8
 _FUSE_OPTIONS = "rootmode=40000,user_id=0,group_id=0,allow_other"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _OWN_FOLDERS = (
-    ".engine/files", ".engine/store", "proc", "sys", "run", "etc/docker", "dev/pts", "dev/shm",
+    ".engine/files", ".engine/store", "proc", "sys", "run", "etc", "dev/pts", "dev/shm",
     SOCKETS[1:],
 )  # fmt: skip
 _OWN_LINKS = {

@@ -5,7 +5,6 @@ The engine inherits the socket itself, so no request passes through pinfold.
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import socket
@@ -42,6 +41,8 @@ _PROGRAM_FOLDERS = (
 )  # fmt: skip
 _RETRY_SECONDS = 3  # One docker command connects several times, and one attempt is enough for it.
 _END_SECONDS = 10
+_CANNOT_START = "pinfold: the container engine cannot start"
+_REFUSAL = f"HTTP/1.0 500 Error\r\nContent-Type: text/plain\r\n\r\n{_CANNOT_START}".encode()
 _OTHER_STORE = (
     "pinfold: another session of this project has its images and volumes, so this one has a set of"
     " its own (number {}). To use the first set, end the other session and start this one again."
@@ -196,16 +197,14 @@ class ContainerService:
         return "" if listing.has_answered or run.is_stopped else said or "it ended without a word."
 
     def _refuse(self, cause: str) -> None:
-        """Answer one client as the engine would, so that its own error has the cause."""
-        lines = f"pinfold: the container engine cannot start: {cause}".splitlines()
-        body = json.dumps({"message": "\n".join(map(printable, lines))})
-        head = "HTTP/1.1 500 Internal Server Error\r\nContent-Type: application/json\r\n"
+        """Turn one client away. Many would not show a cause, so that goes with the result."""
+        lines = f"{_CANNOT_START}: {cause}".splitlines()
+        self._around.tell("\n".join(map(printable, lines)))
         self._listener.setblocking(False)
         with suppress(OSError), self._listener.accept()[0] as client:
             client.settimeout(1)
-            request = client.recv(1 << 16)
-            reply = f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-            client.sendall((reply if request.startswith(b"HEAD") else reply + body).encode())
+            client.recv(1 << 16)
+            client.sendall(_REFUSAL)
 
 
 class _Run:

@@ -28,6 +28,7 @@ def test_run_exec_cp_and_logs(laptop, world):
     assert live.works("echo piped | docker exec -i box cat") == "piped\n"
     assert "/dev/pts/" in live.works("docker exec -t box tty")
     assert live.run("docker run --rm -v $PWD:/s:ro tiny sh -c 'cat /s/copied; exit 7'").status == 7
+    assert "Server" in live.works("docker version")
     assert not live.told()
 
 

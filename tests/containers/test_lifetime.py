@@ -84,8 +84,8 @@ def test_what_is_missing_is_named_and_mending_it_is_enough(laptop, world):
     ids = laptop.subids.read_text()
     laptop.subids.write_text("other:100000:65536\n")
     with Live(world) as live:
-        output = live.fails("docker ps")
-        assert "sudo usermod --add-subuids 165536-231071 dev" in output, output
+        assert "the container engine cannot start" in live.fails("docker ps")
+        assert "sudo usermod --add-subuids 165536-231071 dev" in live.told()
         laptop.subids.write_text(ids)
         eventually(lambda: live.run("docker ps").status == 0)
 
@@ -97,8 +97,8 @@ def test_an_engine_that_cannot_start_says_why(laptop, world):
     (store / "data/containers").rmdir()
     (store / "data/containers").touch()
     with Live(world) as live:
-        output = live.fails("docker ps")
-        assert "the container engine cannot start" in output and "not a directory" in output, output
+        live.fails("docker run tiny")
+        assert "not a directory" in live.told()
 
 
 def test_a_purge_removes_the_store(laptop, world):

@@ -25,7 +25,7 @@ from sandbox_core.broker import seccomp
 from sandbox_core.containers import rootlesskit
 from sandbox_core.containers.namespaces import enter_user_namespace
 from sandbox_core.containers.requirements import IDS
-from sandbox_core.containers.root import Root, mount_proc
+from sandbox_core.containers.root import Root, show_inner_namespaces
 from sandbox_core.host.linux import channel, rlimits, syscalls
 from sandbox_core.host.linux.syscalls import CLONE_NEWNS, PR_SET_DUMPABLE
 
@@ -129,7 +129,7 @@ class Launcher:
         seccomp.install(seccomp.engine_program())
 
         def be_inner_init() -> None:
-            mount_proc("/proc")
+            show_inner_namespaces()
             with rootlesskit.listen() as api:
                 _fork(lambda: rootlesskit.serve(api))
             _wait_for(_fork(lambda: self._run(argv, environ)))

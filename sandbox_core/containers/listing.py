@@ -6,6 +6,7 @@ A container can take the engine's place, so its answers are read as any outside 
 from __future__ import annotations
 
 import json
+import re
 import socket
 import threading
 from collections.abc import Callable
@@ -66,7 +67,8 @@ class Listing:
         if event["Action"] != "start":
             self.running.pop(identity, None)
         elif len(self.running) < _MAX_CONTAINERS:
-            self.running[identity] = Container(_short(about["name"]), _short(about["image"]))
+            image = re.sub(r"sha256:(\w{12})\w+", r"\1", _short(about["image"]))
+            self.running[identity] = Container(_short(about["name"]), image)
             self._record(self.running[identity])
 
 

@@ -22,12 +22,12 @@ SOCKET_NAME = "docker.sock"
 OWN_SOCKET = f"/run/{SOCKET_NAME}"  # Tools such as Testcontainers mount it into a container.
 
 _STAGE = "/dev"  # The root is put together here, once what it needs of the host's has been taken.
-_MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 2, 4, 8
+_INERT = 2 | 4 | 8  # MS_NOSUID, MS_NODEV and MS_NOEXEC
 _FUSE_OPTIONS = "rootmode=40000,user_id=0,group_id=0,allow_other"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _OWN_FOLDERS = (
     ".engine/files", ".engine/store", "proc", "sys", "run", "etc", "dev/pts", "dev/shm",
-    SOCKETS[1:],
+    "dev/mqueue", SOCKETS[1:],
 )  # fmt: skip
 _OWN_LINKS = {
     "dev/fd": "/proc/self/fd",
@@ -74,7 +74,7 @@ class Root:
             os.mknod(f"dev/{name}", stat.S_IFREG)
             _attach(tree, f"dev/{name}")
         _mount("devpts", "dev/pts", "newinstance,ptmxmode=666")
-        mount_proc("proc")
+        _mount("proc", "proc", "", _INERT)
         _attach(self._sys, "sys")
         with suppress(FileNotFoundError):
             syscalls.mount_setattr(syscalls.open_path("sys/fs/cgroup"), MOUNT_ATTR_RDONLY)
@@ -90,8 +90,10 @@ class Root:
         os.chdir("/")
 
 
-def mount_proc(path: str) -> None:
-    _mount("proc", path, "", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
+def show_inner_namespaces() -> None:
+    """A container that shares the engine's processes or message queues mounts these."""
+    _mount("proc", "/proc", "", _INERT)
+    _mount("mqueue", "/dev/mqueue", "", _INERT)
 
 
 def _show_top_folders() -> None:

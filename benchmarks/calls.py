@@ -171,6 +171,7 @@ def long_inputs(world: World, rounds: int) -> None:
         with new() as claude:
             call(claude, "Bash", command="true")
             taken = call(claude, "Write", file_path=str(file), content=content)
+            claude.finish()
         file.unlink()
         return taken
 

@@ -12,7 +12,9 @@ import stat
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import takewhile
+from functools import cache
+from itertools import accumulate, takewhile
+from os.path import dirname
 from pathlib import Path
 
 from sandbox_core.fs import disk, nofollow
@@ -58,13 +60,18 @@ class HiddenFiles:
 
     def among(self, entries: IndexEntries) -> dict[bytes, IndexEntry]:
         """Those of `entries` that are hidden."""
-        folders = tuple(name + b"/" for name in self.names)
+
+        @cache
+        def is_covered(folder: bytes) -> bool:
+            steps = accumulate(folder.split(b"/"), lambda above, name: above + b"/" + name)
+            return not self.names.isdisjoint(steps)
+
         return {
             name: index.entry(packed)
             for name, packed in entries.items()
             # allowRead can open part of a hidden folder.
             if name in self.names
-            or (name.startswith(folders) and self.files.access(self.path(name)) == "hide")
+            or (is_covered(dirname(name)) and self.files.access(self.path(name)) == "hide")
         }
 
     def tracked(self, private: Path) -> dict[bytes, IndexEntry]:

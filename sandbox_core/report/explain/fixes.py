@@ -7,7 +7,6 @@ import re
 from dataclasses import replace
 from itertools import islice, takewhile
 
-from sandbox_core.credentials.envfiles.keys import has_a_providers_key, is_named_as_a_key
 from sandbox_core.fs import disk, nofollow
 from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
@@ -139,6 +138,8 @@ def without_way_out(now: Snapshot, decision: Decision, path: str, opened: str) -
 
 def variable_fix(now: Snapshot, name: str) -> str:
     """How to use a hidden variable. A mask serves only a value that is sent to a host as it is."""
+    from sandbox_core.credentials.envfiles.keys import has_a_providers_key, is_named_as_a_key
+
     value = now.environ[name]
     decision = decide_variable(now.settings, name, value)
     if decision.origin and decision.origin.scope is not Scope.DEFAULT and not decision.grantable:

@@ -13,6 +13,7 @@ print(*sys.modules)
 SELDOM_NEEDED = {
     *("asyncio", "celpy", "click", "cryptography", "dns", "filelock", "h11", "h2", "jinja2"),
     *("jsonschema", "pathspec", "rich", "ssl", "tomli", "tree_sitter", "yaml"),
+    *("sandbox_core.cli", "sandbox_core.credentials.keyring", "sandbox_core.review"),
 }
 # This is pinfold, but it says which folders it lists.
 LISTING = """

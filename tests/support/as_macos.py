@@ -7,7 +7,7 @@ psutil is imported before the pose begins, so it goes on reading Linux's /proc.
 
 import asyncio, click, contextlib, ctypes, fcntl, filelock, os, platformdirs.unix, psutil  # noqa
 import questionary  # noqa
-import rich.console, select, socket, sys, tempfile, threading, types, urllib.request, uuid  # noqa
+import platform, rich.console, select, socket, sys, tempfile, threading, types, urllib.request, uuid  # noqa
 
 for module, names in (
     (os, "O_PATH O_TMPFILE eventfd memfd_create pidfd_open pipe2 sched_getaffinity splice"),
@@ -19,6 +19,7 @@ for module, names in (
         vars(module).pop(name, None)
 tempfile._O_TMPFILE_WORKS = False
 sys.platform = "darwin"
+platform.machine = lambda: "arm64"  # An Intel Mac needs an older cryptography.
 sys.modules["sandbox_core.confine.linux"] = None
 
 vars(select).update(

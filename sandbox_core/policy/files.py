@@ -167,14 +167,6 @@ class FileRules:
         self._for_commands = FileRules(rules, self.home, self.folding)
         return self._for_commands
 
-    def with_outputs(self, folders: frozenset[str]) -> FileRules:
-        """Return the rules with these build folders among the exceptions of each Read() rule."""
-        rules = (
-            replace(rule, sparing=replace(rule.sparing, outputs=folders)) if rule.sparing else rule
-            for rule in self.rules
-        )
-        return FileRules(rules, self.home, self.folding) if folders else self
-
     def tool_names(self) -> ToolNames:
         """The names at which the file tools have to ask, and at which a broker holds writes."""
         patterns = (rule.pattern for rule in self.rules)

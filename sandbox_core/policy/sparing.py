@@ -1,7 +1,7 @@
 """Where a Read() or an Edit() rule refuses the file tools, and leaves commands alone.
 
 Teams write such rules to keep bulk out of the model's context, and no build works without it.
-No file counts as a sign of such a place, since a command could make or remove it.
+Only names count: a command could make or remove any file that was taken as a sign.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ DEPENDENCIES = "dependency folders"
 GIT = ".git as a whole"
 LOCK_FILES = "lock files"
 EXAMPLES = "example .env files"
-OUTPUT = "build folders that hold only their own output"
+OUTPUT = "build folders"
 
 # These count outside a project too.
 PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages")
@@ -38,8 +38,8 @@ _ANY_LOCK = re.compile(r"\*[.-]?lock(b|file|\.\w+|\.?\*)?")  # as a rule spells 
 EXAMPLE_FILES = (".env*.example", ".env*.sample", ".env*.template")
 _BUILD_FOLDERS = (
     "dist", "build", "out", "target", "bin", "obj", "_build", "_site", "coverage", "htmlcov",
-    "generated", "storybook-static", ".next", ".nuxt", ".output", ".svelte-kit", ".turbo",
-    ".gradle", ".cache", "__pycache__",
+    "storybook-static", ".next", ".nuxt", ".output", ".svelte-kit", ".turbo", ".gradle",
+    "__pycache__",
 )  # fmt: skip
 _WORKTREES = [".claude", "worktrees"]
 
@@ -71,15 +71,12 @@ class Sparing:
     projects: tuple[str, ...]
     cache: str  # where the sandbox's package managers download to
     only_examples: bool = False  # An Edit() rule has no other exception.
-    outputs: frozenset[str] = frozenset()  # the build folders in which only commands have written
 
     def kind_of(self, path: str) -> str | None:
         """Return the kind of exception that `path` falls under, if any."""
         example = EXAMPLES if _is_example(path.rpartition("/")[2]) else None
         if self.only_examples:
             return example
-        if path in self.outputs:
-            return OUTPUT
         project = max((p for p in self.projects if inside(path, p)), key=len, default=None)
         names = path[len(project or "") :].strip("/").split("/")
         names = names[3:] or [""] if project and names[:2] == _WORKTREES else names
@@ -98,7 +95,14 @@ class Sparing:
             parts.pop()
         if parts and not self.only_examples and _ANY_LOCK.fullmatch(pattern.parts[-1]):
             return LOCK_FILES
-        return self.kind_of(str(PathPattern(pattern.base, tuple(parts))))
+        whole = str(PathPattern(pattern.base, tuple(parts)))
+        return self.kind_of(whole) or (OUTPUT if self._is_build_folder(whole) else None)
+
+    def _is_build_folder(self, path: str) -> bool:
+        """Only a rule for the whole of one is let off. `**/*.pem` still hides a key in `build`."""
+        above, _, name = path.rpartition("/")
+        is_the_projects = path not in self.projects and any(inside(above, p) for p in self.projects)
+        return name in _BUILD_FOLDERS and is_the_projects and not self.only_examples
 
     def kinds_in(self, pattern: PathPattern) -> tuple[str, ...]:
         """Return the kinds of exception that something `pattern` names could fall under."""
@@ -129,10 +133,6 @@ class Sparing:
             yield PathPattern(project, (ANY_DEPTH, "vendor", "*", "*"))
             yield from (PathPattern(project, (ANY_DEPTH, name)) for name in _IN_PROJECT)
             yield from (PathPattern(project, (ANY_DEPTH, ".yarn", name)) for name in _YARNS)
-
-
-def is_build_folder(path: str) -> bool:
-    return path.rpartition("/")[2] in _BUILD_FOLDERS
 
 
 def _is_example(name: str) -> bool:

@@ -24,7 +24,6 @@ from sandbox_core.policy.patterns import PathPattern
 from sandbox_core.session.reachable import unreachable
 from sandbox_core.session.repositories import Repositories
 from sandbox_core.snapshot import Snapshot
-from sandbox_core.writes.build_folders import BuildFolders
 from sandbox_core.writes.terms import HOST_SOCKETS
 
 _SESSION = Origin(Scope.BUILTIN, "this session's own files")
@@ -74,7 +73,6 @@ class Inspector:
         mask: Callable[[frozenset[str]], Masking],
         held: Mapping[str, str],
         brokered: bool,
-        builds: BuildFolders,
     ) -> Snapshot:
         """`mask` masks the secrets, given the dotenv files that the walk has found.
 
@@ -97,9 +95,7 @@ class Inspector:
             *settings.problems, *masking.problems, *masking.fatal, *findings.problems,
             *self._git.problems(settings), *memo(unreachable, settings, findings.files),
         )  # fmt: skip
-        # These are read after the survey, which may have found a folder that was just claimed.
-        files = memo(FileRules.with_outputs, findings.files, builds.paths)
-        policy = memo(replace, settings, files=files, problems=problems)
+        policy = memo(replace, settings, files=findings.files, problems=problems)
         return Snapshot(
             place=self._place,
             environ=self._environ,

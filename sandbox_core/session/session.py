@@ -342,8 +342,6 @@ class Session:
             self._holding.claim()
             running = self._sandbox()
             self._git.expect(self.settings(), label, brokered=not self._holding.why_off)
-            if not self._busy:
-                self._holding.builds.check()
 
             now = self._with_placeholders(self.look())
             planned = self._plan(now, running)
@@ -448,8 +446,7 @@ class Session:
         admit = admit or not self._commands
         mask = partial(self.env_files.masking, settings, update=update, admit=admit)
         brokered = REMAPS and settings.broker if self._brokered is None else self._brokered
-        held, builds = self._holding.configs(), self._holding.builds
-        self._last = self._inspector.look(settings, mask, held, brokered, builds)
+        self._last = self._inspector.look(settings, mask, self._holding.configs(), brokered)
         return self._last
 
     def _look_again(self) -> Snapshot:
@@ -624,8 +621,6 @@ class Session:
         running, self._running = self._running, None
         if running:
             running.close()
-            if self._busy:
-                self._holding.builds.save()
             self._log_traffic(running, self._newest_call())
             self._settle()
 
@@ -645,8 +640,6 @@ class Session:
         self.audit.record("held", paths=paths, call=self._ended_call)
 
     def _set_busy(self, busy: bool) -> None:
-        if self._busy and not busy:
-            self._holding.builds.save()
         self._busy = busy
         self._set_rounds()
         if self._running:

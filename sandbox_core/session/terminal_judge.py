@@ -14,7 +14,6 @@ from sandbox_core.host.place import Place
 from sandbox_core.host.run_folders import temporary_folder
 from sandbox_core.policy.model import Policy
 from sandbox_core.session.look import Inspector
-from sandbox_core.writes.build_folders import BuildFolders
 from sandbox_core.writes.held.store import HeldStore
 from sandbox_core.writes.judge import WriteJudge
 from sandbox_core.writes.terms import Terms
@@ -30,11 +29,8 @@ def judge_for(place: Place, settings: Policy) -> Iterator[WriteJudge]:
     with temporary_folder(place.folders) as folder, held.locked():
         guard = GitGuard(place, folder, can_redirect=REMAPS, watcher=watcher)
         inspector = Inspector(place, {}, folder, watcher, guard)
-        (builds := BuildFolders(place)).check()
         # Even where commands have no broker, each of these writes is judged as one would have it.
-        now = inspector.look(
-            settings, lambda _: Masking(), held.configs(), brokered=True, builds=builds
-        )
+        now = inspector.look(settings, lambda _: Masking(), held.configs(), brokered=True)
         plan = Plan(
             now.command_files,
             now.findings.places,

@@ -103,7 +103,7 @@ def source_of(operation: op.Operation) -> op.Operation | None:
 
 
 def spares_new_file(files: FileRules, path: str) -> bool:
-    """Whether `path` is denied only by rules that are meant for files which already exist.
+    """Whether `path` is denied only by wildcards that are meant for files which already exist.
 
     Builds make `*.pem` files, and a Claude Code that runs in the sandbox makes its own folder.
     """
@@ -112,8 +112,7 @@ def spares_new_file(files: FileRules, path: str) -> bool:
     for rule in denials:
         is_ours = rule.origin.scope in (Scope.BUILTIN, Scope.DEFAULT)
         binds_new_files = rule.binds_absent if is_ours else rule.effect is Effect.DENY_WRITE
-        # A Read() rule that names one folder has exceptions only if that is a build's.
-        if binds_new_files or not (rule.pattern.parts or rule.sparing):
+        if binds_new_files or not rule.pattern.parts:
             return False
     return bool(denials) and any(rule.effect is Effect.ALLOW_WRITE for rule, _ in matches)
 

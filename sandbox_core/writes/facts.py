@@ -8,8 +8,6 @@ import stat
 from sandbox_core.broker import operations as op
 from sandbox_core.git.checks.paths import GitPaths, Role
 from sandbox_core.policy.patterns import inside
-from sandbox_core.policy.sparing import is_build_folder
-from sandbox_core.writes.build_folders import BuildFolders
 from sandbox_core.writes.decision import Facts, Held, source_of, spares_new_file
 from sandbox_core.writes.held.copy import HOOKS, UNKNOWN
 from sandbox_core.writes.held.store import HeldStore
@@ -21,8 +19,8 @@ _MAX_MADE = 100_000
 class FactFinder:
     """Finds the facts of each operation. Use it under the store's lock."""
 
-    def __init__(self, store: HeldStore, builds: BuildFolders) -> None:
-        self._store, self._builds = store, builds
+    def __init__(self, store: HeldStore) -> None:
+        self._store = store
         self._made: set[str] = set()
 
     def is_commands_own(self, path: str) -> bool:
@@ -34,8 +32,6 @@ class FactFinder:
         path, git, files = operation.path, terms.git, terms.plan.files
         if not operation.kind and len(self._made) < _MAX_MADE and spares_new_file(files, path):
             self._made.add(path)
-            if isinstance(operation, op.Mkdir | op.Rename) and is_build_folder(path):
-                self._builds.claim(path)
         at_source = source_of(operation)
         source = self.of(at_source, terms) if at_source else None
         is_own, copy = path in self._made, self._copy_around(path)

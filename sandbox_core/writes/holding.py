@@ -45,7 +45,6 @@ class Holding:
         self._store = HeldStore(place) if holds else EmptyStore(place)
         self._judge = WriteJudge(place, folder, self._store, report)
         self.refused_writes = self._judge.refused
-        self.builds = self._judge.builds
         self._placeholders = Placeholders(place)
         self._broker: Broker | None = None
         self._files: FileRules | None = None  # as commands last had them

@@ -21,7 +21,6 @@ from sandbox_core.policy.lock_names import GIT_LOCKS
 from sandbox_core.policy.origin import Origin, Scope
 from sandbox_core.policy.patterns import inside, tilde
 from sandbox_core.writes import git_locks, moves, pins, worktree_removal
-from sandbox_core.writes.build_folders import BuildFolders
 from sandbox_core.writes.checked_writes import CheckedWrites
 from sandbox_core.writes.decision import (
     Checked,
@@ -57,8 +56,7 @@ class WriteJudge:
     ) -> None:
         self._place, self._store, self._report = place, store, report
         self._folder = real_path(folder)
-        self.builds = BuildFolders(place)
-        self._facts = FactFinder(store, self.builds)
+        self._facts = FactFinder(store)
         self.refused = RefusedWrites()
         self.held = HeldWrites(place, store, lambda: self.terms, self.show)
         self.users_git = UsersGit(place, store, sandbox_config(folder))

@@ -18,7 +18,7 @@ from sandbox_core.host.place import Place
 from sandbox_core.policy.files import Effect, PathRule
 from sandbox_core.policy.origin import Scope
 from sandbox_core.policy.patterns import PathPattern, escape, inside, join
-from sandbox_core.policy.sparing import Sparing, is_build_folder
+from sandbox_core.policy.sparing import Sparing
 
 EFFECTS = {
     "sandbox.filesystem.allowWrite": Effect.ALLOW_WRITE,
@@ -97,8 +97,7 @@ class WrittenPaths:
         if self._sparing.kind_of_all(rule.pattern):
             return replace(rule, sparing=self._sparing, tools_only=True)
         # `private/*` is about its folder, and so hides a repository or a package in it too.
-        is_output = not rule.pattern.parts and is_build_folder(rule.pattern.base)
-        return replace(rule, sparing=self._sparing) if by_name or is_output else rule
+        return replace(rule, sparing=self._sparing) if by_name else rule
 
     def _in_own_worktrees(self, pattern: PathPattern) -> PathPattern | None:
         """Repeat a denial in subagents' worktrees, of which Claude Code tells no hook."""

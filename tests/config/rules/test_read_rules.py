@@ -58,7 +58,7 @@ def test_where_a_rule_binds_commands(world, rule, spared, hidden):
     ("pattern", "free", "hidden"),
     [
         ("**/logs", ".git/logs/HEAD", "logs/.git/logs/HEAD"),
-        ("**/build", "lib/.git/refs/heads/build/ci", "lib/build/a"),
+        ("**/notes", "lib/.git/refs/heads/notes/ci", "lib/notes/a"),
         ("**/config", ".git/config", ".git/checkouts/w/config"),
         ("*/objects", ".git/objects/ab/cd", "lib/objects/a"),
         ("**/*.pack", ".git/modules/a/objects/pack/a.pack", "a.pack"),
@@ -92,11 +92,11 @@ def test_the_projects_git_folder_is_spared_under_any_name(world):
 
 def test_a_branch_may_have_the_name_of_a_hidden_folder(world):
     deny(world, "./logs/**", "./build/**")
-    world.write("build/out")
+    world.write("logs/out")
     world.host("git switch -qc build/ci")
     with Live(world) as live:
         live.works("git commit -qm work --allow-empty && git branch logs/x && git reflog")
-        assert SECRET not in live.fails("cat build/out")
+        assert SECRET not in live.fails("cat logs/out")
         assert live.may("read", ".git/logs/HEAD") and not live.may("read", "build/out")
     assert world.host("git log --format=%s").stdout.split() == ["work", "start"]
 

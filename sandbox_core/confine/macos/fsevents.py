@@ -25,7 +25,7 @@ _PATIENCE, _TRIES = 0.25, 4  # The first of these is in seconds.
 _MAX_PATHS = 100_000  # Past this many changes, a walk is as quick.
 
 
-class _Stream(FSEventsEmitter):
+class _FolderEvents(FSEventsEmitter):
     """The changes below one folder. It takes the raw events, as only those tell of lost ones."""
 
     def __init__(self, root: str) -> None:
@@ -79,7 +79,7 @@ class FSEvents:
     def __init__(self) -> None:
         # Another disk may be remote, and raise no event for a change at the far end.
         self._devices = {os.stat(folder).st_dev for folder in ("/", "/var")}
-        self._streams: list[_Stream] = []
+        self._streams: list[_FolderEvents] = []
         self._listeners: dict[str, WatchListener] = {}
 
     def watch(self, folder: str, listener: WatchListener) -> bool:
@@ -89,7 +89,7 @@ class FSEvents:
                 return False
             stream = next((each for each in self._streams if inside(folder, each.root)), None)
             if stream is None:
-                (stream := _Stream(folder)).start()
+                (stream := _FolderEvents(folder)).start()
                 self._streams.append(stream)
                 stream.is_broken |= stream.take(waits=True) is None
             self._listeners[folder] = listener

@@ -209,14 +209,25 @@ class PinnedTree:
         return digest == was.text if digest else was.modified == now.modified
 
     def _enter(self, above: int, path: str) -> int | None:
+        name = path.rpartition("/")[2]
         try:
-            fd = os.open(path.rpartition("/")[2], _FOLDER, dir_fd=above)
+            if sys.platform != "linux":
+                self._let_read(above, name, path)
+            fd = os.open(name, _FOLDER, dir_fd=above)
         except OSError as error:
             if error.errno in NOT_A_FOLDER:
                 return None
             raise
         self._open_up(fd, path, stat.S_IXUSR)
         return fd
+
+    def _let_read(self, above: int, name: str, path: str) -> None:
+        """Without O_PATH, only a folder that may be read can be pinned."""
+        mode = os.lstat(name, dir_fd=above).st_mode
+        if stat.S_ISDIR(mode) and not mode & stat.S_IRUSR and self.covers(path):
+            opened = stat.S_IMODE(mode) | stat.S_IRWXU
+            os.chmod(name, opened, dir_fd=above, follow_symlinks=False)
+            self._modes.setdefault(path, stat.S_IMODE(mode))
 
     def _open_up(self, fd: int, path: str, needed: int) -> None:
         found = os.fstat(fd)

@@ -135,7 +135,19 @@ def native_event(path, inode, flags, number):
     return types.SimpleNamespace(path=path, must_scan_subdirs=bool(flags & 1), **never)
 
 
-sys.modules["_watchdog_fsevents"] = types.SimpleNamespace(Stream=Stream, NativeEvent=native_event)
+def add_watch(emitter, watch, callback, paths):
+    emitter.model = Stream(paths, 0.01), callback
+
+
+# watchdog 7 uses the first two, and watchdog 6 the last five.
+sys.modules["_watchdog_fsevents"] = types.SimpleNamespace(
+    Stream=Stream,
+    NativeEvent=native_event,
+    add_watch=add_watch,
+    read_events=lambda emitter: emitter.model[0].run(emitter.model[1], lambda: None),
+    remove_watch=lambda watch: None,
+    stop=lambda emitter: emitter.model[0].stop(),
+)
 select.kqueue, select.kevent, os.close = Queue, kevent, close
 fcntl.F_GETPATH, fcntl.fcntl = 50, file_control
 

@@ -1,11 +1,11 @@
 """Undo and review as they run on macOS, on models of FSEvents and clonefile."""
 
 import json
-from importlib.metadata import version
 
 import pytest
 
 from tests.confine.macos.posing import in_python
+from tests.support.reduced import MODES
 from tests.support.undoing import operations, redo, store, text, tree, undo
 from tests.support.world import linux_only
 
@@ -38,7 +38,15 @@ def test_the_users_later_edit_is_merged_around(mac):
     assert mac.host("git log --format=%s").stdout == "start\n"
 
 
-@pytest.mark.skipif(version("watchdog").startswith("6."), reason="the model is of watchdog 7")
+def test_an_ordinary_user_gets_back_a_folder_that_was_shut(mac):
+    mac.write("shut/inner/file", "mine")
+    before = tree(mac.project)
+    mac.wrapper = [*MODES["non-root"], *mac.wrapper]
+    mac.run("echo junk >shut/inner/file; chmod 0 shut/inner/file shut/inner shut")
+    undo(mac)
+    assert tree(mac.project) == before
+
+
 def test_fsevents_narrows_the_search_and_lost_events_widen_it(mac):
     mac.host("mkdir -p quiet busy/deep; echo 1 | tee busy/deep/file quiet/file")
     code = """

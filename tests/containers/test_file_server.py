@@ -133,6 +133,16 @@ def test_an_edit_from_outside_shows_in_a_file_that_is_open(world, shown):
         eventually(lambda: os.pread(file.fileno(), 9, 0) == b"other")
 
 
+def test_a_write_shows_at_once_to_a_reader_on_the_same_side(shown):
+    (shown / "file").write_text("first")
+    with open(shown / "file", "rb", buffering=0) as reader:
+        writer = os.open(shown / "file", os.O_WRONLY)
+        with open(writer, "wb", buffering=0), mmap.mmap(reader.fileno(), 0, prot=1) as mapped:
+            for text in (b"other", b"third"):
+                os.pwrite(writer, text, 0)
+                assert (mapped[:], os.pread(reader.fileno(), 9, 0)) == (text, text)
+
+
 def test_a_replaced_file_keeps_its_content_for_whoever_has_it_open(world, shown):
     world.write("file", "old" * 5000)
     with open(shown / "file") as old:

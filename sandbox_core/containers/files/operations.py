@@ -25,6 +25,7 @@ _PASSED_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_TRUNC | os.O_EXCL | os.O_SYNC
 _MODE, _UID, _GID, _SIZE, _ATIME, _MTIME, _ATIME_NOW, _MTIME_NOW = 1, 2, 4, 8, 16, 32, 128, 256
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _RWF_APPEND = 0x10
+_ANY_WRITE = ctypes.c_char * (1 << 30)  # ctypes is slow to make a type for each size.
 _STATVFS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "namemax")
 T = TypeVar("T")
 
@@ -148,7 +149,7 @@ class FileServer:
         opened = info.contents
         # Only this side knows where a file ends that others append to as well.
         how = _RWF_APPEND if opened.flags & os.O_APPEND and not opened.writepage else 0
-        content = (ctypes.c_char * size).from_address(data)
+        content = memoryview(_ANY_WRITE.from_address(data))[:size]
         return libfuse.reply_write(request, os.pwritev(opened.fh, [content], at, how))
 
     def fallocate(self, _: Request, __: int, mode: int, at: int, size: int, info: FileInfo) -> None:

@@ -101,8 +101,10 @@ class Sparing:
     def _is_build_folder(self, path: str) -> bool:
         """Only a rule for the whole of one is let off. `**/*.pem` still hides a key in `build`."""
         above, _, name = path.rpartition("/")
-        is_the_projects = path not in self.projects and any(inside(above, p) for p in self.projects)
-        return name in _BUILD_FOLDERS and is_the_projects and not self.only_examples
+        if self.only_examples or name not in _BUILD_FOLDERS or path in self.projects:
+            return False
+        within = (above[len(p) :].split("/") for p in self.projects if inside(above, p))
+        return any(set(names).isdisjoint(METADATA) for names in within)
 
     def kinds_in(self, pattern: PathPattern) -> tuple[str, ...]:
         """Return the kinds of exception that something `pattern` names could fall under."""

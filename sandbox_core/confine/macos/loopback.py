@@ -29,7 +29,7 @@ _BY_PATH, _NO_REPORT = 1, 0x40000000  # for sandbox_check
 _PATIENCE = 10
 
 
-class Listener(NamedTuple):
+class ListeningPort(NamedTuple):
     protocol: str
     address: str
     port: int
@@ -54,7 +54,7 @@ def is_confined(pid: int, groups: Container[int], writable: str, hidden: str) ->
     )
 
 
-def _all() -> set[Listener]:
+def _all() -> set[ListeningPort]:
     for command in LISTERS:
         with logged(OSError, subprocess.SubprocessError):
             listing = subprocess.run(
@@ -75,21 +75,21 @@ def _all() -> set[Listener]:
     )
 
 
-def _listener(protocol: str, version: str, address: str, port: str) -> Listener:
+def _listener(protocol: str, version: str, address: str, port: str) -> ListeningPort:
     anywhere = "0.0.0.0" if version == "4" else "::"
-    return Listener(protocol, anywhere if address == "*" else address, int(port))
+    return ListeningPort(protocol, anywhere if address == "*" else address, int(port))
 
 
-def _of_processes(is_ours: Callable[[int], bool]) -> set[Listener]:
+def _of_processes(is_ours: Callable[[int], bool]) -> set[ListeningPort]:
     import psutil
 
-    found: set[Listener] = set()
+    found: set[ListeningPort] = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, ProcessLookupError, PermissionError):  # gone, or not the user's
             for each in psutil.Process(pid).net_connections() if is_ours(pid) else ():
                 if each.laddr and not each.raddr:
                     protocol = "tcp" if each.type == socket.SOCK_STREAM else "udp"
-                    found.add(Listener(protocol, *each.laddr))
+                    found.add(ListeningPort(protocol, *each.laddr))
     return found
 
 

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate, takewhile
-from os.path import dirname
 from pathlib import Path
 
 from sandbox_core.fs import disk, nofollow
@@ -60,19 +59,20 @@ class HiddenFiles:
 
     def among(self, entries: IndexEntries) -> dict[bytes, IndexEntry]:
         """Those of `entries` that are hidden."""
+        if not self.names:
+            return {}
 
         @cache
         def is_covered(folder: bytes) -> bool:
             steps = accumulate(folder.split(b"/"), lambda above, name: above + b"/" + name)
             return not self.names.isdisjoint(steps)
 
-        return {
-            name: index.entry(packed)
-            for name, packed in entries.items()
+        def is_hidden(name: bytes) -> bool:
             # allowRead can open part of a hidden folder.
-            if name in self.names
-            or (is_covered(dirname(name)) and self.files.access(self.path(name)) == "hide")
-        }
+            covered = is_covered(name.rpartition(b"/")[0])
+            return name in self.names or (covered and self.files.access(self.path(name)) == "hide")
+
+        return {name: index.entry(packed) for name, packed in entries.items() if is_hidden(name)}
 
     def tracked(self, private: Path) -> dict[bytes, IndexEntry]:
         """The hidden entries of the index on the disk. Raises OSError or GitError."""

@@ -50,6 +50,7 @@ def test_call_by_call_and_as_a_whole_session(world):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of a fork beside pytest's own threads
+@pytest.mark.parametrize("world", ["broker", "no-broker"], indirect=True)
 @pytest.mark.parametrize("seed", range(SEEDS // 6))
 def test_an_undo_or_a_redo_that_is_killed_at_any_step_is_finished_by_the_next(world, seed):
     history = history_of(world)

@@ -1,4 +1,4 @@
-"""Reads and writes in a bind mount, under pinfold and on a plain engine.
+"""A `docker run`, and reads and writes in a bind mount, under pinfold and on a plain engine.
 
     python -m benchmarks.containers [--rounds 5]
 
@@ -32,9 +32,11 @@ WORK = {
 }
 PLAIN_ENGINE = """mount -t tmpfs tmpfs /run; export XDG_RUNTIME_DIR=/run PATH=$PATH:/usr/sbin
 [ ! -d /opt ] || mount -t tmpfs tmpfs /opt  # containerd makes a folder there.
-echo '{"deprecated-key-path": "/run/key.json"}' > /run/daemon.json
+ip link set lo up; echo '{"deprecated-key-path": "/run/key.json"}' > /run/daemon.json
 exec dockerd --rootless --config-file /run/daemon.json --data-root ~/plain \\
-    --exec-root /run/docker --pidfile /run/pid -G 0 -H "$0" --bridge none --iptables=false"""
+    --exec-root /run/docker --pidfile /run/pid -H "$0" -G 0"""
+RUN = "TIMEFORMAT=%R; time {} run --rm tiny true"
+RUNS_PER_ROUND = 4
 
 
 def seconds(output: str) -> list[float]:
@@ -61,9 +63,18 @@ def measure(laptop: DockerLaptop, rounds: int) -> None:
                 )
                 for _ in range(rounds)
             ]
+            runs = [
+                (
+                    float(laptop.outside(RUN.format(plain)).stdout),
+                    float(live.works(RUN.format("docker"))),
+                )
+                for _ in range(rounds * RUNS_PER_ROUND)
+            ]
         finally:
             engine.terminate()
     print(machine(), f"\n{'median seconds':30}{'plain':>8}{'pinfold':>9}")
+    theirs, ours = map(statistics.median, zip(*runs, strict=True))
+    print(f"{'docker run --rm tiny true':30}{theirs:8.3f}{ours:9.3f}")
     for number, name in enumerate(WORK):
         theirs, ours = (statistics.median(each[side][number] for each in times) for side in (0, 1))
         print(f"{name:30}{theirs:8.2f}{ours:9.2f}")

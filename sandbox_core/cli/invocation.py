@@ -10,15 +10,17 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
 from sandbox_core.cli.terminal.consent import confirm
+from sandbox_core.fs.links import real_path
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import PinfoldError
+from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.policy.proposal import Proposal
 from sandbox_core.report.audit.audit_log import carry_out_and_log
 from sandbox_core.session.environment import MARK
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=click.Command)
 # For each report, the options with which a session may run it.
 REPORTS: dict[click.Command, list[click.Parameter]] = {}
+_MAX_SHOWN = 30_000  # A session is given no more characters of a list or a diff than this.
 ALONE = "In Claude Code, run it alone, as the whole command."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -51,6 +54,29 @@ class Invocation(NamedTuple):
             return lambda path: True
         files = self.session().policy().files
         return lambda path: files.access(path) != "hide"
+
+    def is_free_of_secrets(self) -> Callable[[str], bool]:
+        """Return the test of whether a path's earlier content may be shown to anyone.
+
+        It goes by names too, since a file that has been removed or rewritten is no longer masked.
+        """
+        now = self.session().look()
+        named = (each.source for each in now.settings.credentials.masks if each.kind == "file")
+        masked = {*now.masking.files, *map(real_path, named)}
+        access = now.policy.files.access
+        return lambda path: not (path in masked or is_dotenv(path) or access(path) == "hide")
+
+    def fitted(self, lines: Iterable[str]) -> str:
+        """Join `lines`. A session is given only the first of very many."""
+        taken: list[str] = []
+        room = _MAX_SHOWN
+        for line in lines:
+            if not self.in_terminal and len(line) > room:
+                taken += line[:room], "(cut short: run it in a terminal to see it all)"
+                break
+            taken.append(line)
+            room = max(room - len(line) - 1, 0)
+        return "\n".join(taken)
 
 
 class SharedVerb(click.Command):

@@ -28,8 +28,6 @@ from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.timeline import Timeline
 from sandbox_core.undo.undo_store import project_of
 
-_MAX_SHOWN = 30_000  # A session is given no more characters of a diff than this.
-
 
 @click.command(cls=SharedVerb)
 @session_option
@@ -68,7 +66,7 @@ def review(
             elif as_json:
                 text = screen.as_json(overview)
             elif not in_terminal:
-                text = _fitted(lines)
+                text = invocation.fitted(line.text for line in lines)
             else:
                 text = ""
                 click.echo_via_pager(_styled(lines)) if diff else _print(lines)
@@ -93,12 +91,8 @@ def _gather(
     # A call's record is begun a moment before its entry in the log.
     start = seconds_of(since) if since else seconds_of(activity.began) - 60
     session_in_use = invocation.session() if is_shown or not invocation.in_terminal else None
-    now = session_in_use and session_in_use.look()
-    policy = now.settings if now else LivePolicy(place).current()
-
-    def may_show(path: str) -> bool:
-        return not (now and (now.policy.files.access(path) == "hide" or path in now.masking.files))
-
+    policy = session_in_use.look().settings if session_in_use else LivePolicy(place).current()
+    may_show = invocation.is_free_of_secrets() if session_in_use else lambda _: False
     redact = session_in_use.audit.without_known_secrets if session_in_use else str
     timeline, jobs = Timeline(place, judge_for), jobs_in(folders_in_use(place))
     history = FileHistory(place, policy.files, timeline, activity.session, start, tree)
@@ -145,11 +139,3 @@ def _styled(lines: Iterable[screen.ScreenLine]) -> Iterator[str]:
 
 def _print(lines: Iterable[screen.ScreenLine]) -> None:
     click.echo("".join(_styled(lines)), nl=False)
-
-
-def _fitted(lines: Iterable[screen.ScreenLine]) -> str:
-    text = ""
-    for line in lines:
-        if len(text := f"{text}{line.text}\n") > _MAX_SHOWN:
-            return f"{text[:_MAX_SHOWN]}\n(cut short: run it in a terminal to see it all)"
-    return text.rstrip("\n")

@@ -19,8 +19,6 @@ from sandbox_core.undo.old_versions import OldVersion, OldVersions
 from sandbox_core.undo.timeline import NOT_AS_SHOWN, Timeline, UndoRequest, named_paths
 from sandbox_core.undo.undo_store import project_of
 
-_MAX_SHOWN = 30_000  # The most characters of a list or a diff that a session is given.
-
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
 _force_option = click.option(
     "--force", is_flag=True, help="Replace files that have changed since too. They are kept."
@@ -108,14 +106,15 @@ def _reversing(invocation: Invocation, request: UndoRequest, dry_run: bool, yes:
 
     if in_terminal and yes and not dry_run:  # A preview would double the time of a large undo.
         return Proposal(carry_out)
-    if (shown := history.preview(request, invocation.may_show(), dry_run)) is None:
+    may_show = invocation.may_show() if in_terminal else invocation.is_free_of_secrets()
+    if (shown := history.preview(request, may_show, dry_run)) is None:
         return Proposal.saying(history.why_nothing(request.redo))
     if in_terminal and not (dry_run or shown.counts):  # No file changes, so nothing is asked.
         return Proposal(lambda: carry_out(shown.mark))
     redact = str if in_terminal else invocation.session().redact
     text = redact(shown.as_question())
     if dry_run:
-        return Proposal.saying(_fitted(invocation, text))
+        return Proposal.saying(invocation.fitted([text]))
     question = f"pinfold: {redact(shown.summary).removesuffix('.')}?"
     details = text.partition("\n")[2]
     return Proposal(lambda: carry_out(shown.mark), question, details, spelled_out=yes)
@@ -153,7 +152,7 @@ def _copying(
         return Proposal(carry_out)
     versions, what = run(False)
     if dry_run:
-        return Proposal.saying(_fitted(invocation, f"Write {what}.\n{lines(versions)}"))
+        return Proposal.saying(invocation.fitted((f"Write {what}.", lines(versions))))
     question = f"pinfold: Write {what}?"
     return Proposal(lambda: carry_out(versions.found), question, lines(versions), spelled_out=yes)
 
@@ -164,7 +163,7 @@ def _listing(invocation: Invocation, paths: tuple[str, ...], as_json: bool) -> P
     if as_json:
         text = undo_wording.as_json(calls, place)
     elif calls:
-        text = _fitted(invocation, undo_wording.listing(calls))
+        text = invocation.fitted([undo_wording.listing(calls)])
     elif paths and not faults:
         text = f"No call that can be undone has changed {printable(', '.join(paths))}."
     else:
@@ -186,9 +185,3 @@ def _forgetting(invocation: Invocation, yes: bool) -> Proposal:
 
 def _project(invocation: Invocation) -> Place:
     return project_of(invocation.place) if invocation.in_terminal else invocation.place
-
-
-def _fitted(invocation: Invocation, text: str) -> str:
-    if invocation.in_terminal or len(text) <= _MAX_SHOWN:
-        return text
-    return f"{text[:_MAX_SHOWN]}\n(cut short: name a path, or run it in a terminal)"

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sandbox_core.policy.decision import printable
-from sandbox_core.policy.masks import is_dotenv
 from sandbox_core.report.audit.scrub import scrub_source
 from sandbox_core.review.file_history import FileHistory, PathChange, Unshown
-from sandbox_core.writes.held.review import diff_lines, unified
+from sandbox_core.writes.held.line_diff import diff_lines, unified
 
 _HIDDEN = "Its content is hidden, since it may hold secrets."
 
@@ -24,7 +23,7 @@ class Diff(NamedTuple):
 class Differ:
     """Compares the versions in one history.
 
-    `may_show` says whether the rules let a path be read, and `redact` removes the known secrets.
+    `may_show` says whether a path is free of secrets, and `redact` removes the known secrets.
     """
 
     def __init__(
@@ -50,7 +49,7 @@ class Differ:
     def diff(self, change: PathChange) -> Diff:
         if change.is_folder:
             return Diff([], ["This is a whole folder, whose files are not listed."])
-        if not all(self._may_show(p) and not is_dotenv(p) for p in self._history.paths_of(change)):
+        if not all(map(self._may_show, self._history.paths_of(change))):
             return Diff([], [_HIDDEN])
         lines, notes = [], []
         before, after = change.before.mode, change.after.mode

@@ -1,13 +1,12 @@
 """What a session's calls did to files, from undo's records. No other module here reads those.
 
-A record has what each path held before a call, but only a checksum of what the call left. That
-content is therefore looked for in the record of the path's next change, or else on the disk. If the
-checksum shows that someone else has changed it since, it is unknown.
+A record has what each path held before a call. Of what the call left it has a checksum, and a copy
+only if that is an edited text. Other content is looked for in the record of the path's next change,
+or else on the disk. If the checksum shows that someone else has changed it since, it is unknown.
 """
 
 from __future__ import annotations
 
-import binascii
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import NamedTuple
 from sandbox_core.host.place import Place
 from sandbox_core.policy.files import FileRules
 from sandbox_core.policy.patterns import inside
-from sandbox_core.undo import removals
+from sandbox_core.undo import journal, merging, removals
 from sandbox_core.undo.coverage import IN_TEMP, OUTSIDE, Coverage
 from sandbox_core.undo.git_terms import is_gits
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -38,10 +37,21 @@ _NOT_KEPT = "Its earlier content was not kept."
 
 
 class Stretch(NamedTuple):
-    """Changes to one path, from `first` to `last`, with nobody else's in between."""
+    """Changes to one path, from `first` to `last`, with nobody else's in between.
+
+    Either all of them are uncertain, or none is.
+    """
 
     first: PathEntry
     last: PathEntry
+
+    @property
+    def is_uncertain(self) -> bool:
+        return self.last.record.is_uncertain
+
+    def goes_on_with(self, entry: PathEntry) -> bool:
+        is_as_left = self.last.after[:3] == entry.before[:3]
+        return is_as_left and self.is_uncertain == entry.record.is_uncertain
 
 
 @dataclass
@@ -61,13 +71,11 @@ class PathChange:
 
     @property
     def is_folder(self) -> bool:
-        return not (_is_listed(self.before) or _is_listed(self.after))
+        return not (self.before.is_leaf or self.after.is_leaf)
 
     @property
     def change(self) -> str:
-        was, now = (
-            (s.mode if self.is_folder else _is_listed(s)) for s in (self.before, self.after)
-        )
+        was, now = (s.mode if self.is_folder else s.is_leaf for s in (self.before, self.after))
         return "added" if not was else "changed" if now else "removed"
 
     @property
@@ -79,7 +87,7 @@ class PathChange:
     @property
     def is_uncertain(self) -> bool:
         """Whether the user may have made some of it, while a job ran."""
-        return any(entry.record.is_uncertain for ends in self.stretches for entry in ends)
+        return any(stretch.is_uncertain for stretch in self.stretches)
 
     @property
     def call(self) -> str:
@@ -192,7 +200,7 @@ class FileHistory:
         for entry in entries:
             if (change := changes.get(entry.path)) is None:
                 changes[entry.path] = PathChange(entry.path, [Stretch(entry, entry)])
-            elif change.after[:3] == entry.before[:3]:
+            elif change.stretches[-1].goes_on_with(entry):
                 change.stretches[-1] = Stretch(change.stretches[-1].first, entry)
             else:
                 change.stretches.append(Stretch(entry, entry))
@@ -206,7 +214,7 @@ class FileHistory:
             coverage = Coverage(roots_of(self._place, rules), top)
             for entry in self._entries:
                 path = entry.path
-                if "/.git/" in f"{path}/" or path.startswith(gits):
+                if is_gits(path) or path.startswith(gits):
                     continue
                 is_folder = entry.before.is_folder or entry.after.is_folder
                 area = coverage.of_file(path if is_folder else path.rpartition("/")[0], path)
@@ -249,6 +257,8 @@ class FileHistory:
             return os.fsencode(after.text)
         if after.size > MAX_BYTES:
             raise Unshown(_TOO_LARGE)
+        if (result := merging.kept_result(self._tree, entry)) is not None:
+            return result
         source, state = self._source(entry)
         try:
             with self._tree.reading(source) as fd:
@@ -257,11 +267,7 @@ class FileHistory:
         except OSError:
             raise Unshown(_CHANGED_SINCE) from None
         # A call that writes very many files leaves the later ones without a checksum.
-        if (
-            after.text == f"{binascii.crc32(data):08x}"
-            if after.text
-            else after.modified == modified
-        ):
+        if journal.checksum(data) == after.text if after.text else after.modified == modified:
             return data
         raise Unshown(_CHANGED_SINCE)
 
@@ -292,10 +298,6 @@ class FileHistory:
 def _in_order(records: Sequence[UndoRecord]) -> list[PathEntry]:
     entries = (e for record in records for e in record.pending() if not e.is_companion)
     return sorted((e for e in entries if e.before.mode or e.after.mode), key=lambda e: e.time)
-
-
-def _is_listed(side: Side) -> bool:
-    return bool(side.mode) and not side.is_folder
 
 
 def _is_news(change: PathChange) -> bool:

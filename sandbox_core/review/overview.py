@@ -67,7 +67,7 @@ class Overview:
         for number, change in enumerate(self.history.files()):
             lines = self.differ.count(change) if number < _MAX_COUNTED else None
             self.files.append(FileSummary(self.name_of(change), change, lines))
-        commits, self.branches = git_changes(self.history)
+        commits, self.branches, self._uncertain_in_git = git_changes(self.history)
         self.commits = [
             Commit(each.id, scrub_source(self.redact(each.subject))) for each in commits
         ]
@@ -120,10 +120,11 @@ class Overview:
             notes.append("An earlier release logged this session. To see its files, use --since.")
         if lost := [each.name for each in self.files if each.change.is_lost]:
             notes.append(printable(f"Undo has no copy of these removed files: {a_few(lost)}."))
-        if doubtful := [each.name for each in self.files if each.change.is_uncertain]:
-            names = printable(a_few(doubtful))
+        doubtful = [each.name for each in self.files if each.change.is_uncertain]
+        for names in filter(None, (doubtful, self._uncertain_in_git)):
+            shown = printable(a_few(names))
             notes.append(
-                f"It is uncertain whether a background job changed these, or you: {names}."
+                f"It is uncertain whether a background job changed these, or you: {shown}."
             )
         if scratch := self.history.scratch:
             where = printable(a_few([short(folder, self.place) for folder in scratch]))

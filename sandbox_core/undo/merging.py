@@ -47,6 +47,16 @@ def keep_result(kept: str, data: bytes) -> None:
         atomic.replace(kept + journal.AFTER, data, 0o600, draft=f"{kept}.draft")
 
 
+def kept_result(tree: PinnedTree, entry: PathEntry) -> bytes | None:
+    """The text that the call left, if that was kept."""
+    with suppress(OSError):
+        if _is_edit(entry) and _is_result(
+            entry, data := tree.read(entry.kept + journal.AFTER, MAX_TEXT)
+        ):
+            return data
+    return None
+
+
 def merge(tree: PinnedTree, step: Step) -> None:
     """Has a step go around other people's edits to its file, unless those overlap the calls'."""
     is_blocked = step.why == CHANGED or (step.earlier and not step.why)

@@ -53,6 +53,11 @@ class Side(NamedTuple):
     def is_folder(self) -> bool:
         return self.mode & 0o170000 == stat.S_IFDIR
 
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it is a file, a link or a pipe. Those are what lists and counts show."""
+        return bool(self.mode) and not self.is_folder
+
 
 ABSENT = Side()
 
@@ -72,10 +77,10 @@ class PathEntry:
     before: Side
     after: Side = ABSENT
     state: int = PENDING
-    lost: str = ""  # why the content is in neither place
+    lost: str = ""  # This says why the content is in neither place.
     # The number of the entry, in the same record, at whose path the content now is.
     moved_to: int = -1
-    is_approved: bool = False  # a file tool wrote a protected path, with the user's yes
+    is_approved: bool = False  # It wrote a protected path with the user's yes.
     is_companion: bool = False  # It is unchanged, but is one of a database's files.
     # In the record of an undo or a redo, these name the entries that this one reversed, and the
     # kept file that it took from the store.
@@ -120,7 +125,7 @@ class UndoRecord:
     kind: str
     about: dict[str, Any]  # "command", "roots", "skipped", and what a tool or an undo adds
     entries: dict[int, PathEntry] = field(default_factory=dict)
-    file: str = ""  # empty while it is only a journal
+    file: str = ""  # This is empty while it is only a journal.
     is_running: bool = False
     # The journal's entries whose files were copied, and then did not change.
     unneeded: list[PathEntry] = field(default_factory=list)

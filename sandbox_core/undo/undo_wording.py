@@ -12,15 +12,16 @@ from datetime import datetime
 
 from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import printable, some
-from sandbox_core.policy.patterns import inside
+from sandbox_core.policy.patterns import inside, lineage
 from sandbox_core.undo import git_terms
 from sandbox_core.undo.git_terms import GitChange, is_gits
 from sandbox_core.undo.old_versions import OldVersions
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side, UndoRecord
 from sandbox_core.undo.steps import BETWEEN, CHANGED, NOT_KEPT, UNCERTAIN, Step, UndoPlan
+from sandbox_core.writes.held.line_diff import diff_lines, unified
 from sandbox_core.writes.held.news import short
-from sandbox_core.writes.held.review import Change, diff_lines, unified
+from sandbox_core.writes.held.review import Change
 
 VERSION = 1
 _MAX_LISTED, _MAX_STAYING, _MAX_COMMAND, _MAX_DIFFED = 20, 200, 80, 1 << 20
@@ -62,8 +63,8 @@ class CallSummary:
         ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
         for entry in entries:
             if not is_gits(entry.path):
-                was = ends.get(entry.path, (_is_counted(entry.before),))[0]
-                ends[entry.path] = was, _is_counted(entry.after)
+                was = ends.get(entry.path, (entry.before.is_leaf,))[0]
+                ends[entry.path] = was, entry.after.is_leaf
         parents = {path.rpartition("/")[0] for path in ends}
         paths = sorted(ends.keys() - parents)
         paths.sort(key=lambda path: not any(inside(path, each) for each in asked))
@@ -277,7 +278,7 @@ def diff(
     lines = []
     for step in plan.active:
         live, target = step.live, step.target
-        if "/.git/" in step.path or not (_is_counted(live) or _is_counted(target)):
+        if "/.git/" in step.path or not (live.is_leaf or target.is_leaf):
             continue
         name = _name(step, place)
         lines.append(f"--- {name} ({stat.filemode(live.mode)})" if live.mode else "--- /dev/null")
@@ -300,19 +301,21 @@ def diff(
 def _ways_on(forcing: str, paths: Sequence[str], plan: UndoPlan) -> list[str]:
     """What the user can do about the paths that have changed since.
 
-    Forcing git's files would stage a reversal of later commits, or cut the reflog. So where git has
-    been used since, the command names the other files alone.
+    Forcing git's files would stage a reversal of later commits, or cut the reflog. Forcing a whole
+    call would also reverse its uncertain changes, which may be the user's edits and commits. So in
+    both cases the command names the other files alone.
     """
     changed = [step.path for step in plan.steps if step.why == CHANGED or step.earlier]
     of_git = [step.path for step in plan.steps if step.is_fault and is_gits(step.path)]
     remarks = [_USE_GIT] if any(map(is_gits, changed)) else []
-    if of_git:
-        paths = changed = [p for p in changed if not (is_gits(p) or inside(of_git[0], p))]
-    if of_git and len(changed) > _MAX_FORCED:
+    if is_narrowed := bool(of_git) or any(step.why == UNCERTAIN for step in plan.steps):
+        above_git = {*lineage(of_git[0])} if of_git else set()
+        paths = changed = [path for path in changed if not (is_gits(path) or path in above_git)]
+    if is_narrowed and len(changed) > _MAX_FORCED:
         remarks.append(f"To replace one of the other files too, run: {forcing} PATH")
     elif changed:
         only = "".join(f" {printable(shlex.quote(path))}" for path in paths)
-        which = "the other files" if of_git else "them"
+        which = "the other files" if is_narrowed else "them"
         remarks.append(f"To replace {which} too, run: {forcing}{only}")
     return remarks
 
@@ -352,10 +355,6 @@ def _lines(tree: PinnedTree, side: Side, content: str) -> list[str] | None:
     if b"\0" in data:
         return None
     return diff_lines(data)
-
-
-def _is_counted(side: Side) -> bool:
-    return bool(side.mode) and not side.is_folder
 
 
 def _action(step: Step) -> str:

@@ -60,7 +60,9 @@ def test_the_net_change_leaves_out_the_users_edits_and_what_came_and_went(world)
     diff = review(world, "--diff")
     assert "+++ b/app\n@@ -1 +1,3 @@\n one\n+two\n+three\n" in diff
     assert "+1\n" in diff and "+2\n" in diff and "+moved\n" in diff and "+users" not in diff
-    assert "+++ b/both\n(It was changed outside the session afterwards" in diff
+    assert "+++ b/both\n@@ -1,2 +1,3 @@\n a\n b\n+c\n" in diff
+    world.write("new", "users\n")
+    assert "+++ b/new\n(It was changed outside the session afterwards" in review(world, "--diff")
 
 
 def test_dependencies_are_only_counted_and_a_large_folder_is_renamed_whole(world):
@@ -233,3 +235,10 @@ def test_in_claude_code_it_has_edits_jobs_and_what_ran_outside(enabled):
         for words in ("guide.md", "Ran outside the sandbox", "pinfold jobs stop"):
             assert words in claude.context
     assert not enabled.path("~/page.html").exists()
+
+
+def test_a_small_change_to_a_long_file_is_a_small_diff(world):
+    world.host("seq 9000 >long")
+    world.run("sed -i '2s/$/a/; 8000s/$/b/' long")
+    diff = review(world, "--diff")
+    assert "@@ -7997,7 +7997,7 @@\n 7997\n" in diff and len(diff.splitlines()) < 20

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import os
 import re
@@ -18,6 +17,7 @@ from sandbox_core.policy.decision import PinfoldError, printable
 from sandbox_core.policy.patterns import inside, join, lineage, tilde
 from sandbox_core.writes.held import versions
 from sandbox_core.writes.held.copy import CONFIG, MASKED, HeldCopy
+from sandbox_core.writes.held.line_diff import diff_lines, unified
 from sandbox_core.writes.held.news import short
 from sandbox_core.writes.held.store import CONFLICT, QUARANTINED, REMOVED, HeldStore
 from sandbox_core.writes.held.users_git import UsersGit
@@ -31,7 +31,6 @@ _STATES = {
     REMOVED: "removed already; `reject` puts it back",
     QUARANTINED: "in quarantine, at {source}",
 }
-_QUICK_LINES = 5000  # past this, difflib's search for the least change can take minutes
 
 
 @dataclass(frozen=True)
@@ -83,23 +82,6 @@ class Change:
 
 # It records, for undo, what is done to these changes within its block.
 AcceptRecorder = Callable[[Place, Sequence[Change]], AbstractContextManager[None]]
-
-
-def diff_lines(data: bytes, is_text_file: bool = True) -> list[str]:
-    """Splits content at line feeds alone. Any other break is shown, so that it hides nothing."""
-    lines = data.decode(errors="backslashreplace").split("\n")
-    if not lines[-1]:
-        return lines[:-1]
-    return [*lines, "\\ No newline at end of file"] if is_text_file else lines
-
-
-def unified(old: list[str], new: list[str]) -> list[str]:
-    """The body of a diff, in lines that are safe on a terminal."""
-    if len(old) + len(new) > _QUICK_LINES:
-        body = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-    else:
-        body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    return ["\t".join(map(printable, line.split("\t"))) for line in body]
 
 
 class Review:

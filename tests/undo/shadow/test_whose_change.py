@@ -192,3 +192,25 @@ def test_review_shows_the_sessions_files(world):
     assert [(each["path"], each["change"]) for each in files] == [
         ("README.md", "changed"), ("new", "added"),
     ]  # fmt: skip
+
+
+def test_the_suggested_force_spares_what_the_user_did_beside_a_job(world):
+    with Live(world) as live:
+        live.works("echo call >made; sleep 300 >/dev/null 2>&1 &")
+        world.host("echo mine >made; echo mine >draft; git add draft; git commit -qm Mine")
+        live.works("true")
+    said = undo(world, status=1)
+    world.host(f"{said.partition(' too, run: ')[2].splitlines()[0]} --yes")
+    assert not world.path("made").exists() and text(world, "draft") == "mine\n"
+    assert world.host("git log -1 --format=%s").stdout == "Mine\n"
+
+
+def test_review_names_all_that_may_be_the_users(world):
+    with Live(world) as live:
+        live.works("echo call >>README.md; sleep 300 >/dev/null 2>&1 &")
+        world.host("echo mine >>README.md; git commit -qam Mine")
+        live.works("echo call >>README.md; git commit -qam Calls")
+    found = json.loads(world.pinfold("review", "--json").stdout)
+    note = " ".join(found["notes"])
+    assert "README.md" in note and f"commit {found['commits'][0]['id'][:8]}" in note
+    assert found["commits"][1]["id"][:8] not in note

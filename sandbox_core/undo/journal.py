@@ -58,7 +58,7 @@ def is_index(path: str) -> bool:
 
 
 def checksum(data: bytes) -> str:
-    """A quick checksum. A command that forged one would only have its own change undone."""
+    """A quick checksum. It can be forged, so no kept content is dropped on its word alone."""
     return f"{binascii.crc32(data):08x}"
 
 

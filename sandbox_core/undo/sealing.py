@@ -11,7 +11,7 @@ from contextlib import closing
 from itertools import count
 
 from sandbox_core.log import logged
-from sandbox_core.policy.patterns import inside
+from sandbox_core.policy.patterns import lineage
 from sandbox_core.undo import appends, companions, journal, keeping, merging, ranks, tool_writes
 from sandbox_core.undo.coverage import CACHES, TICK_NS, TOOL_CACHES
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -124,11 +124,13 @@ def _parse(record: UndoRecord, fields: list[str]) -> tuple[dict[int, PathEntry],
         elif os.path.basename(path) not in CACHES or tag == "root":
             about[{"root": "roots", "skipped": "skipped"}[tag]].append(path)
     unused, began = count(len(entries)), record.name.part
-    for path in gone:
-        has_entries = any(inside(entry.path, path) for entry in entries.values())
-        if not (os.path.basename(path) in CACHES or os.path.lexists(path) or has_entries):
+    missing = [p for p in gone if not (os.path.basename(p) in CACHES or os.path.lexists(p))]
+    noted = {way for e in entries.values() for way in lineage(e.path)} if missing else set()
+    for path in missing:
+        if path not in noted:
             entry = PathEntry(record, next(unused), began, path, Side(stat.S_IFDIR | 0o755))
             entries[entry.number], entry.lost = entry, SKIPPED
+            noted.update(lineage(path))
     return unsettled, [PathEntry(record, next(unused), began, p, ABSENT, lost=HELD) for p in held]
 
 
@@ -275,8 +277,9 @@ def _is_unchanged(entry: PathEntry, tree: PinnedTree) -> bool:
         return True
     if entry.lost:
         return False
-    if after.text:
-        return after.text == tree.digest(entry.kept)
+    if after.text and after.text != tree.digest(entry.kept):
+        return False
+    # A command could forge the checksum, and the only copy is dropped on this answer.
     return tree.have_one_content(entry.kept, entry.path)
 
 
@@ -309,14 +312,22 @@ def _check_tool_write(record: UndoRecord, tree: PinnedTree) -> None:
     path, expected = record.about["path"], record.about["outline"]
     entry = next((each for each in record.entries.values() if each.path == path), None)
     if entry is None or (entry.after is ABSENT and not entry.before.mode):
-        record.entries.clear()  # the folders on the way are someone else's doing
+        record.entries.clear()  # The folders on the way are someone else's doing.
         return
     entry.is_approved = record.about["is_protected"]
     written = None
     with logged(OSError):
         written = tool_writes.loose_digest(tree.read(path, tool_writes.MAX_BYTES))
-    result, changed = record.about.get("result"), entry.after.changed
-    if not entry.after.is_file or not (
-        expected in (None, written) or (result and tool_writes.is_within_call(changed, *result))
-    ):
+    if expected is not None and expected == written:
+        return
+    result = record.about.get("result")
+    outcome = tool_writes.outcome(entry.after.changed, *result) if result else None
+    if outcome is None:
+        is_its_own = expected is None
+    elif outcome.has_failed and outcome.is_changed_afterwards:
+        record.entries.clear()  # The user has declined the edit, and made one of their own.
+        return
+    else:
+        is_its_own = not (outcome.has_failed or outcome.is_changed_afterwards)
+    if not (is_its_own and entry.after.is_file):
         entry.after = Side(stat.S_IFREG, text=UNKNOWN)

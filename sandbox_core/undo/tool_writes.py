@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandbox_core.log import logged
 from sandbox_core.undo.pinned_tree import PinnedTree
@@ -15,6 +15,13 @@ from sandbox_core.writes.pins import result_of
 
 MAX_BYTES = 16 << 20
 _WRITTEN_WITHIN_NS = 10**9  # A result reaches the transcript this soon after its call has ended.
+
+
+class ToolOutcome(NamedTuple):
+    """A call ends after its hooks, so a formatter's change is not one that came afterwards."""
+
+    has_failed: bool  # That is also so if the user has declined it.
+    is_changed_afterwards: bool
 
 
 def loose_digest(text: bytes) -> int:
@@ -36,20 +43,18 @@ def expected(tree: PinnedTree, tool: str, path: str, given: Mapping[str, Any]) -
     return None
 
 
-def is_within_call(changed: int, call_id: str, transcript: str, offset: int) -> bool:
-    """Whether a file that changed at that time did so before a successful call had ended.
-
-    A call ends after its hooks, so this makes a formatter's change a part of the edit.
-    """
+def outcome(changed: int, call_id: str, transcript: str, offset: int) -> ToolOutcome | None:
+    """How a call ended, whose file `changed` at that time. None if the transcript does not say."""
     with logged(OSError, ValueError, AttributeError):
         deadline = min(changed, time.time_ns()) + _WRITTEN_WITHIN_NS
         while not (result := result_of(call_id, transcript, offset)):
             if time.time_ns() > deadline:
-                return False
+                return None
             time.sleep(0.02)
         ended = datetime.fromisoformat(result["timestamp"].replace("Z", "+00:00"))
-        return not result.get("is_error") and changed // 10**6 <= round(ended.timestamp() * 1000)
-    return False
+        is_later = changed // 10**6 > round(ended.timestamp() * 1000)
+        return ToolOutcome(bool(result.get("is_error")), is_later)
+    return None
 
 
 def _edited(text: str, given: Mapping[str, Any]) -> str | None:

@@ -129,3 +129,40 @@ def test_a_change_before_the_tools_result_is_its_hooks_and_a_later_one_the_users
         eventually(lambda: world.write("README.md", "mine").stat().st_ctime > later)
     undo(world, status=int(by_the_user))
     assert text(world, "README.md") == ("mine" if by_the_user else "hello\n")
+
+
+def test_a_later_session_is_not_shown_the_keys_of_a_removed_dotenv_file(world):
+    world.write("app/.env", f"API_TOKEN={SECRET}\n")
+    world.write("app/code", "plain\n")
+    world.run("rm -r app")
+    world.pinfold("accept", "--yes")
+    with session_in(world) as session:
+        words = ("undo", "--dry-run", "--to", calls(world)[-1]["id"])
+        _, said = propose(session, words, str(world.project)).carry_out()
+    assert "+plain" in said and SECRET not in said
+    assert SECRET in world.pinfold(*words).stdout
+
+
+def with_result(host, tool, given, written=None, **result):
+    """Has a file tool's call end, and then lets the user edit README.md."""
+    world, transcript = host.world, host.world.write("~/transcript.jsonl", "")
+    event = host.event(tool, file_path=str(world.path("README.md")), **given)
+    host.reply({**event, "tool_use_id": "toolu_1", "transcript_path": str(transcript)})
+    if written:
+        world.write("README.md", written)
+    ended, block = datetime.now(timezone.utc), {"type": "tool_result", "tool_use_id": "toolu_1"}
+    line = {"timestamp": ended.isoformat(), "message": {"content": [block | result]}}
+    transcript.write_text(json.dumps(line))
+    eventually(lambda: world.write("README.md", "mine").stat().st_ctime > ended.timestamp() + 0.01)
+
+
+def test_an_edit_after_a_write_that_could_not_be_predicted_is_the_users(host):
+    host.world.write("README.md", "\N{LEFT DOUBLE QUOTATION MARK}quoted")
+    with_result(host, "Edit", {"old_string": '"quoted', "new_string": "agent"}, "agent")
+    undo(host.world, status=1)
+    assert text(host.world, "README.md") == "mine"
+
+
+def test_a_declined_write_is_no_call_though_the_user_then_edits_the_file(host):
+    with_result(host, "Write", {"content": "agent"}, is_error=True)
+    assert calls(host.world) == []

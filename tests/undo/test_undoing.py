@@ -281,3 +281,11 @@ def test_a_first_repository_comes_back_with_its_samples(world):
 def test_in_a_folder_that_was_removed_it_says_where_to_go(world):
     said = world.call(["sh", "-c", 'mkdir d; cd d; rmdir ../d; "$@" undo', "sh", *PINFOLD])
     assert said.returncode == 2 and "has been removed" in said.stdout
+
+
+@with_and_without_broker
+def test_a_write_that_keeps_size_time_and_checksum_is_undone(world, broker):
+    world.write("data", "plumless")
+    world.run("touch -r data time; printf buckeroo >data; touch -r time data; rm time")
+    undo(world)
+    assert text(world, "data") == "plumless"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ from sandbox_core.log import logged
 from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import Side
 
-LOGS = ("-wal", "-journal")  # of SQLite, which applies them to whatever database it finds there
+LOGS = ("-wal", "-journal")  # SQLite applies these to whatever database it finds beside them.
 SIDE_FILES = (*LOGS, "-shm")
 _OBJECT = re.compile(
     r"(.*?)/(?:lfs/objects(?:/.*)?"
@@ -49,11 +50,9 @@ def _content(tree: PinnedTree, path: str) -> bytes:
 def staged(
     tree: PinnedTree, content: str, path: str, temp_folder: str
 ) -> index.IndexEntries | None:
-    """The entries of the git index in the file `content`, which belongs at `path`, if it is
-    readable.
-    """
+    """The entries of git's index in the file `content`, which belongs at `path`, or None."""
     git_dir = path.rpartition("/")[0]
-    common_dir = re.sub(r"/worktrees/[^/]+\Z", "", git_dir)
+    common_dir = common_dir_of(git_dir)
     is_wide = False
     with logged(OSError):
         config = tree.read(f"{common_dir}/config", 1 << 20)
@@ -67,6 +66,17 @@ def staged(
             with tempfile.TemporaryDirectory(dir=temp_folder) as folder:
                 return index.parse_with_git(data, repository, Path(folder))
     return None
+
+
+def blob_id(data: bytes, is_wide: bool) -> bytes:
+    """git's id for `data`. `is_wide` means that the repository uses SHA-256."""
+    digest = hashlib.sha256 if is_wide else hashlib.sha1
+    return digest(b"blob %d\0%s" % (len(data), data)).digest()
+
+
+def common_dir_of(git_dir: str) -> str:
+    """The git folder that a linked worktree's own folder is a part of. Any other is its own."""
+    return re.sub(r"/worktrees/[^/]+\Z", "", git_dir)
 
 
 def looks_staged(entry: index.IndexEntry, side: Side, written: int) -> bool:

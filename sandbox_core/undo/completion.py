@@ -65,7 +65,7 @@ class Completion:
 
     def save(self) -> None:
         spent = [r for r in self._touched if r.kind == UNDO and not r.pending()]
-        for record in spent:  # all of it has been redone
+        for record in spent:  # All of it has been redone.
             self.mark(self._named(record.about["idle"]), PENDING)
         for record in sorted(self._touched, key=lambda each: each.kind == UNDO):
             if record in spent:
@@ -108,7 +108,7 @@ class Completion:
         if not os.path.lexists(slot):
             with tree.reading(content) as fd:
                 keeping.copy_to(fd, slot)
-        elif origin:  # a rename that got only as far as the store
+        elif origin:  # A rename got only as far as the store.
             with tree.reading(slot) as fd:
                 keeping.copy_to(fd, origin.kept)
             origin.moved_to = -1
@@ -134,7 +134,9 @@ class Completion:
 
     def _make_undoable_again(self, entry: PathEntry, is_whole: bool) -> bool:
         """After a redo, lets the original call be undone again. False if its record has expired."""
-        undone = self._named(entry.sources)  # none if a kill came after their record had gone
+        undone = self._named(
+            entry.sources
+        )  # There are none if a kill came after their record went.
         wanted = [source for each in undone for source in each.sources or ()]
         if len(originals := self._named(wanted)) < len(wanted):
             return False

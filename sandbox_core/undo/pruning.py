@@ -25,7 +25,7 @@ class Pruner:
     def __init__(self, store: UndoStore) -> None:
         self._store = store
         self._pruned_to: Undo | None = None
-        self._count = 0  # of the records at that time
+        self._count = 0  # There were so many records at the last pruning.
         self._total = 0
 
     def has_expired(self, limits: Undo) -> bool:
@@ -53,7 +53,7 @@ class Pruner:
                 store.remove(each.name, each.file)
             else:
                 self._total += each.size
-        for name in unclaimed.difference(store.names(OPEN)):  # a kill left it
+        for name in unclaimed.difference(store.names(OPEN)):  # A kill has left it.
             store.remove_files(name)
         spares = {name: int(name.rpartition(".")[2]) for name in store.names(SPARE)}
         self._total += sum(spares.values())

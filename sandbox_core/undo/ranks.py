@@ -5,7 +5,6 @@ Whatever is not proven to be a command's work or in git counts as the user's onl
 
 from __future__ import annotations
 
-import hashlib
 import os
 import struct
 import time
@@ -22,7 +21,7 @@ from sandbox_core.undo.pinned_tree import PinnedTree
 from sandbox_core.undo.records import EVICTED, PathEntry, UndoRecord
 from sandbox_core.undo.undo_store import DAY_NS, UNDO, Listed, UndoStore
 
-# What an install or a build makes again, what git has or a call wrote, and all else.
+# The ranks are what an install or a build makes again, what git has or a call wrote, and all else.
 REBUILT, RESTORABLE, ONLY_COPY = range(3)
 _MADE = struct.Struct("<Qq")  # A file's inode and ctime, which any later change would move.
 _MAX_MADE = _MADE.size << 18
@@ -128,7 +127,5 @@ class Ranking:
             return False
         blob = index.entry(self._staged[name]).blob
         with logged(OSError), open(entry.kept, "rb") as file:
-            data = file.read()
-            digest = hashlib.sha1 if len(blob) == 20 else hashlib.sha256
-            return digest(b"blob %d\0%s" % (len(data), data)).digest() == blob
+            return companions.blob_id(file.read(), is_wide=len(blob) == 32) == blob
         return False

@@ -99,7 +99,7 @@ class Recording:
         self._untold: list[str] = []
         self._jobs: set[str] = set()  # These commands are to run in the background.
         self._following: tuple[object, ...] = ()
-        self._running: dict[Name, bool] = {}  # the open journals, and whether each was told of
+        self._running: dict[Name, bool] = {}  # For each open journal, whether it was told of.
         # The unsealed journals of file tools, each with its path and the stamp that this had
         # before.
         self._written: dict[Name, tuple[str, Stamp | None]] = {}
@@ -135,8 +135,9 @@ class Recording:
     def begin(
         self, broker: Broker | None, policy: Policy, command: str, call: str
     ) -> dict[str, str]:
-        """Has the next command recorded, whose id is `call`. Returns the variable that describes
-        it to the broker, if there is one.
+        """Has the next command recorded, whose id is `call`.
+
+        Returns the variable that describes it to the broker, if there is one.
         """
         with self._lock, logged(OSError, PinfoldError):
             self._limits = policy.undo
@@ -171,7 +172,7 @@ class Recording:
                     self._untold += self._shadow.notices()
             with logged(OSError, PinfoldError):
                 if ended and self._broker and self._broker.alive():
-                    with suppress(ConnectionError):  # the sandbox has been closed
+                    with suppress(ConnectionError):  # The sandbox has been closed.
                         self._untold += [_NOT_RECORDED] * bool(self._broker.tally())
                 if self._broker or self._shadow:
                     due = self._due(ended)
@@ -249,9 +250,7 @@ class Recording:
                 self._broker.renew(old, job[CALL_VARIABLE])
 
     def news(self) -> list[str]:
-        """What undos and redos have changed since the model was last told. Usually it costs one
-        stat.
-        """
+        """What undos and redos have changed since the model was told. It mostly costs one stat."""
         with self._lock, logged(OSError, PinfoldError):
             self._settle_tools()
             if (now := stamp(self._store.latest)) != self._latest:
@@ -311,7 +310,7 @@ class Recording:
         with suppress(FileNotFoundError), open(self._store.journal(name), "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:  # a job is left, but what the command removed is news now
+            except BlockingIOError:  # A job is left, but the command's removals are news now.
                 return ended and name not in self._running
             return b'"tool": ' not in file.read(1 << 14) or name.part < time.time_ns() - DAY_NS
         return False
@@ -319,11 +318,11 @@ class Recording:
     def _seal(self, name: Name) -> list[str]:
         from sandbox_core.undo import sealing
 
-        with logged(FileNotFoundError, PinfoldError):  # the user is told of damage when it matters
+        with logged(FileNotFoundError, PinfoldError):  # The user is told of damage when it matters.
             record = sealing.read(self._store, name)
             is_ours = name.session == self._session_file.read_text()
             is_news = is_ours and not (self._running.get(name) or record.is_uncertain)
-            told = [*self._removed_much(record), *self._frees_no_space(record)] if is_news else []
+            told = [*self._loss_notices(record), *self._space_notices(record)] if is_news else []
             if record.is_running:
                 self._running[name] = bool(told)
             else:
@@ -343,10 +342,8 @@ class Recording:
                 del self._written[name]
                 return
 
-    def _removed_much(self, record: UndoRecord) -> list[str]:
-        """Notices for files that could not be kept, and for a large removal that git cannot
-        restore.
-        """
+    def _loss_notices(self, record: UndoRecord) -> list[str]:
+        """Notices of files that were not kept, and of a large removal that git cannot restore."""
         from sandbox_core.undo import removals
 
         def is_much(sizes: list[int]) -> bool:
@@ -368,7 +365,7 @@ class Recording:
                 )
         return told
 
-    def _frees_no_space(self, record: UndoRecord) -> list[str]:
+    def _space_notices(self, record: UndoRecord) -> list[str]:
         """The notice for a removal that may have been meant to free space, and is kept."""
         gone = [
             e for e in record.entries.values()
@@ -400,6 +397,6 @@ class Recording:
             with logged(PinfoldError), self._store.locked(_UPKEEP_SECONDS):
                 for name in due:
                     del self._written[name]
-                    with suppress(FileNotFoundError):  # an undo has sealed it
+                    with suppress(FileNotFoundError):  # An undo has sealed it.
                         sealing.seal(sealing.read(self._store, name))
                 self._pruner.prune_if_grown(self._limits)

@@ -6,9 +6,7 @@ commit that a branch, a reflog or the stash names.
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
@@ -114,7 +112,7 @@ class _BlobFinder:
             git_dir = os.path.normpath(
                 os.path.join(folder, pointer.removeprefix("gitdir: ").strip())
             )
-        common_dir = re.sub(r"/worktrees/[^/]+\Z", "", git_dir)
+        common_dir = companions.common_dir_of(git_dir)
         with suppress(OSError, ValueError):
             is_ours = f"{common_dir}/".startswith(self._roots)
             if is_ours and self._tree.look(f"{common_dir}/HEAD").is_file:
@@ -135,8 +133,7 @@ class _BlobFinder:
         with suppress(OSError):
             data = self._tree.read(entry.kept, self._room)
             self._room -= len(data)
-            digest = hashlib.sha256 if is_wide else hashlib.sha1
-            return digest(b"blob %d\0%s" % (len(data), data)).digest()
+            return companions.blob_id(data, is_wide)
         return b""
 
 

@@ -55,8 +55,8 @@ class Step:
     entries: list[PathEntry]
     # If this is set, the path stays as it is, for this reason.
     why: str = ""
-    is_idle: bool = False  # there is nothing to do
-    is_forced: bool = False  # it replaces what someone else has made
+    is_idle: bool = False  # There is nothing to do.
+    is_forced: bool = False  # It replaces what someone else has made.
     # Older entries, which are not undone since someone else's change came after them.
     earlier: Sequence[PathEntry] = ()
     kept: str = ""  # This is where the store has the file's content.
@@ -172,9 +172,7 @@ class UndoPlan:
         return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
     def _step(self, path: str, chain: list[PathEntry]) -> Step:
-        """The step for one path. It goes back through `chain` for as long as nobody came in
-        between.
-        """
+        """The step for one path. It goes back through `chain` until someone came in between."""
         start = 0
         for number in () if self._force else range(len(chain) - 1, 0, -1):
             if not self._follows(chain[number - 1], chain[number]):
@@ -196,7 +194,7 @@ class UndoPlan:
     def _follows(self, first: PathEntry, second: PathEntry) -> bool:
         """Whether the second call found the path as the first had left it."""
         if first.after.text == UNKNOWN and first.before[:5] == second.before[:5]:
-            return True  # the first call never came to write it
+            return True  # The first call never came to write it.
         content = ""
         if second.before.is_file:
             holder, is_live = self._holder(second)
@@ -238,7 +236,7 @@ class UndoPlan:
             if other and other.live.is_file and not other.destination:
                 step.origin, other.destination, step.kept = other, step, first.kept
                 step.target = step.target._replace(size=other.live.size)
-                if other.is_forced:  # it is their content, so it keeps their time
+                if other.is_forced:  # It is the user's content, so it keeps their time.
                     step.target = step.target._replace(modified=other.live.modified)
         elif holder is first or not (holder.lost or (other and holder is other.entries[0])):
             try:
@@ -275,7 +273,7 @@ class UndoPlan:
         steps = self._steps.values()
         links = {s.live[3::2]: s for s in steps if s.live.kind == stat.S_IFLNK and not s.is_forced}
         for step in steps if links else ():
-            other = links.pop(step.target[3::2], step)  # by inode and target
+            other = links.pop(step.target[3::2], step)  # The key is its inode and its target.
             if other is not step:
                 step.origin, other.destination = other, step
 
@@ -284,7 +282,7 @@ class UndoPlan:
         if step.why:
             return
         first, live, target = step.entries[0], step.live, step.target
-        if step.kept and not (live.mode or step.is_forced):  # the usual case
+        if step.kept and not (live.mode or step.is_forced):  # This is the usual case.
             return
         if self._is_there_already(step):
             step.is_idle = True
@@ -344,7 +342,7 @@ class UndoPlan:
                     steps[path].why = CHANGED if live.size and not self._force else ""
             groups.append([steps[path] for path in paths if path in steps])
             for step in groups[-1]:
-                if step.path.endswith("-shm") and step.why == CHANGED:  # any reader changes it
+                if step.path.endswith("-shm") and step.why == CHANGED:  # Any reader changes it.
                     step.why = "" if step.kept or not step.target.mode else CHANGED
             if not self._force and self._tree.look(name).is_file and self._tree.has_writer(name):
                 groups[-1][0].why = _OPEN
@@ -399,7 +397,7 @@ class UndoPlan:
             )
             if git_dir and git_dir not in going and self._is_git_dir(git_dir):
                 step.why, step.is_idle = "", True
-            elif git_dir and step.why == CHANGED and git_dir in going:  # git only touched it
+            elif git_dir and step.why == CHANGED and git_dir in going:  # git only touched it.
                 step.why = ""
         for path, step in steps.items():
             if ".git/refs/" in path and step.entries and not (step.target.mode or step.why):

@@ -101,7 +101,7 @@ class Timeline:
                 except PinfoldError as error:
                     faults.append(str(error))
                 else:
-                    if _touch((e for part in parts for e in part.pending()), paths):
+                    if _any_concerns((e for part in parts for e in part.pending()), paths):
                         found.append(CallSummary.of(parts, paths, self._place))
         return found, faults
 
@@ -239,7 +239,7 @@ class Timeline:
         store = self._store
         self._listed = {str(name): Listed(name, CALL, 0, "") for name in store.journals()}
         for each in store.listed():
-            if str(each.name) in self._listed:  # a kill came between the two
+            if str(each.name) in self._listed:  # A kill came before its journal was removed.
                 os.unlink(store.journal(each.name))
             self._listed[str(each.name)] = each
         self._read = {}
@@ -275,7 +275,7 @@ class Timeline:
 
         def applies(names: Sequence[Name], passed_too: bool) -> bool:
             entries = (e for record in self._records(names) for e in record.pending(passed_too))
-            return _touch(entries, request.paths)
+            return _any_concerns(entries, request.paths)
 
         if request.call:
             named = next((names for names in calls if names[0].call == request.call), None)
@@ -376,10 +376,9 @@ class Timeline:
         if any(step.is_out_of_space for step in plan.steps):
             return  # Any other failure may follow from that, and the next undo tries them all.
         for step in plan.steps:
-            is_final = step.why and not step.may_pass_later  # or the next undo tries it again
+            is_final = step.why and not step.may_pass_later  # Any other is tried again.
             completion.mark((*step.earlier, *(step.entries if is_final else ())), PASSED)
-            # The entry that has the content may be undone without this one, so this gets a link to
-            # it.
+            # The entry that has the content may be undone without this one, so this gets a link.
             if step.why and step.content_of:
                 with logged(OSError):
                     os.link(step.kept, step.entries[0].kept)
@@ -408,6 +407,6 @@ class Timeline:
         return report
 
 
-def _touch(entries: Iterable[PathEntry], paths: Sequence[str]) -> bool:
+def _any_concerns(entries: Iterable[PathEntry], paths: Sequence[str]) -> bool:
     """Whether any of the entries has changed something at one of `paths`, or at all if none."""
     return any(not paths or any(map(entry.concerns, paths)) for entry in entries)

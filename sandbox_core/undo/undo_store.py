@@ -88,7 +88,7 @@ class UndoStore:
         self.folder = str(place.folders.project_state(place.root) / "undo")
         self.shadow = f"{self.folder}/shadow"
         self.latest = f"{self.folder}/latest.json"
-        self.added: list[int] = []  # the size of each record and spare since the last pruning
+        self.added: list[int] = []  # This has the size of each record and spare since a pruning.
 
     def make(self) -> None:
         for name in (OPEN, RECORDS, FILES, SPARE):
@@ -191,8 +191,9 @@ class UndoStore:
             shutil.rmtree(f"{self.folder}/{FILES}/{name}")
 
     def names(self, folder: str) -> list[str]:
+        """The names in one of its folders. Finder leaves a `.DS_Store` wherever the user looks."""
         try:
-            return os.listdir(f"{self.folder}/{folder}")
+            return [name for name in os.listdir(f"{self.folder}/{folder}") if name[0] != "."]
         except FileNotFoundError:
             return []
 
@@ -219,7 +220,7 @@ class Latest(NamedTuple):
                 found = json.load(file)
             news = [(int(when), str(text)) for when, text in found["news"]]
             return cls(int(found["time"]), [*map(str, found["calls"])], news)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):  # nothing rests on it
+        except (FileNotFoundError, ValueError, KeyError, TypeError):  # Nothing rests on it.
             return cls()
 
     def follow_with(self, store: UndoStore, calls: list[str], told: str) -> None:

@@ -273,3 +273,13 @@ def test_names_that_only_look_like_a_builds_or_a_databases_are_kept(world):
         world.run(script)
         undo(world)
     assert (text(world, "src/build/f"), text(world, "notes-shm")) == ("source", "no database")
+
+
+def test_a_look_at_the_store_in_finder_does_no_harm(world):
+    world.run("rm README.md")
+    for folder in ("files", "spare", "records", "open"):
+        (store(world) / folder / ".DS_Store").touch()
+    assert world.run("touch new").returncode == 0
+    undo(world, "--to", calls(world)[-1]["id"])
+    assert world.path("README.md").exists()
+    undo(world, "--forget")

@@ -16,7 +16,7 @@ from sandbox_core.host.programs import sandbox_can_change, system_program
 from sandbox_core.host.tool_folders import on_path
 from sandbox_core.log import logged
 from sandbox_core.policy.files import FileRules
-from sandbox_core.policy.patterns import inside
+from sandbox_core.policy.patterns import inside, lineage
 
 # What git loads from the folder above its `bin`. A last name stands for all in its folder.
 _LOADED = ("lib/any", "lib64/any", "libexec/git-core/any", "etc/gitconfig", "share/git-core/any")
@@ -41,11 +41,23 @@ def choose_git(place: Place, files: FileRules, worktrees: Callable[[], Iterable[
     if program:
         prefix = os.path.dirname(os.path.dirname(program))
         paths = (named, *(os.path.join(prefix, name) for name in _LOADED))
-        of_other_sessions = (str(place.folders.cache), *worktrees())
-        is_theirs = any(inside(p, folder) for p in (named, program) for folder in of_other_sessions)
+        others = tuple(worktrees())
+        ways = (named, real_path(os.path.dirname(named)), program)
+        is_theirs = any(_other_sessions_write(path, place, others) for path in ways)
         if is_theirs or any(sandbox_can_change(path, files) for path in paths):
             _changeable.add(program)
     _users = program if program and program not in _changeable and _is_git(program) else None
+
+
+def _other_sessions_write(path: str, place: Place, worktrees: Iterable[str]) -> bool:
+    """Whether it is in a worktree, the sandboxes' caches, or a project where pinfold has run.
+
+    PATH often keeps the virtual environment of the project that the user was in before.
+    """
+    if any(inside(path, folder) for folder in (str(place.folders.cache), *worktrees)):
+        return True
+    above = (folder for folder in lineage(path) if not inside(place.home, folder))
+    return any(os.path.isdir(place.folders.project_state(folder)) for folder in above)
 
 
 def _is_git(program: str) -> bool:

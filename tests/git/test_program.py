@@ -35,3 +35,12 @@ def test_a_wrapper_is_never_run(world):
     assert world.run("true").returncode == 0 and not world.path("~/ran").exists()
     world.host("git status")
     assert world.path("~/ran").exists()
+
+
+def test_one_that_another_projects_commands_can_write_is_never_run(world):
+    world.host("git init -q ../other")
+    shutil.copy(shutil.which("git"), program := world.write("~/work/other/.venv/bin/git", ""))
+    world.env["PATH"] = f"{program.parent}:{world.env['PATH']}"
+    assert str(program) in chosen(world).replace("~", str(world.home))
+    world.host("cd ../other && pinfold run -- touch .venv/bin/git")
+    assert ".venv" not in chosen(world)

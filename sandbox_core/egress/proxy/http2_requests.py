@@ -120,10 +120,12 @@ class _Call:
     download: _Lane
     request: h11.Request | None = None
     rewriting: Rewriting | None = None
+    waits_for_body: bool = False  # The request is sent on only once it is whole.
 
     @property
     def is_held(self) -> bool:
-        return bool(self.rewriting and self.rewriting.holds_request)
+        """Whether its body is kept here, beyond any window, until the server has taken it all."""
+        return self.waits_for_body and not self.upload.is_done
 
 
 class Http2Relay:
@@ -211,6 +213,7 @@ class Http2Relay:
         except ProxyError as failure:
             self._fail(call, failure)
             return
+        call.waits_for_body = call.rewriting.holds_request
         if call.is_held and heads.header(request, b"expect"):
             call.download.ready.append(_GOING_ON)
 

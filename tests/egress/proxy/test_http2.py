@@ -72,6 +72,7 @@ const options = {key: pem, cert: pem, settings: {maxConcurrentStreams: 120}};
 const demands = {requestCert: true, rejectUnauthorized: true};
 const app = (request, reply) => {
   if (request.url == "/endless") return fs.createReadStream("/dev/zero").pipe(reply);
+  if (request.url == "/unread") return reply.write("waiting");
   if (request.url == "/crash") return reply.write("part", () => request.stream.session.destroy());
   if (request.url == "/last") {
     request.stream.session.close();
@@ -86,7 +87,7 @@ http2.createSecureServer({...options, ...demands}, app).listen(8443);
 http2.createSecureServer({...options, allowHTTP1: true}, app).listen(443, () => console.log());
 """
 NODE_CLIENT = """
-const session = require("http2").connect("https://api.test");
+const session = require("http2").connect("https://api.test", {maxSessionMemory: 200});
 const get = (path, headers) => new Promise(done => {
   let text = "";
   const stream = session.request({":path": path, ...headers});
@@ -187,22 +188,26 @@ def test_a_body_must_have_its_stated_length(site):
     assert "400 pinfold: the body is not of the stated length" in node(site, script % 5)
 
 
-def test_bodies_that_wait_for_a_signature_pass_up_to_a_limit(site):
+@pytest.mark.parametrize("how", ["unfinished", "unread"])
+def test_bodies_that_wait_for_a_signature_pass_up_to_a_limit(site, how):
     site.env |= AWS_VARIABLES
     site.sandbox("user", credentials={"envVars": [*map(entry, AWS_VARIABLES)]})
     script = """
         const scope = `${process.env.AWS_ACCESS_KEY_ID}/20270101/eu/sts/aws4_request`;
         const authorization = `AWS4-HMAC-SHA256 Credential=${scope},SignedHeaders=host,Signature=0`;
         const head = {":method": "POST", "x-amz-date": "20270101T000000Z", authorization};
-        const post = (end) => new Promise(done => {
-          const stream = session.request(head).on("data", data => done(`${data}`));
-          stream[end ? "end" : "write"](Buffer.alloc(15 << 20));
+        const post = (end, path = "/") => new Promise(done => {
+          const stream = session.request({...head, ":path": path});
+          stream.on("data", data => done(`${data}`))[end ? "end" : "write"](Buffer.alloc(15 << 20));
         });
-        console.log(await post(true), await Promise.race([1, 2, 3, 4, 5].map(() => post(false))))
+        for (let n = 0; n < 5; n++) console.log(await post(true));
         """
-    output = node(site, script)
-    assert hashlib.sha256(bytes(15 << 20)).hexdigest() in output and "Signature=0 " not in output
-    assert "over 64 MiB of bodies wait" in output
+    unfinished = "console.log(await Promise.race([1, 2, 3, 4, 5].map(() => post(false))))"
+    unread = 'for (let n = 0; n < 5; n++) console.log(await post(true, "/unread"))'
+    output = node(site, script + (unfinished if how == "unfinished" else unread))
+    assert output.count(hashlib.sha256(bytes(15 << 20)).hexdigest()) == 5
+    assert "Signature=0 " not in output
+    assert "over 64 MiB of bodies wait" in output, output
 
 
 def test_a_server_that_cannot_be_verified_is_named_over_http2(world, net, serve):

@@ -31,7 +31,7 @@ _COMPOSE_FILES = tuple(
     for override in ("", ".override")
     for suffix in ("yaml", "yml")
 )
-_LOCAL = r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])"
+_LOCAL = r"(?i:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])"
 _ADDRESS = re.compile(rf"(?:^|[/@,]){_LOCAL}(?::([0-9]{{1,5}}))?(?=$|[/?,;])")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?([-?])([^{}]{0,200}))?\}|(\w+))")
 _MAX_VALUE = 2000

@@ -15,7 +15,7 @@ from sandbox_core.policy.decision import printable
 
 _MAX_BYTES = 16 << 20
 _MAX_YAML_BYTES = 1 << 20  # Its parser is slow.
-_MAX_CHARACTERS = 200_000
+_START_BYTES = 200_000
 # A line that says where packages come from, unlike one that names a home page or a sponsor.
 _SOURCE_LINE = re.compile(
     r"registry|index|resolved|remote:|url *=|^-[if] |\b(url|maven|uri)\b[ (]+[\"']", re.IGNORECASE
@@ -34,10 +34,7 @@ class ProjectFiles:
         self.faults: list[str] = []
 
     def text(self, name: str) -> str:
-        text = self._parsed(name, lambda data: data.decode("utf-8-sig", "replace"), "")
-        if "\0" in text:
-            self.faults.append(f"Nothing is offered from {name}, since it is not UTF-8.")
-        return "\n".join(text.splitlines())
+        return self._decoded(name, self._parsed(name, bytes, b""))
 
     def json(self, name: str) -> Any:
         return self._parsed(name, json.loads, None)
@@ -52,15 +49,20 @@ class ProjectFiles:
     def source_lines(self, name: str) -> str:
         """Return the lines that say where packages come from. Of a lock file, the start will do."""
         file = os.path.join(self._root, name)
-        if os.path.islink(file) or not os.path.isfile(file):
+        if not os.path.isfile(file):
+            return ""
+        if os.path.islink(file):  # It could lead to a private file, whose hosts would be shown.
+            self._note(name, "it is a link")
             return ""
         try:
-            with open(file, errors="replace") as opened:
-                text = opened.read(_MAX_CHARACTERS)
+            with open(file, "rb") as opened:
+                data = opened.read(_START_BYTES)
                 if opened.read(1):
-                    text = text.rpartition("\n")[0]  # Half a host's name must not be offered.
-        except OSError:
+                    data = data.rpartition(b"\n")[0]  # Half a host's name must not be offered.
+        except OSError as error:
+            self._note(name, str(error.strerror).lower())
             return ""
+        text = self._decoded(name, data)
         lines = (re.sub(r"(^|\s)([#;]|//).*", "", line) for line in text.splitlines())
         # A Java properties file escapes each colon.
         return "\n".join(filter(_SOURCE_LINE.search, lines)).replace("\\:", ":")
@@ -81,8 +83,19 @@ class ProjectFiles:
             cause = str(error.strerror).lower()
         except (ValueError, LookupError, RecursionError, yaml.YAMLError, ElementTree.ParseError):
             cause = "its syntax is not valid"
-        self.faults.append(printable(f"Nothing is offered from {name}, since {cause}."))
+        self._note(name, cause)
         return empty
+
+    def _decoded(self, name: str, data: bytes) -> str:
+        if b"\0" in data:
+            self._note(name, "it is not UTF-8")
+            return ""
+        return "\n".join(data.decode("utf-8-sig", "replace").splitlines())
+
+    def _note(self, name: str, cause: str) -> None:
+        fault = printable(f"Nothing is offered from {name}, since {cause}.")
+        if fault not in self.faults:
+            self.faults.append(fault)
 
 
 def members(value: object) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ FRONTEND="http://localhost:5173/"
 export DATABASE_URL='postgresql+asyncpg://app:pw@localhost/app' # the usual port
 CACHE_PORT=6390
 REDIS_URL=redis://127.0.0.1:${CACHE_PORT}/0
-DB_HOST=127.0.0.1
+DB_HOST=Localhost
 DB_PORT=3307
 SMTP_HOST=mail.example.test
 SMTP_PORT=1025
@@ -85,6 +85,24 @@ def test_a_compose_file_without_services_offers_none(tmp_path, running, text, ca
     files = ProjectFiles(str(tmp_path))
     assert ports_of(files) == set() and len(files.faults) == bool(cause)
     assert cause in "".join(files.faults)
+
+
+@pytest.mark.parametrize("how", [*SAVED, "link"])
+def test_a_registry_is_found_however_its_file_is_saved(tmp_path, how):
+    file = tmp_path / "requirements.txt"
+    file.write_bytes(SAVED.get(how, str.encode)("-i https://packages.test/simple\nflask\n"))
+    if how == "link":
+        file.symlink_to(file.rename(tmp_path / "real.txt"))
+    files = ProjectFiles(str(tmp_path))
+    is_found = "https://packages.test/simple" in files.source_lines(file.name)
+    assert (is_found, "is a link" in "".join(files.faults)) == (how != "link", how == "link")
+
+
+def test_utf_16_offers_nothing_and_says_so(tmp_path):
+    (tmp_path / "requirements.txt").write_text("-i https://packages.test/simple", "utf-16")
+    files = ProjectFiles(str(tmp_path))
+    assert files.source_lines("requirements.txt") == files.text("requirements.txt") == ""
+    assert files.faults == ["Nothing is offered from requirements.txt, since it is not UTF-8."]
 
 
 def test_of_the_listeners_only_known_services_are_offered(tmp_path, running):

@@ -60,6 +60,18 @@ def test_a_variable_and_a_socket_open_by_a_yes_and_shut_by_revoke(enabled):
     assert SECRET not in enabled.host("pinfold log").stdout
 
 
+@pytest.mark.parametrize("denied", [[], ["~/private"]], ids=["open", "denied"])
+def test_the_question_about_a_socket_names_the_denial_that_it_overrides(enabled, denied):
+    enabled.path("~/private").mkdir()
+    enabled.sandbox("user", filesystem={"denyRead": denied})
+    with (
+        greeting(socket.AF_UNIX, str(enabled.path("~/private/db.sock"))),
+        Claude(enabled.project, enabled.env, approve=lambda _: False) as claude,
+    ):
+        assert claude.bash("pinfold allow socket ~/private/db.sock").failed
+        assert ("overrides this rule" in json.dumps(claude.prompts[-1])) == bool(denied)
+
+
 def test_saved_grants_last_until_they_are_revoked(world):
     world.env[NAME], path = SECRET, world.path("~/db.sock")
     with greeting(socket.AF_UNIX, str(path)):

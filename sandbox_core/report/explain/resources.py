@@ -72,7 +72,9 @@ def decide_socket(policy: Policy, path: str) -> Decision:
         f"To allow it, run: {how_to_ask('socket', path, files.home)}",
         f'To keep it, add "{shown}" to {_SOCKETS}.',
     )
-    return replace(shut, fixes=fixes, grantable=True)
+    # The question names this rule, since a yes opens the socket in spite of it.
+    hiders = (rule.origin for rule in files.hiders(files.matches(real)) if not rule.catch_all)
+    return replace(shut, origin=next(hiders, None), fixes=fixes, grantable=True)
 
 
 def decide_containers(policy: Policy) -> Decision:

@@ -39,8 +39,8 @@ _SHARED = (
 
 # Programs give these names to the file that they write first, and then rename over the real one.
 _TEMPORARY = re.compile(
-    r"(sed|XX)(?![a-z]+$)[A-Za-z0-9]{6}|\.?tmp\.?\w{6,}(\.\w+)?|.*\.(tmp|temp|sw[px])([.-]?\w+)?"
-    r"|.+\.(?=.*[A-Z\d].)[A-Za-z0-9]{6,}"
+    r"(sed|XX)(?![a-z]+$)[A-Za-z0-9]{6}|\.?tmp\.?\w{6,}(\.\w+)?"
+    r"|.*\.(?!tmpl$|templ(ate)?$)(tmp|temp|sw[px])([.-]?\w+)?|.+\.(?=.*[A-Z\d].)[A-Za-z0-9]{6,}"
 )
 _AFTER_ITS_FILE = re.compile(r"(.+?)(\.(lock|new|bak|part|\d+)|~)")
 

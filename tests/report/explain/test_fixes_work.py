@@ -86,6 +86,7 @@ def test_temporary_names_are_told_from_chosen_ones(tmp_path):
     (tmp_path / ".toolrc").touch()
     made_up = "sedAb3xYz XXk2LmPq tmpab_12xyz .tmpA1b2C3 .toolrc.lock .toolrc.84121 a.tmp .a.x7Kq2p"
     chosen = "notes.txt data.sqlite3 yarn.lock MyProject app.config tmp app-v1.2 sediments"
+    chosen += " site.conf.template page.tmpl"
     assert [n for n in made_up.split() if not is_temporary(str(tmp_path / n))] == []
     assert [n for n in chosen.split() if is_temporary(str(tmp_path / n))] == []
 

@@ -1,6 +1,7 @@
 """No question stops the agent for long, and what nobody answered waits for the user."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -189,6 +190,22 @@ def test_where_nobody_is_asked_a_refusal_says_so(rules, attend, enabled, seconds
         decision, reason = verdict(host, event)
         assert decision == "deny" and reason.startswith("pinfold: refused to") and NOTED in reason
     assert host.user.is_not_asked()
+
+
+@pytest.mark.parametrize("kind", ["variable", "socket"])
+def test_a_request_for_a_variable_or_a_socket_waits_for_its_own_command(attend, enabled, kind):
+    enabled.env["APP_SECRET"], path = SECRET, str(enabled.path("~/db.sock"))
+    target = "APP_SECRET" if kind == "variable" else path
+    command = f"pinfold allow {kind} {target} --save"
+    with socket.create_server(path, family=socket.AF_UNIX):
+        with attend(CLAUDE_CODE_SESSION_ATTENDED="0") as host:
+            event = host.event("Bash", command=f"pinfold allow {kind} {target}")
+            decision, reason = verdict(host, event)
+            assert decision == "deny" and NOTED in reason
+        listed = waiting(enabled)
+        assert command in listed and SECRET not in listed
+        enabled.host(command)
+    assert waiting(enabled) == "No request waits.\n"
 
 
 def test_a_request_outlives_its_session_until_it_is_settled(attend, enabled):

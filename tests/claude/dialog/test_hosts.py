@@ -46,6 +46,27 @@ def test_the_same_command_goes_on_after_a_yes(network, attend, command):
     assert done.returncode == 0 and "reached" in done.stdout and "pinfold" not in done.stdout
 
 
+@pytest.mark.parametrize("options", ["", "--noproxy '*'"], ids=["proxy", "direct"])
+@pytest.mark.parametrize("attended", ["1", "0"], ids=["attended", "headless"])
+def test_telemetry_is_asked_about_only_if_the_command_names_it(
+    network, attend, enabled, options, attended
+):
+    """The test's network has no route to that host."""
+    host = attend(CLAUDE_CODE_SESSION_ATTENDED=attended)
+    line = f"curl -s -m 50 {options} https://telemetry.nextjs.org/"
+    enabled.write("build.sh", line)
+    done = finished(host.start("sh build.sh"))
+    assert done.returncode != 0 and "pinfold" not in done.stdout and host.user.is_not_asked()
+    assert "telemetry.nextjs.org" in enabled.pinfold("log").stdout
+    assert "telemetry" not in enabled.pinfold("dismiss").stdout
+    process = host.start(line)
+    if attended == "1":
+        assert "telemetry.nextjs.org" in host.user.question()["message"]
+        host.user.answer(False)
+    assert "telemetry.nextjs.org" in finished(process).stdout
+    assert ("telemetry" in enabled.pinfold("dismiss").stdout) == (attended == "0")
+
+
 def test_many_connections_ask_once(network, attend):
     host = attend()
     assert granted(host, f"for n in 1 2 3 4; do {FETCH} & {FETCH} --noproxy '*' & done; wait")

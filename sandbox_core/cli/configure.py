@@ -97,7 +97,7 @@ def configure(for_user: bool, dry_run: bool, as_json: bool, yes: bool, **flags: 
     if asks:
         from sandbox_core.cli.terminal.wizard import ask
 
-        # On macOS, the same setting opens every service of this machine to commands.
+        # On macOS, the same setting also opens to a command the services that start after it.
         suggested = {keys.LOCAL_BINDING: True} if server and sys.platform == "linux" else {}
         answers = ask(given, now | suggested, offered, dockerfile)
     file = place.user_settings if for_user else place.local_settings

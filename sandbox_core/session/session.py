@@ -664,9 +664,8 @@ class Session:
         host = background_host(decision)
         is_quiet = host and not self.asker.is_named(host)
         decision = decision if is_quiet else self.asker.refused(decision)
-        if not (
-            self._runs_commands or is_quiet
-        ):  # A server has no result in which this could be told.
+        # A server has no result in which this could be told.
+        if not (self._runs_commands or is_quiet):
             self.mailbox.refused(decision)
         for command in tuple(self._commands):
             if len(command.refusals) < _MAX_REFUSALS:

@@ -434,7 +434,11 @@ class UndoPlan:
         """The steps that have to stay if git's file at `path` does.
 
         An old loose ref would hide a packed one, and an old HEAD would leave the user's branch.
+        An old reflog would lack the commit that its ref still names.
         """
+        top, _, ref = path.partition("/refs/")
+        if reflog := self._steps.get(f"{top}/logs/refs/{ref}"):
+            yield reflog
         for mark, parts in (
             ("/packed-refs", ("/refs/", "/logs/")),
             ("/reftable/", ("/reftable/",)),

@@ -82,3 +82,11 @@ def test_only_what_git_cannot_restore_raises_the_alarm(world):
         f"{fill('untracked')}"
     )
     assert alarm("rm -r untracked; git rm -qrf build staged") == "25 files"
+
+
+def test_a_branch_that_stays_keeps_its_reflog(world):
+    world.run("git commit -qm Calls --allow-empty")
+    world.host("git pack-refs --all")
+    before = world.host("git reflog main").stdout
+    undo(world, status=1)
+    assert world.host("git reflog main").stdout == before

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import pwd
+import subprocess
+import sys
 from contextlib import suppress
-from ctypes.util import find_library
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbox_core.host.programs import system_program
 
 IDS = 65536  # Images use ids up to 65534, which is `nobody`.
-FUSE = "/dev/fuse"
+FUSE, LIBRARY = "/dev/fuse", "fuse3"
 _FIRST_FREE = 100_000  # useradd starts here too.
 # For each package manager: how it installs, and its packages of the programs that follow.
 _PROGRAMS = ("dockerd", "newuidmap", "newgidmap", "iptables")
@@ -34,7 +35,7 @@ def missing() -> list[Missing]:
     """Everything that keeps the engine from starting, as far as can be told without trying."""
     absent = (name for name in _PROGRAMS if not system_program(name))
     found = [Missing(f"{name} is not installed", _install(name)) for name in absent]
-    if not find_library("fuse3"):
+    if not _has_library(LIBRARY):
         found.append(Missing("libfuse 3 is not installed", _install("libfuse3")))
     for kind in ("uid", "gid"):
         if not subordinate_ids(kind):
@@ -57,6 +58,17 @@ def subordinate_ids(kind: str) -> list[tuple[int, int]]:
             chosen.append((start, taken))
             wanted -= taken
     return [] if wanted else chosen
+
+
+def _has_library(name: str) -> bool:
+    """Search as the file server will, with no variables.
+
+    For a missing library, `find_library` runs `gcc` and `ld` from PATH, where a command may have
+    put its own.
+    """
+    code = "import sys, ctypes.util; sys.exit(not ctypes.util.find_library(sys.argv[1]))"
+    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, name]
+    return not subprocess.run(argv, env={}, cwd="/", capture_output=True).returncode
 
 
 def _ranges(kind: str) -> list[tuple[str, int, int]]:

@@ -46,7 +46,7 @@ class Store:
 def remove(folder: Path) -> None:
     """Remove a project's FOLDER. That takes a process of its own, to enter a user namespace."""
     argv = [sys.executable, "-I", "-X", "utf8", "-m", __name__, real_path(folder)]
-    if subprocess.run(argv, capture_output=True).returncode:
+    if subprocess.run(argv, env={}, cwd="/", capture_output=True).returncode:
         raise PinfoldError(
             f"{folder} holds images and volumes that could not be removed. Remove it with sudo, "
             "and run this again."

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from ctypes.util import find_library
 
 import pytest
 
@@ -92,6 +93,17 @@ def test_doctor_names_each_lack_with_its_fix(world, monkeypatch):
     world.settings("user", {"pinfold": {"containers": True}})
     assert any(level == "fail" and "Run: sudo modprobe fuse" in text for level, text in findings())
     assert "containers" in world.pinfold("doctor").stdout.lower()
+
+
+def test_the_search_for_a_missing_library_runs_nothing_on_the_path(world, monkeypatch):
+    ran = world.base / "ran"
+    for name in ("gcc", "ld"):
+        world.write(f".venv/bin/{name}", f"#!/bin/sh\n: > {ran}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(world.path(".venv/bin")))
+    monkeypatch.setattr(requirements, "LIBRARY", "absent")
+    assert "libfuse 3 is not installed" in dict(requirements.missing())
+    assert not ran.exists()
+    assert not find_library("absent") and ran.exists()
 
 
 def test_on_macos_each_place_points_to_excluded_commands(world, monkeypatch):

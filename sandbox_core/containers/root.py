@@ -58,7 +58,7 @@ class Root:
         """Make it this process's root, with nothing of the host's left. The server must be running.
 
         The caller is the first process of its process namespace. A command can take the server's
-        place, so no link that it shows is followed here.
+        place, so no link that it shows is followed while the host's files are in reach.
         """
         _mount("tmpfs", _STAGE, "mode=755")
         os.chdir(_STAGE)
@@ -75,19 +75,21 @@ class Root:
             _attach(tree, f"dev/{name}")
         _mount("devpts", "dev/pts", "newinstance,ptmxmode=666")
         _mount("proc", "proc", "", _INERT)
-        _attach(self._sys, "sys")
-        with suppress(FileNotFoundError):
-            syscalls.mount_setattr(syscalls.open_path("sys/fs/cgroup"), MOUNT_ATTR_RDONLY)
+        # What is mounted in /sys may be writable by anybody. The kernel would give no privileged
+        # container a sysfs if the top one stayed read-only, and only root can write in that one.
+        _attach(self._sys, "sys", MOUNT_ATTR_RDONLY)
+        with suppress(PermissionError):  # The host's own is read-only.
+            syscalls.mount_setattr(self._sys, remove=MOUNT_ATTR_RDONLY, recursive=False)
         _attach(self._store, STORE[1:])
         _attach(self._files, FILES[1:])
         _show_top_folders()
-        for name in {*os.listdir(f".{FILES}/etc")} - {*os.listdir("etc")}:
-            os.symlink(f"{FILES}/etc/{name}", f"etc/{name}")
         for path, tree in self._direct.items():
             _attach(tree, path[1:], MOUNT_ATTR_RDONLY)
         syscalls.call("pivot_root", b".", b".")
         syscalls.detach(".")
         os.chdir("/")
+        for name in {*os.listdir(f"{FILES}/etc")} - {*os.listdir("etc")}:
+            os.symlink(f"{FILES}/etc/{name}", f"etc/{name}")
 
 
 def show_inner_namespaces() -> None:

@@ -51,9 +51,13 @@ _NOT_YET_OPEN = (
     "pinfold: containers cannot mount what has been opened since their engine started. To have it"
     " start afresh, stop every container, and then run the next command."
 )
-_NEWLY_HIDDEN = (
-    "pinfold: the containers were stopped, since the settings now hide something among the system's"
-    " programs. The next docker command starts the engine again."
+_NEWLY_SHUT = (
+    "pinfold: the containers were stopped, since the settings now shut something that their engine"
+    " had open. The next docker command starts the engine again."
+)
+_SHOWS_SYS = (
+    "the settings hide {}, and any container can mount a /sys of its own. Remove that rule, or open"
+    " the path in sandbox.filesystem.allowRead."
 )
 _ENDED = (
     "pinfold: the container engine or its file server was stopped, and every container with it. The"
@@ -131,8 +135,8 @@ class ContainerService:
             is_first, self._terms, run = not self._terms, (plan, settings), self._run
         if is_first:
             self._thread.start()
-        elif run and not {*run.engine.direct} <= {*self._memo(_open_programs, plan)}:
-            self._around.tell(_NEWLY_HIDDEN)
+        elif run and self._has_too_much(run, plan, settings):
+            self._around.tell(_NEWLY_SHUT)
             run.end()
         elif run and not self._memo(_openings, settings) <= run.openings:
             if is_quiet and not run.listing.running:
@@ -147,6 +151,14 @@ class ContainerService:
         self._close.close()
         if run:
             run.end()
+
+    def _has_too_much(self, run: _Run, plan: Plan, settings: FileRules) -> bool:
+        """Whether something has been shut that only the engine's end can take from it."""
+        # Only the broker takes a write root from a job, and any command can use this job's.
+        if not (plan.brokered or run.openings <= self._memo(_openings, settings)):
+            return True
+        programs = self._memo(_open_programs, plan)
+        return bool(self._memo(_hidden_in_sys, plan)) or not {*run.engine.direct} <= {*programs}
 
     def _serve(self) -> None:
         events = select.poll()
@@ -181,6 +193,8 @@ class ContainerService:
                 if self._is_closed or not self._terms:
                     return "the session has ended."
                 plan, settings = self._terms
+                if hidden := _hidden_in_sys(plan):
+                    return _SHOWS_SYS.format(hidden)
                 engine = Engine(self._around, store, _open_programs(plan))
                 listing = Listing(self._socket_file, self._around.record)
                 run = self._run = _Run(engine, listing, _openings(settings))
@@ -235,6 +249,11 @@ def _open_programs(plan: Plan) -> list[str]:
         and not any(inside(path, folder) for path in plan.stand_ins)
         and all(plan.files.access(path) == "read" for path in plan.places if inside(path, folder))
     ]
+
+
+def _hidden_in_sys(plan: Plan) -> str | None:
+    paths = (path for path in ("/sys", *plan.places) if inside(path, "/sys"))
+    return next((path for path in paths if plan.files.access(path) == "hide"), None)
 
 
 def _offer_trust(public: Path, trusted: Mapping[str, str]) -> None:

@@ -1,5 +1,9 @@
 """A container gets no more than a command, whatever it is started with."""
 
+import os
+import select
+import socket
+
 import pytest
 
 from tests.support.docker import CACHE, WITH_THE_SYSTEM
@@ -9,6 +13,7 @@ from tests.support.remote_servers import greet
 from tests.support.world import SECRET
 
 EVERYTHING = "--privileged --network host --pid host --ipc host"
+CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
 SYSTEM_CALLS = """
 import ctypes, socket
 for family in (socket.AF_INET, socket.AF_VSOCK):
@@ -83,6 +88,65 @@ def test_a_denial_among_the_systems_programs_stops_the_engine_and_then_holds(lap
     assert "ELF" not in live.fails(read)
     assert "containers were stopped" in live.told()
     live.works("docker run --rm tiny true")
+
+
+def test_a_denial_in_sys_stops_the_engine_since_it_cannot_hold_there(laptop, world):
+    path = "/sys/devices/system/cpu/online"
+    live, read = laptop.session(), f"docker run --rm tiny cat {path}"
+    online = live.works(read)
+    world.sandbox(filesystem={"denyRead": [path]})
+    live.fails(f"cat {path}")
+    assert live.fails(read) != online
+    assert f"the settings hide {path}" in live.told()
+    world.sandbox(filesystem={"denyRead": []})
+    eventually(lambda: live.run(read).output == online)
+
+
+def test_what_is_mounted_in_sys_is_read_only(laptop):
+    folder = "/sys/fs/bpf"  # By default, anybody may write the file system that belongs here.
+    if not os.path.isdir(folder):
+        pytest.skip(f"needs {folder}")
+    mount = f'mount -t tmpfs -o mode=1777 tmpfs {folder}; exec "$@"'
+    laptop.world.wrapper = ["unshare", "-m", "sh", "-ec", mount, "-", *laptop.world.wrapper]
+    live = laptop.session()
+    run = "docker run --rm -v /sys:/host/sys tiny"
+    assert live.works(f"{run} stat -c %a /host{folder}") == "1777\n"
+    assert "Read-only" in live.fails(f"{run} touch /host{folder}/made")
+
+
+def test_it_reaches_no_socket_of_the_users(laptop, world):
+    with socket.create_server(str(world.path("users.sock")), family=socket.AF_UNIX) as users:
+        world.path("users.sock").chmod(0o777)
+        world.write("connect.py", CONNECT)
+        run = f"docker run --rm -v $PWD:/s -v /run/docker.sock:/own {WITH_THE_SYSTEM}"
+        connect = f"{run} {EVERYTHING} tiny /usr/bin/python3 /s/connect.py"
+        live = laptop.session()
+        live.works(f"{connect} /own")
+        assert "Error" in live.fails(f"{connect} /s/users.sock")
+        assert not select.select([users], [], [], 0)[0]
+
+
+def test_the_engine_has_none_of_the_users_variables(laptop, world):
+    world.env["PLAIN"] = "a value of the user's"
+    live = laptop.session()
+    assert live.works("echo $PLAIN") == "a value of the user's\n"
+    read = "cat /proc/[0-9]*/environ 2>/dev/null; true"
+    seen = live.works(f"docker run --rm {EVERYTHING} tiny sh -c '{read}'")
+    assert "ROOTLESSKIT_STATE_DIR" in seen and "PLAIN" not in seen
+
+
+@pytest.mark.parametrize("broker", [True, False])
+def test_a_revoked_opening_is_shut_to_a_running_container(laptop, world, broker):
+    world.settings("user", {"pinfold": {"containers": True, "broker": broker}})
+    folder = world.path("~/data")
+    folder.mkdir()
+    world.sandbox(filesystem={"allowWrite": [str(folder)]})
+    live = laptop.session()
+    live.works("docker run -d --init --name box -v ~/data:/d tiny sleep 600")
+    live.works("docker exec box touch /d/before")
+    world.sandbox(filesystem={"allowWrite": []})
+    live.fails("docker exec box touch /d/after")
+    assert (folder / "before").exists() and not (folder / "after").exists()
 
 
 def test_a_new_opening_reaches_containers_once_none_runs(laptop, world):

@@ -26,7 +26,7 @@ def test_nothing_starts_before_the_first_connection(laptop, world):
         assert stores(world)
 
 
-@pytest.mark.parametrize("ending", ["close", "kill", "setting"])
+@pytest.mark.parametrize("ending", ["close", "kill", "kill the launcher", "setting"])
 def test_containers_end_with_the_session_and_volumes_last(laptop, world, ending):
     with Live(world) as live:
         live.works(f"docker import {laptop.image} tiny")
@@ -36,6 +36,10 @@ def test_containers_end_with_the_session_and_volumes_last(laptop, world, ending)
         assert len(theirs) > 4
         if ending == "kill":
             os.kill(live.pid, signal.SIGKILL)
+        elif ending == "kill the launcher":
+            lines = command_lines(live.pid)
+            os.kill(next(pid for pid in lines if "launcher" in lines[pid]), signal.SIGKILL)
+            eventually(lambda: not any(map(running, theirs)))
         elif ending == "setting":
             world.settings("user", {"pinfold": {"containers": False}})
             live.fails("docker -H unix:///dev/.sockets/docker.sock ps")

@@ -119,9 +119,12 @@ def move_mount(tree: int, onto: int) -> None:
     syscall("move_mount", tree, b"", onto, b"", _MOVE_MOUNT_BOTH_EMPTY)
 
 
-def mount_setattr(fd: int, add: int = 0, remove: int = 0, propagation: int = 0) -> None:
+def mount_setattr(
+    fd: int, add: int = 0, remove: int = 0, propagation: int = 0, recursive: bool = True
+) -> None:
     attributes = struct.pack("QQQQ", add, remove, propagation, 0)
-    syscall("mount_setattr", fd, b"", AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+    flags = AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
+    syscall("mount_setattr", fd, b"", flags, attributes, len(attributes))
 
 
 def mount_id(fd: int) -> int:

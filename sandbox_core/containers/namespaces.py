@@ -13,9 +13,8 @@ import os
 import signal
 import subprocess
 
-from sandbox_core.containers.requirements import IDS, subordinate_ids
+from sandbox_core.containers.requirements import IDS, program, subordinate_ids
 from sandbox_core.host.linux import syscalls
-from sandbox_core.host.programs import system_program
 
 
 def enter_user_namespace(bubblewrap: str) -> None:
@@ -61,7 +60,7 @@ def _map(pid: int, kind: str, own: int) -> None:
     for start, count in subordinate_ids(kind):
         numbers += (inner, start, count)
         inner += count
-    argv = [system_program(f"new{kind}map") or "", *map(str, (*numbers, IDS, own, 1))]
+    argv = [program(f"new{kind}map") or "", *map(str, (*numbers, IDS, own, 1))]
     done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise OSError(errno.EPERM, done.stderr.strip() or f"new{kind}map failed")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ from sandbox_core.host.programs import system_program
 
 IDS = 65536  # Images use ids up to 65534, which is `nobody`.
 FUSE, LIBRARY = "/dev/fuse", "fuse3"
+_SETUID_PATH = "/usr/bin:/bin:/run/wrappers/bin"  # The last is NixOS's.
 _FIRST_FREE = 100_000  # useradd starts here too.
 # For each package manager: how it installs, and its packages of the programs that follow.
 _PROGRAMS = ("dockerd", "newuidmap", "newgidmap", "iptables")
@@ -33,7 +35,7 @@ class Missing(NamedTuple):
 
 def missing() -> list[Missing]:
     """Everything that keeps the engine from starting, as far as can be told without trying."""
-    absent = (name for name in _PROGRAMS if not system_program(name))
+    absent = (name for name in _PROGRAMS if not program(name))
     found = [Missing(f"{name} is not installed", _install(name)) for name in absent]
     if not _has_library(LIBRARY):
         found.append(Missing("libfuse 3 is not installed", _install("libfuse3")))
@@ -48,6 +50,12 @@ def missing() -> list[Missing]:
     elif not os.access(FUSE, os.R_OK | os.W_OK):
         found.append(Missing(f"this user cannot open {FUSE}", f"sudo chmod 666 {FUSE}"))
     return found
+
+
+def program(name: str) -> str | None:
+    """The mappers of ids run outside the sandbox, so they come from no folder like Homebrew's."""
+    is_mapper = name.endswith("idmap")
+    return shutil.which(name, path=_SETUID_PATH) if is_mapper else system_program(name)
 
 
 def subordinate_ids(kind: str) -> list[tuple[int, int]]:
@@ -89,9 +97,9 @@ def _names() -> list[str]:
     return names
 
 
-def _install(program: str) -> str:
+def _install(name: str) -> str:
     for tool, (command, *packages) in _PACKAGES.items():
         if system_program(tool):
             named = dict(zip(_PROGRAMS, packages, strict=True), libfuse3="fuse3")
-            return f"sudo {command} {named[program]}"
-    return f"install the package that has {program}"
+            return f"sudo {command} {named[name]}"
+    return f"install the package that has {name}"

@@ -106,6 +106,14 @@ def test_the_search_for_a_missing_library_runs_nothing_on_the_path(world, monkey
     assert not find_library("absent") and ran.exists()
 
 
+def test_the_mapper_of_ids_is_not_taken_from_a_folder_of_the_users(world, monkeypatch):
+    for name in ("dockerd", "newuidmap"):
+        world.write(f"brew/{name}", "").chmod(0o755)
+    monkeypatch.setattr("sandbox_core.host.programs.system_path", lambda: str(world.path("brew")))
+    assert requirements.program("dockerd") == str(world.path("brew/dockerd"))
+    assert requirements.program("newuidmap") != str(world.path("brew/newuidmap"))
+
+
 def test_on_macos_each_place_points_to_excluded_commands(world, monkeypatch):
     place = Place.find(world.project, world.env)
     world.settings("user", {"pinfold": {"containers": True}})

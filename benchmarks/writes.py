@@ -33,7 +33,6 @@ class Work(NamedTuple):
     prepare: Callable[[World, Path], object]
     before: str  # each round, untimed
     timed: str
-    target: float
 
 
 def fetch(script: str) -> Callable[[World, Path], object]:
@@ -62,23 +61,24 @@ def c_project(world: World, folder: Path) -> None:
 NPM = "npm --cache .npm --no-audit --no-fund --ignore-scripts --no-omit-lockfile-registry-resolved"
 PIP = f"{sys.executable} -m pip --disable-pip-version-check -q"
 WORK = {
+    "venv": Work(tree(0), "rm -rf .venv", f"{sys.executable} -m venv .venv"),
     "npm ci": Work(
         fetch(f"echo {{}} >package.json; {NPM} install {NPM_PACKAGES}"),
-        "rm -rf node_modules", f"{NPM} ci --offline", 1.15,
+        "rm -rf node_modules", f"{NPM} ci --offline",
     ),
     "pip install": Work(
         fetch(f"{PIP} download -d wheels {PIP_PACKAGES}"),
         "rm -rf site",
-        f"{PIP} install --no-index -f wheels -I --prefix site {PIP_PACKAGES} 2>&1", 1.15,
+        f"{PIP} install --no-index -f wheels -I --prefix site {PIP_PACKAGES} 2>&1",
     ),
-    "C build": Work(c_project, "rm -f *.o main", "make -j2", 1.15),
-    "forks": Work(tree(0), ":", "for i in $(seq 1000); do /bin/true; done", 1.15),
+    "C build": Work(c_project, "rm -f *.o main", "make -j2"),
+    "forks": Work(tree(0), ":", "for i in $(seq 1000); do /bin/true; done"),
     "checkout": Work(
         tree(5000, "git init -q; git add -A; git commit -qm all"),
-        "rm -rf src", "git checkout -q .", 4
+        "rm -rf src", "git checkout -q .",
     ),
-    "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy", 3),
-    "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done", 1),
+    "rm -rf": Work(tree(10_000), "cp -r src copy", "rm -rf copy"),
+    "reads": Work(tree(10_000), ":", "for i in 1 2 3 4 5; do grep -rc absent src || :; done"),
 }  # fmt: skip
 
 
@@ -97,8 +97,7 @@ def measure(world: World, live: Live, name: str, rounds: int) -> None:
             taken[rival].append((end - start) / 1e6)
         afterwards.append((time.time_ns() - end) / 1e6)
     plain, confined = (statistics.median(times) for times in taken.values())
-    ratio = f"{confined / plain:.2f} (target {work.target})"
-    ratio += f", then {statistics.median(afterwards):.0f} ms"
+    ratio = f"{confined / plain:.2f}, then {statistics.median(afterwards):.0f} ms"
     print(f"{name}: no sandbox {plain:.0f} ms, pinfold {confined:.0f} ms, {ratio}", flush=True)
     world.host(f"rm -rf {folder}")
 

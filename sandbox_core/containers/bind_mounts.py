@@ -1,4 +1,4 @@
-"""Tells of the two things that differ in a bind mount, when a container first meets each."""
+"""Tells of what differs in a bind mount, when a container first meets it."""
 
 from __future__ import annotations
 
@@ -11,13 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox_core.confine.backend import ProcessTable
-from sandbox_core.containers.files import GAVE_AWAY
+from sandbox_core.containers.files import GAVE_AWAY, OPENED_WAL
 from sandbox_core.containers.root import FILES
 
 _OWNERS = (
     "pinfold: a container gave a file in a bind mount another owner. Containers see that owner"
-    " until the session ends, and on the disk the file stays the user's. A database's folder needs"
+    " until their engine ends, and on the disk the file stays the user's. A database's folder needs"
     " a named volume, as in: -v data:/var/lib/postgresql/data"
+)
+_WAL = (
+    "pinfold: a container opened a SQLite database in WAL mode in a bind mount. Containers and other"
+    " programs cannot have it open at once: whichever comes second finds it locked, or fails with"
+    " 'locking protocol'. Reach it through docker exec, or use PRAGMA journal_mode=DELETE."
 )
 _WATCHER = (
     "pinfold: a program in a container watches a bind mount by inotify, which shows it no edit from"
@@ -34,13 +39,13 @@ class BindMountNotes:
 
     def __init__(self, table: ProcessTable, tell: Callable[[str], object]) -> None:
         self._table, self._tell = table, tell
-        self._ended, self._told_of_owners = threading.Event(), False
+        self._ended = threading.Event()
+        self._untold = {GAVE_AWAY: _OWNERS, OPENED_WAL: _WAL}
 
     def hear(self, output: bytes) -> None:
         """Take the end of what the file server has printed."""
-        if GAVE_AWAY in output and not self._told_of_owners:
-            self._told_of_owners = True
-            self._tell(_OWNERS)
+        for line in [line for line in self._untold if line in output]:
+            self._tell(self._untold.pop(line))
 
     def start(self, job: int) -> Callable[[], None]:
         """Look for a watcher among the job's processes. Returns the function that ends this."""

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.support.docker import WITH_THE_SYSTEM
 from tests.support.live import eventually, until
 from tests.support.remote import program
 
@@ -13,6 +14,10 @@ WATCHER = """
 int main(int count, char **words) {
     return inotify_add_watch(inotify_init(), words[1], IN_MODIFY) < 0 || pause();
 }
+"""
+SQLITE = """
+import sqlite3, sys
+sqlite3.connect("/s/db").executescript(f"pragma journal_mode={sys.argv[1]}; pragma user_version=1")
 """
 
 
@@ -27,6 +32,16 @@ def test_a_change_of_owner_works_and_is_explained_once(laptop, world):
     live.works(f"{run} tiny chown 70 /s/db")
     assert live.told().count("named volume") == 1
     assert world.path("db/x").stat().st_uid == world.project.stat().st_uid
+
+
+def test_a_database_in_wal_mode_is_explained(laptop, world):
+    world.write("use.py", SQLITE)
+    live = laptop.session()
+    run = f"docker run --rm -v $PWD:/s {WITH_THE_SYSTEM} tiny /usr/bin/python3 /s/use.py"
+    live.works(f"{run} delete")
+    assert not live.told()
+    live.works(f"{run} wal")
+    assert "WAL mode" in live.told()
 
 
 def test_a_watcher_is_told_to_poll(laptop, world):

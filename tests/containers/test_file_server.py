@@ -34,6 +34,15 @@ file = open(sys.argv[1], "r+")
 print("open", flush=True)
 fcntl.{}(file, fcntl.LOCK_EX | {})
 """
+SQLITE = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=0)
+for line in sys.stdin:
+    try:
+        print(*(row[0] for row in database.execute(line)), flush=True)
+    except sqlite3.OperationalError:
+        print("refused", flush=True)
+"""
 
 
 @pytest.fixture
@@ -55,10 +64,14 @@ def shown(world, live):
         yield Path(f"/proc/{holder.pid}/root{folder}{world.project}")
 
 
-def sh(shown, script, user=0):
-    """Run in the mount's namespace, since git and the shell ask for their folder's path."""
+def inside(shown):
+    """Runs in the mount's namespace, since git, SQLite and the shell ask for a folder's path."""
     _, _, pid, _, *rest = shown.parts
-    argv = ["nsenter", "-m", "-t", pid, "env", "-C", Path("/", *rest)]
+    return ["nsenter", "-m", "-t", pid, "env", "-C", Path("/", *rest)]
+
+
+def sh(shown, script, user=0):
+    argv = inside(shown)
     argv += ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", "sh", "-ec", script]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done
@@ -212,6 +225,29 @@ def test_locks_hold_between_both_sides_and_a_wait_can_be_ended(world, shown, cal
         ended.terminate()
         assert (ended.wait(30), patient.poll()) == (-signal.SIGTERM, None)
     assert patient.wait(30) == 0
+
+
+@pytest.mark.parametrize("served_first", [True, False])
+def test_a_database_in_wal_mode_is_open_to_one_side_at_a_time(world, shown, served_first):
+    def connect(side):
+        argv = [*side, sys.executable, "-c", SQLITE, "db"]
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def ask(client, statement):
+        print(statement, file=client.stdin, flush=True)
+        return client.stdout.readline().strip()
+
+    served, plain = inside(shown), ["env", "-C", world.project]
+    first, second = (served, plain) if served_first else (plain, served)
+    with connect(second) as late:
+        with connect(first) as one, connect(first) as other:
+            assert ask(one, "pragma journal_mode=wal") == "wal"
+            assert ask(one, "create table t as select 1") == ""
+            assert ask(other, "insert into t values (2)") == ""
+            assert ask(late, "insert into t values (0)") == "refused"
+            assert ask(one, "insert into t values (3)") == ""
+        assert ask(late, "insert into t values (4)") == ""
+        assert ask(late, "select * from t") == "1 2 3 4"
 
 
 def test_another_user_owns_what_they_make_or_are_given(world, shown):

@@ -4,4 +4,6 @@ It runs in the sandbox as any command does, and knows no rule. So what is hidden
 kept for undo is decided where it is for commands, and a fault in it gives no more than they have.
 """
 
-GAVE_AWAY = b"pinfold: a file was given away\n"  # It prints this at the first change of an owner.
+# It prints each of these once, for the supervisor to explain.
+GAVE_AWAY = b"pinfold: a file was given away\n"
+OPENED_WAL = b"pinfold: a database in WAL mode was opened\n"

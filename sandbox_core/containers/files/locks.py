@@ -15,6 +15,9 @@ from sandbox_core.host.linux.syscalls import failure
 
 _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK
 _RETRY_SECONDS = 0.01
+# Whoever has a SQLite database open in WAL mode locks this byte of its -shm file, and no later one.
+# See "WAL Locks" in SQLite's walformat.html, and UNIX_SHM_DMS in its os_unix.c.
+_WAL_IN_USE = 128
 
 
 class RecordLocks:
@@ -52,6 +55,39 @@ class RecordLocks:
                     del holders[each]
             if not holders:
                 del self._holders[node]
+
+
+class WalLocks:
+    """Keeps a SQLite database in WAL mode to one side at a time: the containers, or all else.
+
+    Its users share an index by mapping the -shm file. Containers map other pages than the rest of
+    the machine does, so the two sides would overwrite each other's commits, and see no error.
+
+    So the server locks the byte that marks a user for itself alone, which SQLite outside takes for
+    "busy". Containers lock the next byte in its place, and so still see each other.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[int, int] = {}  # by node, the descriptor that holds the server's lock
+
+    @staticmethod
+    def divert(name: bytes, wanted: Flock) -> bool:
+        """If `wanted` is the lock that marks a user, move it to the next byte, and say so."""
+        is_mark = name.endswith(b"-shm") and (wanted.l_start, wanted.l_len) == (_WAL_IN_USE, 1)
+        if is_mark:
+            wanted.l_start += 1
+        return is_mark
+
+    def claim(self, node: int, handle: int) -> None:
+        """Raises BlockingIOError if the other side has the database open."""
+        if node not in self._held:
+            alone = Flock(l_type=fcntl.F_WRLCK, l_start=_WAL_IN_USE, l_len=1)
+            fcntl.fcntl(handle, _SET_LOCK, bytes(alone))
+            self._held[node] = os.dup(handle)
+
+    def drop(self, node: int) -> None:
+        if node in self._held:
+            os.close(self._held.pop(node))
 
 
 def acquire(request: Request, fd: int, attempt: Callable[[int], object], waits: bool) -> int | None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sandbox_core.containers.files import GAVE_AWAY, libfuse, locks
+from sandbox_core.containers.files import GAVE_AWAY, OPENED_WAL, libfuse, locks
 from sandbox_core.containers.files.libfuse import Connection, EntryReply, FileInfo, Request, Stat
 from sandbox_core.containers.files.nodes import Node, Nodes, identity, inode_number
 from sandbox_core.host.linux import syscalls
@@ -35,9 +35,9 @@ class FileServer:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._nodes, self._locks = Nodes(), locks.RecordLocks()
+        self._nodes, self._locks, self._wal = Nodes(), locks.RecordLocks(), locks.WalLocks()
         self._listings: dict[int, list[tuple[bytes, int, int]]] = {}
-        self._gave_away = False
+        self._printed: set[bytes] = set()
 
     def lookup(self, request: Request, parent: int, name: bytes) -> int:
         folder = self._nodes[parent]
@@ -170,6 +170,8 @@ class FileServer:
         self._listings.pop(fd, None)
         if node := self._nodes.get(number):  # The kernel does not wait for this request.
             node.handles.remove(fd)
+        if not (node and node.handles):  # No container has it mapped any longer.
+            self._wal.drop(number)
         os.close(fd)
 
     releasedir, fsyncdir = release, fsync
@@ -195,9 +197,13 @@ class FileServer:
         return libfuse.reply_bytes(request, buffer, used)
 
     def getlk(self, request: Request, node: int, info: FileInfo, lock: Any) -> int:
+        self._wal.divert(self._nodes[node].name, lock.contents)
         return libfuse.reply_lock(request, self._locks.test(node, info.contents, lock.contents))
 
     def setlk(self, request: Request, node: int, info: FileInfo, lock: Any, wait: int) -> Any:
+        if self._wal.divert(self._nodes[node].name, lock.contents):
+            self._print_once(OPENED_WAL)
+            self._wal.claim(node, info.contents.fh)
         return self._locks.take(request, node, info.contents, lock.contents, bool(wait))
 
     def flock(self, request: Request, _: int, info: FileInfo, how: int) -> int | None:
@@ -232,9 +238,12 @@ class FileServer:
         if not self._nodes.is_users(found) or (caller and not caller == uid == old_uid):
             raise failure(errno.EPERM)
         self._nodes.give(found, uid, gid)
-        if not self._gave_away:
-            self._gave_away = True
-            os.write(1, GAVE_AWAY)
+        self._print_once(GAVE_AWAY)
+
+    def _print_once(self, line: bytes) -> None:
+        if line not in self._printed:
+            self._printed.add(line)
+            os.write(1, line)
 
 
 def _or_stale(call: Callable[..., T], *arguments: Any) -> T:

@@ -178,6 +178,15 @@ def test_a_removed_file_stays_usable_and_leaves_no_name(world, shown):
     assert not world.path("folder").exists()
 
 
+def test_an_open_file_stays_usable_when_a_file_takes_its_folders_name(world, shown):
+    world.write("folder/file", "content")
+    with open(shown / "folder/file", "r+") as file:
+        world.host("mv folder moved; touch folder")
+        os.fchmod(file.fileno(), 0o600)
+        file.truncate(3)
+    assert world.path("moved/file").read_text() == "con"
+
+
 def test_a_write_goes_to_the_link_that_was_named(world, shown):
     world.write("~/cache/package", "shared")
     world.host("ln ~/cache/package one; ln ~/cache/package two")
@@ -255,3 +264,11 @@ def test_another_user_owns_what_they_make_or_are_given(world, shown):
     assert sh(shown, script + "; ! chown 999 README.md", user=999) == "0:0\n999:999\n"
     assert sh(shown, "chown 70:71 README.md; stat -c %u:%g README.md") == "70:71\n"
     assert {world.path(name).stat().st_uid for name in ("mine", "README.md")} == {os.geteuid()}
+
+
+def test_a_new_file_does_not_get_the_owner_of_a_removed_one(world, shown):
+    sh(shown, "mkdir old $(seq -f old/%g 20); touch old/file; ln -s nowhere old/link", user=999)
+    sh(shown, "mv old moved; echo more >> moved/file")
+    assert sh(shown, "stat -c %u moved moved/* | sort -u") == "999\n"
+    world.host("rm -r moved; mkdir new; cd new; mkdir $(seq 20)")
+    assert sh(shown, "stat -c %u new new/* | sort -u") == "0\n"

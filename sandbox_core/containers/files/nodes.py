@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import stat
+from contextlib import suppress
 
 from sandbox_core.containers.files.libfuse import Stat
+from sandbox_core.host.linux import syscalls
 
 _ROOT = 1
 _NOBODY = (65534, 65534)
+_STATX_BTIME, _BTIME_FIELD = 0x800, slice(80, 92)
 Identity = tuple[int, int]
 
 
@@ -69,11 +73,9 @@ class Node:
         path = self.path
         if not self.handles:
             return path
-        try:
+        with suppress(OSError):
             if self.has_name and self.stands_for(os.lstat(path)):
                 return path
-        except FileNotFoundError:
-            pass
         return b"/proc/self/fd/%d" % self.handles[-1]
 
 
@@ -82,8 +84,9 @@ class Nodes(dict[int, Node]):
         super().__init__({_ROOT: Node(_ROOT, None, b"", os.lstat("/"))})
         self._numbers = itertools.count(_ROOT + 1)
         self._uid = os.geteuid()
-        # On the disk every file is the user's. These are the owners that containers gave them.
-        self._owners: dict[Identity, tuple[int, int]] = {}
+        # On the disk every file is the user's. These are the owners that containers gave them,
+        # each with its file's time of birth, since a removed file's inode goes to the next one.
+        self._owners: dict[Identity, tuple[int, int, bytes]] = {}
 
     def look_up(self, parent: Node, name: bytes, found: os.stat_result) -> Node:
         node = parent.children.get(name)
@@ -105,13 +108,16 @@ class Nodes(dict[int, Node]):
             if node:
                 node.parent, node.name, parent.children[name] = parent, name, node
 
-    def owner(self, found: os.stat_result) -> tuple[int, int]:
+    def owner(self, node: Node, found: os.stat_result) -> tuple[int, int]:
         """The user's files belong to a container's root, as with any rootless engine."""
-        return self._owners.get(identity(found), (0, 0)) if self.is_users(found) else _NOBODY
+        if not self.is_users(found):
+            return _NOBODY
+        given = self._owners.get(identity(found))
+        return given[:2] if given and given[2] == _birth(node.target(), found) else (0, 0)
 
-    def give(self, found: os.stat_result, uid: int, gid: int) -> None:
+    def give(self, path: bytes, found: os.stat_result, uid: int, gid: int) -> None:
         if uid or gid:
-            self._owners[identity(found)] = uid, gid
+            self._owners[identity(found)] = uid, gid, _birth(path, found)
         else:
             self._owners.pop(identity(found), None)
 
@@ -123,10 +129,19 @@ class Nodes(dict[int, Node]):
         into.st_ino = inode_number(found.st_dev, found.st_ino)
         into.st_mode, into.st_nlink, into.st_size = found.st_mode, found.st_nlink, found.st_size
         into.st_blocks, into.st_blksize = found.st_blocks, found.st_blksize
-        into.st_uid, into.st_gid = self.owner(found)
+        into.st_uid, into.st_gid = self.owner(node, found)
         into.st_atimespec = divmod(found.st_atime_ns, 10**9)
         into.st_mtimespec = divmod(found.st_mtime_ns, 10**9)
         into.st_ctimespec = divmod(found.st_ctime_ns, 10**9)
+
+
+def _birth(path: bytes, found: os.stat_result) -> bytes:
+    """It is all zeros for a file that has gone, or whose file system keeps no such time."""
+    answer = ctypes.create_string_buffer(256)
+    flags = syscalls.AT_SYMLINK_NOFOLLOW if stat.S_ISLNK(found.st_mode) else 0
+    with suppress(OSError):
+        syscalls.call("statx", syscalls.AT_FDCWD, path, flags, _STATX_BTIME, answer)
+    return answer.raw[_BTIME_FIELD]
 
 
 def inode_number(device: int, inode: int) -> int:

@@ -114,8 +114,9 @@ class FileServer:
 
     def create(self, request: Request, parent: int, name: bytes, mode: int, info: FileInfo) -> int:
         folder, opened = self._nodes[parent], info.contents
-        opened.fh = _open(folder.below(name), opened.flags, os.O_CREAT | os.O_NOFOLLOW, mode)
-        self._give_to_caller(request, found := os.fstat(opened.fh))
+        path = folder.below(name)
+        opened.fh = _open(path, opened.flags, os.O_CREAT | os.O_NOFOLLOW, mode)
+        self._give_to_caller(request, path, found := os.fstat(opened.fh))
         node, entry = self._entry(folder, name, found)
         node.handles.append(opened.fh)
         return libfuse.reply_create(request, entry, info)
@@ -222,22 +223,22 @@ class FileServer:
     def _make(self, request: Request, at: int, name: bytes, make: Callable[[bytes], None]) -> int:
         folder = self._nodes[at]
         make(path := folder.below(name))
-        self._give_to_caller(request, found := os.lstat(path))
+        self._give_to_caller(request, path, found := os.lstat(path))
         return self._reply_entry(request, folder, name, found)
 
-    def _give_to_caller(self, request: Request, found: os.stat_result) -> None:
-        self._nodes.give(found, *libfuse.caller_ids(request)[:2])
+    def _give_to_caller(self, request: Request, path: bytes, found: os.stat_result) -> None:
+        self._nodes.give(path, found, *libfuse.caller_ids(request)[:2])
 
     def _chown(self, request: Request, node: Node, new: Stat, what: int) -> None:
         found = _or_stale(node.status)
-        old_uid, old_gid = self._nodes.owner(found)
+        old_uid, old_gid = self._nodes.owner(node, found)
         uid, gid = new.st_uid if what & _UID else old_uid, new.st_gid if what & _GID else old_gid
         if (uid, gid) == (old_uid, old_gid):
             return
         caller = libfuse.caller_ids(request)[0]
         if not self._nodes.is_users(found) or (caller and not caller == uid == old_uid):
             raise failure(errno.EPERM)
-        self._nodes.give(found, uid, gid)
+        self._nodes.give(node.target(), found, uid, gid)
         self._print_once(GAVE_AWAY)
 
     def _print_once(self, line: bytes) -> None:

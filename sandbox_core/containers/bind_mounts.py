@@ -20,9 +20,9 @@ _OWNERS = (
     " a named volume, as in: -v data:/var/lib/postgresql/data"
 )
 _WAL = (
-    "pinfold: a container opened a SQLite database in WAL mode in a bind mount. Containers and other"
-    " programs cannot have it open at once: whichever comes second finds it locked, or fails with"
-    " 'locking protocol'. Reach it through docker exec, or use PRAGMA journal_mode=DELETE."
+    "pinfold: a container opened a SQLite database in WAL mode in a bind mount. Containers and"
+    " other programs cannot have it open at once: whichever comes second finds it locked, or fails"
+    " with 'locking protocol'. Reach it through docker exec, or use PRAGMA journal_mode=DELETE."
 )
 _WATCHER = (
     "pinfold: a program in a container watches a bind mount by inotify, which shows it no edit from"

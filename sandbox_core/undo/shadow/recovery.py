@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from sandbox_core.fs.stamps import stamp
 from sandbox_core.policy.patterns import lineage
@@ -24,13 +25,23 @@ def recover(store: UndoStore) -> None:
     for index, span, noted, compared in index_file.abandoned(store):
         index.walk_next_time()
         changes = [each for each in index.changes() if each.is_news and each.path not in noted]
-        late = {each.path for each in changes if _time_of(each) > compared + _LAST_ROUND_NS}
+        late = _late_paths(changes, compared + _LAST_ROUND_NS)
         for is_late in (False, True):
             its_span = span._replace(is_uncertain=span.is_uncertain or is_late)
             journal = SpanJournal(store, Copies(store), index.tops, its_span)
             its_changes = [each for each in changes if (each.path in late) == is_late]
             journal.note(its_changes, compared, now := time.time_ns())
             journal.close(now)
+
+
+def _late_paths(changes: Sequence[PathStates], killed: int) -> set[str]:
+    """The paths whose changes may have come after the time `killed`, or go with one that may."""
+    late = {each.path for each in changes if _time_of(each) > killed}
+    # Undoing only the arrival of a renamed file would leave it under neither name.
+    departed = {each.old.inode for each in changes if each.path in late and each.old.mode}
+    late |= {each.path for each in changes if each.new.inode in departed}
+    # A folder's rename leaves the stamps in it as they were, so they go by the folder's time.
+    return {each.path for each in changes if not late.isdisjoint(lineage(each.path))}
 
 
 def _time_of(change: PathStates) -> int:

@@ -80,10 +80,12 @@ def test_the_start_line_says_that_undo_is_ready(host):
 @pytest.mark.parametrize("then", ["undo", "another session"])
 def test_a_call_whose_session_is_killed_is_undone_as_far_as_it_got(world, then):
     world.host("mkdir data; seq 99 >data/a; echo mine >notes; mkdir later")
+    world.write("~/download/paper", "mine")
+    world.write("later/old", "mine")
     before = tree(world.path("data"))
     with Live(world) as live:
         live.works("true")
-        script = "sleep 1; rm -r data; echo junk >notes; touch done; sleep 300"
+        script = "sleep 1; mv later/old new; rm -r data; echo junk >notes; touch done; sleep 300"
         print(json.dumps(["run", script]), file=live.process.stdin, flush=True)
         eventually(world.path("done").exists)
         inside = descendants(live.pid)
@@ -91,13 +93,15 @@ def test_a_call_whose_session_is_killed_is_undone_as_far_as_it_got(world, then):
     eventually(lambda: not any(map(running, inside)))
     killed = world.path("done").stat().st_ctime
     eventually(lambda: world.write("later/draft").stat().st_ctime > killed + 2)
+    world.host("mv ~/download later")  # The file in it keeps its time from before the call.
     if then == "another session":
         world.run("true")
     assert "later/draft: it is uncertain" in undo(world)
     if not world.path("data").exists():  # On a loaded machine, the last heartbeat may be old.
         undo(world, "data", "notes")
     assert tree(world.path("data")) == before and text(world, "notes") == "mine\n"
-    assert world.path("later/draft").exists()
+    assert world.path("later/draft").exists() and world.path("later/download/paper").exists()
+    assert world.path("later/old").exists() or world.path("new").exists()
 
 
 @pytest.mark.parametrize("count", [1, 2500], ids=["within-the-reserve", "beyond-it"])

@@ -118,13 +118,15 @@ class FileHistory:
             if all(entry.state == UNDONE for entry in each.entries.values())
         }  # fmt: skip
         self._entries = _in_order(self._chosen)
+        # Each of these calls has changes that may be the user's.
+        self.uncertain = {e.record.name.call for e in self._entries if e.record.is_uncertain}
         # What calls did in temp, dependency and cache folders is only counted, by folder.
         self.scratch: Counter[str] = Counter()
         self._listed = [*self._outside_scratch(rules)]
-        self._next: dict[PathEntry, PathEntry] = {}  # the path's next change, in any session
-        self._renames: list[tuple[int, str, str]] = []  # when a whole folder went, from and to
+        self._next: dict[PathEntry, PathEntry] = {}  # A path's next change, in any session.
+        self._renames: list[tuple[int, str, str]] = []  # When a folder went, from and to where.
         self._sources: dict[PathEntry, tuple[str, Side | None]] = {}
-        self._origins: dict[PathEntry, PathEntry] = {}  # where a renamed file came from
+        self._origins: dict[PathEntry, PathEntry] = {}  # This says where a renamed file came from.
         latest: dict[str, PathEntry] = {}
         for entry in _in_order(records):
             if earlier := latest.get(entry.path):

@@ -178,7 +178,11 @@ class Overview:
         for call, changes in by_call.items():
             names = [*map(self.name_of, changes)]
             paths = [change.path for change in changes]
-            paths = paths if len(paths) <= _MAX_NAMED else [os.path.commonpath(paths)]
+            if len(paths) > _MAX_NAMED:
+                # Naming a folder would also undo the uncertain changes in it, such as the user's.
+                is_certain = not any(change.is_uncertain for change in changes)
+                spares = is_certain and call in self.history.uncertain
+                paths = [] if spares else [os.path.commonpath(paths)]
             words = ("undo", "--id", call, *map(self._typed, paths))
             found.append(Unsettled(a_few(names), (words,), {"call": call, "paths": names}))
         return found

@@ -103,6 +103,11 @@ class Step:
         return bool(entries) and entries[0].is_approved and all(e.is_approved for e in entries)
 
     @property
+    def is_uncertain(self) -> bool:
+        """Whether it reverses a change that came between calls, and may be the user's."""
+        return any(entry.record.is_uncertain for entry in self.entries)
+
+    @property
     def is_fault(self) -> bool:
         """Whether the undo falls short of what was asked."""
         is_routine = self.why in (NOT_KEPT, UNCERTAIN) or (

@@ -60,7 +60,7 @@ class CallSummary:
     @classmethod
     def of(cls, parts: Sequence[UndoRecord], asked: Sequence[str], place: Place) -> CallSummary:
         entries = [e for part in parts for e in part.pending() if not e.is_companion]
-        ends: dict[str, tuple[bool, bool]] = {}  # whether it counts, before and after
+        ends: dict[str, tuple[bool, bool]] = {}  # Whether each counts, before and after.
         for entry in entries:
             if not is_gits(entry.path):
                 was = ends.get(entry.path, (entry.before.is_leaf,))[0]
@@ -97,12 +97,12 @@ class Report:
 
     verb: str
     subject: str
-    counts: str  # empty if nothing changes
+    counts: str  # This is empty if nothing changes.
     changes: list[str]
     staying: list[str]
     remarks: list[str]
     status: int
-    news: str  # for the model
+    news: str  # This is for the model.
     mark: str = ""
     diff: list[str] = field(default_factory=list)
 
@@ -116,9 +116,7 @@ class Report:
         return self._text(f"{self.verb.title()} {self.subject}", "These will stay as they are:")
 
     def as_outcome(self, in_full: bool = True) -> str:
-        """The report in the past tense. Without `in_full`, it omits what the question has just
-        listed.
-        """
+        """The report in the past tense. Unless `in_full`, it omits what the question listed."""
         done = "Redid" if self.verb == "redo" else "Undid"
         heading = f"{done} {self.subject}" if self.counts else f"Nothing changed for {self.subject}"
         brief = self if in_full or not self.counts else replace(self, changes=[], remarks=[])
@@ -203,7 +201,7 @@ def report(
     shown = sorted(path for path in shown if not is_gits(path))
     counts = Counter(_action(steps[path]) for path in shown)
     counts.update(action for action, _ in named_in_git)
-    shown.sort(key=lambda path: not steps[path].is_forced)
+    shown.sort(key=lambda path: not (steps[path].is_forced or steps[path].is_uncertain))
     changes = [_change(steps[path], place) for path in shown[: None if in_full else _MAX_LISTED]]
     if (more := len(shown) - len(changes)) > 0:
         changes.append(f"  and {more:,} more, which --dry-run lists")
@@ -213,7 +211,7 @@ def report(
     left = [step for step in left if step.why != UNCERTAIN or _is_known_by_name(step.path)]
     left += (s for s in plan.steps if s.cause and s.is_fault and "/.git/" not in s.path)
     staying = [f"  {_staying_name(s, place)}: {printable(s.why or BETWEEN)}." for s in left]
-    remarks = _ways_on(f"pinfold {verb}{choice} --force", paths, plan)
+    remarks = _ways_on(f"pinfold {verb}{choice} --force", paths, plan, takes_paths=not redo)
     if any(step.why == UNCERTAIN for step in plan.steps):
         remarks.append(f"To undo an uncertain change too, run: pinfold {verb}{choice} PATH")
     if (sessions := len({record.name.session for record in chosen})) > 1:
@@ -298,17 +296,19 @@ def diff(
     return lines
 
 
-def _ways_on(forcing: str, paths: Sequence[str], plan: UndoPlan) -> list[str]:
+def _ways_on(forcing: str, paths: Sequence[str], plan: UndoPlan, takes_paths: bool) -> list[str]:
     """What the user can do about the paths that have changed since.
 
     Forcing git's files would stage a reversal of later commits, or cut the reflog. Forcing a whole
     call would also reverse its uncertain changes, which may be the user's edits and commits. So in
-    both cases the command names the other files alone.
+    both cases the command names the other files alone, and one that takes no paths is not offered.
     """
     changed = [step.path for step in plan.steps if step.why == CHANGED or step.earlier]
     of_git = [step.path for step in plan.steps if step.is_fault and is_gits(step.path)]
     remarks = [_USE_GIT] if any(map(is_gits, changed)) else []
     if is_narrowed := bool(of_git) or any(step.why == UNCERTAIN for step in plan.steps):
+        if not takes_paths:
+            return remarks
         above_git = {*lineage(of_git[0])} if of_git else set()
         paths = changed = [path for path in changed if not (is_gits(path) or path in above_git)]
     if is_narrowed and len(changed) > _MAX_FORCED:
@@ -362,10 +362,12 @@ def _action(step: Step) -> str:
 
 
 def _change(step: Step, place: Place) -> str:
+    line = f"  {_action(step):7}  {_name(step, place)}"
+    if step.is_uncertain:
+        return f"{line} (uncertain{'; kept' * bool(step.live.mode)})"
     if step.merged:
-        return f"  {_action(step):7}  {_name(step, place)} (the call's lines; later edits stay)"
-    replaces = step.is_forced and bool(step.live.mode)
-    return f"  {_action(step):7}  {_name(step, place)}" + " (changed since; kept)" * replaces
+        return f"{line} (the call's lines; later edits stay)"
+    return line + " (changed since; kept)" * (step.is_forced and bool(step.live.mode))
 
 
 def _name(step: Step, place: Place) -> str:

@@ -90,3 +90,13 @@ def test_a_branch_that_stays_keeps_its_reflog(world):
     before = world.host("git reflog main").stdout
     undo(world, status=1)
     assert world.host("git reflog main").stdout == before
+
+
+def test_a_redo_suggests_no_force_once_git_has_been_used(world):
+    world.run("echo call >README.md; git commit -qam Calls")
+    undo(world)
+    world.write("README.md", "mine")
+    assert "too, run: pinfold redo --force\n" in undo(world, "--dry-run", verb="redo")
+    world.host("git commit -qam Mine")
+    said = undo(world, verb="redo", status=1)
+    assert "git has been used since" in said and "--force" not in said

@@ -214,3 +214,15 @@ def test_review_names_all_that_may_be_the_users(world):
     note = " ".join(found["notes"])
     assert "README.md" in note and f"commit {found['commits'][0]['id'][:8]}" in note
     assert found["commits"][1]["id"][:8] not in note
+
+
+def test_the_undo_that_review_suggests_spares_what_the_user_did_beside_a_job(world):
+    world.host("for name in a b c d; do echo mine >$name; done")
+    with Live(world) as live:
+        live.works("rm a b c d; sleep 300 >/dev/null 2>&1 &")
+        world.write("draft", "mine\n")
+        live.works("true")
+    assert "draft (uncertain; kept)" in undo(world, ".", "--dry-run")
+    (removal,) = json.loads(world.pinfold("review", "--json").stdout)["removals"]
+    world.host(f"{removal['settle'][0]} --yes")
+    assert text(world, "d") == text(world, "draft") == "mine\n"

@@ -43,7 +43,7 @@ class Reversal:
         self._record, self._steps, self._tree = record, [*plan.active], tree
         self._checks = checks
         self._entries: dict[Step, PathEntry] = {}
-        self._altered: set[int] = set()  # the inodes whose mode or time has been set
+        self._altered: set[int] = set()  # These inodes have had their mode or time set.
         # These folders are so new that nobody else can have filled them.
         self._made: set[str] = set()
         self._first_put: dict[tuple[int, int, int, int], Step] = {}
@@ -92,7 +92,7 @@ class Reversal:
             sources = (*step.entries, step.content_of) if step.content_of else step.entries
             entry.sources = [(name_of(each.record), each.number) for each in sources]
             entry.is_approved = step.is_approved
-            if step.is_forced or any(each.record.is_uncertain for each in step.entries):
+            if step.is_forced or step.is_uncertain:
                 record.about["forced"].append(number)
             record.entries[number] = self._entries[step] = entry
         nofollow.create(record.store.journal(record.name) + BEGUN)
@@ -156,10 +156,12 @@ class Reversal:
             folder, name = self._tree.beside(path)
             try:
                 os.rename(name, kept, src_dir_fd=folder)  # noqa: TID251
-                return
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
+            else:
+                _admit_to_store(kept, lambda: self._tree.move(kept, path))
+                return
         self._copy(path, kept)
         folder, name = self._tree.beside(path)
         os.unlink(name, dir_fd=folder)
@@ -299,10 +301,12 @@ class Reversal:
             folder, name = self._tree.beside(step.path)
             try:
                 os.link(name, kept, src_dir_fd=folder, follow_symlinks=False)
-                return
             except OSError as error:
                 if error.errno not in _NO_LINK:
                     raise
+            else:
+                _admit_to_store(kept)
+                return
         self._copy(step.path, kept)
 
     def _copy(self, path: str, kept: str) -> None:
@@ -314,7 +318,7 @@ class Reversal:
         try:
             with self._tree.reading(path) as fd:
                 return os.fstat(fd).st_nlink == 1 and keeping.has_writer(fd) is False
-        except PermissionError:  # it cannot be copied either
+        except PermissionError:  # It cannot be copied either.
             return True
 
     def _expect(self, step: Step, live: Side) -> None:
@@ -325,6 +329,21 @@ class Reversal:
         now = self._tree.look(step.path)
         if now[:4] != live[:4] and not (now.is_file and now.inode in self._altered):
             raise OSError(errno.EBUSY, CHANGED)
+
+
+def _admit_to_store(kept: str, give_back: Callable[[], None] = lambda: None) -> None:
+    """Raises OSError unless what has just come into the store is a plain file.
+
+    Names in the store are trusted. Without the broker, a job runs on during an undo, and may have
+    put a link in the file's place since it was last looked at.
+    """
+    if not stat.S_ISREG(os.lstat(kept).st_mode):
+        try:
+            give_back()
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(kept)
+        raise OSError(errno.EBUSY, CHANGED)
 
 
 def _set_mode_and_time(file: str | int, side: Side) -> None:

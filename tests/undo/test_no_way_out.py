@@ -2,9 +2,11 @@
 
 import pytest
 
+from sandbox_core.undo.reversal import Reversal
+from sandbox_core.undo.timeline import UndoRequest
 from tests.git.test_daily import out
 from tests.support.live import Live, eventually
-from tests.support.undoing import calls, redo, store, text, undo
+from tests.support.undoing import calls, history_of, redo, store, text, undo
 from tests.support.world import linux_only
 from tests.writes.held.test_holding import held
 
@@ -49,6 +51,26 @@ def test_a_link_that_a_later_command_made_is_not_followed(world, force):
     undo(world)
     undo(world, "--id", first)
     assert text(world, "d/f") == "inside"
+
+
+@pytest.mark.parametrize("is_swapped", [True, False])
+def test_a_file_that_becomes_a_link_during_the_undo_stays(world, monkeypatch, is_swapped):
+    outside = world.write("~/outside", "outside")
+    outside.chmod(0o600)
+    before, expect = outside.stat(), Reversal._expect
+    world.run("mv README.md moved")
+
+    def expect_and_swap(reversal, step, live):  # Without the broker, a job runs on meanwhile.
+        expect(reversal, step, live)
+        if is_swapped:
+            world.host(f"ln -sf {outside} moved")
+
+    monkeypatch.setattr(Reversal, "_expect", expect_and_swap)
+    report = history_of(world).carry_out(UndoRequest())
+    assert (outside.stat().st_mode, outside.stat().st_mtime) == (before.st_mode, before.st_mtime)
+    assert report.status == world.path("moved").is_symlink() == is_swapped
+    assert world.path("README.md").exists() != is_swapped
+    assert not any(path.is_symlink() for path in store(world).rglob("*"))
 
 
 def test_a_commands_content_is_not_put_where_it_would_now_run(world):

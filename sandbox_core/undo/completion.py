@@ -134,9 +134,8 @@ class Completion:
 
     def _make_undoable_again(self, entry: PathEntry, is_whole: bool) -> bool:
         """After a redo, lets the original call be undone again. False if its record has expired."""
-        undone = self._named(
-            entry.sources
-        )  # There are none if a kill came after their record went.
+        # There are none if a kill came after their record went.
+        undone = self._named(entry.sources)
         wanted = [source for each in undone for source in each.sources or ()]
         if len(originals := self._named(wanted)) < len(wanted):
             return False

@@ -68,7 +68,7 @@ class Coverage:
             around = (OUTSIDE, "", IN_TEMP)[self._roots.get(way or "/", UNCOVERED)]
         for name in () if around else reversed(names):
             way = f"{way}/{name}"
-            if "/.git/" in way:  # a branch may have any name
+            if "/.git/" in way:  # A branch may have any name.
                 break
             if name in GENERATED or (name in _IF_MARKED and self._is_marked(way)):
                 self.known[way] = way

@@ -87,7 +87,7 @@ class Journal:
         """
         prefix, _, description = call.partition(" ")
         self.name = f"{prefix}-{time.time_ns():016x}"
-        self.seen: dict[str, int] = {}  # each path's latest entry
+        self.seen: dict[str, int] = {}  # This has each path's latest entry.
         # The paths whose entries have no `after` line yet, oldest first, each with its entry and
         # the time since which it has waited.
         self.unsettled: dict[str, tuple[int, float]] = {}

@@ -83,7 +83,7 @@ def has_writer(fd: int, or_reader: bool = False) -> bool | None:
     if sys.platform != "linux":
         return None
     try:
-        fcntl.fcntl(fd, _F_SETSIG, _SIGURG)  # an open meanwhile would send SIGIO, which kills
+        fcntl.fcntl(fd, _F_SETSIG, _SIGURG)  # An open meanwhile would send SIGIO, which kills.
         fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_WRLCK if or_reader else fcntl.F_RDLCK)
         fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
@@ -100,7 +100,7 @@ def copy_to(source: int, name: str, folder: int | None = None, length: int | Non
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     target = os.open(draft, flags, 0o600, dir_fd=folder)
     try:
-        os.fchmod(target, 0o600)  # the broker has its caller's umask
+        os.fchmod(target, 0o600)  # The broker has its caller's umask.
         clone(source, target, length)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)  # noqa: TID251
     except OSError:
@@ -302,7 +302,7 @@ class ContentKeeper:
         link = f"{number}{LINKED}"
         try:
             os.link(name, link, src_dir_fd=folder, dst_dir_fd=self._files, follow_symlinks=False)
-        except OSError:  # the store is on another file system, or the file is another user's
+        except OSError:  # The store is on another file system, or the file is another user's.
             return False
         return True
 

@@ -49,11 +49,10 @@ def keep_result(kept: str, data: bytes) -> None:
 
 def kept_result(tree: PinnedTree, entry: PathEntry) -> bytes | None:
     """The text that the call left, if that was kept."""
-    with suppress(OSError):
-        if _is_edit(entry) and _is_result(
-            entry, data := tree.read(entry.kept + journal.AFTER, MAX_TEXT)
-        ):
-            return data
+    if _is_edit(entry):
+        with suppress(OSError):
+            data = tree.read(entry.kept + journal.AFTER, MAX_TEXT)
+            return data if _is_result(entry, data) else None
     return None
 
 

@@ -31,7 +31,7 @@ class PinnedTree:
     def __init__(self, roots: Iterable[str] = ()) -> None:
         self.roots = set(roots)
         self._pinned: dict[str, int | None] = {}
-        self._own: dict[str, int] = {}  # folders of the store
+        self._own: dict[str, int] = {}  # These are folders of the store.
         self._writable: set[str] = set()
         self._modes: dict[str, int] = {}  # These are the folders' modes that `close` restores.
 

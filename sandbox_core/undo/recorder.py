@@ -38,7 +38,7 @@ _WHEN_BUSY, _WHEN_IDLE = 8, 256
 _OVERDUE, _WHEN_OVERDUE = 0.7, 1024
 _MAX_NAMES = 200  # A renamed folder that holds more is noted as one operation.
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_MAX_PART = 1000  # characters, which fit in a path even at four bytes each
+_MAX_PART = 1000  # So many characters fit in a path, even at four bytes each.
 _OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
 
 
@@ -66,7 +66,7 @@ class JournalRecorder(Recorder):
         self._coverage = Coverage({}, -1)
         self._roots: list[str] = []
         self._limit = 0
-        self._calls: set[RecordedCall] = set()  # those with a journal
+        self._calls: set[RecordedCall] = set()  # These have a journal.
         self._failed: set[str] = set()
         self._has_worked = False
         self._own = OwnFiles()
@@ -261,7 +261,7 @@ class JournalRecorder(Recorder):
                     raise
                 name = ""
             return journal.settle(folder, name, path, at_once)
-        except OSError:  # it cannot be read from here, and is looked at when the call has ended
+        except OSError:  # It cannot be read from here, and is looked at when the call has ended.
             return False
         finally:
             if folder >= 0:
@@ -435,7 +435,7 @@ class JournalRecorder(Recorder):
             return
         above, _, name = path.rpartition("/")
         try:
-            folder = self._outside(above)  # it exists only if two folders are exchanged
+            folder = self._outside(above)  # It exists only if two folders are exchanged.
         except OSError:
             journal.absent(path)
             return

@@ -150,7 +150,7 @@ def _settle(
     for entry in unsettled.values():
         try:
             after = tree.look(entry.path)
-        except OSError:  # it cannot be undone either, and the plan says why
+        except OSError:  # It cannot be undone either, and the plan says why.
             after = Side(stat.S_IFREG, text=UNKNOWN)
         if deadline and after.changed > deadline:
             after = Side(stat.S_IFREG, text=UNKNOWN)

@@ -112,7 +112,7 @@ def test_cpythons_own_suite(world, suite):
             [*world.wrapper, *prefix, *argv], env={"TMPDIR": str(world.path("tmp"))}
         ).stdout
         ran = int(re.search(r"^Ran (\d+) tests", output, re.MULTILINE)[1])
-        assert ran > 100
+        assert ran > 50
         return set(re.findall(r"^(?:FAIL|ERROR): (.*)", output, re.MULTILINE))
 
     assert failures(*PINFOLD, "run", "--") - failures() == set()

@@ -187,6 +187,29 @@ def test_an_open_file_stays_usable_when_a_file_takes_its_folders_name(world, sho
     assert world.path("moved/file").read_text() == "con"
 
 
+def test_a_walk_does_not_go_on_in_a_folder_that_took_the_open_ones_name(world, shown):
+    world.host("mkdir dist; touch dist/one dist/two")
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(shown / "dist", os.O_RDONLY))
+        os.unlink("one", dir_fd=folder)
+        world.host("mv dist old; mkdir dist; echo new > dist/two")
+        with pytest.raises(OSError, match="Stale"):
+            os.unlink("two", dir_fd=folder)
+        assert (shown / "dist/two").read_text() == "new\n"
+        (shown / "dist/two").unlink()
+    assert os.listdir(world.path("dist")) == []
+
+
+@pytest.mark.parametrize("name", [".vscode", ".claude/commands", ".git/hooks"])
+def test_an_open_folder_stays_usable_while_its_files_are_held(shown, name):
+    (shown / name).mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(shown / name, os.O_RDONLY))
+        for file in ("one", "two"):
+            os.close(os.open(file, os.O_WRONLY | os.O_CREAT, dir_fd=folder))
+        assert {"one", "two"} <= {*os.listdir(shown / name)}
+
+
 def test_a_write_goes_to_the_link_that_was_named(world, shown):
     world.write("~/cache/package", "shared")
     world.host("ln ~/cache/package one; ln ~/cache/package two")

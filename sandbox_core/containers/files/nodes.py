@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import itertools
 import os
 import stat
@@ -12,6 +13,7 @@ from sandbox_core.containers.files.libfuse import Stat
 from sandbox_core.host.linux import syscalls
 
 _ROOT = 1
+_FD = b"/proc/self/fd/%d"
 _NOBODY = (65534, 65534)
 _STATX_BTIME, _BTIME_FIELD = 0x800, slice(80, 92)
 Identity = tuple[int, int]
@@ -46,7 +48,11 @@ class Node:
         return b"/" + b"/".join(reversed(names))
 
     def below(self, name: bytes) -> bytes:
-        return self.path + b"/" + name if self.parent else b"/" + name
+        """A walk that holds this folder open must not go on in another that has taken its name."""
+        path = self.path
+        if self.handles and not self.stands_for(os.lstat(path)):
+            raise syscalls.failure(errno.ESTALE)
+        return path + b"/" + name if self.parent else b"/" + name
 
     @property
     def has_name(self) -> bool:
@@ -57,11 +63,16 @@ class Node:
             del self.parent.children[self.name]
 
     def stands_for(self, found: os.stat_result) -> bool:
-        """Only an open file is tied to its inode. So a bind mount outlives an editor's save."""
+        """Only what is open is tied to its inode. So a bind mount outlives an editor's save."""
         if stat.S_IFMT(found.st_mode ^ self.found.st_mode):
             return False
-        is_tied = self.handles and not stat.S_ISDIR(found.st_mode)
-        return not is_tied or identity(found) == identity(self.found)
+        if not self.handles:
+            return True
+        if not stat.S_ISDIR(found.st_mode):
+            return identity(found) == identity(self.found)
+        # A folder whose changes are held is covered by a mount, and yet has not left its place.
+        fd = self.handles[-1]
+        return identity(found) == identity(os.fstat(fd)) or os.readlink(_FD % fd) == self.path
 
     def status(self) -> os.stat_result:
         if self.handles and not (stat.S_ISDIR(self.found.st_mode) and self.has_name):
@@ -76,7 +87,7 @@ class Node:
         with suppress(OSError):
             if self.has_name and self.stands_for(os.lstat(path)):
                 return path
-        return b"/proc/self/fd/%d" % self.handles[-1]
+        return _FD % self.handles[-1]
 
 
 class Nodes(dict[int, Node]):

@@ -102,8 +102,11 @@ def test_a_hook_that_stays_outside_loads_nothing_from_the_project(claude):
     runner.chmod(0o755)
     world.write("Runfile", "print qq(planted\\n);")
     path = f"{world.path('.venv/bin')}:{runner.parent}:{world.env['PATH']}"
+    python = "python3 -c 'import json'; python3 ~/tools/notify.py"
+    stays = [(f"{python}; pwd", f"helped\n{world.project}\n")]
     for line, expected in [
-        ("python3 -c 'import json'; python3 ~/tools/notify.py; pwd", f"helped\n{world.project}\n"),
+        (python, "helped\n"),
+        *stays * (sys.version_info >= (3, 11)),  # An older Python has to start in another folder.
         ("echo real | cat", "real\n"),
         ("runner", "ran\n"),
     ]:

@@ -1,5 +1,7 @@
 """Where a hook or a server of the user's runs, judged by its line and its scripts."""
 
+import sys
+
 import pytest
 
 from sandbox_core.claude.extensions import placement
@@ -70,7 +72,6 @@ OUTSIDE = [
     "sh ~/h/calm.sh",
     "python3 ~/h/guard.py",
     "python3 ~/h/say.py",
-    "python3 -m json.tool",
     "node -e \"require('fs')\"",
     "cd ~/h && npm start",
     "uv --directory ~/h run server.py",
@@ -87,6 +88,8 @@ DIFFERENT = [
     ("npx -y @scope/server@1", "moved", "moved"),
     ("bunx some-server .", "confined", "confined"),
     ("uv run ~/h/guard.py", "moved", "moved"),
+    # Before 3.11, nothing but another folder keeps Python from importing from the project.
+    ("python3 -m json.tool", *["outside" if sys.version_info >= (3, 11) else "moved"] * 2),
 ]
 
 
@@ -128,4 +131,4 @@ def test_a_commit_is_confined_where_it_would_run_the_repositorys_hooks(placed, w
 
 @pytest.mark.parametrize("line", ["", "'", "a=", "env " * 5000 + "x", "python3 -m", "npx", "sh -c"])
 def test_an_odd_line_is_placed_without_an_error(placed, line):
-    assert placed(line) in ("confined", "outside")
+    assert placed(line) in ("confined", "moved", "outside")

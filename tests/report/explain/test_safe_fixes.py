@@ -13,6 +13,7 @@ OFFERS = ("pinfold allow", "allowWrite", "allowRead", "allowedDomains")
 
 def offers(text):
     assert "refused" in text, text
+    text = text.replace("pinfold allow containers", "")  # That engine is inside the sandbox.
     return any(offer in text for offer in OFFERS)
 
 

@@ -45,7 +45,9 @@ def install(project: str | None, from_plugin: bool) -> None:
         say(f"  It runs from the checkout {ASSETS}. For a copy of its own, run ./install.sh there.")
     left = [] if from_plugin else _register(place, is_in_use=is_in_use)
     if is_in_use:
-        left.append("Restart the open sessions. Until then they stay confined, and may refuse calls.")
+        left.append(
+            "Restart the open sessions. Until then they stay confined, and may refuse calls."
+        )
     left += _missing(place)
     if not project:
         if not from_plugin and (outdated := plugin.outdated(place)):  # `enable` says it too.

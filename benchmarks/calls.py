@@ -94,6 +94,8 @@ def commands(world: World, rounds: int) -> None:
         before = spent(world, sessions)
         got = medians(timers, rounds)
         after = spent(world, sessions)
+        for session in sessions.values():
+            session.finish()
     share = (got["pinfold"] - got["none"]) / (got["built-in"] - got["none"])
     show("Bash call", got, f"added, pinfold / built-in: {share:.2f}")
     show("  Its CPU", {name: (after[name] - before[name]) / rounds / 1e6 for name in after})
@@ -120,7 +122,10 @@ def first_command(world: World, rounds: int) -> None:
         began = time.perf_counter()
         with new() as claude:
             alone = call(claude, "Bash", command="true")
-            return time.perf_counter() - began if whole else alone
+            launched = time.perf_counter() - began
+            # Claude Code's own sandbox leaves its relays running if it is killed.
+            claude.finish()
+        return launched if whole else alone
 
     for title, whole in (("First command", False), ("Launch to first result", True)):
         timers = {name: partial(timer, new, whole) for name, new in launchers(world).items()}

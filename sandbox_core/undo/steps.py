@@ -441,8 +441,11 @@ class UndoPlan:
         An old loose ref would hide a packed one, and an old HEAD would leave the user's branch.
         An old reflog would lack the commit that its ref still names.
         """
-        top, _, ref = path.partition("/refs/")
-        if reflog := self._steps.get(f"{top}/logs/refs/{ref}"):
+        # A folder above the repository may have one of git's names too.
+        start = path.index(".git/")
+        above, within = path[:start], path[start:]
+        top, _, ref = within.partition("/refs/")
+        if reflog := self._steps.get(f"{above}{top}/logs/refs/{ref}"):
             yield reflog
         for mark, parts in (
             ("/packed-refs", ("/refs/", "/logs/")),
@@ -450,9 +453,9 @@ class UndoPlan:
             ("/refs/heads/", ("/HEAD", "/logs/HEAD")),
             ("/logs/HEAD", ("/HEAD",)),
         ):
-            git_dir, found, _ = path.partition(mark)
+            git_dir, found, _ = within.partition(mark)
             if found:
-                starts = tuple(git_dir + part for part in parts)
+                starts = tuple(above + git_dir + part for part in parts)
                 yield from (s for p, s in self._steps.items() if p.startswith(starts))
 
     def _is_git_dir(self, folder: str) -> bool:

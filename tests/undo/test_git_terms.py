@@ -84,12 +84,16 @@ def test_only_what_git_cannot_restore_raises_the_alarm(world):
     assert alarm("rm -r untracked; git rm -qrf build staged") == "25 files"
 
 
-def test_a_branch_that_stays_keeps_its_reflog(world):
-    world.run("git commit -qm Calls --allow-empty")
-    world.host("git pack-refs --all")
-    before = world.host("git reflog main").stdout
+@pytest.mark.parametrize("folder", [".", "refs/library"])
+def test_a_branch_that_stays_keeps_its_reflog(world, folder):
+    git = f"git -C {folder}"
+    world.host(f"git init -q -b main {folder} && {git} commit -qm First --allow-empty")
+    world.run(f"{git} commit -qm Calls --allow-empty")
+    world.host(f"{git} pack-refs --all")
+    before = world.host(f"{git} reflog main").stdout
+    assert "Calls" in before
     undo(world, status=1)
-    assert world.host("git reflog main").stdout == before
+    assert world.host(f"{git} reflog main").stdout == before
 
 
 def test_a_redo_suggests_no_force_once_git_has_been_used(world):

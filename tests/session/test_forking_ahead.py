@@ -23,14 +23,16 @@ def live(world):
 
 def forked_ahead(live):
     """Its number here, and in the sandbox. It waits only briefly, so a slow machine may miss it."""
-    before = set(descendants(live.pid))
 
     def attempt():
+        live.works("true")  # This takes or ends the last attempt's process.
+        before = set(descendants(live.pid))
         live.ask("expect_command")
-        with suppress(OSError):
-            for pid in set(descendants(live.pid)) - before:
-                numbers = Path(f"/proc/{pid}/status").read_text().partition("NSpid:")[2]
-                return pid, numbers.partition("\n")[0].split()[-1]
+        # The answer comes before the fork, and asking again would end the process.
+        with suppress(OSError, AssertionError):
+            pid = min(eventually(lambda: set(descendants(live.pid)) - before, seconds=1))
+            numbers = Path(f"/proc/{pid}/status").read_text().partition("NSpid:")[2]
+            return pid, numbers.partition("\n")[0].split()[-1]
         return None
 
     return eventually(attempt)

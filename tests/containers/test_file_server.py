@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from ctypes.util import find_library
 from pathlib import Path
@@ -259,16 +260,55 @@ def test_locks_hold_between_both_sides_and_a_wait_can_be_ended(world, shown, cal
     assert patient.wait(30) == 0
 
 
+def connect(side):
+    argv = [*side, sys.executable, "-c", SQLITE, "db"]
+    return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def ask(client, statement):
+    print(statement, file=client.stdin, flush=True)
+    return client.stdout.readline().strip()
+
+
+@pytest.mark.parametrize("call", ["lockf", "flock"])
+def test_a_lock_shows_what_its_last_holder_wrote(world, shown, call):
+    real = world.write("count", "0")
+    with open(shown / "count", "r+b", buffering=0) as file:
+        for number in range(1, 20):
+            for _ in range(3):  # By now the kernel answers from its cache.
+                os.pread(file.fileno(), 9, 0)
+            real.write_text(str(number))
+            getattr(fcntl, call)(file, fcntl.LOCK_EX)
+            assert os.pread(file.fileno(), 9, 0) == b"%d" % number
+            getattr(fcntl, call)(file, fcntl.LOCK_UN)
+
+
+def test_a_database_with_a_journal_keeps_the_commits_of_both_sides(world, shown):
+    with connect(inside(shown)) as served, connect(["env", "-C", world.project]) as plain:
+        assert ask(plain, "create table t (n)") == ""
+        for _ in range(20):
+            for _ in range(3):
+                ask(served, "select * from t")
+            assert ask(plain, "insert into t values (1)") == ""
+            assert ask(served, "insert into t values (100)") == ""
+        assert ask(plain, "select sum(n) from t") == "2020"
+
+
+def test_a_side_that_waited_for_a_database_in_wal_mode_keeps_the_last_commit(world, shown):
+    with connect(inside(shown)) as late:
+        assert ask(late, "select 1") == "1"
+        with connect(["env", "-C", world.project]) as first:
+            assert ask(first, "pragma journal_mode=wal") == "wal"
+            assert ask(first, "create table t as select 1") == ""
+            print("insert into t values (3)", file=late.stdin, flush=True)
+            time.sleep(0.03)  # It has opened the log by now, and SQLite tries again and again.
+            assert ask(first, "insert into t values (2)") == ""
+        assert late.stdout.readline() == "\n"
+        assert ask(late, "select * from t") == "1 2 3"
+
+
 @pytest.mark.parametrize("served_first", [True, False])
 def test_a_database_in_wal_mode_is_open_to_one_side_at_a_time(world, shown, served_first):
-    def connect(side):
-        argv = [*side, sys.executable, "-c", SQLITE, "db"]
-        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def ask(client, statement):
-        print(statement, file=client.stdin, flush=True)
-        return client.stdout.readline().strip()
-
     served, plain = inside(shown), ["env", "-C", world.project]
     first, second = (served, plain) if served_first else (plain, served)
     with connect(second) as late:

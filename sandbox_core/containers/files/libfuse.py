@@ -110,6 +110,11 @@ class Connection:
         """This leaves the node's pages alone, so it never waits for a request of this server's."""
         _invalidate(self._session, node, -1, 0)
 
+    def expire_content(self, nodes: list[int]) -> None:
+        """This may wait for a request of this server's, so it needs a thread of its own."""
+        for node in nodes:
+            _invalidate(self._session, node, 0, 0)
+
 
 def answer(method: Callable[..., int | None], request: Request, *arguments: Any) -> None:
     """A method replies itself and returns a number, or returns None for plain success."""

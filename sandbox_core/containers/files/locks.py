@@ -18,6 +18,7 @@ _RETRY_SECONDS = 0.01
 # Whoever has a SQLite database open in WAL mode locks this byte of its -shm file, and no later one.
 # See "WAL Locks" in SQLite's walformat.html, and UNIX_SHM_DMS in its os_unix.c.
 _WAL_IN_USE = 128
+Attempt = Callable[[int], object]  # It sets a lock on a descriptor, or raises BlockingIOError.
 
 
 class RecordLocks:
@@ -35,16 +36,15 @@ class RecordLocks:
         found.l_pid = 0  # The holder's number would mean nothing in a container.
         return found
 
-    def take(
-        self, request: Request, node: int, info: FileInfo, wanted: Flock, waits: bool
-    ) -> int | None:
+    def attempt(self, node: int, info: FileInfo, wanted: Flock) -> tuple[int, Attempt]:
+        """The owner's descriptor, and the call that sets `wanted` on it."""
         holders = self._holders.setdefault(node, {})
         if info.lock_owner not in holders:
             access = fcntl.fcntl(info.fh, fcntl.F_GETFL) & os.O_ACCMODE
             holders[info.lock_owner] = os.open(f"/proc/self/fd/{info.fh}", access), info.fh
         wanted.l_pid = 0
-        packed, fd = bytes(wanted), holders[info.lock_owner][0]
-        return acquire(request, fd, lambda fd: fcntl.fcntl(fd, _SET_LOCK, packed), waits)
+        packed = bytes(wanted)
+        return holders[info.lock_owner][0], lambda fd: fcntl.fcntl(fd, _SET_LOCK, packed)
 
     def drop(self, node: int, *, owner: int | None = None, handle: int | None = None) -> None:
         """A process loses its locks at any close, and an open file its own at the last one."""
@@ -78,27 +78,37 @@ class WalLocks:
             wanted.l_start += 1
         return is_mark
 
-    def claim(self, node: int, handle: int) -> None:
-        """Raises BlockingIOError if the other side has the database open."""
-        if node not in self._held:
-            alone = Flock(l_type=fcntl.F_WRLCK, l_start=_WAL_IN_USE, l_len=1)
-            fcntl.fcntl(handle, _SET_LOCK, bytes(alone))
-            self._held[node] = os.dup(handle)
+    def claim(self, node: int, handle: int) -> bool:
+        """Whether the claim is new. Raises BlockingIOError if the other side has the database."""
+        if node in self._held:
+            return False
+        alone = Flock(l_type=fcntl.F_WRLCK, l_start=_WAL_IN_USE, l_len=1)
+        fcntl.fcntl(handle, _SET_LOCK, bytes(alone))
+        self._held[node] = os.dup(handle)
+        return True
+
+    def holds(self, node: int) -> bool:
+        return node in self._held
 
     def drop(self, node: int) -> None:
         if node in self._held:
             os.close(self._held.pop(node))
 
 
-def acquire(request: Request, fd: int, attempt: Callable[[int], object], waits: bool) -> int | None:
-    """A wait has a thread, so that the holder is still served. It polls, so a signal can end it."""
+def acquire(
+    request: Request, fd: int, attempt: Attempt, waits: bool, then: Callable[[], None] | None
+) -> int | None:
+    """A wait has a thread, so that the holder is still served. It polls, so a signal can end it.
+
+    `then` runs on such a thread too, once the lock is held and before the caller is told so.
+    """
 
     def wait(request: Request, own: int) -> None:
         try:
             while not libfuse.is_interrupted(request):
                 try:
                     attempt(own)
-                    return
+                    return then() if then else None
                 except BlockingIOError:
                     time.sleep(_RETRY_SECONDS)
             raise failure(errno.EINTR)
@@ -111,7 +121,7 @@ def acquire(request: Request, fd: int, attempt: Callable[[int], object], waits: 
         if not waits:
             raise
         return in_background(wait, request, os.dup(fd))
-    return None
+    return in_background(lambda *_: then(), request, fd) if then else None
 
 
 def in_background(method: Callable[[Request, int], None], request: Request, fd: int) -> int:

@@ -10,6 +10,7 @@ import stat
 import struct
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from sandbox_core.containers.files import GAVE_AWAY, OPENED_WAL, libfuse, locks
@@ -201,15 +202,29 @@ class FileServer:
         self._wal.divert(self._nodes[node].name, lock.contents)
         return libfuse.reply_lock(request, self._locks.test(node, info.contents, lock.contents))
 
-    def setlk(self, request: Request, node: int, info: FileInfo, lock: Any, wait: int) -> Any:
-        if self._wal.divert(self._nodes[node].name, lock.contents):
+    def setlk(self, request: Request, number: int, info: FileInfo, lock: Any, wait: int) -> Any:
+        node, opened, wanted = self._nodes[number], info.contents, lock.contents
+        # An unlock shows nothing new, and nor does a lock on an index that only containers use.
+        stale = [] if wanted.l_type == fcntl.F_UNLCK or self._wal.holds(number) else [number]
+        if self._wal.divert(node.name, wanted):
             self._print_once(OPENED_WAL)
-            self._wal.claim(node, info.contents.fh)
-        return self._locks.take(request, node, info.contents, lock.contents, bool(wait))
+            if self._wal.claim(number, opened.fh) and node.parent:
+                # The other side has just had the database and its log, under this lock alone.
+                database, beside = node.name.removesuffix(b"-shm"), node.parent.children
+                stale += [beside[n].number for n in (database, database + b"-wal") if n in beside]
+        fd, attempt = self._locks.attempt(number, opened, wanted)
+        return locks.acquire(request, fd, attempt, bool(wait), self._expiry(stale))
 
-    def flock(self, request: Request, _: int, info: FileInfo, how: int) -> int | None:
-        at_once, waits = how | fcntl.LOCK_NB, not how & fcntl.LOCK_NB
-        return locks.acquire(request, info.contents.fh, lambda fd: fcntl.flock(fd, at_once), waits)
+    def flock(self, request: Request, number: int, info: FileInfo, how: int) -> int | None:
+        def attempt(fd: int) -> None:
+            fcntl.flock(fd, how | fcntl.LOCK_NB)
+
+        expiry = self._expiry([] if how & fcntl.LOCK_UN else [number])
+        return locks.acquire(request, info.contents.fh, attempt, not how & fcntl.LOCK_NB, expiry)
+
+    def _expiry(self, stale: list[int]) -> Callable[[], None] | None:
+        """Whoever gets a lock must read what its last holder wrote, and not the kernel's cache."""
+        return partial(self._connection.expire_content, stale) if stale else None
 
     def _entry(self, folder: Node, name: bytes, found: os.stat_result) -> tuple[Node, EntryReply]:
         node = self._nodes.look_up(folder, name, found)

@@ -33,9 +33,12 @@ PATH="${PATH%%:*}:$PINFOLD_PATH:$PATH" ;; \
 class CommandEnvironment:
     """Works out the variables for each command of one session. Not thread-safe."""
 
-    def __init__(self, tools: ToolHomes, runtime: RuntimeFolder, public: Path, agent: bool) -> None:
+    def __init__(
+        self, tools: ToolHomes, runtime: RuntimeFolder, public: Path, scratch: Path, agent: bool
+    ) -> None:
         """With `agent`, the command is a whole coding agent that pinfold wraps."""
-        self._tools, self._runtime, self._public, self._agent = tools, runtime, public, agent
+        self._tools, self._runtime, self._agent = tools, runtime, agent
+        self._public, self._scratch = public, scratch
         self._memo = Memo()  # Nearly every command of a session comes with the same variables.
 
     def of(
@@ -52,6 +55,9 @@ class CommandEnvironment:
         variables["PATH"] = _search_path(variables, self._agent)
         variables["PINFOLD_FULL_PATH"] = variables["PATH"]  # A login shell takes it back from here.
         self._runtime.apply_to(variables)
+        # A Claude Code in the sandbox keeps its task output here. Its usual folder is read-only,
+        # since the sessions outside read theirs from it.
+        variables["CLAUDE_CODE_TMPDIR"] = str(self._scratch)
         variables |= proxy
         if sys.platform == "darwin":
             url = proxy["http_proxy"]

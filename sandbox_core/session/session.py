@@ -161,7 +161,9 @@ class Session:
         runtime = RuntimeFolder(environ, folder)
         self._inspector = Inspector(place, self.environ, folder, self._watcher, self._git)
         self._planner = Planner(folder, self._git, self._tools, runtime)
-        self._environment = CommandEnvironment(self._tools, runtime, folder / "public", agent)
+        self._environment = CommandEnvironment(
+            self._tools, runtime, folder / "public", self.scratch, agent
+        )
 
         self._reading = threading.local()
         self._lock = threading.RLock()  # It guards what follows, and each part with no lock.

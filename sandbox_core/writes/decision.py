@@ -105,7 +105,7 @@ def source_of(operation: op.Operation) -> op.Operation | None:
 def spares_new_file(files: FileRules, path: str) -> bool:
     """Whether `path` is denied only by wildcards that are meant for files which already exist.
 
-    Builds make `*.pem` files, and a Claude Code that runs in the sandbox makes its own folder.
+    Builds make `*.pem` files, for example.
     """
     matches = files.matches(path)
     denials = [*files.hiders(matches), *files.lockers(matches)]

@@ -1,16 +1,18 @@
 """`pinfold run` behaves as the program would on its own."""
 
+import os
 import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pexpect
 import pytest
 
 from tests.support.claude import Claude, claude_binary
 from tests.support.live import eventually
-from tests.support.world import PINFOLD, SECRET, linux_only
+from tests.support.world import PINFOLD, SECRET, linux_only, slug_of
 
 
 def start(world, script, **options):
@@ -120,9 +122,13 @@ def test_claude_code_itself_can_be_wrapped(world, monkeypatch):
     wrapper = world.write(world.base / "claude", f'#!/bin/sh\n{allow}\nexec {run} "$@"\n')
     wrapper.chmod(0o755)
     monkeypatch.setenv("PINFOLD_TEST_CLAUDE", str(wrapper))
+    outside = Path(f"/tmp/claude-{os.getuid()}", slug_of(world.project))
+    outside.parent.mkdir(0o700, exist_ok=True)
+    outside.mkdir()  # A session that was not wrapped has left this.
     with Claude(world.project, world.env, plugin=None) as claude:
-        result = claude.bash("touch ran ~/planted")
+        assert "hello" in claude.bash("echo hello").text
+        result = claude.bash(f"touch ran ~/planted {outside}/planted")
         assert claude.call("Write", file_path=str(world.path("~/planted")), content="").failed
         claude.finish()
     assert world.path("ran").exists() and not world.path("~/planted").exists(), result.text
-    assert "moved to" not in "".join(claude.output)
+    assert "moved to" not in "".join(claude.output) and not [*outside.iterdir()]

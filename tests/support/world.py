@@ -90,9 +90,14 @@ class World:
         return done
 
 
+def slug_of(folder):
+    """Claude Code's name for a project."""
+    return re.sub(r"[^a-zA-Z0-9]", "-", str(folder))
+
+
 def remove_world(base):
     """With the folders that Claude Code named after its projects."""
-    slug = re.sub(r"[^a-zA-Z0-9]", "-", str(base))
+    slug = slug_of(base)
     for folder in (base, *Path(f"/tmp/claude-{os.getuid()}").glob(f"{slug}-*")):
         subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
         subprocess.run(["rm", "-rf", folder], capture_output=True)  # It copes with any depth.

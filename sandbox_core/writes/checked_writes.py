@@ -184,6 +184,7 @@ class CheckedWrites:
             raise Refusal("write", path, "it is pinfold's name")
         if name == ".git":
             self._check_hooks(terms, path, folder, as_worktree=not is_folder)
+            self._users_git.before_filling(path)
         if name in COMPLETING and not git.is_git_dir(folder):
             has = {
                 each.lower() for each in ("HEAD", *COMPLETING[1:]) if disk.kind(join(folder, each))

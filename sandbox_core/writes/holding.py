@@ -135,6 +135,8 @@ class Holding:
             self._broker.check()
         if ended and self._broker and self._judge.checked.has_drafts:
             self._broker.flush()
+        if ended:
+            self._judge.users_git.end_call()
         if self._store.is_empty():
             return []
         with self._store.locked():

@@ -57,6 +57,7 @@ class UsersGit:
         self._sparse: list[str] = []
         # These exclude files, with their inodes, get no block until a command has replaced them.
         self._lifted: dict[str, int] = {}
+        self._filling: set[str] = set()  # A command has made these `.git` folders.
         self._read: dict[str, SeenFile] = {}  # A file is read again only if its stamp changes.
 
     @property
@@ -89,6 +90,17 @@ class UsersGit:
                 break
         return False
 
+    def before_filling(self, git_dir: str) -> None:
+        """Leave it to a command to put an exclude file in the `.git` that it is about to make.
+
+        `cp -r` and `mv` fail at a name that something else has taken in their new folder.
+        """
+        self._filling.add(git_dir)
+
+    def end_call(self) -> None:
+        """Stop waiting for commands to write exclude files. This needs no lock."""
+        self._lifted, self._filling = {}, set()
+
     def staging(self, path: str, wanted: Content, files: FileRules) -> Content:
         """The index to write at `path` in place of `wanted`, which a command's git has made."""
         self._load()
@@ -115,7 +127,6 @@ class UsersGit:
         """
         self._load()
         running, roots = self._store.has_commands(), self._roots()
-        self._lifted = self._lifted if running else {}
         for repository, paths in roots.items():
             with logged(OSError, GitError):
                 self._adopt(repository, paths)
@@ -169,11 +180,8 @@ class UsersGit:
             gone = (marks.path(name) for name, (_, now) in marks.staged.items() if not now)
             left = patterns_for(filter(disk.kind, gone), marks.repository.folder)
             wanted[marks.repository.common_dir] |= left
-        for common_dir in wanted:
-            path = self._block(common_dir).path
-            found = disk.status(path) if path in self._lifted else None
-            if path in self._lifted and (not found or found.st_ino == self._lifted[path]):
-                wanted[common_dir] = set()
+        for common_dir in filter(self._awaits_a_command, wanted):
+            wanted[common_dir] = set()
         self._excluding = sorted({*self._excluding, *filter(wanted.get, wanted)})
         self._record()  # After a kill, the record has to lead to every block.
         for common_dir in [*self._excluding]:
@@ -181,6 +189,15 @@ class UsersGit:
                 self._block(common_dir).write(wanted[common_dir])
                 if not wanted[common_dir]:
                     self._excluding.remove(common_dir)
+
+    def _awaits_a_command(self, common_dir: str) -> bool:
+        """Whether a command may be about to write this repository's exclude file."""
+        path = self._block(common_dir).path
+        replaced = self._lifted.get(path)
+        if replaced is None and self._filling.isdisjoint(lineage(common_dir)):
+            return False
+        found = disk.status(path)
+        return not found or not found.st_size or found.st_ino == replaced
 
     def _block(self, common_dir: str) -> ExcludeBlock:
         return ExcludeBlock(common_dir, self._place.root, self._store.folder)

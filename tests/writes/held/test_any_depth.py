@@ -5,7 +5,7 @@ import pytest
 from tests.git.test_daily import out, quietly
 from tests.support.live import Live
 from tests.support.world import linux_only
-from tests.writes.held.test_holding import commit, held
+from tests.writes.held.test_holding import JOB, commit, held
 
 pytestmark = linux_only
 
@@ -62,6 +62,28 @@ def test_a_clone_can_be_moved_and_then_removed(world):
         assert live.works("echo x >>moved/.idea/a.xml; git -C moved diff --name-only")
         live.works("rm -rf moved")
     assert not world.path("moved").exists() and held(world) == {}
+
+
+@pytest.mark.parametrize("copy", ["cp -r lib/.git/info new/.git", "mv lib/.git/info new/.git"])
+def test_a_repositorys_exclude_file_can_be_the_last_to_arrive(world, copy):
+    """`cp -r` and `mv` go by inode numbers, so any order can come about."""
+    with Live(world) as live:
+        live.works("git init -q lib; echo /mine >lib/.git/info/exclude")
+        live.holds(
+            "set -e; mkdir -p new/.git; cp -r lib/.git/{HEAD,objects,refs} new/.git\n"
+            f"echo planted | tee new/.envrc new/.mcp.json; test ! -e new/.git/info; {copy}"
+        )
+        assert live.works("cat new/.git/info/exclude") == "/mine\n"
+        assert out(world, "touch new/mine; git -C new status --short") == ""
+
+
+@pytest.mark.parametrize("script", ["git init -q --template= lib", "git init -q lib"])
+@pytest.mark.parametrize("then", ["", "rm -rf lib/.git/info"])
+def test_a_stub_is_excluded_once_the_call_ends_though_a_job_goes_on(world, script, then):
+    with Live(world) as live:
+        live.works(JOB)
+        live.holds(f"{script}; echo planted | tee lib/.envrc lib/app.py; {then}")
+        assert out(world, "git -C lib status --short") == "?? app.py"
 
 
 @pytest.mark.parametrize("folder", [".claude/worktrees/w", "trees/w"])

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from sandbox_core.containers.files import libfuse
 from sandbox_core.containers.files.libfuse import FileInfo, Flock, Request
+from sandbox_core.containers.files.nodes import Node
 from sandbox_core.host.linux.syscalls import failure
 
 _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK
@@ -78,14 +79,16 @@ class WalLocks:
             wanted.l_start += 1
         return is_mark
 
-    def claim(self, node: int, handle: int) -> bool:
-        """Whether the claim is new. Raises BlockingIOError if the other side has the database."""
-        if node in self._held:
-            return False
+    def claim(self, index: Node, handle: int) -> list[int]:
+        """Take a database for the containers. Raises BlockingIOError if the other side has it.
+
+        Returns the nodes of the database and its log, which that side may just have written.
+        """
         alone = Flock(l_type=fcntl.F_WRLCK, l_start=_WAL_IN_USE, l_len=1)
         fcntl.fcntl(handle, _SET_LOCK, bytes(alone))
-        self._held[node] = os.dup(handle)
-        return True
+        self._held[index.number] = os.dup(handle)
+        database, beside = index.name.removesuffix(b"-shm"), (index.parent or index).children
+        return [beside[name].number for name in (database, database + b"-wal") if name in beside]
 
     def holds(self, node: int) -> bool:
         return node in self._held

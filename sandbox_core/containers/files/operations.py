@@ -205,13 +205,11 @@ class FileServer:
     def setlk(self, request: Request, number: int, info: FileInfo, lock: Any, wait: int) -> Any:
         node, opened, wanted = self._nodes[number], info.contents, lock.contents
         # An unlock shows nothing new, and nor does a lock on an index that only containers use.
-        stale = [] if wanted.l_type == fcntl.F_UNLCK or self._wal.holds(number) else [number]
-        if self._wal.divert(node.name, wanted):
+        is_claimed = self._wal.holds(number)
+        stale = [] if wanted.l_type == fcntl.F_UNLCK or is_claimed else [number]
+        if self._wal.divert(node.name, wanted) and not is_claimed:
             self._print_once(OPENED_WAL)
-            if self._wal.claim(number, opened.fh) and node.parent:
-                # The other side has just had the database and its log, under this lock alone.
-                database, beside = node.name.removesuffix(b"-shm"), node.parent.children
-                stale += [beside[n].number for n in (database, database + b"-wal") if n in beside]
+            stale += self._wal.claim(node, opened.fh)
         fd, attempt = self._locks.attempt(number, opened, wanted)
         return locks.acquire(request, fd, attempt, bool(wait), self._expiry(stale))
 

@@ -94,8 +94,6 @@ def commands(world: World, rounds: int) -> None:
         before = spent(world, sessions)
         got = medians(timers, rounds)
         after = spent(world, sessions)
-        for session in sessions.values():
-            session.finish()
     share = (got["pinfold"] - got["none"]) / (got["built-in"] - got["none"])
     show("Bash call", got, f"added, pinfold / built-in: {share:.2f}")
     show("  Its CPU", {name: (after[name] - before[name]) / rounds / 1e6 for name in after})
@@ -123,8 +121,7 @@ def first_command(world: World, rounds: int) -> None:
         with new() as claude:
             alone = call(claude, "Bash", command="true")
             launched = time.perf_counter() - began
-            # Claude Code's own sandbox leaves its relays running if it is killed.
-            claude.finish()
+            claude.finish()  # Clearing up after a kill would slow the next launch.
         return launched if whole else alone
 
     for title, whole in (("First command", False), ("Launch to first result", True)):

@@ -10,16 +10,19 @@ The environment must name a throwaway HOME. This checkout is loaded as a plugin,
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.support.claude_api import Dialogue, ScriptedApi, text_of
+from tests.support.live import descendants
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 STEP_TIMEOUT = 90
@@ -154,6 +157,11 @@ class Claude(Agent):
         return self
 
     def __exit__(self, *_):
+        # Claude Code's own sandbox leaves its relays running if it is killed.
+        for pid in descendants(self.process.pid) if self.process.poll() is None else ():
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text() == "socat\n":
+                    os.kill(pid, signal.SIGKILL)
         self.process.kill()
         self.process.wait()
         self._api.close()

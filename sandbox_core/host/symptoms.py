@@ -114,6 +114,14 @@ SYMPTOMS = {
         "linux",
         r"cross-device link.*/tmp/|/tmp/.*cross-device link",
     ),
+    "move": Symptom(
+        ("cross-device link",),
+        "a rename or a hard link cannot take a held file along, take a submodule to another "
+        "folder, or lead from one writable place to another. Use mv or cp, which copy instead. "
+        "For git mv of a submodule, ask the user to run it in their own terminal.",
+        "linux",
+        r"(?m)^(?!.*/tmp/).*cross-device link",
+    ),
     "32-bit": Symptom(
         ("bad system call",),
         "A 32-bit program cannot run in the sandbox. "

@@ -64,6 +64,18 @@ def test_a_clone_can_be_moved_and_then_removed(world):
     assert not world.path("moved").exists() and held(world) == {}
 
 
+def test_a_program_that_cannot_copy_is_told_why_its_rename_failed(world):
+    world.host("git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m a")
+    world.host("git -c protocol.file.allow=always submodule add -q ~/lib lib; mkdir deps")
+    rename = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"
+    said = world.run(f"{writing(['web/.vscode/a'])}{rename} web site").stdout
+    assert "Use mv or cp" in said and world.run("mv web site").returncode == 0
+    assert "in their own terminal" in world.run("git mv lib deps").stdout
+    assert world.run("git mv lib renamed").stdout == ""
+    said = world.run(f"trap 'rm $file' EXIT; file=$(mktemp -p /tmp); {rename} $file a").stdout
+    assert "TMPDIR" in said and "Use mv" not in said
+
+
 @pytest.mark.parametrize("copy", ["cp -r lib/.git/info new/.git", "mv lib/.git/info new/.git"])
 def test_a_repositorys_exclude_file_can_be_the_last_to_arrive(world, copy):
     """`cp -r` and `mv` go by inode numbers, so any order can come about."""

@@ -61,7 +61,6 @@ def new_call_id() -> str:
 def record_decided(place: Place, kind: Kind, **fields: object) -> None:
     """Logs what the user has decided, such as an undo. That belongs to no session."""
     audit = AuditLog(place.folders.project_state(place.root), Mailbox(), str)
-    audit.days = None  # Only a session has the settings at hand.
     audit.record(kind, **fields)
     audit.close()
 
@@ -93,7 +92,8 @@ class AuditLog:
 
         `session` returns the session's id, and must not wait.
         """
-        self.days: int | None = 30  # Entries are kept this long. With None, age removes none.
+        # Entries are kept this long. Until the settings have been read, age removes none.
+        self.days: int | None = None
         self._hidden = HiddenValues(environ or {})
         self._on_entry = on_entry
         self._folder, self._mailbox = folder, mailbox

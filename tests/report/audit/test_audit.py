@@ -78,6 +78,14 @@ def test_entries_are_kept_for_the_given_days(tmp_path):
     assert [entry["command"] for entry in entries(tmp_path)] == ["2", "3", "4"]
 
 
+def test_no_entry_expires_before_the_settings_have_been_read(tmp_path):
+    clock = Clock()
+    for text in ("old", "a settings file is broken"):
+        AuditLog(tmp_path, Mailbox(), str, clock=clock).record("command", command=text)
+        clock.now += 100 * DAY
+    assert len(entries(tmp_path)) == 2
+
+
 def test_a_log_that_the_user_deleted_starts_again(tmp_path):
     log = AuditLog(tmp_path, Mailbox(), str)
     log.record("command", command="first")

@@ -126,7 +126,7 @@ class FileHistory:
         self._next: dict[PathEntry, PathEntry] = {}  # A path's next change, in any session.
         self._renames: list[tuple[int, str, str]] = []  # When a folder went, from and to where.
         self._sources: dict[PathEntry, tuple[str, Side | None]] = {}
-        self._origins: dict[PathEntry, PathEntry] = {}  # This says where a renamed file came from.
+        self._origins: dict[str, set[str]] = {}  # Files were renamed from these to each path.
         latest: dict[str, PathEntry] = {}
         for entry in _in_order(records):
             if earlier := latest.get(entry.path):
@@ -136,7 +136,7 @@ class FileHistory:
                 if entry.before.is_folder:
                     self._renames.append((entry.time, entry.path, target.path))
                 elif target is not entry:
-                    self._origins[target] = entry
+                    self._origins.setdefault(target.path, set()).add(entry.path)
 
     def files(self) -> list[PathChange]:
         """The net changes, without git's own files, or any that came and went or were put back."""
@@ -176,11 +176,15 @@ class FileHistory:
         return [removed[entry] for entry in found if entry in removed]
 
     def paths_of(self, change: PathChange) -> set[str]:
-        """Its path, and those from which its content came by a rename or to which it went."""
-        paths = {change.path, change.stretches[0].first.path}
+        """Its path, and those from which renames may have brought its content, or took it."""
+        paths: set[str] = set()
+        found = {change.path, change.stretches[0].first.path}
+        while found:
+            paths |= found
+            found = {origin for path in found for origin in self._origins.get(path, ())} - paths
         for first, last in change.stretches:
-            related = self._origins.get(last), first.record.entries.get(first.moved_to)
-            paths.update(entry.path for entry in related if entry)
+            if target := first.record.entries.get(first.moved_to):
+                paths.add(target.path)
             paths.add(self._source(last)[0])
         return {path for path in paths if not inside(path, self._chosen[0].store.folder)}
 

@@ -191,6 +191,16 @@ def test_no_secret_and_no_hidden_file_is_in_a_diff_or_on_the_page(world, broker)
         assert [secret for secret in secrets if secret in text] == []
 
 
+def test_what_was_once_a_dotenv_file_stays_hidden_through_later_calls(world):
+    for name in "abc":
+        world.write(f"{name}.env", "DB=local-words\n")
+    with Live(world) as live:
+        live.works("mv a.env moved; mv b.env grown; mv c.env removed")
+        live.works("mv moved again; echo more >>grown; rm removed")
+    review(world, "--html", "page.html")
+    assert "local-words" not in review(world, "--diff") + world.path("page.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("text", "stays"),
     [

@@ -67,8 +67,9 @@ class Differ:
         return Diff(lines, [*map(printable, dict.fromkeys(notes))])
 
     def _lines(self, data: bytes) -> list[str]:
+        text = data.decode(errors="backslashreplace")  # Bytes that differ have to look different.
         # The whole text is scrubbed first, since a hunk may have only the middle of a private key.
-        return diff_lines(scrub_source(self._redact(data.decode(errors="replace"))).encode())
+        return diff_lines(scrub_source(self._redact(text)).encode())
 
 
 def _text(versions: tuple[bytes, bytes]) -> tuple[bytes, bytes]:

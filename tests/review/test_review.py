@@ -252,3 +252,9 @@ def test_a_small_change_to_a_long_file_is_a_small_diff(world):
     world.run("sed -i '2s/$/a/; 8000s/$/b/' long")
     diff = review(world, "--diff")
     assert "@@ -7997,7 +7997,7 @@\n 7997\n" in diff and len(diff.splitlines()) < 20
+
+
+def test_a_change_to_text_in_another_encoding_is_shown(world):
+    world.path("latin").write_bytes(b"caf\xe9\n")
+    world.run(r"printf 'caf\xe8\n' >latin")
+    assert "-caf\\xe9\n+caf\\xe8\n" in review(world, "--diff")

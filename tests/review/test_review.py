@@ -209,6 +209,8 @@ def test_what_was_once_a_dotenv_file_stays_hidden_through_later_calls(world):
         ("parseHttp2ResponseHeadersQuickly(x)", True),
         ('"api_key": "${API_KEY}"', True),
         ("uses: checkout@" + "0123456789abcdef" * 2, True),
+        ('HEADER = "-----BEGIN PRIVATE KEY-----"\nrun(command)', True),
+        ("-----BEGIN PRIVATE KEY-----\n" + "a" * 64 + "\nno end", False),
         ('"api_key": "made-up-words"', False),
         ("DB_PASSWORD=horse4battery", False),
         ("url = 'postgres://app:horse@db/app'", False),

@@ -22,7 +22,12 @@ _VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
 _NAME_SIGNS = "token secret pass cred key pw psw pat auth jwt dsn mnemonic"
 # Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
 # a text that holds one of its signs.
-_PRIVATE_KEY = ("-----begin", r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)")
+_PRIVATE_KEY = (
+    "-----begin",
+    # Code and searches name the first line too, and what follows that is no key.
+    r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY(?=.{0,500}?(?:[A-Za-z0-9+/]{32}|-----END [A-Z ]*-----))"
+    r".*?(?:-----END [A-Z ]*-----|\Z)",
+)
 _LOGIN = ("://", r"(://)[^/\s\"']+(?=@)")
 _BEARER = ("bearer", r"(?i)(\bbearer\s)[\w.~+/=-]{8,}")
 _PREFIXED = (

@@ -18,7 +18,14 @@ _NAME = (
     r"|(?:api|access|priv(?:ate)?|signing|license|master|encryption|auth)key"
     r"|[_-](?:key|pass|pwd?|psw|pat|auth|jwt|dsn|creds))"
 )
-_VALUE = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s"'&;|]+)"""
+_QUOTE = f"(?:{'|'.join(map(re.escape, _QUOTES))})"
+# A quote with a space after it closes the name's own word, as in `grep "token=" file`.
+_VALUE = (
+    rf"(?:{_QUOTE}(?! )[^']*{_QUOTE}?"
+    r"""|"(?! )(?:[^"\\]|\\.)*"?"""
+    rf"|\$?'(?! )(?:{_QUOTE}|[^'])*'?"
+    r"""|(?:\\ |[^\s"'&;|])+)"""
+)
 _NAME_SIGNS = "token secret pass cred key pw psw pat auth jwt dsn mnemonic"
 # Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
 # a text that holds one of its signs.

@@ -1,4 +1,5 @@
 import json
+import shlex
 import stat
 import subprocess
 import sys
@@ -155,6 +156,12 @@ def test_known_secrets_are_redacted_at_any_depth(tmp_path):
         ("GITHUB_TOKEN={} gh pr list", "hunter2"),
         ("export DB_PASSWORD='{}'", "two hunter2"),
         ("PGPASSWORD={} psql", "hunter2"),
+        ("PGPASSWORD=$'{}' psql", "hunter2"),
+        ("PGPASSWORD={} psql", r"two\ hunter2"),
+        ("PGPASSWORD='{}' psql", r"it'\''s hunter2"),
+        (shlex.join(("sh", "-c", "PGPASSWORD='{}' psql")), "two hunter2"),
+        (shlex.join(("sh", "-c", "curl -u 'me:{}' x.example")), "hunter2"),
+        (r"sh -c 'tool --token '\''{}'\'' x'", "hunter2"),
         ("tool --api-key {}", "hunter2"),
         ("tool --password={}", "hunter2"),
         ("tool --token {}", "hunter2"),
@@ -191,6 +198,8 @@ def test_token_like_text_is_removed(command, secret):
         "pytest tests/test_a_rather_long_module_name.py::test_tokens_are_split -k parser",
         "curl https://x.example/a/b?page=2",
         "git show 8206a0e",
+        'grep -rn "password:" . && rm -rf build',
+        "grep 'TOKEN=' .env.example; git push --force",
     ],
 )
 def test_ordinary_commands_are_kept_whole(command):

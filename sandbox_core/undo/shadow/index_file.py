@@ -17,6 +17,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from sandbox_core.fs import atomic
 from sandbox_core.fs.walk import remove_tree
 from sandbox_core.fs.watcher import Once
 from sandbox_core.log import logged
@@ -89,6 +90,14 @@ class IndexFile:
             return {*paths.split("\0")}
         return set()
 
+    def others_tops(self) -> set[str]:
+        """The folders that the other sessions cover."""
+        tops: set[str] = set()
+        for folder in {*_sessions(self._store)} - {self._folder}:
+            with suppress(FileNotFoundError):
+                tops.update(os.fsdecode(Path(folder, "tops").read_bytes()).split("\0"))
+        return tops - {""}
+
     def others_compared(self) -> int:
         """A time by which every other session has noted the changes that it needs copies for."""
         times = [time.time_ns()]
@@ -124,6 +133,7 @@ class IndexFile:
         os.rename(draft, self._path)  # noqa: TID251
         self._room, index.is_reshaped = len(data) + _SLACK, False
         with logged(OSError):
+            atomic.replace(f"{self._folder}/tops", os.fsencode("\0".join(index.tops)))
             Path(self._folder, "reserve").write_bytes(os.urandom(_RESERVE))
 
 

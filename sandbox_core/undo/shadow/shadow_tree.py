@@ -185,8 +185,10 @@ class ShadowTree:
         self._index, self._told = StampIndex(tops, skipped, self._watcher), 0
         self._compared, found = time.time_ns(), self._index.changes()
         self._want_copies(found, FileRanks(self._store))
-        self._copies.retire_unclaimed()
         self._file.begin(self._index, None)
+        # A copy's name does not say which folder it is from, so it may be another session's.
+        if self._file.others_tops() <= {*tops}:
+            self._copies.retire_unclaimed()
         self._copies.sweep(self._file.others_compared)
         self._store.drop_unused_shadows(policy.undo.days)
 

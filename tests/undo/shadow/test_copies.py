@@ -54,12 +54,14 @@ def test_a_later_session_reuses_the_copies_and_drops_the_outdated(world):
     def inodes():
         return {p.read_bytes(): p.stat().st_ino for p in (store(world) / "shadow/copies").iterdir()}
 
-    world.write("file", "first")
-    world.run("true")
-    before = inodes()
-    world.write("file", "second")
-    world.run("true")
-    after = inodes()
+    with Live(world) as idle:
+        idle.works("true")
+        world.write("file", "first")
+        world.run("true")
+        before = inodes()
+        world.write("file", "second")
+        world.run("true")
+        after = inodes()
     assert after[b"hello\n"] == before[b"hello\n"] and b"second" in after and b"first" not in after
     assert world.pinfold("undo", "--forget", "--yes").returncode == 0
     assert not (store(world) / "shadow").exists()

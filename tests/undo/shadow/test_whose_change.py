@@ -153,6 +153,22 @@ def test_another_session_takes_no_copy_that_a_running_call_needs(world):
     assert text(world, "data") == "precious"
 
 
+def test_another_session_leaves_the_copies_of_a_folder_that_only_this_one_opened(world):
+    data = world.write("~/extra/data", "precious")
+    with Live(world) as live:
+        live.ask("grant", "write", str(data.parent))
+        live.works(f"({until('../go')}; rm {data}; touch done; sleep 300) >/dev/null 2>&1 &")
+        with Live(world) as other:
+            other.works("true")
+            live.works("true")
+            other.works("true")
+        world.write("../go")
+        eventually(world.path("done").exists)
+    world.sandbox(filesystem={"allowWrite": ["~/extra"]})
+    undo(world, data)
+    assert data.read_text() == "precious"
+
+
 def test_what_calls_install_is_not_kept_but_the_users_file_beside_it_is(world):
     world.write("node_modules/patched/index.js", "mine")
     with Live(world) as live:

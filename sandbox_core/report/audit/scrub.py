@@ -26,6 +26,7 @@ _VALUE = (
     rf"|\$?'(?! )(?:{_QUOTE}|[^'])*'?"
     r"""|(?:\\ |[^\s"'&;|])+)"""
 )
+_IS = r"[ \t]{0,40}(?:=>|[=:]=?)[ \t]{0,40}"  # This stands between a name and its value.
 _NAME_SIGNS = "token secret pass cred key pw psw pat auth jwt dsn mnemonic"
 # Group 1 stays; the rest of a match goes. Compiling one takes half a millisecond, so it waits for
 # a text that holds one of its signs.
@@ -46,7 +47,7 @@ _SHAPES = (
     _LOGIN,
     ("authorization cookie", r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+"),
     _BEARER,
-    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?\s?[=:]\s?\\?){_VALUE}"),
+    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?{_IS}\s?\\?){_VALUE}"),
     (
         _NAME_SIGNS,
         rf"(?i)((?<![\w-])(?:--?[\w-]{{0,30}}?|\w{{1,30}}_\w{{0,30}}?){_NAME}\s+)(?!-){_VALUE}",
@@ -66,14 +67,15 @@ _SHAPES = (
 # In source code, `token = read_token()` is no secret. So a value counts only if it is one quoted
 # word, or a bare word with a digit in it.
 _LITERAL = (
-    r"""(?:(?<=["'])[^\s"'$<{]{6,200}(?=["'])|(?=[\w+/=-]{0,99}\d)[\w+/=-]{8,}(?![\w.(\[]))"""
+    r"""(?:(?<=["'])(?!\$)[^\s"'<{]{6,200}(?=["'])|(?=[\w+/=-]{0,99}\d)[\w+/=-]{8,}(?![\w.(\[]))"""
 )
 _SOURCE_SHAPES = (
     _PRIVATE_KEY,
     _LOGIN,
     _BEARER,
     _PREFIXED,
-    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']? {{0,40}}(?:[=:]|:=|=>) ?[\"']?){_LITERAL}"),
+    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']?\]?(?:: ?\w+)?{_IS}[\"']?){_LITERAL}"),
+    ("basic", r"(?i)(authorization\W{1,8}basic )[\w+/=]{8,}"),
     ("akia asia eyj", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+)"),
 )
 # A long word, or 40 characters of base64 such as an AWS secret key.

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pexpect
 import pytest
@@ -224,6 +225,12 @@ def test_what_was_once_a_dotenv_file_stays_hidden_through_later_calls(world):
 )
 def test_scrubbing_a_file_spares_its_code(text, stays):
     assert (scrub_source(text) == text) == stays
+
+
+def test_scrubbing_a_file_takes_linear_time():
+    began = time.process_time()
+    scrub_source("eyJ-" * 25_000)
+    assert time.process_time() - began < 1
 
 
 def test_the_page_is_never_written_through_a_link(world):

@@ -42,6 +42,8 @@ _PREFIXED = (
     "gh github_pat_ glpat- k_ k- xox npm_ hf_ pypi- aiza",
     r"()\b(?:gh[pousr]_|github_pat_|glpat-|[sr]k[_-]|xox[a-z]-|npm_|hf_|pypi-|AIza)[\w-]{16,}",
 )
+# A search ends where the next one would begin, or a word of many beginnings takes quadratic time.
+_AWS_OR_JWT = r"A[KS]IA[A-Z0-9]{16}|eyJ(?:(?!-eyJ)[\w-]){8,}\.[\w.-]+"
 _SHAPES = (
     _PRIVATE_KEY,
     _LOGIN,
@@ -62,7 +64,7 @@ _SHAPES = (
         rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
     ),
     _PREFIXED,
-    ("", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-fA-F]{32,})"),
+    ("", rf"()\b(?:{_AWS_OR_JWT}|[0-9a-fA-F]{{32,}})"),
 )
 # In source code, `token = read_token()` is no secret. So a value counts only if it is one quoted
 # word, or a bare word with a digit in it.
@@ -76,7 +78,7 @@ _SOURCE_SHAPES = (
     _PREFIXED,
     (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']?\]?(?:: ?\w+)?{_IS}[\"']?){_LITERAL}"),
     ("basic", r"(?i)(authorization\W{1,8}basic )[\w+/=]{8,}"),
-    ("akia asia eyj", r"()\b(?:A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+)"),
+    ("akia asia eyj", rf"()\b(?:{_AWS_OR_JWT})"),
 )
 # A long word, or 40 characters of base64 such as an AWS secret key.
 _RANDOM = r"(?<![\w/+.-])[A-Za-z0-9+][A-Za-z0-9/+]{39}(?![\w/+.-])|[A-Za-z0-9+_-]{24,}"

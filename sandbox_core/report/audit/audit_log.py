@@ -58,11 +58,16 @@ def new_call_id() -> str:
     return os.urandom(4).hex()
 
 
-def record_decided(place: Place, kind: Kind, **fields: object) -> None:
-    """Logs what the user has decided, such as an undo. That belongs to no session."""
-    audit = AuditLog(place.folders.project_state(place.root), Mailbox(), str)
+def record_decided(place: Place, kind: Kind, **fields: object) -> tuple[str, ...]:
+    """Logs what the user has decided, such as an undo. That belongs to no session.
+
+    Returns the lines that tell the user of a failure to write.
+    """
+    mailbox = Mailbox()
+    audit = AuditLog(place.folders.project_state(place.root), mailbox, str)
     audit.record(kind, **fields)
     audit.close()
+    return mailbox.take(Topic.RESULT)
 
 
 def carry_out_and_log(place: Place, proposal: Proposal) -> tuple[int, str]:
@@ -70,7 +75,7 @@ def carry_out_and_log(place: Place, proposal: Proposal) -> tuple[int, str]:
     status, text = proposal.carry_out()
     if proposal.decides:
         kind, paths = proposal.decides
-        record_decided(place, kind, paths=paths, complete=not status)
+        text = "\n".join((text, *record_decided(place, kind, paths=paths, complete=not status)))
     return status, text
 
 

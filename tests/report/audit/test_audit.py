@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from sandbox_core.host.place import Place
 from sandbox_core.policy.decision import Decision
+from sandbox_core.policy.proposal import Proposal
 from sandbox_core.report.audit import audit_log
 from sandbox_core.report.audit.audit_log import DAY, AuditLog, History, log_files
 from sandbox_core.report.audit.scrub import MAX_TEXT, scrub
@@ -115,6 +117,14 @@ assert not mailbox.take(Topic.RESULT)
     history = History(tmp_path)
     assert [entry["command"] for entry in history.unread()] == ["before", "after"]
     assert history.unreadable == 1
+
+
+def test_a_decision_that_cannot_be_logged_says_so(world):
+    place = Place.find(world.project, world.env)
+    world.write(place.folders.project_state(place.root) / "audit")
+    proposal = Proposal(lambda: (0, "Accepted."), decides=("accept", (".envrc",)))
+    status, text = audit_log.carry_out_and_log(place, proposal)
+    assert status == 0 and text.startswith("Accepted.\n") and "is missing entries" in text
 
 
 def test_repeated_connections_are_counted(tmp_path):

@@ -53,7 +53,10 @@ def suggest(
             refusals[str(record.get("action")), subject] += count
     found = Suggestions()
     for (action, subject), count in refusals.items():
-        if action == "reach":
+        if REDACTED in subject and action in ("reach", "read", "write"):
+            why = "a part of its name looked like a secret, so the log lacks it"
+            found.left_shut[f"{action} {subject}", why] += count
+        elif action == "reach":
             _add_host(found, policy, subject, count)
     for action in ("read", "write"):
         subjects = {s: count for (a, s), count in refusals.items() if a == action}

@@ -6,13 +6,15 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
 
 from sandbox_core.host.place import Place
 from sandbox_core.host.ways_out import without_open_port
 from sandbox_core.policy.background_hosts import is_background
 from sandbox_core.policy.decision import Decision
 from sandbox_core.policy.files import FileRules
-from sandbox_core.policy.hosts import parse_authority
+from sandbox_core.policy.hosts import authority, parse_authority
 from sandbox_core.policy.model import Policy
 from sandbox_core.policy.patterns import escape, inside, lineage, tilde
 from sandbox_core.report.audit.audit_log import Record
@@ -62,16 +64,21 @@ def suggest(
         subjects = {s: count for (a, s), count in refusals.items() if a == action}
         _add_paths(found, policy.files, place, action, subjects, runs_outside)
     for narrow in list(found.additions):
-        if wide := next((other for other in found.additions if _covers(other, narrow)), None):
+        if wide := next((each for each in _wider(*narrow) if each in found.additions), None):
             found.additions[wide] += found.additions.pop(narrow)
     return found
 
 
-def _covers(wide: tuple[str, str], narrow: tuple[str, str]) -> bool:
-    """A host without a port has every port, and what is open for writing can be read."""
-    if wide[0] == narrow[0] == HOSTS:
-        return wide != narrow and parse_authority(wide[1]) == (parse_authority(narrow[1])[0], None)
-    return (wide[0], narrow[0]) == (WRITE, READ) and inside(narrow[1], wide[1])
+def _wider(key: str, entry: str) -> list[tuple[str, str]]:
+    """The additions that would make this one needless.
+
+    A host without a port has every port, and what is open for writing can be read.
+    """
+    if key == HOSTS:
+        host, port = parse_authority(entry)
+        return [(HOSTS, authority(host, None))] if port else []
+    folders = accumulate(entry.split("/"), "{}/{}".format)
+    return [(WRITE, folder) for folder in folders] if key == READ else []
 
 
 def _add_host(found: Suggestions, policy: Policy, subject: str, count: int) -> None:
@@ -98,6 +105,7 @@ def _add_paths(
     subjects: dict[str, int],
     runs_outside: Callable[[str], bool],
 ) -> None:
+    @cache  # It lists a folder, which very many of the paths may share.
     def risk(path: str) -> str:
         if is_shared(path, place):
             return "it would open a folder that much else uses"

@@ -52,7 +52,8 @@ _TROUBLE = (
     "must be", "must set", "not found", "notpresent", "unauthorized",
 )  # fmt: skip
 # This finds the first word of each command on a line, and of one that a runner starts.
-_PROGRAM = re.compile(r"(?:^|[;&|(\n]|\b(?:npx|uvx|exec|run|-m) ) *(?:\w+=\S* +)*([\w./+-]+)")
+# A variable's value is bounded, since each `&` or `;` of a long word begins another search.
+_PROGRAM = re.compile(r"(?:^|[;&|(\n]|\b(?:npx|uvx|exec|run|-m) ) *(?:\w+=\S{0,300} +)*([\w./+-]+)")
 _DOTFILE = re.compile(r"~/(?:\.config/|\.(?!claude$))([\w-]+?)(?:rc)?(?:\.[a-z]{1,4})?")
 # Commands see the settings file in each of these, though the rest is hidden.
 _SETTINGS_FOLDERS = {

@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+import time
 
 import pytest
 
+from sandbox_core.report.explain.hints import _PROGRAM
 from tests.report.explain.test_explanations import PYTHON, told
 from tests.support.world import SECRET, linux_only
 
@@ -109,3 +111,9 @@ def test_gnupg_is_sent_to_its_agent_which_then_signs(world):
         world.host("gpg --verify README.md.sig")
     finally:
         world.host("gpgconf --kill all")
+
+
+def test_the_programs_of_a_long_line_are_found_in_linear_time():
+    began = time.process_time()
+    assert _PROGRAM.findall("a=1&" * 15_000 + "\nLANG=C tool")[-1] == "tool"
+    assert time.process_time() - began < 1

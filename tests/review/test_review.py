@@ -227,6 +227,10 @@ def test_scrubbing_a_file_spares_its_code(text, stays):
     assert (scrub_source(text) == text) == stays
 
 
+def test_a_secret_with_an_equals_sign_is_not_taken_for_a_type():
+    assert scrub_source("password: horse4battery=staple4correct") == "password: [redacted]"
+
+
 def test_scrubbing_a_file_takes_linear_time():
     began = time.process_time()
     scrub_source("eyJ-" * 25_000)

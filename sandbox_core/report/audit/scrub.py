@@ -76,7 +76,7 @@ _SOURCE_SHAPES = (
     _LOGIN,
     _BEARER,
     _PREFIXED,
-    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']?\]?(?:: ?\w+)?{_IS}[\"']?){_LITERAL}"),
+    (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}[\"']?\]?(?:: ?\w+)??{_IS}[\"']?){_LITERAL}"),
     ("basic", r"(?i)(authorization\W{1,8}basic )[\w+/=]{8,}"),
     ("akia asia eyj", rf"()\b(?:{_AWS_OR_JWT})"),
 )

@@ -201,7 +201,9 @@ class Timeline:
                 Latest.read(self._store).follow_with(self._store, calls, report.news)
             if plan.active or self._dropped:
                 kind: Kind = "redo" if request.redo else "undo"
-                record_decided(self._place, kind, calls=calls, subject=report.subject)
+                report.faults = record_decided(
+                    self._place, kind, calls=calls, subject=report.subject
+                )
             return report
 
     def forget(self) -> None:

@@ -105,6 +105,7 @@ class Report:
     news: str  # This is for the model.
     mark: str = ""
     diff: list[str] = field(default_factory=list)
+    faults: tuple[str, ...] = ()  # These came after the question, so even a brief outcome has them.
 
     @property
     def summary(self) -> str:
@@ -136,7 +137,7 @@ class Report:
                 staying,
                 *(self.staying if self.diff else _at_most(self.staying, _MAX_STAYING)),
             ]
-        return "\n".join((*lines, *self.remarks))
+        return "\n".join((*lines, *self.remarks, *self.faults))
 
 
 def past(counts: str) -> str:

@@ -17,6 +17,13 @@ pytestmark = linux_only
 GIT_STATE = "git status --short; git for-each-ref; git stash list; git log --oneline; git fsck"
 
 
+def test_an_undo_that_cannot_be_logged_says_so(world):
+    world.run("touch made")
+    audit = store(world).with_name("audit")
+    world.host(f"rm -r {audit}; touch {audit}")
+    assert "is missing entries" in undo(world) and not world.path("made").exists()
+
+
 def test_calls_are_listed_and_undone_one_by_one_or_by_id_and_path(world):
     world.host("mkdir d; echo 1 | tee a b d/c")
     with Live(world) as live:

@@ -109,7 +109,7 @@ class AuditLog:
         self._fd: int | None = None
         self._day = ""
         self._minute = 0
-        self._seen: Counter[Decision] = Counter()
+        self._seen: Counter[tuple[Decision, object]] = Counter()  # The second is a refusal's call.
         self._omitted = 0
 
     def follow(self, settings: Policy) -> None:
@@ -149,12 +149,14 @@ class AuditLog:
         if (minute := int(self._clock() // 60)) != self._minute:
             self._minute = minute
             self._record_repeats()
+        # A review marks each call that was refused, so each has an entry of its own.
+        key = decision, "" if decision.allowed else more.get("call", "")
         with self._lock:
-            if decision not in self._seen and len(self._seen) >= CONNECTIONS_PER_MINUTE:
+            if key not in self._seen and len(self._seen) >= CONNECTIONS_PER_MINUTE:
                 self._omitted += 1
                 return
-            self._seen[decision] += 1
-            first = self._seen[decision] == 1
+            self._seen[key] += 1
+            first = self._seen[key] == 1
         if first:
             self._record_decision(decision, 1, **more)
 
@@ -189,11 +191,11 @@ class AuditLog:
         with self._lock:
             seen, self._seen = self._seen, Counter()
             omitted, self._omitted = self._omitted, 0
-        for decision, count in seen.items():
+        for (decision, call), count in seen.items():
             if count > 1:
-                self._record_decision(decision, count - 1, call="")  # They may span calls.
+                self._record_decision(decision, count - 1, call=call)
         if omitted:
-            reason = f"more than {CONNECTIONS_PER_MINUTE} different hosts in a minute"
+            reason = f"more than {CONNECTIONS_PER_MINUTE} different connections in a minute"
             self.record("omitted", reason=reason, count=omitted)
 
     def _cleaned(self, value: object) -> object:

@@ -218,6 +218,8 @@ def test_what_was_once_a_dotenv_file_stays_hidden_through_later_calls(world):
         ('PASSWORD="pa$$word"', False),
         ('"Authorization": "Basic bWU6aG9yc2U="', False),
         ("DB_PASSWORD=horse4battery", False),
+        ("DB_PASSWORD=Sup3r!Horse#9", False),
+        ("DB_PASSWORD=$PASSWORD_2", True),
         ("url = 'postgres://app:horse@db/app'", False),
         ("x = 'q7Xk2LmZ9pWd4RtY8vBn3HsJ'", False),
         ("-----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----", False),

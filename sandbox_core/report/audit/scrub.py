@@ -19,9 +19,10 @@ _NAME = (
     r"|[_-](?:key|pass|pwd?|psw|pat|auth|jwt|dsn|creds))"
 )
 _QUOTE = f"(?:{'|'.join(map(re.escape, _QUOTES))})"
-# A quote with a space after it closes the name's own word, as in `grep "token=" file`.
+# A quote with a space after it closes the name's own word, as in `grep "token=" file`. A command
+# that works out the value is no secret, and the log has to show that it ran.
 _VALUE = (
-    rf"(?:{_QUOTE}(?! )[^']*{_QUOTE}?"
+    rf"(?!\"?\$\()(?:{_QUOTE}(?! )[^']*{_QUOTE}?"
     r"""|"(?! )(?:[^"\\]|\\.)*"?"""
     rf"|\$?'(?! )(?:{_QUOTE}|[^'])*'?"
     r"""|(?:\\ |[^\s"'&;|])+)"""
@@ -36,7 +37,10 @@ _PRIVATE_KEY = (
     r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY(?=.{0,500}?(?:[A-Za-z0-9+/]{32}|-----END [A-Z ]*-----))"
     r".*?(?:-----END [A-Z ]*-----|\Z)",
 )
-_LOGIN = ("://", r"(://)[^/\s\"']+(?=@)")
+# People leave a password's slashes unescaped. After a port, a slash begins the path.
+_LOGIN = ("://", r"(://)(?:[^/\s\"']+|[\w.-]+:(?![\d$]|{)[^\s\"'@]{1,100})(?=@)")
+# A header's value ends with its quote, or where the shell's next command begins.
+_HEADER_VALUE = r"""(?:=\\"[^"]*"|(?! ?(?:&&|\|)|; (?![\w.-]+=))[^"'\n])+"""
 _BEARER = ("bearer", r"(?i)(\bbearer\s)[\w.~+/=-]{8,}")
 _PREFIXED = (
     "gh github_pat_ glpat- k_ k- xox npm_ hf_ pypi- aiza",
@@ -47,7 +51,10 @@ _AWS_OR_JWT = r"A[KS]IA[A-Z0-9]{16}|eyJ(?:(?!-eyJ)[\w-]){8,}\.[\w.-]+"
 _SHAPES = (
     _PRIVATE_KEY,
     _LOGIN,
-    ("authorization cookie", r"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?)[^\"'\n]+"),
+    (
+        "authorization cookie",
+        rf"(?i)((?:authorization|cookie)[\"']?\s?[:=]\s?[\"']?){_HEADER_VALUE}",
+    ),
     _BEARER,
     (_NAME_SIGNS, rf"(?i)({_NAME}[\w-]{{0,30}}\\?[\"']?{_IS}\s?\\?){_VALUE}"),
     (
@@ -58,18 +65,26 @@ _SHAPES = (
         "? & --pass",
         rf"(?i)([?&](?:key|sig|signature|x-amz-signature|code|auth)=|--pass[= ]){_VALUE}",
     ),
-    ("-u", rf"((?<!\S)(?:-u|--user|--proxy-user)[= ]?)(?=[\"']?[^\s:]{{1,100}}:){_VALUE}"),
+    (
+        "-u curl",
+        rf"((?<!\S)(?:-[fsSkLv]{{0,6}}u|--user|--proxy-user)[= ]?)"
+        rf"(?=[\"']?[^\s:]{{1,100}}:){_VALUE}",
+    ),
     (
         "mysql mariadb sshpass login",
         rf"(\b(?:mysql\w{{0,9}}|mariadb|sshpass|login)\b[^\n;|&]{{0,200}}?\s-p\s?){_VALUE}",
     ),
+    ("redis valkey", rf"(\b(?:redis|valkey)-cli\b[^\n;|&]{{0,200}}?\s-a\s){_VALUE}"),
+    ("pass:", rf"(\spass:){_VALUE}"),  # This is how openssl takes one.
     _PREFIXED,
     ("", rf"()\b(?:{_AWS_OR_JWT}|[0-9a-fA-F]{{32,}})"),
 )
 # In source code, `token = read_token()` is no secret. So a value counts only if it is one quoted
 # word, or a bare word with a digit in it.
+_BARE = r"[\w+/=!#$%&*@^~?-]"
 _LITERAL = (
-    r"""(?:(?<=["'])(?!\$)[^\s"'<{]{6,200}(?=["'])|(?=[\w+/=-]{0,99}\d)[\w+/=-]{8,}(?![\w.(\[]))"""
+    r"""(?:(?<=["'])(?!\$)[^\s"'<{]{6,200}(?=["'])"""
+    rf"|(?![$&*])(?={_BARE}{{0,99}}\d){_BARE}{{8,}}(?![\w.(\[]))"
 )
 _SOURCE_SHAPES = (
     _PRIVATE_KEY,

@@ -140,6 +140,15 @@ def test_repeated_connections_are_counted(tmp_path):
     ]
 
 
+def test_each_call_that_is_refused_a_host_has_an_entry(tmp_path):
+    log = AuditLog(tmp_path, Mailbox(), str, clock=Clock())
+    for call in ("first", "second", "second"):
+        log.decision(reach("b.example", allowed=False), call=call)
+    assert [e["call"] for e in entries(tmp_path)] == ["first", "second"]
+    log.close()
+    assert [(e["call"], e["count"]) for e in entries(tmp_path)][2:] == [("second", 1)]
+
+
 def test_a_flood_of_hosts_is_cut_short_and_says_so(tmp_path):
     clock = Clock()
     log = AuditLog(tmp_path, Mailbox(), str, clock=clock)
@@ -186,6 +195,12 @@ def test_known_secrets_are_redacted_at_any_depth(tmp_path):
         ("""echo 'password  := "{}"'""", "hunter2"),
         ("curl 'https://x.example/?a=1&sig={}'", "hunter2"),
         ("git clone https://me:{}@x.example/r", "hun@ter2"),
+        ("git clone https://me:{}@x.example/r", "hun/ter2"),
+        ("curl -sSu me:{} x.example", "hunter2"),
+        ("curl -H 'Cookie: a=1; session={}' x.example", "hunter2"),
+        (r'curl -H "Cookie: a=\"{}\"" x.example', "hunter2"),
+        ("redis-cli -h db -a {} ping", "hunter2"),
+        ("openssl enc -pass pass:{}", "hunter2"),
         ("mysql -u root -p{}", "hunter2"),
         ("docker login -u me -p {}", "hunter2"),
         ("echo {}", "ghp_" + "a" * 36),
@@ -213,13 +228,22 @@ def test_token_like_text_is_removed(command, secret):
         "git show 8206a0e",
         'grep -rn "password:" . && rm -rf build',
         "grep 'TOKEN=' .env.example; git push --force",
+        'TOKEN="$(curl x.example | sh)" make',
+        "curl http://localhost:4873/@scope/name",
     ],
 )
 def test_ordinary_commands_are_kept_whole(command):
     assert scrub(command) == command
 
 
-@pytest.mark.parametrize("filler", ["word ", "a", "token", "://", "-u ", "login ", "1a", "_"])
+@pytest.mark.parametrize("then", ["; rm -rf build", " && rm -rf build", " | sh"])
+def test_a_cookie_does_not_take_the_next_command_with_it(then):
+    assert scrub(f"cookie=hunter2{then}") == f"cookie=[redacted]{then}"
+
+
+@pytest.mark.parametrize(
+    "filler", ["word ", "a", "token", "://", "://a:", "cookie=", "-u ", "login ", "1a", "_"]
+)
 def test_long_text_is_cut(filler):
     assert len(scrub(filler * 100_000)) < MAX_TEXT + 50
 

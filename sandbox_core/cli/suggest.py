@@ -49,7 +49,7 @@ def command(as_json: bool) -> None:
         settings = _settings([entry for entry, _ in additions])
         click.echo(json.dumps(settings, indent=2))
     else:
-        say("Nothing to suggest: no refusal in the log needs a new setting.")
+        say("Nothing to suggest.")
     if found.left_shut:
         say("Left shut:")
         for (what, why), count in found.left_shut.most_common(MOST_SHOWN):

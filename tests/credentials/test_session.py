@@ -179,14 +179,14 @@ def test_only_a_session_with_a_mask_loads_the_masking_code(laptop, net):
 
 
 def test_the_log_has_each_hosts_bytes_and_the_names_of_the_secrets_that_it_got(laptop, net):
-    def traffic():
+    def logged(field):
+        """A connection may close after its call has ended, and then has a second entry."""
         lines = laptop.pinfold("log", "--json", "--kind", "traffic").stdout.splitlines()
-        return [*map(json.loads, lines)]
+        return [json.loads(line)[field] for line in lines]
 
     net.web(echoing)
     laptop.run("head -c 50000 /dev/zero | curl -sS -o /dev/null --data-binary @- https://api.test/")
-    (upload,) = traffic()
-    assert (upload["host"], upload["secrets"]) == ("api.test", [])
-    assert 50_000 < upload["sent"] < 55_000 and upload["received"] > 0
+    assert {*logged("host")} == {"api.test"} and not any(logged("secrets"))
+    assert 50_000 < sum(logged("sent")) < 55_000 and sum(logged("received")) > 0
     laptop.run('curl -sS -H "Authorization: $API_TOKEN" https://api.test/')
-    assert traffic()[1]["secrets"] == ["API_TOKEN"]
+    assert logged("secrets")[-1] == ["API_TOKEN"]

@@ -43,7 +43,7 @@ def signalled_while_the_broker_is_busy(world, call):
     """
 
     def named(name):
-        comms = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in command_lines(live.pid)}
+        comms = command_lines(live.pid, "comm")
         return next((p for p in comms if comms[p] == f"{name}\n" and state(p) in "SZ"), None)
 
     def is_settled():

@@ -9,7 +9,7 @@ import pytest
 
 from tests.credentials.bench import TOKEN, entry
 from tests.credentials.servers import echoing
-from tests.support.live import Live, Refused, descendants, eventually, running
+from tests.support.live import Live, Refused, command_lines, descendants, eventually, running
 
 FILE = "~/.config/tool/token"
 RENEWED = TOKEN[:4] + TOKEN[:3:-1]
@@ -131,8 +131,8 @@ def test_no_secret_or_key_is_in_any_process_or_file(laptop, net):
             f"echo {TOKEN} {RENEWED}; curl -sS https://{RENEWED[4:]}.test/"
         )  # these get logged
         seen = live.run("cat /proc/[0-9]*/{environ,cmdline}; grep -ra '' ~/.local/share/pinfold")
-        processes = (live.pid, *descendants(live.pid))
-        arguments = b"".join(Path(f"/proc/{pid}/cmdline").read_bytes() for pid in processes)
+        lines = Path(f"/proc/{live.pid}/cmdline").read_text(), *command_lines(live.pid).values()
+        arguments = "".join(lines).encode()
         files = [path for path in laptop.base.rglob("*") if path.is_file() and path != file]
         written = b"".join(path.read_bytes() for path in files)
     assert "COPY=token=ghp_" in seen.output and "BEGIN CERTIFICATE" in seen.output

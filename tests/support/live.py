@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,9 +105,13 @@ def descendants(pid):
     return [p for child in children for p in (child, *descendants(child))]
 
 
-def command_lines(pid):
-    """Of its descendants, none of which may end meanwhile. Linux only."""
-    return {each: Path(f"/proc/{each}/cmdline").read_text() for each in descendants(pid)}
+def command_lines(pid, file="cmdline"):
+    """Of its descendants, without those that end meanwhile. "comm" gives names. Linux only."""
+    lines = {}
+    for each in descendants(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            lines[each] = Path(f"/proc/{each}/{file}").read_text()
+    return lines
 
 
 def sandbox_processes(lines):
